@@ -1,0 +1,1 @@
+"""The providers' request formats. Nothing outside this package knows their layouts."""

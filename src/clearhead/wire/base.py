@@ -1,0 +1,142 @@
+"""What a format must tell the core, and the rewriting that all formats share."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+from clearhead.text import compact_json
+from clearhead.wire import blocks
+from clearhead.wire.marks import mark_of, unmarked
+from clearhead.wire.message import Change, Message, Path
+from clearhead.wire.plain import Json, plain
+
+_GONE: Json = {}
+
+
+class Pin(NamedTuple):
+    """What must still be sent when its message is folded. A later pin with the same key replaces an earlier one."""
+
+    key: str
+    raw: Json
+    required: bool = True
+
+
+class Opening(NamedTuple):
+    """What stands in for the folded messages."""
+
+    sections: Sequence[str]
+    attachments: Sequence[Json]
+    pins: Sequence[Json]
+    folded_marks: Sequence[Json]
+    head_marks: Sequence[Json]
+    """The markers on the system prompt and the tools."""
+    later_marks: Sequence[Json]
+
+
+class Wire(ABC):
+    name: ClassVar[str]
+    history_key: ClassVar[str] = "messages"
+    text_type: ClassVar[str] = "text"
+    prompt_keys: ClassVar[tuple[str, ...]]
+    """The fields, other than the tools, whose content the model reads."""
+    reply_keys: ClassVar[tuple[str, ...]]
+
+    @abstractmethod
+    def parse(self, raw: Json) -> Message: ...
+
+    @abstractmethod
+    def tool(self, name: str, description: str, schema: Json) -> Json: ...
+
+    def is_lead(self, raw: Json) -> bool:
+        """Whether an item at the start of the list belongs to the control layer."""
+        return raw.get("role") in ("system", "developer")
+
+    def is_server_held(self, body: Mapping[str, Any], messages: Sequence[Message]) -> bool:
+        return False
+
+    def pin(self, message: Message) -> Pin | None:
+        return Pin(message.digest, unmarked(message.raw), required=False) if message.role == "system" else None
+
+    def open_with(self, opening: Opening, tail: list[Json]) -> list[Json]:
+        """The history after a checkpoint. It joins a user message that follows, for servers that demand alternation."""
+        text = "\n\n".join(opening.sections)
+        follower = tail[0] if tail and tail[0].get("role") == "user" else None
+        theirs = follower.get("content") if follower else None
+        mark = opening.folded_marks[0] if opening.folded_marks else {}
+        content: str | list[Json]
+        if mark or opening.attachments or isinstance(theirs, list):
+            content = [self.text_block(text) | mark, *opening.attachments, *self.as_blocks(theirs)]
+        else:
+            content = f"{text}\n\n{theirs}" if theirs else text
+        return [*opening.pins, (follower or {"role": "user"}) | {"content": content}, *tail[bool(follower) :]]
+
+    def text_block(self, text: str) -> Json:
+        return {"type": self.text_type, "text": text}
+
+    def as_blocks(self, content: str | list[Json] | None) -> list[Json]:
+        return content if isinstance(content, list) else [self.text_block(content)] if content else []
+
+    def attachment(self, message: Message, part: int) -> Json:
+        block: Json = unmarked(_at(message.raw, message.parts[part].path))
+        return block
+
+    def change(self, message: Message, changes: tuple[Change, ...]) -> Message:
+        """The message as it is sent. All that the changes do not name stays as it is."""
+        if not changes:
+            return message
+        if message.changed is None or message.changed[0] != changes:
+            raw = plain(message.raw)
+            for change in changes:
+                self._apply(raw, message, change)
+            detached = [message.parts[change.part].path for change in changes if change.action == "detach"]
+            raw = _pruned(self.detach(raw, detached) if detached else raw)
+            if raw.get("content") == [] and (fillers := [change.text for change in changes if change.text]):
+                raw["content"] = [self.text_block(fillers[0])]
+            message.changed = changes, self.parse(raw)
+        return message.changed[1]
+
+    def detach(self, raw: Json, paths: Sequence[Path]) -> Json:
+        """Turn results into a user's content."""
+        content = [_at(raw, path) for path in paths]
+        return {"role": "user", "content": [block for each in content for block in self.as_blocks(each)]}
+
+    def _apply(self, raw: Json, message: Message, change: Change) -> None:
+        part = message.parts[change.part]
+        holder, key = _at(raw, part.path[:-1]), part.path[-1]
+        if change.action == "drop":
+            holder[key] = _GONE
+        elif part.kind == "media":
+            holder[key] = self.text_block(change.text) | mark_of(holder[key])
+        elif isinstance(content := holder.get(key), list):
+            texts = [number for number, block in enumerate(content) if blocks.readable(block) is not None]
+            mark = next((mark for number in reversed(texts) if (mark := mark_of(content[number]))), {})
+            for number in texts:
+                content[number] = _GONE
+            if not texts:
+                content.append(_GONE)
+            content[texts[0] if texts else -1] = self.text_block(change.text) | mark
+        else:
+            holder[key] = change.text
+
+
+def tool_name(tool: Json) -> str:
+    inner = tool.get(str(tool.get("type")))
+    return blocks.string((inner if isinstance(inner, dict) else tool).get("name"))
+
+
+def tool_text(tool: Json) -> str:
+    return compact_json(unmarked(tool))
+
+
+def _at(node: Any, path: Path) -> Any:
+    for step in path:
+        node = node[step]
+    return node
+
+
+def _pruned(node: Any) -> Any:
+    if isinstance(node, list):
+        return [_pruned(item) for item in node if item is not _GONE]
+    return {key: _pruned(item) for key, item in node.items()} if isinstance(node, dict) else node

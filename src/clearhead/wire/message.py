@@ -1,0 +1,98 @@
+"""A message as the core sees it, whatever its format."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal, NamedTuple
+
+from clearhead import tokens
+from clearhead.text import as_json, strings_in
+from clearhead.wire.marks import marks_in, unmarked
+from clearhead.wire.media import Media
+from clearhead.wire.plain import Json, digest, size_in_bytes
+
+Role = Literal["system", "user", "assistant", "tool"]
+Path = tuple[str | int, ...]
+
+TEXT_TYPES = ("text", "input_text", "output_text")
+# Encrypted reasoning is base64 of the text that it stands for.
+_ENCRYPTED_CHARACTERS_PER_TOKEN = 5
+
+
+@dataclass(frozen=True)
+class Part:
+    """One piece of a message. `path` leads to it in the raw message, and is empty where it must not be edited."""
+
+    kind: Literal["text", "call", "result", "thinking", "media", "other"]
+    text: str = ""
+    path: Path = ()
+    name: str = ""
+    call_id: str = ""
+    failed: bool = False
+    server: bool = False
+    """A call that the provider answers itself."""
+    encrypted: int = 0
+    media: Media | None = None
+    loads: tuple[str, ...] = ()
+    """Deferred tools whose schemas this part brings into view."""
+
+    @cached_property
+    def tokens(self) -> int:
+        visible, hidden = tokens.count(self.name + self.text), self.encrypted // _ENCRYPTED_CHARACTERS_PER_TOKEN
+        return max(visible, hidden) if self.kind == "thinking" else visible + hidden
+
+    @cached_property
+    def arguments(self) -> Mapping[str, object]:
+        """A call's arguments; free-form input comes under the key `input`."""
+        parsed = as_json(self.text)
+        return parsed if isinstance(parsed, dict) else {"input": self.text} if self.text else {}
+
+    @cached_property
+    def written(self) -> str:
+        """The text without JSON's quoting: for a call, the values of its arguments."""
+        return "\n".join(strings_in(self.arguments)) if self.kind == "call" else self.text
+
+
+class Change(NamedTuple):
+    """What to do to a part: give it new text, drop it, or turn a result whose call is gone into plain text."""
+
+    part: int
+    action: Literal["replace", "drop", "detach"]
+    text: str = ""
+
+
+@dataclass(eq=False)
+class Message:
+    """`raw` is our own copy, and is never changed. A message that holds results has the role `tool`."""
+
+    role: Role
+    parts: tuple[Part, ...]
+    raw: Json
+    changed: tuple[tuple[Change, ...], Message] | None = field(default=None, repr=False)
+    """The last changes made to it, and their outcome."""
+
+    @cached_property
+    def digest(self) -> str:
+        """The same for every layout of the same message."""
+        return digest(_canonical(unmarked(self.raw)))
+
+    @cached_property
+    def bytes(self) -> int:
+        return size_in_bytes(self.raw) + len(", ")
+
+    @cached_property
+    def marks(self) -> list[Json]:
+        return marks_in(self.raw)
+
+
+def _canonical(holder: Json) -> Json:
+    """Clients turn a string into a text block to put a marker on it, and back again."""
+    canonical = {key: value for key, value in holder.items() if value is not None}
+    for key in ("content", "output"):
+        if isinstance(value := canonical.get(key), list):
+            blocks = [_canonical(block) if isinstance(block, dict) else {"": block} for block in value]
+            lone_text = len(blocks) == 1 and blocks[0].keys() == {"type", "text"} and blocks[0]["type"] in TEXT_TYPES
+            canonical[key] = blocks[0]["text"] if lone_text else blocks
+    return canonical

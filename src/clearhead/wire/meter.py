@@ -1,0 +1,99 @@
+"""Measure a request as its model's provider would, erring high."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from clearhead import tokens
+from clearhead.wire.base import tool_text
+from clearhead.wire.message import Message, Part
+from clearhead.wire.plain import Json, size_in_bytes
+from clearhead.wire.request import Request
+
+
+class Profile(NamedTuple):
+    """How a family of models counts. `docs/budget.md` says where the figures come from."""
+
+    margin: float
+    per_call: int
+    per_tool_list: int = 0
+    per_built_in_tool: int = 0
+
+
+_OPENAI = Profile(1.0, 3)
+_CLAUDE = Profile(1.25, 20, 350, 700)
+_DENSE_CLAUDE = _CLAUDE._replace(margin=1.6)
+_OTHER = Profile(1.2, 15)
+_PROFILES = (
+    (re.compile(r"claude-(3|\w+-4([-.][0-6](?!\d)|-\d{8}|@|$)|4)"), _CLAUDE),
+    (re.compile(r"claude"), _DENSE_CLAUDE),
+    (re.compile(r"(^|[/:])((chat)?gpt-(4o|4\.|[5-9]|oss)|o\d)"), _OPENAI),
+)
+_PER_MESSAGE = 4
+_PER_REQUEST = 3
+# Room for the cache markers that a checkpoint may gain.
+_SPARE_BYTES = 200
+
+
+class Size(NamedTuple):
+    tokens: int = 0
+    bytes: int = 0
+    pictures: int = 0
+
+    def plus(self, other: Size) -> Size:
+        return Size(self.tokens + other.tokens, self.bytes + other.bytes, self.pictures + other.pictures)
+
+    def minus(self, other: Size) -> Size:
+        return Size(self.tokens - other.tokens, self.bytes - other.bytes, self.pictures - other.pictures)
+
+    def within(self, limit: Size) -> bool:
+        return self.tokens <= limit.tokens and self.bytes <= limit.bytes and self.pictures <= limit.pictures
+
+
+class Meter:
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._model = request.model.lower()
+        self._profile = next((profile for pattern, profile in _PROFILES if pattern.search(self._model)), _OTHER)
+
+    def scale(self, counted: int) -> int:
+        """From `o200k_base` tokens to this model's."""
+        return math.ceil(counted * self._profile.margin)
+
+    def unscale(self, allowance: float) -> int:
+        """The most `o200k_base` tokens that stay within an allowance of this model's."""
+        return math.floor(int(allowance) / self._profile.margin)
+
+    def part(self, part: Part) -> int:
+        if part.media:
+            return part.media.tokens(self._model, dense=self._profile is _DENSE_CLAUDE)
+        loaded = sum(size for name, size, _ in self._request.schemas if name in part.loads) if part.loads else 0
+        return self.scale(part.tokens + loaded) + (self._profile.per_call if part.call_id else 1)
+
+    def messages(self, messages: Iterable[Message]) -> Size:
+        total = weight = pictures = 0
+        for message in messages:
+            total += _PER_MESSAGE + sum(map(self.part, message.parts))
+            weight += message.bytes
+            pictures += sum(part.kind == "media" for part in message.parts)
+        return Size(total, weight, pictures)
+
+    def prompt(self) -> int:
+        fields = sum(self.scale(field.tokens) for field in self._request.prompts)
+        return _PER_REQUEST + fields + self.messages(self._request.lead).tokens
+
+    def tools(self, added: list[Json]) -> int:
+        """A deferred tool takes no room until a message loads it."""
+        loaded = [(size, tool) for _, size, tool in self._request.schemas if not tool.get("defer_loading")]
+        if not loaded:
+            return 0
+        built_in = sum("input_schema" not in tool and "function" not in tool for _, tool in loaded)
+        counted = sum(size for size, _ in loaded) + sum(tokens.count(tool_text(tool)) for tool in added)
+        return self.scale(counted) + self._profile.per_tool_list + built_in * self._profile.per_built_in_tool
+
+    def control(self, added: list[Json]) -> Size:
+        weight = sum(len(key) + len('"": , ') + field.bytes for key, field in self._request.fields.items())
+        return Size(self.prompt() + self.tools(added), weight + size_in_bytes(added) + _SPARE_BYTES)

@@ -1,0 +1,44 @@
+"""Turn what a caller passes into plain JSON that we own, within limits."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from typing import Any
+
+from clearhead.errors import RequestError
+
+Json = dict[str, Any]
+
+MAX_DEPTH = 100
+MAX_STRING = 64_000_000
+
+
+def plain(value: object, depth: int = 0) -> Any:
+    """A copy that shares only immutable values. SDK objects become what their SDK would send."""
+    if isinstance(value, str):
+        if len(value) > MAX_STRING:
+            raise RequestError(f"a string of {len(value):,} characters is past the limit of {MAX_STRING:,}")
+        return value
+    if value is None or isinstance(value, int | float):
+        return value
+    if depth >= MAX_DEPTH:
+        raise RequestError(f"the nesting is past the limit of {MAX_DEPTH} levels")
+    if isinstance(value, Mapping):
+        return {str(key): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(item, depth + 1) for item in value]
+    if hasattr(value, "model_dump") and not isinstance(value, type):
+        return plain(value.model_dump(mode="json", by_alias=True, exclude_unset=True), depth)
+    raise RequestError(f"a value of type {type(value).__name__} cannot be sent as JSON")
+
+
+def digest(value: object) -> str:
+    """A 128-bit fingerprint of a JSON value, whatever the order of its keys."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def size_in_bytes(value: object) -> int:
+    """The size with every space and escape that a JSON encoder might add by default."""
+    return len(json.dumps(value))
