@@ -1,0 +1,154 @@
+"""A request joined with its branch of the journal: the messages, their refs, and what was decided about them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from clearhead.journal.branch import Branch
+from clearhead.journal.events import Action, Edit, Event, Step
+from clearhead.journal.journal import Journal
+from clearhead.phrases import Source
+from clearhead.text import mend
+from clearhead.wire.detect import WIRES
+from clearhead.wire.message import Change, Message, Part
+from clearhead.wire.meter import Meter
+from clearhead.wire.plain import Json, plain
+from clearhead.wire.request import Reader, Request
+
+# Blocks that agent harnesses put into a user's message. They are not the user's words.
+_HARNESS_BLOCK = re.compile(
+    r"\s*<(system-reminder|ide_\w+|environment_context|environment_details|local-command-\w+|bash-std(?:out|err))>"
+)
+
+
+class Piece(NamedTuple):
+    """A part, with the place of its message in the history and its own place in the message."""
+
+    place: int
+    number: int
+    part: Part
+
+
+class Conversation:
+    def __init__(self, request: Request, branch: Branch, own_tools: list[Json]) -> None:
+        self.request = request
+        self.messages = request.messages
+        self.branch = branch
+        self.own_tools = own_tools
+        self.meter = Meter(request)
+        self.events: list[Event] = []
+        """Decided in this step, and not yet in the store."""
+        self.warnings: list[str] = []
+
+    @classmethod
+    def restore(cls, journal: Journal, step: Step) -> Conversation:
+        """The conversation as it stood at a step, from the store alone."""
+        branch = journal.branch(step)
+        envelope = branch.envelope
+        assert envelope, "a first step always logs its envelope"
+        digests = [arrival.digest for arrival in branch.arrivals]
+        blobs = journal.store.blobs(step.conversation, [*digests, *envelope.fields.values(), envelope.own_tools])
+        body: dict[str, Any] = {key: plain(blobs[digest]) for key, digest in envelope.fields.items()}
+        body[WIRES[envelope.wire].history_key] += [plain(blobs[digest]) for digest in digests]
+        return cls(Reader(envelope.wire, envelope.user_results).read(body), branch, blobs[envelope.own_tools])
+
+    @property
+    def can_recall(self) -> bool:
+        """Whether the model has our recall tool, so that markers may name it."""
+        return bool(self.own_tools)
+
+    def draft(self) -> Conversation:
+        """A copy to try decisions on."""
+        return Conversation(self.request, self.branch.extended(), self.own_tools)
+
+    def adopt(self, draft: Conversation) -> None:
+        for event in draft.events:
+            self.record(event)
+        self.warnings += draft.warnings
+
+    def record(self, event: Event) -> None:
+        self.branch.apply(event)
+        self.events.append(event)
+
+    def new_edits(self) -> list[Edit]:
+        return [event for event in self.events if isinstance(event, Edit)]
+
+    def ref(self, place: int) -> int:
+        return self.branch.arrivals[place].ref
+
+    def places(self) -> dict[int, int]:
+        """The place in the history of each ref."""
+        return {arrival.ref: place for place, arrival in enumerate(self.branch.arrivals)}
+
+    def label(self, piece: Piece) -> str:
+        """The ref as a model writes it: `e41`, or `e41.2` for the second of several parts."""
+        several = len(self.messages[piece.place].parts) > 1
+        return f"e{self.ref(piece.place)}" + (f".{piece.number + 1}" if several else "")
+
+    def source(self, piece: Piece) -> Source:
+        return Source(self.label(piece), self.can_recall)
+
+    def edit(self, piece: Piece, action: Action, text: str, rule: str, forced: bool = False) -> None:
+        edit = Edit(self.ref(piece.place), piece.number, action, mend(text), rule, forced)
+        if self.edits(piece.place).get(piece.number) != edit:
+            self.record(edit)
+
+    def edits(self, place: int) -> dict[int, Edit]:
+        return self.branch.edits.get(self.ref(place), {})
+
+    def shown(self, place: int) -> Message:
+        """The message as it is sent."""
+        if not (edits := self.edits(place)):
+            return self.messages[place]
+        changes = tuple(Change(part, edit.action, edit.text) for part, edit in sorted(edits.items()))
+        return self.request.wire.change(self.messages[place], changes)
+
+    def shown_text(self, piece: Piece) -> str:
+        edit = self.edits(piece.place).get(piece.number)
+        return edit.text if edit else piece.part.text
+
+    def pieces(self, start: int = 0, stop: int | None = None) -> Iterator[Piece]:
+        for place in range(start, len(self.messages) if stop is None else stop):
+            for number, part in enumerate(self.messages[place].parts):
+                yield Piece(place, number, part)
+
+    def call_of(self, result: Piece) -> Piece | None:
+        """The nearest earlier call with the result's id: some servers use the same ids again and again."""
+        for place in range(result.place, -1, -1):
+            message = self.messages[place]
+            for number, part in enumerate(message.parts):
+                if part.kind == "call" and part.call_id == result.part.call_id:
+                    return Piece(place, number, part)
+            if message.role == "assistant" and not result.part.call_id:
+                return _written_call(place, message)
+        return None
+
+    def is_users(self, piece: Piece) -> bool:
+        """Whether the user wrote this, or some of it: their words may follow a harness's block in the same text."""
+        text = piece.part.text
+        return self.is_in_users_turn(piece) and not (_HARNESS_BLOCK.match(text) and text.rstrip().endswith(">"))
+
+    def is_in_users_turn(self, piece: Piece) -> bool:
+        is_text = piece.part.kind == "text" and not piece.part.text.isspace() and bool(piece.part.text)
+        return is_text and self.messages[piece.place].role in ("user", "tool")
+
+    def request_before(self, stop: int) -> list[Piece]:
+        """The user's latest words among the first `stop` messages."""
+        for place in range(stop - 1, -1, -1):
+            message = self.messages[place]
+            worth_a_look = message.role == "user" or (message.role == "tool" and len(message.parts) > 1)
+            if worth_a_look and (said := list(filter(self.is_users, self.pieces(place, place + 1)))):
+                return said
+        return []
+
+
+def _written_call(place: int, message: Message) -> Piece | None:
+    """For agents without tool calls, the command is the last fenced block of the assistant's text."""
+    for number, part in reversed(list(enumerate(message.parts))):
+        if part.kind == "text" and len(fenced := part.text.split("```")) >= 3:
+            language, newline, command = fenced[-2].partition("\n")
+            name = language.strip() if newline and language.strip() else "command"
+            return Piece(place, number, Part("call", (command if newline else language).strip(), name=name))
+    return None

@@ -1,0 +1,105 @@
+"""The records of a journal. Their fields are the store's format: change them only with a migration."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+Action = Literal["replace", "drop", "detach"]
+
+
+class Step(Struct, frozen=True):
+    """One request and its packet. Steps form a tree: a second child of the same parent is a fork."""
+
+    key: str
+    conversation: str
+    parent: str
+    """The key of the step whose history this one extends; empty for a first step."""
+    number: int
+    length: int
+    head: str
+    """The hash chain over its `length` messages."""
+    frame: str
+    """A hash of everything else in the request, and of the settings."""
+    time: float
+
+
+class Envelope(Struct, frozen=True, tag="envelope"):
+    """The request without its history. Logged when it changes; the values are digests of blobs."""
+
+    wire: str
+    fields: dict[str, str]
+    own_tools: str
+    settings: str
+    user_results: bool
+
+
+class Arrival(Struct, frozen=True, tag="arrival"):
+    """The next message of the history. It keeps its ref through a fork."""
+
+    ref: int
+    digest: str
+
+
+class Fork(Struct, frozen=True, tag="fork"):
+    """This step leaves a line of steps that had gone on as far as `leaves`."""
+
+    leaves: str
+
+
+class Edit(Struct, frozen=True, tag="edit"):
+    """How one part of a message is sent from now on. A later edit of the part replaces it."""
+
+    ref: int
+    part: int
+    action: Action
+    text: str
+    rule: str
+    forced: bool = False
+    """Whether the rest of the packet called for it, and not the message alone."""
+
+
+class Checkpoint(Struct, frozen=True, tag="checkpoint"):
+    """What is sent in place of the first `start` messages."""
+
+    number: int
+    method: str
+    start: int
+    newest: int
+    """The ref of the newest message when it was made."""
+    sections: tuple[str, ...]
+    characters: int
+    """The length of all the text that it folds."""
+    evidence_tokens: int = 0
+    pins: tuple[int, ...] = ()
+    """Refs of folded messages that are still sent as messages."""
+    attachments: tuple[tuple[int, int], ...] = ()
+    """The ref and part of each picture or file that is still sent."""
+    quoted: tuple[int, ...] = ()
+    """Refs of the messages that its text draws on."""
+
+
+class Layers(Struct, frozen=True):
+    """A packet's tokens by layer."""
+
+    control: int
+    state: int
+    evidence: int
+    history: int
+
+
+class Sent(Struct, frozen=True, tag="packet"):
+    """The last event of every step. What the packet left out follows from the edits and checkpoint before it."""
+
+    layers: Layers
+    bytes: int
+    budget: int
+    checkpoint: int
+    compaction: str = ""
+    """Why this step was compacted, if it was."""
+    unmanaged: bool = False
+    warnings: tuple[str, ...] = ()
+
+
+Event = Envelope | Arrival | Fork | Edit | Checkpoint | Sent

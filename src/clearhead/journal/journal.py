@@ -1,0 +1,88 @@
+"""Find where a request's history stands in a store, and write its step there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from clearhead.errors import SettingsError
+from clearhead.journal.branch import Branch
+from clearhead.journal.events import Event, Step
+from clearhead.journal.memory import MemoryStore
+from clearhead.journal.sqlite import SqliteStore
+from clearhead.journal.store import Store
+from clearhead.wire.plain import digest
+
+IN_MEMORY = ":memory:"
+
+
+def open_store(location: str | None) -> Store:
+    if not location or location == IN_MEMORY:
+        return MemoryStore()
+    if "://" in location:
+        raise SettingsError("bad setting store: expected the path of a SQLite file, not a URL")
+    return SqliteStore(location)
+
+
+class Journal:
+    """The store decides everything. The last branch is kept only to save reading it again."""
+
+    def __init__(self, store: Store) -> None:
+        self.store = store
+        self._known = Branch()
+
+    def retried(self, conversation: str, chain: Sequence[str], frame: str) -> Branch | None:
+        """The branch that ends in this very request, if it came before."""
+        step = self.store.step(_key(conversation, chain, frame))
+        return self.branch(step) if step else None
+
+    def continued(self, conversation: str, chain: Sequence[str], frame: str) -> Branch:
+        """The longest branch that this history extends."""
+        tip, first = self._known.tip, 0
+        if tip and tip.conversation == conversation and 0 < tip.length < len(chain):
+            first = tip.length - 1 if chain[tip.length - 1] == tip.head else 0
+        step = self.store.deepest(conversation, chain[first:-1], frame)
+        return self.branch(step) if step else Branch()
+
+    def left_behind(self, conversation: str, branch: Branch) -> Branch | None:
+        """Where the conversation last went from this branch, if it has gone on from there before."""
+        leaf = None
+        parent = branch.tip.key if branch.tip else ""
+        while child := self.store.newest_child(conversation, parent):
+            leaf, parent = child, child.key
+        return self.branch(leaf) if leaf else None
+
+    def branch(self, step: Step) -> Branch:
+        """A copy that the caller may add to."""
+        tip = self._known.tip
+        if tip and tip.key == step.key:
+            return self._known.extended()
+        if tip and tip.conversation == step.conversation and step.number > tip.number:
+            steps = self.store.lineage(step, after=tip.number)
+            if steps[0][0].parent == tip.key:
+                return self._known.extended(steps)
+        return Branch().extended(self.store.lineage(step))
+
+    def commit(
+        self,
+        conversation: str,
+        chain: Sequence[str],
+        frame: str,
+        now: float,
+        branch: Branch,
+        events: Sequence[Event],
+        blobs: Mapping[str, Any],
+    ) -> bool:
+        """Append a step to a branch that has taken its events. False if someone else has decided it first."""
+        parent, number = (branch.tip.key, branch.tip.number + 1) if branch.tip else ("", 1)
+        head = chain[-1] if chain else ""
+        step = Step(_key(conversation, chain, frame), conversation, parent, number, len(chain), head, frame, now)
+        if not self.store.append(step, events, blobs):
+            return False
+        branch.tip = step
+        self._known = branch
+        return True
+
+
+def _key(conversation: str, chain: Sequence[str], frame: str) -> str:
+    return digest([conversation, chain[-1:], frame])

@@ -1,0 +1,61 @@
+"""The SQLite schema. Entry N takes a store from version N to N + 1; a released entry is never edited."""
+
+from __future__ import annotations
+
+import sqlite3
+
+from clearhead.errors import StoreError
+
+APPLICATION_ID = int.from_bytes(b"CLHD")
+
+MIGRATIONS: list[tuple[str, ...]] = [
+    (
+        """CREATE TABLE steps (
+            id INTEGER PRIMARY KEY,
+            key TEXT NOT NULL UNIQUE,
+            conversation TEXT NOT NULL,
+            parent TEXT NOT NULL,
+            number INTEGER NOT NULL,
+            length INTEGER NOT NULL,
+            head TEXT NOT NULL,
+            frame TEXT NOT NULL,
+            time REAL NOT NULL
+        )""",
+        "CREATE INDEX steps_by_conversation ON steps (conversation)",
+        "CREATE INDEX steps_by_head ON steps (conversation, head)",
+        "CREATE INDEX steps_by_parent ON steps (conversation, parent)",
+        """CREATE TABLE events (
+            step INTEGER NOT NULL REFERENCES steps,
+            position INTEGER NOT NULL,
+            body TEXT NOT NULL,
+            PRIMARY KEY (step, position)
+        )""",
+        """CREATE TABLE blobs (
+            conversation TEXT NOT NULL,
+            digest TEXT NOT NULL,
+            body TEXT NOT NULL,
+            PRIMARY KEY (conversation, digest)
+        )""",
+    ),
+]
+
+
+def pending(connection: sqlite3.Connection, path: str) -> list[tuple[str, ...]]:
+    """The migrations that this store lacks. A file that is not ours, or is newer than we are, is left alone."""
+    owner, version, tables = connection.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if owner != APPLICATION_ID and (owner or version or tables):
+        raise StoreError(f"{path} is another program's database: name a different store")
+    if version > len(MIGRATIONS):
+        raise StoreError(f"{path} has format {version}, and this Clearhead reads up to {len(MIGRATIONS)}: upgrade it")
+    return MIGRATIONS[version:]
+
+
+def migrate(connection: sqlite3.Connection, path: str) -> None:
+    """Call this inside a write transaction."""
+    for migration in pending(connection, path):
+        for statement in migration:
+            connection.execute(statement)
+    connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+    connection.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
