@@ -1,0 +1,1 @@
+"""Decide, once, how each message that arrives is sent."""

@@ -1,0 +1,75 @@
+"""Give new messages their refs. On a fork, carry over the decisions that still apply."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+
+import msgspec
+
+from clearhead.admit.turns import cuts
+from clearhead.conversation import Conversation
+from clearhead.journal.branch import Branch
+from clearhead.journal.events import Arrival, Checkpoint, Fork
+
+
+def receive(conversation: Conversation, left: Branch | None) -> int:
+    """Log the new messages. Returns the place from which thinking blocks may not match what we are about to send.
+
+    `left` is the branch that the caller has left by editing or retrying.
+    """
+    branch = conversation.branch
+    known = len(branch.arrivals)
+    if left and left.tip:
+        conversation.record(Fork(left.tip.key))
+    _number(conversation, left.arrivals[known:] if left else [])
+    if not (left and left.envelope and branch.envelope and left.envelope.settings == branch.envelope.settings):
+        return known + bool(known)
+
+    checkpoint = _carried(conversation, left) if left.checkpoint != branch.checkpoint else None
+    if checkpoint:
+        conversation.record(checkpoint)
+    view = branch.arrivals[branch.start :]
+    for arrival in view:
+        for part, edit in left.edits.get(arrival.ref, {}).items():
+            if (checkpoint or not edit.forced) and branch.edits.get(arrival.ref, {}).get(part) != edit:
+                conversation.record(edit)
+    if not checkpoint:
+        return known + bool(known)
+    theirs = left.arrivals[left.start :]
+    return branch.start + len(theirs) + 1 if view[: len(theirs)] == theirs else 0
+
+
+def _number(conversation: Conversation, earlier: list[Arrival]) -> None:
+    """A message that an edit elsewhere has only moved keeps its ref, so that its markers stay true."""
+    refs: defaultdict[str, deque[int]] = defaultdict(deque)
+    for arrival in earlier:
+        refs[arrival.digest].append(arrival.ref)
+    digests = [message.digest for message in conversation.messages[len(conversation.branch.arrivals) :]]
+    kept = [refs[digest].popleft() if refs[digest] else 0 for digest in digests]
+    last = max([conversation.branch.last_ref, *kept])
+    for ref, digest in zip(kept, digests, strict=True):
+        conversation.record(Arrival(ref or (last := last + 1), digest))
+
+
+def _carried(conversation: Conversation, left: Branch) -> Checkpoint | None:
+    """The other branch's checkpoint, if all that it quotes is still there and it would hide no new instruction."""
+    checkpoint = left.checkpoint
+    if checkpoint is None or not checkpoint.start:
+        return None
+    # A ref is unique within a branch only, so compare the messages too.
+    theirs = set(left.arrivals)
+    places = {arrival.ref: place for place, arrival in enumerate(conversation.branch.arrivals) if arrival in theirs}
+    last_folded = left.arrivals[checkpoint.start - 1].ref
+    if not {last_folded, checkpoint.newest, *checkpoint.quoted} <= places.keys():
+        return None
+    start = places[last_folded] + 1
+    if any(places[ref] >= start for ref in checkpoint.quoted):
+        return None
+    if start < len(conversation.messages) and start not in cuts(conversation, 0):
+        return None
+    folded = set(left.arrivals[: checkpoint.start])
+    for piece in conversation.pieces(0, start):
+        instructs = conversation.is_in_users_turn(piece) or conversation.messages[piece.place].role == "system"
+        if instructs and conversation.branch.arrivals[piece.place] not in folded:
+            return None
+    return msgspec.structs.replace(checkpoint, start=start)

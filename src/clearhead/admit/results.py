@@ -1,0 +1,110 @@
+"""Hold each tool result to its cap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from clearhead import phrases, tokens
+from clearhead.admit.shapers import Shaped, shape
+from clearhead.admit.shapers.output import Output, Shaper
+from clearhead.admit.shapers.source import is_source
+from clearhead.conversation import Conversation, Piece
+from clearhead.settings import Settings
+from clearhead.text import mend
+
+SOURCE_FACTOR = 3
+_SMALLEST_DEFAULT_CAP = 1_500
+_DEFAULT_CAP_SHARE = 0.1
+_CROWDED_CAP_SHARE = 1 / 3
+_FRAMING = 30
+
+
+@dataclass(frozen=True)
+class Shaping:
+    settings: Settings
+    shapers: Sequence[Shaper]
+
+    def admit(self, conversation: Conversation, first: int, room: int) -> None:
+        """Shape the results from place `first` on, newest first. Those that must be folded anyway are left."""
+        used = 0
+        for place in reversed(range(max(first, conversation.branch.start), len(conversation.messages))):
+            for piece in conversation.pieces(place, place + 1):
+                if piece.part.kind == "result" and piece.number not in conversation.edits(place):
+                    self._admit(conversation, piece, room)
+            used += conversation.meter.messages([conversation.shown(place)]).tokens
+            if used > room and conversation.messages[place].role == "assistant":
+                return
+
+    def may_shorten(self, conversation: Conversation, piece: Piece) -> bool:
+        call = conversation.call_of(piece)
+        return self.settings.for_tool(call.part.name if call else "").shorten
+
+    def shorten(self, conversation: Conversation, piece: Piece, cap: int) -> Shaped:
+        """`cap` is in the model's tokens."""
+        return self._shape(conversation, self._output(conversation, piece), cap)
+
+    def _admit(self, conversation: Conversation, piece: Piece, room: int) -> None:
+        text, meter = piece.part.text, conversation.meter
+        output = self._output(conversation, piece)
+        rules = self.settings.for_tool(output.tool)
+        if rules.shorten and output.tool != phrases.RECALL:
+            cap = rules.cap or self._cap(conversation, piece, output, room)
+            if not tokens.fits(text, meter.unscale(cap)):
+                conversation.edit(piece, "replace", *self._shape(conversation, output, cap))
+                return
+        if mend(text) != text:
+            conversation.edit(piece, "replace", text, "lone surrogate")
+
+    def cap(self, room: int) -> int:
+        return self.settings.cap or max(_SMALLEST_DEFAULT_CAP, int(room * _DEFAULT_CAP_SHARE))
+
+    def _cap(self, conversation: Conversation, piece: Piece, output: Output, room: int) -> int:
+        """In a small budget, a result may take the room that is free, but forces a compaction only for a third."""
+        cap = self.cap(room) * (SOURCE_FACTOR if is_source(output) else 1)
+        crowded = int(room * _CROWDED_CAP_SHARE)
+        if cap <= crowded or self.settings.cap or len(output.text) <= crowded:
+            return cap
+        return min(cap, max(crowded, _free(conversation, piece, room)))
+
+    def _output(self, conversation: Conversation, piece: Piece) -> Output:
+        output = Output(piece.part.text, 0, conversation.source(piece))
+        call = conversation.call_of(piece)
+        question = "\n".join(said.part.text for said in conversation.request_before(piece.place + 1))
+        if call is None:
+            return replace(output, question=question)
+        name = call.part.name
+        intent = "\n".join(part.text for part in conversation.messages[call.place].parts if part.kind == "text")
+        fields = self.settings.for_tool(name).fields
+        return replace(
+            output, tool=name, arguments=call.part.arguments, question=question, intent=intent, fields=fields
+        )
+
+    def _shape(self, conversation: Conversation, output: Output, cap: int) -> Shaped:
+        output = replace(output, cap=conversation.meter.unscale(cap))
+        marker = output.source.omitted(phrases.FULL_OUTPUT)
+        theirs = replace(output, cap=output.cap - tokens.count(marker) - 1)
+        for shaper in self.shapers:
+            name = getattr(shaper, "__name__", type(shaper).__name__)
+            try:
+                text = shaper(theirs)
+                if text is not None and not tokens.fits(text, theirs.cap):
+                    raise ValueError(f"its text is above the cap of {theirs.cap:,} tokens")
+            except Exception as error:  # a fault in one shaper must not stop the user's agent
+                conversation.warnings.append(f"the shaper {name} was passed over for {output.source.ref}: {error!r}")
+            else:
+                if text is not None:
+                    return Shaped(f"{text}\n{marker}", name)
+        return shape(output)
+
+
+def _free(conversation: Conversation, result: Piece, room: int) -> int:
+    """The room that the messages up to a result's call leave for it."""
+    checkpoint, meter = conversation.branch.checkpoint, conversation.meter
+    free = room - _FRAMING - (meter.scale(tokens.count("\n\n".join(checkpoint.sections))) if checkpoint else 0)
+    for place in reversed(range(conversation.branch.start, result.place)):
+        message = conversation.shown(place)
+        if free <= 0 or not all(tokens.fits(part.text, free) for part in message.parts):
+            return 0
+        free -= meter.messages([message]).tokens
+    return free

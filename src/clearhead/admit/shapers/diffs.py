@@ -1,0 +1,48 @@
+"""Diffs: every file's name, then whole hunks, a few from each file."""
+
+from __future__ import annotations
+
+import itertools
+import re
+
+from clearhead import phrases
+from clearhead.admit.shapers.excerpt import Excerpt
+from clearhead.admit.shapers.output import Output
+from clearhead.admit.shapers.relevance import relevant
+from clearhead.text import without_colour
+
+_HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@")
+_GENERATED = re.compile(r"[.-]lock\b|\.min\.|\.snap\b|\.map\b|go\.sum|/(?:dist|vendor)/")
+
+
+def diff(output: Output) -> str | None:
+    if "@@ -" not in output.text or not output.mostly(lambda line: line[:1] in "+- @" or line[:5] == "diff ", 0.7):
+        return None
+    lines = [without_colour(line) for line in output.lines]
+    titles = [number for number, line in enumerate(lines) if line.startswith("diff --git ")]
+    titles = titles or [
+        n for n, line in enumerate(lines) if line.startswith("+++ ") and lines[n - 1].startswith("--- ")
+    ]
+    if not titles:
+        return None
+    excerpt = Excerpt(output, lines, width=1000)
+    excerpt.note(phrases.note(phrases.NARROWER_DIFF), 0.05)
+    files = []
+    for title, end in itertools.pairwise([*titles, len(lines)]):
+        starts = [number for number in range(title, end) if _HUNK.match(lines[number])]
+        signs = [line[:1] for line in lines[starts[0] : end]] if starts else []
+        removed = signs.count("-") - (end < len(lines) and lines[end].startswith("+++ "))
+        excerpt.suffixes[title] = " " + phrases.note(f"+{signs.count('+')} -{removed}")
+        if not _GENERATED.search(lines[title]):
+            files.append([[title, *range(*hunk)] for hunk in itertools.pairwise([*starts, end])])
+
+    hunks = [hunk for turn in itertools.zip_longest(*files) for hunk in turn if hunk]
+    rank = {number: place for place, number in enumerate(relevant(output, lines)[:10])}
+    hunks.sort(key=lambda hunk: min(rank.get(number, len(rank)) for number in hunk))
+    excerpt.keep_edges(1)
+    excerpt.keep_each(([title] for title in titles), 0.6)
+    excerpt.keep_each(hunks)
+    for hunk in hunks[:20]:
+        excerpt.keep_while(hunk)
+    excerpt.keep_ends()
+    return excerpt.render()

@@ -1,0 +1,65 @@
+"""Search hits and file listings: something from every file or folder, before much from any one."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Callable
+
+from clearhead import phrases
+from clearhead.admit.shapers.excerpt import Excerpt
+from clearhead.admit.shapers.output import Output
+from clearhead.admit.shapers.relevance import relevant
+from clearhead.text import without_colour
+
+_HIT = re.compile(r"((?:[A-Z]:)?[^\s:]{0,300}[./\\][^\s:.]{1,60})(?::|-\d+-)")
+_DIAGNOSTIC = re.compile(r":\d+:? (?:fatal )?(?:error|warning|note)\b")
+_NUMBERED = re.compile(r"\d+[:-]")
+_SEARCH_COMMAND = re.compile(r"grep|\brg\b|\bag\b|search", re.I)
+_PATH = re.compile(r"(?:[A-Z]:)?[^\s:,<>\"]*[./\\][^:,<>\"=;()]*$")
+_LONG_ENTRY = re.compile(r"[-dlcbps][-rwxsStT]{9}|[│ \xa0|]*[├└`|][─-]")
+_LISTING_COMMAND = re.compile(r"\b(?:ls|find|fd|tree|dir)\b|glob|list_?(?:dir|file)", re.I)
+_CLUTTER = re.compile(r"node_modules|__pycache__|\.git/|\.venv|site-packages|\.pyc\b")
+_NAMED_GROUPS = 8
+
+
+def hits(output: Output) -> str | None:
+    searched = _SEARCH_COMMAND.search(f"{output.tool} {output.command}")
+    by_file = output.mostly(_HIT.match) and not output.mostly(_DIAGNOSTIC.search, 0.2)
+    if not by_file and not (searched and output.mostly(_NUMBERED.match)):
+        return None
+    return _spread(output, lambda line: hit[1] if (hit := _HIT.match(line)) else "", "file", phrases.NARROWER_SEARCH)
+
+
+def listing(output: Output) -> str | None:
+    listed = _LISTING_COMMAND.search(f"{output.tool} {output.command}")
+    is_entry = output.mostly(lambda line: _LONG_ENTRY.match(line) or (line.count(" ") < 2 and _PATH.match(line)), 0.7)
+    if not is_entry and not (listed and output.mostly(lambda line: " " not in line.strip(), 0.8)):
+        return None
+    return _spread(output, _folder, "folder", phrases.NARROWER_LISTING)
+
+
+def _folder(line: str) -> str:
+    if line.startswith("d") and _LONG_ENTRY.match(line):
+        return "."
+    return "" if _LONG_ENTRY.match(line) else line.replace("\\", "/").rstrip("/").rpartition("/")[0]
+
+
+def _spread(output: Output, group_of: Callable[[str], str], noun: str, advice: str) -> str:
+    lines = [without_colour(line).rstrip("\r") for line in output.lines]
+    groups: defaultdict[str, list[int]] = defaultdict(list)
+    for number, line in enumerate(lines):
+        groups[group_of(line[:500])].append(number)
+    excerpt = Excerpt(output, lines, width=200)
+    sizes = sorted(((name, len(group)) for name, group in groups.items() if name), key=lambda pair: -pair[1])
+    if len(sizes) > 1:
+        total = f"{phrases.counted(len(lines), 'line')} in {phrases.counted(len(sizes), noun)}"
+        excerpt.note(phrases.largest(total, sizes[:_NAMED_GROUPS]))
+    excerpt.note(phrases.note(advice), 0.05)
+    excerpt.keep_edges(1)
+    excerpt.keep_each(([number] for number in relevant(output, lines)), 0.45)
+    wanted = [groups[name] for name in sorted(groups, key=lambda name: name.count("/")) if not _CLUTTER.search(name)]
+    for depth in (1, 2, 4, 8, 16, 32, 64, 128):
+        excerpt.keep_each(group[:depth] for group in wanted)
+    excerpt.keep_ends(head=0.8)
+    return excerpt.render()

@@ -1,0 +1,82 @@
+"""HTML: the fields that were asked for, and the main text. Never the hidden text."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from clearhead import phrases, tokens
+from clearhead.admit.shapers import fields, page
+from clearhead.admit.shapers.excerpt import Excerpt, around
+from clearhead.admit.shapers.output import Output
+from clearhead.admit.shapers.relevance import relevant
+
+if TYPE_CHECKING:
+    from selectolax.lexbor import LexborHTMLParser
+
+TEXT_VIEW = "text"
+_FIELDS_SHARE = 0.6
+_SMALLEST_ARTICLE = 0.15
+
+
+def html(output: Output) -> str | None:
+    if not page.is_page(output.text):
+        return None
+    tree, seen = page.parse(output.text), page.visible(output.text)
+    lines = page.text_lines(seen)
+    names = list(output.fields) or fields.asked_in(output.question[:2000])
+    found = [fields.find(name, tree, seen, lines) for name in names]
+
+    head = [output.source.omitted(phrases.MARKUP), *_identity(tree)]
+    head += [phrases.field_missing(name) for name, values in zip(names, found, strict=True) if not values]
+    room = output.cap * (0.9 if output.fields else _FIELDS_SHARE) - tokens.count("\n".join(head))
+    listed: list[list[str]] = [[] for _ in names]
+    for depth in range(max(map(len, found), default=0)):
+        for values, shown in zip(found, listed, strict=True):
+            if depth < len(values):
+                line = phrases.field(*values[depth])
+                room -= tokens.count(line) + 1
+                shown += [line] if room >= 0 else []
+    head += [line for shown in listed for line in shown]
+
+    view = output.source.within(TEXT_VIEW)
+    if not lines:
+        return "\n".join(head)
+    if output.fields:
+        return "\n".join([*head, view.lines(1, len(lines))])
+    rest = replace(output, source=view, cap=max(output.cap - tokens.count("\n".join(head)) - 1, 1))
+    return "\n".join([*head, _main_text(rest, seen, lines)])
+
+
+def _identity(tree: LexborHTMLParser) -> list[str]:
+    title = tree.css_first("title")
+    named = {"title": " ".join(title.text().split()) if title else "", "url": fields.address(tree)}
+    return [f"{name}: {value}" for name, value in named.items() if 0 < len(value) <= 300]
+
+
+def _main_text(output: Output, seen: LexborHTMLParser, lines: list[str]) -> str:
+    with warnings.catch_warnings(action="ignore"):  # its HTTP client, which we never use, warns on import
+        import trafilatura
+
+    article = "".join((trafilatura.extract(seen.html or "", include_comments=False, fast=True) or "").split())
+    main = _within(article, lines) or list(range(len(lines)))
+    excerpt = Excerpt(output, lines, width=2000)
+    excerpt.keep_while(main, 0.4)
+    excerpt.keep_each((around(number, 0, 1) for number in relevant(output, lines)[:6]), 0.65)
+    excerpt.keep_while(main)
+    if sum(len(lines[number]) for number in main) < _SMALLEST_ARTICLE * sum(map(len, lines)):
+        excerpt.keep_while(range(main[0], len(lines)))  # a page of lists or tables, with a paragraph on top
+    return excerpt.render()
+
+
+def _within(article: str, lines: list[str]) -> list[int]:
+    """The lines that make up the article. A short one may be a menu entry too, and counts only between long ones."""
+    packed = ["".join(line.split())[:80] for line in lines]
+    openings = {article[start : start + 30] for start in range(min(len(article), 300_000))}
+    long = [number for number, line in enumerate(packed) if line[:30] in openings and len(line) >= 30]
+    if not long:
+        return []
+    near = {number + way for number in long for way in range(-3, 4)}
+    short = [n for n in near if max(long[0] - 1, 0) <= n <= long[-1] and len(packed[n]) < 30 and packed[n] in article]
+    return sorted(long + short)

@@ -1,0 +1,196 @@
+"""Logs and builds: the errors with their surroundings, each repeat counted, the noise gone."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from functools import cached_property
+
+from clearhead import phrases
+from clearhead.admit.shapers.excerpt import Excerpt, around
+from clearhead.admit.shapers.output import Output
+from clearhead.admit.shapers.relevance import relevant
+from clearhead.text import lines_of, without_colour
+
+_CLOCK = r"\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
+_DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T _]|[A-Z][a-z]{2} [ \d]\d )"
+_TIMESTAMP = re.compile(rf"^\ufeff?(?:\[{_DATE}?{_CLOCK}\]|{_DATE}?{_CLOCK}|\[ {{0,6}}\d+\.\d{{3,6}}\])(?: |$)", re.M)
+_ABOUT_TIME = re.compile(r"\b(?:what time|when did|when was|timestamps?|how long|timeline)\b", re.I)
+_LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\b|\"(?:level|severity)\"")
+_VARYING = re.compile(r"[0-9a-f]{0,40}\d[0-9a-f]*")
+_HINTS = (
+    *("err", "fail", "fatal", "panic", "exception", "traceback", "denied", "not found", "cannot", "can't", "could not"),
+    *("unable", "no such", "timed out", "killed", "segmentation", "undefined", "refused", "abort", "critical"),
+    *("***", "✕", "✗", "✖", "×", "❌", "not ok", "e   ", "invalid", "mismatch", "unexpected", "out of memory"),  # noqa: RUF001
+)
+_SEVERE = re.compile(
+    r"\b(?:ERROR|FATAL|CRITICAL|FAIL|FAILED|FAILURE)\b|ERR!|\[error\]|^E {3}|[✕✗✖×❌]|^not ok|: \*\*\* "  # noqa: RUF001
+    r"|(?<![\w/.:-])(?i:error|fatal|panic)(?:\[\w+\]| [A-Z]+\d+)?:(?!:)|(?:Error|Exception|Failure)(?::(?!:)|$)"
+    r"|panicked at|^Traceback |Segmentation fault|undefined reference|\"(?:level|severity)\": ?\"(?i:error|fatal)"
+)
+_TROUBLE = re.compile(
+    r"(?<![\w/.:-])(?:errors?|fail(?:ed|ures?|s|ing)?|denied|not found|cannot|can't|could not|unable to|no such"
+    r"|timed out|killed|refused|abort(?:ed|ing)|invalid|mismatch(?:ed)?|unexpected|out of memory)(?![\w/-]|\.\w)",
+    re.I,
+)
+_HARMLESS = re.compile(
+    r"\b(?:PASS|PASSED|SKIPPED|XFAIL|xfailed)\b.{0,300}$(?<!FAILED)|\.\.\. ok$|^\s*(?:ok |[✓✔]|echo |\+ )"
+    r"|\b0 (?:errors?|fail)|(?i:errors?|failures?|failed)[:=] ?0\b(?!.{0,40}[:=] ?[1-9])"
+)
+_FRAME = re.compile(r"\s*(?:at \S|\d+: +(?:0x|<|\S+::)|\.\.\. \d+ more)")
+_WARNING = re.compile(r"warn(?:ing)?\b", re.I)
+_STEP_FAILED = re.compile(r"##\[error\]|ERROR: Job failed|Exited with code")
+_STEP_START = re.compile(r"##\[group\]Run |##\[section\]Starting: |Executing \"step_script\"")
+_JOB_NAME = re.compile(r"Complete job name: ")
+_JUDGED_CHARACTERS = 400
+_MOST_ERRORS = 80
+_MOST_ELSEWHERE = 3
+
+
+class Log:
+    """An output's lines without their noise, and the trouble in them."""
+
+    def __init__(self, output: Output) -> None:
+        self.output = output
+        text = without_colour(output.text)
+        if not _ABOUT_TIME.search(output.question[:500]):
+            text = _TIMESTAMP.sub("", text)
+        # A progress bar redraws its line: what stands after the last carriage return is what a terminal shows.
+        self.lines = [line.rstrip().rpartition("\r")[2] for line in lines_of(text)]
+        self.lines += [""] * (len(output.lines) - len(self.lines))
+        self.excerpt = Excerpt(output, self.lines, width=600)
+        if len(text) < len(output.text) or "\r" in text:
+            self.excerpt.note(output.source.omitted(phrases.TIDIED))
+
+    @cached_property
+    def failed_step(self) -> range:
+        """In a CI job, from the first failing step's command to the last error; the rest is set-up and clean-up."""
+        failures = [number for number, line in enumerate(self.lines) if _STEP_FAILED.match(line)]
+        if not failures:
+            return range(len(self.lines))
+        starts = (number for number in range(failures[0], -1, -1) if _STEP_START.match(self.lines[number]))
+        return range(next(starts, 0), failures[-1] + 1)
+
+    @cached_property
+    def errors(self) -> list[tuple[int, bool]]:
+        """One line for each kind of error, and whether it is severe. The most telling come first."""
+        kinds: defaultdict[tuple[str, bool], list[int]] = defaultdict(list)
+        for number in self._suspects():
+            line = self.lines[number][:_JUDGED_CHARACTERS]
+            severe = bool(_SEVERE.search(line))
+            if (severe or _TROUBLE.search(line)) and not _HARMLESS.search(line) and not _FRAME.match(line):
+                kinds[signature(line), severe].append(number)
+        ranked = []
+        for (_, severe), numbers in kinds.items():
+            first = next((number for number in numbers if number in self.failed_step), numbers[0])
+            if len(numbers) > 2:
+                self.excerpt.suffixes[first] = phrases.repeated(len(numbers))
+            ranked.append((first not in self.failed_step, not severe, first))
+        groups: defaultdict[tuple[bool, bool], list[int]] = defaultdict(list)
+        for outside, mild, number in sorted(ranked):
+            groups[outside, mild].append(number)
+        return [
+            (number, not mild)
+            for (outside, mild), group in groups.items()
+            for number in self._varied(group)[: _MOST_ELSEWHERE * (not mild) if outside else _MOST_ERRORS]
+        ]
+
+    def keep_ending(self, share: float) -> None:
+        """How it ended, in its own words."""
+        step = self.failed_step
+        if len(step) < len(self.lines):
+            self.excerpt.keep([step[0]], share)
+            self.excerpt.keep([n for n, line in enumerate(self.lines[:200]) if _JOB_NAME.match(line)], share)
+        else:
+            self.excerpt.keep_edges(1)
+        self.excerpt.keep_while(self._unrepeated(step[::-1][:40]), share)
+
+    def keep_errors(self, share: float) -> None:
+        self.excerpt.keep_each((self._with_location(n) for n, severe in self.errors if severe), share)
+        self.excerpt.keep_each(([n] for n, _ in self.errors if n in self.failed_step), share)
+
+    def keep_surroundings(self) -> None:
+        for before, after in ((1, 2), (2, 5), (4, 10)):
+            inside = (number for number, severe in self.errors if number in self.failed_step and (severe or after > 2))
+            near = (around(number, before, after) for number in inside)
+            self.excerpt.keep_each(([n for n in lines if self._is_telling(n)] for lines in near), patience=8)
+
+    def _suspects(self) -> list[int]:
+        """A quick pass with plain string search, so that patterns run on few lines."""
+        text = "\n".join(line[:_JUDGED_CHARACTERS] for line in self.lines).lower()
+        places = set()
+        for hint in _HINTS:
+            at = text.find(hint)
+            while at >= 0:
+                end = text.find("\n", at)
+                places.add(end if end >= 0 else len(text))
+                at = text.find(hint, end) if end >= 0 else -1
+        numbers, counted = [0], 0
+        for place in sorted(places):
+            numbers.append(numbers[-1] + text.count("\n", counted, place))
+            counted = place
+        return numbers[1:]
+
+    def _varied(self, numbers: list[int]) -> list[int]:
+        """From both ends inwards, since the cause comes first and the summary last; look-alikes wait their turn."""
+        inwards = sorted(range(len(numbers)), key=lambda place: min(place, len(numbers) - 1 - place))
+        seen: defaultdict[str, int] = defaultdict(int)
+        turns = {}
+        for number in (numbers[place] for place in inwards):
+            opening = signature(self.lines[number])[:16]
+            turns[number] = seen[opening] = seen[opening] + 1
+        return sorted(turns, key=lambda number: turns[number] // 3)
+
+    def _with_location(self, number: int) -> list[int]:
+        """A traceback names the place just before the message; compilers and other stacks, just after."""
+        before = [n for n in range(max(number - 4, 0), number) if self.lines[n].lstrip().startswith('File "')]
+        follower = self.lines[number + 1] if number + 1 < len(self.lines) else ""
+        placed = follower.lstrip().startswith(("-->", "at ")) or self.lines[number].endswith(":")
+        return list(range(before[-1] if before else number, number + 1 + placed))
+
+    def _is_telling(self, number: int) -> bool:
+        """Neither a repeat of the line before, nor a stack frame below the first few."""
+        if not 0 < number < self.failed_step.stop:
+            return number == 0
+        deep = all(_FRAME.match(line) for line in self.lines[max(number - 3, 0) : number + 1])
+        return not deep and signature(self.lines[number]) != signature(self.lines[number - 1])
+
+    def _unrepeated(self, numbers: range) -> list[int]:
+        return [n for n in numbers if n == numbers[0] or self._is_telling(n)]
+
+    def keep_runs(self) -> None:
+        """Without errors to show, the first and last line of each run of similar lines, from both ends."""
+        for numbers, share in ((range(len(self.lines)), 0.6), (range(len(self.lines))[::-1], 1)):
+            seen: set[str] = set()
+            for number in numbers:
+                if (kind := signature(self.lines[number])) not in seen:
+                    seen.add(kind)
+                    if not self.excerpt.keep([number], share):
+                        break
+
+
+def signature(line: str) -> str:
+    """What lines have in common that differ only in their numbers."""
+    return _VARYING.sub("0", line[:160].strip())
+
+
+def log(output: Output) -> str | None:
+    stamped = output.mostly(lambda line: _TIMESTAMP.match(line) or _LEVEL.search(line[:80]), 0.3)
+    repetitive = len({signature(line) for line in output.sample}) < len(output.sample) / 4
+    if len(output.lines) < 8:
+        return None
+    read = Log(output)
+    if not (stamped or repetitive or any(severe for _, severe in read.errors)):
+        return None
+    read.keep_ending(0.25)
+    read.keep_errors(0.7)
+    asked = [] if len(read.failed_step) < len(read.lines) else relevant(output, read.lines)
+    read.excerpt.keep_each(([number] for number in asked[:10]), 0.8)
+    read.keep_surroundings()
+    if len(read.failed_step) < len(read.lines):
+        read.excerpt.keep_while(reversed(read.failed_step))
+    else:
+        warnings = {signature(line): n for n, line in enumerate(read.lines) if "arn" in line or "ARN" in line}
+        read.excerpt.keep_each(([n] for n in warnings.values() if _WARNING.search(read.lines[n][:200])), 0.8)
+        read.keep_runs()
+    return read.excerpt.render()

@@ -1,0 +1,50 @@
+"""What a shaper is given."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from clearhead.phrases import Source
+from clearhead.text import lines_of, strings_in, without_colour
+
+_SAMPLE_LINES = 300
+
+
+@dataclass(frozen=True)
+class Output:
+    """A tool's result that is above its cap."""
+
+    text: str
+    cap: int
+    """The most tokens that the shaped text may have."""
+    source: Source
+    tool: str = ""
+    arguments: Mapping[str, object] = field(default_factory=dict)
+    question: str = ""
+    """The user's latest request."""
+    intent: str = ""
+    """What the agent said as it made the call."""
+    fields: tuple[str, ...] = ()
+
+    @cached_property
+    def lines(self) -> list[str]:
+        return lines_of(self.text)
+
+    @cached_property
+    def command(self) -> str:
+        return " ".join(strings_in(dict(self.arguments)))[:1000]
+
+    @cached_property
+    def sample(self) -> list[str]:
+        """Lines from all over the text, to tell its kind by."""
+        spread = self.lines[:: max(1, len(self.lines) // _SAMPLE_LINES)]
+        return [without_colour(line[:500]).rstrip() for line in spread if line.strip()]
+
+    def mostly(self, test: Callable[[str], object], share: float = 0.6) -> bool:
+        return len(self.sample) >= 3 and sum(1 for line in self.sample if test(line)) >= share * len(self.sample)
+
+
+Shaper = Callable[[Output], "str | None"]
+"""Returns the text to send, or None for an output that is not of its kind."""

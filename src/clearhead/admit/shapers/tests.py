@@ -1,0 +1,119 @@
+"""Test runs: the runner's counts, and each failure's message whole."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from clearhead import phrases
+from clearhead.admit.shapers.excerpt import in_turns
+from clearhead.admit.shapers.logs import Log, signature
+from clearhead.admit.shapers.output import Output
+
+_SIGNS = (" passed", " failed", "Ran ", "--- FAIL", "--- PASS", "Tests run:", " passing", "= FAILURES =", "= ERRORS =")
+COUNTS = re.compile(
+    r"=* ?\d+ (?:passed|failed|errors?|skipped|deselected)\b.{0,200} in [\d.]+ ?s"  # pytest
+    r"|Ran \d+ tests? in |(?:OK|FAILED)(?: \(\w.{0,100}\))?$"  # unittest
+    r"|(?:Tests|Test Suites|Test Files):? +\d+ (?:passed|failed|skipped)|\d+ (?:passing|failing)\b"  # jest and its kin
+    r"|FAIL\t\S|test result: |Summary \[.{0,20}\] +\d+"  # go, cargo, nextest
+    r"|(?:\[\w+\] )?Tests run: \d+, Failures: \d+, Errors: \d+, Skipped: \d+$|tests finished: "  # Maven, SymPy
+)
+_FAILURE = re.compile(
+    r"_+ (?!_ )\S.{0,400} _+$"  # pytest
+    r"|(?:FAIL|ERROR): \S+ \(|● (?!Console$)|FAIL .{1,300} > "  # unittest, jest, vitest
+    r"|--- FAIL: |panic: |---- .{1,300} stdout ----$"  # go, cargo
+    r"|(?!.{0,20}Tests run:).{1,400}<<< (?:FAILURE|ERROR)!$"  # Maven
+)
+_SECTION_END = re.compile(
+    r"={5,}|=+ .{1,200} =+$|failures:$|\[(?:INFO|WARNING|ERROR)\]|(?:PASS|FAIL|ok)(?:\s|$)|=== RUN|--- (?:PASS|SKIP)"
+)
+_NAMED_FAILURE = re.compile(r"(?:FAILED|ERROR) \S+(?:::|\.py)|FAIL +\S|test \S+ \.\.\. FAILED$")
+_PASSED = re.compile(r"--- PASS: |PASSED \S|\S+::\S+ PASSED|.{0,300} \.\.\. ok$")
+_PYTEST_PLACE = re.compile(r"\S+:\d+: \w*$")
+_STACK_FRAME = re.compile(r"\s*(?:at \S|\d+: +\S+::|\.\.\. \d+ more|note: run with|\d+ \|(?: |$))")
+_LONGEST_FAILURE = 2000
+
+
+def tests(output: Output) -> str | None:
+    if not any(sign in output.text for sign in _SIGNS):
+        return None
+    read = Log(output)
+    bare = [line.lstrip()[:500] for line in read.lines]
+    step = read.failed_step
+    counts = [number for number in step if COUNTS.match(bare[number])]
+    failures = [_section(bare, number) for number in step if _FAILURE.match(bare[number])]
+    is_go = "--- FAIL: " in output.text or "--- PASS: " in output.text
+    if not counts and not is_go and not (failures and "= FAILURES =" in output.text):
+        return None
+
+    excerpt = read.excerpt
+    if is_go or not counts:
+        failed = sum(not bare[failure[0]].startswith("panic") for failure in failures)
+        excerpt.note(phrases.tally(failed, sum(1 for line in bare if _PASSED.match(line))))
+    excerpt.keep_each(([number] for number in sorted(counts, key=lambda n: ("ok." in bare[n], -n))[:8]), 0.3)
+    if len(step) < len(read.lines):
+        read.keep_ending(0.25)
+    else:
+        excerpt.keep_edges(1)
+
+    messages = [_message(read.lines, failure) for failure in failures]
+    firsts = {tuple(read.lines[number] for number in message[1:]): message for message in reversed(messages)}
+    distinct = sorted(firsts.values(), key=lambda message: message[0])
+    named = list({bare[n]: n for n in step if _NAMED_FAILURE.match(bare[n])}.values())
+    excerpt.keep_each(([number] for number in _unlike(bare, named)[:5]), 0.4)
+    excerpt.keep_each(distinct, 0.9 if len(step) == len(read.lines) else 0.7)
+    excerpt.keep_each((message[:4] for message in distinct), 0.9)
+    if not failures or len(step) < len(read.lines):
+        read.keep_errors(0.9)
+    excerpt.keep_each([number] for number in named or [message[0] for message in messages])
+    excerpt.keep_each(in_turns(distinct))
+    excerpt.keep_each(messages)
+    excerpt.keep_each(failure[:60] for failure in failures)
+    if failures or named:
+        read.keep_surroundings()
+    excerpt.keep_while(step[::-1][:10])
+    return excerpt.render()
+
+
+def _section(bare: Sequence[str], title: int) -> list[int]:
+    """A failure's lines, its title first."""
+    following = range(title + 1, min(title + _LONGEST_FAILURE, len(bare)))
+    is_pytest = bare[title].startswith("_")
+
+    def is_inside(number: int) -> bool:
+        line = bare[number]
+        ends = _SECTION_END.match(line) and (not is_pytest or line.startswith("="))
+        return not (ends or _FAILURE.match(line) or COUNTS.match(line))
+
+    lines = [title, *itertools.takewhile(is_inside, following)]
+    if bare[title].startswith("--- FAIL: "):
+        # With -v, go prints a test's messages before its verdict, under the test's name.
+        name = bare[title].split()[2:3]
+        earlier = range(title - 1, max(title - 200, -1), -1)
+        start = next((n for n in earlier if bare[n].startswith("=== ") and bare[n].split()[2:] == name), title)
+        lines += itertools.takewhile(lambda n: not bare[n].startswith(("=== ", "--- ")), range(start + 1, title))
+    return lines
+
+
+def _message(lines: Sequence[str], failure: list[int]) -> list[int]:
+    """The title, the place and the message, without the stack and the captured output."""
+    title, *body = failure
+    if raised := [number for number in body if lines[number].startswith(("E  ", "E\t")) or lines[number] == "E"]:
+        failing = [number for number in body if lines[number].startswith(">") and number < raised[-1]]
+        places = [number for number in body if _PYTEST_PLACE.match(lines[number][:300])]
+        return [title, *raised, *failing[-1:], *places[-1:]]
+    if frames := [number for number in body if lines[number].lstrip().startswith('File "')]:
+        rest = itertools.takewhile(lambda n: not lines[n].startswith("-" * 20), range(frames[-1], body[-1] + 1))
+        return [title, *rest]
+    framed = [number for number in body if _STACK_FRAME.match(lines[number])]
+    place = [
+        number for number in framed if "at " in lines[number] and not re.search("junit|node_modules", lines[number])
+    ]
+    left_out = set(framed) - set(place[:1])
+    return [title, *(number for number in body if number not in left_out and lines[number])]
+
+
+def _unlike(bare: Sequence[str], numbers: list[int]) -> list[int]:
+    """One of each family of parametrised tests."""
+    return sorted({signature(bare[number].partition("[")[0]): number for number in reversed(numbers)}.values())

@@ -1,0 +1,55 @@
+"""Where a history may be cut."""
+
+from __future__ import annotations
+
+from clearhead.conversation import Conversation
+
+
+def cuts(conversation: Conversation, start: int) -> list[int]:
+    """The places from `start` on at which a packet's history may begin.
+
+    Never inside the assistant's turn, which holds its reasoning and its parallel calls; never between that turn
+    and its results; and never while a call that the provider answers is open.
+    """
+    messages = conversation.messages
+    blocked: set[int] = set()
+    calls: dict[str, int] = {}
+    open_on_server: dict[str, int] = {}
+    turn = start
+    for place in range(start, len(messages)):
+        role = messages[place].role
+        if role == "assistant" and (place == start or messages[place - 1].role != "assistant"):
+            turn = place
+        elif role in ("assistant", "tool"):
+            blocked.add(place)
+        elif role == "user":
+            open_on_server.clear()
+        for part in messages[place].parts:
+            if part.kind == "call":
+                calls[part.call_id] = place
+                if part.server:
+                    open_on_server[part.call_id] = place
+            elif part.call_id in calls and (part.kind == "other" or (part.call_id and calls[part.call_id] >= turn)):
+                blocked.update(range(calls[part.call_id] + 1, place + 1) if part.call_id else ())
+                open_on_server.pop(part.call_id, None)
+    blocked.update(range(min(open_on_server.values(), default=len(messages)) + 1, len(messages)))
+    return [place for place in range(start, len(messages)) if place not in blocked]
+
+
+def end_of_input(conversation: Conversation) -> int:
+    """The place after the last message that may be folded. A prefill or a closing signal stays last."""
+    end = len(conversation.messages)
+    while end:
+        message = conversation.messages[end - 1]
+        is_signal = message.role == "tool" and all(part.kind == "other" and not part.call_id for part in message.parts)
+        if not is_signal and message.role != "assistant":
+            break
+        end -= 1
+    return end
+
+
+def newest_turn(conversation: Conversation, places: list[int]) -> int:
+    """Of these cuts, the last that keeps the assistant's latest turn and all that the model has yet to see."""
+    end = end_of_input(conversation)
+    turns = (place for place in reversed(places) if place < end and conversation.messages[place].role == "assistant")
+    return next(turns, conversation.branch.start)

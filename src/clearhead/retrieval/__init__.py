@@ -1,0 +1,1 @@
+"""Bring back what a packet left out."""

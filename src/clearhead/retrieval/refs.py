@@ -1,0 +1,90 @@
+"""Resolve a ref to its text: `e41`, one part `e41.2`, a place in JSON `e41/items/3`, a page's text `e41/text`."""
+
+from __future__ import annotations
+
+import re
+from typing import Any, NamedTuple
+
+from clearhead.admit.shapers import page
+from clearhead.admit.shapers.documents import entries
+from clearhead.admit.shapers.html import TEXT_VIEW
+from clearhead.conversation import Conversation, Piece
+from clearhead.text import as_json, compact_json
+from clearhead.wire.media import Media
+
+_REF = re.compile(r"e?(\d{1,9})(?:\.(\d{1,6}))?(/.*)?", re.I | re.S)
+
+
+class NoSuchText(Exception):
+    """Says what is wrong in words for the model."""
+
+
+class Text(NamedTuple):
+    ref: str
+    author: str
+    text: str
+    media: Media | None = None
+
+
+def resolve(conversation: Conversation, ref: str) -> Text:
+    match, places = _REF.fullmatch(ref), conversation.places()
+    if not match or int(match[1]) not in places:
+        raise NoSuchText(f"there is no ref {compact_json(ref[:40])}; the last is e{conversation.branch.last_ref}")
+    place = places[int(match[1])]
+    pieces = list(conversation.pieces(place, place + 1))
+    if match[2]:
+        if not 0 < int(match[2]) <= len(pieces):
+            raise NoSuchText(f"e{match[1]} has no part {match[2]}")
+        pieces = [pieces[int(match[2]) - 1]]
+    if len(pieces) == 1:
+        whole = text_of(conversation, pieces[0])
+        return _inside(whole, match[3]) if match[3] else whole
+    parts = (text_of(conversation, piece) for piece in pieces)
+    joined = "\n".join(f"[{part.ref}, {part.author}]\n{part.media or part.text}" for part in parts)
+    return Text(f"e{match[1]}", conversation.messages[place].role, joined)
+
+
+def text_of(conversation: Conversation, piece: Piece) -> Text:
+    part = piece.part
+    if part.kind == "result":
+        call = conversation.call_of(piece)
+        author = f"output of {call.part.name}" if call else "tool output"
+    elif part.kind == "call":
+        author = f"call of {part.name}"
+    else:
+        author = "user" if conversation.is_in_users_turn(piece) else conversation.messages[piece.place].role
+    return Text(conversation.label(piece), author, part.media.encoded if part.media else part.text, part.media)
+
+
+def searchable(whole: Text) -> list[Text]:
+    """The text in the form that has useful lines: a log inside a JSON string has none until it is unpacked."""
+    value = as_json(whole.text)
+    if value is None:
+        return [whole]
+    members = value.items() if isinstance(value, dict) else ()
+    keys = [key for key, member in members if isinstance(member, str) and "\n" in member and not set(key) & {"/", "~"}]
+    return [*(_inside(whole, f"/{key}") for key in keys), whole] if keys else [whole]
+
+
+def by_lines(whole: Text) -> Text:
+    """Markers in a JSON array count its items as lines."""
+    value = as_json(whole.text) if "/" not in whole.ref else None
+    return whole._replace(text="\n".join(entries(value))) if isinstance(value, list) else whole
+
+
+def _inside(whole: Text, pointer: str) -> Text:
+    value: Any = as_json(whole.text)
+    keys = [key.replace("~1", "/").replace("~0", "~") for key in pointer.split("/")[1:]]
+    value = whole.text if value is None else value
+    for key in keys:
+        if isinstance(value, dict) and key in value:
+            value = value[key]
+        elif isinstance(value, list) and re.fullmatch(r"[0-9]{1,9}", key) and int(key) < len(value):
+            value = value[int(key)]
+        elif isinstance(value, str) and key == TEXT_VIEW and page.is_page(value):
+            value = "\n".join(page.text_lines(page.visible(value)))
+        else:
+            raise NoSuchText(f"{whole.ref} has nothing at {compact_json(pointer[:80])}")
+    if isinstance(value, dict | list):
+        value = "\n".join(entries(value))
+    return Text(whole.ref + pointer, whole.author, value if isinstance(value, str) else compact_json(value))
