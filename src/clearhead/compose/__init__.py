@@ -1,0 +1,1 @@
+"""Fit a conversation into its budget, and build the packet."""

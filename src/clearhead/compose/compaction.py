@@ -1,0 +1,150 @@
+"""Decide when to compact and where to cut. It is rare and deep, because each one loses the provider's cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from clearhead.admit import turns, validity
+from clearhead.admit.results import Shaping
+from clearhead.compose import squeeze
+from clearhead.compose.budget import Budget
+from clearhead.compose.checkpoint import Draft
+from clearhead.compose.view import size_within
+from clearhead.conversation import Conversation
+from clearhead.errors import BudgetError
+from clearhead.wire import marks
+from clearhead.wire.meter import Size
+
+_COMFORTABLE = 0.75
+_MEDIA_KEPT = 0.5
+_LARGE_TURN = 1 / 3
+_TRIES = 8
+
+
+def fit(conversation: Conversation, budget: Budget, shaping: Shaping, idle: float) -> str:
+    """Make the conversation fit. Returns why it was compacted, or nothing if it was not."""
+    room = budget.room
+    size = size_within(conversation, room)
+    if size and size.within(room):
+        if size.tokens <= _COMFORTABLE * room.tokens or not _has_expired(conversation, idle):
+            return ""
+        draft = _compacted(conversation, room, shaping)
+        if draft is None or draft.warnings or any(edit.rule.endswith("budget") for edit in draft.new_edits()):
+            return ""
+        reason = "the cache had expired"
+    elif size and (draft := _with_placeholders(conversation, room)):
+        reason = "too many bytes or pictures"
+    elif draft := _compacted(conversation, room, shaping):
+        reason = "over the budget" if draft.branch.checkpoint else ""
+    else:
+        raise _diagnosis(conversation, budget, shaping)
+    conversation.adopt(draft)
+    return reason
+
+
+def _has_expired(conversation: Conversation, idle: float) -> bool:
+    lifetime = marks.lifetime(conversation.request.marks)
+    return lifetime is not None and idle > lifetime
+
+
+def _with_placeholders(conversation: Conversation, room: Size) -> Conversation | None:
+    """Old pictures go before any text does. Those that the model has yet to see stay."""
+    draft, start = conversation.draft(), conversation.branch.start
+    unseen = turns.newest_turn(conversation, turns.cuts(conversation, start))
+    target = Size(room.tokens, int(room.bytes * _MEDIA_KEPT), int(room.pictures * _MEDIA_KEPT))
+    for piece in squeeze.replace_media(draft, start, unseen):
+        validity.drop_thinking(draft, piece.place)
+        if squeeze.size_from(draft, start).within(target):
+            break
+    return draft if _fits(draft, room) else None
+
+
+def _compacted(conversation: Conversation, room: Size, shaping: Shaping) -> Conversation | None:
+    places = turns.cuts(conversation, conversation.branch.start)
+    newest = turns.newest_turn(conversation, places)
+    candidates = list(_cuts_to_try(conversation, places, newest, int(room.tokens * shaping.settings.shares.history)))
+    for cut in candidates:
+        # Sizes are added up from pieces, and bytes follow tokens only loosely: measure, and if need be aim lower.
+        aim = room.tokens
+        for _ in range(_TRIES):
+            draft = _cut_at(conversation, cut, newest, room._replace(tokens=aim), shaping, cut == candidates[-1])
+            if draft is None:
+                break
+            size = size_within(draft, Size(2 * room.tokens + 1000))
+            if size is None or size.within(room):
+                if size:
+                    return draft
+                break
+            aim = int(min(aim - max(size.tokens - room.tokens, 0), 0.9 * size.tokens * room.bytes / size.bytes)) - 10
+    return None
+
+
+def _cuts_to_try(conversation: Conversation, places: list[int], newest: int, share: int) -> Iterator[int]:
+    """From the one that keeps the most to the one that keeps nothing."""
+    messages, end = conversation.messages, turns.end_of_input(conversation)
+    if not conversation.branch.checkpoint and all(message.role != "assistant" for message in messages[:newest]):
+        yield 0  # there is nothing to fold yet, and shortening the first results may do
+    kept, stop, first = 0, len(messages), newest
+    for place in reversed([place for place in places if conversation.branch.start < place <= newest]):
+        kept += conversation.meter.messages(map(conversation.shown, range(place, stop))).tokens
+        if kept > share:
+            break
+        stop = first = place
+    later = [place for place in places if newest < place < end][-2:]
+    yield from (cut for cut in dict.fromkeys([first, newest, *later, max(end, conversation.branch.start)]) if cut)
+
+
+def _cut_at(
+    conversation: Conversation, cut: int, newest: int, room: Size, shaping: Shaping, is_last_resort: bool
+) -> Conversation | None:
+    draft = conversation.draft()
+    shaping.admit(draft, cut, room.tokens)
+    validity.drop_thinking(draft, cut if cut else len(draft.messages))
+    placeholders = squeeze.replace_media(draft, cut, len(draft.messages))
+    tight = Size(int(room.tokens * 0.9), int(room.bytes * 0.9), room.pictures)
+    while not squeeze.least(draft, shaping, cut, room.tokens).within(tight) and (piece := next(placeholders, None)):
+        if piece.place >= newest:
+            draft.warnings.append(f"the {piece.part.media} {draft.label(piece)} does not fit and was not sent")
+    spare = room.tokens - squeeze.least(draft, shaping, cut, room.tokens).tokens
+    if spare < 0:
+        return None
+    if not cut:
+        squeeze.shorten_results(draft, shaping, cut, room.tokens)
+        validity.drop_thinking(draft, min(_edited_places(draft), default=len(draft.messages)))
+        return draft
+
+    checkpoint = Draft(draft, cut, shaping.settings.shares, room, spare)
+    crowds_out_words = checkpoint.is_cramped and squeeze.fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room.tokens
+    is_request = draft.messages[cut:] and draft.messages[cut].role == "user" and cut > newest
+    if checkpoint.tokens > spare or (crowds_out_words and not is_last_resort and not is_request):
+        return None
+    squeeze.shorten_results(draft, shaping, cut, room.tokens - checkpoint.tokens)
+    free = room.tokens - checkpoint.tokens - squeeze.size_from(draft, cut).tokens
+    draft.record(checkpoint.finish(shaping, newest, max(free, 0)))
+    validity.detach_orphans(draft, cut)
+    return draft
+
+
+def _edited_places(draft: Conversation) -> list[int]:
+    places = draft.places()
+    return [places[edit.ref] for edit in draft.new_edits()]
+
+
+def _fits(conversation: Conversation, room: Size) -> bool:
+    size = size_within(conversation, room)
+    return size is not None and size.within(room)
+
+
+def _diagnosis(conversation: Conversation, budget: Budget, shaping: Shaping) -> BudgetError:
+    start = conversation.branch.start
+    parts = {}
+    for piece in conversation.pieces(turns.newest_turn(conversation, turns.cuts(conversation, start))):
+        if piece.part.kind == "result" and not shaping.may_shorten(conversation, piece):
+            parts[f"result {conversation.label(piece)}, set never to be shortened,"] = conversation.meter.part(
+                piece.part
+            )
+    end = max(turns.end_of_input(conversation), start)
+    parts["closing assistant message"] = squeeze.size_from(conversation, end).tokens
+    parts["smallest checkpoint"] = Draft(conversation.draft(), end, shaping.settings.shares, Size(), 0).tokens
+    advice = f"Raise the budget, or max_bytes ({budget.limit.bytes:,}) if you have lowered that."
+    return budget.error(conversation, parts, advice)

@@ -1,0 +1,150 @@
+"""Quote the lines of folded results that the next steps are most likely to need, each under its source."""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from typing import NamedTuple
+
+from clearhead import phrases
+from clearhead.admit.shapers.relevance import ranked
+from clearhead.compose.actions import subject
+from clearhead.compose.forecast import Forecast, Reading
+from clearhead.compose.lines import bare, keys, lines_in
+from clearhead.compose.section import Section, line_cost
+from clearhead.conversation import Conversation, Piece
+
+_TITLE_TOKENS = 5
+_CHARACTERS_PER_TOKEN = 3.5
+_PATIENCE = 20
+_LONGEST_QUESTION = 600
+_ASKED_SHARE = 0.5
+_ASKED_LINES = 12
+# Quoting stops where a whole share of lines like the next one would be used less often than this.
+_LEAST_USES = 0.25
+
+
+class _Group(NamedTuple):
+    """One result, or one string within it."""
+
+    place: int
+    number: int
+    pointer: str
+
+
+def evidence(conversation: Conversation, cut: int, allowance: int, in_view: str) -> Section:
+    """`in_view` is the rest of the checkpoint: nothing is quoted for a name that the model sees anyway."""
+    quotes = _Quotes(conversation, allowance - line_cost(phrases.EVIDENCE))
+    if quotes.left <= 0:
+        return Section()
+    seen = [
+        in_view,
+        *(part.written for place in range(cut, len(conversation.messages)) for part in conversation.shown(place).parts),
+    ]
+    visible = "\n".join(seen).replace("\\n", "\n")
+    quotes.covered |= keys(visible)
+    shown = set(map(bare, visible.splitlines())) - {""}
+    readings = [
+        reading for reading in last_readings(conversation, cut) if reading.lines[reading.order].code not in shown
+    ]
+    _quote_what_was_asked(conversation, readings, quotes)
+    _quote_what_is_in_use(Forecast(conversation), readings, quotes)
+    return quotes.section()
+
+
+def last_readings(conversation: Conversation, cut: int) -> list[Reading]:
+    """Each distinct line of the folded results, where it stood last."""
+    latest: dict[str, Reading] = {}
+    for piece in conversation.pieces(0, cut):
+        if piece.part.kind == "result":
+            lines = lines_in(conversation, piece)
+            for order, line in enumerate(lines):
+                latest[line.code or line.text] = Reading(piece, lines, order)
+    return list(latest.values())
+
+
+class _Quotes:
+    def __init__(self, conversation: Conversation, allowance: int) -> None:
+        self.allowance = self.left = allowance
+        self.covered: set[str] = set()
+        self._conversation = conversation
+        self._groups: defaultdict[_Group, dict[int, tuple[int, str]]] = defaultdict(dict)
+
+    def guess_cost(self, reading: Reading) -> float:
+        is_open = _group(reading) in self._groups
+        return (
+            len(reading.lines[reading.order].text.strip()) / _CHARACTERS_PER_TOKEN + 4 + _TITLE_TOKENS * (not is_open)
+        )
+
+    def add(self, reading: Reading, whole: bool = False) -> bool:
+        line, group = reading.lines[reading.order], _group(reading)
+        if reading.order in self._groups.get(group, {}):
+            return True
+        text = line.whole if whole else line.text
+        cost = line_cost(phrases.quote(text, line.number)) + (
+            0 if group in self._groups else line_cost(self._title(group))
+        )
+        if cost > self.left:
+            return False
+        self.left -= cost
+        self._groups[group][reading.order] = line.number, text
+        self.covered |= line.names
+        return True
+
+    def section(self) -> Section:
+        text, places = [phrases.EVIDENCE], set()
+        for group, lines in sorted(self._groups.items()):
+            text.append(self._title(group))
+            for order, (number, line) in sorted(lines.items()):
+                text.append(phrases.quote(line, None if order - 1 in lines else number))
+            call = self._conversation.call_of(self._piece(group))
+            places |= {group.place, call.place if call else group.place}
+        return Section("\n".join(text), places) if places else Section()
+
+    def _piece(self, group: _Group) -> Piece:
+        return Piece(group.place, group.number, self._conversation.messages[group.place].parts[group.number])
+
+    def _title(self, group: _Group) -> str:
+        piece = self._piece(group)
+        call = self._conversation.call_of(piece)
+        ref = self._conversation.label(piece) + group.pointer
+        return phrases.quoted_from(ref, subject(call.part) if call else "")
+
+
+def _group(reading: Reading) -> _Group:
+    return _Group(reading.piece.place, reading.piece.number, reading.lines[reading.order].pointer)
+
+
+def _quote_what_was_asked(conversation: Conversation, readings: list[Reading], quotes: _Quotes) -> None:
+    """When the user has just asked something, the lines that share its rarer words come first."""
+    request = conversation.request_before(len(conversation.messages))
+    question = "\n".join(piece.part.text for piece in request)
+    if not request or request[0].place < len(conversation.messages) - 1 or len(question) > _LONGEST_QUESTION:
+        return
+    floor = quotes.left * (1 - _ASKED_SHARE)
+    for number in ranked(question, [reading.lines[reading.order].whole for reading in readings])[:_ASKED_LINES]:
+        if quotes.left > floor:
+            quotes.add(readings[number], whole=True)
+
+
+def _quote_what_is_in_use(forecast: Forecast, readings: list[Reading], quotes: _Quotes) -> None:
+    """Greedily, by expected use for each token. A name counts once, so a line's worth can fall as others are taken."""
+    chances = [forecast.line(reading) for reading in readings]
+
+    def worth(number: int) -> float:
+        reading = readings[number]
+        names = reading.lines[reading.order].names - quotes.covered
+        return (chances[number] + sum(map(forecast.name, sorted(names)))) / quotes.guess_cost(reading)
+
+    queue = [(-worth(number), -number) for number in range(len(readings))]
+    heapq.heapify(queue)
+    patience = _PATIENCE
+    while queue and patience:
+        number = -heapq.heappop(queue)[1]
+        now = worth(number)
+        if queue and -now > queue[0][0]:
+            heapq.heappush(queue, (-now, -number))
+        elif now * quotes.allowance < _LEAST_USES:
+            return
+        else:
+            patience -= not quotes.add(readings[number])

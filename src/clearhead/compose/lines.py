@@ -1,0 +1,87 @@
+"""The lines of a history that a checkpoint may quote, read once for each message."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from weakref import WeakKeyDictionary
+
+from clearhead.admit.shapers.documents import entries
+from clearhead.conversation import Conversation, Piece
+from clearhead.phrases import Source
+from clearhead.text import as_json, clipped, lines_of, names, without_colour
+from clearhead.wire.message import Message
+
+_LONGEST_TEXT = 60_000
+_WIDTH = 240
+_PARAGRAPH_WIDTH = 1_000
+_LINE_NUMBER = re.compile(r"^\s*(?:[\w./-]+[:-])?\d+(?:[:→|\t-])")
+_BREAK = re.compile(r"[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")
+_MARKUP_ONLY = re.compile(r"</?\w+>(?:\d*</\w+>)?$")
+_SMALLEST_CODE_LINE = 12
+
+
+@dataclass(frozen=True, slots=True)
+class Line:
+    pointer: str
+    """The way to its string within a JSON result."""
+    number: int
+    """As recall counts it; 0 where recall cannot find it by number."""
+    text: str
+    whole: str
+    """Clipped less than `text`, for a paragraph that answers a question."""
+    names: frozenset[str]
+    code: str
+    """The line without its number and indentation, if it is long enough to be worth copying."""
+
+
+_read: WeakKeyDictionary[Message, dict[tuple[int, str], list[Line]]] = WeakKeyDictionary()
+
+
+def lines_in(conversation: Conversation, piece: Piece) -> list[Line]:
+    """Of a very long result, only the lines that were sent, or else those at its ends."""
+    text = piece.part.written
+    shown = conversation.shown_text(piece) if len(text) > _LONGEST_TEXT and piece.part.kind == "result" else text
+    known = _read.setdefault(conversation.messages[piece.place], {})
+    key = piece.number, "" if shown is text else shown
+    if key not in known:
+        numbered = piece.part.kind == "result" and len(text) <= _LONGEST_TEXT
+        known[key] = [
+            _line(pointer, number * numbered, line)
+            for pointer, number, line in _split(shown, is_result=piece.part.kind == "result")
+            if line.strip() and not _MARKUP_ONLY.match(line)
+        ]
+    return known[key]
+
+
+def bare(line: str) -> str:
+    return _LINE_NUMBER.sub("", line[:_WIDTH]).strip()
+
+
+def keys(text: str) -> frozenset[str]:
+    """A file goes by the end of its path, which is the same from whichever folder it is named."""
+    return frozenset("/".join(name.rsplit("/", 2)[-2:]) for name in names(text))
+
+
+def _split(text: str, is_result: bool) -> Iterator[tuple[str, int, str]]:
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[: _LONGEST_TEXT // 2]}\n{text[-_LONGEST_TEXT // 2 :]}"
+    value = as_json(text) if is_result else None
+    if value is None:
+        yield from (("", number, line) for number, line in enumerate(lines_of(text), 1))
+        return
+    members = value.items() if isinstance(value, dict) else enumerate(value)
+    for (key, member), entry in zip(members, entries(value), strict=True):
+        if isinstance(member, str) and "\n" in member:
+            pointer = Source("", False).within(str(key)).ref
+            yield from ((pointer, number, line) for number, line in enumerate(lines_of(member), 1))
+        else:
+            yield "", 0, entry
+
+
+def _line(pointer: str, number: int, raw: str) -> Line:
+    whole = clipped(_BREAK.sub(" ", without_colour(raw[: 2 * _PARAGRAPH_WIDTH]).rstrip()), _PARAGRAPH_WIDTH)
+    text = clipped(whole, _WIDTH)
+    code = bare(text)
+    return Line(pointer, number, text, whole, keys(text), code if len(code) >= _SMALLEST_CODE_LINE else "")

@@ -1,0 +1,49 @@
+"""What a step writes to the journal besides its decisions. Only what is new is written."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from clearhead.compose.budget import Budget
+from clearhead.compose.view import view
+from clearhead.conversation import Conversation
+from clearhead.journal.events import Envelope, Layers, Sent
+from clearhead.wire.marks import unmarked
+from clearhead.wire.plain import digest
+
+
+def envelope(conversation: Conversation, settings: str, user_results: bool) -> None:
+    request = conversation.request
+    fields = {key: field.digest for key, field in request.fields.items()}
+    new = Envelope(request.wire.name, fields, digest(conversation.own_tools), settings, user_results)
+    if new != conversation.branch.envelope:
+        conversation.record(new)
+
+
+def packet(conversation: Conversation, budget: Budget, compaction: str) -> None:
+    branch, meter = conversation.branch, conversation.meter
+    size = meter.messages(view(conversation))
+    history = size.tokens
+    if branch.checkpoint:
+        tail = map(conversation.shown, range(branch.start, len(conversation.messages)))
+        history = meter.messages(tail).tokens
+    evidence = branch.checkpoint.evidence_tokens if branch.checkpoint else 0
+    sent = Sent(
+        Layers(budget.control.tokens, size.tokens - history - evidence, evidence, history),
+        bytes=budget.control.bytes + size.bytes,
+        budget=budget.limit.tokens,
+        checkpoint=branch.checkpoint.number if branch.checkpoint else 0,
+        compaction=compaction,
+        unmanaged=conversation.request.is_server_held,
+        warnings=tuple(dict.fromkeys(conversation.warnings)),
+    )
+    conversation.record(sent)
+
+
+def blobs(conversation: Conversation, known: int, before: Envelope | None) -> dict[str, Any]:
+    """The content behind this step's digests, without cache markers."""
+    stored = {*before.fields.values(), before.own_tools} if before else set()
+    values = {field.digest: field.value for field in conversation.request.fields.values()}
+    values[digest(conversation.own_tools)] = conversation.own_tools
+    values |= {message.digest: message.raw for message in conversation.messages[known:]}
+    return {key: unmarked(value) for key, value in values.items() if key not in stored}

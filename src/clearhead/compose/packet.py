@@ -1,0 +1,86 @@
+"""What `Context.prepare` returns."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from clearhead.compose.view import view
+from clearhead.conversation import Conversation
+from clearhead.journal.events import Layers
+from clearhead.wire.plain import Json, plain
+
+
+class Omission(NamedTuple):
+    """Something that the packet does not show whole, and the rule that decided so."""
+
+    ref: str
+    rule: str
+    characters: int
+    """The length of its original text; for a checkpoint, of all that is folded."""
+
+
+@dataclass(frozen=True)
+class Packet:
+    request: dict[str, Any] = field(repr=False)
+    """The dict to send instead. Messages that we left alone are the caller's own objects."""
+    step: int
+    tokens: int
+    budget: int
+    layers: Layers
+    checkpoint: int
+    """The number of the checkpoint in use; 0 before the first."""
+    compaction: str
+    """Why earlier content was rewritten at this step; empty if the packet only extends the last."""
+    left_out: tuple[Omission, ...] = field(repr=False)
+    unmanaged: bool
+    warnings: tuple[str, ...]
+
+    @property
+    def verdict(self) -> Literal["go", "warn", "stop"]:
+        return "warn" if self.warnings else "go"
+
+
+def packet_of(conversation: Conversation) -> Packet:
+    """The packet of the branch's last step. It follows from the journal alone: nothing is decided here."""
+    sent, step = conversation.branch.sent, conversation.branch.tip
+    assert sent and step, "only a committed step has a packet"
+    layers = sent.layers
+    total = layers.control + layers.state + layers.evidence + layers.history
+    left_out = tuple(_left_out(conversation))
+    return Packet(
+        _write(conversation),
+        step.number,
+        total,
+        sent.budget,
+        layers,
+        sent.checkpoint,
+        sent.compaction,
+        left_out,
+        sent.unmanaged,
+        sent.warnings,
+    )
+
+
+def _write(conversation: Conversation) -> Json:
+    request = conversation.request
+    body, key = dict(request.body), request.wire.history_key
+    lead, start = len(request.lead), conversation.branch.start
+    theirs = dict(zip(map(id, request.messages[start:]), request.items[lead + start :], strict=True))
+    shown = view(conversation)
+    if isinstance(body.get(key), list | tuple) or shown != request.messages:
+        body[key] = [*request.items[:lead], *(theirs.get(id(message)) or plain(message.raw) for message in shown)]
+    if conversation.own_tools:
+        body["tools"] = [*body["tools"], *plain(conversation.own_tools)]
+    return body
+
+
+def _left_out(conversation: Conversation) -> list[Omission]:
+    checkpoint, omissions = conversation.branch.checkpoint, []
+    if checkpoint:
+        refs = f"e{conversation.ref(0)}-e{conversation.ref(checkpoint.start - 1)}"
+        omissions.append(Omission(refs, f"checkpoint {checkpoint.number} ({checkpoint.method})", checkpoint.characters))
+    for piece in conversation.pieces(conversation.branch.start):
+        if edit := conversation.edits(piece.place).get(piece.number):
+            omissions.append(Omission(conversation.label(piece), edit.rule, len(piece.part.text)))
+    return omissions

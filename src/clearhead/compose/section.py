@@ -1,0 +1,24 @@
+"""A part of a checkpoint's text."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from clearhead import tokens
+
+
+@dataclass
+class Section:
+    text: str = ""
+    places: set[int] = field(default_factory=set)
+    """Of the messages that it draws on."""
+    warnings: list[str] = field(default_factory=list)
+
+    @cached_property
+    def tokens(self) -> int:
+        return tokens.count(self.text) + 2 if self.text else 0
+
+
+def line_cost(text: str) -> int:
+    return tokens.count(text) + 1

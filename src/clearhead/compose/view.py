@@ -1,0 +1,50 @@
+"""The history as the model will see it: the checkpoint, then the messages after it."""
+
+from __future__ import annotations
+
+from clearhead.conversation import Conversation
+from clearhead.wire.base import Opening
+from clearhead.wire.message import Message
+from clearhead.wire.meter import Size
+from clearhead.wire.plain import Json, plain
+
+
+def view(conversation: Conversation) -> list[Message]:
+    branch, request = conversation.branch, conversation.request
+    tail = [conversation.shown(place) for place in range(branch.start, len(conversation.messages))]
+    if branch.checkpoint is None:
+        return tail
+    checkpoint, wire, messages = branch.checkpoint, request.wire, conversation.messages
+    places = conversation.places() if checkpoint.pins or checkpoint.attachments else {}
+    opening = Opening(
+        checkpoint.sections,
+        [wire.attachment(messages[places[ref]], part) for ref, part in checkpoint.attachments],
+        [pin.raw for ref in checkpoint.pins if (pin := wire.pin(messages[places[ref]]))],
+        folded_marks=plain([mark for message in messages[: branch.start] for mark in message.marks]),
+        head_marks=request.head_marks,
+        later_marks=[mark for message in tail for mark in message.marks] + request.automatic_marks,
+    )
+    known = {id(message.raw): message for message in tail}
+    raws = wire.open_with(opening, [message.raw for message in tail])
+    return [known.get(id(raw)) or _parsed(conversation, raw) for raw in raws]
+
+
+def size_within(conversation: Conversation, limit: Size) -> Size | None:
+    """The view's size, or None as soon as its tokens are known to be above the limit."""
+    total = Size()
+    for message in reversed(view(conversation)):
+        total = total.plus(conversation.meter.messages([message]))
+        if total.tokens > limit.tokens:
+            return None
+    return total
+
+
+def _parsed(conversation: Conversation, raw: Json) -> Message:
+    """The opening is the same from step to step, and counting it again would cost more than all the rest."""
+    opening = conversation.branch.opening
+    if opening is None or opening.raw != raw:
+        parsed = conversation.request.wire.parse(raw)
+        if parsed.role != "user":
+            return parsed
+        opening = conversation.branch.opening = parsed
+    return opening
