@@ -1,0 +1,134 @@
+"""`clearhead replay`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from clearhead import settings
+from clearhead.cli.terminal import JsonOption, StoreOption, complain, say, say_json, store_path
+from clearhead.errors import BudgetError, RequestError, TranscriptError
+from clearhead.journal.journal import IN_MEMORY, open_store
+from clearhead.phrases import counted
+from clearhead.text import clipped
+
+if TYPE_CHECKING:
+    from clearhead.replay.run import Outcome
+
+
+def replay(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Agents' logs, or requests as JSON.")],
+    budget: Annotated[int | None, typer.Option(metavar="TOKENS", help="Input tokens a request may hold.")] = None,
+    cap: Annotated[int | None, typer.Option(metavar="TOKENS", help="Tokens a tool result may hold.")] = None,
+    model: Annotated[str | None, typer.Option(metavar="NAME", help="Count and price as this model.")] = None,
+    user_results: Annotated[bool, typer.Option("--user-results", help="Tool output comes as user messages.")] = False,
+    misses: Annotated[bool, typer.Option("--misses", help="List what a call quoted that was out of view.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run recorded conversations through Clearhead, and compare with sending everything. No model is called."""
+    from clearhead import transcripts
+    from clearhead.replay import run
+
+    chosen = {"budget": budget, "cap": cap, "store": store_path(store)}
+    chosen["user_results"] = settings.load(**chosen, user_results=user_results or None).user_results
+    reports, failed = [], False
+    for file in files:
+        try:
+            transcript = transcripts.read(file)
+            with _progress(transcript.steps) as advance:
+                outcome = run.replay(transcript, _free_name(file, store_path(store)), model, chosen, advance)
+        except (TranscriptError, RequestError, BudgetError) as error:
+            complain("error", f"{file}: {error}")
+            failed = True
+            continue
+        for warning in outcome.warnings:
+            complain("warning", f"{file}: {warning}")
+        if as_json:
+            reports.append(_report(file, outcome, misses))
+        else:
+            say("\n".join(_summary(file, outcome, misses, store)))
+    if as_json:
+        say_json(reports)
+    raise typer.Exit(failed)
+
+
+def _free_name(file: Path, store: str) -> str:
+    """Each replay is a conversation of its own, so that no earlier decision is carried into it."""
+    stem = re.sub(r"[^\w-]+", "-", file.name.partition(".")[0]).strip("-") or "replay"
+    with contextlib.closing(open_store(store)) as opened:
+        names = (stem if number == 1 else f"{stem}.{number}" for number in itertools.count(1))
+        return next(name for name in names if opened.newest(name) is None)
+
+
+@contextlib.contextmanager
+def _progress(steps: int) -> Iterator[Callable[[], None]]:
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress
+
+    console = Console(stderr=True)
+    columns = ("Replaying", BarColumn(), MofNCompleteColumn(), "steps")
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("", total=steps)
+        yield lambda: progress.advance(task)
+
+
+def _report(file: Path, outcome: Outcome, misses: bool) -> dict[str, object]:
+    risk = outcome.risk
+    figures: dict[str, object] = {
+        "steps": risk.steps,
+        "steps_in_view": risk.steps_served,
+        "quotes": risk.quotes,
+        "quotes_in_view": risk.quotes - len(risk.misses),
+    }
+    if misses:
+        figures["misses"] = [miss._asdict() for miss in risk.misses]
+    fields = {field.name: getattr(outcome, field.name) for field in dataclasses.fields(outcome)}
+    totals = {"clearhead": outcome.clearhead._asdict(), "everything": outcome.everything._asdict()}
+    return {"file": str(file), **fields, **totals, "risk": figures}
+
+
+def _summary(file: Path, outcome: Outcome, misses: bool, store: str | None) -> Iterator[str]:
+    ours, theirs, risk = outcome.clearhead, outcome.everything, outcome.risk
+    steps = counted(outcome.steps, "step")
+    yield f"{file.name}: {outcome.format}, {outcome.model}, {steps}, budget {outcome.budget:,} tokens\n"
+    digits = 2 if theirs.dollars >= 1 else 4
+    rows = [
+        ("", "Clearhead", "Everything"),
+        ("Peak context", f"{ours.peak_tokens:,}", f"{theirs.peak_tokens:,}"),
+        ("Mean context", f"{ours.mean_tokens:,}", f"{theirs.mean_tokens:,}"),
+        ("Cache hits", f"{ours.cache_hits:.0%}", f"{theirs.cache_hits:.0%}"),
+        ("Compactions", str(len(outcome.compactions)), "0"),
+        ("Shortened results", str(outcome.shortened), "0"),
+        ("Bill", f"${ours.dollars:,.{digits}f}", f"${theirs.dollars:,.{digits}f}"),
+    ]
+    yield from (f"  {name:<18}{first:>11}{second:>12}" for name, first, second in rows)
+    saving = 1 - ours.dollars / theirs.dollars if theirs.dollars else 0
+    change = f"{abs(saving):.0%} {'lower' if saving > 0 else 'higher'}" if abs(saving) >= 0.005 else "the same"
+    yield f"\nThe bill is {change}, with lost cache hits and the replies counted, and no recalls."
+    if risk.steps:
+        in_view = risk.quotes - len(risk.misses)
+        yield (
+            f"Risk: what the next call quoted was all in view at {risk.steps_served:,} of the {risk.steps:,} steps "
+            f"that quoted anything ({risk.steps_served / risk.steps:.1%}).\n"
+            f"That is {in_view:,} of {risk.quotes:,} names and lines."
+            + (" --misses lists the others." if risk.misses and not misses else "")
+        )
+    else:
+        yield "Risk: not measured, since no call quoted an earlier name or line."
+    if misses:
+        yield from (f"  step {miss.step}: {clipped(miss.text, 100)}" for miss in risk.misses)
+    yield from outcome.notes
+    if store_path(store) != IN_MEMORY:
+        step = outcome.compactions[0] if outcome.compactions else outcome.steps
+        words = ["clearhead", "show", outcome.conversation, "--step", str(step), *(["--store", store] if store else [])]
+        yield f"See a packet: {shlex.join(words)}"
+    yield ""

@@ -1,0 +1,44 @@
+"""What the commands share: their store, and printing that keeps a transcript's text as text."""
+
+from __future__ import annotations
+
+import json
+import re
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import platformdirs
+import typer
+
+from clearhead import settings
+
+StoreOption = Annotated[
+    str | None, typer.Option(metavar="FILE", help="The SQLite journal. [default: in your data folder]")
+]
+JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def store_path(given: str | None) -> str:
+    return settings.load(store=given).store or str(Path(platformdirs.user_data_dir("clearhead", False), "journal.db"))
+
+
+def say(text: str = "") -> None:
+    typer.echo(_printable(text, sys.stdout.encoding))
+
+
+def say_json(value: object) -> None:
+    typer.echo(json.dumps(value, indent=2))
+
+
+def complain(level: str, message: str) -> None:
+    """Always one line."""
+    typer.echo(_printable(f"{level}: {message}".replace("\n", " "), sys.stderr.encoding), err=True)
+
+
+def _printable(text: str, encoding: str) -> str:
+    """Control characters are spelled out, so that none can move the cursor or rewrite the screen."""
+    escaped = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+    return escaped.encode(encoding, "backslashreplace").decode(encoding)

@@ -1,0 +1,1 @@
+"""Run a recorded conversation through Clearhead, and compare it with sending everything."""

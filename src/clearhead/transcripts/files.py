@@ -1,0 +1,62 @@
+"""Read a file of JSON or JSON Lines."""
+
+from __future__ import annotations
+
+import codecs
+import json
+from pathlib import Path
+
+from clearhead.errors import TranscriptError
+from clearhead.transcripts.transcript import Record
+from clearhead.wire.plain import MAX_DEPTH
+
+MAX_BYTES = 500_000_000
+
+
+def read_records(path: Path, warnings: list[str]) -> list[Record]:
+    text = _text(path)
+    if not text.strip():
+        raise TranscriptError("the file is empty")
+    try:
+        return [Record("", _loads(text, ""))]
+    except json.JSONDecodeError as error:
+        whole_file = error
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip("\x00\ufeff \t\r")]
+    records: list[Record] = []
+    for number, line in lines:
+        try:
+            records.append(Record(f"line {number}", _loads(line.lstrip("\ufeff"), f"line {number}: ")))
+        except json.JSONDecodeError:
+            if records and number == lines[-1][0]:
+                warnings.append(f"line {number} is half-written, and was left out")
+                break
+            is_one_document = not records and not line.rstrip().endswith("}")
+            at, fault = (whole_file.lineno, whole_file) if is_one_document else (number, error)
+            raise TranscriptError(f"line {at}, column {fault.colno}: not valid JSON ({fault.msg})") from None
+    return records
+
+
+def _loads(text: str, place: str) -> object:
+    try:
+        return json.loads(text)
+    except RecursionError:
+        raise TranscriptError(f"{place}the nesting is past the limit of {MAX_DEPTH} levels") from None
+    except json.JSONDecodeError:
+        raise
+    except ValueError as error:
+        raise TranscriptError(f"{place}{error}") from None
+
+
+def _text(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            data = b"" if (too_large := path.stat().st_size > MAX_BYTES) else file.read(MAX_BYTES + 1)
+        if too_large or len(data) > MAX_BYTES:
+            raise TranscriptError(f"the file is past the limit of {MAX_BYTES // 1_000_000} MB")
+        # Incremental, because a log that is still being written may end inside a character.
+        return codecs.getincrementaldecoder(json.detect_encoding(data))().decode(data)
+    except OSError as error:
+        raise TranscriptError(error.strerror or str(error)) from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise TranscriptError(f"line {line}: not {error.encoding} text; a transcript is uncompressed JSON") from None
