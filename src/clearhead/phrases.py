@@ -116,8 +116,8 @@ def folded(messages: int, first: int, last: int) -> str:
     return note(f"End of checkpoint: {counted(messages, 'message')} folded, from e{first} to e{last}.")
 
 
-def said(ref: str, text: str, whole: bool, by_user: bool) -> str:
-    remarks = ([] if whole else ["excerpt"]) + ([] if by_user else ["inserted by the program, not by the user"])
+def said(ref: str, text: str, whole: bool, inserted: bool = False) -> str:
+    remarks = ([] if whole else ["excerpt"]) + (["inserted by the program, not by the user"] if inserted else [])
     return f"[{', '.join([ref, *remarks])}] {text}"
 
 

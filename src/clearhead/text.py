@@ -51,8 +51,8 @@ def without_colour(text: str) -> str:
 
 def boundary(text: str, at: int) -> int:
     """The nearest place at or before `at` where a cut splits no emoji, flag or accented letter."""
-    if at >= len(text):
-        return len(text)
+    if not 0 < at < len(text):
+        return min(max(at, 0), len(text))
     start = max(0, at - _LONGEST_GRAPHEME)
     while start > max(0, at - 16 * _LONGEST_GRAPHEME) and "\U0001f1e6" <= text[start - 1] <= "\U0001f1ff":
         start -= 1  # flags are pairs, counted from the start of their run

@@ -29,7 +29,8 @@ def receive(conversation: Conversation, left: Branch | None) -> int:
     if checkpoint:
         conversation.record(checkpoint)
     view = branch.arrivals[branch.start :]
-    for arrival in view:
+    unchanged = set(left.arrivals)
+    for arrival in filter(unchanged.__contains__, view):
         for part, edit in left.edits.get(arrival.ref, {}).items():
             if (checkpoint or not edit.forced) and branch.edits.get(arrival.ref, {}).get(part) != edit:
                 conversation.record(edit)
@@ -46,9 +47,15 @@ def _number(conversation: Conversation, earlier: list[Arrival]) -> None:
         refs[arrival.digest].append(arrival.ref)
     digests = [message.digest for message in conversation.messages[len(conversation.branch.arrivals) :]]
     kept = [refs[digest].popleft() if refs[digest] else 0 for digest in digests]
-    last = max([conversation.branch.last_ref, *kept])
+    arrivals = conversation.branch.arrivals
+    taken = {*kept, *(arrival.ref for arrival in arrivals)} if earlier else set()
+    highest = max([0, *kept])
     for ref, digest in zip(kept, digests, strict=True):
-        conversation.record(Arrival(ref or (last := last + 1), digest))
+        following = arrivals[-1].ref + 1 if arrivals else 1
+        in_sequence = bool(earlier) and following not in taken
+        arrival = Arrival(ref or (following if in_sequence else max(highest, conversation.branch.last_ref) + 1), digest)
+        taken.add(arrival.ref)
+        conversation.record(arrival)
 
 
 def _carried(conversation: Conversation, left: Branch) -> Checkpoint | None:

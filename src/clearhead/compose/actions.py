@@ -20,6 +20,7 @@ _ERROR = re.compile(r"[\w.]*(?:Error|Exception)\b.{0,3}:|(?i:error|fatal)\b.{0,1
 _WRAPPER = re.compile(r"</?\w+>(?:.{0,20}</\w+>)?$")
 _WIDTH = 110
 _ENDING = 3_000
+_REMARKS_READ = 30
 _RECENT_SHARE = 0.6
 
 
@@ -80,25 +81,37 @@ def actions(conversation: Conversation, cut: int, allowance: int) -> Section:
     return Section("\n".join([phrases.ACTIONS, *omitted, *(lines[key] for key in sorted(lines))]), places)
 
 
-def notes(conversation: Conversation, cut: int, allowance: int) -> Section:
-    """The closing paragraphs of the assistant's last remarks, where its findings and plans tend to be."""
-    left, lines = allowance - line_cost(phrases.NOTES), list[str]()
-    places: set[int] = set()
-    for place in reversed(range(max(cut - 30, 0), cut)):
-        message = conversation.messages[place]
-        said = "\n".join(part.text for part in message.parts if part.kind == "text" and message.role == "assistant")
-        paragraphs = [" ".join(each.split()) for prose in said.split("```")[::2] for each in prose.split("\n\n")]
-        kept: list[str] = []
-        # Whole paragraphs, from the end: a sentence alone could lose the doubt that its neighbour expressed.
-        for paragraph in filter(None, reversed(paragraphs)):
-            if line_cost(" ".join([paragraph, *kept])) + 8 > min(left, allowance // 2):
-                break
-            kept.insert(0, paragraph)
-        if len(text := " ".join(kept)) > _WIDTH:
-            lines.insert(0, phrases.said(f"e{conversation.ref(place)}", text, whole=True, by_user=True))
-            left -= line_cost(lines[0])
-            places.add(place)
-    return Section("\n".join([phrases.NOTES, *lines]), places) if lines else Section()
+def notes(conversation: Conversation, cut: int, allowance: int, for_question: int) -> Section:
+    """The assistant's last remarks, where its findings and plans tend to be.
+
+    What the user's current request replies to comes first and has an allowance of its own, since "yes, the second
+    one" means nothing without it.
+    """
+    request = conversation.request_before(len(conversation.messages))
+    remarks: dict[int, str] = {}
+    if request and 0 < (asked := request[0].place) <= cut:
+        remarks[asked - 1] = _closing_words(conversation, asked - 1, for_question - line_cost(phrases.NOTES))
+    left = allowance - line_cost(phrases.NOTES)
+    for place in reversed(range(max(cut - _REMARKS_READ, 0), cut)):
+        remark = _closing_words(conversation, place, min(left, allowance // 2))
+        if place not in remarks and len(remark) > _WIDTH:
+            remarks[place], left = remark, left - line_cost(remark)
+    lines = [remarks[place] for place in sorted(remarks) if remarks[place]]
+    return Section("\n".join([phrases.NOTES, *lines]), set(remarks)) if lines else Section()
+
+
+def _closing_words(conversation: Conversation, place: int, allowance: int) -> str:
+    """Whole paragraphs, from the end: a sentence alone could lose the doubt that its neighbour expressed."""
+    message, ref = conversation.messages[place], f"e{conversation.ref(place)}"
+    said = "\n".join(part.text for part in message.parts if part.kind == "text" and message.role == "assistant")
+    paragraphs = [" ".join(each.split()) for prose in said.split("```")[::2] for each in prose.split("\n\n")]
+    paragraphs, line = list(filter(None, paragraphs)), ""
+    for first in reversed(range(len(paragraphs))):
+        longer = phrases.said(ref, " ".join(paragraphs[first:]), whole=not first and "```" not in said)
+        if line_cost(longer) > allowance:
+            break
+        line = longer
+    return line
 
 
 def _changes_something(call: Part) -> bool:

@@ -37,16 +37,18 @@ class Draft:
         self._pins, pinned = self._pinned(int(room * shares.state / 2))
         self.tokens = pinned + meter.scale(self._preamble.tokens + _FRAMING)
 
-        share = meter.unscale(room * shares.state * (1 - _ACTIONS_SHARE))
+        share = meter.unscale(max(room * shares.state * (1 - _ACTIONS_SHARE - _NOTES_SHARE) - self.tokens, 0))
         left = meter.unscale(spare - self.tokens)
         # With no tail to make room for, the request is all that the model has to go on.
         most = (
             left if cut == len(conversation.messages) and self._is_newest() else meter.unscale(room * _LARGEST_REQUEST)
         )
-        self._words = requests(conversation, cut, share, most)
+        self._words = requests(conversation, cut, share, most, most + share)
         self.is_cramped = self._words.tokens > left
+        self.cuts_request = False
         if self.is_cramped:
-            self._words = requests(conversation, cut, min(share, left // 4), left - min(share, left // 4) // 2)
+            roomy, self._words = self._words, requests(conversation, cut, min(share, left), min(most, left), left)
+            self.cuts_request = roomy.is_whole and not self._words.is_whole
         self.tokens += meter.scale(self._words.tokens)
         self._attachments = self._attached(min(spare - self.tokens, int(room * _ATTACHMENTS_SHARE)), limit)
 
@@ -56,9 +58,10 @@ class Draft:
         newest = _newest(conversation, shaping, unseen, cut, meter.unscale(free * (1 - _HEADROOM)))
         left = meter.unscale(free * (1 - _HEADROOM)) - newest.tokens
         state = meter.unscale(self._room * self._shares.state)
-        state_left = max(state - self._words.tokens, int(state * _ACTIONS_SHARE))
         done = actions(conversation, cut, min(int(state * _ACTIONS_SHARE), left // 3))
-        said = notes(conversation, cut, min(state_left - done.tokens, int(state * _NOTES_SHARE), left // 8))
+        for_notes = min(int(state * _NOTES_SHARE), left // 8)
+        unused = state - self._words.tokens - done.tokens - for_notes - self._preamble.tokens - _FRAMING
+        said = notes(conversation, cut, for_notes, for_question=min(unused, 2 * for_notes + _FRAMING))
         allowance = min(meter.unscale(self._room * self._shares.evidence), left - done.tokens - said.tokens)
         found = evidence(conversation, cut, allowance, "\n".join([self._words.text, done.text, said.text]))
 

@@ -114,9 +114,10 @@ def _cut_at(
         return draft
 
     checkpoint = Draft(draft, cut, shaping.settings.shares, room, spare)
-    crowds_out_words = checkpoint.is_cramped and squeeze.fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room.tokens
-    is_request = draft.messages[cut:] and draft.messages[cut].role == "user" and cut > newest
-    if checkpoint.tokens > spare or (crowds_out_words and not is_last_resort and not is_request):
+    # The user's words count for more than a large turn of the assistant's, but not for more than their own newest.
+    is_large = squeeze.fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room.tokens and cut <= newest
+    gives_way = checkpoint.cuts_request or (checkpoint.is_cramped and is_large)
+    if checkpoint.tokens > spare or (gives_way and not is_last_resort):
         return None
     squeeze.shorten_results(draft, shaping, cut, room.tokens - checkpoint.tokens)
     free = room.tokens - checkpoint.tokens - squeeze.size_from(draft, cut).tokens

@@ -10,7 +10,7 @@ from clearhead import phrases
 from clearhead.admit.shapers.relevance import ranked
 from clearhead.compose.actions import subject
 from clearhead.compose.forecast import Forecast, Reading
-from clearhead.compose.lines import bare, keys, lines_in
+from clearhead.compose.lines import bare, horizon, keys, lines_in
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 
@@ -55,7 +55,7 @@ def evidence(conversation: Conversation, cut: int, allowance: int, in_view: str)
 def last_readings(conversation: Conversation, cut: int) -> list[Reading]:
     """Each distinct line of the folded results, where it stood last."""
     latest: dict[str, Reading] = {}
-    for piece in conversation.pieces(0, cut):
+    for piece in conversation.pieces(horizon(conversation), cut):
         if piece.part.kind == "result":
             lines = lines_in(conversation, piece)
             for order, line in enumerate(lines):

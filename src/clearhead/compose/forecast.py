@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from clearhead.admit.shapers.source import is_read
-from clearhead.compose.lines import Line, lines_in
+from clearhead.compose.lines import Line, horizon, lines_in
 from clearhead.conversation import Conversation, Piece
 
 NAME_WEIGHTS = {
@@ -91,7 +91,7 @@ class Forecast:
         self._chances: dict[str, float] = {}
         self._results: dict[tuple[int, int], tuple[dict[str, float], list[float]]] = {}
         seen: set[str] = set()
-        for piece in conversation.pieces():
+        for piece in conversation.pieces(horizon(conversation)):
             kind, role = piece.part.kind, conversation.messages[piece.place].role
             if kind in ("text", "call", "result"):
                 lines = lines_in(conversation, piece)

@@ -14,6 +14,7 @@ from clearhead.text import as_json, clipped, lines_of, names, without_colour
 from clearhead.wire.message import Message
 
 _LONGEST_TEXT = 60_000
+_HORIZON_CHARACTERS = 1_000_000
 _WIDTH = 240
 _PARAGRAPH_WIDTH = 1_000
 _LINE_NUMBER = re.compile(r"^\s*(?:[\w./-]+[:-])?\d+(?:[:→|\t-])")
@@ -53,6 +54,16 @@ def lines_in(conversation: Conversation, piece: Piece) -> list[Line]:
             if line.strip() and not _MARKUP_ONLY.match(line)
         ]
     return known[key]
+
+
+def horizon(conversation: Conversation) -> int:
+    """The place of the oldest message that a checkpoint reads, so that its cost does not grow for ever."""
+    read = 0
+    for place in reversed(range(len(conversation.messages))):
+        read += sum(min(len(part.text), _LONGEST_TEXT) for part in conversation.messages[place].parts)
+        if read > _HORIZON_CHARACTERS:
+            return place
+    return 0
 
 
 def bare(line: str) -> str:

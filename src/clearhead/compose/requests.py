@@ -30,30 +30,33 @@ def current_request(conversation: Conversation, cut: int) -> list[Piece]:
     return request if request and request[0].place < cut else []
 
 
-def requests(conversation: Conversation, cut: int, share: int, most: int) -> Section:
-    """The current request, whole up to `most` tokens; then, within `share`, what the user said before."""
+def requests(conversation: Conversation, cut: int, share: int, most: int, total: int) -> Section:
+    """The current request, whole up to `most` tokens; then, within `share`, what the user said before.
+
+    The two together have `total` tokens at most, unless their markers alone need more.
+    """
     current = current_request(conversation, cut)
     latest = _current(conversation, current, most)
     before = [piece for piece in conversation.pieces(0, cut) if conversation.is_in_users_turn(piece)]
     # A long request may take the whole share, but must not push the standing rules out.
-    allowance = min(max(share - latest.tokens, share // 2), most + share // 2 - latest.tokens)
+    allowance = min(max(share - latest.tokens, share // 2), total - latest.tokens - 2)
     earlier = _earlier(conversation, [piece for piece in before if piece not in current], allowance)
     text = "\n\n".join(filter(None, [earlier.text, latest.text]))
-    return Section(text, earlier.places | latest.places, earlier.warnings + latest.warnings)
+    return Section(text, earlier.places | latest.places, earlier.warnings + latest.warnings, not latest.warnings)
 
 
 def _current(conversation: Conversation, pieces: list[Piece], most: int) -> Section:
     if not pieces:
         return Section()
     lines, warnings = [phrases.CURRENT_REQUEST], []
-    left = most - line_cost(lines[0])
+    left = most - line_cost(lines[0]) - 2
     shown = {}
     for waiting, piece in enumerate(sorted(pieces, key=lambda piece: len(piece.part.text))):
         cap, text = left // (len(pieces) - waiting) - 12, piece.part.text
         if not tokens.fits(text, cap):
             text = _shortened(conversation, piece, cap)
             warnings.append(f"the user's request {conversation.label(piece)} is too long for the budget and was cut")
-        shown[piece.number] = phrases.said(conversation.label(piece), text, text is piece.part.text, by_user=True)
+        shown[piece.number] = phrases.said(conversation.label(piece), text, text is piece.part.text)
         left -= line_cost(shown[piece.number])
     return Section("\n".join(lines + [shown[number] for number in sorted(shown)]), {pieces[0].place}, warnings)
 
@@ -88,7 +91,7 @@ def _earlier(conversation: Conversation, pieces: list[Piece], allowance: int) ->
         freed = line_cost(shown[place][0]) if place in shown else 0
         if not tokens.fits(text, left + freed):
             return False
-        line = phrases.said(conversation.label(pieces[place]), text, whole, by_user=place in by_user)
+        line = phrases.said(conversation.label(pieces[place]), text, whole, inserted=place not in by_user)
         if (cost := line_cost(line) - freed) > left:
             return False
         shown[place], left = (line, whole), left - cost

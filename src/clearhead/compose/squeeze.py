@@ -11,7 +11,7 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.wire.meter import Size
 
 _MARKER_TOKENS = 45
-_RESULTS_SHARE = 0.25
+_RESULTS_SHARE = 0.1
 
 
 def size_from(conversation: Conversation, start: int) -> Size:

@@ -17,7 +17,7 @@ _WIDTH = 300
 
 
 def search(texts: Iterable[Text], query: str) -> str:
-    """Lines with the whole query come first, then those with its rarer words. Among equals, the newest."""
+    """The lines with the whole query, or else those with its rarer words. Among equals, the newest come first."""
     phrase = query.lower().strip()
     terms = list(dict.fromkeys([phrase, *words(query)]))[:_MOST_TERMS]
     matches: dict[str, tuple[Text, int, list[str]]] = {}
@@ -28,11 +28,12 @@ def search(texts: Iterable[Text], query: str) -> str:
                 if found := [term for term in present if term in line.lower()]:
                     matches.pop(line, None)
                     matches[line] = text, number, found
+    matches = {line: match for line, match in matches.items() if phrase in match[2]} or matches
     frequency = Counter(term for _, _, found in matches.values() for term in found)
 
-    def score(entry: tuple[int, str]) -> tuple[bool, float, int]:
+    def score(entry: tuple[int, str]) -> tuple[float, int]:
         found = matches[entry[1]][2]
-        return phrase in found, sum(math.log(1 + len(matches) / frequency[term]) for term in found), entry[0]
+        return sum(math.log(1 + len(matches) / frequency[term]) for term in found), entry[0]
 
     hits = [phrases.hits_header(len(matches))]
     for _, line in heapq.nlargest(_MOST_HITS, enumerate(matches), key=score):

@@ -13,36 +13,37 @@ from clearhead.wire.plain import MAX_DEPTH
 MAX_BYTES = 500_000_000
 
 
+class _NotJson(TranscriptError):
+    pass
+
+
 def read_records(path: Path, warnings: list[str]) -> list[Record]:
     text = _text(path)
-    if not text.strip():
-        raise TranscriptError("the file is empty")
-    try:
-        return [Record("", _loads(text, ""))]
-    except json.JSONDecodeError as error:
-        whole_file = error
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip("\x00\ufeff \t\r")]
+    if not lines:
+        raise TranscriptError("the file is empty")
+    first = lines[0][1].strip()
+    if len(lines) == 1 or not (first.startswith("{") and first.endswith("}")):
+        return [Record("", _loads(text, None))]
     records: list[Record] = []
     for number, line in lines:
         try:
-            records.append(Record(f"line {number}", _loads(line.lstrip("\ufeff"), f"line {number}: ")))
-        except json.JSONDecodeError:
-            if records and number == lines[-1][0]:
-                warnings.append(f"line {number} is half-written, and was left out")
-                break
-            is_one_document = not records and not line.rstrip().endswith("}")
-            at, fault = (whole_file.lineno, whole_file) if is_one_document else (number, error)
-            raise TranscriptError(f"line {at}, column {fault.colno}: not valid JSON ({fault.msg})") from None
+            records.append(Record(f"line {number}", _loads(line.lstrip("\ufeff"), number)))
+        except _NotJson:
+            if number != lines[-1][0]:
+                raise
+            warnings.append(f"line {number} is half-written, and was left out")
     return records
 
 
-def _loads(text: str, place: str) -> object:
+def _loads(text: str, line: int | None) -> object:
+    place = f"line {line}: " if line else ""
     try:
         return json.loads(text)
+    except json.JSONDecodeError as error:
+        raise _NotJson(f"line {line or error.lineno}, column {error.colno}: not valid JSON ({error.msg})") from None
     except RecursionError:
         raise TranscriptError(f"{place}the nesting is past the limit of {MAX_DEPTH} levels") from None
-    except json.JSONDecodeError:
-        raise
     except ValueError as error:
         raise TranscriptError(f"{place}{error}") from None
 

@@ -66,7 +66,7 @@ class Wire(ABC):
         theirs = follower.get("content") if follower else None
         mark = opening.folded_marks[0] if opening.folded_marks else {}
         content: str | list[Json]
-        if mark or opening.attachments or isinstance(theirs, list):
+        if mark or opening.later_marks or opening.attachments or isinstance(theirs, list):
             content = [self.text_block(text) | mark, *opening.attachments, *self.as_blocks(theirs)]
         else:
             content = f"{text}\n\n{theirs}" if theirs else text

@@ -12,9 +12,10 @@ from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
 from clearhead.text import without_colour
 
-_HIT = re.compile(r"((?:[A-Z]:)?[^\s:]{0,300}[./\\][^\s:.]{1,60})(?::|-\d+-)")
+_HIT = re.compile(r"((?:[A-Z]:)?[^\s:]{0,300}[./\\][^\s:.]{1,60})(?::(?!:)|-\d+-)")
+_NUMBERED_HIT = re.compile(r"[^\s:]{1,300}\.\w{1,10}:\d+:")
 _DIAGNOSTIC = re.compile(r":\d+:? (?:fatal )?(?:error|warning|note)\b")
-_NUMBERED = re.compile(r"\d+[:-]")
+_NUMBERED = re.compile(r"\d+[:-](?!\d\d[:-])")
 _SEARCH_COMMAND = re.compile(r"grep|\brg\b|\bag\b|search", re.I)
 _PATH = re.compile(r"(?:[A-Z]:)?[^\s:,<>\"]*[./\\][^:,<>\"=;()]*$")
 _LONG_ENTRY = re.compile(r"[-dlcbps][-rwxsStT]{9}|[│ \xa0|]*[├└`|][─-]")
@@ -25,8 +26,11 @@ _NAMED_GROUPS = 8
 
 def hits(output: Output) -> str | None:
     searched = _SEARCH_COMMAND.search(f"{output.tool} {output.command}")
-    by_file = output.mostly(_HIT.match) and not output.mostly(_DIAGNOSTIC.search, 0.2)
-    if not by_file and not (searched and output.mostly(_NUMBERED.match)):
+    if searched:
+        is_hits = output.mostly(lambda line: _HIT.match(line) or _NUMBERED.match(line))
+    else:
+        is_hits = output.mostly(_NUMBERED_HIT.match, 0.9) and not output.mostly(_DIAGNOSTIC.search, 0.1)
+    if not is_hits:
         return None
     return _spread(output, lambda line: hit[1] if (hit := _HIT.match(line)) else "", "file", phrases.NARROWER_SEARCH)
 

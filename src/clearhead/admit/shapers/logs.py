@@ -34,8 +34,8 @@ _TROUBLE = re.compile(
     re.I,
 )
 _HARMLESS = re.compile(
-    r"\b(?:PASS|PASSED|SKIPPED|XFAIL|xfailed)\b.{0,300}$(?<!FAILED)|\.\.\. ok$|^\s*(?:ok |[✓✔]|echo |\+ )"
-    r"|\b0 (?:errors?|fail)|(?i:errors?|failures?|failed)[:=] ?0\b(?!.{0,40}[:=] ?[1-9])"
+    r"\b(?:PASS|PASSED|SKIPPED|XFAIL|xfailed)\b.{0,300}$(?<!FAILED)|\.\.\. ok$|^\s*(?:ok |[✓✔]|echo |=== RUN)"
+    r"|\b0 (?:errors?|failed|failures?)(?![:\w])|(?i:errors?|failures?|failed)[:=] ?0\b(?!.{0,40}[:=] ?[1-9])"
 )
 _FRAME = re.compile(r"\s*(?:at \S|\d+: +(?:0x|<|\S+::)|\.\.\. \d+ more)")
 _WARNING = re.compile(r"warn(?:ing)?\b", re.I)
@@ -45,12 +45,13 @@ _JOB_NAME = re.compile(r"Complete job name: ")
 _JUDGED_CHARACTERS = 400
 _MOST_ERRORS = 80
 _MOST_ELSEWHERE = 3
+_LONGEST_CYCLE = 4
 
 
 class Log:
     """An output's lines without their noise, and the trouble in them."""
 
-    def __init__(self, output: Output) -> None:
+    def __init__(self, output: Output, width: int = 600) -> None:
         self.output = output
         text = without_colour(output.text)
         if not _ABOUT_TIME.search(output.question[:500]):
@@ -58,7 +59,7 @@ class Log:
         # A progress bar redraws its line: what stands after the last carriage return is what a terminal shows.
         self.lines = [line.rstrip().rpartition("\r")[2] for line in lines_of(text)]
         self.lines += [""] * (len(output.lines) - len(self.lines))
-        self.excerpt = Excerpt(output, self.lines, width=600)
+        self.excerpt = Excerpt(output, self.lines, width)
         if len(text) < len(output.text) or "\r" in text:
             self.excerpt.note(output.source.omitted(phrases.TIDIED))
 
@@ -149,11 +150,15 @@ class Log:
         return list(range(before[-1] if before else number, number + 1 + placed))
 
     def _is_telling(self, number: int) -> bool:
-        """Neither a repeat of the line before, nor a stack frame below the first few."""
+        """Not a passing test, a repeat of a line just before, or a stack frame below the first few."""
         if not 0 < number < self.failed_step.stop:
             return number == 0
+        if _HARMLESS.search(self.lines[number][:_JUDGED_CHARACTERS]):
+            return False
         deep = all(_FRAME.match(line) for line in self.lines[max(number - 3, 0) : number + 1])
-        return not deep and signature(self.lines[number]) != signature(self.lines[number - 1])
+        line = self.lines[number]
+        earlier = self.lines[max(number - _LONGEST_CYCLE, 0) : number] if len(line.strip()) > 8 else []
+        return not deep and signature(line) not in map(signature, earlier)
 
     def _unrepeated(self, numbers: range) -> list[int]:
         return [n for n in numbers if n == numbers[0] or self._is_telling(n)]

@@ -25,7 +25,9 @@ def table(output: Output) -> str | None:
     for delimiter in [*_DELIMITERS, ""]:
         columns, rows = Counter(len(_cells(line, delimiter)) for line in output.sample).most_common(1)[0]
         if columns >= (2 if delimiter in ("\t", "|", ",") else 3) and rows >= 0.85 * len(output.sample):
-            prose = delimiter in (",", ";") and output.mostly(lambda line: ", " in line or "; " in line, 0.9)
+            prose = delimiter in (",", ";") and sum(line.count(f"{delimiter} ") for line in output.sample) > rows * (
+                columns - 1.5
+            )
             if not prose or columns > 3:
                 return _shape(output, delimiter, columns)
     return None

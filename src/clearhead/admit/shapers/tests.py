@@ -29,16 +29,18 @@ _SECTION_END = re.compile(
     r"={5,}|=+ .{1,200} =+$|failures:$|\[(?:INFO|WARNING|ERROR)\]|(?:PASS|FAIL|ok)(?:\s|$)|=== RUN|--- (?:PASS|SKIP)"
 )
 _NAMED_FAILURE = re.compile(r"(?:FAILED|ERROR) \S+(?:::|\.py)|FAIL +\S|test \S+ \.\.\. FAILED$")
-_PASSED = re.compile(r"--- PASS: |PASSED \S|\S+::\S+ PASSED|.{0,300} \.\.\. ok$")
+_PASSED = re.compile(r"--- PASS: |PASSED \S|\S+::\S+ PASSED|.{0,300} \.\.\. ok$|[✓✔] ")
 _PYTEST_PLACE = re.compile(r"\S+:\d+: \w*$")
-_STACK_FRAME = re.compile(r"\s*(?:at \S|\d+: +\S+::|\.\.\. \d+ more|note: run with|\d+ \|(?: |$))")
+_STACK_FRAME = re.compile(r"\s*(?:at \S|\d+: +(?:<|\S+::)|\.\.\. \d+ more|note: run with|\d+ \|(?: |$))")
+_LIBRARY = re.compile("junit|node_modules|/rustc/")
 _LONGEST_FAILURE = 2000
+_WIDTH = 2000
 
 
 def tests(output: Output) -> str | None:
     if not any(sign in output.text for sign in _SIGNS):
         return None
-    read = Log(output)
+    read = Log(output, _WIDTH)
     bare = [line.lstrip()[:500] for line in read.lines]
     step = read.failed_step
     counts = [number for number in step if COUNTS.match(bare[number])]
@@ -52,7 +54,8 @@ def tests(output: Output) -> str | None:
         failed = sum(not bare[failure[0]].startswith("panic") for failure in failures)
         excerpt.note(phrases.tally(failed, sum(1 for line in bare if _PASSED.match(line))))
     excerpt.keep_each(([number] for number in sorted(counts, key=lambda n: ("ok." in bare[n], -n))[:8]), 0.3)
-    if len(step) < len(read.lines):
+    is_ci_job = len(step) < len(read.lines)
+    if is_ci_job:
         read.keep_ending(0.25)
     else:
         excerpt.keep_edges(1)
@@ -62,17 +65,17 @@ def tests(output: Output) -> str | None:
     distinct = sorted(firsts.values(), key=lambda message: message[0])
     named = list({bare[n]: n for n in step if _NAMED_FAILURE.match(bare[n])}.values())
     excerpt.keep_each(([number] for number in _unlike(bare, named)[:5]), 0.4)
-    excerpt.keep_each(distinct, 0.9 if len(step) == len(read.lines) else 0.7)
+    excerpt.keep_each(distinct, 0.7 if is_ci_job else 0.9)
     excerpt.keep_each((message[:4] for message in distinct), 0.9)
-    if not failures or len(step) < len(read.lines):
+    if is_ci_job or not failures:
         read.keep_errors(0.9)
     excerpt.keep_each([number] for number in named or [message[0] for message in messages])
     excerpt.keep_each(in_turns(distinct))
     excerpt.keep_each(messages)
-    excerpt.keep_each(failure[:60] for failure in failures)
-    if failures or named:
+    excerpt.keep_each([n for n in failure[:60] if not _STACK_FRAME.match(bare[n])] for failure in failures)
+    if is_ci_job or (named and not failures):
         read.keep_surroundings()
-    excerpt.keep_while(step[::-1][:10])
+    excerpt.keep_while(itertools.takewhile(lambda number: not _PASSED.match(bare[number]), step[::-1][:10]))
     return excerpt.render()
 
 
@@ -107,9 +110,7 @@ def _message(lines: Sequence[str], failure: list[int]) -> list[int]:
         rest = itertools.takewhile(lambda n: not lines[n].startswith("-" * 20), range(frames[-1], body[-1] + 1))
         return [title, *rest]
     framed = [number for number in body if _STACK_FRAME.match(lines[number])]
-    place = [
-        number for number in framed if "at " in lines[number] and not re.search("junit|node_modules", lines[number])
-    ]
+    place = [number for number in framed if "at " in lines[number] and not _LIBRARY.search(lines[number])]
     left_out = set(framed) - set(place[:1])
     return [title, *(number for number in body if number not in left_out and lines[number])]
 
