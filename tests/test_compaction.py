@@ -1,3 +1,4 @@
+import itertools
 import json
 import re
 from pathlib import Path
@@ -132,9 +133,7 @@ def test_fifty_requests_whose_markers_move_extend_each_other(wire):
         assert list(results_of(packets[-1].request).values())[-1][0].items() >= mark.items()
     assert [packet.step for packet in packets] == list(range(1, 51))
     rewrites = [
-        later.step
-        for earlier, later in zip(packets, packets[1:], strict=False)
-        if not extends(later.request, earlier.request)
+        later.step for earlier, later in itertools.pairwise(packets) if not extends(later.request, earlier.request)
     ]
     assert rewrites == [packet.step for packet in packets if packet.compaction]
     assert 0 < len(rewrites) < 10
@@ -235,7 +234,10 @@ def test_the_text_of_a_checkpoint():
         "from decimal import Decimal\n\n\ndef round_total(total: Decimal):\n    return int(total)",
         command="cat src/money.py",
     )
-    finding = "The total is probably truncated by int() where it should be rounded, but I have not run the tests to see that yet."
+    finding = (
+        "The total is probably truncated by int() where it should be rounded, "
+        "but I have not run the tests to see that yet."
+    )
     script.round(
         "Exit code: 1\nran 3 checks\n" + "ok\n" * 30 + "AssertionError: 30 != 31", command="make check", text=finding
     )

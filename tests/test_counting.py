@@ -1,5 +1,6 @@
 import base64
 import io
+import itertools
 import json
 
 import pypdf
@@ -110,7 +111,7 @@ def test_against_a_byte_limit_the_oldest_screenshots_become_placeholders(wire):
     shown = [shot in text for shot in shots]
     assert shown == sorted(shown) and shown[-1] and text.count("200x150 picture omitted") == shown.count(False) > 0
     assert "Clicked 0." in text and not packets[-1].checkpoint
-    assert sum(not extends(b.request, a.request) for a, b in zip(packets, packets[1:], strict=False)) == 1
+    assert sum(not extends(b.request, a.request) for a, b in itertools.pairwise(packets)) == 1
 
 
 def test_a_deferred_tool_is_counted_only_once_it_is_loaded():

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import json
 import random
 import tempfile
@@ -122,7 +123,7 @@ def test_the_provider_accepts_every_packet(wire, seed):
 
 def test_between_compactions_each_packet_extends_the_last(wire, seed):
     packets = run(wire, seed).packets
-    for earlier, later in zip(packets, packets[1:], strict=False):
+    for earlier, later in itertools.pairwise(packets):
         assert later.compaction or extends(later.request, earlier.request)
     assert sum(not packet.compaction for packet in packets) > 5
 

@@ -17,7 +17,7 @@ from clearhead.wire.meter import Size
 METHOD = "quote/1"
 
 _LARGEST_REQUEST = 0.6
-_ACTIONS_SHARE = 0.14
+_ACTIONS_SHARE = 0.12
 _NOTES_SHARE = 0.07
 _ATTACHMENTS_SHARE = 0.3
 # Of the room that is free after the user's words and the tail, this much is left for appending.

@@ -95,8 +95,9 @@ class _Quotes:
         text, places = [phrases.EVIDENCE], set()
         for group, lines in sorted(self._groups.items()):
             text.append(self._title(group))
-            for order, (number, line) in sorted(lines.items()):
-                text.append(phrases.quote(line, None if order - 1 in lines else number))
+            numbers = {number for number, _ in lines.values()}
+            for _, (number, line) in sorted(lines.items()):
+                text.append(phrases.quote(line, None if number - 1 in numbers else number))
             call = self._conversation.call_of(self._piece(group))
             places |= {group.place, call.place if call else group.place}
         return Section("\n".join(text), places) if places else Section()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
@@ -14,7 +15,13 @@ if TYPE_CHECKING:
 _PAGE_START = re.compile(r"<(?:!doctype html|html|head|body)[\s>]", re.I)
 _FRAGMENT_TAG = re.compile(r"</(?:div|p|span|li|td|a)>")
 _LONGEST_PAGE = 12_000_000
-_MOST_UNCLOSED = 5_000
+_DEEPEST_PAGE = 5_000
+# All tags but those that need no closing.
+_NESTING_TAG = re.compile(
+    r"<(/?)(?!(?:p|li|t[dhr]|d[dt]|option|[bh]r|img|input|meta|link|source|path|use|col|area|wbr)\b)"
+    r"[a-z][\w-]{0,30}[\s>]",
+    re.I,
+)
 _NOT_TEXT = ["script", "style", "template", "noscript", "svg", "iframe", "object", "select", "head"]
 _HIDING_CLASSES = ("hidden", "hide", "d-none", "sr-only", "visually-hidden", "invisible", "is-hidden")
 _HIDING_STYLE = re.compile(
@@ -36,8 +43,10 @@ def is_page(text: str) -> bool:
     whole = start and (opening.startswith(("<", "HTTP/")) or "\n<" in opening[: start.start() + 1])
     if not (whole or (opening.startswith("<") and len(_FRAGMENT_TAG.findall(opening)) > 5)):
         return False
-    unclosed = sum(text.count(f"<{tag}") - text.count(f"</{tag}") for tag in ("div", "span", "table", "ul", "b>"))
-    return len(text) <= _LONGEST_PAGE and unclosed <= _MOST_UNCLOSED
+    if len(text) > _LONGEST_PAGE:
+        return False
+    depths = itertools.accumulate(-1 if closes else 1 for closes in _NESTING_TAG.findall(text))
+    return max(depths, default=0) <= _DEEPEST_PAGE
 
 
 def parse(html: str) -> LexborHTMLParser:
