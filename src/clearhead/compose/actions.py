@@ -127,8 +127,10 @@ def _outcome(result: Part) -> str:
     ending = [line for raw in without_colour(text[-_ENDING:]).splitlines() if (line := raw.strip())]
     ending = [line for line in ending if not _WRAPPER.match(line)]
     telling = (line for line in reversed(ending[-8:]) if COUNTS.match(line) or _ERROR.match(line))
-    if len(text) <= _ENDING and len(whole := " / ".join(ending)) <= _WIDTH // 2:
-        remarks.append(compact_json(whole) if whole else phrases.NO_TEXT)
+    if len(text) <= _ENDING and (
+        len(whole := " / ".join(ending)) <= _WIDTH // 2 or (len(ending) == 1 and not _ERROR.match(whole))
+    ):
+        remarks.append(compact_json(clipped(whole, _WIDTH // 2)) if whole else phrases.NO_TEXT)
     elif line := next(telling, ""):
         remarks.append(compact_json(clipped(line.strip("= "), _WIDTH)))
     else:

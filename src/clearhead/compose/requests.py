@@ -76,8 +76,7 @@ def _shortened(conversation: Conversation, piece: Piece, cap: int) -> str:
 
 def _earlier(conversation: Conversation, pieces: list[Piece], allowance: int) -> Section:
     """All of them while they fit. Else the sentences that instruct, then the first task, then the newest."""
-    pieces = list({piece.part.text: piece for piece in pieces}.values())
-    pieces.sort(key=lambda piece: piece.place)
+    pieces = sorted({piece.part.text: piece for piece in pieces}.values(), key=lambda piece: piece[:2])
     if not pieces:
         return Section()
     theirs = [place for place, piece in enumerate(pieces) if conversation.is_users(piece)]

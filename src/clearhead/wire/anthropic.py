@@ -49,7 +49,7 @@ class Anthropic(Wire):
         return Pin(message.digest, unmarked(message.raw), required=changes_tools)
 
     def open_with(self, opening: Opening, tail: list[Json]) -> list[Json]:
-        sections = [self.text_block(section) for section in opening.sections]
+        sections = [self.text_block(f"{section}\n\n") for section in opening.sections]
         _mark(sections, opening)
         follower = tail[0] if tail and tail[0]["role"] == "user" else None
         content = [*sections, *opening.attachments, *self.as_blocks(follower["content"] if follower else None)]
