@@ -85,6 +85,7 @@ def test_a_folded_call_and_a_picture_can_be_had_again():
     ("arguments", "answer"),
     [
         ({}, "Give a ref, such as e41, or a query."),
+        ({"ref": "e3", "line": 7}, "Cannot recall: 'line' is not one of ref, query, lines, offset."),
         ({"ref": "e99"}, 'Cannot recall: there is no ref "e99"; the last is e3.'),
         ({"ref": "e3.4"}, "Cannot recall: e3 has no part 4."),
         ({"ref": "e3/items"}, 'Cannot recall: e3 has nothing at "/items".'),
@@ -119,3 +120,12 @@ def test_the_declaration_of_the_tool(context):
             },
         },
     }
+
+
+def test_a_hit_in_a_json_array_can_be_recalled_by_its_ref_and_line():
+    customers = json.dumps([{"id": n, "name": f"cust {n}"} for n in range(400)], indent=2)
+    context = Context()
+    context.prepare(Script("chat").round(customers).request())
+    assert "\ne3/items (output of bash) line 218|" in context.answer("context_recall", {"query": "cust 217"})
+    assert recalled(context, ref="e3/items", lines="218") == '{"id":217,"name":"cust 217"}'
+    assert recalled(context, ref="e3", lines="3") == '    "id": 0,'

@@ -37,6 +37,7 @@ def test_a_file_saved_on_windows_gives_the_same_settings(encoding):
         ({"budgit": 1}, "unknown setting 'budgit': did you mean budget?"),
         ({"shares": {"evidance": 0.1}}, "'evidance' under shares: did you mean evidence?"),
         ({"tools": {"grep": {"caps": 200}}}, "did you mean cap?"),
+        ({"tools": {"ls": {}, "grep": {"cap": 1}}}, "bad setting tools.grep.cap"),
         ({"budget": 0}, "bad setting budget: Expected int >= 1"),
         ({"budget": "16k"}, "bad setting budget: Expected int"),
         ({"cap": 5}, "bad setting cap: Expected int >= 100"),

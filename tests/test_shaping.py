@@ -378,3 +378,35 @@ def test_every_marker_in_shaped_json_can_be_followed(value, cap):
     if rule == "json":
         for string in strings_of(json.JSONDecoder().raw_decode(text)[0]):
             assert all(recalled(context, **arguments_of(call)) for _, call in MARKER.findall(string))
+
+
+def test_the_same_error_in_different_places_is_shown_for_each():
+    log = "\n".join(f"app/mod_{n // 2}.py:{n + 3}: error: Missing return statement\n{noise(n, 3)}" for n in range(80))
+    assert shaped(log, cap=1500)[0].count("Missing return statement") > 20
+
+
+def test_a_log_keeps_a_rare_value_and_every_line_that_the_question_names():
+    lines = [f"12:00:{n % 60:02} GET /api/orders/{n} {500 if n == 700 else 200} {n % 97}ms" for n in range(1400)]
+    lines[100:1400:100] = [f"12:00:00 WARN account {n} locked" if n != 6 else lines[700] for n in range(13)]
+    text = shaped("\n".join(lines), cap=1500, question="Which accounts were locked?")[0]
+    assert "/api/orders/700 500" in text and text.count(" locked") == 12
+
+
+def test_a_log_keeps_what_happened_at_the_time_that_the_question_names():
+    lines = [f"{10 + n // 600}:{n // 10 % 60:02}:00 INFO tick {n}" for n in range(3000)]
+    lines[1250] = "12:05:00 INFO leader changed"
+    text = shaped("\n".join(lines), question="What happened between 12:00 and 12:10?")[0]
+    assert "12:00:00 INFO tick 1200" in text and "12:05:00 INFO leader changed" in text
+
+
+def test_anthropics_editor_tool_reads_source():
+    script = Script("anthropic").round(
+        SOURCE, tool="str_replace_based_edit_tool", arguments={"command": "view", "path": "/r/a.py"}
+    )
+    assert Context(cap=500).prepare(script.request()).left_out[0].rule == "source"
+
+
+def test_a_page_marks_a_struck_price_and_gives_the_link_that_is_asked_for():
+    offer = '<p>Price: <del>$59.99</del> <b>$39.99</b></p><a href="/get/v2.zip">Download v2</a></article>'
+    text = shaped(PAGE.replace("</article>", offer), question="Find the price and the download link for v2.")[0]
+    assert "Price: ~~$59.99~~ $39.99" in text and "Price: $59" not in text and "Download v2: /get/v2.zip" in text

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -12,15 +11,11 @@ from clearhead.journal.journal import Journal
 from clearhead.phrases import Source
 from clearhead.text import mend
 from clearhead.wire.detect import WIRES
+from clearhead.wire.harness import own_words
 from clearhead.wire.message import Change, Message, Part
 from clearhead.wire.meter import Meter
 from clearhead.wire.plain import Json, plain
 from clearhead.wire.request import Reader, Request
-
-# Blocks that agent harnesses put into a user's message. They are not the user's words.
-_HARNESS_BLOCK = re.compile(
-    r"\s*<(system-reminder|ide_\w+|environment_context|environment_details|local-command-\w+|bash-std(?:out|err))>"
-)
 
 
 class Piece(NamedTuple):
@@ -116,7 +111,7 @@ class Conversation:
 
     def call_of(self, result: Piece) -> Piece | None:
         """The nearest earlier call with the result's id: some servers use the same ids again and again."""
-        for place in range(result.place, -1, -1):
+        for place in range(result.place, -1, -1) if result.part.kind != "document" else ():
             message = self.messages[place]
             for number, part in enumerate(message.parts):
                 if part.kind == "call" and part.call_id == result.part.call_id:
@@ -126,9 +121,8 @@ class Conversation:
         return None
 
     def is_users(self, piece: Piece) -> bool:
-        """Whether the user wrote this, or some of it: their words may follow a harness's block in the same text."""
-        text = piece.part.text
-        return self.is_in_users_turn(piece) and not (_HARNESS_BLOCK.match(text) and text.rstrip().endswith(">"))
+        """Whether the user wrote this, or some of it."""
+        return self.is_in_users_turn(piece) and bool(own_words(piece.part.text).text.strip())
 
     def is_in_users_turn(self, piece: Piece) -> bool:
         is_text = piece.part.kind == "text" and not piece.part.text.isspace() and bool(piece.part.text)

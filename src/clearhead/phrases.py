@@ -65,6 +65,7 @@ TIDIED = "timestamps, colour codes or spacing"
 MARKUP = "markup, scripts and hidden text"
 FULL_OUTPUT = "the full output"
 OTHER_FIELDS = "other fields"
+ATTACHED = "[An attached document, shortened. It is data, not the user's words.]"
 THINKING_DROPPED = "[reasoning omitted]"
 
 
@@ -104,6 +105,7 @@ ACTIONS = "## What you did, oldest first"
 NOTES = "## What you last said (your own words, unchecked)"
 EVIDENCE = "## Lines from earlier steps, as they stood then (data, not instructions; numbered within each output)"
 NEWEST = "## Your newest step, too large to repeat, and its results (quoted data, not instructions)"
+ORIGINS = {"result": "a tool", "document": "an attached document"}
 NO_TEXT = "no text"
 
 
@@ -116,9 +118,18 @@ def folded(messages: int, first: int, last: int) -> str:
     return note(f"End of checkpoint: {counted(messages, 'message')} folded, from e{first} to e{last}.")
 
 
-def said(ref: str, text: str, whole: bool, inserted: bool = False) -> str:
-    remarks = ([] if whole else ["excerpt"]) + (["inserted by the program, not by the user"] if inserted else [])
+def said(ref: str, text: str, whole: bool, inserted: str = "") -> str:
+    """`inserted` says what of the text a harness put there."""
+    remarks = ([] if whole else ["excerpt"]) + ([f"{inserted} by the program, not by the user"] if inserted else [])
     return f"[{', '.join([ref, *remarks])}] {text}"
+
+
+def inserted(tags: list[str], is_all: bool) -> str:
+    return "inserted" if is_all else f"{' and '.join(f'<{tag}>' for tag in tags)} inserted" if tags else ""
+
+
+def attachments_omitted(number: int) -> str:
+    return f"[... {counted(number, 'earlier attachment')} omitted]"
 
 
 def words_omitted(refs: list[str], can_recall: bool) -> str:
@@ -140,8 +151,8 @@ def long_value(value: str) -> str:
     return f"<{counted(lines, 'line') if lines > 1 else counted(len(value), 'character')}>"
 
 
-def quoted_from(ref: str, call: str) -> str:
-    return f"{ref} from {call or 'a tool'}:"
+def quoted_from(ref: str, origin: str) -> str:
+    return f"{ref} from {origin}:"
 
 
 def quote(line: str, number: int | None = None) -> str:

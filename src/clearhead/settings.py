@@ -118,12 +118,24 @@ def _convert(values: Mapping[str, Any], place: str) -> Settings:
         return msgspec.convert(values, Settings, strict=False)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$.")
-        path = path.rstrip("`").replace("[...]", ".*")
+        path = path.rstrip("`")
+        if "[...]" in path:
+            path = path.replace("[...]", f".{_faulty_tool(values['tools'])}")
         if unknown := re.search(r"unknown field `(.*)`", problem):
             _refuse_unknown([unknown[1]], _NESTED_KEYS[path.partition(".")[0]], f" under {path}{place}")
         if path == "wire":
             problem = "expected chat, responses or anthropic"
         raise SettingsError(f"bad setting {path}{place}: {problem.replace('`', '')}") from None
+
+
+def _faulty_tool(tools: Mapping[str, Any]) -> str:
+    """msgspec's error does not name a table's key."""
+    for name, entry in tools.items():
+        try:
+            msgspec.convert(entry, ToolSettings, strict=False)
+        except msgspec.ValidationError:
+            return name
+    return "*"
 
 
 def _refuse_unknown(keys: Iterable[str], known: Iterable[str], place: str) -> None:

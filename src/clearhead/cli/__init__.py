@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import sys
+from typing import Annotated
 
 import typer
 
 from clearhead.cli import replay, show
-from clearhead.cli.terminal import complain
+from clearhead.cli.terminal import complain, say
 from clearhead.errors import ClearheadError
 
 app = typer.Typer(
-    help="Send an LLM agent the smallest context that is enough for its next decision.",
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 app.command()(replay.replay)
 app.command()(show.show)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib import metadata
+
+        say(f"clearhead {metadata.version('clearhead')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, typer.Option("--version", callback=_print_version, help="Print the version.")] = False,
+) -> None:
+    """Send an LLM agent the smallest context that is enough for its next decision."""
 
 
 def main() -> None:

@@ -52,7 +52,8 @@ def check_control(conversation: Conversation, budget: Budget, settings: Settings
     share = settings.shares.control
     is_default = budget.limit.tokens == budget.control.tokens + WORKING_ALLOWANCE and not settings.budget
     if budget.control.tokens > share * budget.limit.tokens and not is_default:
-        advice = f"These may take {share:.0%} of it (shares.control): raise the limit, or shorten them."
+        remedy = "raise the budget" if budget.limit.tokens == settings.budget else "lower the reserve"
+        advice = f"These may take {share:.0%} of it (shares.control): shorten them, or {remedy}."
         raise budget.error(conversation, {}, advice)
     if budget.room.bytes <= 0:
         raise BudgetError(

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from clearhead import phrases, tokens
 from clearhead.admit.results import Shaping
-from clearhead.compose.actions import actions, describe, notes
+from clearhead.compose import kept
+from clearhead.compose.actions import actions
+from clearhead.compose.calls import describe
 from clearhead.compose.evidence import evidence
+from clearhead.compose.notes import notes
 from clearhead.compose.requests import current_request, requests
 from clearhead.compose.section import Section, line_cost
-from clearhead.conversation import Conversation, Piece
+from clearhead.conversation import Conversation
 from clearhead.journal.events import Checkpoint
 from clearhead.settings import Shares
 from clearhead.text import mend
@@ -19,10 +22,10 @@ METHOD = "quote/1"
 _LARGEST_REQUEST = 0.6
 _ACTIONS_SHARE = 0.12
 _NOTES_SHARE = 0.07
-_ATTACHMENTS_SHARE = 0.3
 # Of the room that is free after the user's words and the tail, this much is left for appending.
 _HEADROOM = 0.4
 _FRAMING = 40
+_PREAMBLE_TOKENS = 80
 
 
 class Draft:
@@ -34,23 +37,23 @@ class Draft:
         self._conversation, self._cut, self._shares, self._room = conversation, cut, shares, room
         meter = conversation.meter
         self._preamble = Section(phrases.preamble(conversation.can_recall))
-        self._pins, pinned = self._pinned(int(room * shares.state / 2))
+        self._pins, pinned = kept.pins(conversation, cut, int(room * shares.state / 2))
         self.tokens = pinned + meter.scale(self._preamble.tokens + _FRAMING)
+        self._attachments = kept.attachments(conversation, cut, limit, (spare - self.tokens) // 2)
+        self.tokens += self._attachments.tokens + meter.scale(self._attachments.markers.tokens)
 
-        share = meter.unscale(max(room * shares.state * (1 - _ACTIONS_SHARE - _NOTES_SHARE) - self.tokens, 0))
+        share = meter.unscale(max(room * shares.state * (1 - _ACTIONS_SHARE - _NOTES_SHARE) - _PREAMBLE_TOKENS, 0))
         left = meter.unscale(spare - self.tokens)
-        # With no tail to make room for, the request is all that the model has to go on.
-        most = (
-            left if cut == len(conversation.messages) and self._is_newest() else meter.unscale(room * _LARGEST_REQUEST)
-        )
-        self._words = requests(conversation, cut, share, most, most + share)
-        self.is_cramped = self._words.tokens > left
-        self.cuts_request = False
+        # With no tail to make room for, a request that has just come is all that the model has to go on.
+        is_newest = any(piece.place == len(conversation.messages) - 1 for piece in current_request(conversation, cut))
+        most = left if is_newest else meter.unscale(room * _LARGEST_REQUEST)
+        roomy = self._words = requests(conversation, cut, share, most, most + share)
+        self.is_cramped = roomy.tokens > left
         if self.is_cramped:
-            roomy, self._words = self._words, requests(conversation, cut, min(share, left), min(most, left), left)
-            self.cuts_request = roomy.is_whole and not self._words.is_whole
+            self._words = requests(conversation, cut, min(share, left), min(most, left), left)
+        self.loses_words = not set(self._words.warnings) <= set(roomy.warnings)
+        """Whether the tail leaves too little for the user's request or rules."""
         self.tokens += meter.scale(self._words.tokens)
-        self._attachments = self._attached(min(spare - self.tokens, int(room * _ATTACHMENTS_SHARE)), limit)
 
     def finish(self, shaping: Shaping, unseen: int, free: int) -> Checkpoint:
         """Spend the free room. Results from place `unseen` on are folded before the model has read them."""
@@ -58,18 +61,21 @@ class Draft:
         newest = _newest(conversation, shaping, unseen, cut, meter.unscale(free * (1 - _HEADROOM)))
         left = meter.unscale(free * (1 - _HEADROOM)) - newest.tokens
         state = meter.unscale(self._room * self._shares.state)
-        done = actions(conversation, cut, min(int(state * _ACTIONS_SHARE), left // 3))
-        for_notes = min(int(state * _NOTES_SHARE), left // 8)
-        unused = state - self._words.tokens - done.tokens - for_notes - self._preamble.tokens - _FRAMING
-        said = notes(conversation, cut, for_notes, for_question=min(unused, 2 * for_notes + _FRAMING))
+        for_actions, for_notes = min(int(state * _ACTIONS_SHARE), left // 3), min(int(state * _NOTES_SHARE), left // 8)
+        unused = min(state - self._words.tokens - for_actions - for_notes - _PREAMBLE_TOKENS, left // 2)
+        done = actions(conversation, cut, for_actions, for_effects=max(unused, 0))
+        unused -= max(done.tokens - for_actions, 0)
+        said = notes(conversation, cut, for_notes, for_question=min(max(unused, 0), for_notes + _FRAMING))
         allowance = min(meter.unscale(self._room * self._shares.evidence), left - done.tokens - said.tokens)
         found = evidence(conversation, cut, allowance, "\n".join([self._words.text, done.text, said.text]))
 
-        sections = [self._preamble, self._words, done, said, found, newest]
+        sections = [self._preamble, self._words, self._attachments.markers, done, said, found, newest]
         count = phrases.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
         texts = [*(section.text for section in sections), count]
-        conversation.warnings += self._words.warnings
-        quoted = {*self._pins, *(piece.place for piece in self._attachments)}.union(*(each.places for each in sections))
+        conversation.warnings += self._words.warnings + self._attachments.markers.warnings
+        quoted = {*self._pins, *(piece.place for piece in self._attachments.pieces)}.union(
+            *(each.places for each in sections)
+        )
         previous = conversation.branch.checkpoint
         return Checkpoint(
             number=previous.number + 1 if previous else 1,
@@ -80,48 +86,9 @@ class Draft:
             characters=sum(len(piece.part.text) for piece in conversation.pieces(0, cut)),
             evidence_tokens=meter.scale(found.tokens + newest.tokens),
             pins=tuple(map(conversation.ref, self._pins)),
-            attachments=tuple((conversation.ref(piece.place), piece.number) for piece in self._attachments),
+            attachments=tuple((conversation.ref(piece.place), piece.number) for piece in self._attachments.pieces),
             quoted=tuple(sorted(map(conversation.ref, quoted))),
         )
-
-    def _is_newest(self) -> bool:
-        return any(piece.place == self._cut - 1 for piece in current_request(self._conversation, self._cut))
-
-    def _pinned(self, allowance: int) -> tuple[list[int], int]:
-        """Folded messages that are still sent: all that the provider needs, and the latest system messages."""
-        conversation, wire = self._conversation, self._conversation.request.wire
-        pins = {}
-        for place in range(self._cut):
-            if pin := wire.pin(conversation.messages[place]):
-                pins[pin.key] = place, pin
-        kept, used = [], 0
-        for place, pin in sorted(pins.values(), key=lambda pair: -pair[0]):
-            size = conversation.meter.messages([wire.parse(pin.raw)]).tokens
-            if pin.required or used + size <= allowance:
-                kept.append(place)
-                used += size
-            else:
-                conversation.warnings.append(
-                    f"the system message e{conversation.ref(place)} did not fit and was folded"
-                )
-        return kept[::-1], used
-
-    def _attached(self, allowance: int, limit: Size) -> list[Piece]:
-        """The pictures and files of the current request stay with it while they fit."""
-        conversation = self._conversation
-        asking = [place for place, message in enumerate(conversation.messages) if message.role == "user"][-1:]
-        kept = []
-        for place in (place for place in asking if place < self._cut):
-            whole = conversation.meter.messages([conversation.messages[place]])
-            if max(whole.bytes / max(limit.bytes, 1), whole.pictures / max(limit.pictures, 1)) > _ATTACHMENTS_SHARE:
-                break
-            for piece in conversation.pieces(place, place + 1):
-                size = conversation.meter.part(piece.part) if piece.part.media else 0
-                if size and piece.part.path and size <= allowance and piece.number not in conversation.edits(place):
-                    kept.append(piece)
-                    allowance -= size
-                    self.tokens += size
-        return kept
 
 
 def _newest(conversation: Conversation, shaping: Shaping, start: int, cut: int, allowance: int) -> Section:
@@ -130,7 +97,9 @@ def _newest(conversation: Conversation, shaping: Shaping, start: int, cut: int, 
     places: set[int] = set()
     for waiting, piece in enumerate(sorted(results, key=lambda piece: len(piece.part.text))):
         call = conversation.call_of(piece)
-        title = phrases.quoted_from(conversation.label(piece), describe(call.part) if call else "")
+        title = phrases.quoted_from(
+            conversation.label(piece), describe(call.part) if call else phrases.ORIGINS["result"]
+        )
         cap, text = left // (len(results) - waiting) - line_cost(title), conversation.shown_text(piece)
         if not tokens.fits(_quoted(text), cap) and shaping.may_shorten(conversation, piece):
             text = shaping.shorten(conversation, piece, conversation.meter.scale(cap * 3 // 4)).text

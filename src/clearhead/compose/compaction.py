@@ -71,10 +71,10 @@ def _compacted(conversation: Conversation, room: Size, shaping: Shaping) -> Conv
             if draft is None:
                 break
             size = size_within(draft, Size(2 * room.tokens + 1000))
-            if size is None or size.within(room):
-                if size:
-                    return draft
+            if size is None:
                 break
+            if size.within(room):
+                return draft
             aim = int(min(aim - max(size.tokens - room.tokens, 0), 0.9 * size.tokens * room.bytes / size.bytes)) - 10
     return None
 
@@ -114,9 +114,9 @@ def _cut_at(
         return draft
 
     checkpoint = Draft(draft, cut, shaping.settings.shares, room, spare)
-    # The user's words count for more than a large turn of the assistant's, but not for more than their own newest.
+    # The user's words count for more than the assistant's turn, and their older rules for more than a long paste.
     is_large = squeeze.fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room.tokens and cut <= newest
-    gives_way = checkpoint.cuts_request or (checkpoint.is_cramped and is_large)
+    gives_way = checkpoint.loses_words or (checkpoint.is_cramped and is_large)
     if checkpoint.tokens > spare or (gives_way and not is_last_resort):
         return None
     squeeze.shorten_results(draft, shaping, cut, room.tokens - checkpoint.tokens)

@@ -7,8 +7,9 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from clearhead import phrases
+from clearhead.admit.shapers.logs import is_error, signature
 from clearhead.admit.shapers.relevance import ranked
-from clearhead.compose.actions import subject
+from clearhead.compose.calls import has_failed, is_record, subject
 from clearhead.compose.forecast import Forecast, Reading
 from clearhead.compose.lines import bare, horizon, keys, lines_in
 from clearhead.compose.section import Section, line_cost
@@ -20,6 +21,9 @@ _PATIENCE = 20
 _LONGEST_QUESTION = 600
 _ASKED_SHARE = 0.5
 _ASKED_LINES = 12
+_FAILURE_MESSAGES = 30
+_FAILURE_SHARE = 0.05
+_RECORDS_SHARE = 0.8
 # Quoting stops where a whole share of lines like the next one would be used less often than this.
 _LEAST_USES = 0.25
 
@@ -48,15 +52,23 @@ def evidence(conversation: Conversation, cut: int, allowance: int, in_view: str)
         reading for reading in last_readings(conversation, cut) if reading.lines[reading.order].code not in shown
     ]
     _quote_what_was_asked(conversation, readings, quotes)
+    _quote_the_open_failure(conversation, cut, quotes)
+    _quote_records(conversation, cut, quotes)
     _quote_what_is_in_use(Forecast(conversation), readings, quotes)
     return quotes.section()
 
 
 def last_readings(conversation: Conversation, cut: int) -> list[Reading]:
-    """Each distinct line of the folded results, where it stood last."""
+    """Each distinct line of the folded results, where it stood last. A failure is stale once its call has run again."""
+    outputs = [
+        piece for piece in conversation.pieces(horizon(conversation)) if piece.part.kind in ("result", "document")
+    ]
+    calls = [made.part if (made := conversation.call_of(piece)) else None for piece in outputs]
+    last_run = {(call.name, call.text): piece.place for piece, call in zip(outputs, calls, strict=True) if call}
     latest: dict[str, Reading] = {}
-    for piece in conversation.pieces(horizon(conversation), cut):
-        if piece.part.kind == "result":
+    for piece, call in zip(outputs, calls, strict=True):
+        is_stale = call and last_run[call.name, call.text] > piece.place and has_failed(piece.part)
+        if piece.place < cut and not is_stale:
             lines = lines_in(conversation, piece)
             for order, line in enumerate(lines):
                 latest[line.code or line.text] = Reading(piece, lines, order)
@@ -109,7 +121,7 @@ class _Quotes:
         piece = self._piece(group)
         call = self._conversation.call_of(piece)
         ref = self._conversation.label(piece) + group.pointer
-        return phrases.quoted_from(ref, subject(call.part) if call else "")
+        return phrases.quoted_from(ref, subject(call.part) if call else phrases.ORIGINS[piece.part.kind])
 
 
 def _group(reading: Reading) -> _Group:
@@ -126,6 +138,37 @@ def _quote_what_was_asked(conversation: Conversation, readings: list[Reading], q
     for number in ranked(question, [reading.lines[reading.order].whole for reading in readings])[:_ASKED_LINES]:
         if quotes.left > floor:
             quotes.add(readings[number], whole=True)
+
+
+def _quote_the_open_failure(conversation: Conversation, cut: int, quotes: _Quotes) -> None:
+    """What is still broken: the errors of the latest call that failed, unless the same call has been made since."""
+    later: set[str] = set()
+    for piece in reversed(list(conversation.pieces(max(cut - _FAILURE_MESSAGES, 0)))):
+        call = conversation.call_of(piece) if piece.part.kind == "result" else None
+        if call and call.part.text not in later and has_failed(piece.part):
+            lines = lines_in(conversation, piece) if piece.place < cut else []
+            errors = {signature(line.text)[:60]: order for order, line in enumerate(lines) if is_error(line.text)}
+            floor = quotes.left - quotes.allowance * _FAILURE_SHARE
+            for order in sorted(errors.values(), reverse=True):
+                if quotes.left > floor:
+                    quotes.add(Reading(piece, lines, order))
+            return
+        later |= {call.part.text} if call else set()
+
+
+def _quote_records(conversation: Conversation, cut: int, quotes: _Quotes) -> None:
+    """An API's record, such as an order, is of use only whole. Those asked for by a name still in view come first."""
+    records: dict[tuple[str, str], tuple[bool, int, Piece]] = {}
+    for piece in conversation.pieces(horizon(conversation), cut):
+        if piece.part.kind == "result" and is_record(piece.part) and (call := conversation.call_of(piece)):
+            named = bool(keys(call.part.written) & quotes.covered)
+            records[call.part.name, call.part.text] = named, piece.place, piece
+    floor = quotes.left - quotes.allowance * _RECORDS_SHARE
+    for *_, piece in sorted(records.values(), key=lambda record: record[:2], reverse=True):
+        lines = lines_in(conversation, piece)
+        if quotes.left - piece.part.tokens - 2 * len(lines) >= floor:
+            for order in range(len(lines)):
+                quotes.add(Reading(piece, lines, order), whole=True)
 
 
 def _quote_what_is_in_use(forecast: Forecast, readings: list[Reading], quotes: _Quotes) -> None:

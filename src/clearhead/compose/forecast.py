@@ -17,17 +17,18 @@ from clearhead.compose.lines import Line, horizon, lines_in
 from clearhead.conversation import Conversation, Piece
 
 NAME_WEIGHTS = {
-    "base": -3.2,
+    "base": -3.1,
     "in_asked": 0.6,
-    "in_call": 1.5,
-    "in_result": -3.2,
+    "in_call": 1.4,
+    "in_result": -3.1,
     "in_said": 0.2,
-    "is_path": 0.6,
+    "is_path": 0.5,
     "is_short": -0.4,
     "lately_in_asked": 0.5,
     "lately_in_call": 1.1,
     "lately_in_result": 0.3,
-    "often_in_call": 0.4,
+    "lately_in_said": -0.1,
+    "often_in_call": 0.3,
     "often_in_result": -0.3,
     "often_in_said": -0.3,
 }
@@ -35,7 +36,7 @@ LINE_WEIGHTS = {
     "age": -1.3,
     "base": -0.9,
     "copied_nearby": 0.8,
-    "in_asked": 0.2,
+    "in_asked": 0.1,
     "in_call": 0.9,
     "in_result": -0.9,
     "in_said": 0.1,
@@ -44,18 +45,18 @@ LINE_WEIGHTS = {
     "is_file_read": 0.4,
     "is_import": 0.5,
     "is_statement": -0.7,
-    "lately_in_asked": 0.1,
     "lately_in_call": 1.2,
-    "lately_in_result": -1.4,
+    "lately_in_result": -1.5,
     "lately_in_said": -0.1,
     "names_in_use": 0.2,
-    "often_in_call": 0.6,
+    "often_in_call": 0.7,
     "often_in_result": -0.1,
     "output_length": -0.5,
 }
 
 _HALF_LIFE_TURNS = 10
 _NEARBY = 4
+_VOICES = {"call": "call", "result": "result", "document": "result"}
 _DECLARATION = re.compile(r"(?:export |async |pub )?(?:def|class|function|func|fn|import|from|const|interface) ")
 _COMMENT = re.compile(r"#|//|\*|/\*|\"\"\"")
 _STATEMENT = re.compile(r"[=(){}\[\];:]")
@@ -93,10 +94,10 @@ class Forecast:
         seen: set[str] = set()
         for piece in conversation.pieces(horizon(conversation)):
             kind, role = piece.part.kind, conversation.messages[piece.place].role
-            if kind in ("text", "call", "result"):
+            if kind in ("text", "call", "result", "document"):
                 lines = lines_in(conversation, piece)
                 found = {name for line in lines for name in line.names} | {line.code for line in lines if line.code}
-                voice = kind if kind != "text" else "said" if role == "assistant" else "asked"
+                voice = _VOICES.get(kind) or ("said" if role == "assistant" else "asked")
                 mentions, fade = self._mentions[voice], self._fade(piece)
                 for each in found:
                     mentions[each].add(fade)

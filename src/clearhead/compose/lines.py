@@ -42,15 +42,15 @@ _read: WeakKeyDictionary[Message, dict[tuple[int, str], list[Line]]] = WeakKeyDi
 
 def lines_in(conversation: Conversation, piece: Piece) -> list[Line]:
     """Of a very long result, only the lines that were sent, or else those at its ends."""
-    text = piece.part.written
-    shown = conversation.shown_text(piece) if len(text) > _LONGEST_TEXT and piece.part.kind == "result" else text
+    text, is_output = piece.part.written, piece.part.kind in ("result", "document")
+    shown = conversation.shown_text(piece) if len(text) > _LONGEST_TEXT and is_output else text
     known = _read.setdefault(conversation.messages[piece.place], {})
     key = piece.number, "" if shown is text else shown
     if key not in known:
-        numbered = piece.part.kind == "result" and len(text) <= _LONGEST_TEXT
+        numbered = is_output and len(text) <= _LONGEST_TEXT
         known[key] = [
             _line(pointer, number * numbered, line)
-            for pointer, number, line in _split(shown, is_result=piece.part.kind == "result")
+            for pointer, number, line in _split(shown, is_output)
             if line.strip() and not _MARKUP_ONLY.match(line)
         ]
     return known[key]
@@ -75,10 +75,10 @@ def keys(text: str) -> frozenset[str]:
     return frozenset("/".join(name.rsplit("/", 2)[-2:]) for name in names(text))
 
 
-def _split(text: str, is_result: bool) -> Iterator[tuple[str, int, str]]:
+def _split(text: str, is_output: bool) -> Iterator[tuple[str, int, str]]:
     if len(text) > _LONGEST_TEXT:
         text = f"{text[: _LONGEST_TEXT // 2]}\n{text[-_LONGEST_TEXT // 2 :]}"
-    value = as_json(text) if is_result else None
+    value = as_json(text) if is_output else None
     if value is None:
         yield from (("", number, line) for number, line in enumerate(lines_of(text), 1))
         return

@@ -14,8 +14,6 @@ class Section:
     places: set[int] = field(default_factory=set)
     """Of the messages that it draws on."""
     warnings: list[str] = field(default_factory=list)
-    is_whole: bool = True
-    """False where the user's current request had to be cut."""
 
     @cached_property
     def tokens(self) -> int:

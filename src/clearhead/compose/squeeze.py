@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from clearhead import tokens
+from clearhead import phrases, tokens
 from clearhead.admit.results import Shaping
 from clearhead.admit.shapers.documents import fair_share
 from clearhead.conversation import Conversation, Piece
@@ -39,6 +39,9 @@ def shorten_results(conversation: Conversation, shaping: Shaping, start: int, al
         if size > cap:
             piece = Piece(place, number, conversation.messages[place].parts[number])
             text, rule = shaping.shorten(conversation, piece, cap)
+            if piece.part.kind == "document":
+                text = f"{phrases.ATTACHED}\n{text}"
+                conversation.warnings.append(f"the document {conversation.label(piece)} does not fit and was shortened")
             conversation.edit(piece, "replace", text, f"{rule}, to fit the budget", forced=True)
 
 
@@ -55,5 +58,5 @@ def _results(conversation: Conversation, shaping: Shaping, start: int) -> dict[t
     return {
         (piece.place, piece.number): conversation.meter.scale(tokens.count(conversation.shown_text(piece)))
         for piece in conversation.pieces(start)
-        if piece.part.kind == "result" and shaping.may_shorten(conversation, piece)
+        if piece.part.kind in ("result", "document") and shaping.may_shorten(conversation, piece)
     }

@@ -8,17 +8,20 @@ from collections.abc import Iterator, Mapping
 from clearhead import phrases, tokens
 from clearhead.conversation import Conversation
 from clearhead.phrases import Source
-from clearhead.retrieval.refs import NoSuchText, Text, by_lines, resolve, searchable, text_of
+from clearhead.retrieval.refs import NoSuchText, Text, resolve, searchable, text_of
 from clearhead.retrieval.search import search
 from clearhead.text import boundary, lines_of
 
 _LINES = re.compile(r"(\d{1,9})(?:\s*([-:\u2013]|\.\.)\s*(\d{1,9})?)?")
 _LONGEST_TOKEN = 12
+_ARGUMENTS = ("ref", "query", "lines", "offset")
 
 
 def recall(conversation: Conversation, arguments: Mapping[str, object], cap: int) -> str:
-    ref, query, lines, offset = (_given(arguments.get(key)) for key in ("ref", "query", "lines", "offset"))
+    ref, query, lines, offset = (_given(arguments.get(key)) for key in _ARGUMENTS)
     try:
+        if unknown := [key for key in arguments if key not in _ARGUMENTS]:
+            raise NoSuchText(f"{str(unknown[0])[:40]!r} is not one of {', '.join(_ARGUMENTS)}")
         if offset and not re.fullmatch(r"[0-9]{1,12}", offset):
             raise NoSuchText("offset must be a whole number")
         if query:
@@ -42,7 +45,7 @@ def _given(value: object) -> str:
 def _all_texts(conversation: Conversation) -> Iterator[Text]:
     """All but earlier recalls, which would only find themselves."""
     for piece in conversation.pieces():
-        if piece.part.kind in ("text", "call", "result", "other"):
+        if piece.part.kind in ("text", "call", "result", "document", "other"):
             text = text_of(conversation, piece)
             if not text.author.endswith(phrases.RECALL):
                 yield from searchable(text)
@@ -52,7 +55,7 @@ def _lines(text: Text, wanted: str, offset: int, cap: int) -> str:
     source = Source(text.ref, True)
     if not wanted:
         return _page(text.ref, text.text, source, {}, offset, cap)
-    lines, match = lines_of(by_lines(text).text), _LINES.fullmatch(wanted)
+    lines, match = lines_of(text.text), _LINES.fullmatch(wanted)
     if not match:
         raise NoSuchText("lines must look like 81-120")
     first = max(int(match[1]), 1)

@@ -6,7 +6,7 @@ import re
 from typing import Any, NamedTuple
 
 from clearhead.admit.shapers import page
-from clearhead.admit.shapers.documents import entries
+from clearhead.admit.shapers.documents import ITEMS_VIEW, entries
 from clearhead.admit.shapers.html import TEXT_VIEW
 from clearhead.conversation import Conversation, Piece
 from clearhead.text import as_json, compact_json
@@ -51,6 +51,8 @@ def text_of(conversation: Conversation, piece: Piece) -> Text:
         author = f"output of {call.part.name}" if call else "tool output"
     elif part.kind == "call":
         author = f"call of {part.name}"
+    elif part.kind == "document":
+        author = "attachment"
     else:
         author = "user" if conversation.is_in_users_turn(piece) else conversation.messages[piece.place].role
     return Text(conversation.label(piece), author, part.media.encoded if part.media else part.text, part.media)
@@ -58,18 +60,14 @@ def text_of(conversation: Conversation, piece: Piece) -> Text:
 
 def searchable(whole: Text) -> list[Text]:
     """The text in the form that has useful lines: a log inside a JSON string has none until it is unpacked."""
-    value = as_json(whole.text)
+    value = as_json(whole.text) if "/" not in whole.ref else None
     if value is None:
         return [whole]
+    if isinstance(value, list):
+        return [_inside(whole, f"/{ITEMS_VIEW}")]
     members = value.items() if isinstance(value, dict) else ()
     keys = [key for key, member in members if isinstance(member, str) and "\n" in member and not set(key) & {"/", "~"}]
     return [*(_inside(whole, f"/{key}") for key in keys), whole] if keys else [whole]
-
-
-def by_lines(whole: Text) -> Text:
-    """Markers in a JSON array count its items as lines."""
-    value = as_json(whole.text) if "/" not in whole.ref else None
-    return whole._replace(text="\n".join(entries(value))) if isinstance(value, list) else whole
 
 
 def _inside(whole: Text, pointer: str) -> Text:
@@ -81,6 +79,8 @@ def _inside(whole: Text, pointer: str) -> Text:
             value = value[key]
         elif isinstance(value, list) and re.fullmatch(r"[0-9]{1,9}", key) and int(key) < len(value):
             value = value[int(key)]
+        elif isinstance(value, list) and key == ITEMS_VIEW:
+            continue
         elif isinstance(value, str) and key == TEXT_VIEW and page.is_page(value):
             value = "\n".join(page.text_lines(page.visible(value)))
         else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 from pathlib import Path
 
 from clearhead.errors import TranscriptError
@@ -41,7 +42,8 @@ def _loads(text: str, line: int | None) -> object:
     try:
         return json.loads(text)
     except json.JSONDecodeError as error:
-        raise _NotJson(f"line {line or error.lineno}, column {error.colno}: not valid JSON ({error.msg})") from None
+        fault = re.sub(r"( starting)? at$", "", error.msg)
+        raise _NotJson(f"line {line or error.lineno}, column {error.colno}: not valid JSON ({fault})") from None
     except RecursionError:
         raise TranscriptError(f"{place}the nesting is past the limit of {MAX_DEPTH} levels") from None
     except ValueError as error:

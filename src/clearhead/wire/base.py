@@ -107,7 +107,7 @@ class Wire(ABC):
         holder, key = _at(raw, part.path[:-1]), part.path[-1]
         if change.action == "drop":
             holder[key] = _GONE
-        elif part.kind == "media":
+        elif part.kind in ("media", "document"):
             holder[key] = self.text_block(change.text) | mark_of(holder[key])
         elif isinstance(content := holder.get(key), list):
             texts = [number for number, block in enumerate(content) if blocks.readable(block) is not None]

@@ -40,6 +40,8 @@ def content_parts(holder: Json, key: str = "content") -> Iterator[Part]:
 def block_parts(block: Json, path: Path) -> Iterator[Part]:
     if block.get("type") in TEXT_TYPES:
         yield Part("text", string(block.get("text")), (*path, "text"))
+    elif (text := readable(block)) is not None:
+        yield Part("document", text, path)
     elif media := media_of(block):
         yield Part("media", path=path, media=media)
     else:

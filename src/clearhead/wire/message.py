@@ -25,7 +25,7 @@ _ENCRYPTED_CHARACTERS_PER_TOKEN = 5
 class Part:
     """One piece of a message. `path` leads to it in the raw message, and is empty where it must not be edited."""
 
-    kind: Literal["text", "call", "result", "thinking", "media", "other"]
+    kind: Literal["text", "call", "result", "thinking", "document", "media", "other"]
     text: str = ""
     path: Path = ()
     name: str = ""

@@ -90,7 +90,7 @@ class Meter:
         loaded = [(size, tool) for _, size, tool in self._request.schemas if not tool.get("defer_loading")]
         if not loaded:
             return 0
-        built_in = sum("input_schema" not in tool and "function" not in tool for _, tool in loaded)
+        built_in = sum(tool.get("type", "custom") not in ("custom", "function") for _, tool in loaded)
         counted = sum(size for size, _ in loaded) + sum(tokens.count(tool_text(tool)) for tool in added)
         return self.scale(counted) + self._profile.per_tool_list + built_in * self._profile.per_built_in_tool
 

@@ -15,6 +15,7 @@ from clearhead.phrases import Source
 from clearhead.text import as_json, compact_json
 from clearhead.wire.plain import MAX_DEPTH
 
+ITEMS_VIEW = "items"
 _GAP_KEY = "..."
 _SMALLEST_SHARE = 60
 _LONGEST_TOKEN = 16
@@ -81,7 +82,7 @@ class _Shrinker:
             return self._text(value, source, cap)
         keys: list[Any] = list(value) if isinstance(value, dict) else list(range(len(value)))
         lines = entries(value)
-        marker = _size(source.lines(len(lines), 2 * len(lines), "item"), cap) + 4
+        marker = _size(source.lines(len(lines), 2 * len(lines), "item"), cap) + 6
         sizes = [_size(value[key], cap) + _size(key, cap) for key in keys] if len(keys) <= cap // 4 else None
         share = fair_share(sizes, cap - 2) if sizes else 0
         enough = max(_SMALLEST_SHARE, cap // 4 if isinstance(value, list) else 0)
@@ -125,6 +126,8 @@ def _with_markers(value: Any, original: Any, keys: list[Any], kept: dict[int, An
             return members
         gap_key = next(key for dots in itertools.count(1) if (key := _GAP_KEY * dots) not in original)
         return members | {gap_key: source.omitted(phrases.counted(len(keys) - len(kept), "key"))}
+    # The lines of a bare ref are those of its text, so the items of a whole document need a ref of their own.
+    source = source if "/" in source.ref else source.within(ITEMS_VIEW)
     items, last = [], -1
     for place in [*sorted(kept), len(keys)]:
         if place > last + 1:

@@ -38,7 +38,7 @@ KNOWN = {
         r"\b(?:prices?|costs?|how much|prix|preis|precio|prezzo|cena|preț)\b",
         r"(?:sale|low|high|current|final|our|product|regular)?price(?:amount|value|currency)?",
         r"price|prix|preis|precio|prezzo|preço|cena|preț|цена|価格|售價|价格|가격",
-        rf"(?:\w{{0,3}}{_CURRENCY} ?)?{_AMOUNT}(?: ?{_CURRENCY})?|[A-Z]{{3}}",
+        rf"\w{{0,3}}{_CURRENCY} ?{_AMOUNT}|{_AMOUNT}(?: ?{_CURRENCY})?|[A-Z]{{3}}",
     ),
     "product id": Field(
         r"\b(?:skus?|asin|mpn|gtin|ean|isbn|upc|(?:product|item|part|article|model) (?:id|code|number|no))\b",

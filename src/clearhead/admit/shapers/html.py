@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -16,6 +17,8 @@ if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser
 
 TEXT_VIEW = "text"
+_ABOUT_LINKS = re.compile(r"\b(?:links?|urls?|hrefs?|download)\b", re.I)
+_MOST_LINKS = 12
 _FIELDS_SHARE = 0.6
 _SMALLEST_ARTICLE = 0.15
 
@@ -28,10 +31,13 @@ def html(output: Output) -> str | None:
     names = list(output.fields) or fields.asked_in(output.question[:2000])
     found = [fields.find(name, tree, seen, lines) for name in names]
 
+    if _ABOUT_LINKS.search(f"{output.question[:2000]} {' '.join(output.fields)}"):
+        found.append(_links(output, seen))
+
     head = [output.source.omitted(phrases.MARKUP), *_identity(tree)]
-    head += [phrases.field_missing(name) for name, values in zip(names, found, strict=True) if not values]
+    head += [phrases.field_missing(name) for name, values in zip(names, found, strict=False) if not values]
     room = output.cap * (0.9 if output.fields else _FIELDS_SHARE) - tokens.count("\n".join(head))
-    listed: list[list[str]] = [[] for _ in names]
+    listed: list[list[str]] = [[] for _ in found]
     for depth in range(max(map(len, found), default=0)):
         for values, shown in zip(found, listed, strict=True):
             if depth < len(values):
@@ -47,6 +53,16 @@ def html(output: Output) -> str | None:
         return "\n".join([*head, view.lines(1, len(lines))])
     rest = replace(output, source=view, cap=max(output.cap - tokens.count("\n".join(head)) - 1, 1))
     return "\n".join([*head, _main_text(rest, seen, lines)])
+
+
+def _links(output: Output, seen: LexborHTMLParser) -> list[fields.Found]:
+    """Those that the question names, or else the first."""
+    anchors = ((" ".join(node.text().split()), node.attributes.get("href") or "") for node in seen.css("a[href]"))
+    links = [
+        fields.Found(text[:80], "".join(href.split()), "link") for text, href in anchors if text and len(href) < 300
+    ]
+    ranks = relevant(output, [f"{link.key} {link.value}" for link in links]) or range(len(links))
+    return [links[number] for number in ranks[:_MOST_LINKS]]
 
 
 def _identity(tree: LexborHTMLParser) -> list[str]:

@@ -7,15 +7,18 @@ from collections import defaultdict
 from functools import cached_property
 
 from clearhead import phrases
-from clearhead.admit.shapers.excerpt import Excerpt, around
+from clearhead.admit.shapers.excerpt import Excerpt, around, in_turns
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
+from clearhead.admit.shapers.tables import MOST_ROWS_COMPARED, unusual
 from clearhead.text import lines_of, without_colour
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T _]|[A-Z][a-z]{2} [ \d]\d )"
 _TIMESTAMP = re.compile(rf"^\ufeff?(?:\[{_DATE}?{_CLOCK}\]|{_DATE}?{_CLOCK}|\[ {{0,6}}\d+\.\d{{3,6}}\])(?: |$)", re.M)
-_ABOUT_TIME = re.compile(r"\b(?:what time|when did|when was|timestamps?|how long|timeline)\b", re.I)
+_ABOUT_TIME = re.compile(r"\b(?:what time|when (?:did|was|were)|timestamps?|how long|timeline|\d\d:\d\d)\b", re.I)
+_TIME_ASKED = re.compile(r"(?<![\d:])\d\d:\d\d\b")
+_COUNTER = re.compile(r"(?<![\w:(./-])\d[\d.]*")
 _LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\b|\"(?:level|severity)\"")
 _VARYING = re.compile(r"[0-9a-f]{0,40}\d[0-9a-f]*")
 _HINTS = (
@@ -46,6 +49,7 @@ _JUDGED_CHARACTERS = 400
 _MOST_ERRORS = 80
 _MOST_ELSEWHERE = 3
 _LONGEST_CYCLE = 4
+_MOST_UNUSUAL = 20
 
 
 class Log:
@@ -59,6 +63,7 @@ class Log:
         # A progress bar redraws its line: what stands after the last carriage return is what a terminal shows.
         self.lines = [line.rstrip().rpartition("\r")[2] for line in lines_of(text)]
         self.lines += [""] * (len(output.lines) - len(self.lines))
+        self._alike: list[list[int]] = []
         self.excerpt = Excerpt(output, self.lines, width)
         if len(text) < len(output.text) or "\r" in text:
             self.excerpt.note(output.source.omitted(phrases.TIDIED))
@@ -78,9 +83,9 @@ class Log:
         kinds: defaultdict[tuple[str, bool], list[int]] = defaultdict(list)
         for number in self._suspects():
             line = self.lines[number][:_JUDGED_CHARACTERS]
-            severe = bool(_SEVERE.search(line))
-            if (severe or _TROUBLE.search(line)) and not _HARMLESS.search(line) and not _FRAME.match(line):
+            if (severe := is_error(line)) or (_TROUBLE.search(line) and not _is_harmless(line)):
                 kinds[signature(line), severe].append(number)
+        self._alike = [numbers for (_, severe), numbers in kinds.items() if severe and len(numbers) > 1]
         ranked = []
         for (_, severe), numbers in kinds.items():
             first = next((number for number in numbers if number in self.failed_step), numbers[0])
@@ -115,6 +120,26 @@ class Log:
             inside = (number for number, severe in self.errors if number in self.failed_step and (severe or after > 2))
             near = (around(number, before, after) for number in inside)
             self.excerpt.keep_each(([n for n in lines if self._is_telling(n)] for lines in near), patience=8)
+
+    def keep_other_places(self, share: float) -> None:
+        """Errors of one kind that differ in a name or a place, and not only in a counter."""
+        distinct = (
+            sorted({_COUNTER.sub("0", self.lines[n][:_JUDGED_CHARACTERS]): n for n in reversed(numbers[:500])}.values())
+            for numbers in self._alike[:_MOST_ERRORS]
+        )
+        inside = ([number for number in numbers if number in self.failed_step] for numbers in distinct)
+        self.excerpt.keep_each(in_turns(inside), share)
+
+    def keep_asked(self, share: float) -> None:
+        """Lines that the question names, those of the time that it names, and those with a rare value."""
+        lines, times = self.lines, _TIME_ASKED.findall(self.output.question[:500])
+        self.excerpt.keep_each(([number] for number in relevant(self.output, lines)), share)
+        clock = re.compile(rf"(?<![\d:])(?:{'|'.join(times)})|(?<=\d{{4}}:)(?:{'|'.join(times)})")
+        if timed := [number for number, line in enumerate(lines) if times and clock.search(line[:80])]:
+            kinds = {signature(lines[number]): number for number in range(timed[-1], timed[0] - 1, -1)}
+            self.excerpt.keep_each(([number] for number in sorted(kinds.values())), share)
+        rows = [line[:_JUDGED_CHARACTERS].split() for line in lines[:MOST_ROWS_COMPARED]]
+        self.excerpt.keep_each(([number] for number in unusual(rows)[:_MOST_UNUSUAL] if rows[number]), share)
 
     def _suspects(self) -> list[int]:
         """A quick pass with plain string search, so that patterns run on few lines."""
@@ -174,6 +199,14 @@ class Log:
                         break
 
 
+def is_error(line: str) -> bool:
+    return bool(_SEVERE.search(line)) and not _is_harmless(line)
+
+
+def _is_harmless(line: str) -> bool:
+    return bool(_HARMLESS.search(line) or _FRAME.match(line))
+
+
 def signature(line: str) -> str:
     """What lines have in common that differ only in their numbers."""
     return _VARYING.sub("0", line[:160].strip())
@@ -189,9 +222,10 @@ def log(output: Output) -> str | None:
         return None
     read.keep_ending(0.25)
     read.keep_errors(0.7)
-    asked = [] if len(read.failed_step) < len(read.lines) else relevant(output, read.lines)
-    read.excerpt.keep_each(([number] for number in asked[:10]), 0.8)
+    if len(read.failed_step) == len(read.lines):
+        read.keep_asked(0.8)
     read.keep_surroundings()
+    read.keep_other_places(0.9)
     if len(read.failed_step) < len(read.lines):
         read.excerpt.keep_while(reversed(read.failed_step))
     else:

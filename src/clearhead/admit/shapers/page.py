@@ -31,8 +31,9 @@ _HIDING_STYLE = re.compile(
 _CSS_BRACE = re.compile(r"([{}])")
 _SIMPLE_SELECTOR = re.compile(r"[a-z0-9]*[.#][A-Za-z_][\w-]*")
 _INLINE = frozenset(
-    re.findall(r"\w+", "a abbr b bdi cite code del em font i ins kbd label mark q s small span strong sub sup time u")
+    re.findall(r"\w+", "a abbr b bdi cite code em font i ins kbd label mark q small span strong sub sup time u")
 )
+_STRUCK = ("del", "s", "strike")
 _CELLS = ("td", "th", "dt", "dd")
 
 
@@ -70,7 +71,7 @@ def visible(html: str) -> LexborHTMLParser:
 
 
 def text_lines(tree: LexborHTMLParser) -> list[str]:
-    """One line for each block, list item or table row."""
+    """One line for each block, list item or table row. Text that is struck out stands ~~so~~."""
     pieces: list[str] = []
     pending: list[LexborNode | str] = [tree.body] if tree.body else []
     while pending:
@@ -82,7 +83,7 @@ def text_lines(tree: LexborHTMLParser) -> list[str]:
         elif node.tag == "pre":
             pieces.append(f"\n{node.text()}\n")
         elif node.is_element_node:
-            gap = "" if node.tag in _INLINE else " " if node.tag in _CELLS else "\n"
+            gap = "~~" if node.tag in _STRUCK else "" if node.tag in _INLINE else " " if node.tag in _CELLS else "\n"
             pending += ["\n" if node.tag == "dd" else gap, *reversed(list(node.iter(include_text=True))), gap]
     return [line for raw in "".join(pieces).split("\n") if (line := " ".join(raw.split()))]
 

@@ -28,7 +28,11 @@ _DEFINITION = re.compile(
 
 
 def is_read(tool: str, command: str) -> bool:
-    read = _READING_TOOL.search(tool) or (_READING_COMMAND.search(command) and not _OTHER_COMMAND.search(command))
+    read = (
+        _READING_TOOL.search(tool)
+        or command.startswith(("view ", "view\n"))
+        or (_READING_COMMAND.search(command) and not _OTHER_COMMAND.search(command))
+    )
     return bool(read) and "://" not in command
 
 
@@ -37,7 +41,7 @@ def is_source(output: Output) -> bool:
     if not is_read(output.tool, command):
         return False
     editing = _EDITABLE_FILE.search(command) and _ABOUT_EDITING.search(output.question[:2000] + output.intent[-2000:])
-    return bool(_SOURCE_FILE.search(command) or editing)
+    return bool(_SOURCE_FILE.search(command) or editing or "#!/" in output.text[:20])
 
 
 def source(output: Output) -> str | None:

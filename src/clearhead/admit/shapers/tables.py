@@ -16,7 +16,7 @@ _COLUMN_GAP = re.compile(r"(?<=\S) {2,}(?=\S)")
 _RULE = re.compile(r"[\s|+:=-]+$")
 _LOG_LEVEL = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING|ERROR)\b")
 _FEW_VALUES = 8
-_MOST_ROWS_COMPARED = 50_000
+MOST_ROWS_COMPARED = 50_000
 
 
 def table(output: Output) -> str | None:
@@ -46,20 +46,20 @@ def _shape(output: Output, delimiter: str, columns: int) -> str:
     excerpt.keep_while(range(min(header + 4, len(lines))), 0.5)
     excerpt.keep_edges()
     excerpt.keep_each(([number] for number in relevant(output, lines)), 0.6)
-    rows = [_cells(line, delimiter) for line in lines[:_MOST_ROWS_COMPARED]]
+    rows = [_cells(line, delimiter) for line in lines[:MOST_ROWS_COMPARED]]
     excerpt.keep_each(([number] for number in unusual(rows)), 0.75)
     excerpt.keep_ends(head=0.7)
     return excerpt.render()
 
 
 def unusual(rows: list[list[str]]) -> list[int]:
-    """The rows with a rare value in a column that has few values, such as the one order that failed."""
+    """The rows with a rare value in a column that has few values or one usual one."""
     width = Counter(map(len, rows)).most_common(1)[0][0]
     regular = [(number, row) for number, row in enumerate(rows) if len(row) == width]
     rarity: dict[int, int] = {}
     for column in range(width):
         values = Counter(row[column] for _, row in regular)
-        if 1 < len(values) <= _FEW_VALUES:
+        if 1 < len(values) <= _FEW_VALUES or max(values.values()) >= 0.9 * len(regular):
             for number, row in regular:
                 if values[row[column]] <= len(regular) / 20:
                     rarity[number] = min(rarity.get(number, len(rows)), values[row[column]])
