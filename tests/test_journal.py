@@ -75,6 +75,8 @@ def test_an_edit_forks_and_both_lines_go_on(store):
     assert "nothing matches" in context.answer("context_recall", {"query": noise(1, 25).split()[-1]})
     assert context.prepare(original).step == 5
     assert recalled(context, ref="e5") == noise(1, 25)
+    if store:
+        assert query("SELECT count(*) FROM events WHERE json_extract(body, '$.type') = 'fork'") == [(1,)]
 
 
 def test_a_shaped_result_and_its_ref_survive_the_removal_of_an_earlier_turn(store):

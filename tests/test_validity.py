@@ -183,6 +183,14 @@ def test_a_servers_compaction_item_stays_and_its_trigger_stays_last():
     assert (sent["input"][0], sent["input"][-1]) == (sealed, {"type": "compaction_trigger"})
 
 
+def test_anthropics_own_summary_is_sent_ahead_of_a_checkpoint_without_its_folded_call():
+    script, summary = long_script("anthropic"), {"type": "compaction", "content": "We were fixing totals."}
+    script.history[1]["content"].insert(0, summary)
+    sent = Context(budget=2000).prepare(script.request()).request
+    validate("anthropic", sent)
+    assert sent["messages"][0] == {"role": "assistant", "content": [summary]}
+
+
 def test_geminis_signatures_and_deepseeks_reasoning_come_back_untouched():
     script = long_script("chat").round("a", "b", signature="Let me think.")
     script.history[-3]["tool_calls"][0]["extra_content"] = {"google": {"thought_signature": "abc"}}

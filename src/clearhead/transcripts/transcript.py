@@ -85,7 +85,7 @@ class located:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
         if isinstance(error, KeyError):
             raise TranscriptError(f"{self._place}the key {error} is missing") from None
         if isinstance(error, RequestError):

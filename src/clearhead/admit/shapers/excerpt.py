@@ -25,10 +25,6 @@ class Excerpt:
         self._marker = tokens.count(self._source.lines(len(self.lines), 2 * len(self.lines))) + 1
         self._used = self._marker
 
-    @property
-    def is_full(self) -> bool:
-        return self._cap - self._used < 8
-
     def note(self, text: str, share: float = 0.25) -> None:
         """Add a line of ours at the end, unless it would take too much of the cap."""
         cost = tokens.count(text) + 1
