@@ -157,11 +157,19 @@ def _quote_the_open_failure(conversation: Conversation, cut: int, quotes: _Quote
 
 
 def _quote_records(conversation: Conversation, cut: int, quotes: _Quotes) -> None:
-    """An API's record, such as an order, is of use only whole. Those asked for by a name still in view come first."""
+    """An API's record, such as an order, is of use only whole. Those that were talked about come first."""
     records: dict[tuple[str, str], tuple[bool, int, Piece]] = {}
-    for piece in conversation.pieces(horizon(conversation), cut):
-        if piece.part.kind == "result" and is_record(piece.part) and (call := conversation.call_of(piece)):
-            named = bool(keys(call.part.written) & quotes.covered)
+    pieces = list(conversation.pieces(horizon(conversation)))
+    spoken = (line for piece in pieces if piece.part.kind == "text" for line in lines_in(conversation, piece))
+    discussed = {name for line in spoken for name in line.names}
+    for piece in pieces:
+        if (
+            piece.place < cut
+            and piece.part.kind == "result"
+            and is_record(piece.part)
+            and (call := conversation.call_of(piece))
+        ):
+            named = bool(keys(call.part.written) & discussed)
             records[call.part.name, call.part.text] = named, piece.place, piece
     floor = quotes.left - quotes.allowance * _RECORDS_SHARE
     for *_, piece in sorted(records.values(), key=lambda record: record[:2], reverse=True):
