@@ -116,4 +116,5 @@ def test_an_apis_records_are_quoted_whole_and_those_that_the_user_named_first():
         record = {"id": code, "cabin": "business", "notes": noise(code, 4)}
         script.round(json.dumps(record), tool="get_reservation", arguments={"id": code})
     text, _ = folded(script, budget=3000, rounds=0)
-    assert 'e3 from get_reservation(id=JG7FMM):\n|"id":"JG7FMM"\n|"cabin":"business"\n|"notes":' in text
+    assert 'e3 from get_reservation(id=JG7FMM):\n|"id":"JG7FMM"\n|"cabin":"business"\n' in text
+    assert "e3/notes from get_reservation(id=JG7FMM):\n1|" + noise("JG7FMM", 4).replace("\n", "\n|") in text
