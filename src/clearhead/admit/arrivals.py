@@ -61,7 +61,7 @@ def _number(conversation: Conversation, earlier: list[Arrival]) -> None:
 def _carried(conversation: Conversation, left: Branch) -> Checkpoint | None:
     """The other branch's checkpoint, if all that it quotes is still there and it would hide no new instruction."""
     checkpoint = left.checkpoint
-    if checkpoint is None or not checkpoint.start:
+    if checkpoint is None:
         return None
     # A ref is unique within a branch only, so compare the messages too.
     theirs = set(left.arrivals)

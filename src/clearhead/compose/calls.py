@@ -68,7 +68,7 @@ def changes_files(call: Part) -> bool:
 
 
 def has_failed(result: Part) -> bool:
-    return result.failed or _exit_code(result) != 0
+    return result.failed or _exit_code(result.text, as_json(result.text)) != 0
 
 
 def is_record(result: Part) -> bool:
@@ -78,7 +78,8 @@ def is_record(result: Part) -> bool:
 
 
 def outcome(call: Part, result: Part) -> str:
-    code, parsed = _exit_code(result), as_json(result.text)
+    parsed = as_json(result.text)
+    code = _exit_code(result.text, parsed)
     remarks = ["failed"] if result.failed else [f"exit {code}"] if code else []
     text = result.text
     if isinstance(parsed, dict) and parsed.keys() & _EXIT_KEYS:
@@ -107,8 +108,8 @@ def _command(call: Part) -> str:
     return " ".join(strings_in(value)).strip()[:1000].partition("\n")[0]
 
 
-def _exit_code(result: Part) -> int:
-    if isinstance(parsed := as_json(result.text), dict):
+def _exit_code(text: str, parsed: object) -> int:
+    if isinstance(parsed, dict):
         return next((code for key in _EXIT_KEYS if isinstance(code := parsed.get(key), int)), 0)
-    edges = [*result.text[-200:].strip().splitlines()[-1:], *result.text[:200].splitlines()[:1]]
+    edges = [*text[-200:].strip().splitlines()[-1:], *text[:200].splitlines()[:1]]
     return next((int(code[1]) for line in edges if (code := _EXIT_CODE.fullmatch(line))), 0)

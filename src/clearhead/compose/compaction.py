@@ -99,7 +99,8 @@ def _cut_at(
 ) -> Conversation | None:
     draft = conversation.draft()
     shaping.admit(draft, cut, room.tokens)
-    validity.drop_thinking(draft, cut if cut else len(draft.messages))
+    if cut:
+        validity.drop_thinking(draft, cut)
     placeholders = squeeze.replace_media(draft, cut, len(draft.messages))
     tight = Size(int(room.tokens * 0.9), int(room.bytes * 0.9), room.pictures)
     while not squeeze.least(draft, shaping, cut, room.tokens).within(tight) and (piece := next(placeholders, None)):

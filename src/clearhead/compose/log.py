@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from clearhead.compose.budget import Budget
+from clearhead.compose.squeeze import size_from
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Envelope, Layers, Sent
@@ -23,10 +24,7 @@ def envelope(conversation: Conversation, settings: str, user_results: bool) -> N
 def packet(conversation: Conversation, budget: Budget, compaction: str) -> None:
     branch, meter = conversation.branch, conversation.meter
     size = meter.messages(view(conversation))
-    history = size.tokens
-    if branch.checkpoint:
-        tail = map(conversation.shown, range(branch.start, len(conversation.messages)))
-        history = meter.messages(tail).tokens
+    history = size_from(conversation, branch.start).tokens if branch.checkpoint else size.tokens
     evidence = branch.checkpoint.evidence_tokens if branch.checkpoint else 0
     sent = Sent(
         Layers(budget.control.tokens, size.tokens - history - evidence, evidence, history),

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from clearhead.errors import RequestError
 from clearhead.wire.base import Opening, Pin, Wire
-from clearhead.wire.blocks import block_parts, content_parts, objects_in, opaque_parts, result_parts, string
+from clearhead.wire.blocks import block_parts, content_parts, objects_in, opaque_parts, result_parts, role_of, string
 from clearhead.wire.marks import mark_of, unmarked
 from clearhead.wire.message import Message, Part, Path, Role
 from clearhead.wire.plain import Json, plain
@@ -23,9 +22,7 @@ class Anthropic(Wire):
     reply_keys = ("max_tokens",)
 
     def parse(self, raw: Json) -> Message:
-        role = _ROLES.get(str(raw.get("role")))
-        if role is None:
-            raise RequestError(f"the role must be one of {', '.join(_ROLES)}, not {raw.get('role')!r}")
+        role = role_of(raw, _ROLES)
         if isinstance(raw.get("content"), str):
             return Message(role, tuple(content_parts(raw)), raw)
         blocks = enumerate(objects_in(raw, "content"))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ from clearhead.errors import RequestError
 from clearhead.text import compact_json
 from clearhead.wire.marks import unmarked
 from clearhead.wire.media import media_of
-from clearhead.wire.message import TEXT_TYPES, Part, Path
+from clearhead.wire.message import TEXT_TYPES, Part, Path, Role
 from clearhead.wire.plain import Json
 
 _ENCRYPTED = ("encrypted_content", "encrypted_index", "encrypted_stdout", "signature", "thought_signature")
@@ -22,6 +22,12 @@ def objects_in(holder: Json, key: str) -> list[Json]:
     if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
         raise RequestError(f"{key!r} must be a list of objects")
     return value
+
+
+def role_of(raw: Json, roles: Mapping[str, Role]) -> Role:
+    if (role := roles.get(str(raw.get("role")))) is None:
+        raise RequestError(f"the role must be one of {', '.join(roles)}, not {raw.get('role')!r}")
+    return role
 
 
 def string(value: object) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from clearhead.errors import RequestError
 from clearhead.wire.base import Wire
-from clearhead.wire.blocks import content_parts, objects_in, opaque_parts, result_parts, string
+from clearhead.wire.blocks import content_parts, objects_in, opaque_parts, result_parts, role_of, string
 from clearhead.wire.message import Message, Part, Role
 from clearhead.wire.plain import Json
 
@@ -26,9 +26,7 @@ class Chat(Wire):
     reply_keys = ("max_completion_tokens", "max_tokens")
 
     def parse(self, raw: Json) -> Message:
-        role = _ROLES.get(str(raw.get("role")))
-        if role is None:
-            raise RequestError(f"the role must be one of {', '.join(_ROLES)}, not {raw.get('role')!r}")
+        role = role_of(raw, _ROLES)
         if role == "tool":
             parts = result_parts(raw, ("content",), Part("result", call_id=string(raw.get("tool_call_id"))))
             return Message(role, tuple(parts), raw)

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from clearhead.errors import RequestError
 from clearhead.wire.base import Pin, Wire
-from clearhead.wire.blocks import content_parts, objects_in, opaque_parts, result_parts, string
+from clearhead.wire.blocks import content_parts, objects_in, opaque_parts, result_parts, role_of, string
 from clearhead.wire.media import Media
 from clearhead.wire.message import Message, Part, Role
 from clearhead.wire.plain import Json
@@ -35,9 +34,7 @@ class Responses(Wire):
     def parse(self, raw: Json) -> Message:
         kind = _kind(raw)
         if kind == "message":
-            role = _ROLES.get(str(raw.get("role")))
-            if role is None:
-                raise RequestError(f"the role must be one of {', '.join(_ROLES)}, not {raw.get('role')!r}")
+            role = role_of(raw, _ROLES)
             return Message(role, tuple(content_parts(raw)), raw)
         if kind.endswith("_output"):
             return Message("tool", tuple(_output(raw, kind)), raw)

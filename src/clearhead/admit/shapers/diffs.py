@@ -40,7 +40,7 @@ def diff(output: Output) -> str | None:
     rank = {number: place for place, number in enumerate(relevant(output, lines)[:10])}
     hunks.sort(key=lambda hunk: min(rank.get(number, len(rank)) for number in hunk))
     excerpt.keep_edges(1)
-    excerpt.keep_each(([title] for title in titles), 0.6)
+    excerpt.keep_any(titles, 0.6)
     excerpt.keep_each(hunks)
     for hunk in hunks[:20]:
         excerpt.keep_while(hunk)

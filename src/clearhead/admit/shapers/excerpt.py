@@ -60,6 +60,10 @@ class Excerpt:
             if not patience:
                 return
 
+    def keep_any(self, numbers: Iterable[int], share: float = 1) -> None:
+        """Keep each of these lines that fits."""
+        self.keep_each(([number] for number in numbers), share)
+
     def keep_ends(self, share: float = 1, head: float = 0.5) -> None:
         """Split what is left of a share between the start and the end."""
         used = self._used / self._cap

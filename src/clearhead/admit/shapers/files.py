@@ -61,7 +61,7 @@ def _spread(output: Output, group_of: Callable[[str], str], noun: str, advice: s
         excerpt.note(phrases.largest(total, sizes[:_NAMED_GROUPS]))
     excerpt.note(phrases.note(advice), 0.05)
     excerpt.keep_edges(1)
-    excerpt.keep_each(([number] for number in relevant(output, lines)), 0.45)
+    excerpt.keep_any(relevant(output, lines), 0.45)
     wanted = [groups[name] for name in sorted(groups, key=lambda name: name.count("/")) if not _CLUTTER.search(name)]
     for depth in (1, 2, 4, 8, 16, 32, 64, 128):
         excerpt.keep_each(group[:depth] for group in wanted)

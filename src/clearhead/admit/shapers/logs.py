@@ -113,7 +113,7 @@ class Log:
 
     def keep_errors(self, share: float) -> None:
         self.excerpt.keep_each((self._with_location(n) for n, severe in self.errors if severe), share)
-        self.excerpt.keep_each(([n] for n, _ in self.errors if n in self.failed_step), share)
+        self.excerpt.keep_any((n for n, _ in self.errors if n in self.failed_step), share)
 
     def keep_surroundings(self) -> None:
         for before, after in ((1, 2), (2, 5), (4, 10)):
@@ -133,13 +133,13 @@ class Log:
     def keep_asked(self, share: float) -> None:
         """Lines that the question names, those of the time that it names, and those with a rare value."""
         lines, times = self.lines, _TIME_ASKED.findall(self.output.question[:500])
-        self.excerpt.keep_each(([number] for number in relevant(self.output, lines)), share)
+        self.excerpt.keep_any(relevant(self.output, lines), share)
         clock = re.compile(rf"(?<![\d:])(?:{'|'.join(times)})|(?<=\d{{4}}:)(?:{'|'.join(times)})")
         if timed := [number for number, line in enumerate(lines) if times and clock.search(line[:80])]:
             kinds = {signature(lines[number]): number for number in range(timed[-1], timed[0] - 1, -1)}
-            self.excerpt.keep_each(([number] for number in sorted(kinds.values())), share)
+            self.excerpt.keep_any(sorted(kinds.values()), share)
         rows = [line[:_JUDGED_CHARACTERS].split() for line in lines[:MOST_ROWS_COMPARED]]
-        self.excerpt.keep_each(([number] for number in unusual(rows)[:_MOST_UNUSUAL] if rows[number]), share)
+        self.excerpt.keep_any((number for number in unusual(rows)[:_MOST_UNUSUAL] if rows[number]), share)
 
     def _suspects(self) -> list[int]:
         """A quick pass with plain string search, so that patterns run on few lines."""
@@ -230,6 +230,6 @@ def log(output: Output) -> str | None:
         read.excerpt.keep_while(reversed(read.failed_step))
     else:
         warnings = {signature(line): n for n, line in enumerate(read.lines) if "arn" in line or "ARN" in line}
-        read.excerpt.keep_each(([n] for n in warnings.values() if _WARNING.search(read.lines[n][:200])), 0.8)
+        read.excerpt.keep_any((n for n in warnings.values() if _WARNING.search(read.lines[n][:200])), 0.8)
         read.keep_runs()
     return read.excerpt.render()

@@ -54,6 +54,6 @@ def source(output: Output) -> str | None:
     excerpt.keep_each((around(number, 4, 12) for number in relevant(output, output.lines)), 0.6)
     definitions = [number for number, line in enumerate(output.lines) if _DEFINITION.match(line)]
     outermost_first = sorted(definitions, key=lambda number: re.sub(r"^\s*\d+", "", output.lines[number]).count("  "))
-    excerpt.keep_each(([number] for number in outermost_first), 0.8)
+    excerpt.keep_any(outermost_first, 0.8)
     excerpt.keep_ends(head=0.8)
     return excerpt.render()

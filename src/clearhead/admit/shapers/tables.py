@@ -45,9 +45,9 @@ def _shape(output: Output, delimiter: str, columns: int) -> str:
         excerpt.note(output.source.omitted(phrases.OTHER_FIELDS), 1)
     excerpt.keep_while(range(min(header + 4, len(lines))), 0.5)
     excerpt.keep_edges()
-    excerpt.keep_each(([number] for number in relevant(output, lines)), 0.6)
+    excerpt.keep_any(relevant(output, lines), 0.6)
     rows = [_cells(line, delimiter) for line in lines[:MOST_ROWS_COMPARED]]
-    excerpt.keep_each(([number] for number in unusual(rows)), 0.75)
+    excerpt.keep_any(unusual(rows), 0.75)
     excerpt.keep_ends(head=0.7)
     return excerpt.render()
 

@@ -53,7 +53,7 @@ def tests(output: Output) -> str | None:
     if is_go or not counts:
         failed = sum(not bare[failure[0]].startswith("panic") for failure in failures)
         excerpt.note(phrases.tally(failed, sum(1 for line in bare if _PASSED.match(line))))
-    excerpt.keep_each(([number] for number in sorted(counts, key=lambda n: ("ok." in bare[n], -n))[:8]), 0.3)
+    excerpt.keep_any(sorted(counts, key=lambda n: ("ok." in bare[n], -n))[:8], 0.3)
     is_ci_job = len(step) < len(read.lines)
     if is_ci_job:
         read.keep_ending(0.25)
@@ -64,12 +64,12 @@ def tests(output: Output) -> str | None:
     firsts = {tuple(read.lines[number] for number in message[1:]): message for message in reversed(messages)}
     distinct = sorted(firsts.values(), key=lambda message: message[0])
     named = list({bare[n]: n for n in step if _NAMED_FAILURE.match(bare[n])}.values())
-    excerpt.keep_each(([number] for number in _unlike(bare, named)[:5]), 0.4)
+    excerpt.keep_any(_unlike(bare, named)[:5], 0.4)
     excerpt.keep_each(distinct, 0.7 if is_ci_job else 0.9)
     excerpt.keep_each((message[:4] for message in distinct), 0.9)
     if is_ci_job or not failures:
         read.keep_errors(0.9)
-    excerpt.keep_each([number] for number in named or [message[0] for message in messages])
+    excerpt.keep_any(named or [message[0] for message in messages])
     excerpt.keep_each(in_turns(distinct))
     excerpt.keep_each(messages)
     excerpt.keep_each([n for n in failure[:60] if not _STACK_FRAME.match(bare[n])] for failure in failures)
