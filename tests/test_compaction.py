@@ -246,3 +246,13 @@ def test_the_text_of_a_checkpoint():
     script.round("ok")
     checkpoint = Context(budget=8000, own_tools=True).prepare(script.request()).request["messages"][1]["content"]
     assert checkpoint + "\n" == (Path(__file__).parent / "fixtures" / "checkpoint.txt").read_text()
+
+
+def test_an_expired_cache_with_nothing_to_fold_is_no_compaction():
+    now = 0
+    script, context = Script("anthropic", noise(0, 250)), Context(budget=4000, clock=lambda: now)
+    script.extra = {"cache_control": {"type": "ephemeral"}}
+    assert context.prepare(script.request()).tokens > 3200
+    now = 400
+    packet = context.prepare(script.round("ok").request())
+    assert (packet.compaction, packet.request) == ("", script.request())

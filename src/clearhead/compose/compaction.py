@@ -29,7 +29,9 @@ def fit(conversation: Conversation, budget: Budget, shaping: Shaping, idle: floa
         if size.tokens <= _COMFORTABLE * room.tokens or not _has_expired(conversation, idle):
             return ""
         draft = _compacted(conversation, room, shaping)
-        if draft is None or draft.warnings or any(edit.rule.endswith("budget") for edit in draft.new_edits()):
+        if draft is None or not draft.events:
+            return ""
+        if draft.warnings or any(edit.rule.endswith("budget") for edit in draft.new_edits()):
             return ""
         reason = "the cache had expired"
     elif size and (draft := _with_placeholders(conversation, room)):
