@@ -1,0 +1,1 @@
+"""What can be told from the wording of a text, without a model."""
