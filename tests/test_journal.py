@@ -189,7 +189,9 @@ def test_after_a_kill_at_any_point_the_next_packet_is_byte_identical():
 
 def test_a_new_store_is_private_and_in_wal_mode_with_a_version():
     Context(store=Path("deep/er/journal.db")).close()
-    assert query("SELECT * FROM pragma_journal_mode, pragma_user_version", "deep/er/journal.db") == [("wal", 1)]
+    assert query("SELECT * FROM pragma_journal_mode, pragma_user_version", "deep/er/journal.db") == [
+        ("wal", len(migrations.MIGRATIONS))
+    ]
     assert Path("deep/er/journal.db").stat().st_mode & 0o077 == 0
 
 
@@ -199,7 +201,7 @@ def test_a_migration_runs_once_and_keeps_the_journal(monkeypatch):
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, ("ALTER TABLE steps ADD note TEXT",)])
     for _ in range(2):
         assert Context(budget=2000, store="journal.db").prepare(script.request()) == before
-    assert query("PRAGMA user_version") == [(2,)]
+    assert query("PRAGMA user_version") == [(len(migrations.MIGRATIONS),)]
 
 
 def test_a_migration_that_fails_changes_nothing(monkeypatch):

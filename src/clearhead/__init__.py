@@ -3,7 +3,7 @@
 from clearhead.admit.shapers.output import Output
 from clearhead.compose.packet import Packet
 from clearhead.context import Context
-from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, StoreError
+from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
 
 __all__ = [
     "BudgetError",
@@ -13,5 +13,6 @@ __all__ = [
     "Packet",
     "RequestError",
     "SettingsError",
+    "Stopped",
     "StoreError",
 ]

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import bisect
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from clearhead import phrases
 from clearhead.journal.branch import Branch
-from clearhead.journal.events import Action, Edit, Event, Step
+from clearhead.journal.claims import Authority
+from clearhead.journal.events import Action, Edit, Event, Spend, Step, Toolset
 from clearhead.journal.journal import Journal
 from clearhead.phrases import Source
 from clearhead.text import mend
+from clearhead.wire.base import tool_name
 from clearhead.wire.detect import WIRES
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Change, Message, Part
@@ -27,12 +31,13 @@ class Piece(NamedTuple):
 
 
 class Conversation:
-    def __init__(self, request: Request, branch: Branch, own_tools: list[Json]) -> None:
+    def __init__(self, request: Request, branch: Branch, own_tools: list[Json], now: float) -> None:
         self.request = request
         self.messages = request.messages
         self.branch = branch
         self.own_tools = own_tools
-        self.meter = Meter(request)
+        self.now = now
+        self.meter = self._meter()
         self.events: list[Event] = []
         """Decided in this step, and not yet in the store."""
         self.warnings: list[str] = []
@@ -47,16 +52,17 @@ class Conversation:
         blobs = journal.store.blobs(step.conversation, [*digests, *envelope.fields.values(), envelope.own_tools])
         body: dict[str, Any] = {key: plain(blobs[digest]) for key, digest in envelope.fields.items()}
         body[WIRES[envelope.wire].history_key] += [plain(blobs[digest]) for digest in digests]
-        return cls(Reader(envelope.wire, envelope.user_results).read(body), branch, blobs[envelope.own_tools])
+        request = Reader(envelope.wire, envelope.user_results).read(body)
+        return cls(request, branch, blobs[envelope.own_tools], step.time)
 
     @property
     def can_recall(self) -> bool:
         """Whether the model has our recall tool, so that markers may name it."""
-        return bool(self.own_tools)
+        return phrases.RECALL in map(tool_name, self.own_tools)
 
     def draft(self) -> Conversation:
         """A copy to try decisions on."""
-        return Conversation(self.request, self.branch.extended(), self.own_tools)
+        return Conversation(self.request, self.branch.extended(), self.own_tools, self.now)
 
     def adopt(self, draft: Conversation) -> None:
         for event in draft.events:
@@ -66,6 +72,11 @@ class Conversation:
     def record(self, event: Event) -> None:
         self.branch.apply(event)
         self.events.append(event)
+        if isinstance(event, Spend | Toolset):
+            self.meter = self._meter()
+
+    def _meter(self) -> Meter:
+        return Meter(self.request, self.branch.margins.get(self.request.model), self.branch.held_back)
 
     def new_edits(self) -> list[Edit]:
         return [event for event in self.events if isinstance(event, Edit)]
@@ -95,12 +106,17 @@ class Conversation:
 
     def shown(self, place: int) -> Message:
         """The message as it is sent."""
-        if not (edits := self.edits(place)):
-            return self.messages[place]
-        changes = tuple(Change(part, edit.action, edit.text) for part, edit in sorted(edits.items()))
-        return self.request.wire.change(self.messages[place], changes)
+        message, edits, notes = self.messages[place], self.edits(place), self.branch.notes.get(self.ref(place), ())
+        if not edits and not notes:
+            return message
+        changes = {part: Change(part, edit.action, edit.text) for part, edit in edits.items()}
+        for note in notes:
+            change = changes.get(note.part) or Change(note.part, "replace", message.parts[note.part].text)
+            changes[note.part] = change._replace(text=f"{change.text}\n\n{note.text}")
+        return self.request.wire.change(message, tuple(sorted(changes.values())))
 
     def shown_text(self, piece: Piece) -> str:
+        """Without our notes."""
         edit = self.edits(piece.place).get(piece.number)
         return edit.text if edit else piece.part.text
 
@@ -120,13 +136,39 @@ class Conversation:
                 return _written_call(place, message)
         return None
 
+    def tool_of(self, result: Piece) -> str:
+        """The name of the caller's tool, also where the model called it through ours."""
+        call = self.call_of(result)
+        if call and call.part.name == phrases.CALL:
+            return str(call.part.arguments.get("name"))
+        return call.part.name if call else ""
+
+    def time(self, place: int) -> float:
+        """When a message arrived."""
+        number = bisect.bisect_right(self.branch.steps, place, key=lambda step: step.length)
+        return self.branch.steps[number].time if number < len(self.branch.steps) else self.now
+
+    def authority(self, piece: Piece) -> Authority:
+        """The assistant's own words prove nothing, and a provider's own tools mostly read the web."""
+        if label := self.branch.labels.get((self.ref(piece.place), piece.number)):
+            return label.authority
+        role = self.messages[piece.place].role
+        if role == "assistant":
+            return "untrusted" if piece.part.kind == "other" and piece.part.call_id else "metadata"
+        return "instruction" if role == "system" or self.is_users(piece) else "evidence"
+
     def is_users(self, piece: Piece) -> bool:
         """Whether the user wrote this, or some of it."""
         return self.is_in_users_turn(piece) and bool(own_words(piece.part.text).text.strip())
 
     def is_in_users_turn(self, piece: Piece) -> bool:
-        is_text = piece.part.kind == "text" and not piece.part.text.isspace() and bool(piece.part.text)
-        return is_text and self.messages[piece.place].role in ("user", "tool")
+        """A tool that the user has set to speak for them, such as one that asks them, counts too."""
+        if not piece.part.text or piece.part.text.isspace():
+            return False
+        if piece.part.kind == "result":
+            label = self.branch.labels.get((self.ref(piece.place), piece.number))
+            return label is not None and label.authority == "instruction"
+        return piece.part.kind == "text" and self.messages[piece.place].role in ("user", "tool")
 
     def request_before(self, stop: int) -> list[Piece]:
         """The user's latest words among the first `stop` messages."""

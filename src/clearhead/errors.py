@@ -21,5 +21,13 @@ class StoreError(ClearheadError):
     """The store cannot be read or written, or does not hold what was asked for."""
 
 
+class Stopped(ClearheadError):
+    """A limit or the loop guard has stopped the run. The message is the handoff."""
+
+    def __init__(self, handoff: str) -> None:
+        super().__init__(handoff)
+        self.handoff = handoff
+
+
 class TranscriptError(ClearheadError):
     """A file is not a transcript that we can read."""

@@ -12,16 +12,16 @@ from clearhead.journal.branch import Branch
 from clearhead.journal.events import Arrival, Checkpoint, Fork
 
 
-def receive(conversation: Conversation, left: Branch | None) -> int:
-    """Log the new messages. Returns the place from which thinking blocks may not match what we are about to send.
-
-    `left` is the branch that the caller has left by editing or retrying.
-    """
-    branch = conversation.branch
-    known = len(branch.arrivals)
+def number(conversation: Conversation, left: Branch | None) -> None:
+    """Log the new messages. `left` is the branch that the caller has left by editing or retrying."""
     if left and left.tip:
         conversation.record(Fork(left.tip.key))
-    _number(conversation, left.arrivals[known:] if left else [])
+    _number(conversation, left.arrivals[len(conversation.branch.arrivals) :] if left else [])
+
+
+def inherit(conversation: Conversation, known: int, left: Branch | None) -> int:
+    """Returns the place from which thinking blocks may not match what we are about to send."""
+    branch = conversation.branch
     if not (left and left.envelope and branch.envelope and left.envelope.settings == branch.envelope.settings):
         return known + bool(known)
 
@@ -34,10 +34,22 @@ def receive(conversation: Conversation, left: Branch | None) -> int:
         for part, edit in left.edits.get(arrival.ref, {}).items():
             if (checkpoint or not edit.forced) and branch.edits.get(arrival.ref, {}).get(part) != edit:
                 conversation.record(edit)
+    if checkpoint or left.checkpoint == branch.checkpoint:
+        _carry_notes(conversation, left, known)
     if not checkpoint:
         return known + bool(known)
     theirs = left.arrivals[left.start :]
-    return branch.start + len(theirs) + 1 if view[: len(theirs)] == theirs else 0
+    return branch.start + len(theirs) + 1 if view[: len(theirs)] == theirs and branch.notes == left.notes else 0
+
+
+def _carry_notes(conversation: Conversation, left: Branch, known: int) -> None:
+    """Those on a message that the model has replied to, unless they quote what is gone. The others are made afresh."""
+    arrivals = conversation.branch.arrivals
+    unchanged = {arrival.ref for arrival in set(left.arrivals).intersection(arrivals)}
+    for arrival in arrivals[max(known, conversation.branch.start) : -1]:
+        for note in left.notes.get(arrival.ref, ()):
+            if unchanged.issuperset((note.ref, *note.quoted)) and note.kind != "state":
+                conversation.record(note)
 
 
 def _number(conversation: Conversation, earlier: list[Arrival]) -> None:

@@ -10,14 +10,18 @@ from clearhead.admit.shapers import Shaped, shape
 from clearhead.admit.shapers.output import Output, Shaper
 from clearhead.admit.shapers.source import is_source
 from clearhead.conversation import Conversation, Piece
+from clearhead.phrases import fence
 from clearhead.settings import Settings
 from clearhead.text import mend
 
+FENCED = "fenced"
 SOURCE_FACTOR = 3
 _SMALLEST_DEFAULT_CAP = 1_500
 _DEFAULT_CAP_SHARE = 0.1
 _CROWDED_CAP_SHARE = 1 / 3
 _FRAMING = 30
+_FENCE_TOKENS = 40
+_FENCE_TRIES = 4
 
 
 @dataclass(frozen=True)
@@ -37,23 +41,35 @@ class Shaping:
                 return
 
     def may_shorten(self, conversation: Conversation, piece: Piece) -> bool:
-        call = conversation.call_of(piece)
-        return self.settings.for_tool(call.part.name if call else "").shorten
+        return self.settings.policy != "full" and self.settings.for_tool(conversation.tool_of(piece)).shorten
 
     def shorten(self, conversation: Conversation, piece: Piece, cap: int) -> Shaped:
         """`cap` is in the model's tokens."""
-        return self._shape(conversation, self._output(conversation, piece), cap)
+        output = self._output(conversation, piece)
+        if not _is_fenced(conversation, piece):
+            return self._shape(conversation, output, cap)
+        aim = cap - _FENCE_TOKENS
+        for _ in range(_FENCE_TRIES):
+            text, rule = self._shape(conversation, output, max(aim, 1))
+            text = fence.fenced(text, output.source.ref, output.tool or phrases.ORIGINS["result"], shaped=True)
+            if (size := conversation.meter.scale(tokens.count(text))) <= cap:
+                break
+            aim = int(aim * 0.95 * cap / size)
+        return Shaped(text, rule)
 
     def _admit(self, conversation: Conversation, piece: Piece, room: int) -> None:
         text, meter = piece.part.text, conversation.meter
         output = self._output(conversation, piece)
         rules = self.settings.for_tool(output.tool)
-        if rules.shorten and output.tool != phrases.RECALL:
+        if self.may_shorten(conversation, piece) and output.tool not in phrases.OWN_TOOLS:
             cap = rules.cap or self._cap(conversation, piece, output, room)
             if not tokens.fits(text, meter.unscale(cap)):
-                conversation.edit(piece, "replace", *self._shape(conversation, output, cap))
+                conversation.edit(piece, "replace", *self.shorten(conversation, piece, cap))
                 return
-        if mend(text) != text:
+        if _is_fenced(conversation, piece) and output.tool not in phrases.OWN_TOOLS:
+            origin = output.tool or phrases.ORIGINS["result"]
+            conversation.edit(piece, "replace", fence.fenced(text, output.source.ref, origin), FENCED)
+        elif mend(text) != text:
             conversation.edit(piece, "replace", text, "lone surrogate")
 
     def cap(self, room: int) -> int:
@@ -73,7 +89,7 @@ class Shaping:
         question = "\n".join(said.part.text for said in conversation.request_before(piece.place + 1))
         if call is None:
             return replace(output, question=question)
-        name = call.part.name
+        name = conversation.tool_of(piece)
         intent = "\n".join(part.text for part in conversation.messages[call.place].parts if part.kind == "text")
         fields = self.settings.for_tool(name).fields
         return replace(
@@ -96,6 +112,10 @@ class Shaping:
                 if text is not None:
                     return Shaped(f"{text}\n{marker}", name)
         return shape(output)
+
+
+def _is_fenced(conversation: Conversation, piece: Piece) -> bool:
+    return conversation.authority(piece) == "untrusted"
 
 
 def _free(conversation: Conversation, result: Piece, room: int) -> int:

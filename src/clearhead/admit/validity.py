@@ -5,7 +5,7 @@ from __future__ import annotations
 from clearhead import phrases
 from clearhead.conversation import Conversation
 from clearhead.journal.branch import Branch
-from clearhead.journal.events import Envelope
+from clearhead.journal.events import Envelope, Toolset
 
 
 def restore(
@@ -17,10 +17,10 @@ def restore(
     own history is what the model saw then and sees now.
     """
     envelope = conversation.branch.envelope
-    if before and envelope and before.own_tools != envelope.own_tools:
+    if before and envelope and (before.own_tools != envelope.own_tools or _changes_tools(conversation)):
         drop_thinking(conversation, 0)
     elif any(piece.part.kind == "thinking" for piece in conversation.pieces(unsigned)):
-        was_changed = left and (left.checkpoint or left.edits)
+        was_changed = left and (left.checkpoint or left.edits or left.notes)
         drop_thinking(conversation, max(unsigned, 0 if was_changed else _first_change(conversation)))
     detach_orphans(conversation, known)
 
@@ -32,11 +32,15 @@ def drop_thinking(conversation: Conversation, first: int) -> None:
             conversation.edit(piece, "drop", phrases.THINKING_DROPPED, "stale thinking", forced=True)
 
 
+def _changes_tools(conversation: Conversation) -> bool:
+    return any(isinstance(event, Toolset) for event in conversation.events)
+
+
 def _first_change(conversation: Conversation) -> int:
     """The place of the first message that follows something that the caller did not send that way."""
     if conversation.own_tools or conversation.branch.checkpoint:
         return 0
-    edited = conversation.branch.edits
+    edited = conversation.branch.edits.keys() | conversation.branch.notes.keys()
     places = (place for place, arrival in enumerate(conversation.branch.arrivals) if arrival.ref in edited)
     return next(places, len(conversation.messages)) if edited else len(conversation.messages)
 

@@ -16,7 +16,8 @@ import typer
 from clearhead import settings
 from clearhead.cli.terminal import JsonOption, StoreOption, complain, say, say_json, store_path
 from clearhead.errors import BudgetError, RequestError, TranscriptError
-from clearhead.journal.journal import IN_MEMORY, open_store
+from clearhead.journal.database import IN_MEMORY
+from clearhead.journal.journal import open_store
 from clearhead.phrases import counted
 from clearhead.text import clipped
 

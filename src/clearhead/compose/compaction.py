@@ -19,6 +19,16 @@ _COMFORTABLE = 0.75
 _MEDIA_KEPT = 0.5
 _LARGE_TURN = 1 / 3
 _TRIES = 8
+_OVER = "over the budget"
+
+
+def make_room(conversation: Conversation, budget: Budget, shaping: Shaping) -> str:
+    """Compact a conversation that fits, but leaves no room for our notes. Returns the reason, if it could."""
+    draft = _compacted(conversation, budget.room, shaping) if shaping.settings.policy != "full" else None
+    if draft is None or not draft.events:
+        return ""
+    conversation.adopt(draft)
+    return _OVER
 
 
 def fit(conversation: Conversation, budget: Budget, shaping: Shaping, idle: float) -> str:
@@ -37,7 +47,7 @@ def fit(conversation: Conversation, budget: Budget, shaping: Shaping, idle: floa
     elif size and (draft := _with_placeholders(conversation, room)):
         reason = "too many bytes or pictures"
     elif draft := _compacted(conversation, room, shaping):
-        reason = "over the budget" if draft.branch.checkpoint else ""
+        reason = _OVER if draft.branch.checkpoint else ""
     else:
         raise _diagnosis(conversation, budget, shaping)
     conversation.adopt(draft)
@@ -100,6 +110,8 @@ def _cut_at(
     conversation: Conversation, cut: int, newest: int, room: Size, shaping: Shaping, is_last_resort: bool
 ) -> Conversation | None:
     draft = conversation.draft()
+    if cut:
+        draft.branch.notes = {}
     shaping.admit(draft, cut, room.tokens)
     if cut:
         validity.drop_thinking(draft, cut)

@@ -26,6 +26,9 @@ def packet(conversation: Conversation, budget: Budget, compaction: str) -> None:
     size = meter.messages(view(conversation))
     history = size_from(conversation, branch.start).tokens if branch.checkpoint else size.tokens
     evidence = branch.checkpoint.evidence_tokens if branch.checkpoint else 0
+    notes = [note for each in branch.notes.values() for note in each]
+    history -= sum(note.tokens for note in notes)
+    evidence += sum(note.tokens for note in notes if note.kind == "evidence")
     sent = Sent(
         Layers(budget.control.tokens, size.tokens - history - evidence, evidence, history),
         bytes=budget.control.bytes + size.bytes,

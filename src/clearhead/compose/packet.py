@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
+from clearhead.admit.results import FENCED
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Layers
@@ -35,30 +36,34 @@ class Packet:
     left_out: tuple[Omission, ...] = field(repr=False)
     unmanaged: bool
     warnings: tuple[str, ...]
+    handoff: str = field(default="", repr=False)
+    """With the verdict `stop`: where the work stands, for a person."""
+    enforce: bool = False
+    """Whether the user has asked for this stop, by a limit or by `limits.stop`."""
 
     @property
     def verdict(self) -> Literal["go", "warn", "stop"]:
-        return "warn" if self.warnings else "go"
+        return "stop" if self.handoff else "warn" if self.warnings else "go"
 
 
 def packet_of(conversation: Conversation) -> Packet:
     """The packet of the branch's last step. It follows from the journal alone: nothing is decided here."""
     sent, step = conversation.branch.sent, conversation.branch.tip
     assert sent and step, "only a committed step has a packet"
-    layers = sent.layers
-    total = layers.control + layers.state + layers.evidence + layers.history
     left_out = tuple(_left_out(conversation))
     return Packet(
         _write(conversation),
         step.number,
-        total,
+        sent.layers.total,
         sent.budget,
-        layers,
+        sent.layers,
         sent.checkpoint,
         sent.compaction,
         left_out,
         sent.unmanaged,
         sent.warnings,
+        sent.handoff,
+        sent.enforce,
     )
 
 
@@ -71,7 +76,9 @@ def _write(conversation: Conversation) -> Json:
     if isinstance(body.get(key), list | tuple) or shown != request.messages:
         body[key] = [*request.items[:lead], *(theirs.get(id(message)) or plain(message.raw) for message in shown)]
     if conversation.own_tools:
-        body["tools"] = [*body["tools"], *plain(conversation.own_tools)]
+        named = zip(request.schemas, body["tools"], strict=True)
+        offered = [tool for (name, _, _), tool in named if name not in conversation.branch.held_back]
+        body["tools"] = [*offered, *plain(conversation.own_tools)]
     return body
 
 
@@ -81,6 +88,6 @@ def _left_out(conversation: Conversation) -> list[Omission]:
         refs = f"e{conversation.ref(0)}-e{conversation.ref(checkpoint.start - 1)}"
         omissions.append(Omission(refs, f"checkpoint {checkpoint.number} ({checkpoint.method})", checkpoint.characters))
     for piece in conversation.pieces(conversation.branch.start):
-        if edit := conversation.edits(piece.place).get(piece.number):
+        if (edit := conversation.edits(piece.place).get(piece.number)) and edit.rule != FENCED:
             omissions.append(Omission(conversation.label(piece), edit.rule, len(piece.part.text)))
     return omissions

@@ -2,50 +2,105 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import TypeVar
 
-from clearhead.journal.events import Arrival, Checkpoint, Edit, Envelope, Event, Sent, Step
+from clearhead.journal.claims import Claim, Update
+from clearhead.journal.events import (
+    Arrival,
+    Checkpoint,
+    Edit,
+    Envelope,
+    Event,
+    Label,
+    Note,
+    Passage,
+    Sent,
+    Spend,
+    Step,
+    Toolset,
+)
 from clearhead.wire.message import Message
+
+_E = TypeVar("_E")
 
 
 @dataclass
 class Branch:
-    tip: Step | None = None
+    steps: list[Step] = field(default_factory=list)
     envelope: Envelope | None = None
     arrivals: list[Arrival] = field(default_factory=list)
     last_ref: int = 0
     edits: dict[int, dict[int, Edit]] = field(default_factory=dict)
     """By ref, then by part."""
+    labels: dict[tuple[int, int], Label] = field(default_factory=dict)
+    notes: dict[int, tuple[Note, ...]] = field(default_factory=dict)
+    """Those that are still sent, by ref."""
+    passages: dict[str, Passage] = field(default_factory=dict)
+    claims: dict[str, Claim] = field(default_factory=dict)
+    untold: tuple[str, ...] = ()
+    """The ids of the claims that have changed without the model's knowing."""
+    held_back: frozenset[str] = frozenset()
+    margins: dict[str, float] = field(default_factory=dict)
+    """By model, as learned from reported usage."""
     checkpoint: Checkpoint | None = None
     sent: Sent | None = None
     opening: Message | None = None
     """The checkpoint's message as last rendered, kept so that it is not counted again at every step."""
+    log: list[Event] = field(default_factory=list)
+
+    @property
+    def tip(self) -> Step | None:
+        return self.steps[-1] if self.steps else None
 
     @property
     def start(self) -> int:
         """The place of the first message that is not folded."""
         return self.checkpoint.start if self.checkpoint else 0
 
+    def of(self, kind: type[_E]) -> list[_E]:
+        """Every event of one kind but the arrivals, oldest first."""
+        return [event for event in self.log if isinstance(event, kind)]
+
     def apply(self, event: Event) -> None:
         match event:
-            case Envelope():
-                self.envelope = event
             case Arrival():
                 self.arrivals.append(event)
                 self.last_ref = max(self.last_ref, event.ref)
+                return
+            case Envelope():
+                self.envelope = event
             case Edit():
                 self.edits[event.ref] = {**self.edits.get(event.ref, {}), event.part: event}
+            case Label():
+                self.labels[event.ref, event.part] = event
+            case Note():
+                self.notes[event.ref] = (*self.notes.get(event.ref, ()), event)
+                self.untold = () if event.kind == "state" else self.untold
+            case Passage():
+                self.passages[event.ref] = event
+            case Toolset():
+                self.held_back = frozenset(event.held_back)
+            case Spend() if event.margin:
+                self.margins[event.model] = event.margin
+            case Update():
+                changed = {revision.claim.id: revision.claim for revision in event.revisions}
+                self.claims |= changed
+                self.untold += () if event.writer == "model" else tuple(changed)
             case Checkpoint():
-                self.checkpoint = event
+                self.checkpoint, self.notes, self.untold = event, {}, ()
             case Sent():
                 self.sent = event
+        self.log.append(event)
 
     def extended(self, steps: Iterable[tuple[Step, list[Event]]] = ()) -> Branch:
         """A copy that has also taken these steps."""
-        copy = replace(self, arrivals=self.arrivals.copy(), edits=self.edits.copy())
+        branch = copy.copy(self)
+        vars(branch).update({key: value.copy() for key, value in vars(self).items() if isinstance(value, list | dict)})
         for step, events in steps:
-            copy.tip = step
+            branch.steps.append(step)
             for event in events:
-                copy.apply(event)
-        return copy
+                branch.apply(event)
+        return branch

@@ -6,6 +6,8 @@ from typing import Literal
 
 from msgspec import Struct
 
+from clearhead.journal.claims import Authority, Update
+
 Action = Literal["replace", "drop", "detach"]
 
 
@@ -60,6 +62,61 @@ class Edit(Struct, frozen=True, tag="edit"):
     """Whether the rest of the packet called for it, and not the message alone."""
 
 
+class Label(Struct, frozen=True, tag="label"):
+    """A part's authority, where it is not simply that of its channel, or the part holds what looks like an order."""
+
+    ref: int
+    part: int
+    authority: Authority
+    rule: str
+    order: str = ""
+
+
+class Note(Struct, frozen=True, tag="note"):
+    """Text of ours that is sent at the end of a part, until the next checkpoint."""
+
+    ref: int
+    part: int
+    kind: Literal["state", "evidence", "guard"]
+    text: str
+    tokens: int
+    quoted: tuple[int, ...] = ()
+    """Refs of the messages that its text draws on."""
+
+
+class Passage(Struct, frozen=True, tag="passage"):
+    """Text that came from a source outside the conversation, and was shown to the model."""
+
+    ref: str
+    source: str
+    authority: Authority
+    text: str
+    date: str = ""
+    metadata: dict[str, str] = {}
+
+
+class Toolset(Struct, frozen=True, tag="toolset"):
+    """The caller's tools that are not declared from now on."""
+
+    held_back: tuple[str, ...]
+    rule: str
+
+
+class Spend(Struct, frozen=True, tag="spend"):
+    """One call of a model, as its provider reported it."""
+
+    purpose: Literal["step", "summariser", "child"]
+    step: int
+    model: str
+    cached: int
+    new: int
+    output: int
+    seconds: float | None = None
+    retries: int = 0
+    margin: float | None = None
+    """How to count this model's tokens from now on, if the report told us."""
+
+
 class Checkpoint(Struct, frozen=True, tag="checkpoint"):
     """What is sent in place of the first `start` messages."""
 
@@ -78,6 +135,8 @@ class Checkpoint(Struct, frozen=True, tag="checkpoint"):
     """The ref and part of each picture or file that is still sent."""
     quoted: tuple[int, ...] = ()
     """Refs of the messages that its text draws on."""
+    carried: str = ""
+    """What the policy wrote, for it to build on next time."""
 
 
 class Layers(Struct, frozen=True):
@@ -87,6 +146,10 @@ class Layers(Struct, frozen=True):
     state: int
     evidence: int
     history: int
+
+    @property
+    def total(self) -> int:
+        return self.control + self.state + self.evidence + self.history
 
 
 class Sent(Struct, frozen=True, tag="packet"):
@@ -100,6 +163,9 @@ class Sent(Struct, frozen=True, tag="packet"):
     """Why this step was compacted, if it was."""
     unmanaged: bool = False
     warnings: tuple[str, ...] = ()
+    handoff: str = ""
+    """Set if the verdict is to stop."""
+    enforce: bool = False
 
 
-Event = Envelope | Arrival | Fork | Edit | Checkpoint | Sent
+Event = Envelope | Arrival | Fork | Edit | Label | Note | Passage | Toolset | Spend | Update | Checkpoint | Sent

@@ -7,21 +7,17 @@ from typing import Any
 
 from clearhead.errors import SettingsError
 from clearhead.journal.branch import Branch
+from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.events import Event, Step
-from clearhead.journal.memory import MemoryStore
 from clearhead.journal.sqlite import SqliteStore
 from clearhead.journal.store import Store
 from clearhead.wire.plain import digest
 
-IN_MEMORY = ":memory:"
-
 
 def open_store(location: str | None) -> Store:
-    if not location or location == IN_MEMORY:
-        return MemoryStore()
-    if "://" in location:
+    if location and "://" in location:
         raise SettingsError("bad setting store: expected the path of a SQLite file, not a URL")
-    return SqliteStore(location)
+    return SqliteStore(location or IN_MEMORY)
 
 
 class Journal:
@@ -79,7 +75,7 @@ class Journal:
         step = Step(_key(conversation, chain, frame), conversation, parent, number, len(chain), head, frame, now)
         if not self.store.append(step, events, blobs):
             return False
-        branch.tip = step
+        branch.steps.append(step)
         self._known = branch
         return True
 

@@ -37,6 +37,16 @@ MIGRATIONS: list[tuple[str, ...]] = [
             PRIMARY KEY (conversation, digest)
         )""",
     ),
+    (
+        """CREATE TABLE asides (
+            id INTEGER PRIMARY KEY,
+            conversation TEXT NOT NULL,
+            anchor TEXT NOT NULL,
+            time REAL NOT NULL,
+            body TEXT NOT NULL
+        )""",
+        "CREATE INDEX asides_by_anchor ON asides (conversation, anchor)",
+    ),
 ]
 
 

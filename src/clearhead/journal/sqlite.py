@@ -2,61 +2,43 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import json
-import sqlite3
-import time
-import weakref
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
 
-from clearhead.errors import StoreError
-from clearhead.journal import migrations
+from clearhead.journal.database import Database
 from clearhead.journal.events import Event, Step
 
-_LOCK_SECONDS = 30
 _COLUMNS = ", ".join(Step.__struct_fields__)
+_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 class SqliteStore:
     def __init__(self, path: str) -> None:
-        self._path = path
-        file = Path(path).expanduser()
-        with self._explained():
-            file.parent.mkdir(parents=True, exist_ok=True)
-            with contextlib.suppress(FileExistsError):
-                file.touch(0o600, exist_ok=False)  # transcripts hold secrets
-            self._db = sqlite3.connect(file, _LOCK_SECONDS, isolation_level=None, check_same_thread=False)
-            self._close = weakref.finalize(self, self._db.close)
-            if migrations.pending(self._db, path):
-                self._turn_on_wal()
-                with self._transaction():
-                    migrations.migrate(self._db, path)
-            self._db.execute("PRAGMA synchronous = NORMAL")
+        self._database = Database(path)
 
     def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any]) -> bool:
         # The standard library's encoder, because it keeps the lone surrogates that real output contains.
         bodies = [json.dumps(msgspec.to_builtins(event)) for event in events]
         texts = [(step.conversation, digest, json.dumps(value)) for digest, value in blobs.items()]
-        with self._explained(), self._transaction():
+        with self._database.writing() as db:
             row = msgspec.structs.astuple(step)
-            added = self._db.execute(f"INSERT OR IGNORE INTO steps ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
+            added = db.execute(f"INSERT OR IGNORE INTO steps ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
             if not added.rowcount:
                 return False
             numbered = [(added.lastrowid, position, body) for position, body in enumerate(bodies)]
-            self._db.executemany("INSERT INTO events VALUES (?, ?, ?)", numbered)
-            self._db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", texts)
+            db.executemany("INSERT INTO events VALUES (?, ?, ?)", numbered)
+            db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", texts)
             return True
 
     def step(self, key: str) -> Step | None:
         return self._first("WHERE key = ?", key)
 
     def deepest(self, conversation: str, heads: Sequence[str], frame: str) -> Step | None:
-        where = "INDEXED BY steps_by_head WHERE conversation = ? AND head IN (SELECT value FROM json_each(?))"
+        where = f"INDEXED BY steps_by_head WHERE conversation = ? AND head {_AMONG}"
         return self._first(
             f"{where} ORDER BY length DESC, frame = ? DESC, id DESC", conversation, json.dumps(heads), frame
         )
@@ -83,52 +65,56 @@ class SqliteStore:
                 SELECT steps.* FROM steps JOIN line ON steps.key = line.parent WHERE steps.number > :after
             )
             SELECT {_COLUMNS}, body FROM line JOIN events ON events.step = line.id ORDER BY number, position"""
-        with self._explained():
-            rows = self._db.execute(query, {"key": step.key, "after": after})
+        with self._database.reading() as db:
+            rows = db.execute(query, {"key": step.key, "after": after})
             return [
                 (Step(*columns), msgspec.convert([json.loads(row[-1]) for row in group], list[Event]))
                 for columns, group in itertools.groupby(rows, lambda row: row[:-1])
             ]
 
     def blobs(self, conversation: str, digests: Sequence[str]) -> dict[str, Any]:
-        query = "SELECT digest, body FROM blobs WHERE conversation = ? AND digest IN (SELECT value FROM json_each(?))"
-        with self._explained():
-            bodies = dict(self._db.execute(query, (conversation, json.dumps(digests))).fetchall())
+        query = f"SELECT digest, body FROM blobs WHERE conversation = ? AND digest {_AMONG}"
+        with self._database.reading() as db:
+            bodies = dict(db.execute(query, (conversation, json.dumps(digests))).fetchall())
             if missing := set(digests) - bodies.keys():
                 raise ValueError(f"{len(missing)} stored messages are missing")
             return {digest: json.loads(body) for digest, body in bodies.items()}
 
+    def set_aside(self, conversation: str, anchor: str, record: Mapping[str, Any], time: float) -> None:
+        with self._database.writing() as db:
+            db.execute("INSERT INTO asides VALUES (NULL, ?, ?, ?, ?)", (conversation, anchor, time, json.dumps(record)))
+
+    def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+        query = f"SELECT anchor, body FROM asides WHERE conversation = ? AND anchor {_AMONG} ORDER BY id"
+        with self._database.reading() as db:
+            rows = db.execute(query, (conversation, json.dumps(anchors)))
+            return [(anchor, json.loads(body)) for anchor, body in rows]
+
+    def last_written(self) -> dict[str, float]:
+        rows = "SELECT conversation, time FROM steps UNION ALL SELECT conversation, time FROM asides"
+        with self._database.reading() as db:
+            return dict(db.execute(f"SELECT conversation, max(time) FROM ({rows}) GROUP BY conversation").fetchall())
+
+    def forget(self, conversations: Sequence[str]) -> None:
+        names = [json.dumps(conversations)]
+        with self._database.writing() as db:
+            db.execute(f"DELETE FROM events WHERE step IN (SELECT id FROM steps WHERE conversation {_AMONG})", names)
+            for table in ("steps", "blobs", "asides"):
+                db.execute(f"DELETE FROM {table} WHERE conversation {_AMONG}", names)
+        self._database.scrub()
+
+    def prune(self, before: float) -> int:
+        old = [name for name, time in self.last_written().items() if time < before]
+        if old:
+            self.forget(old)
+        return len(old)
+
     def close(self) -> None:
-        self._close()
+        self._database.close()
 
     def _steps(self, clause: str, *values: str | int) -> list[Step]:
-        with self._explained():
-            return [Step(*row) for row in self._db.execute(f"SELECT {_COLUMNS} FROM steps {clause}", values)]
+        with self._database.reading() as db:
+            return [Step(*row) for row in db.execute(f"SELECT {_COLUMNS} FROM steps {clause}", values)]
 
     def _first(self, clause: str, *values: str) -> Step | None:
         return next(iter(self._steps(f"{clause} LIMIT 1", *values)), None)
-
-    def _turn_on_wal(self) -> None:
-        """SQLite does not wait for the lock that this needs, and two processes may create a store at once."""
-        deadline = time.monotonic() + _LOCK_SECONDS
-        while True:
-            try:
-                self._db.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
-
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._db.execute("BEGIN IMMEDIATE")
-        with self._db:
-            yield
-
-    @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except (sqlite3.Error, OSError, ValueError, msgspec.ValidationError) as error:
-            raise StoreError(f"cannot use the store {self._path}: {error}") from error

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from clearhead.journal.events import Event, Step
 
 
+@runtime_checkable
 class Store(Protocol):
+    """Threads may share one."""
+
     def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any]) -> bool:
         """Write all of it or nothing. False, with nothing written, if a step with this key is already there."""
 
@@ -32,5 +35,20 @@ class Store(Protocol):
         """The step and its ancestors with a number above `after`, oldest first, each with its events."""
 
     def blobs(self, conversation: str, digests: Sequence[str]) -> dict[str, Any]: ...
+
+    def set_aside(self, conversation: str, anchor: str, record: Mapping[str, Any], time: float) -> None:
+        """Keep a JSON record of something that happened between steps."""
+
+    def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+        """Those under any of these anchors, oldest first, each with its anchor."""
+
+    def last_written(self) -> dict[str, float]:
+        """For each conversation, the time of its newest step or aside."""
+
+    def forget(self, conversations: Sequence[str]) -> None:
+        """Remove all that is stored of them, for good."""
+
+    def prune(self, before: float) -> int:
+        """Forget the conversations that were last written before a time. Returns how many."""
 
     def close(self) -> None: ...

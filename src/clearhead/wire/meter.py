@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Set
 from typing import NamedTuple
 
 from clearhead import tokens
@@ -54,18 +54,20 @@ class Size(NamedTuple):
 
 
 class Meter:
-    def __init__(self, request: Request) -> None:
-        self._request = request
+    def __init__(self, request: Request, margin: float | None = None, held_back: Set[str] = frozenset()) -> None:
+        """`margin` replaces that of the model's family. The tools that are `held_back` are not counted."""
+        self._request, self._held_back = request, held_back
         self._model = request.model.lower()
         self._profile = next((profile for pattern, profile in _PROFILES if pattern.search(self._model)), _OTHER)
+        self.margin = margin or self._profile.margin
 
     def scale(self, counted: int) -> int:
         """From `o200k_base` tokens to this model's."""
-        return math.ceil(counted * self._profile.margin)
+        return math.ceil(counted * self.margin)
 
     def unscale(self, allowance: float) -> int:
         """The most `o200k_base` tokens that stay within an allowance of this model's."""
-        return math.floor(int(allowance) / self._profile.margin)
+        return math.floor(int(allowance) / self.margin)
 
     def part(self, part: Part) -> int:
         if part.media:
@@ -87,8 +89,9 @@ class Meter:
 
     def tools(self, added: list[Json]) -> int:
         """A deferred tool takes no room until a message loads it."""
-        loaded = [(size, tool) for _, size, tool in self._request.schemas if not tool.get("defer_loading")]
-        if not loaded:
+        offered = (each for each in self._request.schemas if each[0] not in self._held_back)
+        loaded = [(size, tool) for _, size, tool in offered if not tool.get("defer_loading")]
+        if not loaded and not added:
             return 0
         built_in = sum(tool.get("type", "custom") not in ("custom", "function") for _, tool in loaded)
         counted = sum(size for size, _ in loaded) + sum(tokens.count(tool_text(tool)) for tool in added)
@@ -96,4 +99,5 @@ class Meter:
 
     def control(self, added: list[Json]) -> Size:
         weight = sum(len(key) + len('"": , ') + field.bytes for key, field in self._request.fields.items())
+        weight -= sum(size_in_bytes(tool) for name, _, tool in self._request.schemas if name in self._held_back)
         return Size(self.prompt() + self.tools(added), weight + size_in_bytes(added) + _SPARE_BYTES)

@@ -6,6 +6,11 @@ import json
 from typing import Any, NamedTuple
 
 RECALL = "context_recall"
+UPDATE = "context_update"
+TOOLS = "context_tools"
+CALL = "context_call"
+OWN_TOOLS = (RECALL, UPDATE, TOOLS)
+"""Those whose results are ours. That of `context_call` is the caller's tool's."""
 RECALL_DESCRIPTION = (
     "Read text that was shortened or folded out of this conversation. Give a ref from a marker, or a query to search."
 )

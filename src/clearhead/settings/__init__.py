@@ -6,18 +6,21 @@ import difflib
 import fnmatch
 import json
 import os
-import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
 from clearhead.errors import SettingsError
+from clearhead.settings.limits import Limits
+from clearhead.settings.retrieval import Retrieval
 
 FILE = "clearhead.toml"
 PREFIX = "CLEARHEAD_"
+ACCESS_TOKEN = "CLEARHEAD_ACCESS_TOKEN"
+"""The proxy's secret, and no setting."""
 SMALLEST_CAP = 100
 _MOST_SHARED = 0.8
 
@@ -27,11 +30,14 @@ Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 
 
 class ToolSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """How one tool's results are shaped."""
+    """How one tool, and its results, are treated."""
 
     cap: Cap | None = None
     fields: tuple[str, ...] = ()
     shorten: bool = True
+    authority: Literal["instruction", "evidence", "metadata", "untrusted"] | None = None
+    sensitive: bool = False
+    pinned: bool = False
 
 
 class Shares(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,7 +53,17 @@ class Shares(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             raise ValueError(f"state, evidence and history must add up to {_MOST_SHARED} or less, to leave room")
 
 
-class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+class SummariserSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """A chat endpoint. Where the summariser is a function, only `model` and `window` apply."""
+
+    url: Annotated[str, msgspec.Meta(pattern="^https?://")] | None = None
+    model: str = ""
+    api_key: str = ""
+    window: Annotated[int, msgspec.Meta(ge=1000)] | None = None
+    timeout: Annotated[float, msgspec.Meta(gt=0)] = 120
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
     """See `docs/settings.md`."""
 
     budget: Count | None = None
@@ -61,6 +77,13 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     own_tools: bool = False
     user_results: bool = False
     store: str | None = None
+    namespace: Annotated[str, msgspec.Meta(min_length=1)] | None = None
+    policy: Literal["belief", "summary", "full"] = "belief"
+    summariser: SummariserSettings = SummariserSettings()
+    limits: Limits = Limits()
+    retrieval: Retrieval = Retrieval()
+    embedder: str | None = None
+    tool_budget: Count | None = None
 
     def for_tool(self, name: str) -> ToolSettings:
         """The entry with the tool's name, else the first pattern that matches it."""
@@ -69,7 +92,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 _KEYS = Settings.__struct_fields__
-_NESTED_KEYS = {"shares": Shares.__struct_fields__, "tools": ToolSettings.__struct_fields__}
+_TABLES = ("shares", "tools", "summariser", "limits", "retrieval")
 
 
 def load(**given: object) -> Settings:
@@ -103,11 +126,11 @@ def _from_file() -> dict[str, Any]:
 def _from_variables() -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, value in os.environ.items():
-        if name.startswith(PREFIX) and value:
+        if name.startswith(PREFIX) and value and name != ACCESS_TOKEN:
             _refuse_unknown([name], [PREFIX + key.upper() for key in _KEYS], "")
             key = name.removeprefix(PREFIX).lower()
             try:
-                values[key] = json.loads(value) if key in _NESTED_KEYS else value
+                values[key] = json.loads(value) if key in _TABLES else value
             except ValueError as error:
                 raise SettingsError(f"{name} must be a JSON object: {error}") from None
     return values
@@ -116,26 +139,33 @@ def _from_variables() -> dict[str, Any]:
 def _convert(values: Mapping[str, Any], place: str) -> Settings:
     try:
         return msgspec.convert(values, Settings, strict=False)
+    except msgspec.ValidationError:
+        raise _fault(values, Settings, "", place) from None
+
+
+def _fault(value: Any, kind: Any, path: str, place: str) -> SettingsError:
+    """msgspec's own error names neither a table's key nor the choices, so find the innermost value that it refuses."""
+    members = {}
+    if isinstance(value, Mapping) and isinstance(kind, type) and issubclass(kind, msgspec.Struct):
+        members = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
+        _refuse_unknown(value, members, f" under {path}{place}")
+    elif isinstance(value, Mapping) and get_origin(kind) is dict:
+        members = dict.fromkeys(value, get_args(kind)[1])
+    for key in value if members else ():
+        if _problem(value[key], members[key]):
+            return _fault(value[key], members[key], f"{path}.{key}".lstrip("."), place)
+    literal = next((each for each in (kind, *get_args(kind)) if get_origin(each) is Literal), None)
+    *first, last = map(str, get_args(literal) or ("",))
+    problem = f"expected {', '.join(first)} or {last}" if first else _problem(value, kind)
+    return SettingsError(f"bad setting {path}{place}: {problem}")
+
+
+def _problem(value: object, kind: Any) -> str:
+    try:
+        msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
-        problem, _, path = str(error).partition(" - at `$.")
-        path = path.rstrip("`")
-        if "[...]" in path:
-            path = path.replace("[...]", f".{_faulty_tool(values['tools'])}")
-        if unknown := re.search(r"unknown field `(.*)`", problem):
-            _refuse_unknown([unknown[1]], _NESTED_KEYS[path.partition(".")[0]], f" under {path}{place}")
-        if path == "wire":
-            problem = "expected chat, responses or anthropic"
-        raise SettingsError(f"bad setting {path}{place}: {problem.replace('`', '')}") from None
-
-
-def _faulty_tool(tools: Mapping[str, Any]) -> str:
-    """msgspec's error does not name a table's key."""
-    for name, entry in tools.items():
-        try:
-            msgspec.convert(entry, ToolSettings, strict=False)
-        except msgspec.ValidationError:
-            return name
-    return "*"
+        return str(error).partition(" - at `")[0].replace("`", "")
+    return ""
 
 
 def _refuse_unknown(keys: Iterable[str], known: Iterable[str], place: str) -> None:

@@ -1,0 +1,32 @@
+"""Events that happen between steps. They wait beside the last step, and the next one takes them in as its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import msgspec
+
+from clearhead.errors import StoreError
+from clearhead.journal.events import Event, Step
+from clearhead.journal.store import Store
+
+
+class Aside(msgspec.Struct, frozen=True):
+    events: tuple[Event, ...]
+    call: str = ""
+    """A hash of the model's call that caused them, if one did."""
+
+
+def write(store: Store, conversation: str, after: Step | None, aside: Aside, now: float) -> None:
+    store.set_aside(conversation, _anchor(after), msgspec.to_builtins(aside), now)
+
+
+def read(store: Store, conversation: str, after: Sequence[Step | None]) -> list[Aside]:
+    try:
+        return msgspec.convert([each for _, each in store.asides(conversation, list(map(_anchor, after)))], list[Aside])
+    except msgspec.ValidationError as error:
+        raise StoreError(f"the store is damaged in {conversation}: {error}") from None
+
+
+def _anchor(step: Step | None) -> str:
+    return f"after {step.key if step else 'nothing'}"

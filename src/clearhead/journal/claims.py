@@ -1,0 +1,62 @@
+"""The records of the belief state. Like all events, their fields are the store's format."""
+
+from __future__ import annotations
+
+from typing import Literal
+
+from msgspec import Struct
+
+Authority = Literal["instruction", "evidence", "metadata", "untrusted"]
+Kind = Literal["objective", "constraint", "fact", "decision", "assumption", "question", "blocker", "action", "next"]
+Status = Literal["verified", "inferred", "disputed", "unknown"]
+Progress = Literal["proposed", "done", "failed"]
+Writer = Literal["program", "model", "summariser", "events"]
+
+
+class Citation(Struct, frozen=True):
+    ref: str
+    author: str
+    authority: Authority
+    quote: str
+    """Whole sentences of the source. Empty where the writer named a source but no words that are in it."""
+    date: str
+    """The day that the source gives for itself, else the day that it arrived."""
+
+
+class Claim(Struct, frozen=True, omit_defaults=True):
+    id: str
+    kind: Kind
+    text: str
+    status: Status
+    writer: Writer
+    time: float
+    sources: tuple[Citation, ...] = ()
+    about: str = ""
+    """Two claims about the same thing must agree, or they make a dispute."""
+    progress: Progress | None = None
+    """For an action."""
+    current: bool = True
+    """False once it is superseded, answered or cleared."""
+    sides: tuple[Claim, ...] = ()
+    """Of a dispute: each claim as it was made, oldest source first."""
+
+
+class Revision(Struct, frozen=True):
+    """One claim as it now stands."""
+
+    claim: Claim
+    change: Literal["added", "confirmed", "disputed", "superseded", "remembered"]
+    reason: str
+    """Why it has this status, or was promoted."""
+
+
+class Update(Struct, frozen=True, tag="update"):
+    """What changed and on what evidence, what is still open, and what comes next."""
+
+    writer: Writer
+    time: float
+    revisions: tuple[Revision, ...]
+    open: tuple[str, ...]
+    next: str
+    call: str = ""
+    """A hash of the model's call, if one made it."""
