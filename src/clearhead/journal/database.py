@@ -16,6 +16,7 @@ from clearhead.errors import StoreError
 from clearhead.journal import migrations
 
 IN_MEMORY = ":memory:"
+AMONG = "IN (SELECT value FROM json_each(?))"
 _LOCK_SECONDS = 30
 
 

@@ -47,6 +47,24 @@ MIGRATIONS: list[tuple[str, ...]] = [
         )""",
         "CREATE INDEX asides_by_anchor ON asides (conversation, anchor)",
     ),
+    (
+        "CREATE TABLE collections (id INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)",
+        """CREATE TABLE documents (
+            id INTEGER PRIMARY KEY,
+            collection INTEGER NOT NULL REFERENCES collections,
+            name TEXT NOT NULL,
+            version TEXT NOT NULL,
+            UNIQUE (collection, name)
+        )""",
+        """CREATE TABLE entries (
+            id INTEGER PRIMARY KEY,
+            document INTEGER NOT NULL REFERENCES documents,
+            body TEXT NOT NULL
+        )""",
+        "CREATE INDEX entries_by_document ON entries (document)",
+        """CREATE VIRTUAL TABLE entry_terms USING fts5 (terms, tokenize = "ascii tokenchars '_'")""",
+        "CREATE VIRTUAL TABLE term_counts USING fts5vocab (entry_terms, row)",
+    ),
 ]
 
 

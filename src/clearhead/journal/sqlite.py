@@ -9,16 +9,17 @@ from typing import Any
 
 import msgspec
 
-from clearhead.journal.database import Database
+from clearhead.journal.database import AMONG, Database
 from clearhead.journal.events import Event, Step
+from clearhead.journal.shelf import Shelf, SqliteShelf
 
 _COLUMNS = ", ".join(Step.__struct_fields__)
-_AMONG = "IN (SELECT value FROM json_each(?))"
 
 
 class SqliteStore:
     def __init__(self, path: str) -> None:
         self._database = Database(path)
+        self.shelf: Shelf = SqliteShelf(self._database)
 
     def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any]) -> bool:
         # The standard library's encoder, because it keeps the lone surrogates that real output contains.
@@ -38,7 +39,7 @@ class SqliteStore:
         return self._first("WHERE key = ?", key)
 
     def deepest(self, conversation: str, heads: Sequence[str], frame: str) -> Step | None:
-        where = f"INDEXED BY steps_by_head WHERE conversation = ? AND head {_AMONG}"
+        where = f"INDEXED BY steps_by_head WHERE conversation = ? AND head {AMONG}"
         return self._first(
             f"{where} ORDER BY length DESC, frame = ? DESC, id DESC", conversation, json.dumps(heads), frame
         )
@@ -73,7 +74,7 @@ class SqliteStore:
             ]
 
     def blobs(self, conversation: str, digests: Sequence[str]) -> dict[str, Any]:
-        query = f"SELECT digest, body FROM blobs WHERE conversation = ? AND digest {_AMONG}"
+        query = f"SELECT digest, body FROM blobs WHERE conversation = ? AND digest {AMONG}"
         with self._database.reading() as db:
             bodies = dict(db.execute(query, (conversation, json.dumps(digests))).fetchall())
             if missing := set(digests) - bodies.keys():
@@ -85,7 +86,7 @@ class SqliteStore:
             db.execute("INSERT INTO asides VALUES (NULL, ?, ?, ?, ?)", (conversation, anchor, time, json.dumps(record)))
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
-        query = f"SELECT anchor, body FROM asides WHERE conversation = ? AND anchor {_AMONG} ORDER BY id"
+        query = f"SELECT anchor, body FROM asides WHERE conversation = ? AND anchor {AMONG} ORDER BY id"
         with self._database.reading() as db:
             rows = db.execute(query, (conversation, json.dumps(anchors)))
             return [(anchor, json.loads(body)) for anchor, body in rows]
@@ -98,9 +99,9 @@ class SqliteStore:
     def forget(self, conversations: Sequence[str]) -> None:
         names = [json.dumps(conversations)]
         with self._database.writing() as db:
-            db.execute(f"DELETE FROM events WHERE step IN (SELECT id FROM steps WHERE conversation {_AMONG})", names)
+            db.execute(f"DELETE FROM events WHERE step IN (SELECT id FROM steps WHERE conversation {AMONG})", names)
             for table in ("steps", "blobs", "asides"):
-                db.execute(f"DELETE FROM {table} WHERE conversation {_AMONG}", names)
+                db.execute(f"DELETE FROM {table} WHERE conversation {AMONG}", names)
         self._database.scrub()
 
     def prune(self, before: float) -> int:

@@ -6,11 +6,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from clearhead.journal.events import Event, Step
+from clearhead.journal.shelf import Shelf
 
 
 @runtime_checkable
 class Store(Protocol):
     """Threads may share one."""
+
+    shelf: Shelf
 
     def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any]) -> bool:
         """Write all of it or nothing. False, with nothing written, if a step with this key is already there."""

@@ -1,0 +1,117 @@
+"""Searchable passages that outlive a conversation: long-term memory, and the documents of a folder."""
+
+from __future__ import annotations
+
+import json
+import sqlite3
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+from clearhead.journal.database import AMONG, Database
+from clearhead.language.terms import query_terms, terms
+
+# Scoring is what a search costs, so only the entries that hold its rarest terms are scored: about this many.
+_MOST_SCORED = 2_000
+_OF_COLLECTION = "collection = (SELECT id FROM collections WHERE name = ?)"
+
+
+class Entry(NamedTuple):
+    document: str
+    text: str
+    fields: Mapping[str, Any]
+    """Any JSON."""
+
+
+class Shelf(Protocol):
+    def put(self, collection: str, document: str, version: str, entries: Sequence[Entry]) -> None:
+        """Replace a document's entries, all or nothing."""
+
+    def remove(self, collection: str, documents: Sequence[str]) -> None:
+        """For good: from the index and the file too."""
+
+    def versions(self, collection: str) -> dict[str, str]:
+        """By document."""
+
+    def entries(self, collection: str) -> list[Entry]:
+        """Oldest first."""
+
+    def collections(self) -> list[str]:
+        """Those that hold a document, sorted."""
+
+    def search(self, collection: str, query: str, limit: int) -> list[Entry]:
+        """Entries whose text's `terms` hold any of the `query_terms`, best first. Rarer terms count for more."""
+
+
+class SqliteShelf:
+    """Each term is indexed behind its collection's number, so that a search never reads another's entries."""
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def put(self, collection: str, document: str, version: str, entries: Sequence[Entry]) -> None:
+        rows = [(json.dumps([entry.text, entry.fields]), terms(entry.text)) for entry in entries]
+        with self._database.writing() as db:
+            _delete(db, collection, [document])
+            db.execute("INSERT OR IGNORE INTO collections (name) VALUES (?)", (collection,))
+            number = _number(db, collection)
+            holder = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?)", (number, document, version)).lastrowid
+            for body, found in rows:
+                row = db.execute("INSERT INTO entries VALUES (NULL, ?, ?)", (holder, body)).lastrowid
+                indexed = " ".join(f"{number}_{term}" for term in found)
+                db.execute("INSERT INTO entry_terms (rowid, terms) VALUES (?, ?)", (row, indexed))
+
+    def remove(self, collection: str, documents: Sequence[str]) -> None:
+        with self._database.writing() as db:
+            if _delete(db, collection, documents):
+                db.execute("DELETE FROM collections WHERE id NOT IN (SELECT collection FROM documents)")
+                # FTS5 only marks terms as deleted, until its segments are merged.
+                db.execute("INSERT INTO entry_terms (entry_terms) VALUES ('optimize')")
+        self._database.scrub()
+
+    def versions(self, collection: str) -> dict[str, str]:
+        with self._database.reading() as db:
+            return dict(db.execute(f"SELECT name, version FROM documents WHERE {_OF_COLLECTION}", (collection,)))
+
+    def entries(self, collection: str) -> list[Entry]:
+        query = f"""SELECT name, body FROM documents JOIN entries ON document = documents.id
+            WHERE {_OF_COLLECTION} ORDER BY entries.id"""
+        with self._database.reading() as db:
+            return [Entry(name, *json.loads(body)) for name, body in db.execute(query, (collection,))]
+
+    def collections(self) -> list[str]:
+        with self._database.reading() as db:
+            return [name for (name,) in db.execute("SELECT name FROM collections ORDER BY name")]
+
+    def search(self, collection: str, query: str, limit: int) -> list[Entry]:
+        statement = """
+            SELECT name, body FROM (
+                SELECT rowid AS id, bm25(entry_terms) AS score FROM entry_terms
+                WHERE entry_terms MATCH :any AND +rowid IN (SELECT rowid FROM entry_terms(:rare))
+                ORDER BY score, id DESC LIMIT :limit
+            ) AS best JOIN entries USING (id) JOIN documents ON document = documents.id
+            ORDER BY score, best.id DESC"""
+        with self._database.reading() as db:
+            number = _number(db, collection)
+            wanted = json.dumps([f"{number}_{term}" for term in query_terms(query)])
+            counts = db.execute(f"SELECT doc, term FROM term_counts WHERE term {AMONG} ORDER BY doc", (wanted,))
+            found, rare, scored = [], [], 0
+            for count, term in counts:
+                found.append(f'"{term}"')
+                if scored < limit or scored + count <= _MOST_SCORED:
+                    rare.append(found[-1])
+                    scored += count
+            values = {"any": " OR ".join(found), "rare": " OR ".join(rare), "limit": limit}
+            return [Entry(name, *json.loads(body)) for name, body in db.execute(statement, values)] if rare else []
+
+
+def _number(db: sqlite3.Connection, collection: str) -> int:
+    row = db.execute("SELECT id FROM collections WHERE name = ?", (collection,)).fetchone()
+    return row[0] if row else 0
+
+
+def _delete(db: sqlite3.Connection, collection: str, documents: Sequence[str]) -> int:
+    chosen = f"SELECT id FROM documents WHERE {_OF_COLLECTION} AND name {AMONG}"
+    values = collection, json.dumps(list(documents))
+    db.execute(f"DELETE FROM entry_terms WHERE rowid IN (SELECT id FROM entries WHERE document IN ({chosen}))", values)
+    db.execute(f"DELETE FROM entries WHERE document IN ({chosen})", values)
+    return db.execute(f"DELETE FROM documents WHERE id IN ({chosen})", values).rowcount
