@@ -1,0 +1,237 @@
+"""Replies in OpenAI Chat Completions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from clearhead.text import compact_json
+from clearhead.wire.blocks import objects_in, string
+from clearhead.wire.detect import WIRES
+from clearhead.wire.plain import Json, plain
+from clearhead.wire.replies.base import Call, Replies, Splice, Veil
+from clearhead.wire.replies.sse import Event, encode
+
+_BETWEEN_ROUNDS = "\n\n"
+_TEXTS = ("content", "reasoning_content", "reasoning")
+_NEVER_IN_FRAGMENTS = ("role", "id", "type", "format")
+
+
+class ChatReplies(Replies):
+    wire = WIRES["chat"]
+    path = "/chat/completions"
+
+    def items(self, response: Json) -> list[Json]:
+        """Without the empty fields that servers write and then refuse."""
+        message = _choice(response).get("message") or {}
+        kept = {key: value for key, value in message.items() if value not in (None, []) and key != "annotations"}
+        return [{"role": "assistant", "content": None if "tool_calls" in kept else ""} | kept] if message else []
+
+    def results(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
+        return [{"role": "tool", "tool_call_id": call.id, "content": text} for call, text in answers]
+
+    def is_cut(self, response: Json) -> bool:
+        return _choice(response).get("finish_reason") in ("length", "content_filter")
+
+    def merged(self, responses: Sequence[Json], veils: Sequence[Veil]) -> Json:
+        messages = [_choice(response).get("message") or {} for response in responses]
+        message = dict(messages[-1])
+        for key in _TEXTS:
+            if texts := [each[key] for each in messages if each.get(key) and isinstance(each[key], str)]:
+                message[key] = _BETWEEN_ROUNDS.join(texts)
+        if calls := objects_in(message, "tool_calls"):
+            message["tool_calls"] = self.visible(calls, veils[-1]) or None
+        choices = objects_in(responses[-1], "choices")
+        return responses[-1] | {"choices": [first | {"message": message} for first in choices[:1]] + choices[1:]}
+
+    def error(self, message: str, kind: str, code: str) -> Json:
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+
+    def splice(self, request: Mapping[str, Any]) -> Splice:
+        return _Splice(self, shows_usage=_asks_for_usage(request))
+
+    def is_structured(self, request: Mapping[str, Any]) -> bool:
+        return request.get("response_format") not in (None, {"type": "text"})
+
+    def call_in(self, raw: Json) -> Call | None:
+        if not isinstance(function := raw.get("function"), dict):
+            return None
+        return Call(string(raw.get("id")), string(function.get("name")), string(function.get("arguments")))
+
+    def renamed(self, raw: Json, name: str, arguments: Json) -> Json:
+        return raw | {"function": raw["function"] | {"name": name, "arguments": compact_json(arguments)}}
+
+    def with_calls(self, items: Sequence[Json], change: Callable[[Json], Json]) -> list[Json]:
+        return [
+            item | {"tool_calls": list(map(change, item["tool_calls"]))} if item.get("tool_calls") else item
+            for item in items
+        ]
+
+    def can_hide(self, request: Mapping[str, Any]) -> bool:
+        return request.get("n") in (None, 1)
+
+    def metered(self, request: Json) -> Json:
+        options = request.get("stream_options") or {}
+        if not request.get("stream") or not isinstance(options, dict):
+            return request
+        return request | {"stream_options": options | {"include_usage": True}}
+
+
+def _asks_for_usage(request: Mapping[str, Any]) -> bool:
+    options = request.get("stream_options")
+    return isinstance(options, dict) and bool(options.get("include_usage"))
+
+
+def _choice(response: Json) -> Json:
+    return next((choice for choice in objects_in(response, "choices") if not choice.get("index")), {})
+
+
+@dataclass
+class _Entry:
+    """A call as it arrives."""
+
+    index: object
+    raw: Json = field(default_factory=dict)
+    place: int | None = None
+    """Its index for the client; None while it is, or may turn out to be, ours."""
+
+
+class _Splice(Splice):
+    def __init__(self, replies: Replies, shows_usage: bool) -> None:
+        super().__init__(replies)
+        self._shows_usage = shows_usage
+        self._has_text = False
+
+    def begin(self, veil: Veil) -> None:
+        super().begin(veil)
+        self._whole: Json = {}
+        self._message: Json = {}
+        self._entries: list[_Entry] = []
+        self._reason: str | None = None
+        self._held: list[tuple[Event, Json | None]] = []
+
+    def feed(self, event: Event) -> bytes:
+        data = event.data
+        if event.text.startswith("[DONE]") or (data and data.get("error")):
+            self.is_over = True
+            self.failure, self.response = (event, None) if data else (None, self._assembled())
+            self._held.append((event, None))
+            return b""
+        if data is None:
+            return event.raw
+        self.id = self.id or string(data.get("id"))
+        self._whole |= {key: value for key, value in data.items() if value is not None}
+        chunk = data | {"id": self.id} if self.is_spliced and "id" in data else data
+        if choice := _choice(data):
+            self._reason = choice.get("finish_reason") or self._reason
+            delta = self._delta(choice.get("delta") or {})
+            if delta != (choice.get("delta") or {}):
+                if not (delta or self._reason):
+                    return b""
+                chunk = chunk | {"choices": [choice | {"delta": delta}]}
+        if self._reason:
+            self.response = self._assembled()
+        if data.get("usage") and not data.get("choices") and not self._shows_usage:
+            return b""
+        if self._reason and (self.veil.names or self.is_spliced):
+            self._held.append((event, chunk))
+            return b""
+        return event.carrying(chunk)
+
+    def pause(self) -> bytes:
+        """Some servers put the last of the text into the chunk that finishes."""
+        choices = [(chunk, _choice(chunk)) for _, chunk in self._held if chunk]
+        return b"".join(
+            encode(chunk | {"choices": [choice | {"finish_reason": None}], "usage": None})
+            for chunk, choice in choices
+            if any((choice.get("delta") or {}).values())
+        )
+
+    def finish(self, shown: Json | None) -> bytes:
+        usage = {"usage": shown["usage"]} if shown and shown.get("usage") and self.is_spliced else {}
+        return b"".join(
+            event.raw if chunk is None else event.carrying(chunk | usage if chunk.get("usage") else chunk)
+            for event, chunk in self._held
+        )
+
+    def fail(self, body: Json) -> bytes:
+        return encode(body)
+
+    def _delta(self, delta: Json) -> Json:
+        shown = {key: value for key, value in delta.items() if not (self.is_spliced and key == "role")}
+        if text := delta.get("content"):
+            if self._has_text and not self._message.get("content") and isinstance(text, str):
+                shown["content"] = _BETWEEN_ROUNDS + text
+            self._has_text = True
+        self.has_output |= any(value for key, value in delta.items() if key != "role")
+        _accumulate(self._message, {key: value for key, value in delta.items() if key != "tool_calls"})
+        fragments = [each for fragment in objects_in(delta, "tool_calls") for each in self._fragment(fragment)]
+        if fragments := fragments + (self._released() if self._reason else []):
+            shown["tool_calls"] = fragments
+        elif delta.get("tool_calls"):
+            del shown["tool_calls"]
+        return shown
+
+    def _fragment(self, fragment: Json) -> list[Json]:
+        """Some servers give all calls the same index, or none: then a new id starts a new call."""
+        index, shown = fragment.get("index"), []
+        entry = next((entry for entry in reversed(self._entries) if entry.index == index), None)
+        if entry is None or (fragment.get("id") and entry.raw.get("id") not in (None, "", fragment["id"])):
+            shown = self._released(only_unwrapped=True)
+            self._entries.append(entry := _Entry(index))
+        is_first = not entry.raw
+        _accumulate(entry.raw, {key: value for key, value in fragment.items() if key != "index"})
+        if not self.veil.names and not self.is_spliced:
+            entry.place = 0
+            return [fragment]
+        if entry.place is not None:
+            return [*shown, fragment | {"index": entry.place}]
+        call = self.replies.call_in(entry.raw)
+        if "custom" not in entry.raw and any(name.startswith(call.name if call else "") for name in self.veil.names):
+            return shown
+        return [*shown, self._placed(entry, fragment if is_first else plain(entry.raw))]
+
+    def _released(self, only_unwrapped: bool = False) -> list[Json]:
+        """The withheld calls that have turned out to be the client's."""
+        return [
+            self._placed(entry, plain(raw))
+            for entry in self._entries
+            if entry.place is None
+            for raw in self.replies.visible([entry.raw], self.veil)
+            if raw is not entry.raw or not only_unwrapped
+        ]
+
+    def _placed(self, entry: _Entry, raw: Json) -> Json:
+        entry.place = self.next_place()
+        return raw | {"index": entry.place}
+
+    def _assembled(self) -> Json:
+        calls = {"tool_calls": [{"type": "function"} | entry.raw for entry in self._entries]} if self._entries else {}
+        message = {"role": "assistant"} | self._message | calls
+        choice = {"index": 0, "message": message, "finish_reason": self._reason}
+        return self._whole | {"object": "chat.completion", "choices": [choice]}
+
+
+def _accumulate(whole: Json, delta: Json) -> None:
+    for key, value in delta.items():
+        known = whole.get(key)
+        if isinstance(value, dict):
+            _accumulate(whole.setdefault(key, {}), value)
+        elif isinstance(value, list):
+            _extend(whole.setdefault(key, []), value)
+        elif isinstance(known, str) and isinstance(value, str):
+            is_repeated = key in _NEVER_IN_FRAGMENTS or (key == "name" and value == known)
+            whole[key] = (known or value) if is_repeated else known + value
+        elif value is not None:
+            whole[key] = value
+
+
+def _extend(whole: list[Any], entries: list[Any]) -> None:
+    """An entry with the index and type of the last one continues it."""
+    for entry in entries:
+        last = whole[-1] if whole and isinstance(whole[-1], dict) and isinstance(entry, dict) else {}
+        if "index" in last and all(last.get(key) == entry.get(key) for key in ("index", "type")):
+            _accumulate(last, entry)
+        else:
+            whole.append(plain(entry))
