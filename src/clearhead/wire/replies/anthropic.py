@@ -19,6 +19,7 @@ _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_inpu
 class AnthropicReplies(Replies):
     wire = WIRES["anthropic"]
     path = "/v1/messages"
+    output_key = "content"
 
     def items(self, response: Json) -> list[Json]:
         blocks = objects_in(response, "content")

@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
+from clearhead.errors import RequestError
 from clearhead.wire.base import Wire, tool_name
 from clearhead.wire.marks import marks_in
 from clearhead.wire.plain import Json
@@ -13,6 +14,7 @@ from clearhead.wire.replies.sse import Event, object_in
 
 TOTAL = "clearhead_total"
 """The key, within a reply's usage, of what all its rounds used together."""
+_SEALS = ("signature", "data", "encrypted_content", "reasoning_content")
 
 
 class Call(NamedTuple):
@@ -34,6 +36,7 @@ class Veil(NamedTuple):
 class Replies(ABC):
     wire: ClassVar[Wire]
     path: ClassVar[str]
+    output_key: ClassVar[str]
 
     @abstractmethod
     def items(self, response: Json) -> list[Json]:
@@ -72,6 +75,20 @@ class Replies(ABC):
     @abstractmethod
     def with_calls(self, items: Sequence[Json], change: Callable[[Json], Json]) -> list[Json]:
         """The items, with `change` applied at each place where a call can be."""
+
+    def is_reply(self, response: Json) -> bool:
+        """Some gateways send an error with the status 200."""
+        output = response.get(self.output_key)
+        return isinstance(output, list) and all(isinstance(each, dict) for each in output) and not response.get("error")
+
+    def is_held(self, response: Json) -> bool:
+        """Whether a later request may go on from this response by its id."""
+        return False
+
+    def seals(self, item: Json) -> list[Any]:
+        """What tells an item's reasoning from that of another reply with the same words."""
+        blocks = item["content"] if isinstance(item.get("content"), list) else []
+        return [holder[key] for holder in (item, *blocks) for key in _SEALS if holder.get(key)]
 
     def can_hide(self, request: Mapping[str, Any]) -> bool:
         """Whether we get to see the one reply to this request, so that the model can be given our tools."""
@@ -174,9 +191,15 @@ class Splice(ABC):
         self.has_output = False
         self.is_over = False
 
+    def take(self, event: Event) -> bytes:
+        """What the client gets at once. An event that is not as its format says is the client's to judge."""
+        try:
+            return self.feed(event)
+        except (LookupError, TypeError, AttributeError, ValueError, RequestError):
+            return event.raw
+
     @abstractmethod
-    def feed(self, event: Event) -> bytes:
-        """What the client gets at once."""
+    def feed(self, event: Event) -> bytes: ...
 
     def pause(self) -> bytes:
         """End a round that another follows."""

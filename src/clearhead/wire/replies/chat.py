@@ -21,6 +21,7 @@ _NEVER_IN_FRAGMENTS = ("role", "id", "type", "format")
 class ChatReplies(Replies):
     wire = WIRES["chat"]
     path = "/chat/completions"
+    output_key = "choices"
 
     def items(self, response: Json) -> list[Json]:
         """Without the empty fields that servers write and then refuse."""

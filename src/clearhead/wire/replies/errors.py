@@ -8,6 +8,7 @@ from typing import NamedTuple
 from clearhead.text import as_json
 from clearhead.wire.plain import Json
 
+WINDOW_PAGES = ("/props", "/v1/models")
 _READ = 10_000
 _SIGNS = re.compile(
     r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length|"

@@ -22,6 +22,7 @@ _ARGUMENTS = "response.function_call_arguments"
 class ResponsesReplies(Replies):
     wire = WIRES["responses"]
     path = "/responses"
+    output_key = "output"
 
     def items(self, response: Json) -> list[Json]:
         output = objects_in(response, "output")
@@ -64,6 +65,9 @@ class ResponsesReplies(Replies):
     def history(self, request: Mapping[str, Any]) -> list[Any]:
         text = request.get("input")
         return [{"role": "user", "content": text}] if text and isinstance(text, str) else super().history(request)
+
+    def is_held(self, response: Json) -> bool:
+        return response.get("store") is not False
 
     def continued_id(self, request: Mapping[str, Any]) -> str:
         return string(request.get("previous_response_id"))

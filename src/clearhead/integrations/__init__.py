@@ -1,0 +1,1 @@
+"""Clearhead inside other libraries. Each module imports its library only when it is used."""

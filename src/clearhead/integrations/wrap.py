@@ -1,0 +1,52 @@
+"""`clearhead.wrap`: a copy of an SDK's client whose requests go through the relay."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import tempfile
+import weakref
+from typing import Any, TypeVar
+
+from clearhead.errors import SettingsError
+
+Client = TypeVar("Client")
+
+_SDKS = ("openai", "anthropic")
+_OTHER_ENVELOPES = ("Bedrock", "Vertex")
+
+
+def wrap(client: Client, **settings: Any) -> Client:
+    """Return a copy of an OpenAI or Anthropic client, sync or async, that sends packets. `docs/wrap.md` has more.
+
+    The settings are those of `Context`. The client that you pass is not changed, and shares its connections.
+    """
+    from clearhead.integrations.http import Route, relayed
+    from clearhead.journal.journal import open_store
+    from clearhead.journal.store import Store
+    from clearhead.relay.pool import Pool
+    from clearhead.settings import load
+
+    ancestors = type(client).__mro__
+    sdk = next((name for each in ancestors if (name := each.__module__.partition(".")[0]) in _SDKS), None)
+    if sdk is None or not (hasattr(client, "_client") and hasattr(client, "with_options")):
+        raise SettingsError(f"wrap takes a client such as OpenAI() or AsyncAnthropic(), not {client!r:.80}")
+    if any(name in each.__name__ for each in ancestors for name in _OTHER_ENVELOPES):
+        raise SettingsError(f"wrap cannot rewrite the requests of {type(client).__name__}: use Context.prepare")
+
+    given, names = settings.pop("store", None), {key: settings.pop(key, None) for key in ("id", "tenant")}
+    location = None if isinstance(given, Store) else load(store=given).store
+    # On disk, so that memory does not grow with the number of conversations.
+    folder = None if location or isinstance(given, Store) else tempfile.mkdtemp(prefix="clearhead-")
+    store = given if isinstance(given, Store) else open_store(location or f"{folder}/journal.db")
+    if folder:
+        weakref.finalize(store, _remove, folder, os.getpid())
+    pool = Pool(store, settings | names)
+    sdk_client: Any = client
+    wrapped: Client = sdk_client.with_options(http_client=relayed(sdk_client._client, Route(pool, sdk, **names)))
+    return wrapped
+
+
+def _remove(folder: str, owner: int) -> None:
+    if os.getpid() == owner:  # not when a forked worker exits
+        shutil.rmtree(folder, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""`clearhead serve`: the relay behind an HTTP server."""

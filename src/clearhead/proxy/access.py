@@ -1,0 +1,63 @@
+"""Who may use the proxy, and as which tenant."""
+
+from __future__ import annotations
+
+import hmac
+import ipaddress
+from dataclasses import dataclass, field
+from urllib.parse import urlsplit
+
+from clearhead.relay.caller import CREDENTIALS, PREFIX, Caller, bare, caller_of
+
+TOKEN_HEADER = f"{PREFIX}token"
+
+
+class Denied(Exception):
+    def __init__(self, status: int, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Access:
+    token: str | None = field(default=None, repr=False)
+    tenant: str | None = None
+    tenant_header: str | None = None
+
+    def admit(self, headers: dict[str, str]) -> None:
+        """Check a request, and take our token out of its headers, whose names are in lower case."""
+        if self.token is None:
+            # Any web page can reach a port on loopback, by a form or by pointing its own name there.
+            places = [f"//{headers.get('host', 'localhost')}", headers.get("origin", "//localhost")]
+            if not all(is_loopback(_host_of(place)) for place in places):
+                raise Denied(403, "without an access token, the proxy serves only a loopback Host and Origin")
+            return
+        holders = [name for name in (TOKEN_HEADER, *CREDENTIALS) if _same(bare(headers.get(name, "")), self.token)]
+        if not holders:
+            raise Denied(401, f"send the proxy's access token in the header {TOKEN_HEADER}")
+        for name in holders:
+            del headers[name]
+
+    def caller(self, headers: dict[str, str], query: str) -> Caller:
+        tenant = headers.get(self.tenant_header.lower()) if self.tenant_header else self.tenant
+        if self.tenant_header and not tenant:
+            raise Denied(401, f"the header {self.tenant_header} must name the tenant")
+        return caller_of(headers, query, tenant)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+def _host_of(url: str) -> str:
+    try:
+        return urlsplit(url).hostname or ""
+    except ValueError:
+        return ""
+
+
+def _same(given: str, token: str) -> bool:
+    return hmac.compare_digest(ascii(given), ascii(token))

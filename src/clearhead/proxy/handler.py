@@ -1,0 +1,189 @@
+"""Serve one HTTP request."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+import aiohttp
+from aiohttp import web
+
+from clearhead.errors import BudgetError, ClearheadError, RequestError, Stopped
+from clearhead.proxy.access import Access, Denied
+from clearhead.proxy.metrics import Metrics
+from clearhead.proxy.upstream import Upstream, forwarded
+from clearhead.relay.caller import PREFIX
+from clearhead.relay.desk import Fault, log
+from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Steps, Work, drive_async
+from clearhead.relay.exchange import Exchange
+from clearhead.relay.pool import Pool
+from clearhead.relay.report import printable
+from clearhead.wire.replies import REPLIES, served_at
+
+_UPLOAD_SECONDS = 120
+_HUNG_UP = 499
+_CODES = {Stopped: "stopped", BudgetError: "budget", RequestError: "bad_request", Fault: "fault"}
+_KINDS = {400: "invalid_request_error", 401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
+
+
+@dataclass
+class Proxy:
+    pool: Pool
+    upstream: Upstream
+    access: Access
+    workers: Executor
+    metrics: Metrics
+    most_requests: int
+    in_flight: int = 0
+
+    async def handle(self, request: web.Request) -> web.StreamResponse:
+        if request.path == "/healthz":
+            return web.json_response({"status": "ok"})
+        self.in_flight += 1
+        try:
+            return await _Visit(self, request).serve()
+        finally:
+            self.in_flight -= 1
+
+
+class _Visit:
+    def __init__(self, proxy: Proxy, request: web.Request) -> None:
+        self._proxy, self._request = proxy, request
+        self._headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
+        self._replies = served_at(request.path) if request.method == "POST" else None
+        self._exchange: Exchange | None = None
+        self._reply: aiohttp.ClientResponse | None = None
+        self._response: web.StreamResponse | None = None
+
+    async def serve(self) -> web.StreamResponse:
+        started, status = time.monotonic(), _HUNG_UP
+        try:
+            response = await self._answer()
+            status = response.status
+            return response
+        finally:
+            self._drop()
+            report = self._exchange.report if self._exchange else None
+            self._proxy.metrics.count(self._replies.wire.name if self._replies else "other", status, report)
+            facts = "".join(f" {name}={value}" for name, value in report.facts().items()) if report else ""
+            # Not the query: some clients put their key there.
+            line = f"{self._request.method} {self._request.path} {status} {time.monotonic() - started:.3f}s{facts}"
+            log.info("%s", printable(line))
+
+    async def _answer(self) -> web.StreamResponse:
+        try:
+            self._proxy.access.admit(self._headers)
+            if self._request.path == "/metrics":
+                gauges = {
+                    "requests_in_flight": self._proxy.in_flight - 1,
+                    "conversations_cached": len(self._proxy.pool),
+                }
+                return web.Response(text=self._proxy.metrics.text(**gauges))
+            return await self._relay(await self._steps())
+        except Denied as denied:
+            return await self._fail(denied.status, str(denied), "refused")
+        except ClearheadError as error:
+            code = _CODES.get(type(error), "error")
+            if self._exchange and isinstance(error, Fault):
+                self._exchange.report.fault = "sent nothing"
+            return await self._fail(503 if isinstance(error, Fault) else 400, str(error), code)
+        except (aiohttp.ClientError, TimeoutError) as error:
+            if self._response and self._request.transport:
+                self._request.transport.close()  # the stream broke, and the client must not take it for whole
+            message = f"no reply from the upstream {self._proxy.upstream.base}: {type(error).__name__}"
+            log.warning("%s", message)
+            return self._response or await self._fail(
+                504 if isinstance(error, TimeoutError) else 502, message, "upstream"
+            )
+
+    async def _steps(self) -> Steps[None]:
+        proxy, request, headers = self._proxy, self._request, self._headers
+        if proxy.in_flight > proxy.most_requests:
+            raise Denied(503, f"the proxy is serving its limit of {proxy.most_requests} requests (--max-requests)")
+        if "upgrade" in headers and headers["upgrade"].lower() == "websocket":
+            raise Denied(426, "the proxy does not relay WebSockets: use HTTP")
+        if not request.rel_url.raw_path.startswith("/") or {".", ".."} & set(request.path.split("/")):
+            raise Denied(400, "the path must start with / and have no dot segments")
+        body = await self._body()
+        if self._replies is None:
+            return _passed_through(Send(body, headers))
+        caller = proxy.access.caller(headers, request.rel_url.raw_query_string)
+        windows = {} if proxy.pool.settings.window else await proxy.upstream.windows(headers)
+        self._exchange = Exchange(proxy.pool, self._replies, caller, proxy.upstream.base, headers, body, windows)
+        return self._exchange.run()
+
+    async def _body(self) -> bytes:
+        request = self._request
+        too_large = Denied(413, f"the body is past the proxy's limit of {request.client_max_size:,} bytes (--max-body)")
+        if (request.content_length or 0) > request.client_max_size:
+            raise too_large
+        try:
+            async with asyncio.timeout(_UPLOAD_SECONDS):
+                return await request.read()
+        except web.HTTPRequestEntityTooLarge:
+            raise too_large from None
+        except web.RequestPayloadError:
+            raise Denied(400, "the body cannot be decoded as its headers say") from None
+        except TimeoutError:
+            raise Denied(408, f"the body did not arrive within {_UPLOAD_SECONDS} seconds") from None
+
+    async def _relay(self, steps: Steps[None]) -> web.StreamResponse:
+        async with contextlib.aclosing(drive_async(steps, self._perform)) as parts:
+            head = await anext(parts)
+            assert isinstance(head, Head)
+            if head.length is not None:
+                return web.Response(status=head.status, headers=forwarded(head.headers), body=await anext(parts))
+            self._response = response = web.StreamResponse(status=head.status, headers=forwarded(head.headers))
+            await _written(response.prepare(self._request))
+            async for part in parts:
+                assert isinstance(part, bytes)
+                await _written(response.write(part))
+            return response
+
+    async def _perform(self, effect: Effect) -> Any:
+        match effect:
+            case Send():
+                self._drop()
+                method, target = self._request.method, self._request.rel_url.raw_path_qs
+                self._reply = await self._proxy.upstream.send(method, target, effect.headers, effect.body)
+                return Head(self._reply.status, list(self._reply.headers.items()))
+            case Read():
+                assert self._reply
+                return await self._reply.content.readany()
+            case Work():
+                return await asyncio.get_running_loop().run_in_executor(self._proxy.workers, effect.function)
+            case Pause():
+                return await asyncio.sleep(effect.seconds)
+
+    async def _fail(self, status: int, message: str, code: str) -> web.StreamResponse:
+        replies = self._replies or REPLIES["anthropic" if "anthropic-version" in self._headers else "chat"]
+        body = replies.error(message, _KINDS.get(status, "api_error"), f"clearhead_{code}")
+        if self._response:
+            await _written(self._response.write(self._exchange.failure(body) if self._exchange else b""))
+            return self._response
+        headers = self._exchange.report.headers() if self._exchange else []
+        headers += [(f"{PREFIX}error", code), ("x-should-retry", str(status >= 500 or status == 408).lower())]
+        return web.json_response(body, status=status, headers=headers)
+
+    def _drop(self) -> None:
+        """An unfinished reply's connection is closed, which cancels the upstream's work."""
+        if self._reply:
+            self._reply.release()
+
+
+def _passed_through(send: Send) -> Steps[None]:
+    yield (yield send)
+    while chunk := (yield Read()):
+        yield chunk
+
+
+async def _written(writing: Any) -> None:
+    """aiohttp has one error for both directions, and this one is no fault of the upstream's."""
+    try:
+        await writing
+    except ConnectionError:
+        raise asyncio.CancelledError from None

@@ -1,0 +1,97 @@
+"""The one server that the proxy talks to."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterable, Mapping
+
+import aiohttp
+from yarl import URL
+
+from clearhead.errors import SettingsError
+from clearhead.relay.caller import CREDENTIALS, PREFIX
+from clearhead.wire.replies.errors import WINDOW_PAGES, Window, windows_in
+from clearhead.wire.replies.sse import object_in
+
+_CONNECT_SECONDS = 10
+_ASK_SECONDS = 3
+_ASK_AGAIN_SECONDS = 300
+_ASK_SOON_SECONDS = 10
+_LARGEST_PAGE = 2**22
+_HOSTED = ("api.openai.com", "api.anthropic.com")
+_OF_ONE_HOP = frozenset(
+    {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"}
+    | {"transfer-encoding", "upgrade", "host", "expect", "accept-encoding", "content-encoding", "content-length"}
+)
+
+
+def origin_of(text: str) -> URL:
+    with contextlib.suppress(ValueError):
+        url = URL(text)
+        if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment or url.user):
+            return url
+    raise SettingsError("bad --upstream: expected a URL such as https://api.openai.com, with no key or query in it")
+
+
+def forwarded(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Bodies are decoded on their way in, in both directions, so the headers about their encoding go too."""
+    pairs = list(headers)
+    named = {name.strip().lower() for key, value in pairs if key.lower() == "connection" for name in value.split(",")}
+    return [(name, value) for name, value in pairs if name.lower() not in _OF_ONE_HOP and name.lower() not in named]
+
+
+class Upstream:
+    def __init__(self, url: URL, idle_seconds: float) -> None:
+        self.base = str(url).rstrip("/").removesuffix("/v1")
+        """Clients bring their own `/v1`."""
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=idle_seconds),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("user-agent", "content-type", "accept"),
+        )
+        self._windows: dict[str, Window] = {}
+        self._asked_until = float("inf") if url.host in _HOSTED else float("-inf")
+        self._asking = asyncio.Lock()
+
+    async def send(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> aiohttp.ClientResponse:
+        """`target` is a path and query as the client wrote them. No redirect is followed."""
+        url = URL(self.base + target, encoded=True)
+        sent = [(name, value) for name, value in forwarded(headers.items()) if not name.startswith(PREFIX)]
+        try:
+            return await self._session.request(method, url, headers=sent, data=body or None, allow_redirects=False)
+        except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
+            # A server may close a kept-alive connection just as we use it.
+            return await self._session.request(method, url, headers=sent, data=body or None, allow_redirects=False)
+
+    async def windows(self, headers: Mapping[str, str]) -> dict[str, Window]:
+        """What llama.cpp or vLLM says of its window, asked with the credentials of the request at hand."""
+        async with self._asking:
+            if time.monotonic() > self._asked_until:
+                credentials = {name: headers[name] for name in CREDENTIALS if name in headers}
+                pages = await asyncio.gather(*(self._ask(page, credentials) for page in WINDOW_PAGES))
+                found = {model: window for page in pages for model, window in (page or {}).items()}
+                is_settled = bool(found) or None not in pages
+                self._windows = found if is_settled else self._windows
+                self._asked_until = time.monotonic() + (_ASK_AGAIN_SECONDS if is_settled else _ASK_SOON_SECONDS)
+        return self._windows
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def _ask(self, page: str, credentials: Mapping[str, str]) -> dict[str, Window] | None:
+        """None if the server may have an answer later, or for another key."""
+        try:
+            async with asyncio.timeout(_ASK_SECONDS), await self.send("GET", page, credentials, b"") as reply:
+                if reply.status != 200:
+                    return None if reply.status in (401, 503) else {}
+                body = b""
+                while len(body) < _LARGEST_PAGE and (chunk := await reply.content.readany()):
+                    body += chunk
+                return windows_in(object_in(body) or {})
+        except aiohttp.ClientError:
+            return None
+        except TimeoutError:
+            return {}

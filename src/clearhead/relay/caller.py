@@ -1,0 +1,44 @@
+"""Whose request it is, from its headers."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import parse_qs
+
+from clearhead.errors import RequestError
+from clearhead.text import mend
+
+PREFIX = "x-clearhead-"
+CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
+_SESSIONS = ("x-claude-code-session-id", "thread-id", "session-id", "session_id")
+_SUBAGENT = "x-claude-code-agent-id"
+_LONGEST_NAME = 256
+
+
+class Caller(NamedTuple):
+    tenant: str
+    id: str | None
+    namespace: str | None
+
+
+def caller_of(headers: Mapping[str, str], query: str, tenant: str | None) -> Caller:
+    """The headers' names are in lower case. Unless it is named, the tenant is a hash of all the credentials."""
+    session = next((headers[name] for name in _SESSIONS if headers.get(name)), "")
+    subagent = f".{headers[_SUBAGENT]}" if session and headers.get(_SUBAGENT) else ""
+    names = [tenant or _keyed(headers, query), headers.get(f"{PREFIX}conversation") or session + subagent]
+    names.append(headers.get(f"{PREFIX}namespace", ""))
+    if any(len(name) > _LONGEST_NAME or mend(name) != name for name in names):
+        raise RequestError(f"a tenant, conversation or namespace must be UTF-8, in at most {_LONGEST_NAME} characters")
+    return Caller(names[0], names[1] or None, names[2] or None)
+
+
+def bare(credential: str) -> str:
+    scheme, _, rest = credential.partition(" ")
+    return rest.strip() if scheme.lower() == "bearer" else credential
+
+
+def _keyed(headers: Mapping[str, str], query: str) -> str:
+    keys = {bare(headers.get(name, "")) for name in CREDENTIALS} | set(parse_qs(query).get("key", []))
+    return "key-" + hashlib.sha256(ascii(["clearhead tenant", *sorted(keys - {""})]).encode()).hexdigest()[:20]

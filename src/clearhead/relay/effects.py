@@ -1,0 +1,92 @@
+"""The relay does no I/O. It yields what it needs, and one of two drivers has that done."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Head:
+    """The start of a response. Yielded, it goes to the client, and so do all bytes yielded after it."""
+
+    status: int
+    headers: list[tuple[str, str]]
+    length: int | None = None
+    """Set where the whole body follows in one piece."""
+
+    def get(self, name: str) -> str:
+        return next((value for key, value in self.headers if key.lower() == name), "")
+
+
+@dataclass(frozen=True)
+class Send:
+    """Drop any open upstream response and send this request. The answer is a `Head`."""
+
+    body: bytes
+    headers: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Read:
+    """The answer is the next decoded bytes of the upstream response, and empty at its end."""
+
+
+@dataclass(frozen=True)
+class Work:
+    """Call something that may take long, and so must not run on an event loop. The answer is its result."""
+
+    function: Callable[[], Any]
+
+
+@dataclass(frozen=True)
+class Pause:
+    seconds: float
+
+
+Effect = Send | Read | Work | Pause
+Steps = Generator[Effect | Head | bytes, Any, T]
+
+
+def drive(steps: Steps[T], perform: Callable[[Effect], Any]) -> Generator[Head | bytes, None, T]:
+    """Run the steps, and yield what they have for the client."""
+    resume, answer = steps.send, None
+    try:
+        while True:
+            try:
+                step, resume, answer = resume(answer), steps.send, None
+            except StopIteration as end:
+                return end.value  # type: ignore[no-any-return]
+            if isinstance(step, Head | bytes):
+                yield step
+                continue
+            try:
+                answer = perform(step)
+            except Exception as error:
+                resume, answer = steps.throw, error
+    finally:
+        steps.close()
+
+
+async def drive_async(
+    steps: Steps[object], perform: Callable[[Effect], Awaitable[Any]]
+) -> AsyncGenerator[Head | bytes, None]:
+    resume, answer = steps.send, None
+    try:
+        while True:
+            try:
+                step, resume, answer = resume(answer), steps.send, None
+            except StopIteration:
+                return
+            if isinstance(step, Head | bytes):
+                yield step
+                continue
+            try:
+                answer = await perform(step)
+            except Exception as error:
+                resume, answer = steps.throw, error
+    finally:
+        steps.close()

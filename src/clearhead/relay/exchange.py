@@ -1,0 +1,261 @@
+"""One request of a client, from its bytes to the last bytes of its reply."""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Hashable, Mapping
+from functools import partial
+
+from clearhead.errors import BudgetError, ClearheadError, RequestError
+from clearhead.relay.caller import PREFIX, Caller
+from clearhead.relay.desk import Desk, Outgoing, log
+from clearhead.relay.effects import Head, Pause, Read, Send, Steps, Work
+from clearhead.relay.loop import Round, converse
+from clearhead.relay.pool import Pool
+from clearhead.relay.report import Report
+from clearhead.wire.plain import Json
+from clearhead.wire.replies.base import TOTAL, Replies, Splice, Veil
+from clearhead.wire.replies.errors import Window, error_in, overflow_in, refuses_metering
+from clearhead.wire.replies.sse import Decoder, object_in
+
+MOST_REPLY_BYTES = 256 * 2**20
+_OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
+_PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 529)
+_MOST_RETRIES = 2
+_LONGEST_PAUSE = 20
+_OF_THE_BODY = ("content-length", "content-encoding", "transfer-encoding")
+
+
+class _Refused(Exception):
+    """The upstream gave no reply. The client gets what it did give."""
+
+    def __init__(self, head: Head, body: bytes, is_stream: bool = False) -> None:
+        self.head, self.body, self.is_stream = head, body, is_stream
+
+
+class Exchange:
+    """`headers` have their names in lower case. `advertised` holds the windows that the upstream states, by model."""
+
+    def __init__(
+        self,
+        pool: Pool,
+        replies: Replies,
+        caller: Caller,
+        upstream: str,
+        headers: Mapping[str, str],
+        body: bytes,
+        advertised: Mapping[str, Window],
+    ) -> None:
+        self._pool, self._replies, self._caller, self._upstream = pool, replies, caller, upstream
+        self._headers = {
+            name: value for name, value in headers.items() if name not in _OF_THE_BODY and not name.startswith(PREFIX)
+        }
+        self._body, self._advertised = body, advertised
+        self.report = Report()
+        self._taken: tuple[Desk, Hashable] | None = None
+        self._splice: Splice | None = None
+        """Set once the client's stream has begun."""
+        self._sends = 0
+
+    def run(self) -> Steps[None]:
+        """After a hang-up the desk is not given back, since work on it may still be running."""
+        try:
+            yield from self._observe() if self._pool.observes else self._relay()
+        except Exception:
+            self._give_back()
+            raise
+
+    def failure(self, body: Json) -> bytes:
+        """The end of a stream that has begun, for an error that `run` raised."""
+        return self._splice.fail(body) if self._splice else b""
+
+    def _relay(self) -> Steps[None]:
+        request = yield Work(self._open)
+        try:
+            rounds = yield from converse(self._replies, request, self._ask, self._desk.answer)
+        except _Refused as refused:
+            self._give_back()
+            yield from self._pass_on(refused)
+            return
+        shown = yield Work(partial(self._close, rounds))
+        self._give_back()
+        if self._splice:
+            yield self._splice.finish(shown)
+            while (yield Read()):  # a connection is used again only if it was read to its end
+                pass
+        else:
+            head, body = self._whole
+            yield from self._send_whole(head, body if shown == rounds[-1].response else _encoded(shown))
+
+    def _open(self) -> Json:
+        try:
+            request = json.loads(self._body)
+        except (ValueError, RecursionError) as error:
+            raise RequestError(f"the body is not JSON that we can read: {error}") from None
+        if not isinstance(request, dict):
+            raise RequestError("the body must be a JSON object")
+        self._request = request
+        self._taken = self._pool.take(self._replies, self._caller, self._upstream, request)
+        self._desk = self._taken[0]
+        self.report.conversation = self._desk.name
+        return self._desk.restore(request)
+
+    def _ask(self, request: Json) -> Steps[tuple[Json, Veil]]:
+        outgoing, body = yield Work(partial(self._prepare, request))
+        has_overflowed, retries = False, 0
+        while True:
+            veil, started = self._desk.veil(request, outgoing.request), time.monotonic()
+            try:
+                response = yield from self._round(body, veil)
+                break
+            except _Refused as refused:
+                head, has_output = refused.head, refused.is_stream and self._splice and self._splice.has_output
+                if has_output:
+                    raise
+                if not has_overflowed and (smaller := (yield Work(partial(self._shrink, request, outgoing, refused)))):
+                    has_overflowed, (outgoing, body) = True, smaller
+                elif self._desk.is_metered and head.status in (400, 422) and refuses_metering(refused.body):
+                    self._desk.is_metered = False
+                    body = self._encode(outgoing)
+                elif self._splice and head.status in _PASSING_STATUSES and retries < _MOST_RETRIES:
+                    # The client has had its 200, so its own retries cannot apply.
+                    yield Pause(_delay(head, retries, refused))
+                else:
+                    raise
+                retries += 1
+        if outgoing.packet:
+            yield Work(partial(self._desk.observe, response, time.monotonic() - started, retries))
+        self.report.add(response)
+        return response, veil
+
+    def _prepare(self, request: Json) -> tuple[Outgoing, bytes]:
+        started = time.monotonic()
+        advertised = self._advertised.get(str(request.get("model"))) or self._advertised.get("")
+        outgoing = self._desk.prepare(request, advertised)
+        self.report.note(outgoing, time.monotonic() - started)
+        return outgoing, self._encode(outgoing)
+
+    def _encode(self, outgoing: Outgoing) -> bytes:
+        sent = self._replies.metered(outgoing.request) if self._desk.is_metered else outgoing.request
+        return self._body if sent == self._request else _encoded(sent)
+
+    def _shrink(self, request: Json, refused: Outgoing, refusal: _Refused) -> tuple[Outgoing, bytes] | None:
+        """A smaller packet, if the last one overflowed the window. Otherwise the upstream's error stands."""
+        overflow = overflow_in(refusal.body) if refusal.head.status in _OVERFLOW_STATUSES else None
+        if not overflow or not refused.packet or refused.packet.unmanaged:
+            return None
+        self.report.overflows += 1
+        self._desk.learn(request, overflow, refused.packet.tokens)
+        try:
+            outgoing, body = self._prepare(request)
+        except BudgetError as error:
+            log.warning("%s: %s", self._desk.name, error)
+            return None
+        return (outgoing, body) if outgoing.packet and outgoing.packet.tokens < refused.packet.tokens else None
+
+    def _round(self, body: bytes, veil: Veil) -> Steps[Json]:
+        head = yield from self._send(body)
+        kind = head.get("content-type")
+        if head.status == 200 and ("event-stream" in kind or (self._request.get("stream") and "json" not in kind)):
+            return (yield from self._stream(head, veil))
+        chunks, size = [], 0
+        while chunk := (yield Read()):
+            size = _checked(size + len(chunk))
+            chunks.append(chunk)
+        self._whole = head, b"".join(chunks)
+        response = object_in(self._whole[1]) if head.status == 200 and not self._splice else None
+        if response is None or not self._replies.is_reply(response):
+            raise _Refused(*self._whole)
+        return response
+
+    def _stream(self, head: Head, veil: Veil) -> Steps[Json]:
+        if self._splice is None:
+            self._splice = self._replies.splice(self._request)
+            yield self._head(head)
+        elif rest := self._splice.pause():
+            yield rest
+        splice, decoder, size, chunk = self._splice, Decoder(), 0, b"-"
+        splice.begin(veil)
+        while chunk and not splice.is_over:
+            chunk = yield Read()
+            size = _checked(size + len(chunk))
+            if shown := b"".join(map(splice.take, decoder.feed(chunk))):
+                yield shown
+        if splice.response is None:
+            raise _Refused(head, splice.failure.raw if splice.failure else b"", is_stream=True)
+        return splice.response
+
+    def _close(self, rounds: list[Round]) -> Json:
+        """The reply as the client gets it, journalled."""
+        told = rounds[-1:] if self._replies.is_structured(self._request) and not self._splice else rounds
+        shown = self._replies.merged([each.response for each in told], [each.veil for each in told])
+        if len(rounds) > 1 and isinstance(shown.get("usage"), dict):
+            shown["usage"] = shown["usage"] | {TOTAL: self.report.total()}
+        if self._splice and self._splice.id:
+            shown["id"] = self._splice.id
+        self._desk.remember(rounds, shown)
+        return shown
+
+    def _pass_on(self, refused: _Refused) -> Steps[None]:
+        if self._splice is None:
+            yield from self._send_whole(refused.head, refused.body)
+        elif refused.is_stream:
+            yield self._splice.finish(None)
+        else:
+            message = f"the upstream answered {refused.head.status}: {refused.body[:1000].decode(errors='replace')}"
+            yield self.failure(error_in(refused.body) or self._replies.error(message, "api_error", "upstream_error"))
+
+    def _observe(self) -> Steps[None]:
+        yield Work(self._compare)
+        self._give_back()
+        yield self._head((yield from self._send(self._body)))
+        while chunk := (yield Read()):
+            yield chunk
+
+    def _compare(self) -> None:
+        try:
+            outgoing, _ = self._prepare(self._open())
+            self.report.costs = self._desk.savings.compare(self._request, outgoing.request)
+        except Exception as error:
+            log.warning("could not observe a request: %s", error, exc_info=not isinstance(error, ClearheadError))
+            self.report.fault = f"not observed after {type(error).__name__}"
+
+    def _send(self, body: bytes) -> Steps[Head]:
+        headers = dict(self._headers)
+        if self._sends and "idempotency-key" in headers:
+            headers["idempotency-key"] += f"-{self._sends}"
+        self._sends += 1
+        head: Head = yield Send(body, headers)
+        return head
+
+    def _send_whole(self, head: Head, body: bytes) -> Steps[None]:
+        yield self._head(head, len(body))
+        yield body
+
+    def _head(self, head: Head, length: int | None = None) -> Head:
+        theirs = [(name, value) for name, value in head.headers if name.lower() not in _OF_THE_BODY]
+        return Head(head.status, theirs + self.report.headers(), length)
+
+    def _give_back(self) -> None:
+        if self._taken:
+            self._pool.give_back(*self._taken, len(self._body))
+        self._taken = None
+
+
+def _encoded(value: Json) -> bytes:
+    return json.dumps(value, separators=(",", ":")).encode()
+
+
+def _checked(size: int) -> int:
+    if size > MOST_REPLY_BYTES:
+        raise ClearheadError(f"the upstream's reply is past the limit of {MOST_REPLY_BYTES:,} bytes")
+    return size
+
+
+def _delay(head: Head, retries: int, refused: _Refused) -> float:
+    asked = head.get("retry-after")
+    seconds = float(asked) if asked.isascii() and asked.replace(".", "", 1).isdigit() else 0.5 * 2**retries
+    if seconds > _LONGEST_PAUSE or head.get("x-should-retry") == "false":
+        raise refused
+    return float(seconds)

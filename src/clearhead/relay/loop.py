@@ -1,0 +1,56 @@
+"""The loop that answers our own tools."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
+
+from clearhead.errors import ClearheadError
+from clearhead.phrases.relay import LAST_ROUND
+from clearhead.relay.effects import Steps, Work
+from clearhead.wire.plain import Json
+from clearhead.wire.replies.base import Call, Replies, Veil
+
+MOST_ROUNDS = 8
+
+
+class Round(NamedTuple):
+    response: Json
+    veil: Veil
+    items: list[Json]
+    results: list[Json]
+    """Of its calls to our tools. Those of the last round wait for the client's."""
+
+
+def converse(
+    replies: Replies,
+    request: Json,
+    ask: Callable[[Json], Steps[tuple[Json, Veil]]],
+    answer: Callable[[str, str], str],
+) -> Steps[list[Round]]:
+    """Ask until the model has something for the client.
+
+    `ask` takes the true history, and gives the response to its packet and the veil over that packet's own tools.
+    """
+    rounds: list[Round] = []
+    while len(rounds) < MOST_ROUNDS:
+        response, veil = yield from ask(request)
+        items = replies.items(response) if veil.names else []
+        calls = replies.calls(items)
+        ours = [call for call in calls if veil.hides(call)]
+        goes_on = bool(ours) and ours == calls and not replies.is_cut(response)
+        suffix = LAST_ROUND if goes_on and len(rounds) >= MOST_ROUNDS - 3 else ""
+        answers = (yield Work(partial(_answers, ours, answer, suffix))) if ours else []
+        rounds.append(Round(response, veil, items, replies.results(answers)))
+        if not goes_on:
+            return rounds
+        request = replies.extended(request, items + rounds[-1].results)
+    raise ClearheadError(
+        f"the model called only Clearhead's tools {MOST_ROUNDS} times in a row: "
+        "ask it again, or set own_tools to false for this model"
+    )
+
+
+def _answers(calls: list[Call], answer: Callable[[str, str], str], suffix: str) -> list[tuple[Call, str]]:
+    return [(call, answer(call.name, call.arguments) + suffix) for call in calls]
