@@ -10,6 +10,7 @@ from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Layers
 from clearhead.wire.plain import Json, plain
+from clearhead.wire.tools import offered
 
 
 class Omission(NamedTuple):
@@ -40,6 +41,8 @@ class Packet:
     """With the verdict `stop`: where the work stands, for a person."""
     enforce: bool = False
     """Whether the user has asked for this stop, by a limit or by `limits.stop`."""
+    held_back: tuple[str, ...] = field(default=(), repr=False)
+    """The names of the caller's tools that are not declared. The model reaches them through `context_tools`."""
 
     @property
     def verdict(self) -> Literal["go", "warn", "stop"]:
@@ -64,6 +67,7 @@ def packet_of(conversation: Conversation) -> Packet:
         sent.warnings,
         sent.handoff,
         sent.enforce,
+        tuple(sorted(conversation.branch.held_back)),
     )
 
 
@@ -76,9 +80,8 @@ def _write(conversation: Conversation) -> Json:
     if isinstance(body.get(key), list | tuple) or shown != request.messages:
         body[key] = [*request.items[:lead], *(theirs.get(id(message)) or plain(message.raw) for message in shown)]
     if conversation.own_tools:
-        named = zip(request.schemas, body["tools"], strict=True)
-        offered = [tool for (name, _, _), tool in named if name not in conversation.branch.held_back]
-        body["tools"] = [*offered, *plain(conversation.own_tools)]
+        held_back = conversation.branch.held_back
+        body["tools"] = offered(body["tools"], request.get("tools"), held_back, conversation.own_tools)
     return body
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Set
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from clearhead import tokens
@@ -54,7 +54,7 @@ class Size(NamedTuple):
 
 
 class Meter:
-    def __init__(self, request: Request, margin: float | None = None, held_back: Set[str] = frozenset()) -> None:
+    def __init__(self, request: Request, margin: float | None = None, held_back: frozenset[str] = frozenset()) -> None:
         """`margin` replaces that of the model's family. The tools that are `held_back` are not counted."""
         self._request, self._held_back = request, held_back
         self._model = request.model.lower()
@@ -99,5 +99,6 @@ class Meter:
 
     def control(self, added: list[Json]) -> Size:
         weight = sum(len(key) + len('"": , ') + field.bytes for key, field in self._request.fields.items())
-        weight -= sum(size_in_bytes(tool) for name, _, tool in self._request.schemas if name in self._held_back)
+        if self._held_back and (tools := self._request.fields.get("tools")):
+            weight -= tools.bytes - tools.bytes_without(self._held_back)
         return Size(self.prompt() + self.tools(added), weight + size_in_bytes(added) + _SPARE_BYTES)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -17,6 +18,7 @@ from clearhead.wire.detect import WIRES, detect
 from clearhead.wire.marks import mark_of, marks_in, unmarked
 from clearhead.wire.message import Message, Part
 from clearhead.wire.plain import Json, digest, plain, size_in_bytes
+from clearhead.wire.tools import Definition, definition, is_deferring
 
 MAX_MESSAGES = 200_000
 # Options of the SDKs' own calls, which are no part of the body. Headers hold keys, and are never stored.
@@ -28,6 +30,7 @@ class Field:
     """A top-level field of a request. The history's field holds only the leading system messages."""
 
     value: Any
+    _lightened: tuple[frozenset[str], int] | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -49,6 +52,23 @@ class Field:
     def schemas(self) -> list[tuple[str, int, Json]]:
         """For the tools' field: each tool's name, tokens and definition."""
         return [(tool_name(tool), tokens.count(tool_text(tool)), tool) for tool in self.value or []]
+
+    @cached_property
+    def functions(self) -> dict[str, Definition]:
+        """For the tools' field: the plain functions, but none whose name another tool has too."""
+        uses = Counter(name for name, _, _ in self.schemas)
+        return {name: found for name, _, tool in self.schemas if uses[name] == 1 and (found := definition(tool))}
+
+    @cached_property
+    def is_deferring(self) -> bool:
+        return is_deferring(self.value or [])
+
+    def bytes_without(self, held_back: frozenset[str]) -> int:
+        """For the tools' field. The last answer is kept, since it is asked for several times a step."""
+        if self._lightened is None or self._lightened[0] != held_back:
+            gone = sum(len(", ") + size_in_bytes(unmarked(tool)) for name, _, tool in self.schemas if name in held_back)
+            self._lightened = held_back, self.bytes - gone
+        return self._lightened[1]
 
 
 @dataclass(frozen=True)
@@ -75,6 +95,10 @@ class Request:
     @property
     def schemas(self) -> list[tuple[str, int, Json]]:
         return self.fields["tools"].schemas if "tools" in self.fields else []
+
+    @property
+    def functions(self) -> dict[str, Definition]:
+        return self.fields["tools"].functions if "tools" in self.fields else {}
 
     @property
     def prompts(self) -> list[Field]:

@@ -1,0 +1,1 @@
+"""The caller's tools as something to search: which to declare, and how the model reaches the others."""

@@ -1,0 +1,75 @@
+"""`context_tools`: the model's search of the tools that are not declared."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from clearhead import tokens
+from clearhead.conversation import Conversation
+from clearhead.phrases import tools as phrases
+from clearhead.retrieval.catalogue.calls import as_object
+from clearhead.retrieval.catalogue.index import Catalogue, catalogue_of, is_plain_word
+from clearhead.retrieval.catalogue.ranking import best_matches
+from clearhead.text import compact_json, mend
+from clearhead.wire.tools import Definition
+
+_LONGEST_QUERY = 2_000
+_NAME = re.compile(r"[\w.:/-]+")
+_MOST_WHOLE, _MOST_NAMED, _MOST_DECLARED = 4, 8, 3
+_FRAMING = 40
+_WHOLE_SHARE = 0.75
+
+
+def search(conversation: Conversation, given: Mapping[str, Any] | str, page: int, embedder: str | None) -> str:
+    """About `page` tokens, but the best match's definition is whole however long it is."""
+    arguments = as_object(given)
+    query, offset = (arguments.get("query") or "", str(arguments.get("offset") or 0)) if arguments else ("", "0")
+    if arguments is None or not isinstance(query, str) or not re.fullmatch(r"[0-9]{1,9}", offset):
+        return phrases.BAD_SEARCH
+    held_back = conversation.branch.held_back
+    catalogue, first, room = catalogue_of(conversation.request), int(offset), page - _FRAMING
+    if not query.strip():
+        names = [tool.name for tool in catalogue.tools if tool.name in held_back][first:]
+        shown = _fitting((f"{name}, " for name in names), room)
+        return mend("\n".join([", ".join(names[:shown]) or phrases.NO_MATCH, *_rest(names, shown, first)]))
+
+    ranked = _ranked(catalogue, query[:_LONGEST_QUERY], embedder)
+    at_hand = [name for name in ranked[:_MOST_DECLARED] if name not in held_back]
+    lines = [phrases.declared(at_hand)] if at_hand and not first else []
+    names = [name for name in ranked if name in held_back][first:]
+    if not names:
+        return mend("\n".join(lines or [phrases.NO_MATCH]))
+    definitions = [_spelled(catalogue.tools[catalogue.places[name]]) for name in names[:_MOST_WHOLE]]
+    whole = _fitting(definitions, int(room * _WHOLE_SHARE))
+    others = names[whole : whole + _MOST_NAMED]
+    lines += [phrases.FOUND, *definitions[:whole], *([phrases.also(others)] if others else [])]
+    return mend("\n".join([*lines, *_rest(names, whole + len(others), first)]))
+
+
+def _ranked(catalogue: Catalogue, query: str, embedder: str | None) -> list[str]:
+    """A query of nothing but names asks for just those. A name that is a plain word is searched for as well."""
+    asked = list(dict.fromkeys(_NAME.findall(query)))
+    exact = asked if all(name in catalogue.places for name in asked) else []
+    if exact and not all(map(is_plain_word, exact)):
+        return exact
+    return list(dict.fromkeys(exact + [catalogue.tools[p].name for p in best_matches(catalogue, query, embedder)]))
+
+
+def _spelled(tool: Definition) -> str:
+    return compact_json({"name": tool.name, "description": tool.description, "parameters": tool.schema})
+
+
+def _fitting(texts: Iterable[str], room: int) -> int:
+    """How many fit, and at least one."""
+    number = 0
+    for text in texts:
+        if (room := room - tokens.count(text)) < 0 and number:
+            break
+        number += 1
+    return number
+
+
+def _rest(names: Sequence[str], shown: int, first: int) -> list[str]:
+    return [phrases.more(len(names) - shown, first + shown)] if shown < len(names) else []

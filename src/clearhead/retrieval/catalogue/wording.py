@@ -1,0 +1,113 @@
+"""People name what they want, and tools name what they do. This bridges the commonest gaps, in English."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+
+from clearhead.language.terms import terms
+
+_ALIKE = (
+    "search find lookup query look",
+    "create make generate build draft produce new",
+    "write save store export",
+    "read open load view contents",
+    "delete remove erase clear drop",
+    "update edit modify change replace",
+    "send post notify message",
+    "run execute launch start",
+    "stop kill terminate cancel",
+    "list enumerate",
+    "diff difference compare changes",
+    "merge combine join",
+    "convert transform",
+    "folder directory",
+    "image picture photo screenshot",
+    "chart graph plot diagram visualize visualization",
+    "presentation slide deck powerpoint ppt pptx",
+    "spreadsheet excel sheet workbook xlsx",
+    "document doc docx word",
+    "website site webpage page browser url web",
+    "email mail inbox",
+    "calendar meeting event appointment schedule",
+    "issue ticket bug",
+    "task todo",
+    "repository repo git",
+    "database sql db table",
+    "paper article research publication literature",
+    "news headlines",
+    "trending popular hot trends rank",
+    "price cost quote worth",
+    "stock shares ticker equity investment",
+    "crypto cryptocurrency bitcoin btc ethereum eth coin",
+    "currency exchange usd eur dollar euro",
+    "weather forecast temperature rain",
+    "route directions commute travel",
+    "address location place coordinates geocode nearby near",
+    "hotel accommodation lodging listing stay",
+    "recipe meal dish cook eat food dinner lunch",
+    "audio sound music song",
+    "user person contact member profile",
+    "customer client",
+    "package library dependency",
+    "container docker",
+    "remember memory note",
+)
+_FORMATS = {
+    "presentation powerpoint": "ppt pptx key odp",
+    "excel sheet": "xls xlsx xlsm ods",
+    "word document": "doc docx odt",
+    "pdf": "pdf",
+    "image": "png jpg jpeg gif webp bmp",
+    "audio": "wav mp3 flac ogg m4a",
+    "video": "mp4 mov mkv avi",
+}
+_FORMAT_OF = {ending: kind for kind, endings in _FORMATS.items() for ending in endings.split()}
+_CHUNK = re.compile(r"[\w~:/\\.%?=&#@+-]+", re.ASCII)
+_HOST = re.compile(r"https?://|www\.|[\w.-]{1,80}\.(?:com|org|net|io|edu|gov|dev|ai|co)(?:/|$)")
+_ENDING = re.compile(r"\w\.([a-z][a-z\d]{1,4})$")
+_PATH = re.compile(r"(?:~|\.{1,2})?/[\w.]|[A-Za-z]:\\")
+_RELATIVE_TIME = re.compile(
+    r"\b(?:today|tomorrow|yesterday|tonight|ago\b"
+    r"|(?:this|next|last|past) (?:\w{1,9} )?(?:\d{1,3}h|hour|week|month|year|\w{0,6}day))",
+    re.I,
+)
+_ARITHMETIC = re.compile(r"\b(?:how much|total|sum|average|percent|estimate|calculat|comput|worth)", re.I)
+
+
+def alike(term: str) -> list[str]:
+    return _alike().get(term, [])
+
+
+def without_folders(text: str) -> str:
+    """A path's folders say where a thing is kept, not what to do with it."""
+
+    def plain(chunk: re.Match[str]) -> str:
+        return re.split(r"[/\\]", chunk[0].rstrip("/"))[-1] if _PATH.match(chunk[0]) else chunk[0]
+
+    return _CHUNK.sub(plain, text)
+
+
+def implied(text: str) -> Iterator[str]:
+    """The steps that a request takes for granted, worded as a tool would."""
+    for chunk in _CHUNK.findall(text):
+        ending = _ENDING.search(chunk := chunk.rstrip(".:?"))
+        if _HOST.match(chunk):
+            yield from ("fetch url", "browser navigate url")
+        elif ending and (kind := _FORMAT_OF.get(ending[1])):
+            yield from (f"{verb} {kind}" for verb in ("create", "save write", "read load", "add"))
+        elif ending:
+            yield from ("write file", "read file")
+        elif _PATH.match(chunk):
+            yield from ("list directory", "write file")
+    if _RELATIVE_TIME.search(text):
+        yield "current time date"
+    if _ARITHMETIC.search(text) and any(map(str.isdigit, text)):
+        yield "calculate"
+
+
+@functools.cache
+def _alike() -> dict[str, list[str]]:
+    groups = [terms(group) for group in _ALIKE]
+    return {term: [other for other in group if other != term] for group in groups for term in group}
