@@ -4,15 +4,22 @@ from clearhead.admit.shapers.output import Output
 from clearhead.compose.packet import Packet
 from clearhead.context import Context
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
+from clearhead.integrations.wrap import wrap
+from clearhead.journal.claims import Claim
+from clearhead.policies.fold import Fold, Policy
 
 __all__ = [
     "BudgetError",
+    "Claim",
     "ClearheadError",
     "Context",
+    "Fold",
     "Output",
     "Packet",
+    "Policy",
     "RequestError",
     "SettingsError",
     "Stopped",
     "StoreError",
+    "wrap",
 ]

@@ -3,30 +3,35 @@
 from __future__ import annotations
 
 import os
-import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Literal, Self
 from urllib.parse import quote
 
 import msgspec
 
-from clearhead import phrases
+from clearhead import own_tools, phrases
 from clearhead.admit.between import call_key
 from clearhead.admit.results import Shaping
 from clearhead.admit.shapers.output import Shaper
+from clearhead.beliefs.handle import Beliefs
+from clearhead.beliefs.holds import untrusted_values
+from clearhead.beliefs.memory import Memory
 from clearhead.compose import budget as budgets
-from clearhead.compose import spending
+from clearhead.compose import spending, toolset
 from clearhead.compose.packet import Packet, packet_of
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError
-from clearhead.journal import asides
 from clearhead.journal.database import IN_MEMORY
-from clearhead.journal.events import Event
 from clearhead.journal.journal import Journal, open_store
 from clearhead.journal.store import Store
-from clearhead.retrieval.recall import recall
-from clearhead.settings import load
+from clearhead.phrases.beliefs import not_recorded
+from clearhead.policies import POLICIES
+from clearhead.policies.fold import Policy
+from clearhead.policies.summariser import Function, Summariser
+from clearhead.retrieval.catalogue import calls
+from clearhead.session import Session
+from clearhead.settings import Settings, load
 from clearhead.step import Stages
 from clearhead.text import as_json, mend
 from clearhead.wire.base import tool_name
@@ -35,6 +40,9 @@ from clearhead.wire.request import Reader, Request
 from clearhead.wire.usage import usage_of
 
 _SMALLEST_PAGE = 100
+
+Arguments = Mapping[str, Any] | str
+"""A call's arguments, or the JSON text that the model wrote for them."""
 
 
 class Context:
@@ -47,6 +55,8 @@ class Context:
         budget: int | None = None,
         store: str | os.PathLike[str] | Store | None = None,
         tenant: str | None = None,
+        policy: str | Policy | None = None,
+        summariser: Function | Mapping[str, object] | None = None,
         shapers: Sequence[Shaper] = (),
         clock: Callable[[], float] = time.time,
         **settings: object,
@@ -56,32 +66,47 @@ class Context:
                 raise SettingsError(f"bad setting {key}: expected a string that is not empty, got {value!r}")
         if not isinstance(shapers, Sequence) or not all(map(callable, shapers)):
             raise SettingsError("bad setting shapers: expected a list of functions")
-        self._id, self._clock = id, clock
-        self._prefix = f"{quote(tenant, safe='')}:" if tenant else ""
+        function, table = _split(summariser)
         self._is_lent = isinstance(store, Store)
-        self._settings = load(budget=budget, store=None if self._is_lent else store, **settings)
-        self._reader = Reader(self._settings.wire, self._settings.user_results)
-        self._journal = Journal(store if isinstance(store, Store) else open_store(self._settings.store))
-        self._stages = Stages(
-            self._settings,
-            digest(msgspec.to_builtins(msgspec.structs.replace(self._settings, store=None))),
-            self._journal,
-            Shaping(self._settings, tuple(shapers)),
-            alone=bool(id) or (not self._is_lent and self._settings.store in (None, IN_MEMORY)),
+        self._settings = chosen = load(
+            budget=budget,
+            store=None if self._is_lent else store,
+            policy="belief" if isinstance(policy, Policy) else policy,
+            summariser=table,
+            **settings,
         )
-        self._lock = threading.RLock()
-        self._last: Conversation | None = None
+        if chosen.policy == "summary" and not (function or chosen.summariser.url):
+            raise SettingsError("the policy summary needs a summariser: give a function, or set summariser.url")
+        policy = policy if isinstance(policy, Policy) else POLICIES[chosen.policy]
+        self._id, self._clock, self._prefix = id, clock, f"{quote(tenant, safe='')}:" if tenant else ""
+        self._reader = Reader(chosen.wire, chosen.user_results)
+        self._journal = Journal(store if isinstance(store, Store) else open_store(chosen.store))
+        alone = bool(id) or (not self._is_lent and chosen.store in (None, IN_MEMORY))
+        self._session = Session(self._journal, self._prefix + id if id else None, alone, clock)
+        self._memory = (
+            Memory(self._journal.store.shelf, self._prefix + chosen.namespace, clock) if chosen.namespace else None
+        )
+        self._stages = Stages(
+            chosen,
+            _digest(chosen, policy),
+            self._journal,
+            Shaping(chosen, tuple(shapers)),
+            policy,
+            Summariser(chosen.summariser, function),
+            alone,
+        )
 
     def prepare(self, request: Mapping[str, Any]) -> Packet:
         """Take the dict that you were about to send, with the whole history. It is not changed."""
-        with self._lock:
+        with self._session.lock:
             read = self._reader.read(request)
             name, fields = self._name(read), {key: field.digest for key, field in read.fields.items()}
             frame = digest([self._stages.settings_digest, read.wire.name, fields])
+            self._session.begin(name)
             conversation = None
             while conversation is None:  # another process may decide this step first, and then its packet stands
                 conversation = self._retried(read, name, frame) or self._stages.step(read, name, frame, self._clock())
-            self._last = conversation
+            self._session.end(conversation)
             return packet_of(conversation)
 
     def observe(self, response: object, seconds: float | None = None, retries: int = 0) -> None:
@@ -89,41 +114,60 @@ class Context:
         body = plain(response)
         if not isinstance(body, dict):
             raise RequestError(f"a response is a dict or an SDK's object, not a {type(response).__name__}")
-        with self._lock:
-            if (conversation := self._current()) is None:
+        with self._session.now() as conversation:
+            if conversation.branch.tip is None:
                 raise RequestError("there is no packet that this could be the response to: call prepare first")
             if usage := usage_of(body):
-                self._set_aside(conversation, [spending.spend(conversation, usage, seconds, retries)])
+                conversation.record(spending.spend(conversation, usage, seconds, retries))
 
     def owns(self, name: str) -> bool:
         """Whether the last packet declared this tool as one of ours, which `answer` answers."""
-        with self._lock:
-            conversation = self._current()
+        with self._session.lock:
+            conversation = self._session.prepared()
             return conversation is not None and name in map(tool_name, conversation.own_tools)
 
-    def unwrap(self, name: str, arguments: Mapping[str, Any] | str) -> tuple[str, dict[str, Any]] | None:
+    def unwrap(self, name: str, arguments: Arguments) -> tuple[str, dict[str, Any]] | None:
         """For a sound `context_call`, the name and arguments of your own tool. Run that, and send its result."""
-        return None
+        with self._session.lock:
+            conversation = self._session.prepared() if name == phrases.CALL and self.owns(name) else None
+            outcome = calls.unwrap(conversation, arguments) if conversation else None
+            return outcome if isinstance(outcome, tuple) else None
 
-    def answer(self, name: str, arguments: Mapping[str, Any] | str) -> str:
-        """The result of one of our own tools. `arguments` may be the JSON text that the model wrote."""
-        if name != phrases.RECALL:
-            raise RequestError(f"{name!r} is not one of Clearhead's tools, which are: {phrases.RECALL}")
-        parsed = as_json(arguments or "{}") if isinstance(arguments, str) else arguments
-        if not isinstance(parsed, Mapping):
-            return phrases.cannot_recall("the arguments must be a JSON object")
-        with self._lock:
-            if (conversation := self._current()) is None:
-                return phrases.RECALL_EMPTY
-            room, draft = budgets.plan(conversation, self._settings).room.tokens, conversation.draft()
-            page = conversation.meter.unscale(min(self._stages.shaping.cap(room), room // 3))
-            text = recall(draft, parsed, max(page, _SMALLEST_PAGE))
-            self._set_aside(conversation, draft.events, call_key(name, plain(parsed)))
-            return text
+    def answer(self, name: str, arguments: Arguments) -> str:
+        """The result of one of our own tools."""
+        if name not in own_tools.NAMES:
+            raise RequestError(f"{name!r} is not one of Clearhead's tools, which are: {', '.join(own_tools.NAMES)}")
+        if name in (phrases.TOOLS, phrases.CALL):
+            with self._session.lock:
+                return toolset.answer(self._session.prepared(), self._settings, name, arguments)
+        if (parsed := _parsed(arguments)) is None:
+            return (phrases.cannot_recall if name == phrases.RECALL else not_recorded)(phrases.BAD_ARGUMENTS)
+        with self._session.now(call_key(name, parsed)) as conversation:
+            room = budgets.plan(conversation, self._settings).room.tokens
+            page = max(conversation.meter.unscale(min(self._stages.shaping.cap(room), room // 3)), _SMALLEST_PAGE)
+            return own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name)
+
+    def check(self, name: str, arguments: Arguments) -> Literal["allow", "repeat", "hold"]:
+        """Ask before you run a call. `hold` means that a person should approve it first."""
+        name, parsed = self.unwrap(name, arguments) or (name, _parsed(arguments) or {"input": arguments})
+        with self._session.now() as conversation:
+            if self._settings.for_tool(name).sensitive and untrusted_values(conversation, parsed):
+                return "hold"
+            return "allow"
+
+    @property
+    def beliefs(self) -> Beliefs:
+        return Beliefs(self._session.for_program, self._memory)
+
+    @property
+    def memory(self) -> Memory:
+        if self._memory is None:
+            raise SettingsError("long-term memory is off: name a namespace, such as a customer or a project")
+        return self._memory
 
     def name_of(self, request: Mapping[str, Any]) -> str:
         """The name that the request's conversation has in the store."""
-        with self._lock:
+        with self._session.lock:
             return self._prefix + self._id if self._id else self._name(self._reader.read(request))
 
     def close(self) -> None:
@@ -144,15 +188,26 @@ class Context:
         branch = self._journal.retried(name, request.chain, frame)
         if branch is None or branch.envelope is None or branch.tip is None:
             return None
-        own_tools = branch.envelope.own_tools
-        return Conversation(request, branch, self._journal.store.blobs(name, [own_tools])[own_tools], branch.tip.time)
+        ours = branch.envelope.own_tools
+        return Conversation(request, branch, self._journal.store.blobs(name, [ours])[ours], branch.tip.time)
 
-    def _current(self) -> Conversation | None:
-        """The conversation as last prepared, here or, if it has an id, before a restart."""
-        if self._last is None and self._id and (step := self._journal.store.newest(self._prefix + self._id)):
-            self._last = Conversation.restore(self._journal, step)
-        return self._last
 
-    def _set_aside(self, conversation: Conversation, events: Sequence[Event], call: str = "") -> None:
-        if events and (step := conversation.branch.tip):
-            asides.write(self._journal.store, step.conversation, step, asides.Aside(tuple(events), call), self._clock())
+def _split(summariser: Function | Mapping[str, object] | None) -> tuple[Function | None, object]:
+    """The function, if there is one, and the table of settings."""
+    if callable(summariser):
+        return summariser, None
+    if isinstance(summariser, Mapping) and callable(function := summariser.get("function")):
+        return function, {key: value for key, value in summariser.items() if key != "function"}
+    return None, summariser
+
+
+def _digest(settings: Settings, policy: Policy) -> str:
+    """Of what can change a packet. A key that is rotated must not fork the conversation."""
+    summariser = msgspec.structs.replace(settings.summariser, api_key="")
+    plainer = msgspec.structs.replace(settings, store=None, summariser=summariser)
+    return digest([msgspec.to_builtins(plainer), policy.name])
+
+
+def _parsed(arguments: Arguments) -> dict[str, Any] | None:
+    parsed = as_json(arguments or "{}") if isinstance(arguments, str) else plain(arguments)
+    return parsed if isinstance(parsed, dict) else None

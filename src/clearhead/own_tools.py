@@ -1,17 +1,39 @@
-"""Which of our own tools a packet declares."""
+"""Which of our own tools a packet declares, and their answers."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from clearhead import phrases
+from clearhead.beliefs import telling, writing
+from clearhead.beliefs.memory import Memory
 from clearhead.conversation import Conversation
+from clearhead.phrases import beliefs
+from clearhead.retrieval.recall import recall
 from clearhead.settings import Settings
 from clearhead.wire.plain import Json
+
+NAMES = (*phrases.OWN_TOOLS, phrases.CALL)
 
 
 def declared(conversation: Conversation, settings: Settings) -> list[Json]:
     """Only beside the caller's own: an agent without tools has no loop that could answer ours."""
-    request = conversation.request
+    request, tools = conversation.request, []
     theirs = [name for name, _, _ in request.schemas]
-    if not settings.own_tools or not theirs or phrases.RECALL in theirs or request.is_server_held:
+    if not settings.own_tools or not theirs or request.is_server_held:
         return []
-    return [request.wire.tool(phrases.RECALL, phrases.RECALL_DESCRIPTION, phrases.RECALL_SCHEMA)]
+    if settings.policy == "belief":
+        tools.append((phrases.UPDATE, beliefs.DESCRIPTION, beliefs.schema(bool(settings.namespace))))
+    if settings.policy != "full":
+        tools.append((phrases.RECALL, phrases.RECALL_DESCRIPTION, phrases.RECALL_SCHEMA))
+    return [request.wire.tool(*tool) for tool in tools if tool[0] not in theirs]
+
+
+def answer(
+    conversation: Conversation, tool: str, arguments: Mapping[str, object], cap: int, memory: Memory | None, name: str
+) -> str:
+    if tool == phrases.UPDATE:
+        return writing.answer(conversation, arguments, memory, name)
+    if arguments.get("ref") == beliefs.STATE_REF:
+        return telling.page(conversation, arguments.get("offset"), cap)
+    return recall(conversation, arguments, cap) if conversation.messages else phrases.RECALL_EMPTY

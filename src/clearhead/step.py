@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from clearhead.admit import arrivals, authority, between, validity
 from clearhead.admit.results import Shaping
-from clearhead.compose import appendix, compaction, log
+from clearhead.beliefs import telling, writing
+from clearhead.compose import appendix, compaction, log, toolset
 from clearhead.compose import budget as budgets
 from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
+from clearhead.compose.folding import Folding
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal import asides
 from clearhead.journal.journal import Journal
 from clearhead.own_tools import declared
+from clearhead.phrases import beliefs
+from clearhead.policies.fold import Policy
+from clearhead.policies.summariser import Summariser
 from clearhead.settings import Settings
 from clearhead.wire.meter import Size
 from clearhead.wire.request import Request
@@ -28,6 +34,8 @@ class Stages:
     settings_digest: str
     journal: Journal
     shaping: Shaping
+    policy: Policy
+    summariser: Summariser
     alone: bool
     """Whether no other conversation can share this one's steps."""
 
@@ -42,7 +50,9 @@ class Stages:
         arrivals.number(conversation, left)
         between.take_in(conversation, known, left, waiting, self.alone)
         authority.label(conversation, known, self.settings)
+        writing.replay_calls(conversation, known)
         conversation.own_tools = declared(conversation, self.settings)
+        retooled = toolset.settle(conversation, self.settings, self.settings_digest, known)
         log.envelope(conversation, self.settings_digest, self.settings.user_results)
         unsigned = arrivals.inherit(conversation, known, left)
         budget, reason = budgets.plan(conversation, self.settings), ""
@@ -50,21 +60,23 @@ class Stages:
             budgets.check_control(conversation, budget, self.settings)
             self.shaping.admit(conversation, known, budget.room.tokens)
             validity.restore(conversation, known, unsigned, before, left)
-            reason = compaction.fit(conversation, budget, self.shaping, idle=now - last.time if last else 0)
-            reason = self._append(conversation, known, budget, reason)
-        log.packet(conversation, budget, reason)
+            folding = Folding(conversation, self.policy, self.summariser, self.shaping)
+            reason = compaction.fit(conversation, budget, folding, idle=now - last.time if last else 0)
+            reason = self._append(conversation, known, budget, folding, reason)
+            budget = toolset.renew(conversation, self.settings, budget, left)
+        log.packet(conversation, budget, reason or retooled)
 
         blobs = log.blobs(conversation, known, before)
         committed = self.journal.commit(name, request.chain, frame, now, branch, conversation.events, blobs)
         return conversation if committed else None
 
-    def _append(self, conversation: Conversation, known: int, budget: Budget, reason: str) -> str:
+    def _append(self, conversation: Conversation, known: int, budget: Budget, folding: Folding, reason: str) -> str:
         """Add our notes, most needed first. If they find no room, that is a reason to compact."""
         additions = self._additions(conversation, known, budget) if appendix.holder(conversation, known) else []
         if not additions:
             return reason
         if not reason and not _fit(conversation, additions, budget):
-            reason = compaction.make_room(conversation, budget, self.shaping)
+            reason = compaction.make_room(conversation, budget, folding)
             additions = self._additions(conversation, known, budget) if reason else additions
         for addition in additions:
             if (piece := appendix.holder(conversation, known)) and _fit(conversation, [addition], budget):
@@ -74,7 +86,14 @@ class Stages:
         return reason
 
     def _additions(self, conversation: Conversation, known: int, budget: Budget) -> list[Addition]:
-        return []
+        return [*self._state_changes(conversation, budget)]
+
+    def _state_changes(self, conversation: Conversation, budget: Budget) -> Iterator[Addition]:
+        if untold := [conversation.branch.claims[each] for each in dict.fromkeys(conversation.branch.untold)]:
+            share = conversation.meter.unscale(budget.room.tokens * self.settings.shares.state)
+            told = telling.tell(conversation, untold, beliefs.CHANGED, share // 2, share)
+            conversation.warnings += told.warnings
+            yield Addition("state", told.text, told.refs)
 
 
 def _fit(conversation: Conversation, additions: list[Addition], budget: Budget) -> bool:

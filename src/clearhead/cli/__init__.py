@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli import replay, show
+from clearhead.cli import forget, replay, serve, show
 from clearhead.cli.terminal import complain, say
 from clearhead.errors import ClearheadError
 
@@ -17,7 +17,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command()(replay.replay)
+app.command()(serve.serve)
 app.command()(show.show)
+app.command()(forget.forget)
 
 
 def _print_version(asked: bool) -> None:

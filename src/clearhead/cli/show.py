@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-import contextlib
+import time
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Annotated
 
 import msgspec
 import typer
 
-from clearhead.cli.terminal import JsonOption, StoreOption, say, say_json, store_path
+from clearhead.beliefs.memory import Memory
+from clearhead.cli.beliefs import show_beliefs, show_memory
+from clearhead.cli.terminal import JsonOption, StoreOption, existing_store, say, say_json
 from clearhead.compose.packet import Packet, packet_of
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.errors import StoreError
+from clearhead.journal import asides
 from clearhead.journal.events import Step
-from clearhead.journal.journal import Journal, open_store
+from clearhead.journal.journal import Journal
 from clearhead.journal.store import Store
 from clearhead.phrases import counted
 from clearhead.retrieval.refs import NoSuchText, resolve
@@ -31,22 +33,28 @@ def show(
     fork: Annotated[int | None, typer.Option(metavar="N", help="Which try of the step. [default: the last]")] = None,
     ref: Annotated[str | None, typer.Option(metavar="e41", help="Print this original text instead.")] = None,
     listing: Annotated[bool, typer.Option("--list", help="List the conversations instead.")] = False,
+    beliefs: Annotated[bool, typer.Option("--beliefs", help="Print the belief state and each change instead.")] = False,
+    memory: Annotated[str | None, typer.Option(metavar="NAMESPACE", help="List long-term memory instead.")] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Print the packet of one step, with its layers and what it left out."""
-    path = store_path(store)
-    if "://" not in path and not Path(path).expanduser().exists():
-        raise StoreError(f"there is no store at {path}: run clearhead replay first, or name one with --store")
-    with contextlib.closing(open_store(path)) as opened:
+    with existing_store(store) as opened:
+        if memory is not None:
+            show_memory(Memory(opened.shelf, memory, time.time), as_json)
+            return
         if listing:
             steps = {last.conversation: last.number for last in opened.conversations()}
             lines = [f"{name}  ({counted(number, 'step')})" for name, number in steps.items()]
             say_json([{"conversation": n, "steps": s} for n, s in steps.items()]) if as_json else say("\n".join(lines))
             return
-        found, forks = _find(opened, conversation, step, fork)
+        found, forks = find_step(opened, conversation, step, fork)
         restored = Conversation.restore(Journal(opened), found)
-    if ref:
+        if beliefs:
+            asides.apply(asides.read(opened, found.conversation, [found]), restored.branch)
+    if beliefs:
+        show_beliefs(restored, as_json)
+    elif ref:
         try:
             text = resolve(restored, ref)
         except NoSuchText as error:
@@ -58,7 +66,7 @@ def show(
         say("\n".join([*_summary(found, packet_of(restored), forks), *_content(restored)]))
 
 
-def _find(store: Store, conversation: str | None, number: int | None, fork: int | None) -> tuple[Step, int]:
+def find_step(store: Store, conversation: str | None, number: int | None, fork: int | None) -> tuple[Step, int]:
     last = store.newest(conversation)
     if last is None:
         named = f"no conversation {conversation!r}: --list shows the ids" if conversation else "no conversation yet"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import sys
@@ -12,9 +13,13 @@ import platformdirs
 import typer
 
 from clearhead import settings
+from clearhead.errors import StoreError
+from clearhead.journal.journal import open_store
+from clearhead.journal.store import Store
 
 StoreOption = Annotated[
-    str | None, typer.Option(metavar="FILE", help="The SQLite journal. [default: in your data folder]")
+    str | None,
+    typer.Option(metavar="FILE|URL", help="A SQLite file or a PostgreSQL URL. [default: in your data folder]"),
 ]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
@@ -23,6 +28,13 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 def store_path(given: str | None) -> str:
     return settings.load(store=given).store or str(Path(platformdirs.user_data_dir("clearhead", False), "journal.db"))
+
+
+def existing_store(given: str | None) -> contextlib.closing[Store]:
+    path = store_path(given)
+    if "://" not in path and not Path(path).expanduser().exists():
+        raise StoreError(f"there is no store at {path}: run clearhead replay first, or name one with --store")
+    return contextlib.closing(open_store(path))
 
 
 def say(text: str = "") -> None:

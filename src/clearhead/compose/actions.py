@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from clearhead import phrases
-from clearhead.compose import calls
+from clearhead.beliefs import calls
 from clearhead.compose.section import Section, line_cost
-from clearhead.conversation import Conversation, Piece
+from clearhead.conversation import Conversation
 from clearhead.wire.message import Part
 
 _RECENT_SHARE = 0.6
@@ -18,7 +18,7 @@ def actions(conversation: Conversation, cut: int, allowance: int, for_effects: i
 
     Calls that reached outside the workspace come first and have an allowance of their own: they must not be repeated.
     """
-    results = _results(conversation, cut)
+    results = calls.made(conversation, cut)
     lines: dict[tuple[int, int], str] = {}
     places: set[int] = set()
 
@@ -27,7 +27,9 @@ def actions(conversation: Conversation, cut: int, allowance: int, for_effects: i
         used = 0
         for key, (call, result) in reversed(results.items()):
             if key not in lines and wanted(call.part):
-                ending = (conversation.label(result), calls.outcome(call.part, result.part)) if result else (None, "")
+                ending = (
+                    (conversation.label(result), calls.ending(conversation, call, result)) if result else (None, "")
+                )
                 line = phrases.action(f"e{conversation.ref(call.place)}", calls.describe(call.part), *ending)
                 if used + line_cost(line) > left:
                     break
@@ -44,15 +46,3 @@ def actions(conversation: Conversation, cut: int, allowance: int, for_effects: i
         return Section()
     omitted = [phrases.actions_omitted(len(results) - len(lines))] if len(lines) < len(results) else []
     return Section("\n".join([phrases.ACTIONS, *omitted, *(lines[key] for key in sorted(lines))]), places)
-
-
-def _results(conversation: Conversation, cut: int) -> dict[tuple[int, int], tuple[Piece, Piece | None]]:
-    """Each folded call, with its last result that says anything."""
-    results: dict[tuple[int, int], tuple[Piece, Piece | None]] = {}
-    for piece in conversation.pieces(0, cut):
-        if piece.part.kind == "call":
-            results[piece[:2]] = piece, None
-        elif (piece.part.kind == "result" or piece.part.call_id) and (call := conversation.call_of(piece)):
-            earlier = results.get(call[:2], (call, None))[1]
-            results[call[:2]] = call, piece if piece.part.text or not earlier else earlier
-    return results

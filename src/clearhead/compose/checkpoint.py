@@ -1,18 +1,21 @@
-"""Write a checkpoint: the user's words, what was done, and evidence, each within its share."""
+"""Write a checkpoint: the user's words, the claims, what was done, and evidence, each within its share."""
 
 from __future__ import annotations
 
 from clearhead import phrases, tokens
 from clearhead.admit.results import Shaping
+from clearhead.beliefs import telling
+from clearhead.beliefs.calls import describe
 from clearhead.compose import kept
 from clearhead.compose.actions import actions
-from clearhead.compose.calls import describe
 from clearhead.compose.evidence import evidence
+from clearhead.compose.folding import Written
 from clearhead.compose.notes import notes
 from clearhead.compose.requests import current_request, requests
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Checkpoint
+from clearhead.phrases import beliefs
 from clearhead.settings import Shares
 from clearhead.text import mend
 from clearhead.wire.meter import Size
@@ -22,6 +25,8 @@ METHOD = "quote/1"
 _LARGEST_REQUEST = 0.6
 _ACTIONS_SHARE = 0.12
 _NOTES_SHARE = 0.07
+_CLAIMS_SHARE = 0.6
+_CONSTRAINTS_SHARE = 0.9
 # Of the room that is free after the user's words and the tail, this much is left for appending.
 _HEADROOM = 0.4
 _FRAMING = 40
@@ -43,7 +48,20 @@ class Draft:
         self.tokens += self._attachments.tokens + meter.scale(self._attachments.markers.tokens)
 
         share = meter.unscale(max(room * shares.state * (1 - _ACTIONS_SHARE - _NOTES_SHARE) - _PREAMBLE_TOKENS, 0))
-        left = meter.unscale(spare - self.tokens)
+        self._with_claims(share, meter.unscale(spare - self.tokens), _CLAIMS_SHARE)
+        if self._words.warnings and self._claims.text:
+            self._with_claims(share, meter.unscale(spare - self.tokens), 0)  # no fact may push out a user's rule
+        self.tokens += meter.scale(self._words.tokens + self._claims.tokens)
+
+    def _with_claims(self, share: int, left: int, claims_share: float) -> None:
+        conversation, cut, meter, room = self._conversation, self._cut, self._conversation.meter, self._room
+        allowances = (int(min(share * part, left / 2)) for part in (claims_share, _CONSTRAINTS_SHARE))
+        told = telling.tell(conversation, telling.worth_telling(conversation), beliefs.HEADING, *allowances)
+        places = conversation.places() if told.refs else {}
+        self._claims = Section(
+            told.text, {places[ref] for ref in told.refs if places.get(ref, cut) < cut}, told.warnings
+        )
+        share, left = share - self._claims.tokens // 2, left - self._claims.tokens
         # With no tail to make room for, a request that has just come is all that the model has to go on.
         is_newest = any(piece.place == len(conversation.messages) - 1 for piece in current_request(conversation, cut))
         most = left if is_newest else meter.unscale(room * _LARGEST_REQUEST)
@@ -53,33 +71,32 @@ class Draft:
             self._words = requests(conversation, cut, min(share, left), min(most, left), left)
         self.loses_words = not set(self._words.warnings) <= set(roomy.warnings)
         """Whether the tail leaves too little for the user's request or rules."""
-        self.tokens += meter.scale(self._words.tokens)
 
-    def finish(self, shaping: Shaping, unseen: int, free: int) -> Checkpoint:
+    def allowance(self, free: int) -> int:
+        """The tokens that a policy's own text may take."""
+        shares, meter = self._shares, self._conversation.meter
+        unused = max(self._room * shares.state - self.tokens, 0)
+        return meter.unscale(min(unused + self._room * shares.evidence, free * (1 - _HEADROOM)))
+
+    def finish(self, shaping: Shaping, unseen: int, free: int, method: str, written: Written) -> Checkpoint:
         """Spend the free room. Results from place `unseen` on are folded before the model has read them."""
         conversation, cut, meter = self._conversation, self._cut, self._conversation.meter
-        newest = _newest(conversation, shaping, unseen, cut, meter.unscale(free * (1 - _HEADROOM)))
-        left = meter.unscale(free * (1 - _HEADROOM)) - newest.tokens
-        state = meter.unscale(self._room * self._shares.state)
-        for_actions, for_notes = min(int(state * _ACTIONS_SHARE), left // 3), min(int(state * _NOTES_SHARE), left // 8)
-        unused = min(state - self._words.tokens - for_actions - for_notes - _PREAMBLE_TOKENS, left // 2)
-        done = actions(conversation, cut, for_actions, for_effects=max(unused, 0))
-        unused -= max(done.tokens - for_actions, 0)
-        said = notes(conversation, cut, for_notes, for_question=min(max(unused, 0), for_notes + _FRAMING))
-        allowance = min(meter.unscale(self._room * self._shares.evidence), left - done.tokens - said.tokens)
-        found = evidence(conversation, cut, allowance, "\n".join([self._words.text, done.text, said.text]))
+        own = Section(written.section, set(range(cut)) if written.text else set())
+        left = meter.unscale(free * (1 - _HEADROOM)) - own.tokens
+        newest = _newest(conversation, shaping, unseen, cut, left)
+        done, said, found = (own, Section(), Section()) if own.text else self._quotes(left - newest.tokens)
 
-        sections = [self._preamble, self._words, self._attachments.markers, done, said, found, newest]
+        sections = [self._preamble, self._words, self._attachments.markers, self._claims, done, said, found, newest]
         count = phrases.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
         texts = [*(section.text for section in sections), count]
-        conversation.warnings += self._words.warnings + self._attachments.markers.warnings
+        conversation.warnings += [warning for section in sections for warning in section.warnings]
         quoted = {*self._pins, *(piece.place for piece in self._attachments.pieces)}.union(
-            *(each.places for each in sections)
+            own.places, *(each.places for each in sections)
         )
         previous = conversation.branch.checkpoint
         return Checkpoint(
             number=previous.number + 1 if previous else 1,
-            method=METHOD,
+            method=method if own.text else METHOD,
             start=cut,
             newest=conversation.ref(-1),
             sections=tuple(mend(text) for text in texts if text),
@@ -88,7 +105,23 @@ class Draft:
             pins=tuple(map(conversation.ref, self._pins)),
             attachments=tuple((conversation.ref(piece.place), piece.number) for piece in self._attachments.pieces),
             quoted=tuple(sorted(map(conversation.ref, quoted))),
+            carried=written.text,
+            read_to=written.read_to,
+            promoted=found.reasons,
         )
+
+    def _quotes(self, left: int) -> tuple[Section, Section, Section]:
+        """The calls, the assistant's remarks and the evidence."""
+        conversation, cut, meter = self._conversation, self._cut, self._conversation.meter
+        state, taken = meter.unscale(self._room * self._shares.state), self._words.tokens + self._claims.tokens
+        for_actions, for_notes = min(int(state * _ACTIONS_SHARE), left // 3), min(int(state * _NOTES_SHARE), left // 8)
+        unused = min(state - taken - for_actions - for_notes - _PREAMBLE_TOKENS, left // 2)
+        done = actions(conversation, cut, for_actions, for_effects=max(unused, 0))
+        unused -= max(done.tokens - for_actions, 0)
+        said = notes(conversation, cut, for_notes, for_question=min(max(unused, 0), for_notes + _FRAMING))
+        allowance = min(meter.unscale(self._room * self._shares.evidence), left - done.tokens - said.tokens)
+        in_view = "\n".join([self._words.text, self._claims.text, done.text, said.text])
+        return done, said, evidence(conversation, cut, allowance, in_view)
 
 
 def _newest(conversation: Conversation, shaping: Shaping, start: int, cut: int, allowance: int) -> Section:

@@ -9,36 +9,43 @@ from clearhead.admit.results import Shaping
 from clearhead.compose import squeeze
 from clearhead.compose.budget import Budget
 from clearhead.compose.checkpoint import Draft
+from clearhead.compose.folding import Folding
 from clearhead.compose.view import size_within
 from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
+from clearhead.policies.full import Full
 from clearhead.wire import marks
 from clearhead.wire.meter import Size
 
 _COMFORTABLE = 0.75
 _MEDIA_KEPT = 0.5
 _LARGE_TURN = 1 / 3
+_SUMMARY_TAIL = 0.6
 _TRIES = 8
 _OVER = "over the budget"
 
 
-def make_room(conversation: Conversation, budget: Budget, shaping: Shaping) -> str:
+def make_room(conversation: Conversation, budget: Budget, folding: Folding) -> str:
     """Compact a conversation that fits, but leaves no room for our notes. Returns the reason, if it could."""
-    draft = _compacted(conversation, budget.room, shaping) if shaping.settings.policy != "full" else None
+    draft = None if isinstance(folding.policy, Full) else _compacted(conversation, budget.room, folding)
     if draft is None or not draft.events:
         return ""
     conversation.adopt(draft)
     return _OVER
 
 
-def fit(conversation: Conversation, budget: Budget, shaping: Shaping, idle: float) -> str:
+def fit(conversation: Conversation, budget: Budget, folding: Folding, idle: float) -> str:
     """Make the conversation fit. Returns why it was compacted, or nothing if it was not."""
     room = budget.room
     size = size_within(conversation, room)
+    if isinstance(folding.policy, Full):
+        if size and size.within(room):
+            return ""
+        raise budget.error(conversation, {"history": squeeze.size_from(conversation, 0).tokens}, Full.advice)
     if size and size.within(room):
         if size.tokens <= _COMFORTABLE * room.tokens or not _has_expired(conversation, idle):
             return ""
-        draft = _compacted(conversation, room, shaping)
+        draft = _compacted(conversation, room, folding)
         if draft is None or not draft.events:
             return ""
         if draft.warnings or any(edit.rule.endswith("budget") for edit in draft.new_edits()):
@@ -46,10 +53,10 @@ def fit(conversation: Conversation, budget: Budget, shaping: Shaping, idle: floa
         reason = "the cache had expired"
     elif size and (draft := _with_placeholders(conversation, room)):
         reason = "too many bytes or pictures"
-    elif draft := _compacted(conversation, room, shaping):
+    elif draft := _compacted(conversation, room, folding):
         reason = _OVER if draft.branch.checkpoint else ""
     else:
-        raise _diagnosis(conversation, budget, shaping)
+        raise _diagnosis(conversation, budget, folding.shaping)
     conversation.adopt(draft)
     return reason
 
@@ -71,15 +78,18 @@ def _with_placeholders(conversation: Conversation, room: Size) -> Conversation |
     return draft if _fits(draft, room) else None
 
 
-def _compacted(conversation: Conversation, room: Size, shaping: Shaping) -> Conversation | None:
+def _compacted(conversation: Conversation, room: Size, folding: Folding) -> Conversation | None:
     places = turns.cuts(conversation, conversation.branch.start)
     newest = turns.newest_turn(conversation, places)
-    candidates = list(_cuts_to_try(conversation, places, newest, int(room.tokens * shaping.settings.shares.history)))
+    shares = folding.shaping.settings.shares
+    # A summary needs less room than quotes do, and leans on a longer tail.
+    tail = shares.history + shares.evidence * _SUMMARY_TAIL * (folding.policy.name == "summary")
+    candidates = list(_cuts_to_try(conversation, places, newest, int(room.tokens * tail)))
     for cut in candidates:
         # Sizes are added up from pieces, and bytes follow tokens only loosely: measure, and if need be aim lower.
         aim = room.tokens
         for _ in range(_TRIES):
-            draft = _cut_at(conversation, cut, newest, room._replace(tokens=aim), shaping, cut == candidates[-1])
+            draft = _cut_at(conversation, cut, newest, room._replace(tokens=aim), folding, cut == candidates[-1])
             if draft is None:
                 break
             size = size_within(draft, Size(2 * room.tokens + 1000))
@@ -107,9 +117,9 @@ def _cuts_to_try(conversation: Conversation, places: list[int], newest: int, sha
 
 
 def _cut_at(
-    conversation: Conversation, cut: int, newest: int, room: Size, shaping: Shaping, is_last_resort: bool
+    conversation: Conversation, cut: int, newest: int, room: Size, folding: Folding, is_last_resort: bool
 ) -> Conversation | None:
-    draft = conversation.draft()
+    draft, shaping = conversation.draft(), folding.shaping
     if cut:
         draft.branch.notes = {}
     shaping.admit(draft, cut, room.tokens)
@@ -135,8 +145,11 @@ def _cut_at(
     if checkpoint.tokens > spare or (gives_way and not is_last_resort):
         return None
     squeeze.shorten_results(draft, shaping, cut, room.tokens - checkpoint.tokens)
-    free = room.tokens - checkpoint.tokens - squeeze.size_from(draft, cut).tokens
-    draft.record(checkpoint.finish(shaping, newest, max(free, 0)))
+    spare, claims = room.tokens - squeeze.size_from(draft, cut).tokens, draft.branch.claims
+    written = folding.write(draft, cut, room.tokens, checkpoint.allowance(max(spare - checkpoint.tokens, 0)))
+    if draft.branch.claims != claims:
+        checkpoint = Draft(draft, cut, shaping.settings.shares, room, spare)
+    draft.record(checkpoint.finish(shaping, newest, max(spare - checkpoint.tokens, 0), folding.policy.name, written))
     validity.detach_orphans(draft, cut)
     return draft
 

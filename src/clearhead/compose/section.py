@@ -14,6 +14,8 @@ class Section:
     places: set[int] = field(default_factory=set)
     """Of the messages that it draws on."""
     warnings: list[str] = field(default_factory=list)
+    reasons: dict[str, str] = field(default_factory=dict)
+    """Why it quotes each ref."""
 
     @cached_property
     def tokens(self) -> int:

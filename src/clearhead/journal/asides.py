@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import msgspec
 
 from clearhead.errors import StoreError
+from clearhead.journal.branch import Branch
 from clearhead.journal.events import Event, Step
 from clearhead.journal.store import Store
 
@@ -26,6 +27,12 @@ def read(store: Store, conversation: str, after: Sequence[Step | None]) -> list[
         return msgspec.convert([each for _, each in store.asides(conversation, list(map(_anchor, after)))], list[Aside])
     except msgspec.ValidationError as error:
         raise StoreError(f"the store is damaged in {conversation}: {error}") from None
+
+
+def apply(asides: Sequence[Aside], branch: Branch) -> None:
+    for aside in asides:
+        for event in aside.events:
+            branch.apply(event)
 
 
 def _anchor(step: Step | None) -> str:

@@ -137,6 +137,10 @@ class Checkpoint(Struct, frozen=True, tag="checkpoint"):
     """Refs of the messages that its text draws on."""
     carried: str = ""
     """What the policy wrote, for it to build on next time."""
+    read_to: int = 0
+    """The ref of the last message that the policy has read."""
+    promoted: dict[str, str] = {}
+    """For each result that is quoted as evidence, the reason."""
 
 
 class Layers(Struct, frozen=True):

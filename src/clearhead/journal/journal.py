@@ -13,6 +13,9 @@ from clearhead.journal.sqlite import SqliteStore
 from clearhead.journal.store import Store
 from clearhead.wire.plain import digest
 
+CHILD = "/sub-"
+"""A subagent's conversation is named after its parent's, with this between."""
+
 
 def open_store(location: str | None) -> Store:
     if location and "://" in location:

@@ -156,6 +156,10 @@ def long_value(value: str) -> str:
     return f"<{counted(lines, 'line') if lines > 1 else counted(len(value), 'character')}>"
 
 
+def untrusted_outcome(text: str, has_failed: bool) -> str:
+    return "failed, " * has_failed + f"{long_value(text)} of untrusted text"
+
+
 def quoted_from(ref: str, origin: str) -> str:
     return f"{ref} from {origin}:"
 
@@ -167,6 +171,7 @@ def quote(line: str, number: int | None = None) -> str:
 
 # Recall
 
+BAD_ARGUMENTS = "the arguments must be a JSON object"
 RECALL_USAGE = "Give a ref, such as e41, or a query."
 RECALL_EMPTY = "Nothing has been said in this conversation yet."
 

@@ -74,7 +74,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     cap: Cap | None = None
     tools: dict[str, ToolSettings] = {}
     wire: Literal["chat", "responses", "anthropic"] | None = None
-    own_tools: bool = False
+    own_tools: bool | None = None
     user_results: bool = False
     store: str | None = None
     namespace: Annotated[str, msgspec.Meta(min_length=1)] | None = None

@@ -1,0 +1,89 @@
+"""Long-term memory: claims that outlive their conversation, within one namespace."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+import msgspec
+
+from clearhead.beliefs.gate import LONGEST_TEXT, Refused
+from clearhead.beliefs.witnesses import day
+from clearhead.errors import RequestError
+from clearhead.journal.claims import Claim, Kind, Status, Writer
+from clearhead.journal.shelf import Entry, Shelf
+from clearhead.phrases import beliefs as phrases
+from clearhead.text import mend
+from clearhead.wire.plain import digest
+
+COLLECTION = "memory:"
+
+
+class Remembered(msgspec.Struct, frozen=True):
+    id: str
+    text: str
+    kind: Kind
+    status: Status
+    date: str
+    reason: str
+    """Why it was promoted, or last corrected."""
+    quote: str = ""
+    conversation: str = ""
+    ref: str = ""
+    claim: str = ""
+
+
+class Memory:
+    """The memories of one namespace. Iterate over it to list them."""
+
+    def __init__(self, shelf: Shelf, namespace: str, clock: Callable[[], float]) -> None:
+        self._shelf, self._collection, self._clock = shelf, COLLECTION + namespace, clock
+
+    def __iter__(self) -> Iterator[Remembered]:
+        for entry in self._shelf.entries(self._collection):
+            yield Remembered(entry.document, entry.text, **entry.fields)
+
+    def correct(self, id: str, text: str, reason: str = "corrected") -> Remembered:
+        """The old words are removed for good. The new ones have no source, so they are inferred."""
+        old, text = self._one(id), " ".join(mend(text).split())
+        if not 0 < len(text) <= LONGEST_TEXT:
+            raise RequestError(f"a memory needs a text of 1 to {LONGEST_TEXT} characters")
+        return self._put(Remembered(id, text, old.kind, "inferred", day(self._clock()), reason, "", old.conversation))
+
+    def delete(self, *ids: str) -> None:
+        self._shelf.remove(self._collection, [self._one(id).id for id in ids])
+
+    def _one(self, id: str) -> Remembered:
+        if (found := next((each for each in self if each.id == id), None)) is None:
+            raise RequestError(f"there is no memory {id!r} in {self._collection.removeprefix(COLLECTION)!r}")
+        return found
+
+    def _put(self, memory: Remembered) -> Remembered:
+        fields = msgspec.structs.asdict(memory)
+        entry = Entry(fields.pop("id"), fields.pop("text"), fields)
+        if memory.id in self._shelf.versions(self._collection):
+            self._shelf.remove(self._collection, [memory.id])
+        self._shelf.put(self._collection, memory.id, digest(fields), [entry])
+        return memory
+
+
+def promote(memory: Memory | None, claim: Claim, writer: Writer, reason: str, conversation: str) -> Remembered:
+    """A newer memory about the same thing replaces the older. Raises `Refused`."""
+    if memory is None:
+        raise Refused(phrases.NO_MEMORY)
+    if any(source.authority == "untrusted" for source in claim.sources):
+        raise Refused(phrases.UNTRUSTED_MEMORY)
+    if not claim.current or claim.status == "disputed" or (claim.status != "verified" and writer != "program"):
+        raise Refused(phrases.NOT_FOR_MEMORY)
+    source = claim.sources[-1] if claim.sources else None
+    date, quote, ref = (source.date, source.quote, source.ref) if source else (day(claim.time), "", "")
+    id = f"m{digest(claim.about or claim.text.casefold())[:8]}"
+    text = claim.text if claim.about in claim.text.casefold() else f"{claim.about}: {claim.text}"
+    return memory._put(Remembered(id, text, claim.kind, claim.status, date, reason, quote, conversation, ref, claim.id))
+
+
+def retract(memory: Memory | None, claims: set[str], conversation: str) -> None:
+    """What a conversation has stopped believing is no longer remembered from it."""
+    if memory and claims:
+        for each in list(memory):
+            if each.claim in claims and each.conversation == conversation:
+                memory.delete(each.id)

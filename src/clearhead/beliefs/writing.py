@@ -1,0 +1,93 @@
+"""Take proposals from any of the three writers through the gate and into the journal."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+import msgspec
+
+from clearhead import phrases as common
+from clearhead.admit.between import call_key
+from clearhead.beliefs import revise
+from clearhead.beliefs.gate import Proposal, Refused
+from clearhead.beliefs.memory import Memory, promote, retract
+from clearhead.conversation import Conversation
+from clearhead.journal.claims import Revision, Update, Writer
+from clearhead.phrases import beliefs as phrases
+
+_MOST_CLAIMS = 50
+
+
+def write(conversation: Conversation, proposal: Proposal, writer: Writer, stop: int, call: str = "") -> list[Revision]:
+    """Only the first `stop` messages can be cited. Raises `Refused`."""
+    revisions = revise.revisions(conversation, proposal, writer, stop)
+    conversation.record(revise.update(conversation, revisions, writer, call))
+    return revisions
+
+
+def remember(conversation: Conversation, memory: Memory | None, revision: Revision, writer: Writer, name: str) -> None:
+    """Promote a revision's claim for its reason. Raises `Refused`."""
+    promote(memory, revision.claim, writer, revision.reason, name)
+    conversation.record(revise.update(conversation, [revision], writer))
+
+
+def withdraw_memories(memory: Memory | None, revisions: Sequence[Revision], name: str) -> None:
+    retract(memory, {each.claim.id for each in revisions if each.change in ("superseded", "disputed")}, name)
+
+
+def answer(conversation: Conversation, arguments: Mapping[str, object], memory: Memory | None, name: str) -> str:
+    """The result of `context_update`: for each claim, how it is held and why."""
+    lines, call = [], call_key(common.UPDATE, arguments)
+    for given in _listed(arguments):
+        try:
+            proposal = proposal_of(given)
+            revisions = write(conversation, proposal, "model", len(conversation.messages), call)
+            lines += [phrases.told(revision.claim, revision.reason) for revision in revisions]
+            withdraw_memories(memory, revisions, name)
+        except Refused as refusal:
+            lines.append(phrases.not_recorded(str(refusal)))
+            continue
+        try:
+            if proposal.remember:
+                promotion = Revision(revisions[0].claim, "remembered", proposal.remember)
+                remember(conversation, memory, promotion, "model", name)
+                lines.append(phrases.REMEMBERED)
+        except Refused as refusal:
+            lines.append(phrases.not_remembered(str(refusal)))
+    return "\n".join(lines) or phrases.not_recorded(phrases.NO_CLAIM)
+
+
+def replay_calls(conversation: Conversation, first: int) -> None:
+    """Make the updates that the history's own calls ask for and this branch lacks, as after a fork."""
+    calls = [
+        each for each in conversation.pieces(first) if each.part.kind == "call" and each.part.name == common.UPDATE
+    ]
+    made = {update.call for update in conversation.branch.of(Update)} if calls else set()
+    for piece in calls:
+        if (call := call_key(common.UPDATE, piece.part.arguments)) not in made:
+            for given in _listed(piece.part.arguments):
+                try:
+                    write(conversation, proposal_of(given), "model", piece.place, call)
+                except Refused:  # the model was told so when it called
+                    continue
+
+
+def proposal_of(given: object) -> Proposal:
+    """Models write `null` for what they leave out, and `status` for `progress`."""
+    if not isinstance(given, Mapping):
+        raise Refused(phrases.NO_CLAIM)
+    fields = {key: value for key, value in given.items() if value not in (None, "", False)}
+    if fields.get("status") in ("done", "failed"):
+        fields.setdefault("progress", fields["status"])
+    if fields.get("remember") is True:
+        fields["remember"] = phrases.ASKED_TO_REMEMBER
+    try:
+        return msgspec.convert(fields, Proposal)
+    except msgspec.ValidationError as error:
+        raise Refused(str(error).replace("`", "").replace("$.", "")[:200]) from None
+
+
+def _listed(arguments: Mapping[str, object]) -> Sequence[object]:
+    """One claim, or several under `claims`."""
+    claims = arguments.get("claims")
+    return claims[:_MOST_CLAIMS] if isinstance(claims, list) else [arguments]

@@ -1,0 +1,183 @@
+"""The belief state, its tool, and the gate's reasons, as a model reads them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from clearhead.journal.claims import Citation, Claim
+from clearhead.phrases import RECALL, counted, quote
+from clearhead.phrases.fence import OPENING, disarmed
+
+STATE_REF = "state"
+HEADING = "## What is held true (only a verified claim has been checked against its source)"
+CHANGED = "What is held true has changed:"
+NOTHING_HELD = "No claim has been recorded."
+
+DESCRIPTION = "Record a claim that must outlast compaction. Only an exact quote from the user or a result verifies it."
+_KINDS = ["fact", "decision", "assumption", "question", "blocker", "constraint", "objective", "action", "next"]
+
+
+def schema(with_memory: bool) -> dict[str, Any]:
+    properties: dict[str, Any] = {
+        "kind": {"type": "string", "enum": _KINDS},
+        "text": {"type": "string"},
+        "quote": {"type": "string"},
+        "about": {"type": "string", "description": "topic"},
+        "progress": {"type": "string", "enum": ["done", "failed"]},
+        "replaces": {"type": "string", "description": "claim id"},
+    }
+    if with_memory:
+        properties["remember"] = {"type": "string", "description": "why later conversations need it"}
+    return {"type": "object", "properties": properties}
+
+
+def headline(claim: Claim) -> str:
+    return f"{claim.id} {_standing(claim)}: {disarmed(claim.text)}"
+
+
+def entry(claim: Claim) -> str:
+    """A claim with its sources' own sentences, so that no hedge is lost. Untrusted words stay behind a bar."""
+    head = f"- {claim.id} {_standing(claim)}"
+    if claim.sides:
+        dates = [side.sources[-1].date for side in claim.sides]
+        newer = f"; {claim.sides[-1].sources[-1].ref} is newer" if dates[-1] > dates[-2] else ""
+        about = "" if _is_tainted(claim) else f", about {disarmed(claim.about)}"
+        return "\n".join([f"{head}{about}{newer}:", *(f"  -{_body(side)}" for side in claim.sides)])
+    return f"{head}:{_body(claim)}"
+
+
+def _standing(claim: Claim) -> str:
+    is_instruction = claim.kind in ("objective", "constraint")
+    status = claim.status if not is_instruction else "current" if claim.sources else "set by the program"
+    return ", ".join(filter(None, [claim.kind, claim.progress, status if claim.current else "superseded"]))
+
+
+def _is_tainted(claim: Claim) -> bool:
+    return any(source.authority == "untrusted" and source.quote for source in claim.sources)
+
+
+def _body(claim: Claim) -> str:
+    if _is_tainted(claim):
+        texts = dict.fromkeys([claim.text, *(source.quote for source in claim.sources if source.quote)])
+        origin = "; ".join(map(_origin, claim.sources))
+        return "\n".join([f" {OPENING} {origin}]", *(quote(disarmed(text)) for text in texts)])
+    cited = (
+        f"[{_origin(source)}]" + (f' "{disarmed(source.quote)}"' if source.quote not in ("", claim.text) else "")
+        for source in claim.sources
+    )
+    return " ".join(["", disarmed(claim.text), *cited])
+
+
+def _origin(source: Citation) -> str:
+    return f"{source.ref}, {source.author}, {source.date}"
+
+
+def omitted(claims: int, constraints: int, can_recall: bool) -> str:
+    among = f", {counted(constraints, 'constraint')} among them," if constraints else ""
+    how = f'{RECALL}(ref="{STATE_REF}")' if can_recall else f"ref {STATE_REF}"
+    return f"[... {counted(claims, 'claim')}{among} omitted: {how}]"
+
+
+def either(texts: Sequence[str]) -> str:
+    return " OR ".join(texts)
+
+
+# What a writer is told
+
+NO_QUOTE = "no quote was given"
+IS_A_QUESTION = "its sentence is a question"
+ADDS_NEGATION = "it has a negation that its sentence lacks"
+TOO_LONG_TO_QUOTE = "its sentence is too long to quote whole"
+SET_BY_PROGRAM = "the program set it"
+ONLY_PROPOSED = "it is only proposed"
+NO_RESULT = "an action stays proposed until a tool's result is quoted for it"
+ALREADY_HELD = "it was already held"
+ALREADY_SUPERSEDED = "it has been superseded since those words"
+WITHDRAWN = "its writer closed it"
+NO_CLAIM = "a claim is a JSON object with a kind and a text"
+REMEMBERED = "It is in long-term memory."
+ASKED_TO_REMEMBER = "the model asked for it"
+NO_MEMORY = "long-term memory is off, since no namespace is set"
+NOT_FOR_MEMORY = "only a current, verified claim goes into long-term memory"
+UNTRUSTED_MEMORY = "untrusted text never goes into long-term memory"
+
+
+def told(claim: Claim, reason: str) -> str:
+    return f"{claim.id} {_standing(claim)} ({disarmed(reason)})"
+
+
+def not_recorded(reason: str) -> str:
+    return f"Not recorded: {disarmed(reason)}."
+
+
+def not_remembered(reason: str) -> str:
+    return f"Not remembered: {reason}."
+
+
+def bad_length(most: int) -> str:
+    return f"a claim needs a text, and its text, quote and topic may each have {most} characters"
+
+
+def borne_out(ref: str) -> str:
+    return f"{ref} says so"
+
+
+def needs_no_proof(kind: str) -> str:
+    return {"question": "it is open", "next": "it is a plan"}.get(kind, "it is assumed")
+
+
+def not_found(ref: str) -> str:
+    return f"the quote is not in {ref or 'the conversation'}"
+
+
+def no_such_source(ref: str) -> str:
+    return f"there is no ref {ref!r}"
+
+
+def no_such_claim(claim: str) -> str:
+    return f"there is no claim {claim!r}"
+
+
+def may_not_verify(ref: str, author: str, authority: str) -> str:
+    return f"{ref} ({author}) is {authority}, and cannot verify"
+
+
+def is_an_echo(ref: str) -> str:
+    return f"{ref} only repeats the words of its call"
+
+
+def is_hedged(word: str) -> str:
+    return f"its sentence is hedged by {word!r}"
+
+
+def drops(kind: str, word: str) -> str:
+    return f"it drops the {kind} {word!r} of its sentence"
+
+
+def not_in_sentence(words: Sequence[str]) -> str:
+    return f"its sentence does not say {', '.join(words[:5])}"
+
+
+def not_shown_done(word: str) -> str:
+    return f"its result says {word!r}"
+
+
+def only_the_user_sets(kind: str) -> str:
+    return f"only the words of the user or the system set the {kind}, so this is kept as an assumption"
+
+
+def stands_until_changed(claim: str) -> str:
+    return f"{claim} stands until whoever gave it changes it"
+
+
+def stands_until_disproved(claim: str) -> str:
+    return f"{claim} stands until a verified claim replaces it"
+
+
+def replaced_by(claim: str) -> str:
+    return f"{claim} replaces it"
+
+
+def disagree(refs: Sequence[str]) -> str:
+    return f"{' and '.join(refs)} disagree"

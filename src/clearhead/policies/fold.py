@@ -1,0 +1,74 @@
+"""What a policy is given at a checkpoint, and what it must give back."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from clearhead import tokens
+from clearhead.journal.claims import Authority
+from clearhead.phrases import summaries
+from clearhead.text import boundary
+
+
+class Folded(NamedTuple):
+    """One part of a message. A large result comes as it was shortened."""
+
+    ref: str
+    author: str
+    authority: Authority
+    text: str
+
+
+@dataclass(frozen=True)
+class Fold:
+    previous: str
+    """The text that the policy last returned."""
+    allowance: int
+    """The most tokens that its text may have."""
+    window: int
+    """The most tokens of a call to the summariser, with its reply; 0 if there is no summariser."""
+    ask: Callable[[str, str, int], str]
+    """Call the summariser with instructions, a text, and the most tokens to reply with. The cost is logged."""
+    believe: Callable[[Mapping[str, object]], str]
+    """Put a claim through the gate, with the arguments of `context_update`. Returns how it is held, and why."""
+    _read: Callable[[], Sequence[Folded]]
+
+    @cached_property
+    def messages(self) -> Sequence[Folded]:
+        """What is being folded, and what an earlier failure kept the policy from reading."""
+        return self._read()
+
+    def chunks(self, most: int) -> Iterator[str]:
+        """All the messages as a labelled transcript, in pieces of at most so many tokens."""
+        chunk, used = list[str](), 0
+        for part in (part for message in self.messages for part in _parts(message, most)):
+            cost = tokens.count(part) + 1
+            if chunk and used + cost > most:
+                yield "\n".join(chunk)
+                chunk, used = [], 0
+            chunk.append(part)
+            used += cost
+        if chunk:
+            yield "\n".join(chunk)
+
+
+@runtime_checkable
+class Policy(Protocol):
+    name: str
+
+    def fold(self, fold: Fold) -> str | None:
+        """The text to send after the user's own words, or None to have the messages quoted as by default."""
+
+
+def _parts(message: Folded, most: int) -> Iterator[str]:
+    text = message.text
+    part = summaries.part(message.ref, message.author, message.authority == "untrusted", text)
+    if tokens.fits(part, most - 1) or len(text) < 2:
+        yield part
+    else:
+        middle = text.rfind("\n", len(text) // 4, len(text) // 2) + 1 or boundary(text, len(text) // 2) or 1
+        yield from _parts(message._replace(text=text[:middle]), most)
+        yield from _parts(message._replace(text=text[middle:]), most)

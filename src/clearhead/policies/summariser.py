@@ -1,0 +1,90 @@
+"""Call a summarising model: a chat endpoint, or the user's function."""
+
+from __future__ import annotations
+
+import inspect
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from clearhead import prices, tokens
+from clearhead.prices import Usage
+from clearhead.settings import SummariserSettings
+from clearhead.waiting import within
+from clearhead.wire.plain import Json, plain
+from clearhead.wire.usage import usage_of
+
+Function = Callable[[list[dict[str, str]]], object]
+"""Takes chat messages. Returns the text or a chat completion, at once or as a coroutine."""
+
+_DEFAULT_WINDOW = 16_000
+# Its tokenizer may count more than ours.
+_MARGIN = 1.25
+
+
+class Reply(NamedTuple):
+    text: str
+    usage: Usage
+    fault: str
+
+
+@dataclass(frozen=True)
+class Summariser:
+    settings: SummariserSettings
+    function: Function | None
+
+    @property
+    def window(self) -> int:
+        """In our tokens; 0 if there is no summariser."""
+        if not (self.function or self.settings.url):
+            return 0
+        return int((self.settings.window or prices.window(self.settings.model) or _DEFAULT_WINDOW) / _MARGIN)
+
+    def ask(self, instructions: str, text: str, most: int) -> Reply:
+        """A call that fails is not tried again: the agent is waiting, and quoting is always possible."""
+        if not self.window:
+            raise ValueError("there is no summariser")
+        messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
+        response = within(self.settings.timeout, lambda: self._call(messages, most))
+        if isinstance(response, str):
+            said, ending, usage = response, "stop", None
+        else:
+            body = plain(response)
+            choice = body["choices"][0]
+            said, ending, usage = choice["message"].get("content") or "", choice.get("finish_reason"), usage_of(body)
+        fault = "its reply is blank" if not said.strip() else "" if ending == "stop" else f"it stopped short ({ending})"
+        return Reply(said.strip(), usage or Usage(0, tokens.count(instructions + text), tokens.count(said)), fault)
+
+    def _call(self, messages: list[dict[str, str]], most: int) -> Any:
+        if self.function is None:
+            return self._post({"model": self.settings.model, "messages": messages, **self._limit(most)})
+        response = self.function(messages)
+        return _finished(response) if inspect.isawaitable(response) else response
+
+    def _limit(self, most: int) -> Json:
+        """OpenAI's reasoning models refuse `max_tokens`, and their limit would also count the reasoning."""
+        return {} if self.settings.model.startswith(("o1", "o3", "o4", "gpt-5", "gpt-6")) else {"max_tokens": most}
+
+    def _post(self, body: Json) -> Any:
+        import urllib.request
+
+        url = f"{str(self.settings.url).rstrip('/')}/chat/completions"
+        request = urllib.request.Request(url, json.dumps(body).encode(), {"Content-Type": "application/json"})
+        if self.settings.api_key:
+            request.add_unredirected_header("Authorization", f"Bearer {self.settings.api_key}")
+        try:
+            with urllib.request.urlopen(request, timeout=self.settings.timeout) as response:
+                return json.load(response)
+        except urllib.error.HTTPError as error:
+            with error:
+                raise ValueError(f"the summariser answered {error.code}") from None
+
+
+def _finished(pending: Awaitable[object]) -> object:
+    import asyncio
+
+    async def wait() -> object:
+        return await pending
+
+    return asyncio.run(wait())

@@ -1,0 +1,75 @@
+"""A conversation between two steps: as last prepared, with all that has been set aside since."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+
+from clearhead.conversation import Conversation
+from clearhead.errors import SettingsError
+from clearhead.journal import asides
+from clearhead.journal.asides import Aside
+from clearhead.journal.branch import Branch
+from clearhead.journal.journal import Journal
+from clearhead.wire.request import Reader
+
+
+class Session:
+    def __init__(self, journal: Journal, name: str | None, alone: bool, clock: Callable[[], float]) -> None:
+        """`name` is None where the conversation is told by its messages."""
+        self.lock = threading.RLock()
+        self._journal, self._name, self._alone, self._clock = journal, name, alone, clock
+        self._last: Conversation | None = None
+        self._unshared: list[Aside] = []
+        """Where there is no name yet, or others may share the step: what this context itself has set aside."""
+
+    @property
+    def name(self) -> str:
+        tip = self._last.branch.tip if self._last else None
+        return self._name or (tip.conversation if tip else "")
+
+    def begin(self, name: str) -> None:
+        """Before a step: the conversation has a name now, so what was written before its first step can be stored."""
+        for aside in self._unshared if self._last is None else ():
+            asides.write(self._journal.store, name, None, aside, self._clock())
+        self._unshared = []
+
+    def end(self, conversation: Conversation) -> None:
+        self._last = conversation
+
+    def prepared(self, newest: bool = False) -> Conversation | None:
+        """As last prepared here. With a name, as last prepared anywhere if `newest`, or after a restart."""
+        if self._name and (newest or self._last is None):
+            step = self._journal.store.newest(self._name)
+            if step is None or self._last is None or step != self._last.branch.tip:
+                return Conversation.restore(self._journal, step) if step else None
+        return self._last
+
+    @contextlib.contextmanager
+    def now(self, call: str = "", newest: bool = False) -> Iterator[Conversation]:
+        """A draft. What is recorded on it is set aside for the next step, as caused by the model's `call`, if any."""
+        with self.lock:
+            last = self.prepared(newest) or Conversation(Reader("chat", False).read({"messages": []}), Branch(), [], 0)
+            draft, tip = last.draft(), last.branch.tip
+            is_stored = self._alone and self.name
+            asides.apply(
+                asides.read(self._journal.store, self.name, [tip]) if is_stored else self._unshared, draft.branch
+            )
+            draft.now = self._clock()
+            yield draft
+            if draft.events:
+                aside = Aside(tuple(draft.events), call)
+                if self.name:
+                    asides.write(self._journal.store, self.name, tip, aside, draft.now)
+                self._unshared += [] if is_stored else [aside]
+
+    @contextlib.contextmanager
+    def for_program(self, writes: bool) -> Iterator[tuple[Conversation, str]]:
+        if writes and not self._alone:
+            raise SettingsError(
+                "give this Context an id before you write beliefs: in a shared store, conversations without one that"
+                " open with the same message share their first step"
+            )
+        with self.now(newest=True) as conversation:
+            yield conversation, self.name

@@ -1,0 +1,29 @@
+"""Call the user's function without letting it hold up a step for ever."""
+
+from __future__ import annotations
+
+import contextvars
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import TypeVar
+
+_T = TypeVar("_T")
+
+
+def within(seconds: float, function: Callable[[], _T]) -> _T:
+    """It runs in a thread of its own, which is abandoned if it is late, and does not keep the process alive."""
+    future: Future[_T] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except BaseException as error:
+            future.set_exception(error)
+
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not future.done():
+        raise TimeoutError(f"no answer in {seconds:g} seconds")
+    return future.result()
