@@ -8,19 +8,19 @@ from typing import NamedTuple
 
 from clearhead import phrases
 from clearhead.admit.shapers.logs import is_error, signature
-from clearhead.admit.shapers.relevance import ranked
-from clearhead.compose.calls import has_failed, is_record, subject
+from clearhead.beliefs.calls import has_failed, is_record
 from clearhead.compose.forecast import Forecast, Reading
 from clearhead.compose.lines import bare, horizon, keys, lines_in
+from clearhead.compose.recollection import Recollection, recollect, safe, title
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
+from clearhead.retrieval import history
+from clearhead.retrieval.need import Need, requested
 
 _TITLE_TOKENS = 5
 _CHARACTERS_PER_TOKEN = 3.5
 _PATIENCE = 20
-_LONGEST_QUESTION = 600
-_ASKED_SHARE = 0.5
-_ASKED_LINES = 12
+_ASKED_HITS, _GUESSES = 6, 3
 _FAILURE_MESSAGES = 30
 _FAILURE_SHARE = 0.05
 _RECORDS_SHARE = 0.8
@@ -38,24 +38,26 @@ class _Group(NamedTuple):
 
 def evidence(conversation: Conversation, cut: int, allowance: int, in_view: str) -> Section:
     """`in_view` is the rest of the checkpoint: nothing is quoted for a name that the model sees anyway."""
-    quotes = _Quotes(conversation, allowance - line_cost(phrases.EVIDENCE))
-    if quotes.left <= 0:
+    allowance -= line_cost(phrases.EVIDENCE)
+    if allowance <= 0:
         return Section()
-    seen = [
-        in_view,
-        *(part.written for place in range(cut, len(conversation.messages)) for part in conversation.shown(place).parts),
-    ]
-    visible = "\n".join(seen).replace("\\n", "\n")
+    visible = history.visible(conversation, cut, in_view)
+    asked = _what_was_asked(conversation, cut, allowance, visible)
+    quotes = _Quotes(conversation, allowance - (line_cost(asked.text) if asked.text else 0))
+    visible = visible.replace("\\n", "\n") + "".join(f"\n{line.partition('|')[2]}" for line in asked.text.splitlines())
     quotes.covered |= keys(visible)
     shown = set(map(bare, visible.splitlines())) - {""}
     readings = [
         reading for reading in last_readings(conversation, cut) if reading.lines[reading.order].code not in shown
     ]
-    _quote_what_was_asked(conversation, readings, quotes)
     _quote_the_open_failure(conversation, cut, quotes)
     _quote_records(conversation, cut, quotes)
     _quote_what_is_in_use(Forecast(conversation), readings, quotes)
-    return quotes.section()
+    rest = quotes.section()
+    if not (places := rest.places | asked.places):
+        return Section()
+    text = "\n".join(filter(None, [phrases.EVIDENCE, rest.text, asked.text]))
+    return Section(text, places, reasons=rest.reasons | dict.fromkeys(asked.refs, "asked about"))
 
 
 def last_readings(conversation: Conversation, cut: int) -> list[Reading]:
@@ -68,7 +70,7 @@ def last_readings(conversation: Conversation, cut: int) -> list[Reading]:
     latest: dict[str, Reading] = {}
     for piece, call in zip(outputs, calls, strict=True):
         is_stale = call and last_run[call.name, call.text] > piece.place and has_failed(piece.part)
-        if piece.place < cut and not is_stale:
+        if piece.place < cut and not is_stale and history.is_original(conversation, piece):
             lines = lines_in(conversation, piece)
             for order, line in enumerate(lines):
                 latest[line.code or line.text] = Reading(piece, lines, order)
@@ -80,6 +82,7 @@ class _Quotes:
         self.allowance = self.left = allowance
         self.covered: set[str] = set()
         self._conversation = conversation
+        self._reasons: dict[str, str] = {}
         self._groups: defaultdict[_Group, dict[int, tuple[int, str]]] = defaultdict(dict)
 
     def guess_cost(self, reading: Reading) -> float:
@@ -88,11 +91,11 @@ class _Quotes:
             len(reading.lines[reading.order].text.strip()) / _CHARACTERS_PER_TOKEN + 4 + _TITLE_TOKENS * (not is_open)
         )
 
-    def add(self, reading: Reading, whole: bool = False) -> bool:
+    def add(self, reading: Reading, reason: str, whole: bool = False) -> bool:
         line, group = reading.lines[reading.order], _group(reading)
         if reading.order in self._groups.get(group, {}):
             return True
-        text = line.whole if whole else line.text
+        text = safe(self._conversation, reading.piece, line.whole if whole else line.text)
         cost = line_cost(phrases.quote(text, line.number)) + (
             0 if group in self._groups else line_cost(self._title(group))
         )
@@ -101,10 +104,11 @@ class _Quotes:
         self.left -= cost
         self._groups[group][reading.order] = line.number, text
         self.covered |= line.names
+        self._reasons.setdefault(self._conversation.label(reading.piece), reason)
         return True
 
     def section(self) -> Section:
-        text, places = [phrases.EVIDENCE], set()
+        text, places = [], set()
         for group, lines in sorted(self._groups.items()):
             text.append(self._title(group))
             numbers = {number for number, _ in lines.values()}
@@ -112,32 +116,27 @@ class _Quotes:
                 text.append(phrases.quote(line, None if number - 1 in numbers else number))
             call = self._conversation.call_of(self._piece(group))
             places |= {group.place, call.place if call else group.place}
-        return Section("\n".join(text), places) if places else Section()
+        return Section("\n".join(text), places, reasons=self._reasons)
 
     def _piece(self, group: _Group) -> Piece:
         return Piece(group.place, group.number, self._conversation.messages[group.place].parts[group.number])
 
     def _title(self, group: _Group) -> str:
-        piece = self._piece(group)
-        call = self._conversation.call_of(piece)
-        ref = self._conversation.label(piece) + group.pointer
-        return phrases.quoted_from(ref, subject(call.part) if call else phrases.ORIGINS[piece.part.kind])
+        return title(self._conversation, self._piece(group), group.pointer)
 
 
 def _group(reading: Reading) -> _Group:
     return _Group(reading.piece.place, reading.piece.number, reading.lines[reading.order].pointer)
 
 
-def _quote_what_was_asked(conversation: Conversation, readings: list[Reading], quotes: _Quotes) -> None:
-    """When the user has just asked something, the lines that share its rarer words come first."""
+def _what_was_asked(conversation: Conversation, cut: int, allowance: int, visible: str) -> Recollection:
+    """When the user has just asked something, what answers it comes first. The room is there, so a few guesses too."""
     request = conversation.request_before(len(conversation.messages))
-    question = "\n".join(piece.part.text for piece in request)
-    if not request or request[0].place < len(conversation.messages) - 1 or len(question) > _LONGEST_QUESTION:
-        return
-    floor = quotes.left * (1 - _ASKED_SHARE)
-    for number in ranked(question, [reading.lines[reading.order].whole for reading in readings])[:_ASKED_LINES]:
-        if quotes.left > floor:
-            quotes.add(readings[number], whole=True)
+    if not request or request[0].place < len(conversation.messages) - 1:
+        return Recollection()
+    hits = history.standing_out(history.ranked(conversation, Need(requested(conversation)), cut))
+    best = [hit for rank, hit in enumerate(hits[:_ASKED_HITS]) if hit.is_strong or rank < _GUESSES]
+    return recollect(conversation, best, cut, allowance, visible)
 
 
 def _quote_the_open_failure(conversation: Conversation, cut: int, quotes: _Quotes) -> None:
@@ -145,13 +144,13 @@ def _quote_the_open_failure(conversation: Conversation, cut: int, quotes: _Quote
     later: set[str] = set()
     for piece in reversed(list(conversation.pieces(max(cut - _FAILURE_MESSAGES, 0)))):
         call = conversation.call_of(piece) if piece.part.kind == "result" else None
-        if call and call.part.text not in later and has_failed(piece.part):
+        if call and call.part.text not in later and has_failed(piece.part) and history.is_original(conversation, piece):
             lines = lines_in(conversation, piece) if piece.place < cut else []
             errors = {signature(line.text)[:60]: order for order, line in enumerate(lines) if is_error(line.text)}
             floor = quotes.left - quotes.allowance * _FAILURE_SHARE
             for order in sorted(errors.values(), reverse=True):
                 if quotes.left > floor:
-                    quotes.add(Reading(piece, lines, order))
+                    quotes.add(Reading(piece, lines, order), "the open failure")
             return
         later |= {call.part.text} if call else set()
 
@@ -167,6 +166,7 @@ def _quote_records(conversation: Conversation, cut: int, quotes: _Quotes) -> Non
             piece.place < cut
             and piece.part.kind == "result"
             and is_record(piece.part)
+            and history.is_original(conversation, piece)
             and (call := conversation.call_of(piece))
         ):
             named = bool(keys(call.part.written) & discussed)
@@ -176,7 +176,7 @@ def _quote_records(conversation: Conversation, cut: int, quotes: _Quotes) -> Non
         lines = lines_in(conversation, piece)
         if quotes.left - piece.part.tokens - 2 * len(lines) >= floor:
             for order in range(len(lines)):
-                quotes.add(Reading(piece, lines, order), whole=True)
+                quotes.add(Reading(piece, lines, order), "a record", whole=True)
 
 
 def _quote_what_is_in_use(forecast: Forecast, readings: list[Reading], quotes: _Quotes) -> None:
@@ -199,4 +199,4 @@ def _quote_what_is_in_use(forecast: Forecast, readings: list[Reading], quotes: _
         elif now * quotes.allowance < _LEAST_USES:
             return
         else:
-            patience -= not quotes.add(readings[number])
+            patience -= not quotes.add(readings[number], "likely to be used")

@@ -20,7 +20,8 @@ _HAN = regex.compile(r"\p{Han}")
 _PART = regex.compile(r"\p{N}+|\p{Lu}+?(?=\p{Lu}\p{Ll}{2})|\p{Lu}*[^\p{Lu}\p{N}_-]*")
 _SEGMENT = regex.compile(r"[^./]+")
 _CLITIC = regex.compile(r"(?:n['\u2019]t|['\u2019](?:s|d|m|ll|re|ve))$|['\u2019]", regex.I)
-_NOT_A_LETTER = regex.compile(r"[^\p{L}\p{N}\p{M}]|[\u0300-\u036f\u064b-\u0652]")
+_NOT_A_LETTER = regex.compile(r"[^\p{L}\p{N}\p{M}]")
+_ACCENT = regex.compile(r"[\u0300-\u036f\u064b-\u0652]")
 # Unicode does not take these apart into a letter and its accent.
 _PLAIN = str.maketrans({"ł": "l", "ø": "o", "đ": "d", "\u0131": "i", "æ": "ae", "œ": "oe"})
 _INFLECTION = regex.compile(r"(?<=.{3})(?:(?<![su])s|(?<!e)ed|ings?)$")
@@ -44,6 +45,14 @@ def query_terms(query: str) -> list[str]:
     return list(dict.fromkeys(terms(query)))[:MOST_QUERY_TERMS]
 
 
+def folded(text: str) -> str:
+    """Without case or accents."""
+    if text.isascii():
+        return text.lower()
+    plain = unicodedata.normalize("NFKD", text).casefold().translate(_PLAIN)
+    return unicodedata.normalize("NFC", _ACCENT.sub("", plain))
+
+
 def _pairs(run: str) -> list[str]:
     """A Han character is often a word by itself."""
     run = _NOT_A_LETTER.sub("", run)
@@ -62,7 +71,7 @@ def _of(token: str) -> tuple[str, ...]:
 
 
 def _plain(text: str) -> str:
-    return _NOT_A_LETTER.sub("", unicodedata.normalize("NFKD", text).casefold().translate(_PLAIN))
+    return _NOT_A_LETTER.sub("", folded(text))
 
 
 def _stem(word: str) -> str:

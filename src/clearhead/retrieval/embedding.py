@@ -7,7 +7,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from clearhead.errors import SettingsError
 from clearhead.text import mend
@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
     Vectors = NDArray[np.float32]
 
+CLOSE = 0.35
+"""The cosine from which a text counts as being about a query. It suits the MiniLM models."""
+
+_T = TypeVar("_T")
+_RANK_OFFSET = 10
 _TOKENIZER, _MODEL = "tokenizer.json", "onnx/model.onnx"
 _MOST_TOKENS = 256
 _MOST_CHARACTERS = 2_000
@@ -74,6 +79,9 @@ class Embedder:
                 self._cache.popitem(last=False)
         return np.array([vectors[key] for key in keys], np.float32).reshape(len(keys), self._width)
 
+    def cosines(self, query: str, texts: Sequence[str]) -> list[float]:
+        return [float(cosine) for cosine in self(texts) @ self([query])[0]]
+
     def _embed(self, texts: list[str]) -> Vectors:
         import numpy as np
 
@@ -85,6 +93,15 @@ class Embedder:
         sums = (states * mask[:, :, None].astype(np.float32)).sum(axis=1)
         vectors: Vectors = sums / np.maximum(np.linalg.norm(sums, axis=1, keepdims=True), 1e-9)
         return vectors
+
+
+def fused(rankings: Sequence[Sequence[_T]]) -> list[_T]:
+    """One order from several whose scores cannot be compared, by the sum of reciprocal ranks."""
+    scores: dict[_T, float] = {}
+    for ranking in rankings:
+        for rank, item in enumerate(ranking):
+            scores[item] = scores.get(item, 0) + 1 / (_RANK_OFFSET + rank)
+    return sorted(scores, key=lambda item: -scores[item])
 
 
 def _file(name: str, file: str) -> str:

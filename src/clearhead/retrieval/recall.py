@@ -7,27 +7,40 @@ from collections.abc import Iterator, Mapping
 
 from clearhead import phrases, tokens
 from clearhead.conversation import Conversation
-from clearhead.phrases import Source
+from clearhead.phrases import Source, fence
+from clearhead.phrases.retrieval import NO_ROOM
+from clearhead.retrieval import history
+from clearhead.retrieval.findings import findings
+from clearhead.retrieval.library import Library
+from clearhead.retrieval.need import Need
 from clearhead.retrieval.refs import NoSuchText, Text, resolve, searchable, text_of
-from clearhead.retrieval.search import search
+from clearhead.retrieval.search import hits_page, search
+from clearhead.settings.retrieval import CONVERSATION
 from clearhead.text import boundary, lines_of
 
 _LINES = re.compile(r"(\d{1,9})(?:\s*([-:\u2013]|\.\.)\s*(\d{1,9})?)?")
 _LONGEST_TOKEN = 12
 _ARGUMENTS = ("ref", "query", "lines", "offset")
+_NARROWING = ("source", "after", "where")
+_LONGEST_QUERY = 600
 
 
-def recall(conversation: Conversation, arguments: Mapping[str, object], cap: int) -> str:
+def recall(
+    conversation: Conversation, arguments: Mapping[str, object], cap: int, library: Library | None = None
+) -> str:
+    known = _ARGUMENTS + (_NARROWING if library and library.names else ())
     ref, query, lines, offset = (_given(arguments.get(key)) for key in _ARGUMENTS)
     try:
-        if unknown := [key for key in arguments if key not in _ARGUMENTS]:
-            raise NoSuchText(f"{str(unknown[0])[:40]!r} is not one of {', '.join(_ARGUMENTS)}")
+        if unknown := [key for key in arguments if key not in known]:
+            raise NoSuchText(f"{str(unknown[0])[:40]!r} is not one of {', '.join(known)}")
         if offset and not re.fullmatch(r"[0-9]{1,12}", offset):
             raise NoSuchText("offset must be a whole number")
-        if query:
+        if query and (ref or not library):
             texts = searchable(resolve(conversation, ref)) if ref else _all_texts(conversation)
-            where = {"query": query[:200]}
-            return _page("", search(texts, query), Source(ref, True), where, int(offset or 0), cap)
+            return hits_page(search(texts, query), ref, query, int(offset or 0), cap)[0]
+        if query and library:
+            narrowing = [_given(arguments.get(key)) for key in _NARROWING]
+            return _search(conversation, library, query, narrowing, int(offset or 0), cap)
         if not ref:
             return phrases.RECALL_USAGE
         text = resolve(conversation, ref)
@@ -38,23 +51,46 @@ def recall(conversation: Conversation, arguments: Mapping[str, object], cap: int
         return phrases.cannot_recall(str(error))
 
 
+def _search(
+    conversation: Conversation, library: Library, query: str, narrowing: list[str], offset: int, cap: int
+) -> str:
+    """Passages come first, on the first page. The later pages hold only lines of the conversation."""
+    need = Need([query[:_LONGEST_QUERY]])
+    policy = library.policy(need, conversation.now).narrowed(*narrowing)
+    if not policy.sources:
+        raise NoSuchText("the retrieval policy allows no source to be searched")
+    hits = search(_all_texts(conversation), query) if CONVERSATION in policy.sources else None
+    if hits and offset:
+        return hits_page(hits, "", query, offset, cap)[0]
+    answers, visible = library.ask(need, policy), history.visible(conversation, conversation.branch.start)
+    found = findings(conversation, need, policy, answers, visible, cap * 2 // 3 if hits else cap, asked=True)
+    page, refs = "", list[str]()
+    if hits and (hits.total or not found.text):
+        # Beside passages, the conversation's loose matches are worth few tokens.
+        left = cap // 4 if found.text else cap
+        page, refs = hits_page(hits, "", query, 0, left)
+    for passage in found.passages:
+        conversation.record(passage)
+    conversation.record(found.logged("model", policy, answers, refs))  # type: ignore[arg-type]
+    return "\n".join(filter(None, [found.text, page])) or NO_ROOM
+
+
 def _given(value: object) -> str:
     return "" if value is None else "-".join(map(str, value)) if isinstance(value, list) else str(value).strip()
 
 
 def _all_texts(conversation: Conversation) -> Iterator[Text]:
-    """All but earlier recalls, which would only find themselves."""
+    """All but the use of our own tools, which would only find themselves."""
     for piece in conversation.pieces():
-        if piece.part.kind in ("text", "call", "result", "document", "other"):
-            text = text_of(conversation, piece)
-            if not text.author.endswith(phrases.RECALL):
-                yield from searchable(text)
+        is_ours = piece.part.name in phrases.OWN_TOOLS or not history.is_original(conversation, piece)
+        if piece.part.kind in ("text", "call", "result", "document", "other") and not is_ours:
+            yield from searchable(text_of(conversation, piece))
 
 
 def _lines(text: Text, wanted: str, offset: int, cap: int) -> str:
-    source = Source(text.ref, True)
+    title = text.ref if text.ref.startswith("e") else f"{text.ref} from {text.author}"
     if not wanted:
-        return _page(text.ref, text.text, source, {}, offset, cap)
+        return _page(title, text, {}, offset, cap)
     lines, match = lines_of(text.text), _LINES.fullmatch(wanted)
     if not match:
         raise NoSuchText("lines must look like 81-120")
@@ -63,24 +99,23 @@ def _lines(text: Text, wanted: str, offset: int, cap: int) -> str:
     if first > last:
         raise NoSuchText(f"{text.ref} has {phrases.counted(len(lines), 'line')}, and none in {wanted}")
     where = {"lines": phrases.span(first, last)}
-    return _page(
-        f"{text.ref}, lines {where['lines']} of {len(lines):,}",
-        "\n".join(lines[first - 1 : last]),
-        source,
-        where,
-        offset,
-        cap,
-    )
+    title += f", lines {where['lines']} of {len(lines):,}"
+    return _page(title, text._replace(text="\n".join(lines[first - 1 : last])), where, offset, cap)
 
 
-def _page(title: str, text: str, source: Source, where: Mapping[str, str], offset: int, cap: int) -> str:
+def _page(title: str, whole: Text, where: Mapping[str, str], offset: int, cap: int) -> str:
     """A title line, the exact text, and if there is more, a last line with the call that goes on from there."""
+    text, source = whole.text, Source(whole.ref, True)
     if offset and offset >= len(text):
         raise NoSuchText(f"the text ends at offset {len(text)}")
-    head = [phrases.page_header(title, offset)] if title else []
     end = min(len(text), offset + cap * _LONGEST_TOKEN)
     while True:
-        page = [*head, text[offset:end]]
+        body = (
+            fence.fenced(text[offset:end], whole.ref.partition("/")[0], whole.author)
+            if whole.is_untrusted
+            else text[offset:end]
+        )
+        page = [phrases.page_header(title, offset), body]
         if end < len(text):
             page.append(phrases.page_rest(source, phrases.counted(len(text) - end, "character"), **where, offset=end))
         size = tokens.count(shown := "\n".join(page))

@@ -1,4 +1,6 @@
-"""Resolve a ref to its text: `e41`, one part `e41.2`, a place in JSON `e41/items/3`, a page's text `e41/text`."""
+"""Resolve a ref to its text: `e41`, one part `e41.2`, a place in JSON `e41/items/3`, a page's text `e41/text`,
+or a passage from a source, `p3fa9c1`.
+"""
 
 from __future__ import annotations
 
@@ -9,6 +11,9 @@ from clearhead.admit.shapers import page
 from clearhead.admit.shapers.documents import ITEMS_VIEW, entries
 from clearhead.admit.shapers.html import TEXT_VIEW
 from clearhead.conversation import Conversation, Piece
+from clearhead.journal.events import Passage
+from clearhead.phrases import retrieval as words
+from clearhead.settings.retrieval import MEMORY
 from clearhead.text import as_json, compact_json
 from clearhead.wire.media import Media
 
@@ -24,9 +29,12 @@ class Text(NamedTuple):
     author: str
     text: str
     media: Media | None = None
+    is_untrusted: bool = False
 
 
 def resolve(conversation: Conversation, ref: str) -> Text:
+    if passage := conversation.branch.passages.get(ref.lower()):
+        return Text(passage.ref, origin(passage), passage.text, is_untrusted=passage.authority == "untrusted")
     match, places = _REF.fullmatch(ref), conversation.places()
     if not match or int(match[1]) not in places:
         raise NoSuchText(f"there is no ref {compact_json(ref[:40])}; the last is e{conversation.branch.last_ref}")
@@ -39,9 +47,10 @@ def resolve(conversation: Conversation, ref: str) -> Text:
     if len(pieces) == 1:
         whole = text_of(conversation, pieces[0])
         return _inside(whole, match[3]) if match[3] else whole
-    parts = (text_of(conversation, piece) for piece in pieces)
+    parts = [text_of(conversation, piece) for piece in pieces]
     joined = "\n".join(f"[{part.ref}, {part.author}]\n{part.media or part.text}" for part in parts)
-    return Text(f"e{match[1]}", conversation.messages[place].role, joined)
+    is_untrusted = any(part.is_untrusted for part in parts)
+    return Text(f"e{match[1]}", conversation.messages[place].role, joined, is_untrusted=is_untrusted)
 
 
 def text_of(conversation: Conversation, piece: Piece) -> Text:
@@ -55,7 +64,13 @@ def text_of(conversation: Conversation, piece: Piece) -> Text:
         author = "attachment"
     else:
         author = "user" if conversation.is_in_users_turn(piece) else conversation.messages[piece.place].role
-    return Text(conversation.label(piece), author, part.media.encoded if part.media else part.text, part.media)
+    text = part.media.encoded if part.media else part.text
+    return Text(conversation.label(piece), author, text, part.media, conversation.authority(piece) == "untrusted")
+
+
+def origin(passage: Passage) -> str:
+    status = passage.metadata.get("status", "") if passage.source == MEMORY else ""
+    return words.origin(passage.source, passage.date, status)
 
 
 def searchable(whole: Text) -> list[Text]:
@@ -68,6 +83,18 @@ def searchable(whole: Text) -> list[Text]:
     members = value.items() if isinstance(value, dict) else ()
     keys = [key for key, member in members if isinstance(member, str) and "\n" in member and not set(key) & {"/", "~"}]
     return [*(_inside(whole, f"/{key}") for key in keys), whole] if keys else [whole]
+
+
+def readable(text: str) -> list[tuple[str, str, bool]]:
+    """What a reader would take from an output, once each: a pointer, its text, and whether recall numbers its lines."""
+    whole = Text("", "", text)
+    if page.is_page(text):
+        return [(f"/{TEXT_VIEW}", _inside(whole, f"/{TEXT_VIEW}").text, True)]
+    views = [(view.ref, view.text, True) for view in searchable(whole)]
+    if isinstance(value := as_json(text), dict):
+        unpacked = {pointer[1:] for pointer, _, _ in views[:-1]}
+        views[-1] = "", "\n".join(entries({key: value[key] for key in value if key not in unpacked})), False
+    return views
 
 
 def _inside(whole: Text, pointer: str) -> Text:
@@ -87,4 +114,4 @@ def _inside(whole: Text, pointer: str) -> Text:
             raise NoSuchText(f"{whole.ref} has nothing at {compact_json(pointer[:80])}")
     if isinstance(value, dict | list):
         value = "\n".join(entries(value))
-    return Text(whole.ref + pointer, whole.author, value if isinstance(value, str) else compact_json(value))
+    return whole._replace(ref=whole.ref + pointer, text=value if isinstance(value, str) else compact_json(value))

@@ -6,26 +6,37 @@ import heapq
 import math
 from collections import Counter
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from clearhead import phrases
-from clearhead.retrieval.refs import Text
-from clearhead.text import boundary, lines_of, without_colour, words
+from clearhead import phrases, tokens
+from clearhead.language.terms import folded, query_terms
+from clearhead.phrases import fence
+from clearhead.phrases.retrieval import untrusted
+from clearhead.retrieval.refs import NoSuchText, Text
+from clearhead.text import boundary, lines_of, without_colour
 
 _MOST_TERMS = 20
 _MOST_HITS = 200
 _WIDTH = 300
+_LONGEST_QUERY = 200
 
 
-def search(texts: Iterable[Text], query: str) -> str:
+class Hits(NamedTuple):
+    total: int
+    best: list[tuple[Text, int, str]]
+    """Each with its line's number, and the part of the line around the match."""
+
+
+def search(texts: Iterable[Text], query: str) -> Hits:
     """The lines with the whole query, or else those with its rarer words. Among equals, the newest come first."""
-    phrase = query.lower().strip()
-    terms = list(dict.fromkeys([phrase, *words(query)]))[:_MOST_TERMS]
+    phrase = folded(query).strip()
+    terms = list(dict.fromkeys([phrase, *query_terms(query)]))[:_MOST_TERMS]
     matches: dict[str, tuple[Text, int, list[str]]] = {}
     for text in texts:
-        lowered = text.text.lower()
+        lowered = folded(text.text)
         if present := [term for term in terms if term in lowered]:
-            for number, line in enumerate(lines_of(text.text), 1):
-                if found := [term for term in present if term in line.lower()]:
+            for number, (line, plain) in enumerate(zip(lines_of(text.text), lowered.split("\n"), strict=False), 1):
+                if found := [term for term in present if term in plain]:
                     matches.pop(line, None)
                     matches[line] = text, number, found
     matches = {line: match for line, match in matches.items() if phrase in match[2]} or matches
@@ -35,15 +46,38 @@ def search(texts: Iterable[Text], query: str) -> str:
         found = matches[entry[1]][2]
         return sum(math.log(1 + len(matches) / frequency[term]) for term in found), entry[0]
 
-    hits = [phrases.hits_header(len(matches))]
+    best = []
     for _, line in heapq.nlargest(_MOST_HITS, enumerate(matches), key=score):
         text, number, found = matches[line]
-        hits.append(phrases.hit(text.ref, text.author, number, _around(line, min(found, key=frequency.__getitem__))))
-    return "\n".join(hits)
+        best.append((text, number, _around(line, min(found, key=frequency.__getitem__))))
+    return Hits(len(matches), best)
+
+
+def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[str, list[str]]:
+    """Whole hits from number `offset` on, so that no page begins within untrusted text; and their refs."""
+    if offset and offset >= len(hits.best):
+        raise NoSuchText(f"the hits end at offset {len(hits.best)}")
+
+    def rest(start: int) -> str:
+        left = phrases.counted(len(hits.best) - start, "line")
+        return phrases.page_rest(phrases.Source(ref, True), left, query=query[:_LONGEST_QUERY], offset=start)
+
+    page, refs = [phrases.hits_header(hits.total)], list[str]()
+    left = cap - tokens.count(f"{page[0]}\n{rest(_MOST_HITS)}")
+    for text, number, line in hits.best[offset:]:
+        hit = phrases.hit(text.ref, text.author, number, line)
+        if text.is_untrusted:
+            hit = untrusted(" ".join(fence.disarmed(hit).splitlines()))
+        if (left := left - tokens.count(hit) - 1) < 0 and refs:
+            page.append(rest(offset + len(refs)))
+            break
+        page.append(hit)
+        refs.append(text.ref)
+    return "\n".join(page), list(dict.fromkeys(refs))
 
 
 def _around(line: str, term: str) -> str:
-    start = boundary(line, max(0, line.lower().find(term) - _WIDTH // 3)) if len(line) > _WIDTH else 0
+    start = boundary(line, max(0, folded(line).find(term) - _WIDTH // 3)) if len(line) > _WIDTH else 0
     end = boundary(line, start + _WIDTH)
     shown = " ".join(without_colour(line[start:end]).splitlines())
     return "…" * bool(start) + shown + "…" * (end < len(line))

@@ -1,0 +1,122 @@
+"""Quote the paragraphs that a search of the conversation found, each under its source or speaker."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from clearhead import phrases
+from clearhead.beliefs.calls import subject
+from clearhead.compose.section import line_cost
+from clearhead.conversation import Conversation, Piece
+from clearhead.journal.searches import Rejection
+from clearhead.language.sentences import spans
+from clearhead.phrases import fence
+from clearhead.phrases import retrieval as words
+from clearhead.retrieval import history
+from clearhead.retrieval.findings import IN_VIEW, NO_ROOM
+from clearhead.retrieval.history import Hit, Paragraph
+from clearhead.settings.retrieval import CONVERSATION
+from clearhead.text import clipped
+from clearhead.wire.harness import own_words
+
+_LONGEST_NEIGHBOUR = 300
+# A shorter line, such as a heading, is repeated with its paragraph though it stands somewhere in view.
+_LONG_LINE = 40
+
+_Quote = tuple[Piece, Paragraph]
+
+
+@dataclass
+class Recollection:
+    text: str = ""
+    places: set[int] = field(default_factory=set)
+    refs: list[str] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
+
+
+def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowance: int, visible: str) -> Recollection:
+    """What someone said comes with the turns around it, since an answer means little without its question."""
+    result = Recollection()
+    blocks: dict[tuple[int, int, Paragraph], str] = {}
+    for hit in hits:
+        reason = IN_VIEW
+        for quotes in ([hit[:2], *_neighbours(conversation, hit.piece, cut)], [hit[:2]]):
+            new = {(*piece[:2], each): _block(conversation, piece, each, visible) for piece, each in quotes}
+            new = {key: block for key, block in new.items() if block and key not in blocks}
+            if (cost := sum(map(line_cost, new.values()))) <= allowance:
+                blocks, allowance, reason = blocks | new, allowance - cost, "" if new else reason
+                break
+            reason = NO_ROOM
+        if reason:
+            result.rejected.append(rejection(conversation, hit, reason))
+    order = sorted(blocks, key=lambda key: (key[0], key[1], key[2].pointer, key[2].line))
+    pieces = [Piece(place, number, conversation.messages[place].parts[number]) for place, number, _ in order]
+    result.text = "\n".join(blocks[key] for key in order)
+    result.places = {piece.place for piece in pieces}
+    result.refs = list(dict.fromkeys(map(conversation.label, pieces)))
+    return result
+
+
+def rejection(conversation: Conversation, hit: Hit, reason: str) -> Rejection:
+    line = f" line {hit.paragraph.line}" if hit.paragraph.line else ""
+    return Rejection(CONVERSATION, conversation.label(hit.piece) + hit.paragraph.pointer + line, reason)
+
+
+def title(conversation: Conversation, piece: Piece, pointer: str, origin: str = "") -> str:
+    if not origin:
+        call = conversation.call_of(piece)
+        origin = subject(call.part) if call else phrases.ORIGINS[piece.part.kind]
+    if conversation.authority(piece) != "untrusted":
+        return phrases.quoted_from(conversation.label(piece) + pointer, origin)
+    ref = conversation.label(piece) + fence.disarmed(" ".join(pointer.split()))
+    return words.untrusted(phrases.quoted_from(ref, origin))
+
+
+def safe(conversation: Conversation, piece: Piece, text: str) -> str:
+    return fence.disarmed(text) if conversation.authority(piece) == "untrusted" else text
+
+
+def _block(conversation: Conversation, piece: Piece, paragraph: Paragraph, visible: str) -> str:
+    """Empty if the model sees it anyway."""
+    lines = safe(conversation, piece, paragraph.text).split("\n")
+    is_seen = [line.strip() in visible for line in lines]
+    is_spoken = piece.part.kind == "text"
+    if all(is_seen) and (len(paragraph.text) >= _LONG_LINE or not is_spoken or _is_shown(conversation, piece, visible)):
+        return ""
+    block = [
+        title(conversation, piece, paragraph.pointer, _speaker(conversation, piece, paragraph) if is_spoken else "")
+    ]
+    follows = False
+    for offset, (line, seen) in enumerate(zip(lines, is_seen, strict=True)):
+        if is_kept := not seen or len(line) < _LONG_LINE:
+            number = None if follows or not paragraph.line else paragraph.line + offset
+            block.append(phrases.quote(" ".join(line.splitlines()), number))
+        follows = is_kept
+    return "\n".join(block)
+
+
+def _is_shown(conversation: Conversation, piece: Piece, visible: str) -> bool:
+    """A short reply such as "yes" stands in many places, so only its ref tells that this one is in view."""
+    label = conversation.label(piece)
+    return f"[{label}]" in visible or f"\n{label} from " in visible
+
+
+def _speaker(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> str:
+    message = conversation.messages[piece.place]
+    if message.role != "assistant" and paragraph.text not in own_words(piece.part.text).text:
+        return words.PROGRAM
+    speaker, name = words.ASSISTANT if message.role == "assistant" else words.USER, message.raw.get("name")
+    return words.named(speaker, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else speaker
+
+
+def _neighbours(conversation: Conversation, piece: Piece, cut: int) -> Iterator[_Quote]:
+    """The end of the turn before, and the start of the turn after."""
+    for place, end in ((piece.place - 1, -1), (piece.place + 1, 0)) if piece.part.kind == "text" else ():
+        if 0 <= place < cut and conversation.messages[place].role != "system":
+            spoken = [each for each in conversation.pieces(place, place + 1) if each.part.kind == "text"]
+            if spoken and (paragraphs := history.read(conversation, spoken[end])):
+                text = paragraphs[end].text
+                if len(text) > _LONGEST_NEIGHBOUR:
+                    text = text[slice(*spans(text)[end])]
+                yield spoken[end], paragraphs[end]._replace(text=text)

@@ -1,0 +1,107 @@
+"""Append the evidence that a new request or step calls for, without being asked."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from clearhead import tokens
+from clearhead.compose import appendix
+from clearhead.compose.appendix import Addition
+from clearhead.compose.budget import Budget
+from clearhead.compose.recollection import recollect, rejection
+from clearhead.compose.view import view
+from clearhead.conversation import Conversation
+from clearhead.journal.claims import Update
+from clearhead.journal.events import Checkpoint, Note
+from clearhead.journal.searches import Cause, Rejection, Search
+from clearhead.phrases import retrieval as words
+from clearhead.retrieval import history
+from clearhead.retrieval.findings import NO_ROOM, OUTRANKED, findings
+from clearhead.retrieval.library import Answers, Library
+from clearhead.retrieval.matches import WEAK
+from clearhead.retrieval.need import Need, pending, requested
+from clearhead.retrieval.policy import Policy
+from clearhead.settings import Settings
+from clearhead.settings.retrieval import CONVERSATION
+
+_LOGGED_HITS = 10
+# Left of the free room for the notes of other kinds.
+_SPARE = 50
+
+
+class Unasked:
+    """One step's search. It may be written twice, before and after a compaction, but each source is asked once."""
+
+    def __init__(self, conversation: Conversation, known: int, library: Library, settings: Settings) -> None:
+        self._conversation, self._known, self._library, self._settings = conversation, known, library, settings
+        self._answers: Answers | None = None
+        self._search: Search | None = None
+
+    def additions(self, budget: Budget) -> list[Addition]:
+        conversation, cause = self._conversation, self._cause()
+        if cause is None:
+            return []
+        need = Need((requested(conversation) if cause == "request" else []) + pending(conversation))
+        policy = self._library.policy(need, conversation.now, unasked=True)
+        hits = self._hits(need, policy)
+        if not need.terms or not (hits or set(policy.sources) - {CONVERSATION}):
+            return []
+        if self._answers is None:
+            self._answers = self._library.ask(need, policy)
+            conversation.warnings += self._answers.warnings
+
+        allowance, visible = self._allowance(budget, cause), history.visible(conversation, conversation.branch.start)
+        visible += "".join(f"\n{conversation.branch.claims[each].text}" for each in conversation.branch.untold)
+        best = [hit for hit in history.standing_out(hits) if hit.is_strong][: policy.query.limit]
+        found = findings(conversation, need, policy, self._answers, visible, allowance // (2 if best else 1), False)
+        left = allowance - tokens.count(f"{found.text}\n{words.RECOLLECTED}\n")
+        earlier = recollect(conversation, best, conversation.branch.start, left, visible)
+        others = [hit for hit in hits[:_LOGGED_HITS] if hit not in best]
+        found.rejected += earlier.rejected
+        found.rejected += [rejection(conversation, hit, OUTRANKED if hit.is_strong else WEAK) for hit in others]
+        self._search = found.logged(cause, policy, self._answers, earlier.refs)
+        text = "\n".join(filter(None, [earlier.text and words.RECOLLECTED, earlier.text, found.text]))
+        quoted = tuple(sorted(map(conversation.ref, earlier.places)))
+        return [Addition("evidence", text, quoted, tuple(found.passages))] if text else []
+
+    def log(self) -> None:
+        """Call this once the additions have been appended, or have found no room."""
+        if search := self._search:
+            if not any(isinstance(each, Note) and each.kind == "evidence" for each in self._conversation.events):
+                unsent = tuple(Rejection("", ref, NO_ROOM) for ref in search.shown)
+                search = replace(search, shown=(), rejected=search.rejected + unsent)
+            self._conversation.record(search)  # type: ignore[arg-type]
+
+    def _cause(self) -> Cause | None:
+        """A checkpoint drops the notes, so what was found for the request in hand is then looked for again."""
+        conversation = self._conversation
+        request = conversation.request_before(len(conversation.messages))
+        if request and request[0].place >= self._known:
+            return "request"
+        if self._has_compacted():
+            last = [each for each in conversation.branch.of(Search) if each.cause == "request"][-1:]
+            if last and last[0].shown and last[0].query.startswith(Need(requested(conversation)).text):
+                return "request"
+        updates = (each for each in conversation.events if isinstance(each, Update))
+        claims = [revision.claim for each in updates for revision in each.revisions]
+        is_changed = any(claim.current and claim.kind in ("next", "question") for claim in claims)
+        return "step" if is_changed or self._has_compacted() else None
+
+    def _has_compacted(self) -> bool:
+        return any(isinstance(event, Checkpoint) for event in self._conversation.events)
+
+    def _hits(self, need: Need, policy: Policy) -> list[history.Hit]:
+        if self._settings.policy != "belief" or CONVERSATION not in policy.sources:
+            return []
+        return history.ranked(self._conversation, need, self._conversation.branch.start, self._library.embedder)
+
+    def _allowance(self, budget: Budget, cause: Cause) -> int:
+        """Only a request's evidence is worth a compaction. That of steps takes what the share and the room leave."""
+        conversation = self._conversation
+        most = int(budget.room.tokens * self._settings.shares.evidence)
+        if cause == "step":
+            notes = (note for each in conversation.branch.notes.values() for note in each)
+            most -= sum(note.tokens for note in notes if note.kind == "evidence")
+        if cause == "step" or self._has_compacted() or self._settings.policy == "full":
+            most = min(most, budget.room.tokens - conversation.meter.messages(view(conversation)).tokens - _SPARE)
+        return conversation.meter.unscale(most - appendix.size(conversation, Addition("evidence", "")).tokens)

@@ -1,0 +1,139 @@
+"""Rank the paragraphs of a conversation. Each message is analysed once, and a branch searches only its own."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+from weakref import WeakKeyDictionary
+
+from clearhead import phrases
+from clearhead.conversation import Conversation, Piece
+from clearhead.language.terms import terms
+from clearhead.retrieval.embedding import CLOSE, Embedder, fused
+from clearhead.retrieval.need import Need
+from clearhead.retrieval.paragraphs import paragraphs
+from clearhead.retrieval.refs import readable
+from clearhead.text import as_json, strings_in, without_colour
+from clearhead.wire.message import Message
+
+_LONGEST_TEXT = 300_000
+_HORIZON_CHARACTERS = 2_000_000
+_SATURATION, _LENGTH_WEIGHT = 1.2, 0.6
+_PAIR_WEIGHT = 0.3
+_MOST_HITS = 40
+_MOST_EMBEDDED = 1_000
+_LEAST_COVERAGE = 0.3
+_SHARE_OF_THE_BEST = 0.5
+_RARE_SHARE, _RARE_COUNT = 0.05, 4
+
+
+class Paragraph(NamedTuple):
+    pointer: str
+    """The way to its string within a JSON result, or to a page's text."""
+    line: int
+    """As recall counts it; 0 where recall cannot find it by number."""
+    text: str
+    terms: str
+    """Each between two spaces of its own: a fraction of the memory that a table would take."""
+    length: int
+
+
+class Hit(NamedTuple):
+    piece: Piece
+    paragraph: Paragraph
+    score: float
+    is_strong: bool
+
+
+_read: WeakKeyDictionary[Message, dict[int, list[Paragraph]]] = WeakKeyDictionary()
+
+
+def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder | None = None) -> list[Hit]:
+    """The best paragraphs of what is shortened or stands before `cut`, by BM25 with a bonus for adjacent terms."""
+    if not need.terms:
+        return []
+    distinct = {each.text: (piece, each) for piece in _pieces(conversation, cut) for each in read(conversation, piece)}
+    pool = list(distinct.values())
+    average = sum(each.length for _, each in pool) / max(len(pool), 1)
+    scores, held = [0.0] * len(pool), [set[str]() for _ in pool]
+    weights, rare = {}, set()
+    pairs = [f"{first}  {second}" for first, second in zip(need.terms, need.terms[1:], strict=False)]
+    for term in need.terms + pairs:
+        spaced = f" {term} "
+        holders = [number for number, (_, each) in enumerate(pool) if spaced in each.terms]
+        weights[term] = math.log(1 + (len(pool) - len(holders) + 0.5) / (max(len(holders), 1) + 0.5))
+        if len(holders) <= max(_RARE_COUNT, _RARE_SHARE * len(pool)):
+            rare.add(term)
+        for number in holders:
+            each = pool[number][1]
+            count = each.terms.count(spaced)
+            damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * each.length / average)
+            scores[number] += weights[term] * count / (count + damping) * (_PAIR_WEIGHT if " " in term else 1)
+            held[number].add(term)
+
+    order = sorted((n for n in range(len(pool)) if scores[n]), key=lambda n: (-scores[n], -n))[:_MOST_HITS]
+    strong = {n for n in order if held[n] & rare and need.coverage(held[n], weights) >= _LEAST_COVERAGE}
+    if embedder:
+        spoken = [n for n, (piece, _) in enumerate(pool) if piece.part.kind == "text"][-_MOST_EMBEDDED:]
+        tried = list(dict.fromkeys(order + spoken))
+        cosines = dict(zip(tried, embedder.cosines(need.text, [pool[n][1].text for n in tried]), strict=True))
+        close = sorted((n for n in tried if cosines[n] >= CLOSE), key=lambda n: -cosines[n])
+        order, strong = fused([order, close])[:_MOST_HITS], strong.union(close)
+        for number in close:
+            scores[number] = max(scores[number], max(scores) * cosines[number] / cosines[close[0]])
+    return [Hit(*pool[number], scores[number], number in strong) for number in order]
+
+
+def standing_out(hits: Sequence[Hit]) -> list[Hit]:
+    least = _SHARE_OF_THE_BEST * max((hit.score for hit in hits), default=0)
+    return [hit for hit in hits if hit.score >= least]
+
+
+def visible(conversation: Conversation, cut: int, checkpoint: str | None = None) -> str:
+    """All the text of the history that the model sees. `checkpoint` stands in for one that is still being written."""
+    if checkpoint is None:
+        checkpoint = "\n".join(conversation.branch.checkpoint.sections if conversation.branch.checkpoint else ())
+    tail = (
+        part.written for place in range(cut, len(conversation.messages)) for part in conversation.shown(place).parts
+    )
+    texts = [checkpoint, *tail]
+    return "\n".join(texts + [each for text in texts for each in strings_in(as_json(text))])
+
+
+def read(conversation: Conversation, piece: Piece) -> list[Paragraph]:
+    known = _read.setdefault(conversation.messages[piece.place], {})
+    if piece.number not in known:
+        known[piece.number] = list(_paragraphs(piece))
+    return known[piece.number]
+
+
+def is_original(conversation: Conversation, piece: Piece) -> bool:
+    """A result of our own tools is a copy, and would lend what it holds another author."""
+    return piece.part.kind != "result" or conversation.tool_of(piece) not in phrases.OWN_TOOLS
+
+
+def _pieces(conversation: Conversation, cut: int) -> Sequence[Piece]:
+    """All that was said, and the newest outputs, so that the cost of a search does not grow for ever."""
+    chosen, left = [], _HORIZON_CHARACTERS
+    request = conversation.request_before(len(conversation.messages))
+    for piece in reversed(list(conversation.pieces())):
+        if piece in request or (piece.place >= cut and piece.number not in conversation.edits(piece.place)):
+            continue
+        if piece.part.kind == "text" and conversation.messages[piece.place].role != "system":
+            chosen.append(piece)
+        elif piece.part.kind in ("result", "document") and left > 0 and is_original(conversation, piece):
+            chosen.append(piece)
+            left -= min(len(piece.part.text), _LONGEST_TEXT)
+    return chosen[::-1]
+
+
+def _paragraphs(piece: Piece) -> Iterator[Paragraph]:
+    whole = piece.part.text
+    for pointer, text, is_numbered in [("", whole, False)] if piece.part.kind == "text" else readable(whole):
+        line, counted = 1, 0
+        for start, end in paragraphs(text[:_LONGEST_TEXT]):
+            line, counted = line + text.count("\n", counted, start), start
+            paragraph = without_colour(text[start:end]).rstrip()
+            if found := terms(paragraph):
+                yield Paragraph(pointer, line * is_numbered, paragraph, f" {'  '.join(found)} ", len(found))

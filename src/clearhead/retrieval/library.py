@@ -1,0 +1,117 @@
+"""The sources of one context, asked all at once, so that a slow or broken one holds up nothing."""
+
+from __future__ import annotations
+
+import contextvars
+import difflib
+import threading
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+from clearhead.errors import SettingsError
+from clearhead.journal.shelf import Shelf
+from clearhead.retrieval import embedding
+from clearhead.retrieval.folder import Folder, name_of
+from clearhead.retrieval.need import Need
+from clearhead.retrieval.policy import Candidate, Policy
+from clearhead.retrieval.sources import Function, Memory, SearchFunction, Source
+from clearhead.settings import Settings
+from clearhead.settings.retrieval import CONVERSATION, MEMORY
+from clearhead.text import clipped, mend
+from clearhead.waiting import within
+
+Functions = Sequence[SearchFunction] | Mapping[str, SearchFunction]
+
+_MOST_OVERDUE = 3
+
+
+class Answers(NamedTuple):
+    candidates: dict[str, list[Candidate]]
+    failures: dict[str, str]
+    warnings: list[str]
+
+
+class Library:
+    def __init__(self, settings: Settings, shelf: Shelf, functions: Functions = (), memory: str | None = None) -> None:
+        """`memory` is the name of its collection."""
+        self.settings = retrieval = settings.retrieval
+        self.embedder = embedder = embedding.load(settings.embedder) if settings.embedder else None
+        named = _named(functions)
+        _check_names(settings, [CONVERSATION, MEMORY, *map(name_of, retrieval.folders), *(name for name, _ in named)])
+        self._folders = [
+            Folder(path, shelf, embedder, retrieval.for_source(name_of(path)).authority or "evidence")
+            for path in retrieval.folders
+            if retrieval.allows(name_of(path))
+        ]
+        self._sources: dict[str, Source] = {folder.name: folder for folder in self._folders}
+        for name, function in named:
+            self._sources[name] = Function(
+                name, function, embedder, retrieval.for_source(name).authority or "untrusted"
+            )
+        if memory:
+            self._sources[MEMORY] = Memory(shelf, memory, embedder)
+        self._slots = {name: threading.Semaphore(_MOST_OVERDUE) for name in self._sources}
+
+    @property
+    def names(self) -> list[str]:
+        """Those that the model may choose among; none if there is only the conversation."""
+        outside = list(filter(self.settings.allows, self._sources))
+        return [CONVERSATION] * self.settings.allows(CONVERSATION) + outside if outside else []
+
+    def policy(self, need: Need, now: float, unasked: bool = False) -> Policy:
+        names = [
+            name for name in (CONVERSATION, *self._sources) if not unasked or self.settings.for_source(name).unasked
+        ]
+        return Policy.of(self.settings, names, need.text, now)
+
+    def ask(self, need: Need, policy: Policy) -> Answers:
+        names = [name for name in policy.sources if name != CONVERSATION]
+        with ThreadPoolExecutor(len(names) or 1) as pool:
+            asked = [pool.submit(contextvars.copy_context().run, self._answer, name, need, policy) for name in names]
+        answers = {name: future.result() for name, future in zip(names, asked, strict=True)}
+        failures = {name: answer for name, answer in answers.items() if isinstance(answer, str)}
+        warnings = [f"the source {name} failed: {reason}" for name, reason in failures.items()]
+        warnings += [problem for folder in self._folders for problem in folder.problems()]
+        return Answers({name: each for name, each in answers.items() if isinstance(each, list)}, failures, warnings)
+
+    def _answer(self, name: str, need: Need, policy: Policy) -> list[Candidate] | str:
+        """The candidates, or why there are none. A source that hangs may hold only a few threads."""
+
+        def search() -> list[Candidate]:
+            try:
+                return self._sources[name](need, policy)
+            finally:
+                self._slots[name].release()
+
+        if not self._slots[name].acquire(blocking=False):
+            return f"{_MOST_OVERDUE} earlier searches have still not ended"
+        try:
+            return within(self.settings.timeout, search)
+        except Exception as error:  # a user's function may raise anything
+            return mend(clipped(f"{type(error).__name__}: {error}", 200))
+
+
+def _named(functions: Functions) -> list[tuple[str, SearchFunction]]:
+    named: list[tuple[str, SearchFunction]] | None = None
+    if isinstance(functions, Mapping):
+        named = list(functions.items())
+    elif isinstance(functions, Sequence):
+        named = [(getattr(each, "__name__", type(each).__name__).strip("<>"), each) for each in functions]
+    if named is None or not all(isinstance(name, str) and name and callable(each) for name, each in named):
+        raise SettingsError("bad setting sources: expected a list of functions, or a dict of them by name")
+    return named
+
+
+def _check_names(settings: Settings, names: list[str]) -> None:
+    """A misspelt name under `deny` would deny nothing."""
+    for name in names:
+        if names.count(name) > 1:
+            raise SettingsError(f"two sources are named {name!r}: rename the folder, or pass sources as a dict by name")
+    retrieval = settings.retrieval
+    for key, used in (("allow", retrieval.allow or ()), ("deny", retrieval.deny), ("sources", retrieval.sources)):
+        for name in used:
+            if name not in names:
+                close = difflib.get_close_matches(name, names, n=1)
+                hint = f"did you mean {close[0]}?" if close else f"the sources are {', '.join(names)}"
+                raise SettingsError(f"unknown source {name!r} under retrieval.{key}: {hint}")

@@ -1,0 +1,81 @@
+"""What the coming decision needs to know: the newest request, the next action and the open questions."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from functools import cached_property
+
+from clearhead.conversation import Conversation
+from clearhead.language.sentences import spans
+from clearhead.language.terms import query_terms
+from clearhead.text import clipped, mend, names
+from clearhead.wire.harness import own_words
+
+_LONGEST = 600
+_SCANNED = 10_000
+_MOST_CLAIMS = 3
+_WORD = re.compile(r"(?<![\w./-])\w+(?![\w/-]|\.\w)")
+_QUESTION_MARKS = ("?", "\uff1f", "\u061f")
+# Words of asking and of courtesy, and the commonest of some other languages. They say nothing of what is wanted.
+_FILLER = frozenset(
+    """again ago ahead anything back bye cheers continue cool earlier fine go going good got great hello hey hi know
+    maybe mention mentioned might much must next nice ok okay really recall remember remind right said say something
+    sorry still sure tell thank thanks thing think those told too very well whom whose yeah yes
+    ale czy dla dziękuję gdzie jak jaka jaki jakie jest kiedy mam mi moja moje mój na nie od się tak że
+    când ce cu cum de din este la mea meu mulțumesc nu pe pentru să și un unde
+    como con cuál del el en es gracias las los para por que qué una
+    das dem den der ein eine für ich ist mein meine mit nicht und wie
+    dans des du est et je le les mon pas pour quel quelle une""".split()  # noqa: SIM905
+)
+
+
+class Need:
+    def __init__(self, parts: Sequence[str]) -> None:
+        self.text = mend(" ".join(" ".join(parts).split()))
+        self.keywords = _WORD.sub(lambda word: "" if word[0].lower() in _FILLER else word[0], self.text)
+        self.terms = query_terms(self.keywords)
+        self._parts = parts
+
+    @property
+    def is_question(self) -> bool:
+        return any(mark in self.text for mark in _QUESTION_MARKS)
+
+    @cached_property
+    def identifiers(self) -> set[str]:
+        return {term for name in names(self.text) for term in query_terms(name)[:1]}
+
+    def coverage(self, held: Collection[str], weights: Mapping[str, float] | None = None) -> float:
+        """The largest share of any one sentence's terms that is held, since a request may ask several things."""
+        weights = weights or dict.fromkeys(self.terms, 1.0)
+        shares = (
+            sum(weights[term] for term in sentence if term in held) / sum(weights[term] for term in sentence)
+            for sentence in self._sentences
+        )
+        return max(shares, default=0)
+
+    @cached_property
+    def _sentences(self) -> list[list[str]]:
+        """A remark of one word, such as "Perfect.", asks for nothing."""
+        texts = [part[start:end] for part in self._parts for start, end in spans(part)]
+        found = [(text, [term for term in query_terms(text) if term in self.terms]) for text in texts]
+        asking = [each for text, each in found if len(each) > 1 or (each and text.endswith(_QUESTION_MARKS))]
+        return [*asking, self.terms] if self.terms else []
+
+
+def requested(conversation: Conversation) -> list[str]:
+    """The user's latest words. Of a long message, its questions, else its two ends."""
+    pieces = conversation.request_before(len(conversation.messages))
+    text = "\n".join(own_words(piece.part.text).text for piece in pieces).strip()
+    if len(text) <= _LONGEST:
+        return [text]
+    text = f"{text[:_SCANNED]}\n{text[_SCANNED:][-_SCANNED:]}"
+    sentences = [clipped(text[start:end], _LONGEST // 3) for start, end in spans(text)]
+    return [each for each in sentences if each.endswith(_QUESTION_MARKS)][-3:] or sentences[:2] + sentences[2:][-1:]
+
+
+def pending(conversation: Conversation) -> list[str]:
+    """The next action, and the newest of the open questions."""
+    claims = [claim for claim in conversation.branch.claims.values() if claim.current]
+    chosen = [each for kind in ("next", "question") for each in [c for c in claims if c.kind == kind][-_MOST_CLAIMS:]]
+    return [clipped(claim.text, _LONGEST // 3) for claim in chosen]
