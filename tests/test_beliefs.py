@@ -141,14 +141,15 @@ def test_two_sources_that_disagree_make_a_dispute_that_shows_both_with_dates():
 
 
 @pytest.mark.parametrize("months", [12, 24])
-def test_repeating_a_side_settles_no_dispute_but_a_verified_replacement_does(months):
+def test_repeating_a_side_settles_no_dispute_but_a_further_source_does(months):
     script, context = two_policies()
     (dispute,) = written(context).values()
     claim = {"text": f"Covered for {months} months", "about": "battery"}
     assert "disputed" in record(script, context, **claim, quote=f"for {months} months")
-    record(script, context, **claim, replaces=dispute.id)
+    assert "until a further source" in record(script, context, **claim, replaces=dispute.id)
     assert context.beliefs[dispute.id].status == "disputed" and context.beliefs[dispute.id].current
-    record(script, context, **claim, quote=f"for {months} months", replaces=dispute.id)
+    script.round(f"This order is covered for {months} months.")
+    record(script, context, **claim, quote="This order is covered", replaces=dispute.id)
     assert [(each.text, each.status) for each in written(context).values()] == [(claim["text"], "verified")]
 
 

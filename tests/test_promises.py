@@ -15,6 +15,7 @@ from support.script import Script, encoded_picture, extends, history_of, noise, 
 from support.validators import signature, validate
 
 from clearhead import Context, Packet, tokens
+from clearhead.phrases.fence import NOTE
 
 SEEDS = range(8)
 pytestmark = pytest.mark.parametrize("seed", SEEDS)
@@ -156,7 +157,9 @@ def test_whatever_is_left_out_is_marked_and_comes_back_exactly(wire, seed):
 
     for request, packet in zip(requests, packets, strict=True):
         originals, sent = results_of(request), results_of(packet.request)
-        assert all(text == originals[id] or "omitted: " in text for id, text in sent.items())
+        assert all(
+            text.partition(f"\n\n{NOTE}")[0] == originals[id] or "omitted: " in text for id, text in sent.items()
+        )
         assert sent.keys() == originals.keys() or " folded, from e1 to e" in text_of(packet.request)
 
     for shown in {text for packet in packets for text in results_of(packet.request).values()}:

@@ -7,6 +7,7 @@ from clearhead.errors import BudgetError, ClearheadError, RequestError, Settings
 from clearhead.integrations.wrap import wrap
 from clearhead.journal.claims import Claim
 from clearhead.policies.fold import Fold, Policy
+from clearhead.retrieval.policy import Query
 
 __all__ = [
     "BudgetError",
@@ -17,6 +18,7 @@ __all__ = [
     "Output",
     "Packet",
     "Policy",
+    "Query",
     "RequestError",
     "SettingsError",
     "Stopped",

@@ -16,7 +16,7 @@ from clearhead.admit.results import Shaping
 from clearhead.admit.shapers.output import Shaper
 from clearhead.beliefs.handle import Beliefs
 from clearhead.beliefs.holds import untrusted_values
-from clearhead.beliefs.memory import Memory
+from clearhead.beliefs.memory import COLLECTION, Memory
 from clearhead.compose import budget as budgets
 from clearhead.compose import spending, toolset
 from clearhead.compose.packet import Packet, packet_of
@@ -30,6 +30,7 @@ from clearhead.policies import POLICIES
 from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Function, Summariser
 from clearhead.retrieval.catalogue import calls
+from clearhead.retrieval.library import Functions, Library
 from clearhead.session import Session
 from clearhead.settings import Settings, load
 from clearhead.step import Stages
@@ -58,6 +59,7 @@ class Context:
         policy: str | Policy | None = None,
         summariser: Function | Mapping[str, object] | None = None,
         shapers: Sequence[Shaper] = (),
+        sources: Functions = (),
         clock: Callable[[], float] = time.time,
         **settings: object,
     ) -> None:
@@ -86,11 +88,14 @@ class Context:
         self._memory = (
             Memory(self._journal.store.shelf, self._prefix + chosen.namespace, clock) if chosen.namespace else None
         )
+        memories = chosen.namespace and COLLECTION + self._prefix + chosen.namespace
+        self._library = Library(chosen, self._journal.store.shelf, sources, memories)
         self._stages = Stages(
             chosen,
             _digest(chosen, policy),
             self._journal,
             Shaping(chosen, tuple(shapers)),
+            self._library,
             policy,
             Summariser(chosen.summariser, function),
             alone,
@@ -145,7 +150,7 @@ class Context:
         with self._session.now(call_key(name, parsed)) as conversation:
             room = budgets.plan(conversation, self._settings).room.tokens
             page = max(conversation.meter.unscale(min(self._stages.shaping.cap(room), room // 3)), _SMALLEST_PAGE)
-            return own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name)
+            return own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name, self._library)
 
     def check(self, name: str, arguments: Arguments) -> Literal["allow", "repeat", "hold"]:
         """Ask before you run a call. `hold` means that a person should approve it first."""

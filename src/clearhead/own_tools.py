@@ -9,6 +9,8 @@ from clearhead.beliefs import telling, writing
 from clearhead.beliefs.memory import Memory
 from clearhead.conversation import Conversation
 from clearhead.phrases import beliefs
+from clearhead.phrases.retrieval import recall_tool
+from clearhead.retrieval.library import Library
 from clearhead.retrieval.recall import recall
 from clearhead.settings import Settings
 from clearhead.wire.plain import Json
@@ -16,7 +18,7 @@ from clearhead.wire.plain import Json
 NAMES = (*phrases.OWN_TOOLS, phrases.CALL)
 
 
-def declared(conversation: Conversation, settings: Settings) -> list[Json]:
+def declared(conversation: Conversation, settings: Settings, sources: list[str]) -> list[Json]:
     """Only beside the caller's own: an agent without tools has no loop that could answer ours."""
     request, tools = conversation.request, []
     theirs = [name for name, _, _ in request.schemas]
@@ -25,15 +27,25 @@ def declared(conversation: Conversation, settings: Settings) -> list[Json]:
     if settings.policy == "belief":
         tools.append((phrases.UPDATE, beliefs.DESCRIPTION, beliefs.schema(bool(settings.namespace))))
     if settings.policy != "full":
-        tools.append((phrases.RECALL, phrases.RECALL_DESCRIPTION, phrases.RECALL_SCHEMA))
+        tools.append((phrases.RECALL, *recall_tool(sources)))
     return [request.wire.tool(*tool) for tool in tools if tool[0] not in theirs]
 
 
 def answer(
-    conversation: Conversation, tool: str, arguments: Mapping[str, object], cap: int, memory: Memory | None, name: str
+    conversation: Conversation,
+    tool: str,
+    arguments: Mapping[str, object],
+    cap: int,
+    memory: Memory | None,
+    name: str,
+    library: Library,
 ) -> str:
     if tool == phrases.UPDATE:
         return writing.answer(conversation, arguments, memory, name)
     if arguments.get("ref") == beliefs.STATE_REF:
         return telling.page(conversation, arguments.get("offset"), cap)
-    return recall(conversation, arguments, cap) if conversation.messages else phrases.RECALL_EMPTY
+    return (
+        recall(conversation, arguments, cap, library)
+        if conversation.messages or library.names
+        else phrases.RECALL_EMPTY
+    )

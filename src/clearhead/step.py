@@ -13,6 +13,7 @@ from clearhead.compose import budget as budgets
 from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
 from clearhead.compose.folding import Folding
+from clearhead.compose.unasked import Unasked
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal import asides
@@ -21,6 +22,7 @@ from clearhead.own_tools import declared
 from clearhead.phrases import beliefs
 from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Summariser
+from clearhead.retrieval.library import Library
 from clearhead.settings import Settings
 from clearhead.wire.meter import Size
 from clearhead.wire.request import Request
@@ -34,6 +36,7 @@ class Stages:
     settings_digest: str
     journal: Journal
     shaping: Shaping
+    library: Library
     policy: Policy
     summariser: Summariser
     alone: bool
@@ -51,7 +54,7 @@ class Stages:
         between.take_in(conversation, known, left, waiting, self.alone)
         authority.label(conversation, known, self.settings)
         writing.replay_calls(conversation, known)
-        conversation.own_tools = declared(conversation, self.settings)
+        conversation.own_tools = declared(conversation, self.settings, self.library.names)
         retooled = toolset.settle(conversation, self.settings, self.settings_digest, known)
         log.envelope(conversation, self.settings_digest, self.settings.user_results)
         unsigned = arrivals.inherit(conversation, known, left)
@@ -72,21 +75,23 @@ class Stages:
 
     def _append(self, conversation: Conversation, known: int, budget: Budget, folding: Folding, reason: str) -> str:
         """Add our notes, most needed first. If they find no room, that is a reason to compact."""
-        additions = self._additions(conversation, known, budget) if appendix.holder(conversation, known) else []
-        if not additions:
+        if not appendix.holder(conversation, known):
             return reason
-        if not reason and not _fit(conversation, additions, budget):
+        unasked = Unasked(conversation, known, self.library, self.settings)
+        additions = self._additions(conversation, budget, unasked)
+        if additions and not reason and not _fit(conversation, additions, budget):
             reason = compaction.make_room(conversation, budget, folding)
-            additions = self._additions(conversation, known, budget) if reason else additions
+            additions = self._additions(conversation, budget, unasked) if reason else additions
         for addition in additions:
             if (piece := appendix.holder(conversation, known)) and _fit(conversation, [addition], budget):
                 appendix.append(conversation, piece, addition)
             else:
                 conversation.warnings.append(f"our {addition.kind} note did not fit: raise the budget")
+        unasked.log()
         return reason
 
-    def _additions(self, conversation: Conversation, known: int, budget: Budget) -> list[Addition]:
-        return [*self._state_changes(conversation, budget)]
+    def _additions(self, conversation: Conversation, budget: Budget, unasked: Unasked) -> list[Addition]:
+        return [*self._state_changes(conversation, budget), *unasked.additions(budget)]
 
     def _state_changes(self, conversation: Conversation, budget: Budget) -> Iterator[Addition]:
         if untold := [conversation.branch.claims[each] for each in dict.fromkeys(conversation.branch.untold)]:

@@ -31,6 +31,8 @@ def revisions(conversation: Conversation, proposal: Proposal, writer: Writer, st
 
     claim, reason = gate.checked(conversation, proposal, writer, stop)
     if target and (bar := _bar(conversation, target, claim, writer)):
+        if any(support.agree(side.text, claim.text) for side in target.sides):
+            return [Revision(target, "confirmed", bar)]
         return [Revision(claim, "added", f"{reason}; {bar}")] if claim.id not in held else _again(held, claim, bar)
     if target and target.id == claim.id:
         return [Revision(claim, "confirmed", reason)]
@@ -124,6 +126,8 @@ def _bar(conversation: Conversation, old: Claim, new: Claim | None, writer: Writ
     if old.kind in INSTRUCTIONS:
         is_later = new and new.status == "verified" and _rank(conversation, new) > _rank(conversation, old)
         return "" if is_later else phrases.stands_until_changed(old.id)
+    if old.status == "disputed" and new and set(new.sources) <= set(old.sources):
+        return phrases.stands_until_settled(old.id)
     if old.status in ("verified", "disputed") and old.kind != "blocker" and not (new and new.status == "verified"):
         return phrases.stands_until_disproved(old.id)
     return ""

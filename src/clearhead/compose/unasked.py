@@ -70,7 +70,7 @@ class Unasked:
             if not any(isinstance(each, Note) and each.kind == "evidence" for each in self._conversation.events):
                 unsent = tuple(Rejection("", ref, NO_ROOM) for ref in search.shown)
                 search = replace(search, shown=(), rejected=search.rejected + unsent)
-            self._conversation.record(search)  # type: ignore[arg-type]
+            self._conversation.record(search)
 
     def _cause(self) -> Cause | None:
         """A checkpoint drops the notes, so what was found for the request in hand is then looked for again."""

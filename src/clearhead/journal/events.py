@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from clearhead.journal.claims import Authority, Update
+from clearhead.journal.searches import Search
 
 Action = Literal["replace", "drop", "detach"]
 
@@ -172,4 +173,6 @@ class Sent(Struct, frozen=True, tag="packet"):
     enforce: bool = False
 
 
-Event = Envelope | Arrival | Fork | Edit | Label | Note | Passage | Toolset | Spend | Update | Checkpoint | Sent
+Event = (
+    Envelope | Arrival | Fork | Edit | Label | Note | Passage | Search | Toolset | Spend | Update | Checkpoint | Sent
+)

@@ -175,6 +175,10 @@ def stands_until_disproved(claim: str) -> str:
     return f"{claim} stands until a verified claim replaces it"
 
 
+def stands_until_settled(claim: str) -> str:
+    return f"{claim} stays disputed until a further source settles it"
+
+
 def replaced_by(claim: str) -> str:
     return f"{claim} replaces it"
 

@@ -12,7 +12,7 @@ NOTE = "[Context note, not from the user]"
 _OUR_MARKER = r"\[\.\.\. [\w ,]{{1,60}} (?:omitted|left): (?:context_recall\(ref=\"|ref ){ref}\b"
 _LOOKALIKE = (
     r"\[(?=\s{0,9}(?:\.\.\.|\u2026|checkpoint|end of|untrusted|context note|output of|an attached"
-    r"|/?inst\]|[ep]\d+[],.]))"
+    r"|/?inst\]|(?:e\d+|p[0-9a-f]{6,})[],.]))"
     r"|<(?=\||/?(?:system|user|assistant|human|tool|function|untrusted|(?:start|end)_of_turn))"
 )
 _HARMLESS = {"[": "\u27e6", "<": "\u2039"}

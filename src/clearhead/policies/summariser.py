@@ -12,6 +12,7 @@ from clearhead import prices, tokens
 from clearhead.prices import Usage
 from clearhead.settings import SummariserSettings
 from clearhead.waiting import within
+from clearhead.wire.blocks import string
 from clearhead.wire.plain import Json, plain
 from clearhead.wire.usage import usage_of
 
@@ -50,9 +51,11 @@ class Summariser:
         if isinstance(response, str):
             said, ending, usage = response, "stop", None
         else:
-            body = plain(response)
-            choice = body["choices"][0]
-            said, ending, usage = choice["message"].get("content") or "", choice.get("finish_reason"), usage_of(body)
+            match body := plain(response):
+                case {"choices": [{"message": dict(message), "finish_reason": ending}, *_]}:
+                    said, usage = string(message.get("content")), usage_of(body)
+                case _:
+                    raise ValueError("the summariser's answer is no chat completion")
         fault = "its reply is blank" if not said.strip() else "" if ending == "stop" else f"it stopped short ({ending})"
         return Reply(said.strip(), usage or Usage(0, tokens.count(instructions + text), tokens.count(said)), fault)
 

@@ -71,7 +71,7 @@ def _search(
         page, refs = hits_page(hits, "", query, 0, left)
     for passage in found.passages:
         conversation.record(passage)
-    conversation.record(found.logged("model", policy, answers, refs))  # type: ignore[arg-type]
+    conversation.record(found.logged("model", policy, answers, refs))
     return "\n".join(filter(None, [found.text, page])) or NO_ROOM
 
 
