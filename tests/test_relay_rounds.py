@@ -7,7 +7,7 @@ from support.clients import API_ERRORS, WIRES, Agent, endpoint, through
 from support.script import extends, history_of, noise, results_of, text_of, without_marks
 from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 
-from clearhead import ClearheadError, Context
+from clearhead import ClearheadError
 from clearhead.journal.journal import open_store
 from clearhead.phrases import relay as phrases
 from clearhead.relay.loop import MOST_ROUNDS
@@ -223,23 +223,28 @@ def test_a_client_may_go_on_from_the_id_of_a_reply_with_hidden_calls(stream, scr
 
 @each_mode
 @each_wire
-def test_a_wrapped_call_reaches_the_client_as_its_own_and_goes_back_as_written(wire, stream, monkeypatch):
-    def unwrap(self, name, arguments):
-        wrapped = json.loads(arguments)
-        return (wrapped["tool"], wrapped["with"]) if "tool" in wrapped else None
-
-    monkeypatch.setattr(Context, "unwrap", unwrap)
-    wrapped = ("context_recall", {"tool": "write_file", "with": {"command": "é"}})
-    with Upstream([Reply(calls=[wrapped, RECALL, BASH], thinking=True), "Done."]) as upstream:  # noqa: SIM117
-        with through("wrap", wire, upstream) as client:
-            agent = Agent(wire, client, stream)
-            agent.ask()
-            calls = agent.open_calls
-            agent.answer("ok").ask()
-    assert [each[1:] for each in calls] == [("write_file", {"command": "é"}), BASH]
-    history = json.dumps(history_of(upstream.requests[-1]))
-    assert history.count('"name": "context_recall"') == 2 and '"name": "write_file"' not in history
+def test_a_wrapped_call_reaches_the_client_as_its_own_and_goes_back_as_written(wire, stream):
+    sound = ("context_call", {"name": "tool_41", "arguments": {"command": "é"}})
+    unsound = ("context_call", {"name": "tool_41", "arguments": {"command": 7}})
+    script = [
+        call("context_tools", query="41"),
+        Reply(calls=[unsound]),
+        Reply("", [sound, RECALL, BASH], True),
+        "Done.",
+    ]
+    with Upstream(script) as upstream, through("wrap", wire, upstream, tool_budget=1_200) as client:
+        agent = Agent(wire, client, stream)
+        tools = agent.request()["tools"]
+        more = [json.loads(json.dumps(tools[0]).replace("bash", f"tool_{number}")) for number in range(60)]
+        agent.extra["tools"] = tools + more
+        agent.ask()
+        calls = agent.open_calls
+        assert "context_" not in json.dumps(agent.reply) + repr(agent.events)
+        agent.answer("ok").ask()
+    assert [each[1:] for each in calls] == [("tool_41", {"command": "é"}), BASH]
+    assert json.dumps(history_of(upstream.requests[-1])).count('"name": "context_call"') == 2
     assert results_of(upstream.requests[-1])[calls[0][0]] == "ok"
+    assert all_extend(upstream.requests)
 
 
 @each_wire

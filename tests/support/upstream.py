@@ -7,6 +7,7 @@ It refuses what `validators.py` refuses (pairing, thinking signatures, cache mar
 """
 
 import asyncio
+import functools
 import hashlib
 import json
 import threading
@@ -15,7 +16,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from clearhead.tokens import count
+from clearhead import tokens
 from support.replies import Reply, call, streamed, whole
 from support.script import strings_of, without_marks
 from support.validators import Refused, require, validate
@@ -24,6 +25,7 @@ __all__ = ["PATHS", "Raw", "Reply", "Upstream", "call", "prompt_tokens"]
 
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
 _WIRES = {path: wire for wire, path in PATHS.items()}
+_count = functools.lru_cache(4096)(tokens.count)
 _TEXT_SIGNS = (b'"text_delta"', b"output_text.delta", b'"delta": {"content"')
 
 
@@ -45,7 +47,7 @@ class Seen(NamedTuple):
 
 def prompt_tokens(request):
     read = [request.get(key) for key in ("system", "instructions", "tools", "messages", "input")]
-    return sum(count(text) for text in strings_of(without_marks(read)) if not text.startswith("sig:"))
+    return sum(_count(text) for text in strings_of(without_marks(read)) if not text.startswith("sig:"))
 
 
 class Upstream:
@@ -114,7 +116,9 @@ class Upstream:
         if wire == "responses" and request.get("store") is not False:
             self._held[response["id"]] = request["input"] + response["output"]
         body = streamed(wire, response, request) if request.get("stream") else response
-        return await self._send(http, Raw(200, body, {"x-request-id": f"req_{tag}"}), reply)
+        return await self._send(
+            http, Raw(200, body, {"request-id" if wire == "anthropic" else "x-request-id": f"req_{tag}"}), reply
+        )
 
     def _checked(self, wire, request):
         """A Responses request comes back with its whole history as a list."""

@@ -10,7 +10,7 @@ import contextlib
 import functools
 import sys
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 from clearhead.errors import ClearheadError
@@ -132,8 +132,6 @@ class _SyncClient(_Client):
 
 
 class _SyncCall(_Call):
-    parts: Generator[Any, None, None]
-
     def perform(self, effect: Effect) -> Any:
         match effect:
             case Send():
@@ -155,6 +153,7 @@ class _SyncCall(_Call):
             self._drop()
 
     def close(self) -> None:
+        self.parts = None  # it refers back to this, and holds the whole history
         self._drop()
 
     def _drop(self) -> None:
@@ -183,8 +182,6 @@ class _AsyncClient(_Client):
 
 
 class _AsyncCall(_Call):
-    parts: AsyncGenerator[Any, None]
-
     async def perform(self, effect: Effect) -> Any:
         import anyio.to_thread
 
@@ -211,6 +208,7 @@ class _AsyncCall(_Call):
             await self._drop()
 
     async def aclose(self) -> None:
+        self.parts = None
         await self._drop()
 
     async def _drop(self) -> None:

@@ -25,6 +25,7 @@ from clearhead.relay.report import printable
 from clearhead.wire.replies import REPLIES, served_at
 
 _UPLOAD_SECONDS = 120
+_POLL_SECONDS = 0.05
 _HUNG_UP = 499
 _CODES = {Stopped: "stopped", BudgetError: "budget", RequestError: "bad_request", Fault: "fault"}
 _KINDS = {400: "invalid_request_error", 401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
@@ -39,8 +40,18 @@ class Proxy:
     metrics: Metrics
     most_requests: int
     in_flight: int = 0
+    is_draining: bool = False
+
+    async def drain(self, seconds: float) -> None:
+        self.is_draining, deadline = True, time.monotonic() + seconds
+        while self.in_flight and time.monotonic() < deadline:
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
+        if self.is_draining:
+            refusal = web.json_response({"error": {"message": "the proxy is shutting down"}}, status=503)
+            refusal.force_close()
+            return refusal
         if request.path == "/healthz":
             return web.json_response({"status": "ok"})
         self.in_flight += 1
@@ -68,6 +79,7 @@ class _Visit:
         finally:
             self._drop()
             report = self._exchange.report if self._exchange else None
+            status = 200 if report and report.is_answered else status  # clients hang up on the last event
             self._proxy.metrics.count(self._replies.wire.name if self._replies else "other", status, report)
             facts = "".join(f" {name}={value}" for name, value in report.facts().items()) if report else ""
             # Not the query: some clients put their key there.
@@ -99,6 +111,9 @@ class _Visit:
             return self._response or await self._fail(
                 504 if isinstance(error, TimeoutError) else 502, message, "upstream"
             )
+        except Exception as error:
+            log.exception("could not serve a request")
+            return await self._fail(500, f"Clearhead failed with {type(error).__name__} (see its log)", "fault")
 
     async def _steps(self) -> Steps[None]:
         proxy, request, headers = self._proxy, self._request, self._headers

@@ -24,6 +24,7 @@ from clearhead.relay.pool import Pool
 _WORKERS = 16
 _BACKLOG = 1024
 _PRUNE_SECONDS = 3600
+_FLUSH_SECONDS = 1
 _DAY = 24 * 3600
 
 
@@ -61,8 +62,7 @@ async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
         proxy = Proxy(pool, upstream, options.access, workers, Metrics(), options.max_requests)
         app = web.Application(client_max_size=options.max_body)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
-        # aiohttp waits for the timeout twice: for handlers to end, and again once it has cut off their input.
-        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=options.drain / 2)
+        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=_FLUSH_SECONDS)
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         if options.retain_days is not None:
@@ -73,6 +73,7 @@ async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
         except OSError as error:
             raise SettingsError(f"cannot listen on {options.host} port {options.port}: {error.strerror}") from None
         yield str(URL.build(scheme="http", host=options.host or "0.0.0.0", port=runner.addresses[0][1]))
+        await proxy.drain(options.drain)
     if savings := proxy.metrics.savings():
         log.info("observed: %s", savings)
 

@@ -12,13 +12,13 @@ from yarl import URL
 
 from clearhead.errors import SettingsError
 from clearhead.relay.caller import CREDENTIALS, PREFIX
+from clearhead.wire.replies.bodies import object_in
 from clearhead.wire.replies.errors import WINDOW_PAGES, Window, windows_in
-from clearhead.wire.replies.sse import object_in
 
 _CONNECT_SECONDS = 10
 _ASK_SECONDS = 3
 _ASK_AGAIN_SECONDS = 300
-_ASK_SOON_SECONDS = 10
+_ASK_SOON_SECONDS = 2
 _LARGEST_PAGE = 2**22
 _HOSTED = ("api.openai.com", "api.anthropic.com")
 _OF_ONE_HOP = frozenset(
@@ -54,6 +54,7 @@ class Upstream:
         )
         self._windows: dict[str, Window] = {}
         self._asked_until = float("inf") if url.host in _HOSTED else float("-inf")
+        self._interval = _ASK_SOON_SECONDS
         self._asking = asyncio.Lock()
 
     async def send(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> aiohttp.ClientResponse:
@@ -73,9 +74,10 @@ class Upstream:
                 credentials = {name: headers[name] for name in CREDENTIALS if name in headers}
                 pages = await asyncio.gather(*(self._ask(page, credentials) for page in WINDOW_PAGES))
                 found = {model: window for page in pages for model, window in (page or {}).items()}
-                is_settled = bool(found) or None not in pages
-                self._windows = found if is_settled else self._windows
-                self._asked_until = time.monotonic() + (_ASK_AGAIN_SECONDS if is_settled else _ASK_SOON_SECONDS)
+                if found or None not in pages:
+                    self._windows, self._interval = found, _ASK_AGAIN_SECONDS
+                self._asked_until = time.monotonic() + self._interval
+                self._interval = min(2 * self._interval, _ASK_AGAIN_SECONDS)
         return self._windows
 
     async def close(self) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import time
 from collections.abc import Hashable, Mapping
 from functools import partial
@@ -16,8 +15,9 @@ from clearhead.relay.pool import Pool
 from clearhead.relay.report import Report
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import TOTAL, Replies, Splice, Veil
+from clearhead.wire.replies.bodies import decoded, encoded, object_in
 from clearhead.wire.replies.errors import Window, error_in, overflow_in, refuses_metering
-from clearhead.wire.replies.sse import Decoder, object_in
+from clearhead.wire.replies.sse import Decoder
 
 MOST_REPLY_BYTES = 256 * 2**20
 _OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
@@ -80,17 +80,18 @@ class Exchange:
             return
         shown = yield Work(partial(self._close, rounds))
         self._give_back()
+        self.report.is_answered = True
         if self._splice:
             yield self._splice.finish(shown)
             while (yield Read()):  # a connection is used again only if it was read to its end
                 pass
         else:
             head, body = self._whole
-            yield from self._send_whole(head, body if shown == rounds[-1].response else _encoded(shown))
+            yield from self._send_whole(head, body if shown == rounds[-1].response else encoded(shown))
 
     def _open(self) -> Json:
         try:
-            request = json.loads(self._body)
+            request = decoded(self._body)
         except (ValueError, RecursionError) as error:
             raise RequestError(f"the body is not JSON that we can read: {error}") from None
         if not isinstance(request, dict):
@@ -138,7 +139,7 @@ class Exchange:
 
     def _encode(self, outgoing: Outgoing) -> bytes:
         sent = self._replies.metered(outgoing.request) if self._desk.is_metered else outgoing.request
-        return self._body if sent == self._request else _encoded(sent)
+        return self._body if sent == self._request else encoded(sent)
 
     def _shrink(self, request: Json, refused: Outgoing, refusal: _Refused) -> tuple[Outgoing, bytes] | None:
         """A smaller packet, if the last one overflowed the window. Otherwise the upstream's error stands."""
@@ -241,10 +242,6 @@ class Exchange:
         if self._taken:
             self._pool.give_back(*self._taken, len(self._body))
         self._taken = None
-
-
-def _encoded(value: Json) -> bytes:
-    return json.dumps(value, separators=(",", ":")).encode()
 
 
 def _checked(size: int) -> int:

@@ -16,7 +16,7 @@ from clearhead.errors import RequestError
 from clearhead.journal.store import Store
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest
-from clearhead.wire.replies.base import Replies
+from clearhead.wire.replies.base import Call, Replies
 
 
 @dataclass
@@ -31,6 +31,8 @@ class _Unit:
     signed: str = ""
     """And one of their reasoning, which clients may drop."""
     record: Json | None = None
+    true: tuple[list[Json], list[Call]] | None = None
+    """Where the record hides something: the items that go upstream instead, and their calls."""
 
 
 class History:
@@ -125,14 +127,15 @@ class History:
 
     def _true(self) -> list[Any]:
         """From the end, so that each reply's results can join what follows it."""
-        true: list[Any] = []
+        pieces: list[list[Any]] = []
         stop, replies = len(self.items), self._replies
         for number, unit in reversed(list(enumerate(self._units))):
             if unit.record and "items" in unit.record and unit.stop <= stop:
                 start = self._units[number + 1 - unit.record["span"]].start
-                items = replies.as_echoed(unit.record["items"], self.items[start : unit.stop])
-                following = self.items[unit.stop : stop] + true
-                if results := unit.record["results"]:
-                    following = replies.joined(replies.calls(items), results, following)
-                true, stop = items + following, start
-        return self.items[:stop] + true
+                if unit.true is None:
+                    items = replies.as_echoed(unit.record["items"], self.items[start : unit.stop])
+                    unit.true = items, replies.calls(items)
+                (items, calls), results, following = unit.true, unit.record["results"], self.items[unit.stop : stop]
+                pieces += [replies.joined(calls, results, following) if results else following, items]
+                stop = start
+        return list(itertools.chain(self.items[:stop], *reversed(pieces)))

@@ -26,9 +26,8 @@ class Pool:
 
     def __init__(self, store: Store, options: Mapping[str, Any], observes: bool = False) -> None:
         self.store, self.observes = store, observes
-        self._options: dict[str, Any] = {"own_tools": True}
-        self._options |= {key: value for key, value in options.items() if value is not None}
-        self.settings = Context(store=store, **self._options)._settings
+        self.settings = Context(store=store, **options)._settings
+        self._options = {**options, "own_tools": self.settings.own_tools is not False}
         self._idle: dict[Desk, tuple[Hashable, int]] = {}
         self._lock = threading.Lock()
 

@@ -22,6 +22,7 @@ class Report:
     conversation: str = ""
     packet: Packet | None = None
     fault: str = ""
+    is_answered: bool = False
     rounds: int = 0
     compactions: int = 0
     overflows: int = 0

@@ -10,7 +10,8 @@ from clearhead.wire.blocks import objects_in, string
 from clearhead.wire.detect import WIRES
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Call, Replies, Splice, Veil
-from clearhead.wire.replies.sse import Event, encode, object_in
+from clearhead.wire.replies.bodies import object_in
+from clearhead.wire.replies.sse import Event, encode
 
 _CUT = ("max_tokens", "refusal", "model_context_window_exceeded")
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")

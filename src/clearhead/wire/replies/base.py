@@ -10,7 +10,8 @@ from clearhead.errors import RequestError
 from clearhead.wire.base import Wire, tool_name
 from clearhead.wire.marks import marks_in
 from clearhead.wire.plain import Json
-from clearhead.wire.replies.sse import Event, object_in
+from clearhead.wire.replies.bodies import object_in
+from clearhead.wire.replies.sse import Event
 
 TOTAL = "clearhead_total"
 """The key, within a reply's usage, of what all its rounds used together."""

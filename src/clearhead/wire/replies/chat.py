@@ -223,7 +223,9 @@ def _accumulate(whole: Json, delta: Json) -> None:
             _extend(whole.setdefault(key, []), value)
         elif isinstance(known, str) and isinstance(value, str):
             is_repeated = key in _NEVER_IN_FRAGMENTS or (key == "name" and value == known)
-            whole[key] = (known or value) if is_repeated else known + value
+            whole[key] = None  # with one reference left, a long text grows in place and is not copied
+            known += "" if is_repeated and known else value
+            whole[key] = known
         elif value is not None:
             whole[key] = value
 

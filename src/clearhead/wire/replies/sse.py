@@ -7,6 +7,7 @@ import re
 from typing import NamedTuple
 
 from clearhead.wire.plain import Json
+from clearhead.wire.replies.bodies import object_in
 
 _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
@@ -52,11 +53,3 @@ def _event(raw: bytes) -> Event:
             name = value.strip()
     text = "\n".join(lines)
     return Event(raw, name, text, object_in(text))
-
-
-def object_in(text: str | bytes) -> Json | None:
-    try:
-        parsed = json.loads(text)
-    except (ValueError, RecursionError):
-        return None
-    return parsed if isinstance(parsed, dict) else None

@@ -1,0 +1,285 @@
+"""Windows, overflow, long runs and faults, through the relay."""
+
+import json
+import logging
+
+import httpx2
+import pytest
+from support.clients import API_ERRORS, WIRES, Agent, endpoint, proxy, through
+from support.replies import whole
+from support.script import extends, history_of, noise, results_of
+from support.upstream import PATHS, Raw, Reply, Upstream, call, prompt_tokens
+
+from clearhead import ClearheadError, Context, StoreError
+from clearhead.journal.journal import open_store
+from clearhead.wire.replies.bodies import encoded
+from clearhead.wire.replies.errors import overflow_in
+
+each_wire = pytest.mark.parametrize("wire", WIRES)
+RECALL = call("context_recall", query="order")
+WORK = Reply(calls=[("bash", {"command": "make"})], thinking=True)
+MARK = {"cache_control": {"type": "ephemeral"}}
+
+
+def work(agent, steps, lines=20):
+    for _ in range(steps):
+        agent.ask()
+        agent.answer(noise(len(agent.history), lines))
+
+
+def headers_of(agent):
+    raw = endpoint(agent.wire, agent.client).with_raw_response.create(**agent.request())
+    agent.take(raw.parse())
+    return raw.headers
+
+
+@pytest.mark.parametrize(("wire", "stream"), [*((wire, True) for wire in WIRES), ("anthropic", False)])
+def test_a_run_with_thinking_recalls_and_moving_cache_markers_is_accepted_across_compactions(wire, stream):
+    def model(_):
+        return Reply("Checking.", RECALL.calls, thinking=True) if len(upstream.requests) % 4 == 0 else WORK
+
+    with Upstream(model, window=4_000) as upstream, through("proxy", wire, upstream, budget=3_500) as client:
+        agent = Agent(wire, client, stream, system=[{"type": "text", "text": "Be careful."} | MARK])
+        for _ in range(20):
+            newest = agent.history[-1]["content"][-1] if wire == "anthropic" and agent.history[1:] else {}
+            newest |= MARK
+            work(agent, 1)
+            newest.pop("cache_control")
+    assert (upstream.refusals, upstream.overflows) == ([], 0)
+    assert 1 <= list(map(extends, upstream.requests[1:], upstream.requests)).count(False) <= 10
+
+
+@pytest.mark.parametrize(("wire", "way"), [("chat", "wrap"), ("responses", "proxy"), ("anthropic", "proxy")])
+def test_an_overflow_teaches_the_window_and_the_client_never_sees_it(wire, way):
+    with Upstream(lambda _: WORK, window=5_000) as upstream, through(way, wire, upstream) as client:
+        work(Agent(wire, client, stream=way == "proxy"), 14, lines=40)
+        assert upstream.overflows == 1
+        if wire != "responses":  # whose error gives no figure, so what we infer holds for that conversation only
+            work(Agent(wire, client, task="Another task."), 12, lines=40)
+    assert (upstream.refusals, upstream.overflows) == ([], 1)
+
+
+def test_an_overflow_reported_inside_a_stream_is_retried_in_that_stream():
+    error = {"code": "context_length_exceeded", "message": "Your input exceeds the context window of this model."}
+    events = [
+        {"type": "response.created", "response": {"id": "resp_1", "output": []}},
+        {"type": "response.failed", "response": {"id": "resp_1", "output": [], "error": error}},
+    ]
+    failure = Raw(200, [f"data: {json.dumps(event)}\n\n".encode() for event in events])
+    with Upstream([failure, "Done."]) as upstream, through("proxy", "responses", upstream) as client:
+        agent = Agent("responses", client, stream=True)
+        for number in range(20):
+            agent.round(noise(number, 20))
+        assert (agent.ask().id, agent.text) == ("resp_1", "Done.")
+    assert prompt_tokens(upstream.requests[1]) < 0.75 * prompt_tokens(upstream.requests[0])
+
+
+def test_a_second_overflow_is_relayed_as_it_came():
+    body = {"type": "error", "error": {"type": "invalid_request_error", "message": "prompt is too long"}}
+    with Upstream(lambda _: Raw(400, body)) as upstream, through("proxy", "anthropic", upstream) as client:
+        agent = Agent("anthropic", client)
+        for number in range(20):
+            agent.round(noise(number, 20))
+        with pytest.raises(API_ERRORS) as caught:
+            agent.ask()
+    assert (caught.value.body, len(upstream.requests)) == (body, 2)
+
+
+@pytest.mark.parametrize(
+    ("message", "window", "prompt"),
+    [
+        ("prompt is too long: 210034 tokens > 200000 maximum", (200_000, False), 210_034),
+        ("input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000", (200_000, True), 190_000),
+        ("maximum context length is 8192 tokens. However, your messages resulted in 9000", (8_192, True), 9_000),
+        ("maximum context length is 4096 tokens. You requested 5000 (4000 in the messages", (4_096, True), 4_000),
+        ("maximum context length is 4096 tokens and your prompt has at least 4097 input tokens", (4_096, True), None),
+        ("input token count (1100000) exceeds the maximum number of tokens allowed (1048576)", (2**20, False), 1100000),
+        ('"type":"exceed_context_size_error","n_prompt_tokens":2100,"n_ctx":2048', (2_048, False), 2_100),
+        ('"code":"context_length_exceeded"', None, None),
+    ],
+)
+def test_each_servers_overflow_gives_its_figures(message, window, prompt):
+    assert overflow_in(message.encode()) == (window, prompt)
+
+
+def test_other_errors_are_no_overflow():
+    assert overflow_in(b"max_tokens: 100000 > 64000, which is the maximum allowed number of output tokens") is None
+
+
+@pytest.mark.parametrize(
+    "pages",
+    [
+        {"/props": {"default_generation_settings": {"n_ctx": 5_000}}},
+        {"/v1/models": {"data": [{"id": "other", "max_model_len": 500}, {"id": "gpt-5", "max_model_len": 5_000}]}},
+    ],
+)
+def test_llama_cpp_and_vllm_are_asked_for_their_window_once(pages):
+    with Upstream(lambda _: WORK, 5_000, pages) as upstream, through("proxy", "chat", upstream) as client:
+        agent = Agent("chat", client)
+        agent.extra["max_tokens"] = 32_000 if "/props" in pages else 1_000
+        work(agent, 14, lines=40)
+    assert upstream.overflows == 0
+    assert sorted(seen.target for seen in upstream.seen if seen.method == "GET") == ["/props", "/v1/models"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_reported_usage_reaches_the_context_even_if_the_client_did_not_ask_for_it(stream, monkeypatch):
+    observed = []
+    monkeypatch.setattr(Context, "observe", lambda _, response, **__: observed.append(response["usage"]))
+    with Upstream(["Done."]) as upstream, through("wrap", "chat", upstream) as client:
+        reply = client.chat.completions.create(**Agent("chat", None).request(), stream=stream)
+        assert not stream or all(chunk.choices and not chunk.usage for chunk in list(reply))
+    assert [usage["prompt_tokens"] for usage in observed] == [prompt_tokens(upstream.requests[0])]
+
+
+def test_a_server_that_refuses_to_report_a_streams_usage_is_not_asked_again():
+    def model(request):
+        return Raw(422, {"detail": "stream_options: not permitted"}) if "stream_options" in request else "Done."
+
+    with Upstream(model) as upstream, through("wrap", "chat", upstream) as client:
+        for _ in range(2):
+            assert list(client.chat.completions.create(**Agent("chat", None).request(), stream=True))
+    assert len(upstream.requests) == 3
+
+
+def test_a_client_that_compacts_by_reported_usage_fits_for_300_turns_and_then_starts_over():
+    def model(_):
+        return RECALL if len(upstream.requests) % 50 == 0 else call("bash", command="make")
+
+    def turn():
+        """Without the SDK, whose checks of every message would take most of this test's time."""
+        reply = http.post(url + PATHS["anthropic"], content=encoded(request), headers=session).json()
+        assert reply["usage"]["input_tokens"] == prompt_tokens(upstream.requests[-1])
+        result = {"type": "tool_result", "tool_use_id": reply["content"][0]["id"], "content": noise(len(history), 3)}
+        history.extend([{"role": "assistant", "content": reply["content"]}, {"role": "user", "content": [result]}])
+
+    request, session = Agent("anthropic", None).request() | {"model": "gpt-5"}, {"x-claude-code-session-id": "one"}
+    history = request["messages"]
+    with Upstream(model, 3_500) as upstream, proxy(upstream.url, settings={"budget": 3_000}) as url:
+        with httpx2.Client(trust_env=False, timeout=60) as http:
+            for _ in range(300):
+                turn()
+            history[:] = [{"role": "user", "content": "Summary: the totals were rounded twice."}]
+            first = len(upstream.requests)
+            for _ in range(3):
+                turn()
+        after = upstream.requests[first:]
+    assert (upstream.refusals, upstream.overflows) == ([], 0)
+    assert history_of(after[0]) == history[:1] and all(map(extends, after[1:], after))
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_compaction_trigger_stays_last_and_its_reply_is_relayed_whole(stream):
+    summary = {"type": "compaction", "id": "cmp_1", "encrypted_content": "sealed"}
+    with (
+        Upstream([Reply(extra=[summary])]) as upstream,
+        through("proxy", "responses", upstream, budget=2_500) as client,
+    ):
+        agent = Agent("responses", client, stream)
+        for number in range(20):
+            agent.round(noise(number, 20))
+        agent.history.append({"type": "compaction_trigger"})
+        assert [item.to_dict() for item in agent.ask().output] == [summary]
+    assert upstream.requests[0]["input"][-1] == {"type": "compaction_trigger"}
+    assert prompt_tokens(upstream.requests[0]) <= 2_500
+
+
+class Outage:
+    """Makes a store fail, as a full disk or a lost database would."""
+
+    def __init__(self, *methods):
+        self.store, self.is_on = open_store(None), False
+        for name in methods or ("append", "step", "deepest", "asides", "set_aside", "blobs", "lineage"):
+            setattr(self.store, name, self._failing(getattr(self.store, name)))
+
+    def _failing(self, method):
+        def attempt(*arguments, **options):
+            if self.is_on:
+                raise StoreError("the disk is full")
+            return method(*arguments, **options)
+
+        return attempt
+
+
+@each_wire
+def test_on_a_fault_a_conversation_that_we_never_altered_is_forwarded(wire, caplog):
+    outage = Outage()
+    outage.is_on = True
+    with Upstream(lambda _: WORK) as upstream, through("proxy", wire, upstream, outage.store) as client:
+        agent = Agent(wire, client)
+        for _ in range(3):
+            original, headers = agent.request(), headers_of(agent)
+            assert upstream.requests[-1] == original
+            assert headers["x-clearhead-fault"] == "sent the original after StoreError"
+            agent.answer("ok")
+        outage.is_on = False
+        assert "x-clearhead-fault" not in headers_of(agent)
+    assert "sent the original after a fault" in caplog.text and "the disk is full" in caplog.text
+
+
+@each_wire
+def test_on_a_fault_an_altered_conversation_goes_on_from_its_last_packet_while_that_fits(wire, caplog):
+    caplog.set_level(logging.CRITICAL)
+    outage, script = Outage(), [WORK, WORK, RECALL, WORK, WORK, WORK]
+    with Upstream(script) as upstream, through("proxy", wire, upstream, outage.store, budget=4_000, cap=200) as client:
+        agent = Agent(wire, client)
+        work(agent, 2, lines=100)
+        outage.is_on = True
+        assert "the last packet and the new messages" in headers_of(agent)["x-clearhead-fault"]
+        assert all(map(extends, upstream.requests[1:], upstream.requests))
+        with pytest.raises(API_ERRORS, match="sent nothing") as caught:
+            agent.answer(noise(0, 400)).ask()
+        assert (caught.value.status_code, len(upstream.requests)) == (503, 4)
+        assert caught.value.response.headers["x-clearhead-fault"] == "sent nothing"
+        outage.is_on = False
+        work(agent, 2)
+    assert upstream.refusals == []
+
+
+def test_a_reply_that_could_not_be_journalled_is_journalled_with_the_next():
+    outage = Outage("set_aside")
+    with Upstream([RECALL, WORK, WORK, "Done."]) as upstream:
+        with through("wrap", "chat", upstream, outage.store) as client:
+            agent, outage.is_on = Agent("chat", client), True
+            work(agent, 1)
+            outage.is_on = False
+            work(agent, 1)
+        with through("wrap", "chat", upstream, outage.store) as agent.client:
+            agent.ask()
+    assert len(results_of(upstream.requests[-1])) == 3
+
+
+def test_after_a_restart_the_last_packet_comes_from_the_journal():
+    outage = Outage("append")
+    with Upstream(lambda _: WORK) as upstream:
+        with through("wrap", "anthropic", upstream, outage.store, cap=200) as client:
+            work(agent := Agent("anthropic", client), 2, lines=100)
+        outage.is_on = True
+        with through("wrap", "anthropic", upstream, outage.store, cap=200) as agent.client:
+            assert "the last packet" in headers_of(agent)["x-clearhead-fault"]
+    assert extends(upstream.requests[2], upstream.requests[1])
+
+
+@pytest.mark.parametrize("settings", [{"limits": {"steps": 5}}, {"budget": 1_000}])
+def test_a_fault_never_skips_what_the_user_set(settings):
+    outage = Outage()
+    outage.is_on = True
+    with Upstream() as upstream, through("wrap", "chat", upstream, outage.store, **settings) as client:
+        agent = Agent("chat", client, task=noise(1, 200))
+        with pytest.raises(ClearheadError, match="sent nothing"):
+            agent.ask()
+    assert upstream.seen == []
+
+
+def test_the_reported_usage_corrects_the_count_of_later_packets():
+    def run(factor):
+        def model(request):
+            return Raw(200, whole("chat", WORK, request, len(upstream.requests), factor * prompt_tokens(request)))
+
+        with Upstream(model) as upstream, through("wrap", "chat", upstream) as client:
+            agent = Agent("chat", client)
+            agent.model = "local"
+            work(agent, 5, lines=60)
+            return int(headers_of(agent)["x-clearhead-tokens"])
+
+    assert run(2) > 1.3 * run(1)
