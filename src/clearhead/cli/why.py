@@ -1,0 +1,38 @@
+"""`clearhead why`."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Annotated
+
+import typer
+
+from clearhead.cli.show import find_step
+from clearhead.cli.terminal import JsonOption, StoreOption, existing_store, say, say_json
+from clearhead.explain import why as explain
+from clearhead.journal.events import Step
+from clearhead.journal.store import Store
+
+
+def why(
+    text: Annotated[str, typer.Argument(help="A few words, a name or a number.")],
+    conversation: Annotated[str | None, typer.Argument(help="Its id. [default: the latest]")] = None,
+    step: Annotated[int | None, typer.Option(metavar="N", help="The step. [default: the last]")] = None,
+    fork: Annotated[int | None, typer.Option(metavar="N", help="Which try of the step. [default: the last]")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Say whether the model saw some text at a step, and if not, what kept it out."""
+    with existing_store(store) as opened:
+        found, _ = find_step(opened, conversation, step, fork)
+        answer = explain.why(opened, _leaf(opened, found), text, found.number)
+    if as_json:
+        say_json({"conversation": found.conversation, "seen": answer.seen, **dataclasses.asdict(answer)})
+    else:
+        say(f"{answer}\n\nConversation: {found.conversation}")
+
+
+def _leaf(store: Store, step: Step) -> Step:
+    while child := store.newest_child(step.conversation, step.key):
+        step = child
+    return step

@@ -1,0 +1,156 @@
+"""Why a text is not in a packet, in words for a person, with the setting that would change it."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from clearhead import phrases
+from clearhead.admit.results import FENCED
+from clearhead.admit.shapers import SHAPERS
+from clearhead.compose.checkpoint import METHOD
+from clearhead.conversation import Conversation, Piece
+from clearhead.journal.claims import Revision
+from clearhead.journal.events import Edit
+from clearhead.journal.searches import Rejection, Search
+from clearhead.retrieval.findings import NO_ROOM, OUTRANKED
+from clearhead.retrieval.matches import WEAK
+from clearhead.text import clipped
+
+Outcome = Literal["seen", "cut", "folded", "refused", "outranked", "held back", "removed", "later", "never", "unknown"]
+
+_TO_FIT = ", to fit the budget"
+_QUERY_WIDTH = 80
+_FILTERS = {
+    "the domain": "retrieval.allow_domains or retrieval.deny_domains",
+    "its url": "retrieval.allow_domains or retrieval.deny_domains",
+    "untrusted": "retrieval.allow_domains",
+    "its ": "retrieval.filters",
+    "undated": "retrieval.undated",
+    "dated": "retrieval.after, retrieval.before or retrieval.max_age_days",
+}
+"""By how a refusal's reason begins."""
+
+
+class Fate(NamedTuple):
+    outcome: Outcome
+    rule: str
+    story: str
+    """What happened. It follows the words "At step 12, "."""
+    setting: str = ""
+    advice: str = ""
+
+
+REMOVED = Fate("removed", "the caller", "your program stopped sending it. Clearhead had no part in that.")
+WITHDRAWN = Fate("removed", "withdrawn", "Clearhead put the original text back in its place.")
+UNQUOTED = Fate(
+    "cut",
+    "excerpt",
+    "a search found that passage, and only the part that matched best was quoted.",
+    "retrieval.passages",
+    "Shorter sections in the source are quoted whole, and retrieval.passages lets more of them through.",
+)
+
+
+def cut(conversation: Conversation, piece: Piece, edit: Edit) -> Fate:
+    rule, tool = edit.rule.removesuffix(_TO_FIT), conversation.tool_of(piece)
+    sizes = f"from {len(piece.part.text):,} to {len(edit.text):,} characters"
+    shaper = f"the {rule} shaper" if rule in SHAPERS else f"the rule {rule!r}"
+    if edit.action == "drop":
+        story = "the reasoning was dropped: the provider refuses it once anything before it has changed."
+        return Fate("cut", edit.rule, story)
+    if rule == FENCED:
+        story = "the result was fenced as untrusted, which alters anything that imitates a marker or a role's tag."
+        setting = f"tools.{tool}.authority"
+        return Fate("cut", rule, story, setting, f'Set {setting} to "evidence" if you trust this tool.')
+    if piece.part.media:
+        story = f"the {piece.part.media} was replaced by a placeholder, to fit the packet."
+        return Fate("cut", rule, story, "budget", "Raise budget, or max_bytes if you have lowered that.")
+    if rule != edit.rule:
+        story = f"{shaper} shortened it {sizes}, to fit the budget, and left this out."
+        return Fate("cut", edit.rule, story, "budget", f"Raise budget.{_recall(conversation)}")
+    if edit.forced or len(edit.text) >= len(piece.part.text):
+        return Fate("cut", rule, f"{shaper} rewrote it, and left this out.")
+    setting = f"tools.{tool}.cap" if tool else "cap"
+    whole = f", or set tools.{tool}.shorten to false" if tool else ""
+    story = f"{shaper} shortened it {sizes}, and left this out."
+    return Fate("cut", rule, story, setting, f"Raise {setting}{whole}.{_recall(conversation)}")
+
+
+def folded(conversation: Conversation, piece: Piece) -> Fate:
+    checkpoint = conversation.branch.checkpoint
+    assert checkpoint, "only a checkpoint folds"
+    setting, kept = "budget", "It does not quote this."
+    if checkpoint.method != METHOD:
+        setting, kept = "policy", "Its summary does not repeat this word for word."
+    elif conversation.label(piece) in checkpoint.promoted:
+        setting, kept = "shares.evidence", "It quotes other lines of that result, which outranked this one."
+    elif piece.part.kind in ("result", "document"):
+        setting = "shares.evidence"
+    elif conversation.is_users(piece):
+        setting = "shares.state"
+    return _at_checkpoint(conversation, f"folded that message away{_cause(conversation)}. {kept}", setting)
+
+
+def replaced(conversation: Conversation, layer: str) -> Fate:
+    """Of our own text: the last checkpoint, and the notes since."""
+    checkpoint = conversation.branch.checkpoint
+    setting = f"shares.{layer}" if checkpoint and checkpoint.method == METHOD else "policy"
+    story = f"replaced the text that held it{_cause(conversation)}. The new text does not repeat this."
+    return _at_checkpoint(conversation, story, setting)
+
+
+def held_back(tool: str) -> Fate:
+    story = f"the tool was held back, since the tools do not all fit. The model can find it with {phrases.TOOLS}."
+    setting = f"tools.{tool}.pinned"
+    return Fate("held back", "tool budget", story, setting, f"Set {setting} to true, or raise tool_budget.")
+
+
+def rejected(search: Search, rejection: Rejection) -> Fate:
+    reason, found = rejection.reason, f'a search for "{clipped(" ".join(search.query.split()), _QUERY_WIDTH)}" found it'
+    if reason == OUTRANKED:
+        story = f"{found}, but other passages outranked it."
+        return Fate("outranked", reason, story, "retrieval.passages", "Raise retrieval.passages.")
+    if reason == NO_ROOM:
+        story = f"{found}, but there was no room left for it."
+        return Fate("outranked", reason, story, "shares.evidence", "Raise shares.evidence or budget.")
+    if reason == WEAK:
+        setting = f"retrieval.sources.{rejection.source}.check_relevance"
+        return Fate("outranked", reason, f"{found}, but it matched too weakly.", setting, f"Set {setting} to false.")
+    setting = next((setting for start, setting in _FILTERS.items() if reason.startswith(start)), "")
+    advice = f"Change {setting}." if setting else "Only a change to the document itself would let it through."
+    return Fate("refused", reason, f"{found}, but the retrieval policy refused it: {reason}.", setting, advice)
+
+
+def unsearched(source: str) -> Fate:
+    story = f"no search of {source} had yet ranked it among its candidates."
+    return Fate(
+        "outranked", "not retrieved", story, "", "Searches use the words of the request: try the passage's own."
+    )
+
+
+def untold(revision: Revision) -> Fate:
+    if not revision.claim.current:
+        return Fate("removed", "superseded", f"that belief ended: {revision.reason.rstrip('.')}.")
+    story = "it entered the belief state, but found no room in the packet."
+    return Fate("outranked", NO_ROOM, story, "shares.state", "Raise shares.state or budget.")
+
+
+def _at_checkpoint(conversation: Conversation, story: str, setting: str) -> Fate:
+    checkpoint = conversation.branch.checkpoint
+    name = f"checkpoint {checkpoint.number if checkpoint else 0}"
+    advice = {
+        "budget": "Raise budget, or record what matters as a belief.",
+        "policy": 'Raise budget, or set policy to "belief", which quotes.',
+    }.get(setting, f"Raise {setting} or budget.")
+    return Fate("folded", name, f"{name} {story}", setting, advice + _recall(conversation))
+
+
+def _cause(conversation: Conversation) -> str:
+    sent = conversation.branch.sent
+    return f" ({sent.compaction})" if sent and sent.compaction else ""
+
+
+def _recall(conversation: Conversation) -> str:
+    if conversation.can_recall:
+        return f" The model could also have fetched it with {phrases.RECALL}."
+    return " With own_tools, the model could fetch it itself."

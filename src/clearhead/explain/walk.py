@@ -1,0 +1,81 @@
+"""Go along a line of steps once. Each step costs what it added, not the size of its history."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from clearhead.conversation import Conversation
+from clearhead.journal.branch import Branch
+from clearhead.journal.events import Arrival, Envelope, Event, Step
+from clearhead.journal.store import Store
+from clearhead.wire.detect import WIRES
+from clearhead.wire.message import Message
+from clearhead.wire.plain import Json
+from clearhead.wire.request import Reader
+
+Line = Sequence[tuple[Step, list[Event]]]
+Blobs = Mapping[str, Any]
+
+
+def blobs_of(store: Store, line: Line) -> Blobs:
+    digests: set[str] = set()
+    for event in (event for _, events in line for event in events):
+        if isinstance(event, Arrival):
+            digests.add(event.digest)
+        elif isinstance(event, Envelope):
+            digests |= {*event.fields.values(), event.own_tools}
+    return store.blobs(line[0][0].conversation, sorted(digests))
+
+
+class Walk:
+    """`conversation` is as it stood at the last step taken. The next step changes it in place."""
+
+    def __init__(self) -> None:
+        self.conversation = Conversation(Reader("chat", False).read({"messages": []}), Branch(), [], 0)
+        self.places: dict[int, int] = {}
+        """By ref."""
+        self.known = 0
+        """The place of the first message that came with the last step."""
+
+    def copy(self) -> Walk:
+        other, mine = Walk(), self.conversation
+        request = replace(mine.request, messages=mine.messages.copy())
+        other.conversation = Conversation(request, mine.branch.extended(), mine.own_tools, mine.now)
+        other.places = self.places.copy()
+        return other
+
+    def take(self, step: Step, events: Sequence[Event], blobs: Blobs) -> None:
+        branch, request, ours = self.conversation.branch, self.conversation.request, self.conversation.own_tools
+        before, messages, self.known = branch.envelope, request.messages, len(branch.arrivals)
+        branch.steps.append(step)
+        for event in events:
+            branch.apply(event)
+        envelope = branch.envelope
+        assert envelope, "a first step always logs its envelope"
+        if envelope is not before:
+            fields = {key: blobs[digest] for key, digest in envelope.fields.items()}
+            request, ours = replace(_reader(envelope).read(fields), messages=messages), blobs[envelope.own_tools]
+            if before and (before.wire, before.user_results) != (envelope.wire, envelope.user_results):
+                messages[:] = _parsed(envelope, [message.raw for message in messages])
+
+        arrivals = branch.arrivals[self.known :]
+        previous = [message.raw for message in messages[-1:]]  # whether a message is a result depends on it
+        messages += _parsed(envelope, previous + [blobs[each.digest] for each in arrivals])[len(previous) :]
+        self.places |= {arrival.ref: place for place, arrival in enumerate(arrivals, self.known)}
+        self.conversation = Conversation(request, branch, ours, step.time)
+
+    def revisited(self, events: Sequence[Event]) -> set[int]:
+        """The places of the older messages in view about which the last step's events decide something."""
+        places = {self.places.get(getattr(event, "ref", 0), -1) for event in events}
+        return {place for place in places if self.conversation.branch.start <= place < self.known}
+
+
+def _reader(envelope: Envelope) -> Reader:
+    return Reader(envelope.wire, envelope.user_results)
+
+
+def _parsed(envelope: Envelope, raws: list[Json]) -> list[Message]:
+    request = _reader(envelope).read({WIRES[envelope.wire].history_key: raws})
+    return request.lead + request.messages

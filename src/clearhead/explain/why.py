@@ -1,0 +1,79 @@
+"""`why`, from a store."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import PurePath
+
+from clearhead.errors import RequestError, StoreError
+from clearhead.explain import fates, matching, texts
+from clearhead.explain.answer import Explanation, answer
+from clearhead.explain.texts import Text
+from clearhead.explain.timeline import Change, Timeline, unsent
+from clearhead.explain.walk import blobs_of
+from clearhead.journal import asides
+from clearhead.journal.events import Sent, Step
+from clearhead.journal.searches import Search
+from clearhead.journal.shelf import Shelf
+from clearhead.journal.store import Store
+
+OBSERVED = "-observed"
+_FOLDER, _EMBEDDER = "folder:", " by "
+_MOST_ENTRIES = 50
+
+
+def why(store: Store, tip: Step, text: str, step: int | None = None) -> Explanation:
+    """Only the line of steps that ends in `tip` is read: another fork may be another customer's."""
+    if not isinstance(text, str) or not matching.needle(text):
+        raise RequestError("why needs some text to look for")
+    number = tip.number if step is None else step
+    if not isinstance(number, int) or not 0 < number <= tip.number:
+        raise StoreError(f"{tip.conversation} has no step {number!r}: its steps are 1 to {tip.number}")
+    line, timeline = store.lineage(tip), Timeline()
+    blobs = blobs_of(store, line)
+    changes = [timeline.take(each, events, blobs) for each, events in line]
+    waiting = [event for aside in asides.read(store, tip.conversation, [tip]) for event in aside.events]
+    changes.append(Change(tip.number + 1, [each for each, _ in unsent(waiting)], []))
+
+    sent = next(event for event in line[number - 1][1] if isinstance(event, Sent))
+    found = answer(changes, text, number, caveats(tip.conversation, sent))
+    sources = {
+        name for _, events in line[:number] for each in events if isinstance(each, Search) for name in each.sources
+    }
+    if found.outcome in ("never", "later") and (shelved := _shelved(store.shelf, sources, text)):
+        return answer(_with(shelved, changes, number), text, number, caveats(tip.conversation, sent))
+    return found
+
+
+def caveats(conversation: str, sent: Sent) -> list[str]:
+    """Why a step's packet may not be what the model saw."""
+    tenant, colon, _ = conversation.partition(":")
+    applies = {"observed": colon and tenant.endswith(OBSERVED), "held": sent.unmanaged, "stopped": sent.handoff}
+    return [key for key, holds in applies.items() if holds]
+
+
+def _shelved(shelf: Shelf, sources: set[str], text: str) -> dict[Text, str]:
+    """The candidates that hold the text, in the folders that were searched, as these stand now."""
+    found = {}
+    for collection in shelf.collections() if sources else ():
+        paths = (collection, collection.rpartition(_EMBEDDER)[0]) if collection.startswith(_FOLDER) else ()
+        for source in sources.intersection(PurePath(path).name for path in paths):
+            for entry in shelf.search(collection, text, _MOST_ENTRIES):
+                heading = entry.text.split("\n", 2)[1]
+                candidate = texts.of_candidate(source, f"{entry.document}: {heading}" if heading else entry.document)
+                if matching.excerpt(candidate._replace(text=entry.text), matching.needle(text)):
+                    found[candidate] = entry.text
+    return found
+
+
+def _with(shelved: dict[Text, str], changes: Sequence[Change], step: int) -> list[Change]:
+    """The changes up to a step, with the candidates' words in place of their names."""
+    filled = [
+        change._replace(texts=[each._replace(text=shelved[each]) if each in shelved else each for each in change.texts])
+        for change in changes[:step]
+    ]
+    if not any(each in shelved for change in changes[:step] for each in change.texts):
+        candidate, words = next(iter(shelved.items()))
+        number = sum(len(change.texts) for change in filled)
+        filled.append(Change(step, [candidate._replace(text=words)], [(number, fates.unsearched(candidate.name))]))
+    return filled
