@@ -1,8 +1,12 @@
 import os
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.postgres import Postgres
+
+from clearhead.journal.journal import open_store
 
 settings.register_profile(
     "quick",
@@ -19,7 +23,7 @@ settings.load_profile("quick")
 def own_user_folder(tmp_path, monkeypatch):
     """No test sees the user's settings or store."""
     for name in list(os.environ):
-        if name.startswith("CLEARHEAD_"):
+        if name.startswith(("CLEARHEAD_", "PG")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("HOME", str(tmp_path))
@@ -37,3 +41,29 @@ def public_data():
     if not folder.is_dir():
         pytest.skip("the public transcripts and outputs are not beside the checkout")
     return folder
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def postgres_url(postgres):
+    with postgres.database() as url:
+        yield url
+
+
+@pytest.fixture(params=["memory", "file", pytest.param("postgres", marks=pytest.mark.external)])
+def location(request):
+    """Of an empty store of each kind, as the setting `store` takes it."""
+    if request.param == "postgres":
+        return request.getfixturevalue("postgres_url")
+    return "journal.db" if request.param == "file" else None
+
+
+@pytest.fixture
+def store(location):
+    with closing(open_store(location)) as opened:
+        yield opened

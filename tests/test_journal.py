@@ -16,11 +16,11 @@ from support.validators import signature, validate
 
 from clearhead import Context, StoreError
 from clearhead.journal import migrations
+from clearhead.journal.events import Fork
 
-
-@pytest.fixture(params=[None, "journal.db"])
-def store(request):
-    return request.param
+lasting = pytest.mark.parametrize(
+    "location", ["file", pytest.param("postgres", marks=pytest.mark.external)], indirect=True
+)
 
 
 def query(statement, path="journal.db"):
@@ -72,11 +72,11 @@ def test_an_edit_forks_and_both_lines_go_on(store):
     script.history[4]["content"] = "redacted"
     edited = context.prepare(script.request())
     assert edited.request == script.request() and edited.step == 2
-    assert "nothing matches" in context.answer("context_recall", {"query": noise(1, 25).split()[-1]})
+    assert "nothing matches" in context.answer("context_recall", {"query": noise(1, 25).rpartition("_")[2]})
     assert context.prepare(original).step == 5
     assert recalled(context, ref="e5") == noise(1, 25)
-    if store:
-        assert query("SELECT count(*) FROM events WHERE json_extract(body, '$.type') = 'fork'") == [(1,)]
+    forked = store.lineage(store.numbered("c", 2)[-1])
+    assert [type(event) for _, events in forked for event in events].count(Fork) == 1
 
 
 def test_a_shaped_result_and_its_ref_survive_the_removal_of_an_earlier_turn(store):
@@ -114,10 +114,11 @@ def test_going_back_to_an_earlier_step_extends_that_steps_packet(store):
     assert extends(context.prepare(script.round("another way").request()).request, packets[step - 1].request)
 
 
-def test_a_decision_stands_when_the_settings_change_later():
+@lasting
+def test_a_decision_stands_when_the_settings_change_later(location):
     script = Script("chat").round(noise(0, 900))
-    first = Context(cap=200, store="journal.db").prepare(script.request())
-    assert extends(Context(cap=5000, store="journal.db").prepare(script.round("ok").request()).request, first.request)
+    first = Context(cap=200, store=location).prepare(script.request())
+    assert extends(Context(cap=5000, store=location).prepare(script.round("ok").request()).request, first.request)
 
 
 def test_the_log_names_what_was_left_out_and_grows_only_with_what_is_new():
@@ -145,29 +146,31 @@ def test_request_headers_are_passed_on_and_never_stored():
     assert "dummy-key" not in str(query("SELECT * FROM blobs"))
 
 
-def test_contexts_that_race_for_a_step_send_one_packet():
+@lasting
+def test_contexts_that_race_for_a_step_send_one_packet(location, store):
     script = Script("chat")
     requests = [script.round(noise(number, 25)).request() for number in range(25)]
 
     def run(_):
-        with Context(budget=2500, store="journal.db") as context:
+        with Context(id="c", budget=2500, store=location) as context:
             return [context.prepare(request).request for request in requests]
 
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(run, range(4))
     assert others == [first] * 3
-    assert query("SELECT count(*) FROM steps") == [(25,)]
+    assert [len(store.numbered("c", number)) for number in range(1, 27)] == [1] * 25 + [0]
 
 
 AGENT = """
 import json, sys, clearhead
-context = clearhead.Context(budget=2500, store="journal.db", own_tools=True)
+context = clearhead.Context(budget=2500, store=sys.argv[2], own_tools=True)
 for request in json.load(open("requests.json"))[int(sys.argv[1]):]:
     print(json.dumps(context.prepare(request).request), flush=True)
 """
 
 
-def test_after_a_kill_at_any_point_the_next_packet_is_byte_identical():
+@lasting
+def test_after_a_kill_at_any_point_the_next_packet_is_byte_identical(location):
     script, rng = Script("anthropic"), random.Random(0)
     requests = [script.round(noise(number, rng.choice([20, 20, 400]))).request() for number in range(50)]
     Path("requests.json").write_text(json.dumps(requests))
@@ -176,7 +179,7 @@ def test_after_a_kill_at_any_point_the_next_packet_is_byte_identical():
     sent, kills = [], 0
     while len(sent) < len(requests):
         with subprocess.Popen(
-            [sys.executable, "-c", AGENT, str(len(sent))], stdout=subprocess.PIPE, text=True
+            [sys.executable, "-c", AGENT, str(len(sent)), location], stdout=subprocess.PIPE, text=True
         ) as agent:
             sent += [line for _ in range(12) if (line := agent.stdout.readline())]
             time.sleep(rng.random() / 100)
@@ -184,7 +187,8 @@ def test_after_a_kill_at_any_point_the_next_packet_is_byte_identical():
         kills += agent.returncode == -signal.SIGKILL
         assert sent == expected[: len(sent)]
     assert kills >= 3
-    assert query("PRAGMA integrity_check") == [("ok",)]
+    if location == "journal.db":
+        assert query("PRAGMA integrity_check") == [("ok",)]
 
 
 def test_a_new_store_is_private_and_in_wal_mode_with_a_version():

@@ -1,19 +1,20 @@
-from contextlib import closing
+"""The shelf's contract, which every store keeps."""
+
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.odd import ODD_NAMES, ODD_TEXT
 
 from clearhead.journal.shelf import Entry
-from clearhead.journal.sqlite import SqliteStore
 from clearhead.language.terms import terms
 
 
 @pytest.fixture
-def shelf():
-    with closing(SqliteStore("store.db")) as store:
-        yield store.shelf
+def shelf(store):
+    return store.shelf
 
 
 def put(shelf, collection, **texts):
@@ -84,10 +85,56 @@ def test_putting_a_document_again_replaces_it(shelf):
     assert found(shelf, "walnut") == []
 
 
+def test_repeats_and_shortness_count_and_the_newest_wins_a_tie(shelf):
+    put(shelf, "docs", **{f"d{n}": f"other {n}" for n in range(9)})
+    put(shelf, "docs", twice="gasket gasket", old="gasket seal", new="gasket ring", long="gasket " + "filler " * 30)
+    assert found(shelf, "gasket") == ["twice", "new", "old", "long"]
+    assert found(shelf, "gasket", limit=0) == []
+
+
+def test_a_common_term_still_fills_the_results_and_breaks_ties(shelf):
+    shelf.put("docs", "many", "1", [Entry("many", f"order w{n}", {}) for n in range(2500)])
+    put(shelf, "docs", both="gasket order", rare="gasket seal")
+    assert found(shelf, "order gasket", limit=2) == ["both", "rare"]
+    assert found(shelf, "order gasket", limit=4) == ["both", "rare", "many", "many"]
+
+
+def test_removal_takes_only_what_is_named_and_an_emptied_collection(shelf):
+    put(shelf, "docs", a="walnut", b="walnut")
+    put(shelf, "Other", a="walnut")
+    shelf.put("blank", "empty", "1", [])
+    shelf.remove("docs", ["a", "unknown"])
+    shelf.remove("unknown", ["a"])
+    assert (found(shelf, "walnut"), found(shelf, "walnut", "Other")) == (["b"], ["a"])
+    assert shelf.collections() == ["Other", "blank", "docs"]
+    shelf.remove("docs", ["b"])
+    assert (shelf.collections(), shelf.versions("docs"), shelf.entries("docs")) == (["Other", "blank"], {}, [])
+    assert (shelf.versions("blank"), found(shelf, "walnut", "blank")) == ({"empty": "1"}, [])
+
+
+@pytest.mark.parametrize("name", ODD_NAMES)
+def test_any_name_and_any_text_come_back_exactly(shelf, name):
+    entry = Entry(name, f"walnut {ODD_TEXT}", {ODD_TEXT: [ODD_TEXT]})
+    shelf.put(name, name, name, [entry])
+    assert (shelf.collections(), shelf.versions(name)) == ([name], {name: name})
+    assert shelf.entries(name) == shelf.search(name, "walnut", 1) == [entry]
+
+
+def test_writers_that_race_leave_one_whole_version(shelf):
+    def write(version):
+        shelf.remove("docs", ["a"])
+        shelf.put("docs", "a", version, [Entry("a", f"walnut {version}", {})] * 3)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(write, map(str, range(24))))
+    assert shelf.search("docs", "walnut", 9) == [Entry("a", f"walnut {shelf.versions('docs')['a']}", {})] * 3
+
+
+@pytest.mark.parametrize("location", ["file"], indirect=True)
 @pytest.mark.parametrize("others", [0, 300])
 def test_removal_leaves_no_trace_in_the_file_its_index_or_its_log(shelf, others):
     def stored():
-        return b"".join(file.read_bytes() for file in Path().glob("store.db*"))
+        return b"".join(file.read_bytes() for file in Path().glob("journal.db*"))
 
     put(shelf, "memory:qzcustomer", m1="the first code was xqzzyplugh")
     put(shelf, "docs", **{f"d{n}": f"filler w{n}" for n in range(others)})

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
+from urllib.parse import unquote
 
 from clearhead.errors import SettingsError
 from clearhead.journal.branch import Branch
@@ -15,12 +17,30 @@ from clearhead.wire.plain import digest
 
 CHILD = "/sub-"
 """A subagent's conversation is named after its parent's, with this between."""
+_POSTGRES = ("postgresql://", "postgres://")
+# As a file's name, one of these would put a password on the disk and in errors.
+_MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(?:ql)?:|(?:^|\s)(?:dbname|password)=")
 
 
 def open_store(location: str | None) -> Store:
-    if location and "://" in location:
-        raise SettingsError("bad setting store: expected the path of a SQLite file, not a URL")
+    if location and location.startswith(_POSTGRES):
+        try:
+            from clearhead.journal.postgres.store import PostgresStore
+        except ImportError as error:
+            raise SettingsError(f"a PostgreSQL store needs Clearhead's extra `postgres` installed: {error}") from None
+        return PostgresStore(location, without_password(location))
+    if location and _MEANT_FOR_A_SERVER.search(location):
+        raise SettingsError("bad setting store: expected the path of a SQLite file, or a postgresql:// URL")
     return SqliteStore(location or IN_MEMORY)
+
+
+def without_password(location: str) -> str:
+    """A location that `open_store` accepts, as it may be shown."""
+    if not location.startswith(_POSTGRES):
+        return location
+    address, _, query = location.partition("?")
+    kept = [pair for pair in query.split("&") if unquote(pair.partition("=")[0]) in ("host", "port", "dbname", "user")]
+    return re.sub(r"^(\w+://[^:@]*):[^@]*@", r"\1@", address) + "?" * bool(kept) + "&".join(kept)
 
 
 class Journal:

@@ -1,0 +1,148 @@
+"""The journal in PostgreSQL. Each write locks its conversation's row first, which orders it with every other."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+from uuid import UUID
+
+import msgspec
+from psycopg import Connection
+
+from clearhead.journal.events import Event, Step
+from clearhead.journal.postgres.database import Database
+from clearhead.journal.postgres.names import escaped, id_of, unescaped
+from clearhead.journal.postgres.shelf import PostgresShelf
+from clearhead.journal.shelf import Shelf
+
+_PRUNED_AT_ONCE = 100
+_NAME = "(SELECT name FROM clearhead.conversations WHERE id = conversation)"
+_COLUMNS = f"key, {_NAME}, parent, number, length, head, frame, time"
+_APPEND = """
+    WITH step AS (
+        INSERT INTO clearhead.steps (key, conversation, parent, number, length, head, frame, time)
+        SELECT %(key)s, %(conversation)s, %(parent)s, %(number)s, %(length)s, %(head)s, %(frame)s, %(time)s
+        WHERE %(parent)s = '' OR EXISTS (SELECT FROM clearhead.steps WHERE key = %(parent)s)
+        ON CONFLICT (key) DO NOTHING RETURNING id, conversation
+    ), events AS (
+        INSERT INTO clearhead.events
+        SELECT id, place - 1, body FROM step, unnest(%(events)b::text[]) WITH ORDINALITY AS new (body, place)
+    ), blobs AS (
+        INSERT INTO clearhead.blobs
+        SELECT conversation, new.* FROM step, unnest(%(digests)b::text[], %(blobs)b::text[]) AS new
+        ON CONFLICT DO NOTHING
+    )
+    SELECT FROM step"""
+_LINEAGE = f"""
+    WITH RECURSIVE line AS (
+        SELECT * FROM clearhead.steps WHERE key = %(key)s AND number > %(after)s
+        UNION ALL
+        SELECT up.* FROM line, LATERAL (SELECT * FROM clearhead.steps WHERE key = line.parent LIMIT 1) AS up
+        WHERE up.number > %(after)s
+    )
+    SELECT {_COLUMNS}, ARRAY(SELECT body FROM clearhead.events WHERE step = line.id ORDER BY position)
+    FROM line ORDER BY number"""
+
+
+class PostgresStore:
+    """`name` is what errors call it."""
+
+    def __init__(self, url: str, name: str) -> None:
+        self._database = Database(url, name)
+        self.shelf: Shelf = PostgresShelf(self._database)
+
+    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any]) -> bool:
+        values = msgspec.structs.asdict(step) | {
+            "events": [json.dumps(msgspec.to_builtins(event)) for event in events],
+            "digests": list(blobs),
+            "blobs": [json.dumps(value) for value in blobs.values()],
+        }
+        with self._database.writing() as db:
+            values["conversation"] = _locked(db, step.conversation, step.time)
+            if not db.execute(_APPEND, values).rowcount:
+                db.rollback()
+                return False
+            return True
+
+    def step(self, key: str) -> Step | None:
+        return self._first("WHERE key = %s", key)
+
+    def deepest(self, conversation: str, heads: Sequence[str], frame: str) -> Step | None:
+        clause = "WHERE conversation = %s AND head = ANY(%s) ORDER BY length DESC, frame = %s DESC, id DESC"
+        return self._first(clause, id_of(conversation), list(heads), frame)
+
+    def newest_child(self, conversation: str, parent: str) -> Step | None:
+        return self._first("WHERE conversation = %s AND parent = %s ORDER BY id DESC", id_of(conversation), parent)
+
+    def newest(self, conversation: str | None = None) -> Step | None:
+        if conversation is None:
+            return self._first("ORDER BY id DESC")
+        return self._first("WHERE conversation = %s ORDER BY id DESC", id_of(conversation))
+
+    def numbered(self, conversation: str, number: int) -> list[Step]:
+        return self._steps("WHERE conversation = %s AND number = %s ORDER BY id", id_of(conversation), number)
+
+    def conversations(self) -> list[Step]:
+        return self._steps("WHERE id IN (SELECT max(id) FROM clearhead.steps GROUP BY conversation) ORDER BY id")
+
+    def lineage(self, step: Step, after: int = 0) -> list[tuple[Step, list[Event]]]:
+        with self._database.reading() as db:
+            rows = db.execute(_LINEAGE, {"key": step.key, "after": after}, binary=True)
+            return [(_step(*row), msgspec.convert(list(map(json.loads, bodies)), list[Event])) for *row, bodies in rows]
+
+    def blobs(self, conversation: str, digests: Sequence[str]) -> dict[str, Any]:
+        query = "SELECT digest, body FROM clearhead.blobs WHERE conversation = %s AND digest = ANY(%s)"
+        with self._database.reading() as db:
+            found = {key: json.loads(body) for key, body in db.execute(query, [id_of(conversation), list(digests)])}
+            if missing := set(digests) - found.keys():
+                raise ValueError(f"{len(missing)} stored messages are missing")
+            return found
+
+    def set_aside(self, conversation: str, anchor: str, record: Mapping[str, Any], time: float) -> None:
+        with self._database.writing() as db:
+            values = _locked(db, conversation, time), id_of(anchor), time, json.dumps(record)
+            db.execute("INSERT INTO clearhead.asides VALUES (DEFAULT, %s, %s, %s, %s)", values)
+
+    def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+        query = "SELECT anchor, body FROM clearhead.asides WHERE conversation = %s AND anchor = ANY(%s) ORDER BY id"
+        named = {id_of(anchor): anchor for anchor in anchors}
+        with self._database.reading() as db:
+            return [(named[id], json.loads(body)) for id, body in db.execute(query, [id_of(conversation), list(named)])]
+
+    def last_written(self) -> dict[str, float]:
+        rows = self._database.rows("SELECT name, written FROM clearhead.conversations")
+        return {unescaped(name): time for name, time in rows}
+
+    def forget(self, conversations: Sequence[str]) -> None:
+        self._delete("id = ANY(%s) ORDER BY id FOR UPDATE", list(map(id_of, conversations)))
+
+    def prune(self, before: float) -> int:
+        """A conversation that is locked is being written, or another replica is removing it."""
+        clause = f"written < %s LIMIT {_PRUNED_AT_ONCE} FOR UPDATE SKIP LOCKED"
+        return sum(iter(lambda: self._delete(clause, before), 0))
+
+    def close(self) -> None:
+        self._database.close()
+
+    def _delete(self, clause: str, value: object) -> int:
+        chosen = f"SELECT id FROM clearhead.conversations WHERE {clause}"
+        with self._database.writing() as db:
+            return db.execute(f"DELETE FROM clearhead.conversations WHERE id = ANY(ARRAY({chosen}))", [value]).rowcount
+
+    def _steps(self, clause: str, *values: object) -> list[Step]:
+        return [_step(*row) for row in self._database.rows(f"SELECT {_COLUMNS} FROM clearhead.steps {clause}", values)]
+
+    def _first(self, clause: str, *values: object) -> Step | None:
+        return next(iter(self._steps(f"{clause} LIMIT 1", *values)), None)
+
+
+def _locked(db: Connection, conversation: str, time: float) -> UUID:
+    statement = """INSERT INTO clearhead.conversations VALUES (%s, %s, %s)
+        ON CONFLICT (id) DO UPDATE SET written = greatest(conversations.written, excluded.written)"""
+    db.execute(statement, [id := id_of(conversation), escaped(conversation), time])
+    return id
+
+
+def _step(key: str, conversation: str, *rest: Any) -> Step:
+    return Step(key, unescaped(conversation), *rest)
