@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from clearhead import own_tools, phrases
+from clearhead import own_tools, phrases, tracing
 from clearhead.admit.between import call_key
 from clearhead.admit.results import Shaping
 from clearhead.admit.shapers.output import Shaper
@@ -103,7 +103,7 @@ class Context:
 
     def prepare(self, request: Mapping[str, Any]) -> Packet:
         """Take the dict that you were about to send, with the whole history. It is not changed."""
-        with self._session.lock:
+        with self._session.lock, tracing.step() as describe:
             read = self._reader.read(request)
             name, fields = self._name(read), {key: field.digest for key, field in read.fields.items()}
             frame = digest([self._stages.settings_digest, read.wire.name, fields])
@@ -112,7 +112,8 @@ class Context:
             while conversation is None:  # another process may decide this step first, and then its packet stands
                 conversation = self._retried(read, name, frame) or self._stages.step(read, name, frame, self._clock())
             self._session.end(conversation)
-            return packet_of(conversation)
+            describe(conversation, packet := packet_of(conversation))
+            return packet
 
     def observe(self, response: object, seconds: float | None = None, retries: int = 0) -> None:
         """Take the response to the last packet, as a dict or the SDK's object, to log its usage and learn from it."""

@@ -12,8 +12,8 @@ from clearhead.beliefs.state import claims_of
 from clearhead.cli.terminal import say, say_json
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Claim, Update
+from clearhead.phrases import beliefs as phrases
 from clearhead.phrases import counted
-from clearhead.phrases.beliefs import entry, headline
 
 _LATEST_ACTIONS = 10
 
@@ -30,7 +30,7 @@ def show_memory(memory: Memory, as_json: bool) -> None:
     if as_json:
         say_json(msgspec.to_builtins(list(memory)))
     else:
-        lines = (f"{each.id} {each.kind}, {each.status}, {each.date}: {each.text} ({each.reason})" for each in memory)
+        lines = (f"{phrases.memory(each.id, each.status, each.date, each.text)} ({each.reason})" for each in memory)
         say("\n".join(lines) or "Nothing is remembered in this namespace.")
 
 
@@ -38,7 +38,7 @@ def _state(claims: list[Claim]) -> Iterator[str]:
     calls = [claim for claim in claims if claim.kind == "action" and claim.writer == "events"]
     older = {claim.id for claim in calls[:-_LATEST_ACTIONS]}
     yield "State"
-    yield from (entry(claim) for claim in claims if claim.id not in older)
+    yield from (phrases.entry(claim) for claim in claims if claim.id not in older)
     if older:
         yield f"... and {counted(len(older), 'earlier call')}, which --json lists"
 
@@ -48,7 +48,7 @@ def _changes(updates: list[Update]) -> Iterator[str]:
     for number, update in enumerate(updates, 1):
         yield f"{number}. {datetime.fromtimestamp(update.time, UTC):%Y-%m-%d %H:%M} UTC, by the {update.writer}"
         for revision in update.revisions:
-            yield f"   {revision.change}: {headline(revision.claim)}"
+            yield f"   {revision.change}: {phrases.headline(revision.claim)}"
             yield f"   why: {revision.reason}"
             for source in revision.claim.sources if revision.change in ("added", "confirmed", "disputed") else ():
                 yield f"   evidence: {source.ref}, {source.author}, {source.date}" + f': "{source.quote}"' * bool(

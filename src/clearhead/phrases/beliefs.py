@@ -79,6 +79,10 @@ def omitted(claims: int, constraints: int, can_recall: bool) -> str:
     return f"[... {counted(claims, 'claim')}{among} omitted: {how}]"
 
 
+def memory(id: str, status: str, date: str, text: str) -> str:
+    return f"{id} {status}, {date}: {disarmed(text)}"
+
+
 def either(texts: Sequence[str]) -> str:
     return " OR ".join(texts)
 

@@ -1,0 +1,75 @@
+"""An OpenTelemetry span for each step, where that is installed. It goes wherever the user's own set-up sends it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
+
+from clearhead.compose.packet import Packet
+from clearhead.compose.view import view
+from clearhead.conversation import Conversation
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import Span, Tracer
+
+_OPERATION = "prepare_context"
+_CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+
+@contextlib.contextmanager
+def step() -> Iterator[Callable[[Conversation, Packet], None]]:
+    """Yields a function to describe the outcome with. Of an error only the type is kept: its message may quote."""
+    if (tracer := _tracer()) is None:
+        yield lambda *_: None
+        return
+    from opentelemetry.trace import StatusCode
+
+    with tracer.start_as_current_span(_OPERATION, record_exception=False, set_status_on_exception=False) as span:
+        try:
+            yield functools.partial(_describe, span)
+        except Exception as error:
+            span.set_attribute("error.type", type(error).__name__)
+            span.set_status(StatusCode.ERROR)
+            raise
+
+
+@functools.cache
+def _tracer() -> Tracer | None:
+    try:
+        from opentelemetry import trace
+    except ImportError:
+        return None
+    return trace.get_tracer("clearhead")
+
+
+def _describe(span: Span, conversation: Conversation, packet: Packet) -> None:
+    if not span.is_recording():
+        return
+    request, layers = conversation.request, packet.layers
+    span.update_name(f"{_OPERATION} {request.model}".strip())
+    span.set_attributes(
+        {
+            "gen_ai.operation.name": _OPERATION,
+            "gen_ai.provider.name": "anthropic" if request.wire.name == "anthropic" else "openai",
+            "gen_ai.request.model": request.model,
+            "gen_ai.conversation.id": conversation.branch.steps[-1].conversation,
+            "gen_ai.usage.input_tokens": packet.tokens,
+            "clearhead.step": packet.step,
+            "clearhead.budget": packet.budget,
+            "clearhead.verdict": packet.verdict,
+            "clearhead.checkpoint": packet.checkpoint,
+            "clearhead.compacted": bool(packet.compaction),
+            "clearhead.left_out": len(packet.left_out),
+            **{f"clearhead.tokens.{name}": getattr(layers, name) for name in layers.__struct_fields__},
+        }
+    )
+    if os.environ.get(_CAPTURE, "").lower() in ("true", "span_only", "span_and_event"):
+        messages = [
+            {"role": each.role, "parts": [{"type": "text", "content": part.text} for part in each.parts if part.text]}
+            for each in (*request.lead, *view(conversation))
+        ]
+        span.set_attribute("gen_ai.input.messages", json.dumps(messages))
