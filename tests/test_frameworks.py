@@ -67,7 +67,7 @@ def test_claudes_thinking_stays_valid_under_the_async_middleware(layout):
     async def run(upstream):
         model = ChatAnthropic(model="claude-opus-5", base_url=upstream.url, api_key="dummy", output_version=layout)
         agent = create_agent(
-            model, [read_file], system_prompt="Be brief.", middleware=[ClearheadMiddleware(budget=5000)]
+            model, [read_file], system_prompt="Be brief.", middleware=[ClearheadMiddleware(budget=4000)]
         )
         state = await agent.ainvoke({"messages": ["Read them all."]})
         await model._async_client.close()

@@ -4,6 +4,7 @@ from clearhead.admit.shapers.output import Output
 from clearhead.compose.packet import Packet
 from clearhead.context import Context
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
+from clearhead.explain.answer import Explanation
 from clearhead.integrations.wrap import wrap
 from clearhead.journal.claims import Claim
 from clearhead.policies.fold import Fold, Policy
@@ -14,6 +15,7 @@ __all__ = [
     "Claim",
     "ClearheadError",
     "Context",
+    "Explanation",
     "Fold",
     "Output",
     "Packet",

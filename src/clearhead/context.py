@@ -22,6 +22,8 @@ from clearhead.compose import spending, toolset
 from clearhead.compose.packet import Packet, packet_of
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError
+from clearhead.explain.answer import Explanation
+from clearhead.explain.why import why
 from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.journal import Journal, open_store
 from clearhead.journal.store import Store
@@ -160,6 +162,14 @@ class Context:
             if self._settings.for_tool(name).sensitive and untrusted_values(conversation, parsed):
                 return "hold"
             return "allow"
+
+    def why(self, text: str, step: int | None = None) -> Explanation:
+        """Whether the model saw the text at a step, by default the last, and if not, what kept it out."""
+        with self._session.lock:
+            conversation = self._session.prepared()
+            if conversation is None or conversation.branch.tip is None:
+                raise RequestError("there is no step to explain yet: call prepare first")
+            return why(self._journal.store, conversation.branch.tip, text, step)
 
     @property
     def beliefs(self) -> Beliefs:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli import forget, mcp, replay, serve, show
+from clearhead.cli import forget, mcp, replay, serve, show, why
 from clearhead.cli.terminal import complain, say
 from clearhead.errors import ClearheadError
 
@@ -20,6 +20,7 @@ app.command()(replay.replay)
 app.command()(serve.serve)
 app.command()(mcp.mcp)
 app.command()(show.show)
+app.command()(why.why)
 app.command()(forget.forget)
 
 

@@ -19,12 +19,12 @@ class Aside(msgspec.Struct, frozen=True):
 
 
 def write(store: Store, conversation: str, after: Step | None, aside: Aside, now: float) -> None:
-    store.set_aside(conversation, _anchor(after), msgspec.to_builtins(aside), now)
+    store.set_aside(conversation, anchor(after), msgspec.to_builtins(aside), now)
 
 
 def read(store: Store, conversation: str, after: Sequence[Step | None]) -> list[Aside]:
     try:
-        return msgspec.convert([each for _, each in store.asides(conversation, list(map(_anchor, after)))], list[Aside])
+        return msgspec.convert([each for _, each in store.asides(conversation, list(map(anchor, after)))], list[Aside])
     except msgspec.ValidationError as error:
         raise StoreError(f"the store is damaged in {conversation}: {error}") from None
 
@@ -35,5 +35,5 @@ def apply(asides: Sequence[Aside], branch: Branch) -> None:
             branch.apply(event)
 
 
-def _anchor(step: Step | None) -> str:
+def anchor(step: Step | None) -> str:
     return f"after {step.key if step else 'nothing'}"

@@ -1,0 +1,164 @@
+"""Each kind of answer that `why` gives, and that the setting which it names does change it."""
+
+import json
+import sys
+from pathlib import Path
+
+import pytest
+from support.script import SCHEMA, Script, noise
+
+from clearhead import Context, RequestError, StoreError, cli
+
+NEEDLE = "the spare key is under the mat"
+BURIED = f"{noise(1, 300)}\n{NEEDLE}\n{noise(2, 300)}"
+
+
+def after(script, rounds=0, **settings):
+    context = Context(**settings)
+    context.prepare(script.request())
+    for number in range(rounds):
+        context.prepare(script.round(noise(number, 30)).request())
+    return context
+
+
+def test_seen_text_has_its_layer_and_origin(wire):
+    context = after(Script(wire).round("Serial SN-4471"))
+    answer = context.why("sn-4471")
+    assert (answer.seen, answer.layer, answer.ref) == (True, "history", "e3")
+    assert str(answer).splitlines() == [
+        "Yes, the model saw this at step 1.",
+        "It is in the history layer, in the output of bash (e3).",
+        "    Serial SN-4471",
+    ]
+    assert context.why("careful   engineer").layer == context.why("read_file").layer == "control"
+
+
+def test_text_is_found_through_escapes_colours_and_quoting_bars(wire):
+    script = Script(wire).round(json.dumps({"out": 'naïve "x"\n🙂'}), "\x1b[31mred\x1b[0m alert")
+    context = after(script.round("one\ntwo", tool="read_file"), tools={"read_file": {"authority": "untrusted"}})
+    assert all(context.why(text).seen for text in ('naïve "x"\n🙂', "red alert", "one\r\ntwo", "call_1"))
+
+
+def test_a_cut_names_the_shaper_and_the_cap_that_would_keep_it(wire):
+    script = Script(wire).round(BURIED)
+    answer = after(script).why(NEEDLE)
+    assert (answer.outcome, answer.ref, answer.setting) == ("cut", "e3", "tools.bash.cap")
+    assert f"the {answer.rule} shaper shortened it from {len(BURIED):,} to" in str(answer)
+    assert after(script, tools={"bash": {"cap": 20_000}}).why(NEEDLE).seen
+
+
+def test_a_fold_names_the_checkpoint_and_the_last_step_in_view(wire):
+    def context(budget):
+        return after(Script(wire).round("ok", text=f"{NEEDLE}\n```\ncode\n```", command="ls"), 14, budget=budget)
+
+    small = context(3000)
+    answer = small.why("code")
+    assert (answer.outcome, answer.rule, answer.setting) == ("folded", "checkpoint 1", "budget")
+    last = max(step for step in range(1, 16) if small.why("code", step=step).seen)
+    assert f"At step {last + 1}, checkpoint 1 folded" in str(answer)
+    assert f"last in view at step {last}." in str(answer)
+    assert small.why("order totals are wrong").layer == "state"
+    assert context(50_000).why("code").seen
+
+
+def test_text_that_came_later_or_never_is_told_apart(wire):
+    script = Script(wire)
+    context = after(script)
+    context.prepare(script.round(NEEDLE).request())
+    context.beliefs.add("fact", "The moon is full")
+    assert "it comes at step 2" in str(context.why(NEEDLE, step=1))
+    assert [context.why(text).outcome for text in ("the moon is full", "the sun is out")] == ["later", "never"]
+
+
+def test_a_prompt_that_the_caller_changed_is_not_laid_at_our_door(wire):
+    script = Script(wire, system=NEEDLE)
+    context = after(script)
+    script.system = "Be brief."
+    context.prepare(script.round("ok").request())
+    assert (context.why(NEEDLE).outcome, context.why(NEEDLE, step=1).seen) == ("removed", True)
+
+
+def test_another_fork_is_not_read(wire):
+    context = after(Script(wire).say("Hello.").user(NEEDLE))
+    context.prepare(Script(wire).say("Hello.").user("I am someone else.").request())
+    assert context.why(NEEDLE).outcome == "never"
+
+
+def test_a_held_back_tool_names_the_pin():
+    script = Script("chat")
+    functions = [{"name": f"tool_{n}", "description": noise(n, 3), "parameters": SCHEMA} for n in range(150)]
+    script.extra = {"tools": [{"type": "function", "function": each} for each in functions]}
+    name = Context(budget=4000, own_tools=True).prepare(script.request()).held_back[0]
+    words = functions[int(name.removeprefix("tool_"))]["description"]
+    answer = after(script, budget=4000, own_tools=True).why(words)
+    assert (answer.outcome, answer.setting) == ("held back", f"tools.{name}.pinned")
+    assert after(script, budget=4000, own_tools=True, tools={name: {"pinned": True}}).why(words).seen
+
+
+@pytest.fixture
+def asking():
+    Path("policies").mkdir()
+    for name, region, text in [
+        ("eu", "EU", "# Battery warranty\nA battery's warranty lasts 24 months."),
+        ("more", "EU", "# Claims\nFor a battery warranty claim, send form B-17."),
+        ("us", "US", "# Battery warranty\nA battery's warranty lasts 12 months."),
+        ("food", "EU", "# Canteen\nSoup is served on Tuesdays."),
+    ]:
+        Path(f"policies/{name}.md").write_text(f"---\nregion: {region}\n---\n{text}\n")
+    script = Script("chat", "How long does the battery warranty last?")
+    return lambda **retrieval: after(script, retrieval={"folders": ["policies"], **retrieval})
+
+
+def test_a_refused_document_names_its_filter(asking):
+    context = asking(filters={"region": "EU"})
+    answer = context.why("lasts 12 months")
+    assert (answer.outcome, answer.rule, answer.setting) == ("refused", "its region is US", "retrieval.filters")
+    assert context.why("us.md").outcome == "refused"
+    assert context.why("lasts 24 months").layer == "evidence"
+    assert asking().why("lasts 12 months").seen
+
+
+def test_an_outranked_passage_is_told_from_one_that_no_search_found(asking):
+    context = asking(filters={"region": "EU"}, passages=1)
+    assert context.why("form B-17").outcome == "outranked"
+    assert context.why("form B-17").setting.startswith("retrieval.")
+    assert context.why("Soup is served").rule == "not retrieved"
+
+
+def test_history_that_the_server_holds_is_not_guessed_at():
+    context = Context()
+    context.prepare({"model": "gpt-4o", "input": "Go on.", "previous_response_id": "resp_1"})
+    assert (context.why("go on").seen, context.why(NEEDLE).outcome) == (True, "unknown")
+
+
+def test_an_observed_conversation_says_that_its_packets_were_not_sent():
+    answer = after(Script("chat").round(BURIED), tenant="acme-observed").why(NEEDLE)
+    assert "would not have seen" in str(answer)
+    assert "only observed" in str(answer)
+
+
+def test_bad_questions_are_refused():
+    with pytest.raises(RequestError, match="call prepare first"):
+        Context().why("x")
+    context = after(Script("chat"))
+    with pytest.raises(RequestError, match="some text"):
+        context.why(" \n")
+    with pytest.raises(StoreError, match="no step 2: its steps are 1 to 1"):
+        context.why("x", step=2)
+
+
+def test_the_command_answers_from_the_store(monkeypatch, capsys):
+    def why(*arguments):
+        monkeypatch.setattr(sys, "argv", ["clearhead", "why", *arguments, "--store", "j.db"])
+        with pytest.raises(SystemExit):
+            cli.main()
+        return capsys.readouterr().out
+
+    script = Script("chat")
+    with after(script, id="a", store="j.db") as context:
+        context.prepare(script.round(f"{NEEDLE} \x1b[2J").request())
+        context.prepare(Script("chat").round("nothing").request())
+    assert why(NEEDLE, "--step", "2", "--fork", "1").endswith("mat \\x1b[2J\n\nConversation: a\n")
+    assert json.loads(why(NEEDLE, "a", "--json"))["outcome"] == "never"
+    with Context(id="a", store="j.db") as restarted:
+        assert restarted.why("nothing").seen
