@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from clearhead.admit import turns, validity
+from clearhead.admit import pointers, turns, validity
 from clearhead.admit.results import Shaping
 from clearhead.compose import squeeze
 from clearhead.compose.budget import Budget
@@ -122,6 +122,7 @@ def _cut_at(
     draft, shaping = conversation.draft(), folding.shaping
     if cut:
         draft.branch.notes = {}
+        pointers.settle(draft, shaping, 0, cut)
     shaping.admit(draft, cut, room.tokens)
     if cut:
         validity.drop_thinking(draft, cut)

@@ -21,7 +21,8 @@ def envelope(conversation: Conversation, settings: str, user_results: bool) -> N
         conversation.record(new)
 
 
-def packet(conversation: Conversation, budget: Budget, compaction: str) -> None:
+def packet(conversation: Conversation, budget: Budget, compaction: str) -> Sent:
+    """The packet's event, for the guard to complete."""
     branch, meter = conversation.branch, conversation.meter
     size = meter.messages(view(conversation))
     history = size_from(conversation, branch.start).tokens if branch.checkpoint else size.tokens
@@ -29,7 +30,7 @@ def packet(conversation: Conversation, budget: Budget, compaction: str) -> None:
     notes = [note for each in branch.notes.values() for note in each]
     history -= sum(note.tokens for note in notes)
     evidence += sum(note.tokens for note in notes if note.kind == "evidence")
-    sent = Sent(
+    return Sent(
         Layers(budget.control.tokens, size.tokens - history - evidence, evidence, history),
         bytes=budget.control.bytes + size.bytes,
         budget=budget.limit.tokens,
@@ -38,7 +39,6 @@ def packet(conversation: Conversation, budget: Budget, compaction: str) -> None:
         unmanaged=conversation.request.is_server_held,
         warnings=tuple(dict.fromkeys(conversation.warnings)),
     )
-    conversation.record(sent)
 
 
 def blobs(conversation: Conversation, known: int, before: Envelope | None) -> dict[str, Any]:

@@ -1,0 +1,59 @@
+"""Know when to stop: loops, limits, and the handoff that every stop yields."""
+
+from __future__ import annotations
+
+from msgspec.structs import replace
+
+from clearhead.compose.appendix import Addition
+from clearhead.conversation import Conversation
+from clearhead.guard import handoff, limits, loops, repeats
+from clearhead.guard.limits import Spent, spent
+from clearhead.journal.branch import Branch
+from clearhead.journal.events import Sent
+from clearhead.phrases import guard as wording
+from clearhead.settings.limits import Limits
+
+__all__ = ["Spent", "handoff", "notes", "repeats", "spent", "verdict"]
+
+_WAITS_WORTH_A_NOTE = (10, 30)
+_STEPS_BETWEEN_NOTES = 3
+
+
+def notes(conversation: Conversation) -> list[Addition]:
+    """What to tell the model. It records nothing, so it may be asked again after a compaction."""
+    stretch = loops.stretch(conversation)
+    if stretch.waited in _WAITS_WORTH_A_NOTE:
+        return [Addition("guard", wording.long_wait(stretch.waited))]
+    if stretch.evidence and not _was_just_told(conversation):
+        quoted = tuple(map(conversation.ref, stretch.places))
+        return [Addition("guard", wording.change_plan(stretch.evidence), quoted)]
+    return []
+
+
+def verdict(conversation: Conversation, sent: Sent, set_limits: Limits, before: Branch | None) -> Sent:
+    """Journal the run's totals, and add any warning or stop to the packet's event.
+
+    `before` holds the previous step of a request whose history the server keeps.
+    """
+    totals = limits.tally(conversation, sent, before)
+    conversation.record(totals)
+    used, stretch = limits.as_spent(totals, conversation.now), loops.stretch(conversation)
+    if stretch.evidence:
+        sent = replace(sent, warnings=(*sent.warnings, f"no progress: {stretch.evidence}"))
+    if why := limits.reached(set_limits, totals, conversation.request.model, conversation.now):
+        return replace(sent, handoff=handoff.write(conversation, why, wording.RAISE_LIMIT, used), enforce=True)
+    if stretch.steps >= loops.STOP_AFTER:
+        # A caller may ignore the stop for ever, and a handoff reads the whole history: one serves the whole loop.
+        text = conversation.branch.sent.handoff if conversation.branch.sent else ""
+        if not text.endswith(wording.NEW_DIRECTION):
+            text = handoff.write(conversation, stretch.evidence, wording.NEW_DIRECTION, used)
+        return replace(sent, handoff=text, enforce=set_limits.stop)
+    return sent
+
+
+def _was_just_told(conversation: Conversation) -> bool:
+    """Whether a note of ours is still in view on one of the last steps' messages."""
+    branch = conversation.branch
+    first = branch.steps[-_STEPS_BETWEEN_NOTES].length if len(branch.steps) >= _STEPS_BETWEEN_NOTES else 0
+    sent = (note for arrival in branch.arrivals[first:] for note in branch.notes.get(arrival.ref, ()))
+    return any(note.kind == "guard" for note in sent)

@@ -1,0 +1,76 @@
+"""Where the work stands, for whoever takes it over."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from clearhead.beliefs import calls
+from clearhead.beliefs.state import claims_of
+from clearhead.conversation import Conversation
+from clearhead.guard import signs
+from clearhead.guard.limits import Spent, spent
+from clearhead.journal.claims import Claim
+from clearhead.phrases import guard as wording
+from clearhead.phrases.beliefs import entry
+from clearhead.phrases.fence import disarmed
+from clearhead.text import mend
+
+_MOST_ENTRIES = 10
+
+
+def write(conversation: Conversation, why: str, resume: str = wording.GO_ON, used: Spent | None = None) -> str:
+    """`used` is for a step that is still being decided; otherwise it is what the run has spent so far."""
+    claims = claims_of(conversation)
+    current = [claim for claim in claims if claim.current]
+    beliefs = [claim for claim in current if claim.kind in ("fact", "decision", "assumption") and not claim.sides]
+    unsettled = [claim for claim in current if claim.kind in ("question", "blocker", "next") or claim.sides]
+    actions = [claim for claim in current if claim.kind == "action" and not claim.sides]
+    undone = [claim for claim in actions if claim.progress == "proposed"]
+    verified = [entry(claim) for claim in beliefs if claim.status == "verified"]
+    sections = {
+        wording.OBJECTIVE: [_objective(claims)],
+        wording.RULES: [_plain(claim) for claim in current if claim.kind == "constraint"],
+        wording.VERIFIED: _latest(verified) or [wording.NOTHING_VERIFIED],
+        wording.UNVERIFIED: _latest([entry(claim) for claim in beliefs if claim.status != "verified"]),
+        wording.CHANGES: _latest(_changes(conversation)),
+        wording.TRIED: _latest(_tried([claim for claim in actions if claim.progress != "proposed"]))
+        or [wording.NOTHING_TRIED],
+        wording.OPEN: [wording.NOT_FINISHED, *_latest([entry(claim) for claim in (*undone, *unsettled)])],
+        wording.USED: [wording.used(*(used or spent(conversation)))],
+        wording.RESUME: [resume],
+    }
+    body = (f"## {title}\n" + "\n".join(lines) for title, lines in sections.items() if lines)
+    return mend("\n\n".join([wording.stopped(why), *body]))
+
+
+def _objective(claims: Sequence[Claim]) -> str:
+    """A plea to continue may be the latest request, and says nothing of what the task is."""
+    objectives = [claim for claim in claims if claim.kind == "objective"]
+    best = max(reversed(objectives), key=lambda claim: (not signs.is_nudge(claim.text), claim.current), default=None)
+    return disarmed(best.text) if best else wording.NO_OBJECTIVE
+
+
+def _changes(conversation: Conversation) -> list[str]:
+    """Each once, in the order in which they were last made."""
+    made = reversed(calls.made(conversation, len(conversation.messages)).values())
+    done = (call for call, result in made if result and signs.changes_files(call.part, calls.has_failed(result.part)))
+    return list(dict.fromkeys(f"- {disarmed(calls.describe(call.part))}" for call in done))[::-1]
+
+
+def _tried(actions: Sequence[Claim]) -> list[str]:
+    times = Counter(claim.text for claim in reversed(actions))
+    last = {claim.text: claim for claim in actions}
+    return [_plain(last[text]) + wording.times(number) for text, number in reversed(times.items())]
+
+
+def _plain(claim: Claim) -> str:
+    """What follows from the events holds no untrusted text, and needs no word on its standing."""
+    if claim.writer != "events":
+        return entry(claim)
+    return f"- {disarmed(claim.text)} [{', '.join(source.ref for source in claim.sources)}]"
+
+
+def _latest(lines: list[str]) -> list[str]:
+    earlier = len(lines) - _MOST_ENTRIES
+    return [wording.earlier(earlier), *lines[earlier:]] if earlier > 0 else lines

@@ -1,0 +1,133 @@
+"""Keep a running total of what a run has used, and hold it to the user's limits."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from clearhead import prices
+from clearhead.conversation import Conversation
+from clearhead.errors import SettingsError
+from clearhead.journal.branch import Branch
+from clearhead.journal.events import Event, Sent, Spend, Step
+from clearhead.journal.flags import Tally
+from clearhead.prices import Usage
+from clearhead.settings.limits import Limits
+from clearhead.wire import marks
+
+
+class Spent(NamedTuple):
+    steps: int
+    tokens: int
+    """Input, cached or not, and output."""
+    dollars: float | None
+    """None if a model has no listed price."""
+    seconds: float
+
+
+class _Last(NamedTuple):
+    """A branch's last step, and the calls of a model that have been reported since."""
+
+    step: Step
+    tally: Tally
+    sent: Sent
+    spends: list[Spend]
+
+    @property
+    def report(self) -> Spend | None:
+        return next((each for each in self.spends if each.purpose == "step" and each.step == self.step.number), None)
+
+    def was_withheld(self, reply: int) -> bool:
+        """A packet that was stopped and never answered has cost nothing."""
+        return self.sent.enforce and not reply and not self.report
+
+
+def spent(conversation: Conversation) -> Spent:
+    """Up to and including the last packet, with any usage that has been recorded since."""
+    since = itertools.takewhile(lambda event: not isinstance(event, Sent), reversed(conversation.branch.log))
+    if (last := _last(conversation.branch, since)) is None:
+        return Spent(0, 0, 0.0, 0.0)
+    return as_spent(_closed(last, conversation.request.model, 0), conversation.now)
+
+
+def as_spent(tally: Tally, now: float) -> Spent:
+    return Spent(tally.steps, tally.tokens, tally.dollars if tally.unpriced is None else None, now - tally.since)
+
+
+def tally(conversation: Conversation, sent: Sent, before: Branch | None) -> Tally:
+    """The totals before this step's packet. `before` holds the previous step where the request's history does not."""
+    request, size = conversation.request, sent.layers.total
+    if (last := _last(before or conversation.branch, conversation.events)) is None:
+        return _with(Tally(0, 0, 0.0, None, conversation.now, 0, size), _spends(conversation.events))
+
+    new = [] if request.is_server_held else conversation.messages[last.step.length :]
+    reply = conversation.meter.messages(message for message in new if message.role == "assistant").tokens
+    previous = last.tally.cached + (0 if last.was_withheld(reply) else last.tally.new)
+    if request.is_server_held:
+        previous = report.cached + report.new + report.output if (report := last.report) else previous
+        size = max(size, previous + sent.layers.history)
+    cached = min(_cached(conversation, sent, previous, conversation.now - last.step.time), size)
+    return replace(_closed(last, request.model, reply), cached=cached, new=size - cached)
+
+
+def reached(limits: Limits, totals: Tally, model: str, now: float) -> str:
+    """Which limit forbids the next request, if any. Its input counts, since that is known before it is sent."""
+    after = _plus(totals, model, Usage(totals.cached, totals.new)) if limits.tokens or limits.dollars else totals
+    if limits.dollars and after.unpriced is not None:
+        raise SettingsError(
+            f"limits.dollars cannot be kept: the model {after.unpriced!r} has no listed price. Use limits.tokens."
+        )
+    if limits.steps and totals.steps >= limits.steps:
+        return f"the run has taken its {limits.steps:,} steps (limits.steps)"
+    if limits.tokens and after.tokens > limits.tokens:
+        return f"the next request would take the run to {after.tokens:,} tokens, past {limits.tokens:,} (limits.tokens)"
+    if limits.dollars and after.dollars > limits.dollars:
+        return (
+            f"the next request would take the run to ${after.dollars:,.4f}, past ${limits.dollars:g} (limits.dollars)"
+        )
+    if limits.seconds and now - totals.since >= limits.seconds:
+        return f"the run began {now - totals.since:,.0f} seconds ago, and may take {limits.seconds:g} (limits.seconds)"
+    return ""
+
+
+def _last(branch: Branch, since: Iterable[Event]) -> _Last | None:
+    totals = next((event for event in reversed(branch.log) if isinstance(event, Tally)), None)
+    return _Last(branch.tip, totals, branch.sent, _spends(since)) if branch.tip and totals and branch.sent else None
+
+
+def _spends(events: Iterable[Event]) -> list[Spend]:
+    return [event for event in events if isinstance(event, Spend)]
+
+
+def _closed(last: _Last, model: str, reply: int) -> Tally:
+    """The totals with that step itself: as reported, or else as estimated."""
+    totals = _with(last.tally, last.spends)
+    if last.was_withheld(reply):
+        return totals
+    if not last.report:
+        totals = _plus(totals, model, Usage(totals.cached, totals.new, reply))
+    return replace(totals, steps=totals.steps + 1)
+
+
+def _cached(conversation: Conversation, sent: Sent, previous: int, idle: float) -> int:
+    request = conversation.request
+    lifetime = marks.lifetime(request.marks)
+    if (request.wire.name == "anthropic" and not request.marks) or (lifetime and idle > lifetime):
+        return 0
+    return sent.layers.control if sent.compaction else previous
+
+
+def _with(totals: Tally, spends: Iterable[Spend]) -> Tally:
+    for spend in spends:
+        totals = _plus(totals, spend.model, Usage(spend.cached, spend.new, spend.output))
+    return totals
+
+
+def _plus(totals: Tally, model: str, usage: Usage) -> Tally:
+    totals = replace(totals, tokens=totals.tokens + sum(usage))
+    if not prices.is_priced(model):
+        return replace(totals, unpriced=model)
+    return replace(totals, dollars=totals.dollars + prices.cost(model, usage))

@@ -1,0 +1,186 @@
+"""Count the steps since a run last learned or changed anything."""
+
+from __future__ import annotations
+
+import bisect
+import enum
+import re
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from clearhead import phrases
+from clearhead.admit import pointers
+from clearhead.admit.results import FENCED
+from clearhead.beliefs.calls import describe
+from clearhead.conversation import Conversation
+from clearhead.guard import signs
+from clearhead.guard.rounds import Attempt, recent
+from clearhead.journal.events import Checkpoint
+from clearhead.phrases import guard as wording
+from clearhead.phrases.fence import disarmed
+from clearhead.text import clipped
+
+WARN_AFTER = 3
+STOP_AFTER = 8
+_THINKING_TOOL = re.compile(r"think|todo|(?<![a-z])plan(?![a-z])|scratchpad", re.I)
+_CALL_WIDTH = 120
+_MOST_COMPARED = 100
+
+
+class Gain(enum.IntEnum):
+    """What an attempt brought. Of parallel calls, the best counts."""
+
+    MUSING = 0
+    """New words of the model's own."""
+    NOTHING = 1
+    EXCUSED = 2
+    """A repeat that the model had reason to make."""
+    WAITING = 3
+    NEWS = 4
+
+
+class Stretch(NamedTuple):
+    """The latest steps without progress."""
+
+    steps: int = 0
+    evidence: str = ""
+    """Set if they call for a warning."""
+    places: tuple[int, ...] = ()
+    """Of the messages whose calls the evidence names."""
+    waited: int = 0
+    """How many of the latest steps in a row were waits that showed no change."""
+
+
+def stretch(conversation: Conversation) -> Stretch:
+    past = Past(conversation)
+    idle: list[int] = []
+    pardoned = waited = 0
+    for number in reversed(range(len(past.rounds))):
+        gain = past.gain(number)
+        if gain is Gain.NEWS or ((idle or pardoned) if gain is Gain.WAITING else waited):
+            break
+        waited += gain is Gain.WAITING
+        pardoned += gain in (Gain.MUSING, Gain.EXCUSED)
+        idle += [number] if gain is Gain.NOTHING else []
+    # Such steps are no fault in themselves, but they must not draw out a loop that they are part of.
+    steps = len(idle) + min(pardoned, len(idle))
+    evidence = wording.no_news(steps, _how(past, idle[::-1])) if len(idle) >= WARN_AFTER else ""
+    return Stretch(steps, evidence, tuple(past.rounds[number].start for number in idle), waited)
+
+
+class Past:
+    """The recent rounds, each judged against those before it."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self._conversation = conversation
+        self.rounds = recent(conversation)
+        self._by_call: dict[int, list[tuple[int, Attempt]]] = {}
+        self._all = [(number, attempt) for number, each in enumerate(self.rounds) for attempt in each.attempts]
+        for number, attempt in self._all:
+            self._by_call.setdefault(attempt.key, []).append((number, attempt))
+
+    @cached_property
+    def _jobs(self) -> list[tuple[int, Attempt]]:
+        return [each for each in self._all if each[1].starts_job]
+
+    @cached_property
+    def _changes(self) -> list[tuple[int, Attempt]]:
+        """Those that changed a file in a way that is new."""
+        return [each for each in self._all if each[1].changes and not self.same_call(*each)]
+
+    def gain(self, number: int) -> Gain:
+        this = self.rounds[number]
+        if not this.attempts:
+            is_repeat = any(not each.attempts and each.reply_key == this.reply_key for each in self.rounds[:number])
+            return Gain.NOTHING if is_repeat else Gain.MUSING
+        best = Gain.MUSING
+        for attempt in this.attempts:
+            if (best := max(best, self._gain(number, attempt))) is Gain.NEWS:
+                break
+        return best
+
+    def same_call(self, number: int, attempt: Attempt) -> list[tuple[int, Attempt]]:
+        return [each for each in self._by_call[attempt.key] if each[0] < number]
+
+    def is_waiting(self, number: int, attempt: Attempt) -> bool:
+        """A job that the agent has started may be watched in a log that never says that it is running."""
+        if attempt.waits:
+            return True
+        has_job = any(at < number and other.key != attempt.key for at, other in self._jobs)
+        return has_job and signs.watches(attempt.call) and not attempt.failed and not signs.has_ended(attempt.text)
+
+    def is_shortened(self, attempt: Attempt) -> bool:
+        edits = (self._conversation.edits(piece.place).get(piece.number) for piece in attempt.results)
+        return any(edit and edit.rule not in (FENCED, pointers.RULE) for edit in edits)
+
+    def _gain(self, number: int, attempt: Attempt) -> Gain:
+        before = self.same_call(number, attempt)
+        is_thought = attempt.call.name == phrases.UPDATE or _THINKING_TOOL.search(attempt.call.name)
+        if is_thought and (len(attempt.text) <= signs.SHORT or attempt.call.name == phrases.UPDATE):
+            return Gain.NOTHING if before else Gain.MUSING
+        seen = [each for each in before if each[1].text == attempt.text or each[1].outcome == attempt.outcome]
+        seen = [each for each in seen if each[1].media == attempt.media]
+        if not seen and not attempt.changes:
+            seen = [] if before and not attempt.failed else self._seen_elsewhere(number, attempt)
+        if not seen:
+            return Gain.NEWS
+        if self.is_waiting(number, attempt):
+            return Gain.WAITING
+        return Gain.EXCUSED if self._is_excused(number, attempt, seen) else Gain.NOTHING
+
+    def _seen_elsewhere(self, number: int, attempt: Attempt) -> list[tuple[int, Attempt]]:
+        """The earlier attempts that had already shown what a different call now shows."""
+        stop = bisect.bisect_left(self._all, number, key=lambda each: each[0])
+        earlier = [each for each in self._all[max(stop - _MOST_COMPARED, 0) : stop] if each[1].media == attempt.media]
+        if attempt.failed:
+            return [each for each in earlier if each[1].failed and each[1].error == attempt.error]
+        same = [each for each in earlier if each[1].text == attempt.text]
+        if len(attempt.text) > signs.SHORT:
+            return same or (self._covering(attempt, earlier) if attempt.looks else [])
+        if not attempt.looks:
+            return []
+        if signs.found_nothing(attempt.text) and not attempt.media:
+            return [each for each in earlier if each[1].looks and signs.found_nothing(each[1].text)]
+        return [each for each in same if attempt.files and each[1].files == attempt.files]
+
+    def _covering(self, attempt: Attempt, earlier: list[tuple[int, Attempt]]) -> list[tuple[int, Attempt]]:
+        """Those that between them hold every line of this result, and are still in view, whole."""
+        if len(attempt.text) > sum(len(other.text) for _, other in earlier):
+            return []
+        unseen, found = attempt.lines, []
+        for at, other in earlier:
+            is_in_view = other.results[0].place >= self._conversation.branch.start and not self.is_shortened(other)
+            if is_in_view and not unseen.isdisjoint(other.lines):
+                unseen -= other.lines
+                found.append((at, other))
+        return [] if unseen else found
+
+    def _is_excused(self, number: int, attempt: Attempt, seen: Sequence[tuple[int, Attempt]]) -> bool:
+        """The first look after a change, and the first re-read of what we shortened or folded."""
+        last, earlier = seen[-1]
+        if attempt.changes:
+            return False
+        if any(last <= at < number and other is not earlier for at, other in self._changes):
+            return True
+        if len(seen) > 1:
+            return False
+        return self.is_shortened(earlier) or earlier.results[0].place < self._start_at(self.rounds[number].start)
+
+    def _start_at(self, place: int) -> int:
+        """Where the view began when the model wrote the message at this place."""
+        conversation = self._conversation
+        for event in reversed(conversation.branch.log) if conversation.branch.checkpoint else ():
+            if isinstance(event, Checkpoint) and event.newest < conversation.ref(place):
+                return event.start
+        return 0
+
+
+def _how(past: Past, idle: list[int]) -> str:
+    made = [(number, attempt) for number in idle for attempt in past.rounds[number].attempts]
+    calls = list(dict.fromkeys(disarmed(clipped(describe(attempt.call), _CALL_WIDTH)) for _, attempt in made))
+    if not made:
+        return wording.SAME_REPLY
+    if all(past.same_call(*each) for each in made):
+        return wording.cycle(calls)
+    return (wording.same_error if all(attempt.failed for _, attempt in made) else wording.same_findings)(calls)

@@ -1,0 +1,189 @@
+"""The recent history as rounds: what the model did in one turn, and what came back."""
+
+from __future__ import annotations
+
+import json
+import re
+from dataclasses import dataclass, replace
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from clearhead import phrases
+from clearhead.admit.turns import end_of_input
+from clearhead.beliefs.calls import has_failed
+from clearhead.conversation import Conversation, Piece
+from clearhead.guard import signs
+from clearhead.text import compact_json, file_names
+from clearhead.wire.harness import own_words
+from clearhead.wire.message import Message, Part
+
+WINDOW = 48
+# Beside one of the subjects, these arguments are a model's remarks, and have no bearing on what the call does.
+_REMARKS = ("description", "explanation", "justification", "reason", "reasoning", "thought")
+_SUBJECTS = frozenset(("command", "cmd", "code", "path", "file_path", "query", "pattern", "url"))
+_UNFENCED_COMMAND = re.compile(r"^(?:Action:|<(?!think|thought)\w|\{)", re.M)
+_TOKEN = re.compile(r"[\w./-]*\w")
+
+
+@dataclass(frozen=True, eq=False)
+class Attempt:
+    """One call, with all that answered it. The hashes are this process's own, and are never stored."""
+
+    call: Part
+    results: tuple[Piece, ...]
+
+    @cached_property
+    def key(self) -> int:
+        return key_of(self.call)
+
+    @cached_property
+    def text(self) -> str:
+        return "\n".join(piece.part.text for piece in self.results)
+
+    @cached_property
+    def media(self) -> int:
+        """Zero if there is none."""
+        encoded = tuple(piece.part.media.encoded for piece in self.results if piece.part.media)
+        return hash(encoded) if encoded else 0
+
+    @cached_property
+    def outcome(self) -> tuple[int, int]:
+        return signs.fingerprint(self.text.replace(self.results[0].part.call_id or "\0", "")), self.media
+
+    @cached_property
+    def error(self) -> tuple[int, int]:
+        """The outcome, less the words of the call that a short error only echoes."""
+        if len(self.text) > signs.SHORT or len(self.call.text) > signs.SHORT:
+            return self.outcome
+        asked = set(_TOKEN.findall(self.call.written))
+        return signs.fingerprint(_TOKEN.sub(lambda word: "" if word[0] in asked else word[0], self.text)), self.media
+
+    @cached_property
+    def lines(self) -> frozenset[str]:
+        return frozenset(map(str.strip, self.text.splitlines()))
+
+    @cached_property
+    def files(self) -> frozenset[str]:
+        return frozenset(name.removeprefix("./") for name in file_names(self.call.written[: signs.SHORT]))
+
+    @cached_property
+    def failed(self) -> bool:
+        return any(has_failed(piece.part) for piece in self.results) or signs.reads_as_error(self.call, self.text)
+
+    @cached_property
+    def looks(self) -> bool:
+        return signs.only_looks(self.call)
+
+    @cached_property
+    def changes(self) -> bool:
+        return self.call.name != phrases.UPDATE and signs.changes_files(self.call, self.failed)
+
+    @cached_property
+    def waits(self) -> bool:
+        return self.call.name not in phrases.OWN_TOOLS and signs.waits(self.call, self.text, self.failed)
+
+    @cached_property
+    def starts_job(self) -> bool:
+        return signs.starts_job(self.call, self.text)
+
+
+@dataclass(frozen=True, eq=False)
+class Round:
+    start: int
+    """The place of its first message."""
+    attempts: tuple[Attempt, ...]
+    reply: str
+    """What the model wrote, where it made no call."""
+    said: str
+    """What the user wrote in answer."""
+
+    @cached_property
+    def reply_key(self) -> int:
+        return signs.fingerprint(self.reply.lower())
+
+    @cached_property
+    def said_key(self) -> int:
+        return signs.fingerprint(self.said.lower())
+
+    @cached_property
+    def instructs(self) -> bool:
+        return bool(self.said) and not signs.is_nudge(self.said)
+
+
+# By a round's last message, with the hash of the history up to it. An entry goes when its message does.
+_KNOWN: WeakKeyDictionary[Message, tuple[str, Round]] = WeakKeyDictionary()
+
+
+def recent(conversation: Conversation) -> list[Round]:
+    """The rounds since the user last said something new, oldest first, and at most `WINDOW` of them."""
+    rounds: list[Round] = []
+    stop = end_of_input(conversation)
+    while stop and len(rounds) < WINDOW:
+        last, head = conversation.messages[stop - 1], conversation.request.chain[stop - 1]
+        if (known := _KNOWN.get(last)) is None or known[0] != head:
+            known = _KNOWN[last] = head, _read(conversation, stop)
+        rounds.append(known[1])
+        stop = known[1].start
+    rounds.reverse()
+    heard: set[int] = set()
+    first = 0
+    for number, each in enumerate(rounds):
+        if each.instructs and each.said_key not in heard:
+            heard.add(each.said_key)
+            first = number + 1
+    return rounds[first:]
+
+
+def as_called(call: Part) -> Part:
+    """The caller's tool, also where the model called it through ours."""
+    if call.name != phrases.CALL:
+        return call
+    inner = call.arguments.get("arguments", {})
+    text = inner if isinstance(inner, str) else compact_json(inner)
+    return replace(call, name=str(call.arguments.get("name")), text=text)
+
+
+def key_of(call: Part) -> int:
+    arguments = dict(call.arguments)
+    if arguments.keys() & _SUBJECTS:
+        arguments = {key: value for key, value in arguments.items() if key not in _REMARKS}
+    for key in ("command", "cmd"):
+        if isinstance(command := arguments.get(key), str):
+            arguments[key] = signs.bare(command)
+    return hash((call.name, json.dumps(arguments, sort_keys=True)))
+
+
+def _read(conversation: Conversation, stop: int) -> Round:
+    messages, answer = conversation.messages, stop
+    while answer and messages[answer - 1].role != "assistant":
+        answer -= 1
+    start = answer
+    while start and messages[start - 1].role == "assistant":
+        start -= 1
+    turn = [piece.part for piece in conversation.pieces(start, answer) if piece.part.kind != "thinking"]
+    reply = "\n".join(part.text for part in turn)
+    calls = {part.call_id: part for part in turn if part.kind == "call"}
+    answers: dict[str, list[Piece]] = {}
+    said, latest = [], None
+    for piece in conversation.pieces(answer, stop):
+        part = piece.part
+        is_answer = part.kind == "result" and not part.call_id and not _call_of(conversation, piece, reply).text
+        if conversation.is_users(piece) or (is_answer and part.text and signs.is_nudge(part.text)):
+            said.append(own_words(part.text).text.strip())
+        elif part.kind == "result" or part.call_id in calls:
+            answers.setdefault(latest := part.call_id, []).append(piece)
+        elif part.media and latest is not None:
+            answers[latest].append(piece)
+    attempts = tuple(
+        Attempt(as_called(calls.get(id) or _call_of(conversation, pieces[0], reply)), tuple(pieces))
+        for id, pieces in answers.items()
+    )
+    return Round(start, attempts, "" if attempts else reply, "\n".join(said))
+
+
+def _call_of(conversation: Conversation, result: Piece, reply: str) -> Part:
+    """For a result that came late, or answers a command that the model wrote in its text."""
+    if call := conversation.call_of(result):
+        return call.part
+    command = _UNFENCED_COMMAND.search(reply)
+    return Part("call", reply[command.start() :] if command else "", name="command")

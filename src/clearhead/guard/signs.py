@@ -1,0 +1,193 @@
+"""What the wording of a call, a result or a user's message shows. Every pattern reads a bounded stretch of text."""
+
+from __future__ import annotations
+
+import re
+
+from clearhead.admit.shapers.source import is_read
+from clearhead.beliefs import calls
+from clearhead.text import file_names, strings_in, without_colour
+from clearhead.wire.message import Part
+
+SHORT = 400
+"""Characters. Many different calls rightly get the same short answer, such as `ok`."""
+
+_EDGE = 200
+_LONGEST_MASKED = 200_000
+_READ_OF_COMMAND = 2_000
+_UNIT = r"(?:[nuµm]?s|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|h(?:ou)?rs?)"
+_NOISE = re.compile(
+    r"\b(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    r"|\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?"
+    r"|\d{1,2}:\d\d:\d\d(?:[.,]\d{1,9})?|\d\d:\d\d(?:\.\d{1,9})?(?= ?[AP]M|[]<,])"
+    rf"|(?:\d{{1,3}}[hm] ?){{0,2}}\d{{1,9}}(?:\.\d{{1,20}})? ?{_UNIT}\b"
+    r"|1[6-9]\d{8}(?:\d{3}|\.\d{1,9})?\b|0x[0-9a-f]{8,16}\b|tmp[a-z0-9_]{8}\b|pytest-\d{1,9}\b|req_\w{8,40}"
+    r"|(?i:(?:duration|elapsed|took|latency|(?:wall[ _]?)?time(?:stamp)?|pid|(?:request|trace|chunk)[ _-]?id)"
+    r"(?:_?(?:ms|s|seconds))?)\"?[:= ] {0,4}\"?[\w.:+-]{0,40}\d[\w.:+-]{0,40})"
+)
+_LINE_END = re.compile(r"\n|\\n")
+
+_COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "input")
+_SHELL_TOOL = re.compile(r"sh(?:ell)?(?![a-z])|bash|terminal|exec|command|cmd|run|console", re.I)
+_WORD_OF_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_LOOKING_WORDS = frozenset(
+    ("get", "list", "search", "read", "find", "fetch", "view", "grep", "glob", "ls", "cat", "lookup", "recall", "show")
+)
+_CHANGING_WORDS = frozenset(("write", "edit", "replace", "create", "update", "set", "delete", "add", "insert", "patch"))
+_BETWEEN_COMMANDS = re.compile(r"&&|\|\||[;|\n]")
+_COMMENT = re.compile(r"^#.*| # [^'\"\n]{0,200}$", re.M)
+_QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
+_LOOKING_COMMAND = re.compile(
+    r"(?:cd|pwd|ls|cat|head|tail|nl|wc|[ef]?grep|rg|find|tree|sed -n|sort|uniq|cut|which|stat|file|view"
+    r"|git (?:status|diff|log|show|grep|blame))(?: |$)"
+)
+_ACTING_OPTION = re.compile(r" -(?:delete|exec)\b|>(?! ?/dev/null|&)")
+
+# A pause of a few seconds after an action lets it take effect, and is no wait for a job.
+_SLEEP = re.compile(
+    r"(?:^(?:cd \S+ && )?|-l?c ['\"]?|\bdo )(?:(?:Start-)?[Ss]leep |wait\b)"
+    r"|\bsleep(?: |\()(?:[5-9]|\d\d|\d[mh]|\$)"
+)
+_WAITING_COMMAND = re.compile(r"\b(?:kubectl (?:wait|rollout status)|gh run watch|docker wait)\b")
+_WAITING_WORDS = frozenset(("wait", "sleep"))
+_WATCHING = re.compile(
+    r"(?<![a-z])(?:(?<!git )status|poll|jobs?|progress|output|logs?|ps|pgrep|(?<!\| )(?<!\|)tail|squeue"
+    r"|pods?|checks|run view|health|capture-pane|stdin|task|operation|deployment|build)(?![a-z])"
+)
+_WRITTEN_BY_JOBS = (".log", ".out", ".err", ".txt", ".json", ".jsonl", ".status", ".output")
+_STARTS_JOB = re.compile(r"(?<![&>])&(?![&>\d])|\b(?:nohup|sbatch|tmux)\b")
+_JOB_STARTED = re.compile(r"(?:started|running) in (?:the )?background|background \w{1,12} started", re.I)
+_UNDER_WAY = (
+    r"(?:running|pending|queued|in[ _-]?progress|processing|building|starting|provisioning|waiting|deploying"
+    r"|initiali[sz]ing|(?:container)?creating)"
+)
+_STILL_RUNNING = re.compile(
+    rf"\b(?:still|is|currently) {_UNDER_WAY}\b(?! as\b)|\bprocess running\b"
+    r"|\bnot (?:yet (?:ready|done|finished|complete)|(?:ready|done|finished|completed?) yet)|\bno new output",
+    re.I,
+)
+_STATE = re.compile(rf"\b(?:status|state|phase)\W{{1,12}}{_UNDER_WAY}\b|\b(?:done|finished|ready)\W{{1,4}}false", re.I)
+_BUSY = re.compile(rf"\b(?<!not )(?<!longer ){_UNDER_WAY}\b|\bnot ready|\b\d\d?(?:\.\d{{1,3}})? ?%", re.I)
+_ONLY_BUSY = re.compile(rf"\W*(?:\w+\W+){{0,3}}(?<!not ){_UNDER_WAY}(?:\W|for|elapsed)*", re.I)
+_ENDED = re.compile(r"\(exit code -?\d|\b(?:status|state)\W{1,12}(?:completed?|failed|succeeded|done|finished)\b", re.I)
+
+_ERROR = re.compile(
+    r"(?<!no )(?<!\b0 )(?:error|exception|failed)\b(?!\W{1,3}(?:null|none|false|0\b))|traceback|fatal:|denied|refused"
+    r"|not found|no such|does not exist|\binvalid\b|timed out|\bcannot\b|\bunable to\b",
+    re.I,
+)
+_PASSING_FAULT = re.compile(r"time(?:d )?out|\b(?:429|50[234])\b|rate.?limit|temporar|try again|connection", re.I)
+_NOTHING = re.compile(r"\bno (?:\w{1,12} )?(?:match|result|file|output|hit)|\bnothing\b|\b0 (?:match|result)", re.I)
+_ENVELOPE = re.compile(r"</?\w{1,20}>|\"\w{1,20}\":|\b(?:exit code|0|null)\b|\W", re.I)
+
+_NUDGE = re.compile(
+    r"(?:(?:please|pls|ok(?:ay)?|yes|y|sure|now|just|and|then|continue|proceed|resume|retry|next|again"
+    r"|go(?: on| ahead)?|keep (?:going|trying|working|at it)|carry on|try again|do it|working"
+    r"|(?:with|on) (?:the|your) (?:task|work)|(?:from )?where you left off"
+    r"|weiter|continuez|contin[uú]a|dalej|kontynuuj|продолжай|继续|続けて|계속)\b ?)*"
+)
+_LONGEST_NUDGE = 80
+
+
+def fingerprint(text: str) -> int:
+    """The same for texts that differ only in times, durations, throwaway ids or the order of their lines."""
+    if len(text) > _LONGEST_MASKED:
+        return hash(text.encode(errors="replace").translate(None, b"0123456789"))
+    lines = _LINE_END.split(_NOISE.sub("", without_colour(text)))
+    return hash(tuple(sorted(" ".join(line.strip("=-").split()) for line in lines)))
+
+
+def bare(command: str) -> str:
+    """A shell line without its comments. In a here-document they are content."""
+    return command if "<<" in command else _COMMENT.sub("", command).strip()
+
+
+def only_looks(call: Part) -> bool:
+    if command := _command(call):
+        unquoted = _QUOTED.sub("", _COMMENT.sub("", command))
+        programs = filter(None, map(str.strip, _BETWEEN_COMMANDS.split(unquoted)))
+        return all(map(_LOOKING_COMMAND.match, programs)) and not _ACTING_OPTION.search(unquoted)
+    words = _name(call)
+    return not words & _CHANGING_WORDS and bool(words & _LOOKING_WORDS or call.arguments.get("command") == "view")
+
+
+def changes_files(call: Part, failed: bool) -> bool:
+    """A shell line may write a file and then fail, where an editing tool that fails has written nothing."""
+    if only_looks(call):
+        return False
+    if command := _command(call):
+        return calls.changes_files(call) or (not failed and "<<" in command)
+    return not failed and bool(_name(call) & _CHANGING_WORDS or "edit" in call.name.lower())
+
+
+def starts_job(call: Part, result: str) -> bool:
+    asked = _QUOTED.sub("", _command(call)).partition("<<")[0]
+    in_background = any("background" in key and value is True for key, value in call.arguments.items())
+    return in_background or bool(_STARTS_JOB.search(asked) or _JOB_STARTED.search(result[:_EDGE]))
+
+
+def watches(call: Part) -> bool:
+    """Whether the call asks how something is getting on."""
+    asked = f"{' '.join(sorted(_name(call)))} {_command(call)[:_EDGE].lower()}"
+    return bool(_WATCHING.search(asked)) and not _reads_code(call)
+
+
+def has_ended(result: str) -> bool:
+    return bool(_ENDED.search(_edges(result)))
+
+
+def waits(call: Part, result: str, failed: bool) -> bool:
+    """Whether the call lets time pass, or its result says that a job is under way."""
+    command = _command(call).partition("<<")[0]
+    if _SLEEP.search(command) or _WAITING_COMMAND.search(command):
+        return True
+    if _name(call) & _WAITING_WORDS:
+        return not failed and not has_ended(result)
+    edges, is_watching, is_short = _edges(result), watches(call), len(result) <= SHORT
+    if _reads_code(call) or (not is_watching and not is_short and is_read(call.name, command)):
+        return False
+    if _STILL_RUNNING.search(edges) and (is_watching or not failed or _STILL_RUNNING.search(result[: _EDGE // 4])):
+        return True
+    if is_watching:
+        return bool(
+            _STATE.search(result[: 10 * SHORT]) or (_BUSY.search(edges) and not failed and not has_ended(result))
+        )
+    return is_short and not failed and bool(_STATE.search(result) or _ONLY_BUSY.fullmatch(_NOISE.sub("", result)))
+
+
+def reads_as_error(call: Part, result: str) -> bool:
+    """An error in a file that was read is the file's content."""
+    return (len(result) <= SHORT or not only_looks(call)) and bool(_ERROR.search(_edges(result)))
+
+
+def may_pass(result: str) -> bool:
+    """Whether a failure is of a kind that a second try can get past."""
+    return bool(_PASSING_FAULT.search(_edges(result)))
+
+
+def found_nothing(result: str) -> bool:
+    return len(result) <= _EDGE and bool(_NOTHING.search(result) or not _ENVELOPE.sub("", result))
+
+
+def is_nudge(said: str) -> bool:
+    """Whether a user's message only tells the agent to go on."""
+    return len(said) <= _LONGEST_NUDGE and bool(_NUDGE.fullmatch(" ".join(re.findall(r"\w+", said.lower()))))
+
+
+def _reads_code(call: Part) -> bool:
+    named = file_names(call.written[:SHORT])
+    return bool(named) and only_looks(call) and not any(name.endswith(_WRITTEN_BY_JOBS) for name in named)
+
+
+def _edges(text: str) -> str:
+    return text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
+
+
+def _name(call: Part) -> set[str]:
+    return {word.lower() for word in _WORD_OF_NAME.findall(call.name[:_EDGE])}
+
+
+def _command(call: Part) -> str:
+    """The start of what a shell is asked to run."""
+    value = next((call.arguments[key] for key in _COMMAND_KEYS if key in call.arguments), "")
+    return " ".join(strings_in(value)).strip()[:_READ_OF_COMMAND] if _SHELL_TOOL.search(call.name) else ""
