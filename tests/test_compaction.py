@@ -94,13 +94,14 @@ def test_the_replys_reserve_comes_off_the_window(wire):
 
 
 def test_a_warm_prefix_is_not_edited_to_save_a_little():
-    script = Script("anthropic").round(noise(0, 350), command="cat a.py").round(noise(0, 350), command="cat a.py")
+    script = Script("anthropic").round(noise(0, 350), command="cat a.py").round("ok")
+    script.round(noise(0, 350), command="cat a.py")
     script.model, script.extra = "claude-opus-5-5", {"cache_control": {"type": "ephemeral"}}
     for number in range(90):
         script.round(noise(number, 100))
     context = Context(budget=250_000, clock=lambda: 0)
-    for _ in range(10):
-        packet = context.prepare(script.round("ok").request())
+    for number in range(10):
+        packet = context.prepare(script.round(f"ok {number}").request())
         assert packet.tokens > 200_000 and packet.request == script.request()
 
 

@@ -104,7 +104,9 @@ def test_the_middleware_enforces_a_hold_also_after_a_restart(approve):
 
 def test_the_middleware_runs_a_tool_that_was_held_back():
     def made(number):
-        return StructuredTool.from_function(lambda x: f"ran {number} on {x}", name=f"tool_{number}", description=noise(number, 3))
+        return StructuredTool.from_function(
+            lambda x: f"ran {number} on {x}", name=f"tool_{number}", description=noise(number, 3)
+        )
 
     with Upstream([call("context_call", name="tool_59", arguments={"x": 4}), "Done."]) as upstream:
         middleware = [ClearheadMiddleware(tool_budget=800)]

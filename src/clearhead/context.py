@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
-from clearhead import own_tools, phrases, tracing
+from clearhead import guard, own_tools, phrases, tracing
 from clearhead.admit.between import call_key
 from clearhead.admit.results import Shaping
 from clearhead.admit.shapers.output import Shaper
@@ -110,6 +110,8 @@ class Context:
             name, fields = self._name(read), {key: field.digest for key, field in read.fields.items()}
             frame = digest([self._stages.settings_digest, read.wire.name, fields])
             self._session.begin(name)
+            if self._id and read.get("conversation") and (newest := self._journal.store.newest(name)):
+                frame = digest([frame, newest.key])  # the server appends each request, so none is a retry
             conversation = None
             while conversation is None:  # another process may decide this step first, and then its packet stands
                 conversation = self._retried(read, name, frame) or self._stages.step(read, name, frame, self._clock())
@@ -161,6 +163,9 @@ class Context:
         with self._session.now() as conversation:
             if self._settings.for_tool(name).sensitive and untrusted_values(conversation, parsed):
                 return "hold"
+            if not self._session.has_acted and guard.repeats.is_repeat(conversation, name, parsed):
+                return "repeat"
+            self._session.has_acted = True
             return "allow"
 
     def why(self, text: str, step: int | None = None) -> Explanation:

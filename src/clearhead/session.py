@@ -21,6 +21,8 @@ class Session:
         self.lock = threading.RLock()
         self._journal, self._name, self._alone, self._clock = journal, name, alone, clock
         self._last: Conversation | None = None
+        self.has_acted = False
+        """Whether a call has been allowed since the last step. It may have changed what the next one finds."""
         self._unshared: list[Aside] = []
         """Where there is no name yet, or others may share the step: what this context itself has set aside."""
 
@@ -33,7 +35,7 @@ class Session:
         """Before a step: the conversation has a name now, so what was written before its first step can be stored."""
         for aside in self._unshared if self._last is None else ():
             asides.write(self._journal.store, name, None, aside, self._clock())
-        self._unshared = []
+        self._unshared, self.has_acted = [], False
 
     def end(self, conversation: Conversation) -> None:
         self._last = conversation

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from clearhead.admit import arrivals, authority, between, validity
+from clearhead import guard
+from clearhead.admit import arrivals, authority, between, pointers, validity
 from clearhead.admit.results import Shaping
 from clearhead.beliefs import telling, writing
 from clearhead.compose import appendix, compaction, log, toolset
@@ -61,13 +62,16 @@ class Stages:
         budget, reason = budgets.plan(conversation, self.settings), ""
         if not request.is_server_held:
             budgets.check_control(conversation, budget, self.settings)
+            pointers.settle(conversation, self.shaping, 0 if left else known, conversation.branch.start)
             self.shaping.admit(conversation, known, budget.room.tokens)
             validity.restore(conversation, known, unsigned, before, left)
             folding = Folding(conversation, self.policy, self.summariser, self.shaping)
             reason = compaction.fit(conversation, budget, folding, idle=now - last.time if last else 0)
             reason = self._append(conversation, known, budget, folding, reason)
             budget = toolset.renew(conversation, self.settings, budget, left)
-        log.packet(conversation, budget, reason or retooled)
+        sent = log.packet(conversation, budget, reason or retooled)
+        held = left if request.is_server_held and self.alone else None
+        conversation.record(guard.verdict(conversation, sent, self.settings.limits, held))
 
         blobs = log.blobs(conversation, known, before)
         committed = self.journal.commit(name, request.chain, frame, now, branch, conversation.events, blobs)
@@ -91,7 +95,7 @@ class Stages:
         return reason
 
     def _additions(self, conversation: Conversation, budget: Budget, unasked: Unasked) -> list[Addition]:
-        return [*self._state_changes(conversation, budget), *unasked.additions(budget)]
+        return [*guard.notes(conversation), *self._state_changes(conversation, budget), *unasked.additions(budget)]
 
     def _state_changes(self, conversation: Conversation, budget: Budget) -> Iterator[Addition]:
         if untold := [conversation.branch.claims[each] for each in dict.fromkeys(conversation.branch.untold)]:

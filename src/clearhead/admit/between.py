@@ -28,6 +28,8 @@ def take_in(conversation: Conversation, known: int, left: Branch | None, asides:
     events: list[Event] = []
     if left:
         learned = left.log[_shared(have, left.log) :]
+        if conversation.request.is_server_held:  # the guard's tally carries the totals on
+            learned = [each for each in learned if not isinstance(each, Spend)]
         events += [each for each in learned if alone and isinstance(each, Spend | Update) and not _is_models(each)]
         events += [each for each in left.passages.values() if alone or _is_mentioned(conversation, known, each.ref)]
     for aside in asides:

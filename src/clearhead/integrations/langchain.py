@@ -108,7 +108,12 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
 def _prepared(thread: _Thread, request: ModelRequest[Any]) -> ModelRequest[Any]:
     tools, history = list(map(converted.tool, request.tools)), converted.history(request.messages)
     model = getattr(request.model, "model_name", None) or getattr(request.model, "model", "")
-    body: dict[str, Any] = {"model": str(model), "system": request.system_prompt or "", "messages": history, "tools": tools}
+    body: dict[str, Any] = {
+        "model": str(model),
+        "system": request.system_prompt or "",
+        "messages": history,
+        "tools": tools,
+    }
     if isinstance(request.tool_choice, str):
         body["tool_choice"] = {"type": "tool", "name": request.tool_choice}
     packet = thread.context.prepare(body)

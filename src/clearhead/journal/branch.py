@@ -22,6 +22,7 @@ from clearhead.journal.events import (
     Step,
     Toolset,
 )
+from clearhead.journal.flags import Restore
 from clearhead.wire.message import Message
 
 _E = TypeVar("_E")
@@ -74,6 +75,8 @@ class Branch:
                 self.envelope = event
             case Edit():
                 self.edits[event.ref] = {**self.edits.get(event.ref, {}), event.part: event}
+            case Restore():
+                self.edits[event.ref] = {part: e for part, e in self.edits[event.ref].items() if part != event.part}
             case Label():
                 self.labels[event.ref, event.part] = event
             case Note():

@@ -7,6 +7,7 @@ from typing import Literal
 from msgspec import Struct
 
 from clearhead.journal.claims import Authority, Update
+from clearhead.journal.flags import Restore, Tally
 from clearhead.journal.searches import Search
 
 Action = Literal["replace", "drop", "detach"]
@@ -174,5 +175,19 @@ class Sent(Struct, frozen=True, tag="packet"):
 
 
 Event = (
-    Envelope | Arrival | Fork | Edit | Label | Note | Passage | Search | Toolset | Spend | Update | Checkpoint | Sent
+    Envelope
+    | Arrival
+    | Fork
+    | Edit
+    | Label
+    | Note
+    | Passage
+    | Search
+    | Toolset
+    | Spend
+    | Update
+    | Checkpoint
+    | Sent
+    | Restore
+    | Tally
 )
