@@ -158,7 +158,7 @@ def test_contexts_that_race_for_a_step_send_one_packet(location, store):
     with ThreadPoolExecutor(4) as pool:
         first, *others = pool.map(run, range(4))
     assert others == [first] * 3
-    assert [len(store.numbered("c", number)) for number in range(1, 27)] == [1] * 25 + [0]
+    assert len(store.steps("c")) == 25
 
 
 AGENT = """

@@ -100,12 +100,6 @@ def test_forgetting_and_removal_leave_no_row_in_any_table(postgres_url):
     assert [name for (name,) in tables if query(postgres_url, f"SELECT 1 FROM clearhead.{name}")] == ["format"]
 
 
-def test_a_step_whose_parent_another_replica_has_just_forgotten_is_not_written(postgres_url):
-    store = open_store(postgres_url)
-    assert not store.append(Step("child", "c", "forgotten", 2, 3, "h", "f", 1.0), [Fork("")], {})
-    assert store.last_written() == {}
-
-
 def test_pruning_passes_over_a_conversation_that_is_being_written(postgres_url):
     store = open_store(postgres_url)
     for name in ("idle", "woken"):

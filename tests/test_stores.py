@@ -58,6 +58,7 @@ def test_steps_form_a_tree_and_a_lineage_follows_one_branch(store):
     assert [events[0] for _, events in store.lineage(leaf, after=1)] == [Fork("left"), Fork("leaf")]
     assert store.lineage(leaf, after=3) == []
     assert (store.step("left"), store.numbered("c", 2)) == (left, [left, right])
+    assert (store.steps("c"), store.steps("none")) == ([root, left, right, leaf], [])
     assert [store.newest_child("c", key) for key in ("", "root", "leaf")] == [root, right, None]
     assert (store.newest(), store.newest("d"), store.conversations()) == (leaf, other, [other, leaf])
 
@@ -117,6 +118,11 @@ def test_a_conversation_that_is_forgotten_while_in_use_starts_again(store):
     store.forget(["c"])
     assert context.prepare(script.round("ok").request()).step == 1
     assert recalled(Context(id="c", store=store), ref="e3") == "ok"
+
+
+def test_a_step_whose_parent_another_process_has_just_forgotten_is_not_written(store):
+    assert not store.append(Step("child", "c", "forgotten", 2, 3, "h", "f", 1.0), [Fork("")], {})
+    assert store.last_written() == {}
 
 
 def test_pruning_goes_by_a_conversations_last_write_and_leaves_the_shelf(store):

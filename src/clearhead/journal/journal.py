@@ -17,6 +17,8 @@ from clearhead.wire.plain import digest
 
 CHILD = "/sub-"
 """A subagent's conversation is named after its parent's, with this between."""
+OBSERVED = "-observed"
+"""Ends the tenant under which `serve --observe` journals."""
 _POSTGRES = ("postgresql://", "postgres://")
 # As a file's name, one of these would put a password on the disk and in errors.
 _MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(?:ql)?:|(?:^|\s)(?:dbname|password)=")

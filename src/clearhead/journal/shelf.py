@@ -11,7 +11,7 @@ from clearhead.journal.database import AMONG, Database
 from clearhead.language.terms import query_terms, terms
 
 # Scoring is what a search costs, so only the entries that hold its rarest terms are scored: about this many.
-_MOST_SCORED = 2_000
+MOST_SCORED = 2_000
 _OF_COLLECTION = "collection = (SELECT id FROM collections WHERE name = ?)"
 
 
@@ -27,7 +27,7 @@ class Shelf(Protocol):
         """Replace a document's entries, all or nothing."""
 
     def remove(self, collection: str, documents: Sequence[str]) -> None:
-        """For good: from the index and the file too."""
+        """For good, from the index too. SQLite also overwrites them in its file."""
 
     def versions(self, collection: str) -> dict[str, str]:
         """By document."""
@@ -97,7 +97,7 @@ class SqliteShelf:
             found, rare, scored = [], [], 0
             for count, term in counts:
                 found.append(f'"{term}"')
-                if scored < limit or scored + count <= _MOST_SCORED:
+                if scored < limit or scored + count <= MOST_SCORED:
                     rare.append(found[-1])
                     scored += count
             values = {"any": " OR ".join(found), "rare": " OR ".join(rare), "limit": limit}

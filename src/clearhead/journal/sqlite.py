@@ -26,6 +26,8 @@ class SqliteStore:
         bodies = [json.dumps(msgspec.to_builtins(event)) for event in events]
         texts = [(step.conversation, digest, json.dumps(value)) for digest, value in blobs.items()]
         with self._database.writing() as db:
+            if step.parent and not self.step(step.parent):
+                return False
             row = msgspec.structs.astuple(step)
             added = db.execute(f"INSERT OR IGNORE INTO steps ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
             if not added.rowcount:
@@ -51,6 +53,9 @@ class SqliteStore:
         if conversation is None:
             return self._first("ORDER BY id DESC")
         return self._first("WHERE conversation = ? ORDER BY id DESC", conversation)
+
+    def steps(self, conversation: str) -> list[Step]:
+        return self._steps("WHERE conversation = ? ORDER BY id", conversation)
 
     def numbered(self, conversation: str, number: int) -> list[Step]:
         return self._steps("WHERE conversation = ? AND number = ? ORDER BY id", conversation, number)

@@ -16,7 +16,7 @@ class Store(Protocol):
     shelf: Shelf
 
     def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any]) -> bool:
-        """Write all of it or nothing. False, with nothing written, if a step with this key is already there."""
+        """Write all of it or nothing. False, with nothing written, if its key is taken or its parent forgotten."""
 
     def step(self, key: str) -> Step | None: ...
 
@@ -27,6 +27,9 @@ class Store(Protocol):
 
     def newest(self, conversation: str | None = None) -> Step | None:
         """The step written last, in one conversation or in any."""
+
+    def steps(self, conversation: str) -> list[Step]:
+        """All of them, on every fork, oldest first."""
 
     def numbered(self, conversation: str, number: int) -> list[Step]:
         """The steps with this number, one for each fork, oldest first."""

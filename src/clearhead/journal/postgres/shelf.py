@@ -11,7 +11,7 @@ from psycopg import Connection
 
 from clearhead.journal.postgres.database import Database
 from clearhead.journal.postgres.names import escaped, id_of, unescaped
-from clearhead.journal.shelf import _MOST_SCORED, Entry
+from clearhead.journal.shelf import MOST_SCORED, Entry
 from clearhead.language.terms import query_terms, terms
 
 _K1, _B = 1.2, 0.75
@@ -36,7 +36,7 @@ _SEARCH = f"""
     ), weighed AS MATERIALIZED (
         SELECT term, ln(1 + (entries - holders + 0.5)::float8 / (holders + 0.5)) AS weight,
             length::float8 / entries AS usual,
-            sum(holders) OVER rarer - holders < %(limit)s OR sum(holders) OVER rarer <= {_MOST_SCORED} AS is_rare
+            sum(holders) OVER rarer - holders < %(limit)s OR sum(holders) OVER rarer <= {MOST_SCORED} AS is_rare
         FROM counted, clearhead.collections WHERE holders > 0 AND id = %(collection)s
         WINDOW rarer AS (ORDER BY holders, term)
     ), best AS (

@@ -80,6 +80,9 @@ class PostgresStore:
             return self._first("ORDER BY id DESC")
         return self._first("WHERE conversation = %s ORDER BY id DESC", id_of(conversation))
 
+    def steps(self, conversation: str) -> list[Step]:
+        return self._steps("WHERE conversation = %s ORDER BY id", id_of(conversation))
+
     def numbered(self, conversation: str, number: int) -> list[Step]:
         return self._steps("WHERE conversation = %s AND number = %s ORDER BY id", id_of(conversation), number)
 
