@@ -1,0 +1,187 @@
+"""`Agent`: check what the user gives, and open all that one run needs."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import secrets
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from clearhead import own_tools, prices
+from clearhead.agent import servers
+from clearhead.agent.background import Background
+from clearhead.agent.endpoint import Function, Local, Remote, checked
+from clearhead.agent.outfit import Approve, Outfit
+from clearhead.agent.results import Progress, Result
+from clearhead.agent.run import Run
+from clearhead.agent.schemas import schema_of
+from clearhead.agent.tools import Tool, tool
+from clearhead.context import Context
+from clearhead.errors import RequestError, SettingsError
+from clearhead.journal.journal import open_store
+from clearhead.journal.store import Store
+from clearhead.phrases import agent as phrases
+from clearhead.settings import load
+from clearhead.settings.limits import Limits
+from clearhead.text import compact_json
+from clearhead.wire import asking
+from clearhead.wire.plain import plain
+from clearhead.wire.replies import REPLIES
+
+DEFAULT_LIMITS = {"steps": 100, "tokens": 3_000_000, "dollars": 5.0}
+
+
+class Agent:
+    """Runs a task to an answer or a handoff. Other keywords are settings of `Context`. `docs/agent.md` has more."""
+
+    def __init__(
+        self,
+        model: str,
+        endpoint: str | Function,
+        *,
+        api_key: str = "",
+        wire: str | None = None,
+        tools: Sequence[Callable[..., object] | Tool] = (),
+        mcp: Sequence[object] = (),
+        instructions: str = phrases.INSTRUCTIONS,
+        output: object = None,
+        approve: Approve | None = None,
+        watch: Callable[[Progress], object] | None = None,
+        retries: int = 4,
+        reply_tokens: int | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        tool_settings: Mapping[str, Any] | None = None,
+        store: str | os.PathLike[str] | Store | None = None,
+        **settings: Any,
+    ) -> None:
+        if not (isinstance(model, str) and model and (isinstance(endpoint, str) or callable(endpoint))):
+            raise SettingsError("an Agent takes a model's name, and then a base URL or a function")
+        if not all(isinstance(each, list | tuple) for each in (tools, mcp)):
+            raise SettingsError("tools and mcp are lists. The settings for each tool go in tool_settings")
+        if "id" in settings or {"stream", "tools"} & {*(parameters or ())}:
+            raise SettingsError("give the id to run, and leave stream and tools out of parameters")
+        if isinstance(endpoint, str):
+            checked(endpoint, api_key)
+        self._store = store if isinstance(store, Store) else open_store(load(store=store).store)
+        self._is_lent = self._store is store
+        given: dict[str, Any] = settings | {"wire": wire, "tools": tool_settings}
+        try:
+            self._settings = chosen = Context(store=self._store, **given)._settings
+            self._tools = [each if isinstance(each, Tool) else tool(each) for each in tools]
+            if output is not None:
+                instructions += f"\n\n{phrases.answer_as(compact_json(schema_of(output, 'output')))}"
+        except BaseException:
+            self.close()
+            raise
+        self._replies = REPLIES[chosen.wire or "chat"]
+        self.limits = _limits(chosen.limits, settings, model)
+        """Those in force, with the defaults."""
+        self._options: dict[str, Any] = given | {
+            "wire": self._replies.wire.name,
+            "own_tools": chosen.own_tools is not False,
+            "limits": msgspec.structs.asdict(self.limits),
+        }
+        self._request = asking.blank(self._replies.wire, model, reply_tokens) | plain(parameters or {})
+        self._endpoint, self._key, self._servers = endpoint, api_key, mcp
+        self._instructions, self._output, self._retries = instructions, output, retries
+        self._approve, self._watch = approve, watch
+
+    def run(self, task: str, *, id: str | None = None) -> Result:
+        """Start a conversation. If the store has one with this id, it goes on with the task as its next message."""
+        if not (isinstance(task, str) and task.strip()):
+            raise RequestError("the task must be text that is not empty")
+        with self._opened(f"run-{secrets.token_hex(4)}" if id is None else id) as run:
+            run.restore()
+            return run.finish(task)
+
+    def resume(self, id: str) -> Result:
+        """Go on after a stop, an interruption or a crash. A run that has ended gives its answer again."""
+        with self._opened(id) as run:
+            if not run.restore():
+                raise RequestError(f"the store has no run {id!r} to resume")
+            return run.finish()
+
+    def close(self) -> None:
+        """Release the store, unless it was given open."""
+        if not self._is_lent:
+            self._store.close()
+
+    def __enter__(self) -> Agent:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextlib.contextmanager
+    def _opened(self, id: str) -> Iterator[Run]:
+        with contextlib.ExitStack() as stack:
+            background = stack.enter_context(contextlib.closing(Background()))
+            endpoint: Local | Remote = (
+                Remote(self._endpoint, self._key, self._replies, background)
+                if isinstance(self._endpoint, str)
+                else Local(self._endpoint, self._replies, background)
+            )
+            stack.callback(endpoint.close)
+            tools = list(self._tools)
+            for server in self._servers:
+                served = stack.enter_context(servers.connected(server, background))
+                tools += [dataclasses.replace(each, ask=bool(self._approve) and not each.read_only) for each in served]
+            stack.callback(background.is_over.set)
+            outfit = Outfit(
+                self._replies,
+                self._request,
+                self._instructions,
+                endpoint,
+                background,
+                self._store,
+                self._retries,
+                self._approve,
+                self._watch,
+            )
+            options: dict[str, Any] = self._options | {
+                "id": id,
+                "store": self._store,
+                "tools": self._tool_settings(tools),
+            }
+            yield Run(outfit, lambda fitted: Context(**options | fitted), _by_name(tools), self._output)
+
+    def _tool_settings(self, tools: Sequence[Tool]) -> dict[str, Any]:
+        """A tool that is worth asking about is worth holding when untrusted text has chosen its arguments."""
+        rules = self._settings
+        asked = {
+            each.name: msgspec.structs.replace(rules.for_tool(each.name), sensitive=True) for each in tools if each.ask
+        }
+        table: dict[str, Any] = msgspec.to_builtins(rules.tools | asked)
+        return table
+
+
+def _limits(chosen: Limits, settings: Mapping[str, Any], model: str) -> Limits:
+    """A default is lifted by passing None for it. Money can be counted only if every model has a price."""
+    given = settings.get("limits")
+    defaults: dict[str, Any] = {
+        key: value
+        for key, value in DEFAULT_LIMITS.items()
+        if getattr(chosen, key) is None and not (isinstance(given, Mapping) and key in given)
+    }
+    if "dollars" in defaults and not all(map(prices.is_priced, [model, *_summarisers(settings)])):
+        del defaults["dollars"]
+    return msgspec.structs.replace(chosen, **defaults, stop=True)
+
+
+def _summarisers(settings: Mapping[str, Any]) -> list[str]:
+    given = settings.get("summariser")
+    table = {key: value for key, value in given.items() if key != "function"} if isinstance(given, Mapping) else None
+    summariser = load(summariser=table).summariser
+    return [summariser.model] if given or summariser.url else []
+
+
+def _by_name(tools: Sequence[Tool]) -> dict[str, Tool]:
+    names = Counter([*own_tools.NAMES, *(each.name for each in tools)])
+    if twice := [name for name, times in names.items() if times > 1]:
+        raise SettingsError(f"two tools are named {twice[0]}: rename one with tool(function, name=...)")
+    return {each.name: each for each in tools}

@@ -1,0 +1,82 @@
+"""Get the model's reply to a history: prepare the packet, obey its verdict, send it, and try again if that may help."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from clearhead import tokens
+from clearhead.agent.endpoint import NoReply
+from clearhead.agent.outfit import Outfit
+from clearhead.agent.results import Progress, Usage, usage_of
+from clearhead.compose.packet import Packet
+from clearhead.context import Context
+from clearhead.errors import Stopped
+from clearhead.journal.events import Spend
+from clearhead.relay.windows import Windows
+from clearhead.text import strings_in
+from clearhead.wire import usage as reports
+from clearhead.wire.plain import Json
+from clearhead.wire.replies.base import Veil
+
+Make = Callable[[dict[str, Any]], Context]
+"""Gives the conversation's context, with these settings for the window that the server has."""
+
+_MOST_OVERFLOWS = 2
+
+
+class Asker:
+    def __init__(self, outfit: Outfit, make: Make, ref: str) -> None:
+        self._outfit, self._make, self._ref = outfit, make, ref
+        self._fitted: dict[str, Any] = {}
+        self.context = make(self._fitted)
+        self.name = self.context.name_of({})
+        self._windows = Windows(outfit.store, self.context._settings, self.name, self.name, outfit.endpoint.name)
+
+    def ask(self, request: Json) -> tuple[Json, Veil]:
+        outfit, retries, overflows = self._outfit, 0, 0
+        packet = self._prepare(request)
+        while True:
+            started = time.monotonic()
+            try:
+                response = outfit.endpoint.send(packet.request)
+                break
+            except NoReply as failure:
+                if failure.overflow and overflows < _MOST_OVERFLOWS:
+                    self._windows.learn(outfit.replies.wire, request, failure.overflow, packet.tokens)
+                    overflows, packet = overflows + 1, self._prepare(request)
+                    continue
+                if retries >= outfit.retries or (pause := failure.pause(retries)) is None:
+                    raise
+                outfit.tell(Progress("retry", self._ref, f"{failure}; trying again in {pause:.1f} s"))
+                outfit.background.pause(pause)
+                retries += 1
+        self.context.observe(self._metered(response, packet), time.monotonic() - started, retries + overflows)
+        return response, Veil(outfit.replies.added_tools(request, packet.request), self.context.unwrap)
+
+    def usage(self) -> Usage:
+        with self.context._session.now() as conversation:
+            return usage_of(conversation.branch.of(Spend), time.monotonic() - self._outfit.began)
+
+    def _prepare(self, request: Json) -> Packet:
+        outfit = self._outfit
+        outfit.background.pause()
+        fitted = self._windows.settings(outfit.replies.wire, request, outfit.endpoint.window(request["model"]))
+        if fitted != self._fitted:
+            self.context, self._fitted = self._make(fitted), fitted
+        packet = self.context.prepare(request)
+        if packet.verdict == "stop":
+            raise Stopped(packet.handoff)
+        if outfit.watch:
+            outfit.tell(Progress("step", self._ref, packet=packet, usage=self.usage()))
+        for warning in packet.warnings:
+            outfit.tell(Progress("warning", self._ref, warning))
+        return packet
+
+    def _metered(self, response: Json, packet: Packet) -> Json:
+        """Where the server reports no usage, our own count goes on the bill."""
+        if reports.usage_of(response):
+            return response
+        written = sum(map(tokens.count, strings_in(self._outfit.replies.items(response))))
+        return {"usage": {"prompt_tokens": packet.tokens, "completion_tokens": written}}

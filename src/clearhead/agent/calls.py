@@ -1,0 +1,104 @@
+"""Make one of the model's calls, if it may be made."""
+
+from __future__ import annotations
+
+import difflib
+import inspect
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from clearhead.admit.between import call_key
+from clearhead.agent.ledger import Ledger
+from clearhead.agent.outfit import Outfit
+from clearhead.agent.results import Progress
+from clearhead.agent.schemas import Mismatch
+from clearhead.agent.tools import Failed, Tool, as_text
+from clearhead.beliefs.calls import describe
+from clearhead.context import Context
+from clearhead.phrases import agent as phrases
+from clearhead.text import as_json, compact_json
+from clearhead.wire.message import Part
+from clearhead.wire.plain import Json
+from clearhead.wire.replies.base import Call
+
+HELD = "a value in this call comes from untrusted text"
+DOUBTED = "this very call was interrupted before, and may already have had its effect"
+
+Began = Callable[[str, str], None]
+"""Notes for good, by its key and description, that a call with an effect is about to be made."""
+
+
+class Calls:
+    """Those of one reply, in order."""
+
+    def __init__(
+        self, outfit: Outfit, ledger: Ledger, context: Context, tools: Mapping[str, Tool], ref: str, is_stale: bool
+    ) -> None:
+        self._outfit, self._ledger, self._context, self._tools, self._ref = outfit, ledger, context, tools, ref
+        self.is_stale = is_stale
+        """Whether anything may have changed since the last results came."""
+        self._made: set[str] = set()
+
+    def answer(self, call: Call, began: Began) -> str:
+        bound = self.bind(call)
+        return bound if isinstance(bound, str) else self.make(bound, began)
+
+    def bind(self, call: Call) -> Bound | str:
+        """The call, ready to be made, or what to tell the model instead."""
+        name, arguments = self._context.unwrap(call.name, call.arguments) or (
+            call.name,
+            as_json(call.arguments or "{}"),
+        )
+        description = describe(
+            Part("call", call.arguments if arguments is None else compact_json(arguments), name=name)
+        )
+        self._outfit.tell(Progress("call", self._ref, description))
+        if name not in self._tools:
+            return phrases.no_such_tool(name[:80], difflib.get_close_matches(name[:80], self._tools, 2))
+        if not isinstance(arguments, dict):
+            return phrases.error(phrases.NOT_AN_OBJECT)
+        try:
+            function = self._tools[name].bind(arguments)
+        except Mismatch as mismatch:
+            return phrases.error(str(mismatch))
+        bound = Bound(self._tools[name], arguments, function, call_key(name, arguments), description)
+        return self._refusal(bound) or bound
+
+    def make(self, bound: Bound, began: Began) -> str:
+        self._outfit.background.pause()
+        if bound.tool.read_only:
+            self._made.add(bound.key)
+        else:
+            self.is_stale, self._made = True, set()
+            began(bound.key, bound.description)
+        try:
+            returned = bound.function()
+            return as_text(self._outfit.background.wait(returned) if inspect.isawaitable(returned) else returned)
+        except Failed as failure:
+            return phrases.error(str(failure))
+        except Exception as error:  # the model may find another way
+            return phrases.error(f"{type(error).__name__}: {error}")
+
+    def _refusal(self, bound: Bound) -> str:
+        tool, arguments = bound.tool, bound.arguments
+        verdict = self._context.check(tool.name, arguments)
+        is_doubted = not tool.read_only and self._ledger.is_doubted(bound.key)
+        if bound.key in self._made or (verdict == "repeat" and not self.is_stale and not is_doubted):
+            self._outfit.tell(Progress("warning", self._ref, f"refused to repeat {bound.description}"))
+            return phrases.REPEAT
+        warning = "; ".join([HELD] * (verdict == "hold") + [DOUBTED] * is_doubted)
+        if (warning or tool.ask) and not self._outfit.is_approved(tool.name, arguments, warning):
+            said = f"not approved: {bound.description}" + (f" ({warning})" if warning else "")
+            self._outfit.tell(Progress("warning", self._ref, said))
+            return phrases.DECLINED
+        if is_doubted:
+            self._ledger.doubt(bound.key, is_open=False)
+        return ""
+
+
+class Bound(NamedTuple):
+    tool: Tool
+    arguments: Json
+    function: Callable[[], object]
+    key: str
+    description: str

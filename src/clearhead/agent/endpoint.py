@@ -1,0 +1,136 @@
+"""Where the model is: at a URL, or behind the user's function."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import random
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from clearhead.agent.background import Background
+from clearhead.errors import ClearheadError, SettingsError
+from clearhead.text import clipped
+from clearhead.wire import asking
+from clearhead.wire.plain import Json, plain
+from clearhead.wire.replies.base import Replies
+from clearhead.wire.replies.bodies import object_in
+from clearhead.wire.replies.errors import Window, error_in, overflow_in
+
+if TYPE_CHECKING:
+    from yarl import URL
+
+Function = Callable[[dict[str, Any]], object]
+"""Takes a request. Returns the response as a dict or an SDK's object, at once or as a coroutine."""
+
+_SILENT_SECONDS = 600
+_FIRST_PAUSE = 0.5
+_LONGEST_PAUSE = 60
+_PASSING_STATUSES = (408, 409, 429)
+_MESSAGE_WIDTH = 300
+
+
+class NoReply(ClearheadError):
+    """`status` is 0 where no response came at all."""
+
+    def __init__(self, message: str, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:
+        super().__init__(message)
+        self.status, self.overflow, self._headers = status, overflow_in(body), headers or {}
+
+    def pause(self, retries: int) -> float | None:
+        """Seconds to wait before another try. None if that would not help, or the server asks for too long."""
+        is_passing = self.status in (0, 200, *_PASSING_STATUSES) or self.status >= 500
+        if self.overflow or not is_passing or self._headers.get("x-should-retry") == "false":
+            return None
+        asked = self._headers.get("retry-after", "")
+        if asked.isascii() and asked.replace(".", "", 1).isdigit():
+            return float(asked) if float(asked) <= _LONGEST_PAUSE else None
+        return float(min(_FIRST_PAUSE * 2**retries, _LONGEST_PAUSE) * random.uniform(0.75, 1))
+
+
+class Local:
+    name = "function"
+
+    def __init__(self, function: Function, replies: Replies, background: Background) -> None:
+        self._function, self._replies, self._background = function, replies, background
+
+    def window(self, model: str) -> Window | None:
+        return None
+
+    def send(self, request: Json) -> Json:
+        """An SDK's error is known by its status, or by its name. Any other is a fault in the function."""
+        try:
+            returned = self._function(request)
+            response = plain(self._background.wait(returned) if inspect.isawaitable(returned) else returned)
+        except Exception as error:
+            status = getattr(error, "status_code", 0)
+            names = {kind.__name__ for kind in type(error).__mro__}
+            if not (status or names & {"ConnectionError", "TimeoutError", "APIConnectionError"}):
+                raise
+            headers = getattr(getattr(error, "response", None), "headers", None)
+            raise NoReply(f"the model failed: {error!r:.300}", status, ascii(str(error)).encode(), headers) from error
+        if not (isinstance(response, dict) and self._replies.is_reply(response)):
+            wire = self._replies.wire.name
+            raise SettingsError(f"the endpoint function must return a response in the {wire} format: {response!r:.200}")
+        return response
+
+    def close(self) -> None:
+        pass
+
+
+def checked(url: str, key: str) -> URL:
+    from clearhead.proxy.upstream import origin_of
+
+    if not (isinstance(key, str) and key.isascii() and key.isprintable()):
+        raise SettingsError("bad API key: expected a string that a header can hold")
+    try:
+        return origin_of(url)
+    except SettingsError:
+        raise SettingsError(
+            "bad base URL: expected one such as https://api.openai.com/v1, with no key or query in it"
+        ) from None
+
+
+class Remote:
+    def __init__(self, url: str, key: str, replies: Replies, background: Background) -> None:
+        from clearhead.proxy.upstream import Upstream
+
+        origin = checked(url, key)
+
+        async def opened() -> Upstream:
+            return Upstream(origin, _SILENT_SECONDS)
+
+        self._upstream = background.wait(opened())
+        self.name, self._key, self._replies, self._background = self._upstream.base, key, replies, background
+        is_versioned = origin.path.rstrip("/").endswith("/v1") or origin.path == "/"
+        self._target = "/v1" + replies.path.removeprefix("/v1") if is_versioned else replies.path
+        self._headers = asking.headers(replies.wire, key) | {
+            "content-type": "application/json",
+            "user-agent": "clearhead",
+        }
+
+    def window(self, model: str) -> Window | None:
+        stated = self._background.wait(self._upstream.windows(self._headers))
+        return stated.get(model) or stated.get("")
+
+    def send(self, request: Json) -> Json:
+        return self._background.wait(self._post(json.dumps(request).encode()))
+
+    def close(self) -> None:
+        self._background.wait(self._upstream.close())
+
+    async def _post(self, request: bytes) -> Json:
+        import aiohttp
+
+        url = self.name + self._target
+        try:
+            async with await self._upstream.send("POST", self._target, self._headers, request) as reply:
+                body = await reply.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            raise NoReply(f"no reply from {url}: {str(error) or type(error).__name__}", 0) from None
+        response = object_in(body) if reply.status == 200 else None
+        if response is not None and self._replies.is_reply(response):
+            return response
+        said = str((error_in(body) or {}).get("error", {}).get("message") or body[:10_000].decode(errors="replace"))
+        said = clipped(" ".join((said.replace(self._key, "[key]") if self._key else said).split()), _MESSAGE_WIDTH)
+        raise NoReply(f"{url} answered {reply.status}: {said}", reply.status, body, reply.headers)

@@ -1,0 +1,47 @@
+"""What a run shares with all its subagents."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from clearhead.agent.background import Background
+from clearhead.agent.endpoint import Local, Remote
+from clearhead.agent.results import Progress
+from clearhead.journal.store import Store
+from clearhead.wire.plain import Json
+from clearhead.wire.replies.base import Replies
+
+Approve = Callable[[str, dict[str, Any], str], object]
+"""Takes a tool's name, the arguments, and a warning, which is empty if the tool simply always asks. True allows it."""
+
+
+@dataclass(frozen=True)
+class Outfit:
+    replies: Replies
+    request: Json
+    """Without a prompt, tools or history."""
+    instructions: str
+    endpoint: Local | Remote
+    background: Background
+    store: Store
+    retries: int
+    approve: Approve | None
+    watch: Callable[[Progress], object] | None
+    began: float = field(default_factory=time.monotonic)
+    speaking: threading.Lock = field(default_factory=threading.Lock)
+    """The user's callbacks are called one at a time, so that no line is printed into a question."""
+
+    def tell(self, progress: Progress) -> None:
+        if self.watch:
+            with self.speaking:
+                self.watch(progress)
+
+    def is_approved(self, name: str, arguments: Json, warning: str) -> bool:
+        """Only True counts: an `approve` that is a coroutine, or returns "no", must not allow a call."""
+        with self.speaking:
+            self.background.pause()
+            return self.approve is not None and self.approve(name, arguments, warning) is True

@@ -1,0 +1,62 @@
+"""What a run tells its caller: as it goes, and at its end."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
+
+from clearhead import prices
+from clearhead.compose.packet import Packet
+from clearhead.journal.events import Spend
+
+
+class Usage(NamedTuple):
+    """Of the whole conversation, with its subagents and its summariser."""
+
+    input_tokens: int
+    cached_tokens: int
+    """Those of the input that were read from the provider's cache."""
+    output_tokens: int
+    dollars: float | None
+    """None if a model has no listed price."""
+    calls: int
+    retries: int
+    seconds: float
+    """On the wall clock, since `run` or `resume` was called."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+
+@dataclass(frozen=True)
+class Result:
+    id: str
+    text: str
+    """The model's answer. Empty if the run was stopped."""
+    output: Any
+    """The answer as the type that was asked for, or else its text. None if the run was stopped."""
+    handoff: str
+    """Empty unless the run was stopped."""
+    usage: Usage
+    messages: list[dict[str, Any]] = field(repr=False)
+    """The whole history, in the agent's format."""
+
+
+class Progress(NamedTuple):
+    kind: Literal["step", "call", "retry", "warning"]
+    subagent: str
+    """Its ref, such as `s1`. Empty for the agent itself."""
+    text: str = ""
+    packet: Packet | None = None
+    """With `usage`, set for a step: what is about to be sent, and what has been used before it."""
+    usage: Usage | None = None
+
+
+def usage_of(spends: Sequence[Spend], seconds: float) -> Usage:
+    used = [(each.model, prices.Usage(each.cached, each.new, each.output)) for each in spends]
+    cached, new, output = (sum(usage[column] for _, usage in used) for column in range(3))
+    is_priced = all(prices.is_priced(model) for model, _ in used)
+    dollars = sum((prices.cost(*each) for each in used), 0.0) if is_priced else None
+    return Usage(cached + new, cached, output, dollars, len(spends), sum(each.retries for each in spends), seconds)

@@ -1,0 +1,157 @@
+"""Narrow tools for one folder, which keep their output small."""
+
+from __future__ import annotations
+
+import contextlib
+import fnmatch
+import os
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Annotated
+
+import regex
+from msgspec import Meta
+
+from clearhead.agent import files
+from clearhead.agent.shell import Shell
+from clearhead.agent.tools import Failed, Tool, tool
+from clearhead.errors import SettingsError
+from clearhead.phrases import agent as phrases
+from clearhead.text import boundary, clipped
+
+_MOST_LINES = 400
+_MOST_MATCHES = 50
+_MOST_ENTRIES = 100
+_LINE_WIDTH = 2_000
+_MATCH_WIDTH = 200
+_LONGEST_PATTERN = 1_000
+_SEARCH_SECONDS = 20
+_HUGE_REPEAT = regex.compile(r"\{\d{4}|\}\)*\{")
+_NOT_SOURCE = ("node_modules", "__pycache__", "site-packages")
+_HIDDEN_SOURCE = (".github", ".ci", ".config")
+
+Positive = Annotated[int, Meta(ge=1)]
+
+
+class Workspace:
+    """The file tools stay inside `folder`; the shell does not. It never sees the variables named in `hide`."""
+
+    def __init__(self, folder: str | os.PathLike[str] = ".", hide: Sequence[str] = ()) -> None:
+        self._root = Path(os.path.realpath(Path(folder).expanduser()))
+        if not self._root.is_dir():
+            raise SettingsError(f"the workspace {os.fspath(folder)!r} is not a folder")
+        self._shell, self._editing = Shell(self._root, hide), threading.Lock()
+        self.tools: list[Tool] = [
+            tool(self._read, name="read", description=phrases.READ, read_only=True),
+            tool(self._grep, name="grep", description=phrases.GREP, read_only=True),
+            tool(self._list, name="list", description=phrases.LIST, read_only=True),
+            tool(self._edit, name="edit", description=phrases.EDIT, ask=True),
+            tool(self._run, name="shell", description=phrases.SHELL, ask=True),
+        ]
+
+    def close(self) -> None:
+        """End any command that a subagent is still running."""
+        self._shell.close()
+
+    def _read(self, path: str, start: Positive = 1, lines: Positive = 100) -> str:
+        with self._at(path) as file:
+            every = files.load(file, path).lines
+        if not every:
+            return phrases.EMPTY_FILE
+        if start > len(every):
+            raise Failed(f"{path} {phrases.past_the_end(len(every))}")
+        wanted = every[start - 1 : start - 1 + min(lines, _MOST_LINES)]
+        shown = [f"{number}\t{clipped(line, _LINE_WIDTH)}" for number, line in enumerate(wanted, start)]
+        following = start + len(shown)
+        return "\n".join(shown + [phrases.more_lines(following, len(every))] * (following <= len(every)))
+
+    def _grep(self, pattern: str, path: str = ".", glob: str = "*") -> str:
+        if len(pattern) > _LONGEST_PATTERN or _HUGE_REPEAT.search(pattern):  # compiling has no timeout
+            raise Failed(phrases.SLOW_PATTERN)
+        try:
+            wanted = regex.compile(pattern)
+        except regex.error as error:
+            raise Failed(phrases.bad_pattern(str(error))) from None
+        deadline, shown, total, skipped = time.monotonic() + _SEARCH_SECONDS, list[str](), 0, 0
+        with self._at(path) as top:
+            top.stat()
+            for name, file in self._walk(top, glob):
+                try:
+                    for number, line in enumerate(files.load(file, name).lines, 1):
+                        if found := wanted.search(line, timeout=max(deadline - time.monotonic(), 0.001)):
+                            total += 1
+                            shown += (
+                                [f"{name}:{number}:{_around(line, found.start())}"] if total <= _MOST_MATCHES else []
+                            )
+                except TimeoutError:
+                    raise Failed(phrases.SLOW_PATTERN) from None
+                except (Failed, OSError) as error:
+                    skipped += not isinstance(error, files.NotText)
+                if time.monotonic() > deadline:
+                    raise Failed(phrases.SLOW_PATTERN)
+        more = [phrases.more_matches(total - len(shown))] * (total > len(shown))
+        return "\n".join([*(shown or [phrases.NO_MATCH]), *more, *[phrases.unsearched(skipped)] * bool(skipped)])
+
+    def _list(self, path: str = ".", start: Positive = 1) -> str:
+        with self._at(path) as folder, os.scandir(folder) as found:
+            names = sorted(each.name + "/" * each.is_dir(follow_symlinks=False) for each in found)
+        shown, following = names[start - 1 : start - 1 + _MOST_ENTRIES], start + _MOST_ENTRIES
+        more = [phrases.more_entries(len(names) - following + 1, following)] * (following <= len(names))
+        return "\n".join(shown + more) if names else phrases.EMPTY_FOLDER
+
+    def _edit(self, path: str, old: str, new: str) -> str:
+        with self._editing, self._at(path) as file:
+            if not old and not file.exists():
+                data = new.encode()
+                file.parent.mkdir(parents=True, exist_ok=True)
+                file.write_bytes(data)
+                return phrases.created(path)
+            content = files.load(file, path)
+            if not old and content.text:
+                raise Failed(f"{path} {phrases.EXISTS}")
+            old, new = (each.replace("\r\n", "\n") for each in (old, new))
+            places = list(regex.finditer(r"\r?\n".join(map(regex.escape, old.split("\n"))), content.text))
+            if len(places) != 1:
+                raise Failed(f"{path} {phrases.not_once(len(places))}")
+            before, after = content.text[: places[0].start()], content.text[places[0].end() :]
+            if content.text.count("\r\n") * 2 > content.text.count("\n"):
+                new = new.replace("\n", "\r\n")
+            files.replace(file, content._replace(text=before + new + after))
+            return phrases.edited(path, before.count("\n") + 1)
+
+    def _run(self, command: str, timeout: Annotated[int, Meta(ge=1, le=3600)] = 120) -> str:
+        return self._shell.run(command, timeout)
+
+    @contextlib.contextmanager
+    def _at(self, path: str) -> Iterator[Path]:
+        """The real place of a path, with every link followed. Errors name it as the model did."""
+        try:
+            if (place := self._inside(self._root / path)) is None:
+                raise Failed(f"{path} {phrases.OUTSIDE}")
+            yield place
+        except (OSError, ValueError) as error:
+            raise Failed(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+
+    def _inside(self, path: Path) -> Path | None:
+        """Twice, since `realpath` gives up at a loop of links and takes the rest of the path as written."""
+        real = Path(os.path.realpath(path))
+        return real if real.is_relative_to(self._root) and real == Path(os.path.realpath(real)) else None
+
+    def _walk(self, top: Path, glob: str) -> Iterator[tuple[str, Path]]:
+        """Hidden folders and installed packages are searched only if they are the path itself."""
+        for folder, folders, names in os.walk(top) if top.is_dir() else [(str(top.parent), [], [top.name])]:
+            folders[:] = sorted(
+                each for each in folders if each in _HIDDEN_SOURCE or not (each[0] == "." or each in _NOT_SOURCE)
+            )
+            for file in (Path(folder, each) for each in sorted(names)):
+                name = file.relative_to(self._root).as_posix()
+                is_wanted = fnmatch.fnmatch(file.name, glob) or fnmatch.fnmatch(name, glob.replace("**/", "*"))
+                if is_wanted and (real := self._inside(file)):
+                    yield name, real
+
+
+def _around(line: str, at: int) -> str:
+    start = boundary(line, at - _MATCH_WIDTH // 3) if len(line) > _MATCH_WIDTH else 0
+    return "…" * bool(start) + clipped(line[start:].strip(), _MATCH_WIDTH)

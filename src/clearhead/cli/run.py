@@ -1,0 +1,161 @@
+"""`clearhead run`."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import secrets
+import shlex
+import signal
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from clearhead.cli.terminal import JsonOption, StoreOption, complain, existing_store, say, say_json, store_path
+from clearhead.cli.watching import Watcher, used
+from clearhead.errors import SettingsError, StoreError
+from clearhead.journal.journal import open_store
+from clearhead.journal.store import Store
+from clearhead.phrases import agent as phrases
+from clearhead.phrases import counted
+from clearhead.settings.limits import Limits
+
+if TYPE_CHECKING:
+    from clearhead.agent import Agent, Result
+
+STOPPED, INTERRUPTED = 3, 130
+_OPTIONS = "run options"
+_LIMITS = ("steps", "tokens", "dollars", "seconds")
+
+
+def _option(metavar: str, help: str, *names: str) -> Any:
+    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
+
+
+def run(
+    task: Annotated[str | None, typer.Argument(help="What to do. With --resume, a further message.")] = None,
+    base_url: Annotated[str | None, _option("URL", "The endpoint, as https://api.openai.com/v1.")] = None,
+    model: Annotated[str | None, _option("NAME", "The model.")] = None,
+    wire: Annotated[str | None, _option("FORMAT", "chat, responses or anthropic. [default: chat]")] = None,
+    key_variable: Annotated[str | None, _option("NAME", "The variable that holds the API key.")] = None,
+    workspace: Annotated[Path | None, _option("FOLDER", "Where the tools work. [default: here]")] = None,
+    tools: Annotated[str | None, _option("NAMES", "Some of read,grep,list,edit,shell,delegate.")] = None,
+    mcp: Annotated[list[str] | None, _option("COMMAND|URL", "An MCP server. May be given several times.")] = None,
+    yes: Annotated[bool, typer.Option("--yes", help="Edit and run commands without asking.")] = False,
+    resume: Annotated[str | None, _option("ID", "Go on with a run, with the options that it had.")] = None,
+    steps: Annotated[int | None, _option("N", "Stop after this many steps. [default: 100]", "--max-steps")] = None,
+    tokens: Annotated[int | None, _option("N", "Or tokens. [default: 3,000,000]", "--max-tokens")] = None,
+    dollars: Annotated[float | None, _option("USD", "Or dollars. [default: 5, if priced]", "--max-dollars")] = None,
+    seconds: Annotated[float | None, _option("N", "Or seconds since the run began.", "--max-seconds")] = None,
+    budget: Annotated[int | None, _option("TOKENS", "Input tokens a request may hold.")] = None,
+    reply_tokens: Annotated[int | None, _option("TOKENS", "The longest reply.")] = None,
+    policy: Annotated[str | None, _option("NAME", "belief, summary or full.")] = None,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Run a small agent in a folder. It ends with an answer, or with a handoff and the exit code 3."""
+    if not task and not resume:
+        raise typer.BadParameter("give a task, or --resume with a run's id")
+    given = {"base_url": base_url, "model": model, "wire": wire, "key_variable": key_variable, "tools": tools}
+    given |= {"workspace": str(workspace.absolute()) if workspace else None, "policy": policy}
+    numbers = {"steps": steps, "tokens": tokens, "dollars": dollars, "seconds": seconds}
+    changed: dict[str, Any] = {**given, **numbers, "budget": budget, "reply_tokens": reply_tokens, "mcp": mcp or None}
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with existing_store(store) if resume else contextlib.closing(open_store(store_path(store))) as opened:
+        id = resume or f"run-{secrets.token_hex(4)}"
+        options = _saved(opened, id, changed) if resume else {"workspace": str(Path.cwd())}
+        options |= {key: value for key, value in changed.items() if value is not None}
+        where = ["--store", "URL" if "://" in store else store] if store else []  # a URL may hold a password
+        again = shlex.join(["clearhead", "run", "--resume", id, *where])
+        with contextlib.ExitStack() as stack:
+            agent = _agent(options, opened, yes, stack)
+            opened.set_aside(id, _OPTIONS, options, time.time())
+            complain("run", id)
+            began = time.monotonic()
+            try:
+                result = agent.run(task, id=id) if task else agent.resume(id)
+            except KeyboardInterrupt:
+                _show(_interrupted(opened, id, time.monotonic() - began), again, as_json)
+                raise typer.Exit(INTERRUPTED) from None
+    _show(result, again, as_json)
+    raise typer.Exit(STOPPED if result.handoff else 0)
+
+
+def _interrupted(store: Store, id: str, seconds: float) -> Result:
+    from clearhead.agent.results import Result, usage_of
+    from clearhead.context import Context
+    from clearhead.guard import handoff
+    from clearhead.journal.events import Spend
+
+    with Context(id=id, store=store)._session.now() as conversation:
+        text = handoff.write(conversation, "the run was interrupted", phrases.RESUME)
+        return Result(id, "", None, text, usage_of(conversation.branch.of(Spend), seconds), [])
+
+
+def _show(result: Result, again: str, as_json: bool) -> None:
+    if as_json:
+        usage = result.usage._asdict() | {"tokens": result.usage.tokens}
+        say_json({"id": result.id, "answer": result.output, "handoff": result.handoff or None, "usage": usage})
+    else:
+        say(result.handoff or result.text)
+    complain("used", f"{counted(result.usage.calls, 'model call')}, {used(result.usage, Limits())}")
+    if result.handoff:
+        complain("to go on", f"{again} [MESSAGE] [--max-steps N ...]")
+
+
+def _server(given: str) -> object:
+    """A command gets only the few variables that the MCP library passes on."""
+    if given.startswith(("http://", "https://")):
+        return given
+    try:
+        from mcp import StdioServerParameters
+
+        command, *arguments = shlex.split(given)
+    except ImportError:
+        raise SettingsError("MCP servers need the extra: pip install 'clearhead[mcp]'") from None
+    except ValueError:
+        raise typer.BadParameter("--mcp takes a command or a URL") from None
+    return StdioServerParameters(command=command, args=arguments)
+
+
+def _saved(store: Store, id: str, changed: dict[str, Any]) -> dict[str, Any]:
+    """A key is never sent to another endpoint than the one that it was named for."""
+    if not (saved := store.asides(id, [_OPTIONS])):
+        raise StoreError(f"the store has no run {id!r}: clearhead show --list gives the ids")
+    options = saved[-1][1]
+    if changed["base_url"] not in (None, options["base_url"]):
+        options.pop("key_variable", None)
+    return options
+
+
+def _agent(options: dict[str, Any], store: Store, yes: bool, stack: contextlib.ExitStack) -> Agent:
+    from clearhead.agent import Agent, Workspace
+
+    if not (options.get("base_url") and options.get("model")):
+        raise typer.BadParameter("give --base-url and --model: no endpoint is taken from the environment")
+    variable = options.get("key_variable")
+    if variable and not os.environ.get(variable, "").strip():
+        raise SettingsError("the variable that --key-variable names is not set: give its name, not the key")
+    workspace = stack.enter_context(contextlib.closing(Workspace(options["workspace"], [variable] if variable else [])))
+    names = [*(each.name for each in workspace.tools), "delegate"]
+    chosen = [name.strip() for name in options.get("tools", ",".join(names)).split(",") if name.strip()]
+    if unknown := [name for name in chosen if name not in names]:
+        raise typer.BadParameter(f"--tools has no {unknown[0]!r}: choose from {','.join(names)}")
+    watcher = Watcher(yes)
+    agent = Agent(
+        options["model"],
+        options["base_url"],
+        api_key=os.environ[variable].strip() if variable else "",
+        tools=[each for each in workspace.tools if each.name in chosen],
+        mcp=list(map(_server, options.get("mcp", ()))),
+        instructions=f"{phrases.INSTRUCTIONS} {phrases.IN_WORKSPACE}",
+        approve=watcher.approve,
+        watch=watcher.watch,
+        store=store,
+        limits={key: options[key] for key in _LIMITS if key in options},
+        **{key: options[key] for key in ("wire", "budget", "policy", "reply_tokens") if key in options},
+    )
+    watcher.limits = agent.limits
+    return agent
