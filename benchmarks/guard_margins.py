@@ -62,13 +62,16 @@ def steps_to_stop(case, period, rng):
 
 
 def main(data):
-    idle, runs = Counter(), 0
+    idle, runs, warned = Counter(), 0, 0
     for settings, requests in good_runs(data):
         context, runs = Context(own_tools=True, **settings), runs + 1
         for each in requests:
             context.prepare(each)
-            idle[loops.stretch(context._session.prepared()).steps] += 1
+            stretch = loops.stretch(context._session.prepared())
+            idle[stretch.steps] += 1
+            warned += bool(stretch.evidence)
     print(f"{runs} good runs, steps by their count of steps without progress:", dict(sorted(idle.items())))
+    print(f"{warned} of {idle.total()} steps were warned", flush=True)
     rng = random.Random(0)
     stops = Counter(steps_to_stop(case, period, rng) for case in cases(data) for period in PERIODS)
     del stops[None]
