@@ -16,7 +16,7 @@ from clearhead.wire.tools import Definition
 
 _NAME_WEIGHT, _SUMMARY_WEIGHT, _REST_WEIGHT, _PARAMETERS_WEIGHT = 4.5, 1.5, 0.3, 0.5
 _SATURATION, _LENGTH_PENALTY = 1.5, 0.5
-_NEIGHBOURS, _FALL_PER_PLACE, _FALL_AT_NEW_STYLE = 12, 0.83, 0.3
+_NEIGHBOURS, _FALL_PER_PLACE, _FALL_AT_NEW_STYLE = 20, 0.9, 0.3
 _UNLIKE_NEIGHBOUR, _ALIKE_COSINE = 0.3, 0.25
 _MENTIONED = 1.25
 _LONGEST_TEXT = 4_000
@@ -25,7 +25,7 @@ _LONGEST_SUMMARY = 300
 _CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])|[\W_]+")
 _IDENTIFIER = re.compile(r"[\w-]+")
 _KINDS, _SCATTERED = 30, 0.25
-_LONGEST_KIND = 20
+_KIND = re.compile(r"[^\W\d]{3,20}")
 _NO_KIND = frozenset(
     words(
         """add available check content contents convert create current data delete details fetch find format generate
@@ -87,15 +87,16 @@ class Catalogue:
                     counts[term][place] = counts[term].get(place, 0) + each * math.sqrt(times)
         return {term: {place: n / (n + _SATURATION) for place, n in each.items()} for term, each in counts.items()}
 
-    def _rarity(self, term: str) -> float:
-        return math.log(1 + len(self.tools) / (1 + sum(self._postings.get(term, {}).values())))
+    def _rarity(self, strengths: Mapping[int, float]) -> float:
+        return math.log(1 + len(self.tools) / (1 + sum(strengths.values())))
 
     def match(self, query: Mapping[str, float]) -> dict[int, float]:
         """The score of each tool that has any of these weighted terms."""
         scores: defaultdict[int, float] = defaultdict(float)
         for term, weight in query.items():
-            worth = weight * self._rarity(term)
-            for place, strength in self._postings.get(term, {}).items():
+            strengths = self._postings.get(term, {})
+            worth = weight * self._rarity(strengths)
+            for place, strength in strengths.items():
                 scores[place] += worth * strength
         return scores
 
@@ -120,23 +121,23 @@ class Catalogue:
     @cached_property
     def kinds(self) -> list[str]:
         """A few words of the tools' names that between them cover as many tools as they can."""
-        having: defaultdict[str, set[int]] = defaultdict(set)
+        having: dict[str, set[int]] = {}
         for place, found in enumerate(self.name_words):
             for word in found:
-                if word not in _NO_KIND and word.isalpha() and 2 < len(word) <= _LONGEST_KIND:
-                    having[word].add(place)
+                if _KIND.fullmatch(word) and word not in _NO_KIND:
+                    having.setdefault(word, set()).add(place)
         kinds: list[str] = []
         while having and len(kinds) < _KINDS:
             kinds.append(max(having, key=lambda word: _breadth(having[word])))
             covered = having[kinds[-1]]
-            having = defaultdict(set, {word: rest for word, each in having.items() if (rest := each - covered)})
+            having = {word: rest for word, each in having.items() if (rest := each - covered)}
         return kinds
 
     @cached_property
     def _vectors(self) -> list[dict[str, float]]:
         vectors: list[dict[str, float]] = [{} for _ in self.tools]
         for term, strengths in self._postings.items():
-            rarity = self._rarity(term)
+            rarity = self._rarity(strengths)
             for place, strength in strengths.items():
                 vectors[place][term] = rarity * strength
         for vector in vectors:

@@ -9,7 +9,7 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from clearhead.language.terms import query_terms
+from clearhead.language.terms import query_terms, terms
 from clearhead.retrieval import embedding
 from clearhead.retrieval.catalogue import wording
 from clearhead.retrieval.catalogue.index import Catalogue
@@ -19,7 +19,7 @@ Scores = dict[int, float]
 _LONGEST_REQUEST = 4_000
 _CLAUSE_END = re.compile(r"[.!?;:,]\s|[\n\u3002\uff0c\uff1b\uff01\uff1f]|\s(?:and|then)\s")
 _MOST_STEPS = 16
-_IMPLIED_VOTE = 0.8
+_IMPLIED_VOTE, _REST_VOTE, _GENERAL_VOTE = 0.65, 0.35, 0.02
 _ALIKE_WEIGHT = 0.4
 _UNRELATED_COSINE, _COSINE_WEIGHT = 0.15, 25
 _TEMPERATURE, _HYBRID_TEMPERATURE = 0.85, 1.4
@@ -31,7 +31,7 @@ def needs(catalogue: Catalogue, requests: Mapping[str, float], embedder: str | N
     """A task has several steps, and one strong match must not crowd out the rest: each step has its own vote."""
     likely: defaultdict[int, float] = defaultdict(float)
     for request, importance in requests.items():
-        steps = _steps(request)
+        steps = _steps(catalogue, request)
         for vote, scores in zip(steps.values(), _scores(catalogue, list(steps), embedder), strict=True):
             for place, share in _shares(scores, _HYBRID_TEMPERATURE if embedder else _TEMPERATURE).items():
                 likely[place] += importance * vote * share
@@ -49,17 +49,28 @@ def best_matches(catalogue: Catalogue, query: str, embedder: str | None) -> list
     return [place for place in best if scores[place] >= _WEAKEST_MATCH * scores[best[0]]]
 
 
-def _steps(request: str) -> dict[str, float]:
+def _steps(catalogue: Catalogue, request: str) -> dict[str, float]:
     """The request as a whole, its clauses, and what it takes for granted, each with the weight of its vote."""
     if len(request) > _LONGEST_REQUEST:
         request = f"{request[: _LONGEST_REQUEST // 2]}\n{request[-_LONGEST_REQUEST // 2 :]}"
     plain = wording.without_folders(request)
     clauses = list(filter(query_terms, dict.fromkeys(_CLAUSE_END.split(plain))))
     del clauses[_MOST_STEPS // 2 : -_MOST_STEPS // 2]  # around a long paste, the ends say what to do with it
-    steps = dict.fromkeys(itertools.islice(dict.fromkeys(wording.implied(request)), _MOST_STEPS), _IMPLIED_VOTE)
+    steps = dict.fromkeys(wording.GENERAL, _GENERAL_VOTE)
+    steps |= dict.fromkeys(itertools.islice(dict.fromkeys(wording.implied(request)), _MOST_STEPS), _IMPLIED_VOTE)
     steps |= {clause: 1 / math.sqrt(len(clauses)) for clause in clauses}
-    steps[plain] = steps.get(plain, 0) + 1
-    return steps
+    for text, vote in ((plain, 1), (_unexplained(catalogue, plain), _REST_VOTE)):
+        steps[text] = steps.get(text, 0) + vote
+    return {text: vote for text, vote in steps.items() if text.strip()}
+
+
+def _unexplained(catalogue: Catalogue, text: str) -> str:
+    """What the best match leaves of a text: "slides on the weather" needs two tools."""
+    if not (scores := catalogue.match(_weighted(text))):
+        return ""
+    covered = set(terms(catalogue.headlines[max(scores, key=scores.__getitem__)]))
+    covered |= {other for term in covered for other in wording.alike(term)}
+    return " ".join(word for word in text.split() if covered.isdisjoint(terms(word)))
 
 
 def _scores(catalogue: Catalogue, texts: Sequence[str], embedder: str | None) -> list[Scores]:
@@ -75,7 +86,7 @@ def _scores(catalogue: Catalogue, texts: Sequence[str], embedder: str | None) ->
 
 
 def _weighted(text: str) -> dict[str, float]:
-    own = query_terms(text)
+    own = query_terms(f"{text} {wording.initials(text)}")
     return {other: _ALIKE_WEIGHT for term in own for other in wording.alike(term)} | dict.fromkeys(own, 1.0)
 
 

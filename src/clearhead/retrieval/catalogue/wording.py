@@ -8,6 +8,8 @@ from collections.abc import Iterator
 
 from clearhead.language.terms import terms
 
+GENERAL = ("web search", "fetch url", "browser navigate url", "read file", "write file", "current time date")
+"""What any task may come to need."""
 _ALIKE = (
     "search find lookup query look",
     "create make generate build draft produce new",
@@ -58,12 +60,16 @@ _FORMATS = {
     "presentation powerpoint": "ppt pptx key odp",
     "excel sheet": "xls xlsx xlsm ods",
     "word document": "doc docx odt",
-    "pdf": "pdf",
+    "pdf document": "pdf",
     "image": "png jpg jpeg gif webp bmp",
     "audio": "wav mp3 flac ogg m4a",
     "video": "mp4 mov mkv avi",
 }
 _FORMAT_OF = {ending: kind for kind, endings in _FORMATS.items() for ending in endings.split()}
+_NAMED = {"ppt": "ppt powerpoint slides", "xls": "excel spreadsheet", "doc": "docx word", "pdf": "pdf"}
+_FORMAT_NAMED = {name: _FORMAT_OF[ending] for ending, names in _NAMED.items() for name in names.split()}
+_TEXT_FORMATS = ("markdown", "csv", "txt")
+_LONG_NAME = re.compile(r"\b[A-Z][a-z]{1,20}(?: (?:of|[A-Z][a-z]{1,20})){2,4}\b")
 _CHUNK = re.compile(r"[\w~:/\\.%?=&#@+-]+", re.ASCII)
 _HOST = re.compile(r"https?://|www\.|[\w.-]{1,80}\.(?:com|org|net|io|edu|gov|dev|ai|co)(?:/|$)")
 _ENDING = re.compile(r"\w\.([a-z][a-z\d]{1,4})$")
@@ -95,9 +101,9 @@ def implied(text: str) -> Iterator[str]:
         ending = _ENDING.search(chunk := chunk.rstrip(".:?"))
         if _HOST.match(chunk):
             yield from ("fetch url", "browser navigate url")
-        elif ending and (kind := _FORMAT_OF.get(ending[1])):
+        elif kind := _FORMAT_OF.get(ending[1] if ending else "") or _FORMAT_NAMED.get(chunk.lower()):
             yield from (f"{verb} {kind}" for verb in ("create", "save write", "read load", "add"))
-        elif ending:
+        elif ending or chunk.lower() in _TEXT_FORMATS:
             yield from ("write file", "read file")
         elif _PATH.match(chunk):
             yield from ("list directory", "write file")
@@ -105,6 +111,11 @@ def implied(text: str) -> Iterator[str]:
         yield "current time date"
     if _ARITHMETIC.search(text) and any(map(str.isdigit, text)):
         yield "calculate"
+
+
+def initials(text: str) -> str:
+    """Tools go by short names: `lol` for League of Legends."""
+    return " ".join("".join(word[0] for word in name.split()) for name in _LONG_NAME.findall(text)).lower()
 
 
 @functools.cache
