@@ -81,16 +81,17 @@ def _write(conversation: Conversation) -> Json:
         body[key] = [*request.items[:lead], *(theirs.get(id(message)) or plain(message.raw) for message in shown)]
     if conversation.own_tools:
         held_back = conversation.branch.held_back
-        body["tools"] = offered(body["tools"], request.get("tools"), held_back, conversation.own_tools)
+        body["tools"] = offered(body["tools"], request.schemas, held_back, conversation.own_tools)
     return body
 
 
 def _left_out(conversation: Conversation) -> list[Omission]:
-    checkpoint, omissions = conversation.branch.checkpoint, []
-    if checkpoint:
+    branch, omissions = conversation.branch, []
+    if checkpoint := branch.checkpoint:
         refs = f"e{conversation.ref(0)}-e{conversation.ref(checkpoint.start - 1)}"
         omissions.append(Omission(refs, f"checkpoint {checkpoint.number} ({checkpoint.method})", checkpoint.characters))
-    for piece in conversation.pieces(conversation.branch.start):
-        if (edit := conversation.edits(piece.place).get(piece.number)) and edit.rule != FENCED:
-            omissions.append(Omission(conversation.label(piece), edit.rule, len(piece.part.text)))
+    for place, arrival in enumerate(branch.arrivals[branch.start :], branch.start):
+        for piece in conversation.pieces(place, place + 1) if (edits := branch.edits.get(arrival.ref, {})) else ():
+            if (edit := edits.get(piece.number)) and edit.rule != FENCED:
+                omissions.append(Omission(conversation.label(piece), edit.rule, len(piece.part.text)))
     return omissions

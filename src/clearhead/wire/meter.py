@@ -6,12 +6,11 @@ import math
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
-from clearhead import tokens
-from clearhead.wire.base import tool_text
 from clearhead.wire.message import Message, Part
-from clearhead.wire.plain import Json, size_in_bytes
-from clearhead.wire.request import Request
+from clearhead.wire.plain import Json
+from clearhead.wire.request import Field, Offer, Request
 
 
 class Profile(NamedTuple):
@@ -53,6 +52,10 @@ class Size(NamedTuple):
         return self.tokens <= limit.tokens and self.bytes <= limit.bytes and self.pictures <= limit.pictures
 
 
+# Every step measures the same messages again, several times.
+_measured: WeakKeyDictionary[Message, tuple[str, float, Size]] = WeakKeyDictionary()
+
+
 class Meter:
     def __init__(self, request: Request, margin: float | None = None, held_back: frozenset[str] = frozenset()) -> None:
         """`margin` replaces that of the model's family. The tools that are `held_back` are not counted."""
@@ -76,29 +79,32 @@ class Meter:
         return self.scale(part.tokens + loaded) + (self._profile.per_call if part.call_id else 1)
 
     def messages(self, messages: Iterable[Message]) -> Size:
-        total = weight = pictures = 0
-        for message in messages:
-            total += _PER_MESSAGE + sum(map(self.part, message.parts))
-            weight += message.bytes
-            pictures += sum(part.kind == "media" for part in message.parts)
-        return Size(total, weight, pictures)
+        sizes = list(map(self._message, messages))
+        return sizes[0] if len(sizes) == 1 else Size(*map(sum, zip(*sizes, strict=True)))
+
+    def _message(self, message: Message) -> Size:
+        known = _measured.get(message)
+        if known and known[0] == self._model and known[1] == self.margin:
+            return known[2]
+        pictures = sum(part.kind == "media" for part in message.parts)
+        size = Size(_PER_MESSAGE + sum(map(self.part, message.parts)), message.bytes, pictures)
+        if not any(part.loads for part in message.parts):  # what those load depends on the request's tools
+            _measured[message] = self._model, self.margin, size
+        return size
 
     def prompt(self) -> int:
         fields = sum(self.scale(field.tokens) for field in self._request.prompts)
         return _PER_REQUEST + fields + self.messages(self._request.lead).tokens
 
     def tools(self, added: list[Json]) -> int:
-        """A deferred tool takes no room until a message loads it."""
-        offered = (each for each in self._request.schemas if each[0] not in self._held_back)
-        loaded = [(size, tool) for _, size, tool in offered if not tool.get("defer_loading")]
-        if not loaded and not added:
+        counted, built_in, _ = self._offer(added)
+        if not counted:
             return 0
-        built_in = sum(tool.get("type", "custom") not in ("custom", "function") for _, tool in loaded)
-        counted = sum(size for size, _ in loaded) + sum(tokens.count(tool_text(tool)) for tool in added)
         return self.scale(counted) + self._profile.per_tool_list + built_in * self._profile.per_built_in_tool
 
     def control(self, added: list[Json]) -> Size:
         weight = sum(len(key) + len('"": , ') + field.bytes for key, field in self._request.fields.items())
-        if self._held_back and (tools := self._request.fields.get("tools")):
-            weight -= tools.bytes - tools.bytes_without(self._held_back)
-        return Size(self.prompt() + self.tools(added), weight + size_in_bytes(added) + _SPARE_BYTES)
+        return Size(self.prompt() + self.tools(added), weight + self._offer(added).extra_bytes + _SPARE_BYTES)
+
+    def _offer(self, added: list[Json]) -> Offer:
+        return (self._request.fields.get("tools") or Field([])).offer(self._held_back, added)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import hashlib
+import itertools
+import operator
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from clearhead import tokens
 from clearhead.errors import RequestError
@@ -25,12 +27,20 @@ MAX_MESSAGES = 200_000
 _NOT_SENT = ("extra_headers", "extra_query", "timeout")
 
 
+class Offer(NamedTuple):
+    """The tools as they are sent. A deferred one takes no tokens until a message loads it."""
+
+    tokens: int
+    built_in: int
+    extra_bytes: int
+
+
 @dataclass(eq=False)
 class Field:
     """A top-level field of a request. The history's field holds only the leading system messages."""
 
     value: Any
-    _lightened: tuple[frozenset[str], int] | None = None
+    _offered: tuple[frozenset[str], list[Json], Offer] | None = None
 
     @cached_property
     def digest(self) -> str:
@@ -63,12 +73,19 @@ class Field:
     def is_deferring(self) -> bool:
         return is_deferring(self.value or [])
 
-    def bytes_without(self, held_back: frozenset[str]) -> int:
-        """For the tools' field. The last answer is kept, since it is asked for several times a step."""
-        if self._lightened is None or self._lightened[0] != held_back:
+    def offer(self, held_back: frozenset[str], added: list[Json]) -> Offer:
+        """For the tools' field. The last answer is kept, since it is asked for several times at every step."""
+        if self._offered is None or self._offered[:2] != (held_back, added):
+            sent = (each for each in self.schemas if each[0] not in held_back)
+            loaded = [(size, tool) for _, size, tool in sent if not tool.get("defer_loading")]
             gone = sum(len(", ") + size_in_bytes(unmarked(tool)) for name, _, tool in self.schemas if name in held_back)
-            self._lightened = held_back, self.bytes - gone
-        return self._lightened[1]
+            offer = Offer(
+                tokens=sum(size for size, _ in loaded) + sum(tokens.count(tool_text(tool)) for tool in added),
+                built_in=sum(tool.get("type", "custom") not in ("custom", "function") for _, tool in loaded),
+                extra_bytes=size_in_bytes(added) - gone,
+            )
+            self._offered = held_back, list(added), offer
+        return self._offered[2]
 
 
 @dataclass(frozen=True)
@@ -147,8 +164,8 @@ class Reader:
         return self._last
 
     def _parse(self, wire: Wire, items: Sequence[Any], known: list[Message]) -> list[Message]:
-        parsed: list[Message] = []
-        for place, item in enumerate(items):
+        parsed = known[: _shared(operator.ne, items, [message.raw for message in known])]
+        for place, item in enumerate(items[len(parsed) :], len(parsed)):
             reusable = place < len(known) and (not place or parsed[-1].role == known[place - 1].role)
             if reusable and item == known[place].raw:
                 parsed.append(known[place])
@@ -192,10 +209,16 @@ def _fields(values: Mapping[str, Any], known: dict[str, Field]) -> dict[str, Fie
     return fields
 
 
+def _shared(differ: Callable[[Any, Any], bool], new: Sequence[Any], old: Sequence[Any]) -> int:
+    """The length of the start that two lists have in common, found without a loop in Python."""
+    return next(itertools.compress(itertools.count(), map(differ, new, old)), min(len(new), len(old)))
+
+
 def _chain(messages: list[Message], last: Request | None) -> list[str]:
-    pairs = enumerate(zip(messages, last.messages if last else [], strict=False))
-    differing = (place for place, (new, old) in pairs if new is not old and new.digest != old.digest)
-    chain = last.chain[: next(differing, len(messages))] if last else []
+    known = last.messages if last else []
+    same = _shared(operator.is_not, messages, known)
+    same += _shared(lambda new, old: new.digest != old.digest, messages[same:], known[same:])
+    chain = last.chain[:same] if last else []
     for message in messages[len(chain) :]:
         link = (chain[-1] if chain else "") + message.digest
         chain.append(hashlib.sha256(link.encode()).hexdigest()[:32])

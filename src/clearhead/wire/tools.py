@@ -41,15 +41,16 @@ def named_in(choice: object) -> Iterator[str]:
         yield from named_in(child)
 
 
-def offered(theirs: Sequence[Any], read: Sequence[Json], held_back: Set[str], ours: Sequence[Json]) -> list[Any]:
+def offered(
+    theirs: Sequence[Any], read: Sequence[tuple[str, int, Json]], held_back: Set[str], ours: Sequence[Json]
+) -> list[Any]:
     """The list to send: the caller's own objects, of which `read` are our copies, and then our tools.
 
     Clients put their cache marker on the last tool. If that is held back, ours takes the marker over.
     """
-    is_held = [tool_name(tool) in held_back for tool in read] if held_back else [False] * len(read)
-    sent = [*(tool for tool, held in zip(theirs, is_held, strict=True) if not held), *plain(ours)]
-    if any(held and mark_of(tool) for tool, held in zip(read, is_held, strict=True)):
-        sent[-1] |= next(mark for tool in reversed(read) if (mark := mark_of(tool)))
+    sent = [*(tool for tool, (name, _, _) in zip(theirs, read, strict=True) if name not in held_back), *plain(ours)]
+    if held_back and any(name in held_back and mark_of(tool) for name, _, tool in read):
+        sent[-1] |= next(mark for _, _, tool in reversed(read) if (mark := mark_of(tool)))
     return sent
 
 
