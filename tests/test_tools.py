@@ -83,6 +83,14 @@ def test_tool_budget_or_the_window_holds_tools_back_under_the_default_budget(set
     assert packet.held_back and 1400 < packet.layers.control < 1530
 
 
+@pytest.mark.parametrize(("window", "is_held_back"), [(100_000, True), (200_000, False)])
+def test_by_default_a_huge_list_is_cut_only_if_the_window_lacks_room_for_the_work(window, is_held_back):
+    long = [(f"tool_{number}", "word " * 1000, {}) for number in range(45)]
+    _, _, packet = started("chat", *long, budget=None, window=window)
+    assert bool(packet.held_back) == is_held_back and packet.budget - packet.layers.control == 48_000
+    assert not is_held_back or len(packet.request["tools"]) <= 128
+
+
 def test_where_nothing_answers_our_tools_the_error_names_the_remedy():
     with pytest.raises(BudgetError, match="own_tools=True"):
         started(own_tools=False)
@@ -234,6 +242,7 @@ def test_any_run_fits_is_valid_and_is_stable_between_compactions(wire, seed):
     [
         ("Put the survey results in ~/out/a.md", "write_file"),
         ("Which flight leaves tomorrow?", "get_current_time"),
+        ("Sum up the survey as Markdown", "write_file"),
         ("Erase the old backups", "deleteSnapshot"),
         ("请查询北京的天气", "tianqi"),
     ],

@@ -56,9 +56,11 @@ def is_over_share(budget: Budget, settings: Settings) -> bool:
 
 def is_crowded(conversation: Conversation, settings: Settings, meter: Meter) -> bool:
     """Whether the tools that this meter counts leave too little of the budget, or pass `tool_budget`."""
-    if settings.tool_budget and meter.tools(conversation.own_tools) > settings.tool_budget:
-        return True
-    return is_over_share(plan(conversation, settings, meter), settings)
+    budget, tools = plan(conversation, settings, meter), meter.tools(conversation.own_tools)
+    if settings.tool_budget:
+        return tools > settings.tool_budget or is_over_share(budget, settings)
+    eats_allowance = not settings.budget and budget.room.tokens < WORKING_ALLOWANCE < tools
+    return eats_allowance or is_over_share(budget, settings)
 
 
 def for_tools(conversation: Conversation, settings: Settings) -> int:
@@ -79,7 +81,7 @@ def check_control(conversation: Conversation, budget: Budget, settings: Settings
     if is_over_share(budget, settings):
         remedy = "raise the budget" if budget.limit.tokens == settings.budget else "lower the reserve"
         advice = f"These may take {settings.shares.control:.0%} of it (shares.control): shorten them, or {remedy}."
-        raise budget.error(conversation, {}, advice + _about_tools(conversation, budget))
+        raise budget.error(conversation, {}, advice + _about_tools(conversation, budget, settings))
     if budget.room.bytes <= 0:
         raise BudgetError(
             f"the request without its history is {budget.control.bytes:,} bytes, "
@@ -96,13 +98,10 @@ def _ceiling(conversation: Conversation, settings: Settings) -> tuple[int, str] 
     return window - reserve, f"the model's window of {window:,} tokens, less {reserve:,} reserved for the reply"
 
 
-def _about_tools(conversation: Conversation, budget: Budget) -> str:
+def _about_tools(conversation: Conversation, budget: Budget, settings: Settings) -> str:
     if conversation.branch.held_back:
         return " Tools that are pinned, built in, named by tool_choice or already called cannot be held back."
-    if (
-        conversation.own_tools
-        or not conversation.request.functions
-        or conversation.meter.prompt() > budget.limit.tokens
-    ):
-        return ""
-    return " With own_tools=True, wrap or the proxy, the tools that do not fit are held back behind a search."
+    prompt_fits = conversation.meter.prompt() < settings.shares.control * budget.limit.tokens
+    if prompt_fits and conversation.request.functions and not settings.own_tools and settings.policy != "full":
+        return " With own_tools=True, wrap or the proxy, the tools that do not fit are held back behind a search."
+    return ""
