@@ -15,9 +15,11 @@ import typer
 
 from clearhead import settings
 from clearhead.cli.terminal import JsonOption, StoreOption, complain, say, say_json, store_path
+from clearhead.cli.ui import HtmlOption, check_target
 from clearhead.errors import BudgetError, RequestError, TranscriptError
 from clearhead.journal.database import IN_MEMORY
-from clearhead.journal.journal import open_store
+from clearhead.journal.journal import open_store, without_password
+from clearhead.journal.store import Store
 from clearhead.phrases import counted
 from clearhead.text import clipped
 
@@ -32,6 +34,7 @@ def replay(
     model: Annotated[str | None, typer.Option(metavar="NAME", help="Count and price as this model.")] = None,
     user_results: Annotated[bool, typer.Option("--user-results", help="Tool output comes as user messages.")] = False,
     misses: Annotated[bool, typer.Option("--misses", help="List what a call quoted that was out of view.")] = False,
+    html: HtmlOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -39,35 +42,42 @@ def replay(
     from clearhead import transcripts
     from clearhead.replay import run
 
-    chosen = {"budget": budget, "cap": cap, "store": store_path(store)}
+    chosen: dict[str, object] = {"budget": budget, "cap": cap}
     chosen["user_results"] = settings.load(**chosen, user_results=user_results or None).user_results
-    reports, failed = [], False
-    for file in files:
-        try:
-            transcript = transcripts.read(file)
-            with _progress(transcript.steps) as advance:
-                outcome = run.replay(transcript, _free_name(file, store_path(store)), model, chosen, advance)
-        except (TranscriptError, RequestError, BudgetError) as error:
-            complain("error", f"{file}: {error}")
-            failed = True
-            continue
-        for warning in outcome.warnings:
-            complain("warning", f"{file}: {warning}")
-        if as_json:
-            reports.append(_report(file, outcome, misses))
-        else:
-            say("\n".join(_summary(file, outcome, misses, store)))
+    check_target(html, *files, Path(store_path(store)))
+    reports, names = [], []
+    with contextlib.closing(open_store(store_path(store))) as opened:
+        for file in files:
+            try:
+                transcript, name = transcripts.read(file), _free_name(file, opened)
+                with _progress(transcript.steps) as advance:
+                    outcome = run.replay(transcript, name, model, chosen | {"store": opened}, advance)
+            except (TranscriptError, RequestError, BudgetError) as error:
+                complain("error", f"{file}: {error}")
+                continue
+            names.append(name)
+            for warning in outcome.warnings:
+                complain("warning", f"{file}: {warning}")
+            if as_json:
+                reports.append(_report(file, outcome, misses))
+            else:
+                say("\n".join(_summary(file, outcome, misses, store)))
+        if html and names:
+            from clearhead.inspector import export
+
+            export.write(opened, names, html)
     if as_json:
         say_json(reports)
-    raise typer.Exit(failed)
+    elif html and names:
+        say(f"Open the page: {html}")
+    raise typer.Exit(len(names) < len(files))
 
 
-def _free_name(file: Path, store: str) -> str:
+def _free_name(file: Path, store: Store) -> str:
     """Each replay is a conversation of its own, so that no earlier decision is carried into it."""
     stem = re.sub(r"[^\w-]+", "-", file.name.partition(".")[0]).strip("-") or "replay"
-    with contextlib.closing(open_store(store)) as opened:
-        names = (stem if number == 1 else f"{stem}.{number}" for number in itertools.count(1))
-        return next(name for name in names if opened.newest(name) is None)
+    names = (stem if number == 1 else f"{stem}.{number}" for number in itertools.count(1))
+    return next(name for name in names if store.newest(name) is None)
 
 
 @contextlib.contextmanager
@@ -130,6 +140,7 @@ def _summary(file: Path, outcome: Outcome, misses: bool, store: str | None) -> I
     yield from outcome.notes
     if store_path(store) != IN_MEMORY:
         step = outcome.compactions[0] if outcome.compactions else outcome.steps
-        words = ["clearhead", "show", outcome.conversation, "--step", str(step), *(["--store", store] if store else [])]
+        where = ["--store", without_password(store)] if store else []
+        words = ["clearhead", "show", outcome.conversation, "--step", str(step), *where]
         yield f"See a packet: {shlex.join(words)}"
     yield ""

@@ -16,7 +16,7 @@ from clearhead.explain.fates import Fate
 from clearhead.explain.texts import Text
 from clearhead.explain.walk import Blobs, Walk
 from clearhead.journal.claims import Update
-from clearhead.journal.events import Checkpoint, Edit, Envelope, Event, Note, Passage, Step, Toolset
+from clearhead.journal.events import Checkpoint, Edit, Event, Note, Passage, Step
 from clearhead.journal.searches import Search
 from clearhead.retrieval.findings import IN_VIEW
 from clearhead.settings.retrieval import CONVERSATION
@@ -53,11 +53,12 @@ class Timeline:
         return other
 
     def take(self, step: Step, events: Sequence[Event], blobs: Blobs) -> Change:
+        control = self.walk.control
         self.walk.take(step, events, blobs)
         self._change = Change(step.number, [], [])
         conversation, known = self.walk.conversation, self.walk.known
         start, end = conversation.branch.start, len(conversation.messages)
-        if any(isinstance(event, Envelope | Toolset) for event in events):
+        if self.walk.control != control:
             self._show_control()
         if any(isinstance(event, Checkpoint) for event in events):
             self._fold()

@@ -13,7 +13,7 @@ from clearhead.journal.store import Store
 from clearhead.wire.detect import WIRES
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json
-from clearhead.wire.request import Reader
+from clearhead.wire.request import Reader, Request
 
 Line = Sequence[tuple[Step, list[Event]]]
 Blobs = Mapping[str, Any]
@@ -33,7 +33,8 @@ class Walk:
     """`conversation` is as it stood at the last step taken. The next step changes it in place."""
 
     def __init__(self) -> None:
-        self.conversation = Conversation(Reader("chat", False).read({"messages": []}), Branch(), [], 0)
+        self._reader = Reader("chat", False)
+        self.conversation = Conversation(self._reader.read({"messages": []}), Branch(), [], 0)
         self.places: dict[int, int] = {}
         """By ref."""
         self.known = 0
@@ -43,7 +44,7 @@ class Walk:
         other, mine = Walk(), self.conversation
         request = replace(mine.request, messages=mine.messages.copy())
         other.conversation = Conversation(request, mine.branch.extended(), mine.own_tools, mine.now)
-        other.places = self.places.copy()
+        other.places, other._reader = self.places.copy(), self._reader
         return other
 
     def take(self, step: Step, events: Sequence[Event], blobs: Blobs) -> None:
@@ -55,10 +56,11 @@ class Walk:
         envelope = branch.envelope
         assert envelope, "a first step always logs its envelope"
         if envelope is not before:
-            fields = {key: blobs[digest] for key, digest in envelope.fields.items()}
-            request, ours = replace(_reader(envelope).read(fields), messages=messages), blobs[envelope.own_tools]
-            if before and (before.wire, before.user_results) != (envelope.wire, envelope.user_results):
+            if not before or (before.wire, before.user_results) != (envelope.wire, envelope.user_results):
+                self._reader = _reader(envelope)
                 messages[:] = _parsed(envelope, [message.raw for message in messages])
+            fields = {key: blobs[digest] for key, digest in envelope.fields.items()}
+            request, ours = replace(self._reader.read(fields), messages=messages), blobs[envelope.own_tools]
 
         arrivals = branch.arrivals[self.known :]
         previous = [message.raw for message in messages[-1:]]  # whether a message is a result depends on it
@@ -66,10 +68,22 @@ class Walk:
         self.places |= {arrival.ref: place for place, arrival in enumerate(arrivals, self.known)}
         self.conversation = Conversation(request, branch, ours, step.time)
 
+    @property
+    def control(self) -> tuple[object, ...]:
+        """The same for two steps whose packets have the same control layer."""
+        request, branch = self.conversation.request, self.conversation.branch
+        return (*request_control(request), branch.envelope and branch.envelope.own_tools, branch.held_back)
+
     def revisited(self, events: Sequence[Event]) -> set[int]:
         """The places of the older messages in view about which the last step's events decide something."""
         places = {self.places.get(getattr(event, "ref", 0), -1) for event in events}
         return {place for place in places if self.conversation.branch.start <= place < self.known}
+
+
+def request_control(request: Request) -> tuple[str, ...]:
+    """What a provider's cache holds ahead of the history."""
+    keys = ("model", "tools", request.wire.history_key, *request.wire.prompt_keys)
+    return tuple(request.fields[key].digest for key in keys if key in request.fields)
 
 
 def _reader(envelope: Envelope) -> Reader:

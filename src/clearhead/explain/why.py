@@ -13,11 +13,11 @@ from clearhead.explain.timeline import Change, Timeline, unsent
 from clearhead.explain.walk import blobs_of
 from clearhead.journal import asides
 from clearhead.journal.events import Sent, Step
+from clearhead.journal.journal import OBSERVED
 from clearhead.journal.searches import Search
 from clearhead.journal.shelf import Shelf
 from clearhead.journal.store import Store
 
-OBSERVED = "-observed"
 _FOLDER, _EMBEDDER = "folder:", " by "
 _MOST_ENTRIES = 50
 

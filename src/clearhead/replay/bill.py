@@ -5,11 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from clearhead import prices
+from clearhead.explain.walk import request_control
 from clearhead.wire import marks
 from clearhead.wire.meter import Meter
 from clearhead.wire.request import Request
 
-_SMALLEST_CACHED = 1_024
+SMALLEST_CACHED = 1_024
 
 
 class Totals(NamedTuple):
@@ -28,15 +29,14 @@ class Bill:
         self._sizes: list[int] = []
         self._cached = 0
         self._dollars = 0.0
-        self._control: list[str] = []
+        self._control: tuple[str, ...] = ()
         self._chain: list[str] = []
         self._sums = [0]
         self._time: float | None = None
 
     def add(self, request: Request, reply_tokens: int, time: float | None) -> None:
         meter = Meter(request)
-        keys = ("model", "tools", request.wire.history_key, *request.wire.prompt_keys)
-        control = [request.fields[key].digest for key in keys if key in request.fields]
+        control = request_control(request)
         shared = min(len(request.chain), len(self._chain)) if control == self._control else 0
         while shared and request.chain[shared - 1] != self._chain[shared - 1]:
             shared -= 1
@@ -47,7 +47,7 @@ class Bill:
         head = meter.control([]).tokens
         cached = head + self._sums[shared] if control == self._control else 0
         lifetime = marks.lifetime(request.marks)
-        if cached < _SMALLEST_CACHED or (lifetime and time and self._time and time - self._time > lifetime):
+        if cached < SMALLEST_CACHED or (lifetime and time and self._time and time - self._time > lifetime):
             cached = 0
         self._sizes.append(head + self._sums[-1])
         self._cached += cached

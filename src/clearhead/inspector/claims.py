@@ -1,0 +1,49 @@
+"""The claims that each step adds or changes: those that were written, and those that follow from its messages."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+from clearhead.beliefs.state import claims_of
+from clearhead.conversation import Conversation
+from clearhead.explain.walk import Walk
+from clearhead.journal.branch import Branch
+from clearhead.journal.claims import Claim, Revision, Update
+from clearhead.journal.events import Event
+
+_FOLLOWS = "It follows from the messages."
+_REPLACED = "The user made a later request."
+
+
+@dataclass
+class Derived:
+    """Only the new messages are read, beside the one that holds the objective, which they may replace."""
+
+    _objective: int | None = None
+
+    def take(self, walk: Walk) -> list[Revision]:
+        whole, earlier = walk.conversation, [] if self._objective is None else [self._objective]
+        places = [*earlier, *range(walk.known, len(whole.messages))]
+        if not any(whole.is_users(piece) for piece in whole.pieces(walk.known)):
+            places, earlier = places[len(earlier) :], []
+        known = set(_claims(whole, earlier))
+        claims = [claim for claim in _claims(whole, places) if claim not in known]
+        for claim in claims:
+            if claim.kind == "objective" and claim.current:
+                self._objective = walk.places[int(claim.sources[0].ref[1:].partition(".")[0])]
+        return [
+            Revision(claim, "added", _FOLLOWS) if claim.current else Revision(claim, "superseded", _REPLACED)
+            for claim in claims
+            if claim.id not in whole.branch.claims
+        ]
+
+
+def written(events: Iterable[Event]) -> list[Revision]:
+    return [revision for event in events if isinstance(event, Update) for revision in event.revisions]
+
+
+def _claims(whole: Conversation, places: list[int]) -> list[Claim]:
+    branch = Branch(arrivals=[whole.branch.arrivals[place] for place in places], labels=whole.branch.labels)
+    request = replace(whole.request, messages=[whole.messages[place] for place in places])
+    return claims_of(Conversation(request, branch, [], whole.now))

@@ -1,0 +1,81 @@
+// The belief state at a step: each claim with its sources, its life along the line, and every change to it.
+
+const KINDS = {
+  objective: "Objective",
+  constraint: "Constraints",
+  fact: "Facts",
+  decision: "Decisions",
+  assumption: "Assumptions",
+  question: "Open questions",
+  blocker: "Blockers",
+  next: "Next",
+  action: "Actions",
+};
+const TONES = { verified: "good", inferred: "warn", disputed: "bad", unknown: "", failed: "bad", proposed: "warn" };
+const CLAIM_ROWS = 30;
+const ACTION_ROWS = 6;
+
+// For each claim, its revisions along the line, oldest first. Those after the last step count as that step's.
+function livesOf(line) {
+  if (line.lives) return line.lives;
+  line.lives = new Map();
+  for (const step of line.steps) {
+    for (const revision of [...step.revisions, ...step.aside.revisions]) {
+      if (!line.lives.has(revision.claim.id)) line.lives.set(revision.claim.id, []);
+      line.lives.get(revision.claim.id).push({ ...revision, step: step.number });
+    }
+  }
+  return line.lives;
+}
+
+const hasEnded = (claim) => claim.current === false;
+
+function lifeline(life, line, at) {
+  const share = (steps) => `${(100 * steps) / line.steps.length}%`;
+  const spans = life.map(({ claim, step }, place) => {
+    const width = share((life[place + 1]?.step ?? line.steps.length + 1) - step);
+    return !hasEnded(claim) && h(`i.${TONES[claim.status]}`, { style: { left: share(step - 1), width } });
+  });
+  return h("span.life", { "aria-hidden": true }, spans, h("i.now", { style: { left: share(at - 0.5) } }));
+}
+
+function citation(claim, source) {
+  const quote = source.quote && source.quote !== claim.text && h("q", source.quote);
+  const authority = source.authority === "untrusted" && chip("untrusted", "warn");
+  return h(".citation", sourceLink(source.ref, source.quote), `${source.author}, ${source.date} `, authority, quote);
+}
+
+function claimRow(life, line, at) {
+  const past = life.filter((revision) => revision.step <= at);
+  const { claim } = past.at(-1);
+  const cited = (each) => (each.sources ?? []).map((source) => citation(each, source));
+  const change = (each) => h("", `${capital(each.change)} at step `, stepLink(each.step), `: ${each.reason}`);
+  const status = hasEnded(claim) ? chip("superseded") : chip(claim.status, TONES[claim.status]);
+  return h(
+    ".claim",
+    h("", status),
+    h(
+      "",
+      h("p", claim.progress && chip(claim.progress, TONES[claim.progress]), claim.text),
+      claim.sides ? claim.sides.map((side) => h(".side", h("p", side.text), cited(side))) : cited(claim),
+      (claim.writer !== "events" || hasEnded(claim)) && h(".changes", `By the ${claim.writer}. `, past.map(change)),
+    ),
+    lifeline(life, line, at),
+  );
+}
+
+function beliefsPanel(line, { number: at }) {
+  const lives = [...livesOf(line).values()].filter((life) => life[0].step <= at);
+  const now = (life) => life.findLast((revision) => revision.step <= at).claim;
+  const current = lives.filter((life) => !hasEnded(now(life)));
+  const group = (title, some, limit) =>
+    some.length > 0 && [heading(title), lastOf(some, limit, (life) => claimRow(life, line, at))];
+  const draw = () => [
+    !lives.length && empty("Nothing is believed yet."),
+    Object.entries(KINDS).map(([kind, title]) =>
+      group(title, current.filter((life) => now(life).kind === kind), kind === "action" ? ACTION_ROWS : CLAIM_ROWS),
+    ),
+    group("No longer held", lives.filter((life) => hasEnded(now(life))), ACTION_ROWS),
+  ];
+  return { count: current.filter((life) => now(life).kind !== "action").length, draw };
+}

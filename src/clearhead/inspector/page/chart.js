@@ -1,0 +1,149 @@
+// Tokens at each step, stacked by layer. Each series is one path, however many steps there are.
+
+const PLOT = { left: 44, right: 8, top: 22, bottom: 176, strip: 186, stripHeight: 14, height: 222 };
+const NEAR_STEPS = 120;
+// Above this many times the largest packet, the budget and the transcript leave the chart, so that layers stay legible.
+const HEADROOM = 3;
+
+const chart = { isNear: false, isWhole: false };
+
+function roundStep(span, count) {
+  const power = 10 ** Math.floor(Math.log10(span / count || 1));
+  return Math.max([1, 2, 5, 10].map((each) => each * power).find((each) => span / each <= count), 1);
+}
+
+function multiples(step, from, to) {
+  const first = Math.ceil(from / step);
+  return Array.from({ length: Math.floor(to / step) - first + 1 }, (_, place) => (first + place) * step);
+}
+
+function stepsInChart(line, at) {
+  if (!chart.isNear) return line.steps;
+  const page = Math.floor((at - 1) / (NEAR_STEPS / 2)) * (NEAR_STEPS / 2) - NEAR_STEPS / 4;
+  const first = Math.max(Math.min(page, line.steps.length - NEAR_STEPS), 0);
+  return line.steps.slice(first, first + NEAR_STEPS);
+}
+
+function drawChart(line, at) {
+  const [steps, width] = [stepsInChart(line, at), $("chart").clientWidth];
+  const key = [line.run.name, line.tip.key, line.tip.aside.spends.length, steps[0].number, steps.length, width, chart.isWhole];
+  if (chart.key !== key.join()) {
+    Object.assign(chart, { key: key.join(), steps, slot: (width - PLOT.left - PLOT.right) / steps.length });
+    plot(line, steps, width);
+  }
+  const cursor = Math.max(chart.slot, 2);
+  chart.cursor.setAttribute("x", chartX(at + 0.5) - cursor / 2);
+  chart.cursor.setAttribute("width", cursor);
+  $("chart").ariaValueMax = line.steps.length;
+  $("chart").ariaValueNow = at;
+  $("chart").ariaValueText = `Step ${at}, ${number(line.steps[at - 1].tokens)} tokens`;
+}
+
+const chartX = (at) => +(PLOT.left + (at - chart.steps[0].number) * chart.slot).toFixed(2);
+
+function plot(line, steps, width) {
+  const peak = most(steps, (step) => step.tokens);
+  const highest = most(steps, (step) => Math.max(step.whole, step.sent.budget));
+  const top = (chart.isWhole ? highest : Math.min(highest, peak * HEADROOM)) * 1.04;
+  const y = (tokens) => +(PLOT.bottom - (Math.min(tokens, top) / top) * (PLOT.bottom - PLOT.top)).toFixed(1);
+  const gap = chart.slot >= 6 ? Math.min(chart.slot * 0.12, 6) : 0;
+  const bars = (low, high) =>
+    steps.map((step) => `M${chartX(step.number) + gap} ${low(step)}V${high(step)}H${chartX(step.number + 1) - gap}V${low(step)}z`);
+  const below = (step, count) => y(sum(LAYERS.slice(0, count), (layer) => step.sent.layers[layer]));
+  const stripEnd = PLOT.strip + PLOT.stripHeight;
+  const label = (x, at, text, anchor, name = "") => svg(`text.${name}`, { x, y: at, "text-anchor": anchor }, text);
+
+  function series(name, title, value) {
+    const shown = steps.filter((step) => value(step) <= top);
+    const move = (step, place) => (shown[place - 1]?.number === step.number - 1 ? "L" : "M");
+    const points = shown.map((step, place) =>
+      name === "budget" || shown.length === 1
+        ? `${move(step, place)}${chartX(step.number)} ${y(value(step))}H${chartX(step.number + 1)}`
+        : `${move(step, place)}${chartX(step.number + 0.5)} ${y(value(step))}`,
+    );
+    const end = value(steps.at(-1));
+    legendValues[name] = `${title} ${brief(end)}${end > top ? " ↑" : ""}`;
+    return svg(`path.${name}`, { d: points.join("") });
+  }
+
+  function marks(name, test, shape, at) {
+    const d = steps.filter(test).map((step) => `M${chartX(step.number + 0.5)} ${at}${shape}`);
+    return svg(`path.${name}`, { d: d.join("") });
+  }
+
+  const legendValues = {};
+  const isDense = chart.slot * steps.length < 12 * steps.filter((step) => step.folds).length;
+  chart.cursor = svg("rect.cursor", { y: PLOT.top - 20, height: stripEnd - PLOT.top + 23, rx: 3 });
+  const tip = h(".tip", { hidden: "" });
+  const picture = svg(
+    "svg",
+    { width, height: PLOT.height, "aria-hidden": true, onpointermove: (event) => hover(event, tip) },
+    multiples(roundStep(top, 4), 0, top).map((tokens) => [
+      svg("path.grid", { d: `M${PLOT.left} ${y(tokens)}H${width - PLOT.right}` }),
+      label(PLOT.left - 8, y(tokens) + 4, brief(tokens), "end"),
+    ]),
+    multiples(roundStep(steps.length, Math.max(width / 80, 2)), steps[0].number, steps.at(-1).number).map((at) =>
+      label(Math.min(chartX(at + 0.5), width - 18), PLOT.height - 4, number(at), "middle"),
+    ),
+    LAYERS.map((layer, place) =>
+      svg(`path.layer.${layer}`, { d: bars((step) => below(step, place), (step) => below(step, place + 1)).join("") }),
+    ),
+    series("budget", "budget", (step) => step.sent.budget),
+    series("whole", "full transcript", (step) => step.whole),
+    label(PLOT.left - 8, stripEnd - 3, "cache", "end"),
+    svg("path.miss", { d: bars(() => stripEnd, () => PLOT.strip).join("") }),
+    svg("path.hit", { d: bars(() => stripEnd, (step) => stripEnd - step.hits * PLOT.stripHeight).join("") }),
+    marks("fold", (step) => step.folds, isDense ? "m-.5 2h1v6h-1z" : "l5 5-5 5-5-5z", 5),
+    marks("warn", (step) => step.verdict === "warn", "l5 9h-10z", PLOT.top - 5),
+    marks("stop", (step) => step.verdict === "stop", "m-4.500 0h9v9h-9z", PLOT.top - 5),
+    marks("fork", (step) => line.run.tries(step).length > 1, "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0", PLOT.bottom + 5),
+    chart.cursor,
+  );
+  fill($("chart"), picture, tip);
+  drawLegend(line, legendValues, highest > peak * HEADROOM);
+}
+
+function drawLegend(line, values, isClipped) {
+  const entry = (name, text = name) => h("span", h(`i.${name}`), text);
+  const any = (test) => line.steps.some(test);
+  fill(
+    $("legend"),
+    LAYERS.map((layer) => entry(layer)),
+    entry("budget", values.budget),
+    entry("whole", values.whole),
+    any((step) => step.folds) && entry("fold", "checkpoint"),
+    any((step) => step.verdict === "warn") && entry("warn", "warning"),
+    any((step) => step.verdict === "stop") && entry("stop"),
+    any((step) => line.run.tries(step).length > 1) && entry("fork"),
+  );
+  function toggle(key, text) {
+    function onclick() {
+      chart[key] = !chart[key];
+      drawChart(app.line, app.at);
+      $(key)?.focus();
+    }
+    return h("button.quiet", { id: key, "aria-pressed": String(chart[key]), onclick }, text);
+  }
+  fill($("zoom"), isClipped && toggle("isWhole", "Full height"), line.steps.length > NEAR_STEPS && toggle("isNear", "Zoom in"));
+}
+
+function stepUnder(event) {
+  const x = event.clientX - $("chart").getBoundingClientRect().left - PLOT.left;
+  return chart.steps[Math.min(Math.max(Math.floor(x / chart.slot), 0), chart.steps.length - 1)];
+}
+
+function hover(event, tip) {
+  const step = stepUnder(event);
+  const row = (name, text, value) => [h("span", h(`i.${name}`), text), h("b", value)];
+  fill(
+    tip,
+    h("strong", `Step ${number(step.number)}`),
+    h("b", number(step.tokens)),
+    LAYERS.toReversed().map((layer) => row(layer, layer, number(step.sent.layers[layer]))),
+    row("whole", "full transcript", number(step.whole)),
+    row("hit", "from the cache", percent(step.hits)),
+  );
+  const x = chartX(step.number + 0.5);
+  tip.hidden = false;
+  tip.style.left = `${Math.max(x > $("chart").clientWidth / 2 ? x - tip.offsetWidth - 20 : x + 20, 0)}px`;
+}

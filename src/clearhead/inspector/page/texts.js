@@ -1,0 +1,79 @@
+// Draw one text: folded to a line, in full, or beside another.
+
+const SHOWN_CHARACTERS = 40_000;
+const PREVIEW_CHARACTERS = 200;
+
+// `draw` turns the text, or its start, into children. The rest waits for a click, since a result can be megabytes.
+function block(text, draw = (each) => each) {
+  const pre = h("pre", { tabindex: 0 }, draw(text.slice(0, SHOWN_CHARACTERS)));
+  const showAll = () => fill(pre, draw(text)).focus();
+  if (text.length > SHOWN_CHARACTERS) {
+    pre.append(h("button.more", { onclick: showAll }, `Show all ${number(text.length)} characters`));
+  }
+  return pre;
+}
+
+function marked(text, words) {
+  const pattern = words.trim().split(/\s+/).map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  if (!pattern[0]) return text;
+  return text.split(RegExp(`(${pattern.join("\\s+")})`, "i")).map((part, place) => (place % 2 ? h("mark", part) : part));
+}
+
+// Runs of lines, of which those that the other text lacks get a class.
+function compared(text, other, name) {
+  const bare = (line) => line.replace(/^\d*\|/, "").trim();
+  const theirs = new Set(other.split("\n").map(bare));
+  return block(text, (shown) => {
+    const runs = [];
+    for (const line of shown.split("\n")) {
+      const isOwn = !theirs.has(bare(line));
+      if (runs.at(-1)?.isOwn !== isOwn && (bare(line) || !runs.length)) runs.push({ isOwn, lines: [] });
+      runs.at(-1).lines.push(line);
+    }
+    return runs.map((run) => h(`span.run.${run.isOwn ? name : ""}`, marked(run.lines.join("\n") + "\n", app.marked)));
+  });
+}
+
+function sideBySide([leftTitle, left], [rightTitle, right]) {
+  const side = (title, text, other, name) =>
+    h("", h("h4", title, h("span.dim", counted(text.length, "character"))), compared(text, other, name));
+  return h(".pair", side(leftTitle, left, right, "gone"), side(rightTitle, right, left, "added"));
+}
+
+function bodyOf(text) {
+  const original = app.line.texts[text.original];
+  if (original?.text) return sideBySide(["Original", original.text], ["Sent", text.text]);
+  return text.text ? block(text.text, (shown) => marked(shown, app.marked)) : h("p.dim", "It holds no readable text.");
+}
+
+const isShortened = (text) => text.rule && text.text.length < app.line.texts[text.original].text.length;
+
+function folding(title, selector, isOpen, body) {
+  const details = h(`details.${selector}`, { open: isOpen && "" }, h("summary", title), isOpen && body());
+  details.addEventListener("toggle", () => details.children.length > 1 || details.append(body()));
+  return details;
+}
+
+function textRow(text, { isOpen = false, note = "" } = {}) {
+  const title = [
+    h("span.ref", text.ref ?? ""),
+    h("span.origin", capital(text.origin.replace(/^(the|an?) /, ""))),
+    text.is_untrusted && chip("untrusted", "warn"),
+    text.rule && text.rule !== "fenced" && chip(isShortened(text) ? `shortened: ${text.rule}` : text.rule, "accent"),
+    note && chip(note),
+    h("span.preview", text.text.slice(0, PREVIEW_CHARACTERS).replace(/\s+/g, " ")),
+  ];
+  return folding(title, `text.${text.layer ?? ""}`, isOpen, () => bodyOf(text));
+}
+
+// Indents JSON text token by token.
+function indented(json) {
+  let depth = 0;
+  const newline = () => `\n${"  ".repeat(depth)}`;
+  return json.replace(/"[^"\\]*(?:\\.[^"\\]*)*"|\{\}|\[\]|[{}[\],:]/g, (token) => {
+    if (token.length > 1) return token;
+    if (token === ":") return ": ";
+    depth += "{[".includes(token) - "}]".includes(token);
+    return "}]".includes(token) ? newline() + token : token + newline();
+  });
+}

@@ -1,0 +1,60 @@
+// `why` for a saved page, which has no server to ask. It follows `explain/answer.py`, and a test holds the two together.
+// The words, the patterns and every fate come from there.
+
+const [ESCAPES, DECORATION, SPACE] = ["escapes", "decoration", "space"].map((key) => RegExp(GIVEN.patterns[key], "g"));
+const needleOf = (text) => text.replace(SPACE, " ").trim().toLowerCase();
+
+function excerptOf(text, wanted) {
+  const bare = text.text
+    .replace(DECORATION, (match) => (match.startsWith("\n") ? "\n" : ""))
+    .replace(ESCAPES, (match) => JSON.parse(`"${match}"`));
+  const head = text.kind === "candidate" ? "" : `${(text.kind === "call" && text.name) || ""} ${text.call ?? ""}`;
+  for (const form of [...new Set([text.text, bare, head])].map((each) => each.replace(SPACE, " "))) {
+    const at = form.toLowerCase().indexOf(wanted);
+    if (at < 0) continue;
+    const [start, end] = [Math.max(at - GIVEN.excerptSide, 0), at + wanted.length + GIVEN.excerptSide];
+    return (start ? "…" : "") + form.slice(start, end).trim().toWellFormed() + (end < form.length ? "…" : "");
+  }
+  return "";
+}
+
+function explain(line, question, step) {
+  const say = (key, values) => GIVEN.words[key].replace(/\{(\w+)\}/g, (_, name) => values[name]);
+  const origin = (text) => (text.ref ? `${text.origin} (${text.ref})` : text.origin);
+  const came = (text) => say(text.kind === "candidate" ? "kept" : "came", { step: text.step, origin: origin(text) });
+  const fates = (text) => text.fates.filter((fate) => fate.step <= step);
+
+  const wanted = needleOf(question);
+  if (line.asked !== wanted) [line.asked, line.hits] = [wanted, line.texts.filter((text) => excerptOf(text, wanted))];
+  const { hits } = line;
+  const { caveats } = line.steps[step - 1];
+  const past = hits.filter((text) => text.step <= step);
+  const [yes, no] = caveats.includes("observed") ? ["would", "would not"] : ["seen", "unseen"];
+  const notes = caveats.filter((key) => key !== "held").map((key) => say(key));
+  const lines = (verdict, ...rest) => [say(verdict, { step }), ...rest, ...notes];
+  const about = (text) => ({ excerpt: excerptOf(text, wanted), ref: text.ref ?? "" });
+
+  const inView = past.filter((text) => text.is_sent && !fates(text).length);
+  if (inView.length) {
+    const places = [...new Set(inView.map((text) => say("layer", { layer: text.layer, origin: origin(text) })))];
+    const [first, source] = [inView[0], past[0]];
+    const told = lines(yes, ...places.slice(0, GIVEN.mostPlaces), ...(source.ref && !first.ref ? [came(source)] : []));
+    return { outcome: "seen", lines: told, ...about(first), ref: first.ref ?? source.ref ?? "", advice: "" };
+  }
+  if (caveats.includes("held")) return { outcome: "unknown", lines: lines("unknown", say("held")), ref: "", advice: "" };
+  if (past.length) {
+    const hit = past.reduce((best, text) => (text.fates[0].step > best.fates[0].step ? text : best));
+    const source = hit.ref || !hit.is_sent ? hit : past[0];
+    const last = most(past, (text) => (text.is_sent ? text.fates[0].step - 1 : 0));
+    const stories = fates(hit).map((fate) => say("fate", fate));
+    const told = lines(no, came(source), ...stories, last ? say("last", { step: last }) : say("not once"));
+    return { outcome: hit.fates[0].outcome, lines: told, ...about(source), advice: hit.fates[0].advice };
+  }
+  if (hits.length) {
+    const told = lines(no, say("later", { step: hits[0].step, origin: origin(hits[0]) }));
+    return { outcome: "later", lines: told, ...about(hits[0]), advice: "" };
+  }
+  const hasRefusals = line.texts.some((text) => text.kind === "candidate" && text.step <= step);
+  const told = lines(no, say("never"), ...(hasRefusals ? [say("refusals")] : []));
+  return { outcome: "never", lines: told, ref: "", advice: say("fewer") };
+}

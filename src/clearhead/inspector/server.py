@@ -1,0 +1,102 @@
+"""Serve the page on loopback. It only reads the store."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import dataclasses
+import functools
+import json
+from collections.abc import AsyncIterator, Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+from aiohttp import web
+
+from clearhead.errors import ClearheadError, RequestError, SettingsError, StoreError
+from clearhead.explain.why import why
+from clearhead.inspector.document import render
+from clearhead.inspector.recording import Recording, listing
+from clearhead.journal.store import Store
+from clearhead.proxy.access import Access, Denied
+
+HOST = "127.0.0.1"
+_RECORDINGS_KEPT = 16
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+Query = Mapping[str, str]
+
+
+class _Api:
+    """Its methods run on one thread."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._recording = functools.lru_cache(_RECORDINGS_KEPT)(functools.partial(Recording, store))
+        self.routes: dict[str, Callable[[Query], object]] = {
+            "/api/conversations": lambda _: listing(store),
+            "/api/summary": lambda query: self._fresh(query).summary(),
+            "/api/conversation": self._conversation,
+            "/api/why": self._why,
+        }
+
+    def _fresh(self, query: Query) -> Recording:
+        return self._recording(query.get("name", "")).refresh()
+
+    def _conversation(self, query: Query) -> object:
+        recording = self._fresh(query)
+        if query.get("edition") != recording.edition:
+            return recording.data()
+        return recording.data(_number(query, "steps"), _number(query, "strings"))
+
+    def _why(self, query: Query) -> object:
+        if (tip := self._store.step(query.get("tip", ""))) is None:
+            raise StoreError("the store no longer has this step")
+        return dataclasses.asdict(why(self._store, tip, query.get("text", ""), _number(query, "step")))
+
+
+@contextlib.asynccontextmanager
+async def serving(store: Store, port: int) -> AsyncIterator[str]:
+    """Yields the page's origin."""
+    api, document = _Api(store), render()
+    headers = _HEADERS | {"Content-Security-Policy": f"{document.policy}; frame-ancestors 'none'"}
+
+    async def handle(request: web.Request) -> web.Response:
+        try:
+            Access().admit({name.lower(): value for name, value in request.headers.items()})
+        except Denied:
+            return web.Response(status=403, text="The inspector serves only a loopback Host and Origin.")
+        if request.path == "/":
+            return web.Response(text=document.html, content_type="text/html", headers=headers)
+        if (route := api.routes.get(request.path)) is None:
+            raise web.HTTPNotFound
+        try:
+            body = await asyncio.get_running_loop().run_in_executor(worker, lambda: json.dumps(route(request.query)))
+        except ClearheadError as error:
+            return web.json_response({"error": str(error)}, status=400, headers=headers)
+        return web.json_response(text=body, headers=headers)
+
+    app = web.Application()
+    app.router.add_get("/{path:.*}", handle)
+    runner = web.AppRunner(app, access_log=None)
+    with ThreadPoolExecutor(1, "clearhead") as worker:
+        await runner.setup()
+        try:
+            try:
+                await web.TCPSite(runner, HOST, port).start()
+            except OSError as error:
+                raise SettingsError(f"cannot listen on port {port} ({error.strerror}): choose another --port") from None
+            yield f"http://{HOST}:{runner.addresses[0][1]}"
+        finally:
+            await runner.cleanup()
+
+
+def _number(query: Query, key: str) -> int:
+    value = query.get(key, "")
+    if not (value.isdecimal() and len(value) < 10):
+        raise RequestError(f"{key} must be a whole number")
+    return int(value)
