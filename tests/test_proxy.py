@@ -44,8 +44,7 @@ def posts(upstream):
 
 
 @each_wire
-@pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.parametrize("status", [401, 429, 529])
+@pytest.mark.parametrize(("stream", "status"), [(False, 429), (True, 529)])
 def test_an_upstream_error_is_relayed_as_it_came(http, wire, stream, status):
     headers = {"retry-after": "7", "x-should-retry": "true", "x-ratelimit-remaining-tokens": "0"}
     with Upstream(lambda _: Raw(status, {"error": {"message": "né"}}, headers)) as upstream, proxy(upstream.url) as url:

@@ -10,7 +10,7 @@ from support.replies import whole
 from support.script import extends, history_of, noise, results_of
 from support.upstream import PATHS, Raw, Reply, Upstream, call, prompt_tokens
 
-from clearhead import ClearheadError, Context, StoreError
+from clearhead import ClearheadError, Context, Stopped, StoreError
 from clearhead.journal.journal import open_store
 from clearhead.wire.replies.bodies import encoded
 from clearhead.wire.replies.errors import overflow_in
@@ -283,3 +283,14 @@ def test_the_reported_usage_corrects_the_count_of_later_packets():
             return int(headers_of(agent)["x-clearhead-tokens"])
 
     assert run(2) > 1.3 * run(1)
+
+
+@pytest.mark.parametrize("way", ["wrap", "proxy"])
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_limit_stops_the_run_once_also_between_hidden_rounds(way, stream):
+    with Upstream(lambda _: RECALL) as upstream, through(way, "anthropic", upstream, limits={"steps": 2}) as client:
+        agent = Agent("anthropic", client.with_options(max_retries=3), stream)
+        with pytest.raises(Stopped if way == "wrap" else API_ERRORS, match="order totals") as caught:
+            agent.ask()
+    assert len(upstream.requests) == 2
+    assert way == "wrap" or caught.value.body["error"]["code"] == "clearhead_stopped"

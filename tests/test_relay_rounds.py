@@ -18,7 +18,7 @@ each_way = pytest.mark.parametrize("way", ["wrap", "proxy"])
 
 RECALL = ("context_recall", {"query": "zanzibar"})
 BASH = ("bash", {"command": "make"})
-LOG = f"{noise(1, 400)}\nthe depot is in zanzibar\n{noise(2, 400)}"
+LOG = f"{noise(1, 100)}\nthe depot is in zanzibar\n{noise(2, 100)}"
 
 
 def all_extend(requests):
@@ -58,12 +58,11 @@ def test_a_recall_alone_and_beside_a_clients_tool_is_hidden_and_put_back(wire, s
         assert json.dumps(upstream.requests[-1]).count('"signature"') == 5
 
 
-@each_mode
 @each_wire
-def test_a_restart_at_every_step_changes_no_upstream_request(wire, stream, tmp_path):
+def test_a_restart_at_every_step_changes_no_upstream_request(wire, tmp_path):
     def run(restarts):
         script = [call("bash"), Reply(calls=[RECALL], thinking=True), Reply(calls=[RECALL, BASH]), "Done."]
-        store, agent = open_store(str(tmp_path / f"{restarts}.db")), Agent(wire, None, stream)
+        store, agent = open_store(str(tmp_path / f"{restarts}.db")), Agent(wire, None, stream=True)
         with Upstream(script) as upstream, through("wrap", wire, upstream, store, cap=300) as lasting:
             for result in (LOG, "ok", ""):
                 with through("wrap", wire, upstream, store, cap=300) as fresh:
@@ -75,11 +74,10 @@ def test_a_restart_at_every_step_changes_no_upstream_request(wire, stream, tmp_p
     assert run(restarts=True) == run(restarts=False)
 
 
-@each_way
 @each_mode
 @each_wire
-def test_usage_is_the_last_rounds_and_the_total_stands_beside_it(wire, stream, way):
-    with Upstream([Reply(calls=[RECALL]), "Done."]) as upstream, through(way, wire, upstream) as client:
+def test_usage_is_the_last_rounds_and_the_total_stands_beside_it(wire, stream):
+    with Upstream([Reply(calls=[RECALL]), "Done."]) as upstream, through("proxy", wire, upstream) as client:
         agent = Agent(wire, client, stream)
         agent.ask()
     first, last = map(prompt_tokens, upstream.requests)

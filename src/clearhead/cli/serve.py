@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import os
 import signal
 from typing import TYPE_CHECKING, Annotated
@@ -66,5 +67,6 @@ async def _until_signalled(pool: Pool, options: Options) -> None:
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, stop)
     async with serving(pool, options) as url:
+        gc.freeze()  # or each full collection walks the price tables again, while all streams wait
         say(f"{'Observing' if pool.observes else 'Serving'} on {url} for {options.upstream}")
         await signalled.wait()

@@ -25,6 +25,7 @@ _WORKERS = 16
 _BACKLOG = 1024
 _PRUNE_SECONDS = 3600
 _FLUSH_SECONDS = 1
+_READ_BYTES = 2**20
 _DAY = 24 * 3600
 
 
@@ -62,7 +63,9 @@ async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
         proxy = Proxy(pool, upstream, options.access, workers, Metrics(), options.max_requests)
         app = web.Application(client_max_size=options.max_body)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
-        runner = web.AppRunner(app, handler_cancellation=True, access_log=None, shutdown_timeout=_FLUSH_SECONDS)
+        runner = web.AppRunner(
+            app, handler_cancellation=True, access_log=None, shutdown_timeout=_FLUSH_SECONDS, read_bufsize=_READ_BYTES
+        )
         await runner.setup()
         stack.push_async_callback(runner.cleanup)
         if options.retain_days is not None:

@@ -14,6 +14,7 @@ from typing import Any
 
 from clearhead.errors import RequestError
 from clearhead.journal.store import Store
+from clearhead.wire.marks import unmarked
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest
 from clearhead.wire.replies.base import Call, Replies
@@ -51,6 +52,11 @@ class History:
         """How many of these items start the last history too."""
         differing = (place for place, (new, old) in enumerate(zip(items, self.items, strict=False)) if new != old)
         return next(differing, min(len(items), len(self.items)))
+
+    def is_like(self, items: Sequence[Any]) -> bool:
+        """A quick guess at whether these go on from the last history. Clients change its two ends most."""
+        middle = slice(len(self.items) // 2, len(self.items) // 2 + 1)
+        return bool(unmarked(items[middle]) == unmarked(self.items[middle]))
 
     def restore(self, items: Sequence[Any]) -> list[Any]:
         """The history as the model had it."""

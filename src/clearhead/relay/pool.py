@@ -38,11 +38,11 @@ class Pool:
         can_hide = replies.can_hide(request)
         key = wire.name, caller, upstream, can_hide, caller.id or digest(unmarked(items[lead : lead + 1]))
         with self._lock:
-            # Chats that open alike have one key. A desk goes to the chat that most of its history is from.
-            shared = {desk: desk.history.shared(items) for desk, (its, _) in self._idle.items() if its == key}
-            own = [desk for desk, count in shared.items() if count >= (len(desk.history.items) + 1) // 2 or caller.id]
-            if own:
-                del self._idle[desk := max(own, key=shared.__getitem__)]
+            # Chats that open alike share a key, as do the side requests of a session. Each keeps its own caches.
+            keyed = (desk for desk, (its, _) in self._idle.items() if its == key)
+            if own := [desk for desk in keyed if desk.history.is_like(items)]:
+                desk = max(own, key=lambda each: each.history.shared(items)) if own[1:] else own[0]
+                del self._idle[desk]
                 return desk, key
         # What was only observed was never sent, so no later packet may build on it.
         tenant = f"{caller.tenant}-observed" if self.observes else caller.tenant
