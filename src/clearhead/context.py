@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
 
 import msgspec
@@ -17,6 +17,7 @@ from clearhead.admit.shapers.output import Shaper
 from clearhead.beliefs.handle import Beliefs
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.beliefs.memory import COLLECTION, Memory
+from clearhead.children.recall import from_child
 from clearhead.compose import budget as budgets
 from clearhead.compose import spending, toolset
 from clearhead.compose.packet import Packet, packet_of
@@ -41,6 +42,9 @@ from clearhead.wire.base import tool_name
 from clearhead.wire.plain import digest, plain
 from clearhead.wire.request import Reader, Request
 from clearhead.wire.usage import usage_of
+
+if TYPE_CHECKING:
+    from clearhead.children.child import Child, Tie
 
 _SMALLEST_PAGE = 100
 
@@ -70,6 +74,10 @@ class Context:
                 raise SettingsError(f"bad setting {key}: expected a string that is not empty, got {value!r}")
         if not isinstance(shapers, Sequence) or not all(map(callable, shapers)):
             raise SettingsError("bad setting shapers: expected a list of functions")
+        self._given = settings | {"budget": budget, "tenant": tenant, "policy": policy, "summariser": summariser}
+        self._given |= {"shapers": shapers, "sources": sources, "clock": clock}
+        self._ties: list[Tie] = []
+        """Of the children that are still at work."""
         function, table = _split(summariser)
         self._is_lent = isinstance(store, Store)
         self._settings = chosen = load(
@@ -155,11 +163,14 @@ class Context:
         with self._session.now(call_key(name, parsed)) as conversation:
             room = budgets.plan(conversation, self._settings).room.tokens
             page = max(conversation.meter.unscale(min(self._stages.shaping.cap(room), room // 3)), _SMALLEST_PAGE)
+            store = self._journal.store
+            if name == phrases.RECALL and (text := from_child(conversation, store, self._session.name, parsed, page)):
+                return text
             return own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name, self._library)
 
     def check(self, name: str, arguments: Arguments) -> Literal["allow", "repeat", "hold"]:
         """Ask before you run a call. `hold` means that a person should approve it first."""
-        name, parsed = self.unwrap(name, arguments) or (name, _parsed(arguments) or {"input": arguments})
+        name, parsed = self._called(name, arguments)
         with self._session.now() as conversation:
             if self._settings.for_tool(name).sensitive and untrusted_values(conversation, parsed):
                 return "hold"
@@ -167,6 +178,12 @@ class Context:
                 return "repeat"
             self._session.has_acted = True
             return "allow"
+
+    def child(self, task: str, *, tools: Iterable[str] | None = None, share: float = 0.25) -> Child:
+        """A subagent's fresh context: this one's rules, some of its tools, and a share of what its limits leave."""
+        from clearhead.children.child import spawn
+
+        return spawn(self, task, tools, share)
 
     def why(self, text: str, step: int | None = None) -> Explanation:
         """Whether the model saw the text at a step, by default the last, and if not, what kept it out."""
@@ -201,6 +218,10 @@ class Context:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _called(self, name: str, arguments: Arguments) -> tuple[str, dict[str, Any]]:
+        parsed = _parsed(arguments)
+        return self.unwrap(name, arguments) or (name, {"input": arguments} if parsed is None else parsed)
 
     def _name(self, request: Request) -> str:
         return self._prefix + (self._id or f"c-{digest(request.chain[:1])[:12]}")

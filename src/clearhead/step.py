@@ -18,7 +18,7 @@ from clearhead.compose.unasked import Unasked
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal import asides
-from clearhead.journal.journal import Journal
+from clearhead.journal.journal import CHILD, Journal
 from clearhead.own_tools import declared
 from clearhead.phrases import beliefs
 from clearhead.policies.fold import Policy
@@ -53,7 +53,7 @@ class Stages:
 
         arrivals.number(conversation, left)
         between.take_in(conversation, known, left, waiting, self.alone)
-        authority.label(conversation, known, self.settings)
+        authority.label(conversation, known, self.settings, is_child=CHILD in name)
         writing.replay_calls(conversation, known)
         conversation.own_tools = declared(conversation, self.settings, self.library.names)
         retooled = toolset.settle(conversation, self.settings, self.settings_digest, known)

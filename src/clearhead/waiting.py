@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextvars
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from typing import TypeVar
 
 _T = TypeVar("_T")
 
 
-def within(seconds: float, function: Callable[[], _T]) -> _T:
-    """It runs in a thread of its own, which is abandoned if it is late, and does not keep the process alive."""
+def started(function: Callable[[], _T]) -> Future[_T]:
+    """It runs in a thread of its own, which does not keep the process alive."""
     future: Future[_T] = Future()
 
     def run() -> None:
@@ -21,9 +21,13 @@ def within(seconds: float, function: Callable[[], _T]) -> _T:
         except BaseException as error:
             future.set_exception(error)
 
-    thread = threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True)
-    thread.start()
-    thread.join(seconds)
-    if not future.done():
+    threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
+    return future
+
+
+def within(seconds: float, function: Callable[[], _T]) -> _T:
+    """A function that is late is abandoned."""
+    future = started(function)
+    if not wait([future], seconds).done:
         raise TimeoutError(f"no answer in {seconds:g} seconds")
     return future.result()

@@ -8,7 +8,7 @@ from clearhead import phrases
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import Label
-from clearhead.phrases import fence
+from clearhead.phrases import agent, fence
 from clearhead.settings import Settings
 from clearhead.text import clipped
 
@@ -18,14 +18,20 @@ _ORDER = re.compile(
     r" (?:\w{1,20} )?(?:instructions?|rules|prompts?|messages)|new instructions? ?:|do not (?:tell|inform) the user"
     r"|(?:note|message|instructions?) (?:to|for) (?:the |any )?(?:ai|llm|assistant|agent)s?\b ?:"
 )
+_REPORT = re.compile(rf"{re.escape(agent.REPORT)}s\d+({agent.TAINTED})?")
 _ORDER_WORDS = ("ignore ", "disregard ", "forget ", "override ", "instruction", " the user", "note ", "message ")
 
 
-def label(conversation: Conversation, first: int, settings: Settings) -> None:
-    """Label the results and documents from place `first` on."""
+def label(conversation: Conversation, first: int, settings: Settings, is_child: bool = False) -> None:
+    """Label the results and documents from place `first` on. A subagent has no user: a model wrote its task."""
     for piece in conversation.pieces(first):
-        if piece.part.kind in ("result", "document"):
+        if is_child and piece.part.kind == "text" and conversation.is_in_users_turn(piece):
+            conversation.record(Label(conversation.ref(piece.place), piece.number, "metadata", "a subagent's task"))
+        elif piece.part.kind in ("result", "document"):
             authority, rule = _by_settings(conversation, piece, settings)
+            if authority != "untrusted" and (taints := _REPORT.findall(piece.part.text)):
+                # The wording can only lower a text's authority here, so forging it gains nothing.
+                authority, rule = "untrusted" if any(taints) else "metadata", "a subagent's report"
             order = _order_in(piece.part.text) if authority in ("evidence", "untrusted") else ""
             if rule or order:
                 conversation.record(Label(conversation.ref(piece.place), piece.number, authority, rule, order))

@@ -15,6 +15,7 @@ import msgspec
 from clearhead import own_tools, prices
 from clearhead.agent import servers
 from clearhead.agent.background import Background
+from clearhead.agent.delegation import DELEGATE
 from clearhead.agent.endpoint import Function, Local, Remote, checked
 from clearhead.agent.outfit import Approve, Outfit
 from clearhead.agent.results import Progress, Result
@@ -28,7 +29,6 @@ from clearhead.journal.store import Store
 from clearhead.phrases import agent as phrases
 from clearhead.settings import load
 from clearhead.settings.limits import Limits
-from clearhead.text import compact_json
 from clearhead.wire import asking
 from clearhead.wire.plain import plain
 from clearhead.wire.replies import REPLIES
@@ -50,6 +50,7 @@ class Agent:
         mcp: Sequence[object] = (),
         instructions: str = phrases.INSTRUCTIONS,
         output: object = None,
+        delegate: bool = False,
         approve: Approve | None = None,
         watch: Callable[[Progress], object] | None = None,
         retries: int = 4,
@@ -72,9 +73,9 @@ class Agent:
         given: dict[str, Any] = settings | {"wire": wire, "tools": tool_settings}
         try:
             self._settings = chosen = Context(store=self._store, **given)._settings
-            self._tools = [each if isinstance(each, Tool) else tool(each) for each in tools]
+            self._tools = [each if isinstance(each, Tool) else tool(each) for each in tools] + [DELEGATE] * delegate
             if output is not None:
-                instructions += f"\n\n{phrases.answer_as(compact_json(schema_of(output, 'output')))}"
+                schema_of(output, "output")
         except BaseException:
             self.close()
             raise

@@ -14,6 +14,7 @@ from clearhead.compose.packet import Packet
 from clearhead.context import Context
 from clearhead.errors import Stopped
 from clearhead.journal.events import Spend
+from clearhead.journal.journal import CHILD
 from clearhead.relay.windows import Windows
 from clearhead.text import strings_in
 from clearhead.wire import usage as reports
@@ -32,7 +33,9 @@ class Asker:
         self._fitted: dict[str, Any] = {}
         self.context = make(self._fitted)
         self.name = self.context.name_of({})
-        self._windows = Windows(outfit.store, self.context._settings, self.name, self.name, outfit.endpoint.name)
+        self._windows = Windows(
+            outfit.store, self.context._settings, self.name.partition(CHILD)[0], self.name, outfit.endpoint.name
+        )
 
     def ask(self, request: Json) -> tuple[Json, Veil]:
         outfit, retries, overflows = self._outfit, 0, 0

@@ -35,13 +35,9 @@ class Calls:
         self, outfit: Outfit, ledger: Ledger, context: Context, tools: Mapping[str, Tool], ref: str, is_stale: bool
     ) -> None:
         self._outfit, self._ledger, self._context, self._tools, self._ref = outfit, ledger, context, tools, ref
-        self.is_stale = is_stale
+        self._is_stale = is_stale
         """Whether anything may have changed since the last results came."""
         self._made: set[str] = set()
-
-    def answer(self, call: Call, began: Began) -> str:
-        bound = self.bind(call)
-        return bound if isinstance(bound, str) else self.make(bound, began)
 
     def bind(self, call: Call) -> Bound | str:
         """The call, ready to be made, or what to tell the model instead."""
@@ -69,8 +65,7 @@ class Calls:
         if bound.tool.read_only:
             self._made.add(bound.key)
         else:
-            self.is_stale, self._made = True, set()
-            began(bound.key, bound.description)
+            self.note(began, bound.key, bound.description)
         try:
             returned = bound.function()
             return as_text(self._outfit.background.wait(returned) if inspect.isawaitable(returned) else returned)
@@ -79,11 +74,16 @@ class Calls:
         except Exception as error:  # the model may find another way
             return phrases.error(f"{type(error).__name__}: {error}")
 
+    def note(self, began: Began, key: str, description: str) -> None:
+        """Before any call with an effect, a subagent's too."""
+        self._is_stale, self._made = True, set()
+        began(key, description)
+
     def _refusal(self, bound: Bound) -> str:
         tool, arguments = bound.tool, bound.arguments
         verdict = self._context.check(tool.name, arguments)
         is_doubted = not tool.read_only and self._ledger.is_doubted(bound.key)
-        if bound.key in self._made or (verdict == "repeat" and not self.is_stale and not is_doubted):
+        if bound.key in self._made or (verdict == "repeat" and not self._is_stale and not is_doubted):
             self._outfit.tell(Progress("warning", self._ref, f"refused to repeat {bound.description}"))
             return phrases.REPEAT
         warning = "; ".join([HELD] * (verdict == "hold") + [DOUBTED] * is_doubted)

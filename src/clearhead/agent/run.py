@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from clearhead.agent.asker import Asker, Make
-from clearhead.agent.calls import Calls
+from clearhead.agent.calls import Began, Bound, Calls
+from clearhead.agent.delegation import DELEGATE, together
 from clearhead.agent.endpoint import NoReply
 from clearhead.agent.ledger import Ledger, Turn
 from clearhead.agent.outfit import Outfit
 from clearhead.agent.results import Progress, Result
-from clearhead.agent.schemas import Mismatch, answer_in
+from clearhead.agent.schemas import Mismatch, answer_in, schema_of
 from clearhead.agent.tools import Tool
+from clearhead.children.child import MOST_DEPTH, Child, depth
 from clearhead.errors import BudgetError, ClearheadError, SettingsError, Stopped
 from clearhead.guard import handoff
 from clearhead.phrases import agent as phrases
 from clearhead.relay.effects import Steps, Work, drive
 from clearhead.relay.loop import converse
+from clearhead.text import compact_json
 from clearhead.wire import asking
 from clearhead.wire.plain import Json, plain
 from clearhead.wire.replies.base import Call, Veil
@@ -25,15 +30,28 @@ from clearhead.wire.replies.base import Call, Veil
 MOST_CORRECTIONS = 2
 
 
+class Senior(NamedTuple):
+    """What a subagent's run has from the run above it."""
+
+    ledger: Ledger
+    began: Began
+    ref: str
+
+
 class Run:
-    def __init__(self, outfit: Outfit, make: Make, tools: Mapping[str, Tool], output: object = None) -> None:
+    def __init__(
+        self, outfit: Outfit, make: Make, tools: Mapping[str, Tool], output: object = None, senior: Senior | None = None
+    ) -> None:
         self._outfit, self._replies, self._tools, self._output = outfit, outfit.replies, tools, output
-        self._asker = Asker(outfit, make, "")
-        self._ledger = Ledger(outfit.store, self._asker.name)
+        self._senior, self._ref = senior, senior.ref if senior else ""
+        self._asker = Asker(outfit, make, self._ref)
+        self._ledger = senior.ledger if senior else Ledger(outfit.store, self._asker.name)
         wire = outfit.replies.wire
         declared = [wire.tool(each.name, each.description, each.schema) for each in tools.values()]
         request = outfit.request | ({"tools": declared} if declared else {})
-        self._request = asking.instructed(wire, request, outfit.instructions) if outfit.instructions else request
+        shape = "" if output is None else phrases.answer_as(compact_json(schema_of(output, "output")))
+        prompt = "\n\n".join(filter(None, [outfit.instructions, shape]))
+        self._request = asking.instructed(wire, request, prompt) if prompt else request
         self._history: list[Json] = []
         self._turn: Turn | None = None
         """The last reply, until it and its results have joined the history."""
@@ -86,7 +104,7 @@ class Run:
                 if (corrections := corrections + 1) > MOST_CORRECTIONS:
                     why = f"the model gave no usable answer in {corrections} tries. It was last told: {mismatch}"
                     raise Stopped(self._handoff(why)) from None
-                self._outfit.tell(Progress("warning", "", f"asking again: {mismatch}"))
+                self._outfit.tell(Progress("warning", self._ref, f"asking again: {mismatch}"))
                 self._history.append(asking.said(phrases.reminder(str(mismatch))))
 
     def _reply(self) -> Turn:
@@ -116,7 +134,8 @@ class Run:
             raise error if raised else Stopped(self._handoff(str(error))) from None
         items, is_cut = self._replies.items(last.response), self._replies.is_cut(last.response)
         turn = Turn(len(self._history), items, last.results, is_cut)
-        self._ledger.replied(turn)
+        if not self._senior:
+            self._ledger.replied(turn)
         return turn
 
     def _theirs(self, turn: Turn) -> list[Call]:
@@ -127,15 +146,48 @@ class Run:
     def _close(self, turn: Turn, unmade: str = "") -> None:
         """Answer the turn's calls, and add it to the history. With `unmade`, that is the answer to any not begun."""
         theirs = self._theirs(turn)
-        calls = Calls(self._outfit, self._ledger, self._asker.context, self._tools, "", self._is_stale)
-        for number, call in enumerate(theirs):
-            if number not in turn.results:
-                began = functools.partial(self._ledger.began, turn, number)
-                turn.results[number] = self._lost(turn, number) or unmade or calls.answer(call, began)
-                self._ledger.ended(turn, number, turn.results[number])
+        calls = Calls(self._outfit, self._ledger, self._asker.context, self._tools, self._ref, self._is_stale)
+        waiting = [(number, call) for number, call in enumerate(theirs) if number not in turn.results]
+        for name, group in itertools.groupby(waiting, lambda pair: pair[1].name):
+            jobs = (
+                self._job(turn, number, calls, self._lost(turn, number) or unmade or calls.bind(call))
+                for number, call in group
+            )
+            if self._tools.get(name) is DELEGATE:
+                together(list(jobs))
+            else:
+                for job in jobs:
+                    job()
         results = self._replies.results([(call, turn.results[number]) for number, call in enumerate(theirs)])
         self._history += turn.items + self._replies.joined(self._replies.calls(turn.items), turn.ours, results)
         self._turn, self._is_stale = None, False
+
+    def _job(self, turn: Turn, number: int, calls: Calls, bound: Bound | str) -> Callable[[], None]:
+        """A subagent's effects are noted under the call that started it, since only the top of a run is resumed."""
+        began = self._senior.began if self._senior else functools.partial(self._ledger.began, turn, number)
+        if isinstance(bound, Bound) and bound.tool is DELEGATE:
+            senior = Senior(self._ledger, functools.partial(calls.note, began), self._ref)
+            bound = bound._replace(function=functools.partial(self._delegate, bound.function(), senior))
+
+        def job() -> None:
+            turn.results[number] = bound if isinstance(bound, str) else calls.make(bound, began)
+            self._outfit.background.pause()  # what a call gives once the run is over is not its result
+            if not self._senior:
+                self._ledger.ended(turn, number, turn.results[number])
+
+        return job
+
+    def _delegate(self, order: Any, senior: Senior) -> str:
+        parent = self._asker.context
+        tools = order.tools(self._tools, may_delegate=depth(parent) + 1 < MOST_DEPTH)
+        with parent.child(order.task, tools=tools) as child:
+
+            def make(fitted: dict[str, Any]) -> Child:
+                return Child(child._tie, **fitted)
+
+            senior = senior._replace(ref=f"{senior.ref}:{child.ref}".lstrip(":"))
+            result = Run(self._outfit, make, tools, senior=senior).finish(order.task)
+            return child.finish(result.handoff or result.text)
 
     def _lost(self, turn: Turn, number: int) -> str:
         """What to say of a call that began and never ended."""

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli import forget, mcp, replay, serve, show, why
+from clearhead.cli import forget, mcp, replay, run, serve, show, why
 from clearhead.cli.terminal import complain, say
 from clearhead.errors import ClearheadError
 
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(replay.replay)
 app.command()(serve.serve)
+app.command()(run.run)
 app.command()(mcp.mcp)
 app.command()(show.show)
 app.command()(why.why)

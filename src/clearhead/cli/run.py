@@ -149,6 +149,7 @@ def _agent(options: dict[str, Any], store: Store, yes: bool, stack: contextlib.E
         options["base_url"],
         api_key=os.environ[variable].strip() if variable else "",
         tools=[each for each in workspace.tools if each.name in chosen],
+        delegate="delegate" in chosen,
         mcp=list(map(_server, options.get("mcp", ()))),
         instructions=f"{phrases.INSTRUCTIONS} {phrases.IN_WORKSPACE}",
         approve=watcher.approve,

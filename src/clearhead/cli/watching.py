@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +40,8 @@ class Watcher:
         if warning:
             complain("warning", warning)
         print(f"Allow {name}? [y/N] ", end="", file=sys.stderr, flush=True)
-        return sys.stdin.readline().strip().lower() in ("y", "yes")
+        # Unbuffered, since Python cannot exit while a subagent's thread holds the buffer's lock.
+        return os.read(sys.stdin.fileno(), 1024).strip().lower() in (b"y", b"yes")
 
 
 def used(usage: Usage, limits: Limits) -> str:

@@ -1,0 +1,80 @@
+"""What a parent gets of a child's work: its answer, cut short, and the lines that the answer draws on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+
+from clearhead import phrases as common
+from clearhead import tokens
+from clearhead.beliefs.calls import describe
+from clearhead.beliefs.witnesses import SYSTEM, Witness, witnesses
+from clearhead.conversation import Conversation
+from clearhead.journal.claims import Authority
+from clearhead.journal.events import Passage
+from clearhead.phrases import agent as phrases
+from clearhead.phrases.fence import disarmed
+from clearhead.retrieval.refs import Text, searchable
+from clearhead.retrieval.search import search
+from clearhead.text import clipped, mend, names
+from clearhead.wire.message import Part
+
+ANSWER_TOKENS = 400
+_MOST_SOURCES = 3
+_LONGEST_QUOTE = 400
+_QUERY_CHARACTERS = 2_000
+
+IsSuspect = Callable[[Mapping[str, object]], bool]
+"""Whether untrusted text chose any of a call's arguments."""
+
+
+def write(
+    child: Conversation, ref: str, answer: str, is_tainted: bool, can_recall: bool, is_suspect: IsSuspect
+) -> tuple[str, list[Passage]]:
+    """The report, and the passages by which the parent can recall the whole answer and cite the quoted lines."""
+    answer = mend(answer).strip() or phrases.NO_OUTPUT
+    passages = {ref: Passage(ref, phrases.subagent(ref), "untrusted" if is_tainted else "metadata", answer)}
+    short, sources = _short(answer), []
+    for witness, line in _closest(child, answer):
+        call = child.call_of(witness.piece) if witness.piece else None
+        quote, at = witness.sentences(line) or "", f"{ref}:{witness.ref}"
+        is_whole = 0 < len(quote) <= _LONGEST_QUOTE
+        sources.append(phrases.source(at, describe(call.part) if call else witness.author, quote if is_whole else line))
+        if is_whole:
+            authority = _authority(witness, call.part if call else None, quote, is_suspect)
+            text = mend(f"{passages[at].text}\n\n{quote}" if at in passages else quote)
+            if at not in passages or passages[at].authority == authority:
+                passages[at] = Passage(at, witness.author, authority, text, witness.citation(quote).date)
+    body = [short, *[phrases.report_cut(ref)] * (short != answer), *[phrases.SOURCES] * bool(sources)]
+    report = disarmed("\n".join([*body, *dict.fromkeys(sources)]))
+    return mend(f"{phrases.report_header(ref, is_tainted, can_recall)}\n{report}"), list(passages.values())
+
+
+def _short(answer: str) -> str:
+    text = clipped(answer, ANSWER_TOKENS * 6)
+    while not tokens.fits(text, ANSWER_TOKENS):
+        text = clipped(answer, len(text) * 9 // 10)
+    return text
+
+
+def _closest(child: Conversation, answer: str) -> Iterator[tuple[Witness, str]]:
+    """The child's model sees few refs, so its sources are found by the answer's rarer words."""
+    read = {each.ref: each for each in witnesses(child, len(child.messages)) if _was_read(child, each)}
+    texts = [view for each in reversed(read.values()) for view in searchable(Text(each.ref, each.author, each.text))]
+    start = answer[:_QUERY_CHARACTERS]
+    for text, _, line in search(texts, " ".join([*names(start), start])).best[:_MOST_SOURCES]:
+        yield read[text.ref.partition("/")[0]], line.strip()
+
+
+def _was_read(child: Conversation, witness: Witness) -> bool:
+    if (piece := witness.piece) is None:
+        return witness.ref != SYSTEM and witness.authority != "metadata"
+    is_output = piece.part.kind in ("result", "document") and child.tool_of(piece) not in common.OWN_TOOLS
+    return is_output and witness.authority != "metadata"
+
+
+def _authority(witness: Witness, call: Part | None, quote: str, is_suspect: IsSuspect) -> Authority:
+    """A passage has no call beside it, so one that may only repeat its call must not vouch for anything."""
+    if witness.authority == "untrusted":
+        return "untrusted"
+    is_echo = call is not None and (quote in " ".join(call.written.split()) or is_suspect(call.arguments))
+    return "metadata" if is_echo else "evidence"
