@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli import forget, mcp, replay, run, serve, show, why
+from clearhead.cli import forget, mcp, replay, run, serve, show, ui, why
 from clearhead.cli.terminal import complain, say
 from clearhead.errors import ClearheadError
 
@@ -22,6 +22,7 @@ app.command()(run.run)
 app.command()(mcp.mcp)
 app.command()(show.show)
 app.command()(why.why)
+app.command()(ui.ui)
 app.command()(forget.forget)
 
 
