@@ -2,31 +2,28 @@
 
 from __future__ import annotations
 
-import itertools
-import re
-from collections.abc import Iterator
+from collections.abc import Iterable
 
 from clearhead import phrases, tokens
-from clearhead.admit.shapers.logs import is_error, signature
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.plain import head_and_tail
+from clearhead.compose.quoted import GAP_TOKENS, Quoted, attributed, ends_of, shortened
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
+from clearhead.language.candidates import CONFIDENT
+from clearhead.language.rules import LIKELY, POSSIBLE, Ranked, ranked
 from clearhead.wire.harness import own_words
 
-_SENTENCE_END = re.compile(r"(?<=[.!?;])\s+(?=[^a-z])|(?<=[.!?])\s+|\n+|(?<=[\u3002\uff01\uff1f])")
-_RULE = re.compile(
-    r"\b(?:never|always|do not|don['\u2019]?t|must|mustn|should|shouldn|only|avoid|forbid\w*|not allowed|off.limits"
-    r"|make sure|ensure|remember|keep|prefer|stop|no more|from now on|under no|important|rule|be sure|unless"
-    r"|without|leave .{1,60} alone|stay (?:out|away)|at (?:most|least)|ask (?:me )?before)\b"
-    r"|^\W*(?:please )?(?:use|no) ",
-    re.I,
-)
-_LONGEST_RULE = 600
 _GREETING_CHARACTERS = 20
 _FOLLOW_UP_CHARACTERS = 60
 _FRAMING = 65
 _LEAST_ALLOWANCE = 120
+# Likely rules may take this many times the share: by default, about half of the room.
+_STRETCH, _LEAST_STRETCH = 2.5, 200
+_LARGEST_STRETCH = 0.8
+# Of the usual allowance, what is added for the rest when rules have used it up.
+_BESIDE_RULES = 0.25
+# Of what rules and tasks leave, the newest messages may take this much whole, before sentences compete for the rest.
+_NEWEST_SHARE = 0.3
+_MOST_MISSES = 40
 
 
 def current_request(conversation: Conversation, cut: int) -> list[Piece]:
@@ -38,7 +35,8 @@ def current_request(conversation: Conversation, cut: int) -> list[Piece]:
 def requests(conversation: Conversation, cut: int, share: int, most: int, total: int) -> Section:
     """The current request, whole up to `most` tokens; then, within `share`, what the user said before.
 
-    The two together have `total` tokens at most, unless their markers alone need more.
+    Likely rules may go beyond `share`. The two together have `total` tokens at most, unless their markers alone need
+    more.
     """
     current = current_request(conversation, cut)
     said = [piece for piece in conversation.pieces() if conversation.is_in_users_turn(piece)]
@@ -51,7 +49,11 @@ def requests(conversation: Conversation, cut: int, share: int, most: int, total:
     allowance = max(share - latest.tokens, share // 2, _LEAST_ALLOWANCE)
     if standing and tokens.fits(standing[0].part.text, most - latest.tokens):
         allowance = max(allowance, tokens.count(standing[0].part.text) + share // 2 + _FRAMING)
-    earlier = _Earlier(conversation, before, standing).within(min(allowance, max(total - latest.tokens, total // 4)))
+    free = max(total - latest.tokens, total // 4)
+    stretched = int(min(share * _STRETCH + _LEAST_STRETCH, most * _LARGEST_STRETCH))
+    # Beside a request that is cut in any case, a rule is worth more than another part of it.
+    for_rules = min(max(allowance, stretched), max(free, total // 2) if latest.warnings else free)
+    earlier = _Earlier(conversation, before, standing).within(min(allowance, free), for_rules)
     if earlier.tokens + latest.tokens > total:
         latest = _current(conversation, current, total - earlier.tokens)
     text = "\n\n".join(filter(None, [earlier.text, latest.text]))
@@ -66,17 +68,17 @@ def _current(conversation: Conversation, pieces: list[Piece], most: int) -> Sect
     shown = {}
     for waiting, piece in enumerate(sorted(pieces, key=lambda piece: len(piece.part.text))):
         text = piece.part.text
-        cap = left // (len(pieces) - waiting) - line_cost(_line(conversation, piece, "", whole=False))
+        cap = left // (len(pieces) - waiting) - line_cost(attributed(conversation, piece, "", whole=False))
         if len(text) > _FOLLOW_UP_CHARACTERS and not tokens.fits(text, cap):
-            text = _shortened(conversation, piece, cap)
+            text = shortened(conversation, piece, cap)
             warnings.append(_was_cut(conversation, piece))
-        shown[piece.number] = _line(conversation, piece, text, text is piece.part.text)
+        shown[piece.number] = attributed(conversation, piece, text, text is piece.part.text)
         left -= line_cost(shown[piece.number])
     return Section("\n".join(lines + [shown[number] for number in sorted(shown)]), {pieces[0].place}, warnings)
 
 
 class _Earlier:
-    """All the earlier messages while they fit. Else the sentences that instruct, then the tasks, then the newest."""
+    """All the earlier messages while they fit. Else likely rules, the tasks, the newest, then sentences best first."""
 
     def __init__(self, conversation: Conversation, pieces: list[Piece], standing: list[Piece]) -> None:
         self._conversation, self._standing = conversation, standing
@@ -84,24 +86,57 @@ class _Earlier:
         self._theirs = list(filter(conversation.is_users, distinct))
         first = [piece for piece in self._theirs if len(piece.part.text) > _GREETING_CHARACTERS][:1]
         longest = sorted(self._theirs, key=lambda piece: -len(piece.part.text))[:1]
-        self._tasks = [*standing, *first, *longest]
+        self._tasks = list({piece[:2]: piece for piece in [*standing, *first, *longest]}.values())
         # A harness's first block often holds the project's own rules.
-        inserted = [piece for piece in distinct if not conversation.is_users(piece)][:1]
-        self._order = list({piece[:2]: piece for piece in [*self._tasks, *self._theirs[::-1], *inserted]}.values())
-        self._shown: dict[tuple[int, int], tuple[str, bool]] = {}
-        self._left = 0
+        self._inserted = [piece for piece in distinct if not conversation.is_users(piece)][:1]
+        self._shown: dict[tuple[int, int], Quoted] = {}
+        self._spent = 0
 
-    def within(self, allowance: int) -> Section:
-        conversation, self._left = self._conversation, allowance - _FRAMING
-        lost = sum(map(self._show_rules, self._order))
-        for piece in self._order:
-            if not self._show(piece, piece.part.text, whole=True) and piece in self._tasks and self._left > _FRAMING:
-                self._show(piece, _shortened(conversation, piece, self._left // 2), whole=False)
+    def within(self, allowance: int, for_rules: int) -> Section:
+        allowance, for_rules = allowance - _FRAMING, for_rules - _FRAMING
+        if all(self._show_whole(piece, allowance) for piece in [*self._theirs, *self._inserted]):
+            return self._section(lost=0)
+        self._shown, self._spent = {}, 0
+        texts = [own_words(piece.part.text).text for piece in self._theirs]
+        sentences = ranked(texts)
 
-        lines = [self._shown[key][0] for key in sorted(self._shown)]
-        if cut_short := [piece for piece in self._theirs if not self._shown.get(piece[:2], ("", False))[1]]:
+        def show_from(least: float) -> None:
+            self._show_sentences(self._theirs, texts, (each for each in sentences if each.score >= least), for_rules)
+
+        show_from(CONFIDENT)
+        for piece in self._standing:
+            self._show_whole(piece, min(self._spent + allowance, for_rules))
+        show_from(LIKELY)
+        self._show_sentences(self._theirs, texts, (each for each in sentences if each.is_confident), for_rules)
+        if self._is_mostly_talk():
+            for piece in self._tasks:
+                self._show_whole(piece, min(self._spent + int(allowance * _BESIDE_RULES), for_rules))
+            show_from(POSSIBLE)
+        allowance = min(max(allowance, self._spent + int(allowance * _BESIDE_RULES)), for_rules)
+        blocks = [piece.part.text for piece in self._inserted]
+        self._show_sentences(self._inserted, blocks, (each for each in ranked(blocks) if each.score >= 0), allowance)
+        for piece in self._tasks:
+            self._show_task(piece, allowance)
+        for_newest = self._spent + int((allowance - self._spent) * _NEWEST_SHARE)
+        for piece in self._theirs[::-1][:_MOST_MISSES]:
+            self._show_whole(piece, for_newest)
+        self._show_sentences(self._theirs, texts, sentences, allowance)
+        for piece in [*self._theirs[::-1][:_MOST_MISSES], *self._inserted]:
+            self._show_whole(piece, allowance)
+        return self._section(sum(each.is_confident and not self._has(each) for each in sentences))
+
+    def _is_mostly_talk(self) -> bool:
+        """Then evidence has no use for its share, and a doubtful sentence takes room from nothing better."""
+        results = (piece for piece in self._conversation.pieces() if piece.part.kind in ("result", "document"))
+        return sum(len(piece.part.text) for piece in results) < sum(len(piece.part.text) for piece in self._theirs)
+
+    def _section(self, lost: int) -> Section:
+        conversation = self._conversation
+        lines = [self._shown[key].line(conversation) for key in sorted(self._shown)]
+        whole = {key for key, shown in self._shown.items() if shown.is_whole()}
+        if cut_short := [piece for piece in self._theirs if piece[:2] not in whole]:
             lines.append(phrases.words_omitted(list(map(conversation.label, cut_short)), conversation.can_recall))
-        warnings = [_was_cut(conversation, piece) for piece in self._standing if piece in cut_short]
+        warnings = [_was_cut(conversation, piece) for piece in self._standing if piece[:2] not in whole]
         if lost:
             warnings.append(
                 f"{phrases.counted(lost, 'rule')} of the user's did not fit: raise the budget or shares.state"
@@ -109,47 +144,45 @@ class _Earlier:
         text = "\n".join([phrases.EARLIER_REQUESTS, *lines]) if lines else ""
         return Section(text, {place for place, _ in self._shown}, warnings)
 
-    def _show_rules(self, piece: Piece) -> int:
-        """Returns how many of the user's did not fit."""
-        text, is_theirs = piece.part.text, self._conversation.is_users(piece)
-        rules = list(_rules(own_words(text).text if is_theirs else text))
-        wanted = len(rules)
-        while rules and not self._show(piece, " … ".join(rules), whole=rules == [text.strip()]):
-            rules = rules[: len(rules) * 3 // 4]
-        return (wanted - len(rules)) * is_theirs
+    def _show_sentences(self, pieces: list[Piece], texts: list[str], sentences: Iterable[Ranked], limit: int) -> None:
+        misses = 0
+        for sentence in sentences:
+            piece, text = pieces[sentence.message], texts[sentence.message]
+            shown = self._shown.get(piece[:2]) or Quoted(piece, text)
+            if not (new := shown.missing(sentence.spans)):
+                continue
+            cost = shown.cost or line_cost(attributed(self._conversation, piece, "", whole=False))
+            cost += sum(tokens.count(text[start:end]) + GAP_TOKENS for start, end in new)
+            misses += not self._show(shown._replace(spans=shown.spans + new, cost=cost), limit)
+            if misses >= _MOST_MISSES:
+                return
 
-    def _show(self, piece: Piece, text: str, whole: bool) -> bool:
-        left = self._left + (line_cost(self._shown[piece[:2]][0]) if piece[:2] in self._shown else 0)
-        if not tokens.fits(text, left) or line_cost(line := _line(self._conversation, piece, text, whole)) > left:
+    def _show_task(self, piece: Piece, limit: int) -> None:
+        if not self._show_whole(piece, limit) and (left := limit - self._spent) > _FRAMING:
+            shown = self._shown.get(piece[:2]) or Quoted(piece, own_words(piece.part.text).text)
+            ends = Quoted(piece, shown.own, ends_of(self._conversation, piece, left // 2))
+            shown = ends._replace(spans=ends.missing(shown.spans))
+            self._show(shown._replace(cost=line_cost(shown.line(self._conversation))), limit)
+
+    def _show_whole(self, piece: Piece, limit: int) -> bool:
+        text, before = piece.part.text, self._shown.get(piece[:2])
+        if not tokens.fits(text, limit - self._spent + (before.cost if before else 0)):
             return False
-        self._shown[piece[:2]], self._left = (line, whole), left - line_cost(line)
+        return self._show(
+            Quoted(piece, text, text, cost=line_cost(attributed(self._conversation, piece, text, True))), limit
+        )
+
+    def _show(self, shown: Quoted, limit: int) -> bool:
+        before = self._shown.get(shown.piece[:2])
+        if (spent := self._spent + shown.cost - (before.cost if before else 0)) > limit:
+            return False
+        self._shown[shown.piece[:2]], self._spent = shown, spent
         return True
 
-
-def _line(conversation: Conversation, piece: Piece, text: str, whole: bool) -> str:
-    inserted = phrases.inserted(own_words(piece.part.text).tags, is_all=not conversation.is_users(piece))
-    return phrases.said(conversation.label(piece), text, whole, inserted)
+    def _has(self, sentence: Ranked) -> bool:
+        shown = self._shown.get(self._theirs[sentence.message][:2])
+        return shown is not None and not shown.missing(sentence.spans)
 
 
 def _was_cut(conversation: Conversation, piece: Piece) -> str:
     return f"the user's request {conversation.label(piece)} is too long for the budget and was cut"
-
-
-def _shortened(conversation: Conversation, piece: Piece, cap: int) -> str:
-    """Both ends, and from the part between them the rules, and the errors of a pasted log."""
-    text, source = piece.part.text, conversation.source(piece)
-    ends, own = head_and_tail(Output(text, cap * 2 // 3, source)), own_words(text).text
-    errors = {signature(line): line for line in own.splitlines() if len(line) <= _LONGEST_RULE and is_error(line)}
-    between, left = [], cap // 3
-    for sentence in itertools.chain(list(errors.values())[:5], _rules(own)):
-        if sentence not in ends and (left := left - line_cost(sentence) - 2) >= 0:
-            between.append(sentence)
-        if left < 0:
-            break
-    return " … ".join([ends, *between]) if between else head_and_tail(Output(text, cap, source))
-
-
-def _rules(text: str) -> Iterator[str]:
-    """Whole sentences, so that each keeps its negation and its condition."""
-    sentences = (sentence.strip() for sentence in _SENTENCE_END.split(text))
-    yield from dict.fromkeys(each for each in sentences if len(each) <= _LONGEST_RULE and _RULE.search(each))

@@ -11,11 +11,11 @@ _LINE = re.compile(r"[^\s\ufeff](?:[^\n\r\u2028\u2029]*[^\s])?")
 _CLOSERS = "\"')]*_\u00bb\u201d\u2019"
 _STOP = re.compile(rf"[.!?\u061f\u0964][{re.escape(_CLOSERS)}]{{0,3}}\s+|[\u3002\uff01\uff1f][\u300d\u201d\uff09]?\s*")
 _ENDINGS = tuple(".!?:{}\u061f\u0964\u3002\uff01\uff1f")
-_ITEM = re.compile(r"(?:[-*+\u2022\u2013\u2014]|\(?(?:\d{1,2}|[a-z])[.)])\s")
+ITEM = re.compile(r"(?:[-*+\u2022\u2013\u2014]|\(?(?:\d{1,2}|[a-z])[.)])\s")
 _NOT_PROSE = re.compile(
     r"[#|$<{}\[@]|```|~~~|//|>>>|\d+[-:/]\d|[A-Z]{4,8}[:\s]+[\[\d]|(?:ERROR|WARN|INFO|DEBUG)|File \""
 )
-_CODE = re.compile(r" = |[{}\t]|\w\($|\);$|   ")
+_CODE = re.compile(r"^\S+ = |[{}(]$|\);$|\w=\S{1,40} \w{1,30}=|[^\s.*-](?:\t|   )|^(?:def|class) \w+[(:]")
 _LONGEST_ABBREVIATION = 12
 _NARROWEST_WRAP, _WIDEST_WRAP, _RAGGED = 28, 130, 8
 # More unpunctuated lines than this in a row are a listing, not one wrapped sentence.
@@ -51,6 +51,11 @@ def spans(text: str) -> list[Span]:
     return found
 
 
+def is_prose(sentence: str) -> bool:
+    """Whether it could be someone's words, and not a line of a log, of a table or of code."""
+    return not _NOT_PROSE.match(sentence) and not _CODE.search(sentence)
+
+
 def _passages(text: str) -> Iterator[Span]:
     """Lines, and runs of lines that were wrapped."""
     run: list[Span] = []
@@ -77,7 +82,7 @@ def _is_next_line(gap: str) -> bool:
 
 
 def _continues(line: str, following: str) -> bool:
-    if len(line) > _WIDEST_WRAP or _ITEM.match(following) or _NOT_PROSE.match(following) or _NOT_PROSE.match(line):
+    if len(line) > _WIDEST_WRAP or ITEM.match(following) or _NOT_PROSE.match(following) or _NOT_PROSE.match(line):
         return False
     last = line.rpartition(" ")[2].lower()
     if last.rstrip(_CLOSERS).endswith(_ENDINGS):
@@ -92,7 +97,7 @@ def _continues(line: str, following: str) -> bool:
     if word[0].isupper():
         # Without its stop, only a sentence that ends on the next line shows that a capital is a name.
         return is_full and len(line) >= 2 * _NARROWEST_WRAP - len(word) and bool(_STOP.search(f"{following} "))
-    return is_full or (line[0].isupper() and following.endswith("."))
+    return is_full or bool(ITEM.match(line)) or (line[0].isupper() and following.endswith("."))
 
 
 def _ends_sentence(text: str, start: int, stop: re.Match[str]) -> bool:
