@@ -92,11 +92,13 @@ def test_repeats_and_shortness_count_and_the_newest_wins_a_tie(shelf):
     assert found(shelf, "gasket", limit=0) == []
 
 
-def test_a_common_term_still_fills_the_results_and_breaks_ties(shelf):
-    shelf.put("docs", "many", "1", [Entry("many", f"order w{n}", {}) for n in range(2500)])
+@pytest.mark.parametrize("many", [2500, 5500])
+def test_a_common_term_still_fills_the_results_and_breaks_ties(shelf, many):
+    shelf.put("docs", "many", "1", [Entry("many", f"order w{n}", {}) for n in range(many)])
     put(shelf, "docs", both="gasket order", rare="gasket seal")
     assert found(shelf, "order gasket", limit=2) == ["both", "rare"]
     assert found(shelf, "order gasket", limit=4) == ["both", "rare", "many", "many"]
+    assert len(found(shelf, "order", limit=2)) == 2
 
 
 def test_removal_takes_only_what_is_named_and_an_emptied_collection(shelf):

@@ -134,8 +134,9 @@ def _what_was_asked(conversation: Conversation, cut: int, allowance: int, visibl
     request = conversation.request_before(len(conversation.messages))
     if not request or request[0].place < len(conversation.messages) - 1:
         return Recollection()
-    hits = history.standing_out(history.ranked(conversation, Need(requested(conversation)), cut))
-    best = [hit for rank, hit in enumerate(hits[:_ASKED_HITS]) if hit.is_strong or rank < _GUESSES]
+    need = Need(requested(conversation))
+    hits = history.ranked(conversation, need, cut)
+    best = history.best(hits, need, _ASKED_HITS, guesses=_GUESSES if need.is_question else 1)
     return recollect(conversation, best, cut, allowance, visible)
 
 

@@ -16,10 +16,10 @@ from clearhead.journal.events import Checkpoint, Note
 from clearhead.journal.searches import Cause, Rejection, Search
 from clearhead.phrases import retrieval as words
 from clearhead.retrieval import history
-from clearhead.retrieval.findings import NO_ROOM, OUTRANKED, findings
+from clearhead.retrieval.findings import IN_VIEW, NO_ROOM, OUTRANKED, findings
 from clearhead.retrieval.library import Answers, Library
 from clearhead.retrieval.matches import WEAK
-from clearhead.retrieval.need import Need, pending, requested
+from clearhead.retrieval.need import Need, mentioned, pending, requested
 from clearhead.retrieval.policy import Policy
 from clearhead.settings import Settings
 from clearhead.settings.retrieval import CONVERSATION
@@ -39,27 +39,35 @@ class Unasked:
 
     def additions(self, budget: Budget) -> list[Addition]:
         conversation, cause = self._conversation, self._cause()
-        if cause is None:
+        wanted = (requested(conversation) if cause == "request" else []) + (pending(conversation) if cause else [])
+        names = [] if wanted else self._lost_names()
+        if not (need := Need(wanted or names)).terms:
             return []
-        need = Need((requested(conversation) if cause == "request" else []) + pending(conversation))
         policy = self._library.policy(need, conversation.now, unasked=True)
-        hits = self._hits(need, policy)
-        if not need.terms or not (hits or set(policy.sources) - {CONVERSATION}):
+        policy = policy.for_a_reminder() if names else policy
+        hits = [hit for hit in self._hits(need, policy) if wanted or any(name in hit.paragraph.text for name in names)]
+        answers = Answers({}, {}, [])
+        if set(policy.sources) - {CONVERSATION}:
+            answers = self._answers = self._answers or self._library.ask(need, policy)
+            conversation.warnings += answers.warnings
+        elif not hits:
             return []
-        if self._answers is None:
-            self._answers = self._library.ask(need, policy)
-            conversation.warnings += self._answers.warnings
+        return self._written(cause or "step", need, policy, hits, answers, budget)
 
+    def _written(
+        self, cause: Cause, need: Need, policy: Policy, hits: list[history.Hit], answers: Answers, budget: Budget
+    ) -> list[Addition]:
+        conversation = self._conversation
         allowance, visible = self._allowance(budget, cause), history.visible(conversation, conversation.branch.start)
         visible += "".join(f"\n{conversation.branch.claims[each].text}" for each in conversation.branch.untold)
-        best = [hit for hit in history.standing_out(hits) if hit.is_strong][: policy.query.limit]
-        found = findings(conversation, need, policy, self._answers, visible, allowance // (2 if best else 1), False)
+        best = history.best(hits, need, policy.query.limit)
+        found = findings(conversation, need, policy, answers, visible, allowance // (2 if best else 1), False)
         left = allowance - tokens.count(f"{found.text}\n{words.RECOLLECTED}\n")
         earlier = recollect(conversation, best, conversation.branch.start, left, visible)
         others = [hit for hit in hits[:_LOGGED_HITS] if hit not in best]
         found.rejected += earlier.rejected
         found.rejected += [rejection(conversation, hit, OUTRANKED if hit.is_strong else WEAK) for hit in others]
-        self._search = found.logged(cause, policy, self._answers, earlier.refs)
+        self._search = found.logged(cause, policy, answers, earlier.refs)
         text = "\n".join(filter(None, [earlier.text and words.RECOLLECTED, earlier.text, found.text]))
         quoted = tuple(sorted(map(conversation.ref, earlier.places)))
         return [Addition("evidence", text, quoted, tuple(found.passages))] if text else []
@@ -80,12 +88,23 @@ class Unasked:
             return "request"
         if self._has_compacted():
             last = [each for each in conversation.branch.of(Search) if each.cause == "request"][-1:]
-            if last and last[0].shown and last[0].query.startswith(Need(requested(conversation)).text):
+            was_found = last and (last[0].shown or any(each.reason == IN_VIEW for each in last[0].rejected))
+            if was_found and last[0].query.startswith(Need(requested(conversation)).text):
                 return "request"
         updates = (each for each in conversation.events if isinstance(each, Update))
         claims = [revision.claim for each in updates for revision in each.revisions]
         is_changed = any(claim.current and claim.kind in ("next", "question") for claim in claims)
         return "step" if is_changed or self._has_compacted() else None
+
+    def _lost_names(self) -> list[str]:
+        """Those that the agent has just used, and that only its own remark still shows."""
+        conversation, start = self._conversation, self._conversation.branch.start
+        if not start or not (used := mentioned(conversation, max(self._known, start))):
+            return []
+        visible = history.visible(conversation, start)
+        lost = [name for name in used if visible.count(name) == 1]
+        folded = [piece.part.text for piece in conversation.pieces(0, start) if piece.part.kind == "result"]
+        return [name for name in lost if any(name in text for text in folded)]
 
     def _has_compacted(self) -> bool:
         return any(isinstance(event, Checkpoint) for event in self._conversation.events)

@@ -63,7 +63,6 @@ MIGRATIONS: list[tuple[str, ...]] = [
         )""",
         "CREATE INDEX entries_by_document ON entries (document)",
         """CREATE VIRTUAL TABLE entry_terms USING fts5 (terms, tokenize = "ascii tokenchars '_'")""",
-        "CREATE VIRTUAL TABLE term_counts USING fts5vocab (entry_terms, row)",
     ),
 ]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import heapq
 import json
 import sqlite3
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,8 @@ from clearhead.language.terms import query_terms, terms
 
 # Scoring is what a search costs, so only the entries that hold its rarest terms are scored: about this many.
 MOST_SCORED = 2_000
+_COMMON, _COMMON_BONUS = 5_000, 1.5
+"""A term is common once this many entries hold it."""
 _OF_COLLECTION = "collection = (SELECT id FROM collections WHERE name = ?)"
 
 
@@ -83,25 +86,44 @@ class SqliteShelf:
             return [name for (name,) in db.execute("SELECT name FROM collections ORDER BY name")]
 
     def search(self, collection: str, query: str, limit: int) -> list[Entry]:
-        statement = """
-            SELECT name, body FROM (
-                SELECT rowid AS id, bm25(entry_terms) AS score FROM entry_terms
-                WHERE entry_terms MATCH :any AND +rowid IN (SELECT rowid FROM entry_terms(:rare))
-                ORDER BY score, id DESC LIMIT :limit
-            ) AS best JOIN entries USING (id) JOIN documents ON document = documents.id
-            ORDER BY score, best.id DESC"""
+        statement = f"""SELECT entries.id, name, body FROM entries JOIN documents ON document = documents.id
+            WHERE entries.id {AMONG}"""
         with self._database.reading() as db:
             number = _number(db, collection)
-            wanted = json.dumps([f"{number}_{term}" for term in query_terms(query)])
-            counts = db.execute(f"SELECT doc, term FROM term_counts WHERE term {AMONG} ORDER BY doc", (wanted,))
-            found, rare, scored = [], [], 0
-            for count, term in counts:
-                found.append(f'"{term}"')
-                if scored < limit or scored + count <= MOST_SCORED:
-                    rare.append(found[-1])
-                    scored += count
-            values = {"any": " OR ".join(found), "rare": " OR ".join(rare), "limit": limit}
-            return [Entry(name, *json.loads(body)) for name, body in db.execute(statement, values)] if rare else []
+            scores = _scores(db, [f'"{number}_{term}"' for term in query_terms(query)], limit)
+            best = heapq.nlargest(limit, scores, key=lambda row: (scores[row], row))
+            rows = db.execute(statement, (json.dumps(best),))
+            found = {row: Entry(name, *json.loads(body)) for row, name, body in rows}
+            return [found[row] for row in best if row in found]
+
+
+def _scores(db: sqlite3.Connection, wanted: list[str], limit: int) -> dict[int, float]:
+    """BM25 reads every entry of every term. So only those with a rarer term are scored, and common ones add a bonus."""
+    counting = f"SELECT count(*) FROM (SELECT 1 FROM entry_terms(?) LIMIT {_COMMON})"
+    counts = {term: db.execute(counting, (term,)).fetchone()[0] for term in wanted}
+    telling = sorted((term for term in wanted if 0 < counts[term] < _COMMON), key=counts.__getitem__)
+    common = [term for term in wanted if counts[term] == _COMMON]
+    rare, scored = [], 0
+    for term in telling:
+        if scored < limit or scored + counts[term] <= MOST_SCORED:
+            rare.append(term)
+            scored += counts[term]
+    scores: dict[int, float] = {}
+    if rare:
+        among = (
+            "SELECT rowid, -bm25(entry_terms) FROM entry_terms(?) WHERE +rowid IN (SELECT rowid FROM entry_terms(?))"
+        )
+        scores.update(db.execute(among, (" OR ".join(telling), " OR ".join(rare))))
+        for term in common:
+            for (row,) in db.execute("SELECT rowid FROM entry_terms(?)", (f"({' OR '.join(rare)}) AND {term}",)):
+                scores[row] = scores.get(row, 0) + _COMMON_BONUS
+    for operator in (" AND ", " OR ") if common else ():
+        if len(scores) < limit:
+            # These hold no rarer term and come last, so they are worth scoring only if there is nothing else.
+            rest = f"SELECT rowid FROM entry_terms(?) ORDER BY {'rowid DESC' if rare else 'rank'} LIMIT ?"
+            for (row,) in db.execute(rest, (operator.join(common), limit)):
+                scores.setdefault(row, -len(scores))
+    return scores
 
 
 def _number(db: sqlite3.Connection, collection: str) -> int:

@@ -25,6 +25,8 @@ class _Statement(NamedTuple):
 
 def disagree(first: str, second: str, need: Need) -> bool:
     """Each has a sentence that the other lacks, in nearly the same words, with other figures or a negation."""
+    if not (_is_definite(first) or _is_definite(second)):
+        return False
     ours, theirs = _statements(first), _statements(second)
     asked = set(_FIGURE.findall(need.text))
     return any(_contradict(one, other, asked) for one in ours - theirs for other in theirs - ours)
@@ -38,6 +40,11 @@ def _contradict(one: _Statement, other: _Statement, asked: set[str]) -> bool:
         # "Room 12 is on floor 1" and "room 30 is on floor 3" are about different things to one who asks of room 12.
         return not (asked & (one.figures ^ other.figures) and len(one.figures - other.figures) > 1)
     return one.is_negated != other.is_negated
+
+
+@functools.lru_cache(maxsize=256)
+def _is_definite(text: str) -> bool:
+    return bool(_FIGURE.search(text) or _NEGATION.search(text))
 
 
 @functools.lru_cache(maxsize=256)

@@ -126,7 +126,11 @@ class _Writer:
         return NO_ROOM if match in self.best else OUTRANKED if match.is_strong else WEAK
 
     def _rivals(self, match: Match) -> list[Match]:
-        others = (each for each in self._distinct if each.weight and each.candidate[:2] != match.candidate[:2])
+        others = (
+            each
+            for each in self._distinct
+            if 2 * each.weight >= match.weight and each.candidate[:2] != match.candidate[:2]
+        )
         rivals = [
             each for each in others if disagree(match.excerpt, each.excerpt, self._need) or _is_edition(match, each)
         ]

@@ -25,6 +25,7 @@ _MOST_HITS = 40
 _MOST_EMBEDDED = 1_000
 _LEAST_COVERAGE = 0.3
 _SHARE_OF_THE_BEST = 0.5
+_MOST_WITHOUT_A_QUESTION = 2
 _RARE_SHARE, _RARE_COUNT = 0.05, 4
 
 
@@ -85,9 +86,11 @@ def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder 
     return [Hit(*pool[number], scores[number], number in strong) for number in order]
 
 
-def standing_out(hits: Sequence[Hit]) -> list[Hit]:
+def best(hits: Sequence[Hit], need: Need, most: int, guesses: int = 0) -> list[Hit]:
+    """The strong ones that come near the best. The first `guesses` need not be strong."""
     least = _SHARE_OF_THE_BEST * max((hit.score for hit in hits), default=0)
-    return [hit for hit in hits if hit.score >= least]
+    chosen = [hit for rank, hit in enumerate(hits) if hit.score >= least and (hit.is_strong or rank < guesses)]
+    return chosen[: most if need.is_question else min(most, _MOST_WITHOUT_A_QUESTION)]
 
 
 def visible(conversation: Conversation, cut: int, checkpoint: str | None = None) -> str:
@@ -117,7 +120,9 @@ def _pieces(conversation: Conversation, cut: int) -> Sequence[Piece]:
     """All that was said, and the newest outputs, so that the cost of a search does not grow for ever."""
     chosen, left = [], _HORIZON_CHARACTERS
     request = conversation.request_before(len(conversation.messages))
-    for piece in reversed(list(conversation.pieces())):
+    # A result that came after the request was shortened with that request in mind.
+    stop = max(cut, request[0].place if request else 0)
+    for piece in reversed(list(conversation.pieces(0, stop))):
         if piece in request or (piece.place >= cut and piece.number not in conversation.edits(piece.place)):
             continue
         if piece.part.kind == "text" and conversation.messages[piece.place].role != "system":

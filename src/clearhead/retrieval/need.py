@@ -74,6 +74,13 @@ def requested(conversation: Conversation) -> list[str]:
     return [each for each in sentences if each.endswith(_QUESTION_MARKS)][-3:] or sentences[:2] + sentences[2:][-1:]
 
 
+def mentioned(conversation: Conversation, known: int) -> list[str]:
+    """The names in the agent's newest remarks: its next action, where it records none."""
+    pieces = [each for each in conversation.pieces(known) if conversation.messages[each.place].role == "assistant"]
+    said = "\n".join(piece.part.text for piece in pieces if piece.part.kind == "text")
+    return list(dict.fromkeys(names(said[-_LONGEST:])))
+
+
 def pending(conversation: Conversation) -> list[str]:
     """The next action, and the newest of the open questions."""
     claims = [claim for claim in conversation.branch.claims.values() if claim.current]

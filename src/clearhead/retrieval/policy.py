@@ -13,7 +13,7 @@ from urllib.parse import urlsplit
 from clearhead.journal.claims import Authority
 from clearhead.retrieval.documents import Metadata
 from clearhead.retrieval.refs import NoSuchText
-from clearhead.settings.retrieval import MEMORY, Retrieval
+from clearhead.settings.retrieval import CONVERSATION, MEMORY, Retrieval
 
 _EXPIRY_FIELDS = ("expires", "valid_until")
 _WITHDRAWN = ("superseded", "obsolete", "withdrawn", "archived")
@@ -92,6 +92,11 @@ class Policy:
                 raise NoSuchText(f"the retrieval policy does not allow that {key[:40]}")
         return replace(self, sources=(source,) if source else self.sources, query=query)
 
+    def for_a_reminder(self) -> Policy:
+        """A name in passing is worth one paragraph of the conversation, and no call to another source."""
+        sources = tuple(name for name in self.sources if name == CONVERSATION)
+        return replace(self, sources=sources, query=replace(self.query, limit=1))
+
     def logged(self) -> dict[str, Any]:
         query = self.query
         values = {
@@ -146,8 +151,8 @@ class Policy:
         if dated is None:
             return "undated" if self.settings.undated == "reject" else ""
         if query.after and dated < query.after:
-            return f"dated {dated}, before {query.after}"
-        return f"dated {dated}, after {query.before}" if query.before and dated > query.before else ""
+            return f"dated {dated}, and nothing before {query.after} counts"
+        return f"dated {dated}, and nothing after {then} counts" if query.before and dated > then else ""
 
 
 def day(text: str) -> date | None:

@@ -28,6 +28,7 @@ _LONGEST_QUERY = 600
 def recall(
     conversation: Conversation, arguments: Mapping[str, object], cap: int, library: Library | None = None
 ) -> str:
+    """Without a library, a query searches the conversation alone."""
     known = _ARGUMENTS + (_NARROWING if library and library.names else ())
     ref, query, lines, offset = (_given(arguments.get(key)) for key in _ARGUMENTS)
     try:
@@ -35,12 +36,12 @@ def recall(
             raise NoSuchText(f"{str(unknown[0])[:40]!r} is not one of {', '.join(known)}")
         if offset and not re.fullmatch(r"[0-9]{1,12}", offset):
             raise NoSuchText("offset must be a whole number")
-        if query and (ref or not library):
-            texts = searchable(resolve(conversation, ref)) if ref else _all_texts(conversation)
-            return hits_page(search(texts, query), ref, query, int(offset or 0), cap)[0]
-        if query and library:
+        if query and library and not ref:
             narrowing = [_given(arguments.get(key)) for key in _NARROWING]
             return _search(conversation, library, query, narrowing, int(offset or 0), cap)
+        if query:
+            texts = searchable(resolve(conversation, ref)) if ref else _all_texts(conversation)
+            return hits_page(search(texts, query), ref, query, int(offset or 0), cap)[0]
         if not ref:
             return phrases.RECALL_USAGE
         text = resolve(conversation, ref)
