@@ -82,6 +82,8 @@ def _carried(conversation: Conversation, left: Branch) -> Checkpoint | None:
     if not {last_folded, checkpoint.newest, *checkpoint.quoted} <= places.keys():
         return None
     start = places[last_folded] + 1
+    if conversation.branch.arrivals[: checkpoint.opening] != left.arrivals[: checkpoint.opening]:
+        return None
     if any(places[ref] >= start for ref in checkpoint.quoted):
         return None
     if start < len(conversation.messages) and start not in cuts(conversation, 0):

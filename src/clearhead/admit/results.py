@@ -122,6 +122,7 @@ def _free(conversation: Conversation, result: Piece, room: int) -> int:
     """The room that the messages up to a result's call leave for it."""
     checkpoint, meter = conversation.branch.checkpoint, conversation.meter
     free = room - _FRAMING - (meter.scale(tokens.count("\n\n".join(checkpoint.sections))) if checkpoint else 0)
+    free -= meter.messages(conversation.messages[: checkpoint.opening]).tokens if checkpoint else 0
     for place in reversed(range(conversation.branch.start, result.place)):
         message = conversation.shown(place)
         if free <= 0 or not all(tokens.fits(part.text, free) for part in message.parts):

@@ -11,6 +11,7 @@ from clearhead.compose.actions import actions
 from clearhead.compose.evidence import evidence
 from clearhead.compose.folding import Written
 from clearhead.compose.notes import notes
+from clearhead.compose.opening import opening
 from clearhead.compose.requests import current_request, requests
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation
@@ -23,6 +24,7 @@ from clearhead.wire.meter import Size
 METHOD = "quote/1"
 
 _LARGEST_REQUEST = 0.6
+_OPENING = 0.8
 _ACTIONS_SHARE = 0.12
 _NOTES_SHARE = 0.07
 _CLAIMS_SHARE = 0.6
@@ -47,6 +49,9 @@ class Draft:
         self._attachments = kept.attachments(conversation, cut, limit, (spare - self.tokens) // 2)
         self.tokens += self._attachments.tokens + meter.scale(self._attachments.markers.tokens)
 
+        self._opening = opening(conversation, cut, int(min(room * _LARGEST_REQUEST, (spare - self.tokens) * _OPENING)))
+        self.tokens += self._opening.tokens
+
         share = meter.unscale(max(room * shares.state * (1 - _ACTIONS_SHARE - _NOTES_SHARE) - _PREAMBLE_TOKENS, 0))
         self._with_claims(share, meter.unscale(spare - self.tokens), _CLAIMS_SHARE)
         if self._words.warnings and self._claims.text:
@@ -62,6 +67,10 @@ class Draft:
             told.text, {places[ref] for ref in told.refs if places.get(ref, cut) < cut}, told.warnings
         )
         share, left = share - self._claims.tokens // 2, left - self._claims.tokens
+        if self._opening.messages:
+            self._words = Section(phrases.REQUEST_ABOVE, {*range(self._opening.messages), self._opening.replied_at})
+            self.is_cramped = self.loses_words = False
+            return
         # With no tail to make room for, a request that has just come is all that the model has to go on.
         is_newest = any(piece.place == len(conversation.messages) - 1 for piece in current_request(conversation, cut))
         most = left if is_newest else meter.unscale(room * _LARGEST_REQUEST)
@@ -105,6 +114,8 @@ class Draft:
             pins=tuple(map(conversation.ref, self._pins)),
             attachments=tuple((conversation.ref(piece.place), piece.number) for piece in self._attachments.pieces),
             quoted=tuple(sorted(map(conversation.ref, quoted))),
+            opening=self._opening.messages,
+            reply=mend(self._opening.reply),
             carried=written.text,
             read_to=written.read_to,
             promoted=found.reasons,
@@ -114,13 +125,15 @@ class Draft:
         """The calls, the assistant's remarks and the evidence."""
         conversation, cut, meter = self._conversation, self._cut, self._conversation.meter
         state, taken = meter.unscale(self._room * self._shares.state), self._words.tokens + self._claims.tokens
+        taken += meter.unscale(self._opening.tokens)
         for_actions, for_notes = min(int(state * _ACTIONS_SHARE), left // 3), min(int(state * _NOTES_SHARE), left // 8)
         unused = min(state - taken - for_actions - for_notes - _PREAMBLE_TOKENS, left // 2)
         done = actions(conversation, cut, for_actions, for_effects=max(unused, 0))
         unused -= max(done.tokens - for_actions, 0)
         said = notes(conversation, cut, for_notes, for_question=min(max(unused, 0), for_notes + _FRAMING))
         allowance = min(meter.unscale(self._room * self._shares.evidence), left - done.tokens - said.tokens)
-        in_view = "\n".join([self._words.text, self._claims.text, done.text, said.text])
+        task = (piece.part.text for piece in conversation.pieces(0, self._opening.messages))
+        in_view = "\n".join([*task, self._words.text, self._claims.text, done.text, said.text])
         return done, said, evidence(conversation, cut, allowance, in_view)
 
 

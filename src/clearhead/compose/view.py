@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from clearhead.conversation import Conversation
 from clearhead.wire.base import Opening
+from clearhead.wire.marks import unmarked
 from clearhead.wire.message import Message
 from clearhead.wire.meter import Size
 from clearhead.wire.plain import Json, plain
@@ -26,7 +27,17 @@ def view(conversation: Conversation) -> list[Message]:
     )
     known = {id(message.raw): message for message in tail}
     raws = wire.open_with(opening, [message.raw for message in tail])
-    return [known.get(id(raw)) or _parsed(conversation, raw) for raw in raws]
+    return [*_first_turns(conversation), *(known.get(id(raw)) or _parsed(conversation, raw) for raw in raws)]
+
+
+def _first_turns(conversation: Conversation) -> list[Message]:
+    checkpoint, wire = conversation.branch.checkpoint, conversation.request.wire
+    if not (checkpoint and checkpoint.opening):
+        return []
+    theirs = conversation.messages[: checkpoint.opening]
+    # Their markers have moved to the checkpoint's end.
+    turns = [wire.parse(unmarked(message.raw)) if message.marks else message for message in theirs]
+    return [*turns, wire.parse({"role": "assistant", "content": checkpoint.reply})]
 
 
 def size_within(conversation: Conversation, limit: Size) -> Size | None:

@@ -137,6 +137,10 @@ class Checkpoint(Struct, frozen=True, tag="checkpoint"):
     """The ref and part of each picture or file that is still sent."""
     quoted: tuple[int, ...] = ()
     """Refs of the messages that its text draws on."""
+    opening: int = 0
+    """How many of the user's first messages are still sent whole before it."""
+    reply: str = ""
+    """The sentence of the assistant's that follows those."""
     carried: str = ""
     """What the policy wrote, for it to build on next time."""
     read_to: int = 0

@@ -59,6 +59,10 @@ class Wire(ABC):
     def pin(self, message: Message) -> Pin | None:
         return Pin(message.digest, unmarked(message.raw), required=False) if message.role == "system" else None
 
+    def takes_bare_reply(self, history: Sequence[Message]) -> bool:
+        """Whether a checkpoint may follow a turn of the assistant's that is only text."""
+        return False
+
     def open_with(self, opening: Opening, tail: list[Json]) -> list[Json]:
         """The history after a checkpoint. It joins a user message that follows, for servers that demand alternation."""
         text = "\n\n".join(opening.sections)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from clearhead.errors import RequestError
 from clearhead.wire.base import Wire
@@ -31,6 +31,10 @@ class Chat(Wire):
             parts = result_parts(raw, ("content",), Part("result", call_id=string(raw.get("tool_call_id"))))
             return Message(role, tuple(parts), raw)
         return Message(role, (*_reasoning(raw), *content_parts(raw), *_calls(raw)), raw)
+
+    def takes_bare_reply(self, history: Sequence[Message]) -> bool:
+        """Not where turns carry reasoning: DeepSeek refuses one that lacks it."""
+        return not any("reasoning_content" in message.raw for message in history)
 
     def tool(self, name: str, description: str, schema: Json) -> Json:
         return {"type": "function", "function": {"name": name, "description": description, "parameters": schema}}

@@ -51,6 +51,10 @@ class Responses(Wire):
         held = body.get("previous_response_id") or body.get("conversation")
         return bool(held) or any(_kind(message.raw) == "item_reference" for message in messages)
 
+    def takes_bare_reply(self, history: Sequence[Message]) -> bool:
+        """Not before a server's own summary, which replaces all that precedes it."""
+        return not any(_kind(message.raw) == "compaction" for message in history)
+
     def pin(self, message: Message) -> Pin | None:
         kind = _kind(message.raw)
         if kind in _STANDING:
