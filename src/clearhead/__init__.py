@@ -1,19 +1,20 @@
 """Clearhead sends an LLM agent the smallest context that is enough for its next decision."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING
 
-from clearhead.admit.shapers.output import Output
-from clearhead.compose.packet import Packet
-from clearhead.context import Context
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
-from clearhead.explain.answer import Explanation
 from clearhead.integrations.wrap import wrap
-from clearhead.journal.claims import Claim
-from clearhead.policies.fold import Fold, Policy
-from clearhead.retrieval.policy import Query
 
 if TYPE_CHECKING:
+    from clearhead.admit.shapers.output import Output
     from clearhead.agent import Agent
+    from clearhead.compose.packet import Packet
+    from clearhead.context import Context
+    from clearhead.explain.answer import Explanation
+    from clearhead.journal.claims import Claim
+    from clearhead.policies.fold import Fold, Policy
+    from clearhead.retrieval.policy import Query
 
 __all__ = [
     "Agent",
@@ -34,11 +35,25 @@ __all__ = [
     "wrap",
 ]
 
+# Loaded on first use, so that a command pays only for what it runs.
+_HOMES = {
+    "Agent": "agent",
+    "Claim": "journal.claims",
+    "Context": "context",
+    "Explanation": "explain.answer",
+    "Fold": "policies.fold",
+    "Output": "admit.shapers.output",
+    "Packet": "compose.packet",
+    "Policy": "policies.fold",
+    "Query": "retrieval.policy",
+}
+
 
 def __getattr__(name: str) -> object:
-    """The agent is loaded on first use, since it brings asyncio with it."""
-    if name != "Agent":
+    if name not in _HOMES:
         raise AttributeError(f"module 'clearhead' has no attribute {name!r}")
-    from clearhead.agent import Agent
+    return getattr(import_module(f"clearhead.{_HOMES[name]}"), name)
 
-    return Agent
+
+def __dir__() -> list[str]:
+    return __all__

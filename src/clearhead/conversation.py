@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from clearhead import phrases
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Authority
-from clearhead.journal.events import Action, Edit, Event, Spend, Step, Toolset
+from clearhead.journal.events import Action, Arrival, Checkpoint, Edit, Event, Note, Spend, Step, Toolset
+from clearhead.journal.flags import Restore
 from clearhead.journal.journal import Journal
 from clearhead.phrases import Source
 from clearhead.text import mend
@@ -41,6 +43,8 @@ class Conversation:
         self.events: list[Event] = []
         """Decided in this step, and not yet in the store."""
         self.warnings: list[str] = []
+        self.viewed: list[Message] | None = None
+        """The history as it is sent, until an event changes that."""
 
     @classmethod
     def restore(cls, journal: Journal, step: Step) -> Conversation:
@@ -72,6 +76,8 @@ class Conversation:
     def record(self, event: Event) -> None:
         self.branch.apply(event)
         self.events.append(event)
+        if isinstance(event, Arrival | Edit | Restore | Note | Checkpoint):
+            self.viewed = None
         if isinstance(event, Spend | Toolset):
             self.meter = self._meter()
 
@@ -170,12 +176,15 @@ class Conversation:
             return label is not None and label.authority == "instruction"
         return piece.part.kind == "text" and self.messages[piece.place].role in ("user", "tool")
 
+    @cached_property
+    def _user_turns(self) -> list[int]:
+        roles = enumerate(self.messages)
+        return [place for place, each in roles if each.role == "user" or (each.role == "tool" and len(each.parts) > 1)]
+
     def request_before(self, stop: int) -> list[Piece]:
         """The user's latest words among the first `stop` messages."""
-        for place in range(stop - 1, -1, -1):
-            message = self.messages[place]
-            worth_a_look = message.role == "user" or (message.role == "tool" and len(message.parts) > 1)
-            if worth_a_look and (said := list(filter(self.is_users, self.pieces(place, place + 1)))):
+        for place in reversed(self._user_turns[: bisect.bisect_left(self._user_turns, stop)]):
+            if said := list(filter(self.is_users, self.pieces(place, place + 1))):
                 return said
         return []
 

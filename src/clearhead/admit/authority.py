@@ -8,7 +8,7 @@ from clearhead import phrases
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import Label
-from clearhead.phrases import agent, fence
+from clearhead.phrases import agent, fence, tools
 from clearhead.settings import Settings
 from clearhead.text import clipped
 
@@ -45,7 +45,10 @@ def _by_settings(conversation: Conversation, piece: Piece, settings: Settings) -
     if name in phrases.OWN_TOOLS:
         # A copy has no more authority than its original, and only the original can be cited.
         return "untrusted" if fence.OPENING in piece.part.text else "metadata", "our own tool"
-    if piece.part.kind == "result" and (authority := settings.for_tool(name).authority):
+    authority = settings.for_tool(name).authority if piece.part.kind == "result" else None
+    if authority != "untrusted" and piece.part.text.startswith(tools.not_called("")):
+        return "metadata", "our own tool"
+    if authority:
         return authority, f"the setting tools.{name}.authority"
     return "evidence", ""
 

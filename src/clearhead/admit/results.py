@@ -91,10 +91,10 @@ class Shaping:
             return replace(output, question=question)
         name = conversation.tool_of(piece)
         intent = "\n".join(part.text for part in conversation.messages[call.place].parts if part.kind == "text")
-        fields = self.settings.for_tool(name).fields
-        return replace(
-            output, tool=name, arguments=call.part.arguments, question=question, intent=intent, fields=fields
-        )
+        fields, arguments = self.settings.for_tool(name).fields, call.part.arguments
+        if name != call.part.name and isinstance(inner := arguments.get("arguments"), dict):
+            arguments = inner
+        return replace(output, tool=name, arguments=arguments, question=question, intent=intent, fields=fields)
 
     def _shape(self, conversation: Conversation, output: Output, cap: int) -> Shaped:
         output = replace(output, cap=conversation.meter.unscale(cap))

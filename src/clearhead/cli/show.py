@@ -3,28 +3,17 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator
 from typing import Annotated
 
-import msgspec
 import typer
 
-from clearhead.beliefs.memory import Memory
-from clearhead.cli.beliefs import show_beliefs, show_memory
 from clearhead.cli.terminal import JsonOption, StoreOption, existing_store, say, say_json
-from clearhead.compose.packet import Packet, packet_of
-from clearhead.compose.view import view
-from clearhead.conversation import Conversation
 from clearhead.errors import StoreError
 from clearhead.journal import asides
 from clearhead.journal.events import Step
 from clearhead.journal.journal import Journal
 from clearhead.journal.store import Store
 from clearhead.phrases import counted
-from clearhead.retrieval.refs import NoSuchText, resolve
-from clearhead.text import compact_json
-from clearhead.wire.base import tool_name
-from clearhead.wire.message import Part
 
 
 def show(
@@ -39,6 +28,11 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print the packet of one step, with its layers and what it left out."""
+    from clearhead.beliefs.memory import Memory
+    from clearhead.cli.beliefs import show_beliefs, show_memory
+    from clearhead.cli.packets import show_original, show_packet
+    from clearhead.conversation import Conversation
+
     with existing_store(store) as opened:
         if memory is not None:
             show_memory(Memory(opened.shelf, memory, time.time), as_json)
@@ -55,15 +49,9 @@ def show(
     if beliefs:
         show_beliefs(restored, as_json)
     elif ref:
-        try:
-            text = resolve(restored, ref)
-        except NoSuchText as error:
-            raise StoreError(f"{found.conversation}: {error}") from None
-        say_json({"ref": text.ref, "author": text.author, "text": text.text}) if as_json else say(text.text)
-    elif as_json:
-        say_json(_report(found, packet_of(restored), forks))
+        show_original(restored, found, ref, as_json)
     else:
-        say("\n".join([*_summary(found, packet_of(restored), forks), *_content(restored)]))
+        show_packet(restored, found, forks, as_json)
 
 
 def find_step(store: Store, conversation: str | None, number: int | None, fork: int | None) -> tuple[Step, int]:
@@ -78,56 +66,3 @@ def find_step(store: Store, conversation: str | None, number: int | None, fork: 
     if fork is not None and not 0 < fork <= len(tries):
         raise StoreError(f"step {number} of {last.conversation} has no fork {fork}: it has {len(tries)}")
     return tries[(fork or 0) - 1], len(tries)
-
-
-def _report(step: Step, packet: Packet, forks: int) -> dict[str, object]:
-    return {
-        "conversation": step.conversation,
-        "step": packet.step,
-        "forks": forks,
-        "verdict": packet.verdict,
-        "tokens": packet.tokens,
-        "budget": packet.budget,
-        "layers": msgspec.structs.asdict(packet.layers),
-        "checkpoint": packet.checkpoint,
-        "compaction": packet.compaction,
-        "left_out": [omission._asdict() for omission in packet.left_out],
-        "unmanaged": packet.unmanaged,
-        "warnings": packet.warnings,
-        "request": packet.request,
-    }
-
-
-def _summary(step: Step, packet: Packet, forks: int) -> Iterator[str]:
-    yield f"{step.conversation}, step {packet.step}: {packet.tokens:,} of {packet.budget:,} tokens"
-    yield "Layers: " + ", ".join(f"{name} {size:,}" for name, size in msgspec.structs.asdict(packet.layers).items())
-    if forks > 1:
-        yield f"This step was made {forks} times, after edits or retries; --fork picks one."
-    if packet.unmanaged:
-        yield "Unmanaged: the server holds this history, so the request passed through."
-    if packet.compaction:
-        yield f"Compacted at this step: {packet.compaction}"
-    yield from (f"Warning: {warning}" for warning in packet.warnings)
-    yield "Left out:" if packet.left_out else "Nothing was left out."
-    for omission in packet.left_out:
-        yield f"  {omission.ref}: {omission.rule}; {counted(omission.characters, 'character')} at first"
-
-
-def _content(conversation: Conversation) -> Iterator[str]:
-    request = conversation.request
-    if tools := [name for name, _, _ in request.schemas] + list(map(tool_name, conversation.own_tools)):
-        yield f"\n=== tools ===\n{', '.join(tools)}"
-    for key in filter(request.get, request.wire.prompt_keys):
-        value = request.get(key)
-        yield f"\n=== {key} ===\n{value if isinstance(value, str) else compact_json(value)}"
-    places = range(conversation.branch.start, len(conversation.messages))
-    refs = {id(conversation.shown(place)): f" e{conversation.ref(place)}" for place in places}
-    for message in [*request.lead, *view(conversation)]:
-        yield f"\n=== {message.role}{refs.get(id(message), '')} ==="
-        yield from map(_spelled, message.parts)
-
-
-def _spelled(part: Part) -> str:
-    if part.media:
-        return f"[{part.media}]"
-    return {"call": f"[call {part.name}] ", "thinking": "[thinking] "}.get(part.kind, "") + part.text

@@ -11,6 +11,13 @@ from clearhead.wire.plain import Json, plain
 
 
 def view(conversation: Conversation) -> list[Message]:
+    """Several stages ask for it, so it is kept until an event changes it. Do not change the list."""
+    if conversation.viewed is None:
+        conversation.viewed = _built(conversation)
+    return conversation.viewed
+
+
+def _built(conversation: Conversation) -> list[Message]:
     branch, request = conversation.branch, conversation.request
     tail = [conversation.shown(place) for place in range(branch.start, len(conversation.messages))]
     if branch.checkpoint is None:

@@ -1,0 +1,94 @@
+"""A packet, or an original text, as `clearhead show` prints it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import msgspec
+
+from clearhead.cli.terminal import say, say_json
+from clearhead.compose.packet import Packet, packet_of
+from clearhead.compose.view import view
+from clearhead.conversation import Conversation
+from clearhead.errors import StoreError
+from clearhead.journal.events import Step
+from clearhead.phrases import counted
+from clearhead.retrieval.refs import NoSuchText, resolve
+from clearhead.text import compact_json
+from clearhead.wire.base import tool_name
+from clearhead.wire.message import Part
+
+
+def show_original(conversation: Conversation, step: Step, ref: str, as_json: bool) -> None:
+    try:
+        text = resolve(conversation, ref)
+    except NoSuchText as error:
+        raise StoreError(f"{step.conversation}: {error}") from None
+    say_json({"ref": text.ref, "author": text.author, "text": text.text}) if as_json else say(text.text)
+
+
+def show_packet(conversation: Conversation, step: Step, forks: int, as_json: bool) -> None:
+    if as_json:
+        say_json(_report(step, packet_of(conversation), forks))
+    else:
+        say("\n".join([*_summary(step, packet_of(conversation), forks), *_content(conversation)]))
+
+
+def _report(step: Step, packet: Packet, forks: int) -> dict[str, object]:
+    return {
+        "conversation": step.conversation,
+        "step": packet.step,
+        "forks": forks,
+        "verdict": packet.verdict,
+        "tokens": packet.tokens,
+        "budget": packet.budget,
+        "layers": msgspec.structs.asdict(packet.layers),
+        "checkpoint": packet.checkpoint,
+        "compaction": packet.compaction,
+        "left_out": [omission._asdict() for omission in packet.left_out],
+        "unmanaged": packet.unmanaged,
+        "warnings": packet.warnings,
+        "held_back": packet.held_back,
+        "handoff": packet.handoff,
+        "request": packet.request,
+    }
+
+
+def _summary(step: Step, packet: Packet, forks: int) -> Iterator[str]:
+    yield f"{step.conversation}, step {packet.step}: {packet.tokens:,} of {packet.budget:,} tokens"
+    yield "Layers: " + ", ".join(f"{name} {size:,}" for name, size in msgspec.structs.asdict(packet.layers).items())
+    if forks > 1:
+        yield f"This step was made {forks} times, after edits or retries; --fork picks one."
+    if packet.unmanaged:
+        yield "Unmanaged: the server holds this history, so the request passed through."
+    if packet.compaction:
+        yield f"Compacted at this step: {packet.compaction}"
+    yield from (f"Warning: {warning}" for warning in packet.warnings)
+    if packet.held_back:
+        yield f"{counted(len(packet.held_back), 'tool')} held back."
+    if packet.handoff:
+        yield f"The verdict is to stop:\n{packet.handoff}"
+    yield "Left out:" if packet.left_out else "Nothing was left out."
+    for omission in packet.left_out:
+        yield f"  {omission.ref}: {omission.rule}; {counted(omission.characters, 'character')} at first"
+
+
+def _content(conversation: Conversation) -> Iterator[str]:
+    request = conversation.request
+    theirs = [name for name, _, _ in request.schemas if name not in conversation.branch.held_back]
+    if tools := theirs + list(map(tool_name, conversation.own_tools)):
+        yield f"\n=== tools ===\n{', '.join(tools)}"
+    for key in filter(request.get, request.wire.prompt_keys):
+        value = request.get(key)
+        yield f"\n=== {key} ===\n{value if isinstance(value, str) else compact_json(value)}"
+    places = range(conversation.branch.start, len(conversation.messages))
+    refs = {id(conversation.shown(place)): f" e{conversation.ref(place)}" for place in places}
+    for message in [*request.lead, *view(conversation)]:
+        yield f"\n=== {message.role}{refs.get(id(message), '')} ==="
+        yield from map(_spelled, message.parts)
+
+
+def _spelled(part: Part) -> str:
+    if part.media:
+        return f"[{part.media}]"
+    return {"call": f"[call {part.name}] ", "thinking": "[thinking] "}.get(part.kind, "") + part.text
