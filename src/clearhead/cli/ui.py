@@ -43,7 +43,7 @@ def ui(
 
 
 def check_target(html: Path | None, *inputs: Path) -> None:
-    if html and html.exists() and any(each.exists() and html.samefile(each) for each in inputs):
+    if html and html.resolve() in [each.expanduser().resolve() for each in inputs]:
         raise SettingsError(f"--html would overwrite {html}, which this command reads: name another file")
 
 

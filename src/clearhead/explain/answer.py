@@ -1,4 +1,4 @@
-"""Look a text up in a line's changes, and word the answer. `inspector/page/why.js` does the same for a saved page."""
+"""Look a text up in a line's changes, and word the answer. `inspector/page/why.js` does the same in the page."""
 
 from __future__ import annotations
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from clearhead import phrases
+from clearhead.admit import pointers
 from clearhead.admit.results import FENCED
 from clearhead.admit.shapers import SHAPERS
 from clearhead.compose.checkpoint import METHOD
@@ -73,6 +74,8 @@ def cut(conversation: Conversation, piece: Piece, edit: Edit) -> Fate:
     setting = f"tools.{tool}.cap" if tool else "cap"
     whole = f", or set tools.{tool}.shorten to false" if tool else ""
     story = f"{shaper} shortened it {sizes}, and left this out."
+    if rule == pointers.RULE:
+        story = "it only repeated the result before, so a pointer to that one was sent in its place."
     return Fate("cut", rule, story, setting, f"Raise {setting}{whole}.{_recall(conversation)}")
 
 
@@ -139,10 +142,11 @@ def _at_checkpoint(conversation: Conversation, story: str, setting: str) -> Fate
     checkpoint = conversation.branch.checkpoint
     name = f"checkpoint {checkpoint.number if checkpoint else 0}"
     advice = {
-        "budget": "Raise budget, or record what matters as a belief.",
-        "policy": 'Raise budget, or set policy to "belief", which quotes.',
-    }.get(setting, f"Raise {setting} or budget.")
-    return Fate("folded", name, f"{name} {story}", setting, advice + _recall(conversation))
+        "budget": "a belief would outlast the checkpoint",
+        "policy": 'the policy "belief" quotes instead of summarising',
+    }.get(setting, f"a larger {setting} lets a checkpoint hold more")
+    advice = f"A larger budget keeps it in view for longer, and {advice}.{_recall(conversation)}"
+    return Fate("folded", name, f"{name} {story}", setting, advice)
 
 
 def _cause(conversation: Conversation) -> str:

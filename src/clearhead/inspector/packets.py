@@ -89,7 +89,7 @@ def frame(conversation: Conversation) -> dict[str, Any]:
     request = conversation.request
     body = {key: each.value for key, each in request.fields.items()}
     if conversation.own_tools:
-        body["tools"] = offered(body["tools"], body["tools"], conversation.branch.held_back, conversation.own_tools)
+        body["tools"] = offered(body["tools"], request.schemas, conversation.branch.held_back, conversation.own_tools)
     return body
 
 

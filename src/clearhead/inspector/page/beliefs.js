@@ -11,7 +11,15 @@ const KINDS = {
   next: "Next",
   action: "Actions",
 };
-const TONES = { verified: "good", inferred: "warn", disputed: "bad", unknown: "", failed: "bad", proposed: "warn" };
+const TONES = {
+  current: "accent",
+  verified: "good",
+  inferred: "warn",
+  disputed: "bad",
+  unknown: "",
+  failed: "bad",
+  proposed: "warn",
+};
 const CLAIM_ROWS = 30;
 const ACTION_ROWS = 6;
 
@@ -30,11 +38,17 @@ function livesOf(line) {
 
 const hasEnded = (claim) => claim.current === false;
 
+// An instruction is neither true nor false: it stands, or it does not.
+function standing(claim) {
+  if (hasEnded(claim)) return "superseded";
+  return ["objective", "constraint"].includes(claim.kind) && !claim.sides ? "current" : claim.status;
+}
+
 function lifeline(life, line, at) {
   const share = (steps) => `${(100 * steps) / line.steps.length}%`;
   const spans = life.map(({ claim, step }, place) => {
     const width = share((life[place + 1]?.step ?? line.steps.length + 1) - step);
-    return !hasEnded(claim) && h(`i.${TONES[claim.status]}`, { style: { left: share(step - 1), width } });
+    return !hasEnded(claim) && h(`i.${TONES[standing(claim)]}`, { style: { left: share(step - 1), width } });
   });
   return h("span.life", { "aria-hidden": true }, spans, h("i.now", { style: { left: share(at - 0.5) } }));
 }
@@ -49,16 +63,16 @@ function claimRow(life, line, at) {
   const past = life.filter((revision) => revision.step <= at);
   const { claim } = past.at(-1);
   const cited = (each) => (each.sources ?? []).map((source) => citation(each, source));
+  const writer = claim.writer !== "events" && `By the ${claim.writer}. `;
   const change = (each) => h("", `${capital(each.change)} at step `, stepLink(each.step), `: ${each.reason}`);
-  const status = hasEnded(claim) ? chip("superseded") : chip(claim.status, TONES[claim.status]);
   return h(
     ".claim",
-    h("", status),
+    h("", chip(standing(claim), TONES[standing(claim)])),
     h(
       "",
       h("p", claim.progress && chip(claim.progress, TONES[claim.progress]), claim.text),
       claim.sides ? claim.sides.map((side) => h(".side", h("p", side.text), cited(side))) : cited(claim),
-      (claim.writer !== "events" || hasEnded(claim)) && h(".changes", `By the ${claim.writer}. `, past.map(change)),
+      (writer || hasEnded(claim)) && h(".changes", writer, past.map(change)),
     ),
     lifeline(life, line, at),
   );

@@ -1,8 +1,8 @@
 // Tokens at each step, stacked by layer. Each series is one path, however many steps there are.
 
-const PLOT = { left: 44, right: 8, top: 22, bottom: 176, strip: 186, stripHeight: 14, height: 222 };
+const PLOT = { left: 44, right: 8, top: 24, seam: 78, bottom: 188, strip: 199, stripHeight: 12, height: 232 };
 const NEAR_STEPS = 120;
-// Above this many times the largest packet, the budget and the transcript leave the chart, so that layers stay legible.
+// A transcript or a budget of more than this many packets gets a smaller scale, so that the layers stay legible.
 const HEADROOM = 3;
 
 const chart = { isNear: false, isWhole: false };
@@ -41,44 +41,48 @@ function drawChart(line, at) {
 
 const chartX = (at) => +(PLOT.left + (at - chart.steps[0].number) * chart.slot).toFixed(2);
 
-function plot(line, steps, width) {
+// Up to `knee` tokens the scale is that of the packets. What is above shares a shaded band at the top.
+function scaleOf(steps) {
   const peak = most(steps, (step) => step.tokens);
-  const highest = most(steps, (step) => Math.max(step.whole, step.sent.budget));
-  const top = (chart.isWhole ? highest : Math.min(highest, peak * HEADROOM)) * 1.04;
-  const y = (tokens) => +(PLOT.bottom - (Math.min(tokens, top) / top) * (PLOT.bottom - PLOT.top)).toFixed(1);
+  const top = most(steps, (step) => Math.max(step.tokens, step.whole, step.sent.budget));
+  const isTall = top > peak * HEADROOM;
+  const isSplit = isTall && !chart.isWhole;
+  const [knee, seam] = isSplit ? [peak * 1.2, PLOT.seam] : [top, PLOT.top];
+  function y(tokens) {
+    const above = tokens > knee ? ((tokens - knee) / (top - knee)) * (seam - PLOT.top) : 0;
+    return +(PLOT.bottom - (Math.min(tokens, knee) / knee) * (PLOT.bottom - seam) - above).toFixed(1);
+  }
+  const ticks = [...multiples(roundStep(knee, isSplit ? 3 : 4), 0, knee), ...(isSplit ? [top] : [])];
+  return { y, ticks, isTall, isSplit };
+}
+
+function plot(line, steps, width) {
+  const { y, ticks, isTall, isSplit } = scaleOf(steps);
   const gap = chart.slot >= 6 ? Math.min(chart.slot * 0.12, 6) : 0;
   const bars = (low, high) =>
     steps.map((step) => `M${chartX(step.number) + gap} ${low(step)}V${high(step)}H${chartX(step.number + 1) - gap}V${low(step)}z`);
   const below = (step, count) => y(sum(LAYERS.slice(0, count), (layer) => step.sent.layers[layer]));
   const stripEnd = PLOT.strip + PLOT.stripHeight;
-  const label = (x, at, text, anchor, name = "") => svg(`text.${name}`, { x, y: at, "text-anchor": anchor }, text);
+  const label = (x, at, text, anchor) => svg("text", { x, y: at, "text-anchor": anchor }, text);
 
-  function series(name, title, value) {
-    const shown = steps.filter((step) => value(step) <= top);
-    const move = (step, place) => (shown[place - 1]?.number === step.number - 1 ? "L" : "M");
-    const points = shown.map((step, place) =>
-      name === "budget" || shown.length === 1
-        ? `${move(step, place)}${chartX(step.number)} ${y(value(step))}H${chartX(step.number + 1)}`
-        : `${move(step, place)}${chartX(step.number + 0.5)} ${y(value(step))}`,
-    );
-    const end = value(steps.at(-1));
-    legendValues[name] = `${title} ${brief(end)}${end > top ? " ↑" : ""}`;
-    return svg(`path.${name}`, { d: points.join("") });
-  }
+  const trace = (name, point) => svg(`path.${name}`, { d: `M${steps.map(point).join("L")}` });
 
   function marks(name, test, shape, at) {
     const d = steps.filter(test).map((step) => `M${chartX(step.number + 0.5)} ${at}${shape}`);
     return svg(`path.${name}`, { d: d.join("") });
   }
 
-  const legendValues = {};
   const isDense = chart.slot * steps.length < 12 * steps.filter((step) => step.folds).length;
-  chart.cursor = svg("rect.cursor", { y: PLOT.top - 20, height: stripEnd - PLOT.top + 23, rx: 3 });
+  chart.cursor = svg("rect.cursor", { y: 2, height: stripEnd + 1, rx: 3 });
   const tip = h(".tip", { hidden: "" });
   const picture = svg(
     "svg",
     { width, height: PLOT.height, "aria-hidden": true, onpointermove: (event) => hover(event, tip) },
-    multiples(roundStep(top, 4), 0, top).map((tokens) => [
+    isSplit && [
+      svg("path.band", { d: `M${PLOT.left} ${PLOT.top}H${width - PLOT.right}V${PLOT.seam}H${PLOT.left}z` }),
+      label(PLOT.left + 6, PLOT.top + 14, "smaller scale", "start"),
+    ],
+    ticks.map((tokens) => [
       svg("path.grid", { d: `M${PLOT.left} ${y(tokens)}H${width - PLOT.right}` }),
       label(PLOT.left - 8, y(tokens) + 4, brief(tokens), "end"),
     ]),
@@ -88,29 +92,30 @@ function plot(line, steps, width) {
     LAYERS.map((layer, place) =>
       svg(`path.layer.${layer}`, { d: bars((step) => below(step, place), (step) => below(step, place + 1)).join("") }),
     ),
-    series("budget", "budget", (step) => step.sent.budget),
-    series("whole", "full transcript", (step) => step.whole),
+    trace("budget", (step) => `${chartX(step.number)} ${y(step.sent.budget)}H${chartX(step.number + 1)}`),
+    trace("whole", (step) => `${chartX(step.number + 0.5)} ${y(step.whole)}h0`),
     label(PLOT.left - 8, stripEnd - 3, "cache", "end"),
     svg("path.miss", { d: bars(() => stripEnd, () => PLOT.strip).join("") }),
     svg("path.hit", { d: bars(() => stripEnd, (step) => stripEnd - step.hits * PLOT.stripHeight).join("") }),
-    marks("fold", (step) => step.folds, isDense ? "m-.5 2h1v6h-1z" : "l5 5-5 5-5-5z", 5),
-    marks("warn", (step) => step.verdict === "warn", "l5 9h-10z", PLOT.top - 5),
-    marks("stop", (step) => step.verdict === "stop", "m-4.500 0h9v9h-9z", PLOT.top - 5),
+    marks("fold", (step) => step.folds, isDense ? "m-.5 2h1v6h-1z" : "l5 5-5 5-5-5z", 6),
+    marks("warn", (step) => step.verdict === "warn", "l5 9h-10z", PLOT.top - 9),
+    marks("stop", (step) => step.verdict === "stop", "m-4.5 0h9v9h-9z", PLOT.top - 9),
     marks("fork", (step) => line.run.tries(step).length > 1, "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0", PLOT.bottom + 5),
     chart.cursor,
   );
   fill($("chart"), picture, tip);
-  drawLegend(line, legendValues, highest > peak * HEADROOM);
+  drawLegend(line, isTall);
 }
 
-function drawLegend(line, values, isClipped) {
+function drawLegend(line, isTall) {
   const entry = (name, text = name) => h("span", h(`i.${name}`), text);
   const any = (test) => line.steps.some(test);
   fill(
     $("legend"),
     LAYERS.map((layer) => entry(layer)),
-    entry("budget", values.budget),
-    entry("whole", values.whole),
+    entry("budget"),
+    entry("whole", "full transcript"),
+    entry("hit", "cache hits"),
     any((step) => step.folds) && entry("fold", "checkpoint"),
     any((step) => step.verdict === "warn") && entry("warn", "warning"),
     any((step) => step.verdict === "stop") && entry("stop"),
@@ -124,7 +129,7 @@ function drawLegend(line, values, isClipped) {
     }
     return h("button.quiet", { id: key, "aria-pressed": String(chart[key]), onclick }, text);
   }
-  fill($("zoom"), isClipped && toggle("isWhole", "Full height"), line.steps.length > NEAR_STEPS && toggle("isNear", "Zoom in"));
+  fill($("zoom"), isTall && toggle("isWhole", "One scale"), line.steps.length > NEAR_STEPS && toggle("isNear", "Zoom in"));
 }
 
 function stepUnder(event) {

@@ -22,7 +22,11 @@ async function ask(path, query = {}) {
 const liveSource = {
   conversations: () => ask("conversations"),
   summary: (name) => ask("summary", { name }),
-  why: (line, text, step) => ask("why", { tip: line.tip.key, text, step }),
+  // Only the server can look in the folders for what a search left out.
+  async why(line, text, step) {
+    const answer = explain(line, text, step);
+    return ["never", "later"].includes(answer.outcome) ? ask("why", { tip: line.tip.key, text, step }) : answer;
+  },
   load: ({ name, edition, steps, strings }) =>
     ask("conversation", { name, edition, steps: steps.length, strings: strings.length }),
 };

@@ -1,4 +1,4 @@
-// `why` for a saved page, which has no server to ask. It follows `explain/answer.py`, and a test holds the two together.
+// The look-up of `explain/answer.py`, for a page that may have no server to ask. A test holds the two together.
 // The words, the patterns and every fate come from there.
 
 const [ESCAPES, DECORATION, SPACE] = ["escapes", "decoration", "space"].map((key) => RegExp(GIVEN.patterns[key], "g"));

@@ -1,0 +1,216 @@
+"""The inspector's page in Chromium."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+from support.inspector import served
+from support.runs import POLICIES, marks_in, run
+from support.script import Script, noise
+
+from clearhead import Context
+from clearhead.inspector import export
+from clearhead.journal.journal import open_store
+
+pytestmark = pytest.mark.external
+expect.set_options(timeout=30_000)
+
+MARKUP = "</script><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7*7 }}"
+TABS = ("Packet", "Changes", "Shortened", "Calls", "Retrieval", "Beliefs", "JSON")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on the PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium)
+
+
+@pytest.fixture
+def page(browser):
+    """A script error, a breach of the security policy or a dialog fails the test."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", faults.append)
+    page.on("dialog", faults.append)
+    page.on("console", lambda message: "Failed to load" in message.text or faults.append(message.text))
+    yield page
+    page.close()
+    assert not faults
+
+
+@pytest.fixture
+def store():
+    return open_store(None)
+
+
+def show(page, store, name, address=""):
+    export.write(store, [name], file := Path("page.html").resolve())
+    page.goto(file.as_uri() + address)
+    page.wait_for_selector("#panel *")
+
+
+def open_tab(page, name):
+    page.get_by_role("tab", name=name).click()
+    return page.locator("#panel")
+
+
+def ask(page, text):
+    page.fill("#question", text)
+    page.keyboard.press("Enter")
+    return page.locator("#answer")
+
+
+def drive(context, script, *results):
+    for result in results:
+        packet = context.prepare(script.round(result, command=f"cat {script.calls}").request())
+    return packet
+
+
+@pytest.mark.parametrize("policy", POLICIES)
+def test_every_step_of_every_fork_is_the_packet_that_was_sent_and_why_agrees_with_python(page, wire, policy):
+    context, store, requests, packets, abandoned = run(wire, policy, 0)
+    show(page, store, "run")
+    shown = page.evaluate("""app.line.run.steps.map((step) => {
+        const line = app.line.run.lineThrough(step);
+        return [line.request(step.number), line.packet(step.number).map((text) => text.text)];
+    })""")
+    sent = [json.dumps(packet.request, sort_keys=True) for packet in packets + abandoned]
+    assert {json.dumps(json.loads(request), sort_keys=True) for request, _ in shown} == set(sent)
+    assert all(marks_in(json.loads(request)) == marks_in(texts) for request, texts in shown)
+
+    rng = random.Random(0)
+    marks = [sorted(marks_in(each)) for each in ([packet.request for packet in packets], requests)]
+    for text in [*rng.sample(marks[0], 8), *rng.sample(marks[1], 4), "Naïve  ЗАКАЗ", "call_1", "#2", "no such words"]:
+        answer = context.why(text, step := rng.randint(1, len(packets)))
+        theirs = page.evaluate("([text, step]) => explain(app.line, text, step)", [text, step])
+        assert [theirs[key] for key in ("outcome", "lines", "ref", "advice")] == [
+            answer.outcome,
+            list(answer.lines),
+            answer.ref,
+            answer.advice,
+        ]
+
+
+def test_a_transcripts_text_stays_text_and_the_file_loads_nothing(page, store):
+    context = Context(id=MARKUP, store=store, sources={MARKUP: lambda query: [f"Order totals {MARKUP}"]})
+    script = Script("chat", f"Why are the order totals wrong? {MARKUP}", system=MARKUP)
+    script.model = MARKUP
+    context.beliefs.add("fact", MARKUP)
+    context.prepare(script.request())
+    context.prepare(script.round(f"{MARKUP}\u202e\ud800\n{noise(0, 600)}", tool=MARKUP, command=MARKUP).request())
+    loaded = []
+    page.on("request", lambda request: loaded.append(request.url))
+    show(page, store, MARKUP)
+    expect(page.locator("h1")).to_have_text(MARKUP)
+    expect(ask(page, MARKUP)).to_contain_text(MARKUP)
+    expect(page.locator("#panel")).to_contain_text("\\u202e")
+    for tab in TABS:
+        page.fill("#step", "2" if tab == "Shortened" else "1")
+        page.keyboard.press("Enter")
+        expect(open_tab(page, tab)).to_contain_text(MARKUP)
+        assert page.locator("img, main script").count() == 0
+    assert [url for url in loaded if not url.startswith("data:")] == [Path("page.html").resolve().as_uri()]
+
+
+def test_keys_reach_steps_checkpoints_tabs_and_the_question(page, store):
+    context, script = Context(id="a", store=store, budget=2500), Script("chat")
+    packets = [drive(context, script, noise(number, 20)) for number in range(12)]
+    show(page, store, "a", "#s=1")
+    first = next(packet.step for packet in packets if packet.compaction)
+    for key, step in [("ArrowRight", 2), ("]", first), ("ArrowLeft", first - 1), ("Shift+ArrowRight", 12)]:
+        page.keyboard.press(key)
+        expect(page.get_by_role("slider")).to_have_attribute("aria-valuenow", str(step))
+    page.keyboard.press("/")
+    page.keyboard.type("totals are 1")
+    page.keyboard.press("Enter")
+    expect(page.locator("#answer")).to_contain_text("never received")
+    page.keyboard.press("Escape")
+    page.keyboard.press("[")
+    page.keyboard.press("2")
+    expect(page.locator("#panel")).to_contain_text("folded: checkpoint")
+    page.wait_for_url("**t=Changes")
+    page.reload()
+    expect(page.locator("#panel")).to_contain_text("Earlier content was rewritten")
+
+
+def test_a_step_shows_its_report_its_shortened_result_and_its_search(page, store):
+    hits = [{"text": "Order totals include tax.", "region": region, "id": f"tax-{region}"} for region in ("EU", "US")]
+    context = Context(id="a", store=store, sources={"wiki": lambda _: hits}, retrieval={"filters": {"region": "EU"}})
+    drive(context, Script("chat"), f"{noise(1, 200)}\nburied line\n{noise(2, 200)}")
+    context.observe({"usage": {"prompt_tokens": 1800, "completion_tokens": 40}}, seconds=1.25, retries=2)
+    show(page, store, "a")
+    for fact in ("latency 1.25 s", "retries 2", "1,800 in, 40 out"):
+        expect(page.locator("#facts")).to_contain_text(fact)
+    sides = open_tab(page, "Shortened").locator("pre")
+    expect(sides.first.locator(".gone").first).to_contain_text("buried line")
+    expect(sides.last).not_to_contain_text("buried line")
+    expect(open_tab(page, "Retrieval")).to_contain_text('{"region":["EU"]}')
+    expect(page.locator("#panel table")).to_contain_text("its region is US")
+
+
+def test_a_belief_is_shown_as_it_stood_and_leads_to_its_source(page, store):
+    context, script = Context(id="a", store=store), Script("chat")
+    drive(context, script, "Nothing yet.", "Stock check. The depot holds 41 units.")
+    context.beliefs.add("fact", "The depot holds 41 units", quote="The depot holds 41 units")
+    context.prepare(script.say("Found.").user("Now count the shelves in the depot, please.").request())
+    show(page, store, "a", "#t=Beliefs")
+    claim = page.locator(".claim", has_text="Added at step 3")
+    claim.get_by_role("button", name="e5").click()
+    expect(claim.locator("pre")).to_have_text("Stock check. The depot holds 41 units.")
+    expect(page.locator(".claim", has_text="order totals")).to_contain_text("superseded")
+    page.click("#back")
+    expect(claim).to_have_count(0)
+    expect(page.locator(".claim", has_text="order totals")).to_contain_text("current")
+
+
+def test_forks_subagents_and_stops_can_be_seen(page, store):
+    context, script = Context(id="a", store=store, limits={"steps": 1}), Script("chat")
+    drive(context, script, "start", "first try")
+    del script.history[-2:]
+    drive(context, script, "second try")
+    drive(Context(id="a/sub-1", store=store), Script("chat"), "from the child")
+    show(page, store, "a")
+    expect(page.locator("#facts")).to_contain_text("verdict is to stop")
+    expect(page.locator("#chart path.stop")).to_be_visible()
+    expect(page.locator("#panel")).to_contain_text("second try")
+    page.select_option("#fork", "Try 1 of 2")
+    expect(page.locator("#panel")).to_contain_text("first try")
+    page.locator("nav ul ul a").click()
+    expect(page.locator("#panel")).to_contain_text("from the child")
+
+
+def test_the_live_page_follows_the_agent_until_you_step_back(page, store):
+    context, script, step = Context(id="a", store=store), Script("chat"), page.locator("#step")
+    with served(store) as url:
+        page.goto(url)
+        expect(page.locator("#message")).to_contain_text("No conversation yet")
+        drive(context, script, "one")
+        expect(step).to_have_value("1")
+        drive(context, script, "two")
+        expect(step).to_have_value("2")
+        page.click("#back")
+        drive(context, script, "three")
+        expect(page.locator("#position")).to_contain_text("of 3")
+        expect(step).to_have_value("1")
+        expect(ask(page, "three")).to_contain_text("it comes at step 3")
+        expect(page.locator("nav")).to_contain_text("saving 0%")
+        store.forget(["a"])
+        expect(page.locator("#message")).to_contain_text("There is no conversation a")
+    expect(page.locator("#mode")).to_have_text("offline")
+
+
+def test_the_page_follows_the_colour_scheme_and_fits_a_phone(page):
+    page.set_viewport_size({"width": 360, "height": 700})
+    show(page, run("chat", "belief", 0).store, "run")
+    backgrounds = set()
+    for scheme in ("light", "dark"):
+        page.emulate_media(color_scheme=scheme)
+        backgrounds.add(page.evaluate("getComputedStyle(document.documentElement).backgroundColor"))
+    assert len(backgrounds) == 2
+    for tab in TABS:
+        open_tab(page, tab)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
