@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from clearhead.context import Context
+from clearhead.journal.journal import OBSERVED
 from clearhead.journal.store import Store
 from clearhead.relay.caller import Caller
 from clearhead.relay.desk import Desk
@@ -45,7 +46,7 @@ class Pool:
                 del self._idle[desk]
                 return desk, key
         # What was only observed was never sent, so no later packet may build on it.
-        tenant = f"{caller.tenant}-observed" if self.observes else caller.tenant
+        tenant = caller.tenant + OBSERVED if self.observes else caller.tenant
         given: dict[str, Any] = {"wire": wire.name, "tenant": tenant, "id": caller.id, "store": self.store}
         given |= {"namespace": caller.namespace} if caller.namespace else {}
         options: dict[str, Any] = self._options | given | ({} if can_hide else {"own_tools": False})
