@@ -62,7 +62,8 @@ def measure(browser: Browser, steps: int, file: Path) -> str:
     opened, stepping = time.perf_counter() - opening, page.evaluate(STEPPING)
     page.close()
     sizes = f"{file.stat().st_size / 1e6:.2f} MB | {whole / 1e6:.1f} MB"
-    return f"| {steps:,} | {sizes} | {written - started:.1f} s | {opened:.2f} s | {stepping:.0f} ms | {asked - written:.1f} s |"
+    times = f"{written - started:.1f} s | {opened:.2f} s | {stepping:.0f} ms | {asked - written:.1f} s"
+    return f"| {steps:,} | {sizes} | {times} |"
 
 
 def main() -> None:

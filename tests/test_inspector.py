@@ -52,13 +52,16 @@ def test_the_bill_is_that_of_replay_but_for_the_last_reply(command):
 
 def test_lost_cache_hits_and_our_own_rounds_can_make_the_saving_negative(store):
     def summary(name, **settings):
-        context, script = Context(id=name, store=store, **settings), Script("chat", system=noise(0, 80))
-        drive(context, script, 6)
+        context, script = Context(id=name, store=store, **settings), Script("chat", system=noise(0, 20))
+        script.model = "gpt-5.1"
+        drive(context, script, 12)
         return context, script, Recording(store, name).refresh().summary()
 
     context, script, untouched = summary("roomy")
     assert untouched["dollars"] == untouched["wholeDollars"] > 0
-    tight = summary("tight", budget=2300)[2]
+    # One token short: the last packet is compacted, and no later step earns the lost cache back.
+    peak = Recording(store, "roomy").refresh().data()["steps"][-1]["whole"]
+    tight = summary("tight", budget=peak - 1)[2]
     assert tight["dollars"] > tight["wholeDollars"] == pytest.approx(untouched["wholeDollars"])
 
     del script.history[-2:]
@@ -86,6 +89,17 @@ def test_catching_up_gives_what_a_fresh_read_gives_and_sends_only_what_is_new(st
     store.forget(["a"])
     with pytest.raises(StoreError, match="no conversation"):
         recording.refresh()
+
+
+def test_the_claims_of_all_steps_add_up_to_the_belief_state(wire):
+    store = open_store(None)
+    context, script = Context(id="a", store=store), Script(wire, "Hi")
+    for said in ("Hello?", "Count the units in the depot. Never guess.", "yes", "Now count the shelves in the depot."):
+        drive(context, script.say("Well.").user(said), 2, lines=1)
+        context.prepare(script.request())
+        steps = Recording(store, "a").refresh().data()["steps"]
+        latest = {each["claim"]["id"]: each["claim"] for step in steps for each in step["revisions"]}
+        assert {id for id, claim in latest.items() if claim.get("current", True)} == {c.id for c in context.beliefs}
 
 
 def test_the_file_does_not_grow_with_the_size_of_the_packets():

@@ -84,7 +84,7 @@ def test_every_step_of_every_fork_is_the_packet_that_was_sent_and_why_agrees_wit
 
     rng = random.Random(0)
     marks = [sorted(marks_in(each)) for each in ([packet.request for packet in packets], requests)]
-    for text in [*rng.sample(marks[0], 8), *rng.sample(marks[1], 4), "Naïve  ЗАКАЗ", "call_1", "#2", "no such words"]:
+    for text in [*rng.sample(marks[0], 8), *rng.sample(marks[1], 4), "NAÏVE  заказ", "call_1", "#2", "no such words"]:
         answer = context.why(text, step := rng.randint(1, len(packets)))
         theirs = page.evaluate("([text, step]) => explain(app.line, text, step)", [text, step])
         assert [theirs[key] for key in ("outcome", "lines", "ref", "advice")] == [
@@ -148,7 +148,7 @@ def test_a_step_shows_its_report_its_shortened_result_and_its_search(page, store
     sides = open_tab(page, "Shortened").locator("pre")
     expect(sides.first.locator(".gone").first).to_contain_text("buried line")
     expect(sides.last).not_to_contain_text("buried line")
-    expect(open_tab(page, "Retrieval")).to_contain_text('{"region":["EU"]}')
+    expect(open_tab(page, "Retrieval")).to_contain_text("region: EU")
     expect(page.locator("#panel table")).to_contain_text("its region is US")
 
 

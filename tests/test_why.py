@@ -61,6 +61,20 @@ def test_a_fold_names_the_checkpoint_and_the_last_step_in_view(wire):
     assert context(50_000).why("code").seen
 
 
+def test_a_long_task_that_stands_before_the_checkpoint_is_seen():
+    script = Script("chat", f"{NEEDLE}\n{noise(99, 15)}").round("ok", text="I will look under it. Then I go on.")
+    context = after(script, 14, budget=4000)
+    first, reply, checkpoint = context.prepare(script.request()).request["messages"][1:4]
+    assert (NEEDLE in first["content"], NEEDLE in checkpoint["content"]) == (True, False)
+    assert context.why(NEEDLE).layer == context.why(reply["content"]).layer == "state"
+
+
+def test_a_repeated_result_is_seen_through_the_one_that_it_points_to(wire):
+    short, long = (after(Script(wire).round(text).round(text)) for text in (f"{noise(1, 9)} {NEEDLE}", BURIED))
+    assert (short.why(NEEDLE).seen, short.why(NEEDLE).ref) == (True, "e3")
+    assert (long.why(NEEDLE).outcome, long.why(NEEDLE).setting) == ("cut", "tools.bash.cap")
+
+
 def test_text_that_came_later_or_never_is_told_apart(wire):
     script = Script(wire)
     context = after(script)

@@ -34,7 +34,7 @@ def summarise(messages):
 
 @functools.cache
 def run(wire, policy, seed):
-    """With edits of the history and of the prompt, pictures, reasoning, fences, beliefs and a source."""
+    """With edits of the history and of the prompt, pictures, reasoning, repeats, fences, beliefs and a source."""
     rng, store = random.Random(f"{policy} {seed}"), open_store(None)
     context = Context(
         id="run",
@@ -46,7 +46,7 @@ def run(wire, policy, seed):
         tools={"read_file": {"authority": "untrusted"}},
         sources={"wiki": lambda query: [f"Order totals: {noise(query.text + str(n), 1)}" for n in range(6)]},
     )
-    script = Script(wire, f"Find out why the order totals are wrong. {noise(seed, 1)}")
+    script = Script(wire, f"Find out why the order totals are wrong. {noise(seed, rng.choice([1, 15]))}")
     result = Run(context, store, [], [], [])
     for _ in range(18):
         request = script.request()
@@ -73,10 +73,11 @@ def _go_on(script, rng, context, packet):
     elif rng.random() < 0.1:
         script.say("Show me.").user(text(1), script.picture(encoded_picture(40, 40, seed=roll)))
     else:
+        is_repeat = rng.random() < 0.35
         script.round(
-            *(text(1, 10, 30, 60, 400) for _ in range(rng.choice([1, 1, 3]))),
-            tool=rng.choice(["bash", "bash", "read_file"]),
-            command=text(1, 1, 5),
+            *([noise("again", 25)] if is_repeat else (text(1, 10, 30, 60, 400) for _ in range(rng.choice([1, 1, 3])))),
+            tool="bash" if is_repeat else rng.choice(["bash", "read_file"]),
+            command="again" if is_repeat else text(1, 1, 5),
             text=rng.choice([None, text(2)]),
             signature=rng.choice([None, signature(packet.request) if script.wire == "anthropic" else "x" * 200]),
         )

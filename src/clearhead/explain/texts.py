@@ -100,6 +100,10 @@ def of_checkpoint(conversation: Conversation, places: Mapping[int, int]) -> Iter
     checkpoint, wire, messages = conversation.branch.checkpoint, conversation.request.wire, conversation.messages
     assert checkpoint
     origin, order = f"checkpoint {checkpoint.number}", (_CHECKPOINT,)
+    for piece in conversation.pieces(0, checkpoint.opening):
+        yield of_piece(conversation, piece)._replace(layer="state", order=order)
+    if checkpoint.opening:
+        yield Text(checkpoint.reply, "the model's first sentence", "assistant", "state", order)
     for ref in checkpoint.pins:
         pin = wire.pin(messages[places[ref]])
         for part in wire.parse(pin.raw).parts if pin else ():
@@ -128,7 +132,7 @@ def of_claim(claim: Claim) -> Text:
 
 def of_candidate(source: str, candidate: str) -> Text:
     """The journal keeps only the name of what a search did not show."""
-    return Text(candidate, f"{candidate} in {source or 'a source'}", CANDIDATE, is_sent=False, name=source)
+    return Text(candidate, f'"{candidate}", from {source or "a source"}', CANDIDATE, is_sent=False, name=source)
 
 
 def _content(part: Part) -> str:

@@ -59,10 +59,10 @@ def _shelved(shelf: Shelf, sources: set[str], text: str) -> dict[Text, str]:
         paths = (collection, collection.rpartition(_EMBEDDER)[0]) if collection.startswith(_FOLDER) else ()
         for source in sources.intersection(PurePath(path).name for path in paths):
             for entry in shelf.search(collection, text, _MOST_ENTRIES):
-                heading = entry.text.split("\n", 2)[1]
+                _, heading, body = entry.text.split("\n", 2)
                 candidate = texts.of_candidate(source, f"{entry.document}: {heading}" if heading else entry.document)
-                if matching.excerpt(candidate._replace(text=entry.text), matching.needle(text)):
-                    found[candidate] = entry.text
+                if matching.excerpt(candidate._replace(text=body), matching.needle(text)):
+                    found[candidate] = body
     return found
 
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from msgspec import structs
+
 from clearhead.beliefs.state import claims_of
 from clearhead.conversation import Conversation
 from clearhead.explain.walk import Walk
@@ -27,8 +29,10 @@ class Derived:
         places = [*earlier, *range(walk.known, len(whole.messages))]
         if not any(whole.is_users(piece) for piece in whole.pieces(walk.known)):
             places, earlier = places[len(earlier) :], []
-        known = set(_claims(whole, earlier))
-        claims = [claim for claim in _claims(whole, places) if claim not in known]
+        before, now = _claims(whole, earlier), _claims(whole, places)
+        ids, known = {claim.id for claim in now}, set(before)
+        claims = [structs.replace(claim, current=False) for claim in before if claim.id not in ids]
+        claims += [claim for claim in now if claim not in known]
         for claim in claims:
             if claim.kind == "objective" and claim.current:
                 self._objective = walk.places[int(claim.sources[0].ref[1:].partition(".")[0])]

@@ -40,7 +40,12 @@ function drawTabs(step, isPanelKept) {
   const tabs = Object.entries(TABS).map(([tab, panel]) => {
     const [{ count, draw }, isSelected] = [panel(app.line, step), tab === app.tab];
     if (isSelected && !isPanelKept) fill($("panel"), draw()).setAttribute("aria-labelledby", `tab-${tab}`);
-    const attributes = { id: `tab-${tab}`, role: "tab", "aria-selected": String(isSelected), tabindex: isSelected ? 0 : -1 };
+    const attributes = {
+      id: `tab-${tab}`,
+      role: "tab",
+      "aria-selected": String(isSelected),
+      tabindex: isSelected ? 0 : -1,
+    };
     return h("button", { ...attributes, onclick: () => go({ tab }) }, tab, count && h("span.dim", String(count)));
   });
   fill($("tabs"), tabs);
@@ -66,12 +71,20 @@ const visit = (name) => (location.hash = new URLSearchParams({ c: name }));
 async function openAddress() {
   clearTimeout(app.addressing);
   const address = new URLSearchParams(location.hash.slice(1));
-  const name = address.get("c") ?? app.conversations.find((each) => !each.name.includes(GIVEN.child))?.name ?? app.conversations[0]?.name;
+  const name =
+    address.get("c") ??
+    app.conversations.find((each) => !each.name.includes(GIVEN.child))?.name ??
+    app.conversations[0]?.name;
   const listed = app.conversations.find((each) => each.name === name);
   let run = app.line?.run.name === name ? app.line?.run : undefined;
   Object.assign(app, { name, version: listed?.version, line: listed && run ? app.line : null });
   drawSidebar();
-  if (!listed) return tell(name ? `There is no conversation ${name} here.` : "No conversation yet. Run an agent, or clearhead replay, and it will appear here.");
+  if (!listed)
+    return tell(
+      name
+        ? `There is no conversation ${name} here.`
+        : "No conversation yet. Run an agent, or clearhead replay, and it will appear here.",
+    );
   if (!run) {
     tell("Reading the journal…");
     run = new Run(name);
@@ -85,7 +98,11 @@ async function openAddress() {
   const line = run.lineThrough(run.steps.find((step) => step.key === address.get("f")) ?? run.leaves.at(-1));
   document.title = `${name} · Clearhead`;
   tell("");
-  go({ line, at: Number(address.get("s") ?? line.steps.length), tab: Object.hasOwn(TABS, address.get("t")) ? address.get("t") : app.tab });
+  go({
+    line,
+    at: Number(address.get("s") ?? line.steps.length),
+    tab: Object.hasOwn(TABS, address.get("t")) ? address.get("t") : app.tab,
+  });
 }
 
 // Someone at the newest step follows the agent. Anyone else stays where they are, with their panel as it is.

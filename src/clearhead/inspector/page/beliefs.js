@@ -87,9 +87,17 @@ function beliefsPanel(line, { number: at }) {
   const draw = () => [
     !lives.length && empty("Nothing is believed yet."),
     Object.entries(KINDS).map(([kind, title]) =>
-      group(title, current.filter((life) => now(life).kind === kind), kind === "action" ? ACTION_ROWS : CLAIM_ROWS),
+      group(
+        title,
+        current.filter((life) => now(life).kind === kind),
+        kind === "action" ? ACTION_ROWS : CLAIM_ROWS,
+      ),
     ),
-    group("No longer held", lives.filter((life) => hasEnded(now(life))), ACTION_ROWS),
+    group(
+      "No longer held",
+      lives.filter((life) => hasEnded(now(life))),
+      ACTION_ROWS,
+    ),
   ];
   return { count: current.filter((life) => now(life).kind !== "action").length, draw };
 }

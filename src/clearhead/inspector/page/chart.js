@@ -9,7 +9,10 @@ const chart = { isNear: false, isWhole: false };
 
 function roundStep(span, count) {
   const power = 10 ** Math.floor(Math.log10(span / count || 1));
-  return Math.max([1, 2, 5, 10].map((each) => each * power).find((each) => span / each <= count), 1);
+  return Math.max(
+    [1, 2, 5, 10].map((each) => each * power).find((each) => span / each <= count),
+    1,
+  );
 }
 
 function multiples(step, from, to) {
@@ -26,9 +29,9 @@ function stepsInChart(line, at) {
 
 function drawChart(line, at) {
   const [steps, width] = [stepsInChart(line, at), $("chart").clientWidth];
-  const key = [line.run.name, line.tip.key, line.tip.aside.spends.length, steps[0].number, steps.length, width, chart.isWhole];
-  if (chart.key !== key.join()) {
-    Object.assign(chart, { key: key.join(), steps, slot: (width - PLOT.left - PLOT.right) / steps.length });
+  const key = [steps[0].number, steps.length, width, chart.isWhole].join();
+  if (chart.line !== line || chart.key !== key) {
+    Object.assign(chart, { line, key, steps, slot: (width - PLOT.left - PLOT.right) / steps.length });
     plot(line, steps, width);
   }
   const cursor = Math.max(chart.slot, 2);
@@ -52,7 +55,7 @@ function scaleOf(steps) {
     const above = tokens > knee ? ((tokens - knee) / (top - knee)) * (seam - PLOT.top) : 0;
     return +(PLOT.bottom - (Math.min(tokens, knee) / knee) * (PLOT.bottom - seam) - above).toFixed(1);
   }
-  const ticks = [...multiples(roundStep(knee, isSplit ? 3 : 4), 0, knee), ...(isSplit ? [top] : [])];
+  const ticks = [...multiples(roundStep(knee, 5), 0, knee), ...(isSplit ? [top] : [])];
   return { y, ticks, isTall, isSplit };
 }
 
@@ -60,7 +63,10 @@ function plot(line, steps, width) {
   const { y, ticks, isTall, isSplit } = scaleOf(steps);
   const gap = chart.slot >= 6 ? Math.min(chart.slot * 0.12, 6) : 0;
   const bars = (low, high) =>
-    steps.map((step) => `M${chartX(step.number) + gap} ${low(step)}V${high(step)}H${chartX(step.number + 1) - gap}V${low(step)}z`);
+    steps
+      .map((step) => [chartX(step.number) + gap, chartX(step.number + 1) - gap, low(step), high(step)])
+      .map(([left, right, from, to]) => `M${left} ${from}V${to}H${right}V${from}z`)
+      .join("");
   const below = (step, count) => y(sum(LAYERS.slice(0, count), (layer) => step.sent.layers[layer]));
   const stripEnd = PLOT.strip + PLOT.stripHeight;
   const label = (x, at, text, anchor) => svg("text", { x, y: at, "text-anchor": anchor }, text);
@@ -90,13 +96,28 @@ function plot(line, steps, width) {
       label(Math.min(chartX(at + 0.5), width - 18), PLOT.height - 4, number(at), "middle"),
     ),
     LAYERS.map((layer, place) =>
-      svg(`path.layer.${layer}`, { d: bars((step) => below(step, place), (step) => below(step, place + 1)).join("") }),
+      svg(`path.layer.${layer}`, {
+        d: bars(
+          (step) => below(step, place),
+          (step) => below(step, place + 1),
+        ),
+      }),
     ),
     trace("budget", (step) => `${chartX(step.number)} ${y(step.sent.budget)}H${chartX(step.number + 1)}`),
     trace("whole", (step) => `${chartX(step.number + 0.5)} ${y(step.whole)}h0`),
     label(PLOT.left - 8, stripEnd - 3, "cache", "end"),
-    svg("path.miss", { d: bars(() => stripEnd, () => PLOT.strip).join("") }),
-    svg("path.hit", { d: bars(() => stripEnd, (step) => stripEnd - step.hits * PLOT.stripHeight).join("") }),
+    svg("path.miss", {
+      d: bars(
+        () => stripEnd,
+        () => PLOT.strip,
+      ),
+    }),
+    svg("path.hit", {
+      d: bars(
+        () => stripEnd,
+        (step) => stripEnd - step.hits * PLOT.stripHeight,
+      ),
+    }),
     marks("fold", (step) => step.folds, isDense ? "m-.5 2h1v6h-1z" : "l5 5-5 5-5-5z", 6),
     marks("warn", (step) => step.verdict === "warn", "l5 9h-10z", PLOT.top - 9),
     marks("stop", (step) => step.verdict === "stop", "m-4.5 0h9v9h-9z", PLOT.top - 9),
@@ -113,7 +134,7 @@ function drawLegend(line, isTall) {
   fill(
     $("legend"),
     LAYERS.map((layer) => entry(layer)),
-    entry("budget"),
+    entry("budget", `budget ${brief(line.tip.sent.budget)}`),
     entry("whole", "full transcript"),
     entry("hit", "cache hits"),
     any((step) => step.folds) && entry("fold", "checkpoint"),
@@ -129,7 +150,11 @@ function drawLegend(line, isTall) {
     }
     return h("button.quiet", { id: key, "aria-pressed": String(chart[key]), onclick }, text);
   }
-  fill($("zoom"), isTall && toggle("isWhole", "One scale"), line.steps.length > NEAR_STEPS && toggle("isNear", "Zoom in"));
+  fill(
+    $("zoom"),
+    isTall && toggle("isWhole", "One scale"),
+    line.steps.length > NEAR_STEPS && toggle("isNear", "Zoom in"),
+  );
 }
 
 function stepUnder(event) {

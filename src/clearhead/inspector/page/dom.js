@@ -57,6 +57,7 @@ function dollars(value) {
 function lastOf(items, limit, draw) {
   const rest = items.slice(0, -limit);
   const reveal = () => more.replaceWith(lastOf(rest, limit * 4, draw));
-  const more = rest.length > 0 && h("button.more", { onclick: reveal }, `Show more of the ${number(rest.length)} before`);
+  const more =
+    rest.length > 0 && h("button.more", { onclick: reveal }, `Show more of the ${number(rest.length)} before`);
   return h("", more, items.slice(-limit).map(draw));
 }

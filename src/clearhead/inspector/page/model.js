@@ -39,7 +39,10 @@ class Run {
   lineThrough(step) {
     const family = [step];
     for (const member of family) family.push(...member.children);
-    return new Line(this, family.reduce((newest, each) => (each.age > newest.age ? each : newest)));
+    return new Line(
+      this,
+      family.reduce((newest, each) => (each.age > newest.age ? each : newest)),
+    );
   }
 }
 

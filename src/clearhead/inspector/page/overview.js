@@ -13,7 +13,7 @@ function drawOverview(line) {
   const tile = (title, value, remark) => h(".tile", h("dt", title), h("dd", h("b", value), h("small", remark)));
   const [tokens, cached] = [sum(steps, (step) => step.tokens), sum(steps, (step) => step.hits * step.tokens)];
   const isObserved = line.tip.caveats.includes("observed");
-  const reported = `${dollars(summary.reportedDollars)} by the usage reported for ${counted(summary.reportedSteps, "step")}`;
+  const reported = `${dollars(summary.reportedDollars)} as reported for ${counted(summary.reportedSteps, "step")}`;
   const parent = parentOf(run.name, new Set(app.conversations.map((each) => each.name)));
   const children = app.conversations.filter((each) => each.name.startsWith(run.name + GIVEN.child));
   const remarks = [
@@ -28,12 +28,29 @@ function drawOverview(line) {
     h("h1", run.name),
     h("p.dim", remarks.filter(Boolean).join(" · "), parent && [" · a subagent of ", link(parent, () => visit(parent))]),
     isObserved && h("p.notice", "Only observed: the model got the original requests. These packets were never sent."),
+    line.tip.sent.unmanaged && h("p.notice", "The provider holds the history, so these estimates leave it out."),
     h(
       "dl.tiles",
-      tile(isObserved ? "Bill, had they been sent" : "Bill", dollars(summary.dollars), summary.reportedSteps ? `estimated; ${reported}` : "estimated at list prices"),
-      tile("Saving, net of cache losses", savingText(summary), `against ${dollars(summary.wholeDollars)} for sending everything`),
-      tile("Peak context", number(most(steps, (step) => step.tokens)), `tokens, against ${number(most(steps, (step) => step.whole))}`),
-      tile("Cache hits", percent(cached / tokens), `with ${counted(steps.filter((step) => step.folds).length, "checkpoint")}`),
+      tile(
+        isObserved ? "Bill, had they been sent" : "Bill",
+        dollars(summary.dollars),
+        summary.reportedSteps ? `estimated; ${reported}` : "estimated at list prices",
+      ),
+      tile(
+        "Saving, net of cache losses",
+        savingText(summary),
+        `against ${dollars(summary.wholeDollars)} for sending everything`,
+      ),
+      tile(
+        "Peak context",
+        number(most(steps, (step) => step.tokens)),
+        `tokens, against ${number(most(steps, (step) => step.whole))}`,
+      ),
+      tile(
+        "Cache hits",
+        percent(cached / tokens),
+        `with ${counted(steps.filter((step) => step.folds).length, "checkpoint")}`,
+      ),
     ),
   );
 }
@@ -74,7 +91,10 @@ function drawFacts(step) {
       fact("latency", report?.seconds == null ? "not reported" : `${report.seconds.toFixed(2)} s`),
       report && fact("retries", number(retries)),
       summariser.length > 0 &&
-        fact("summariser", `${counted(summariser.length, "call")}, ${dollars(sum(summariser, (each) => each.dollars))}`),
+        fact(
+          "summariser",
+          `${counted(summariser.length, "call")}, ${dollars(sum(summariser, (each) => each.dollars))}`,
+        ),
     ),
     sent.compaction && h("p.notice.plain", `${fold}: ${sent.compaction}.`),
     sent.unmanaged && h("p.notice", "The provider holds this history, so the request passed through unmanaged."),
@@ -91,7 +111,8 @@ function drawAnswer(answer, question) {
       `.answer.${answer.outcome === "seen" ? "good" : "warn"}`,
       h("p", h("b", verdict), chip(answer.outcome)),
       rest.length > 0 && h("p", rest.join(" ")),
-      answer.excerpt && h(".excerpt", answer.ref && sourceLink(answer.ref, question), h("code", marked(answer.excerpt, question))),
+      answer.excerpt &&
+        h(".excerpt", answer.ref && sourceLink(answer.ref, question), h("code", marked(answer.excerpt, question))),
       answer.advice && h("p.dim", answer.advice),
     ),
   );

@@ -28,13 +28,20 @@ function packetPanel(line, step) {
         [h("span.ref"), h("span.origin", title), h("span.preview", texts.map((text) => text.name).join(", "))],
         "text.control",
         false,
-        () => h(".nested", lastOf(texts, ROWS, (text) => textRow(text))),
+        () =>
+          h(
+            ".nested",
+            lastOf(texts, ROWS, (text) => textRow(text)),
+          ),
       );
     const isNew = (text) => step.number > 1 && text.step === step.number;
     const rest = packet.filter((text) => text.kind !== "tool");
     return [
       group(counted(tools.length, "tool"), tools),
-      group("Tools that were held back", held.filter((text) => !declared.has(text.name))),
+      group(
+        "Tools that were held back",
+        held.filter((text) => !declared.has(text.name)),
+      ),
       lastOf(rest, ROWS, (text) => textRow(text, { isOpen: text === rest.at(-1), note: isNew(text) && "new" })),
     ];
   }
@@ -45,7 +52,11 @@ function changesPanel(line, step) {
   const came = line.sent.filter((text) => text.step === step.number);
   const left = line.sent.filter((text) => text.fates[0]?.step === step.number);
   function draw() {
-    const joined = (texts, kind) => texts.filter((text) => text.kind === kind).map((text) => text.text).join("\n\n");
+    const joined = (texts, kind) =>
+      texts
+        .filter((text) => text.kind === kind)
+        .map((text) => text.text)
+        .join("\n\n");
     const rewritten = Object.entries({ checkpoint: "The checkpoint", system: "The system prompt" }).filter(
       ([kind]) => joined(left, kind) && joined(came, kind),
     );
@@ -53,9 +64,9 @@ function changesPanel(line, step) {
     const before = line.steps[step.number - 2];
     const growth = step.tokens - (before?.tokens ?? 0);
     const size = `${counted(Math.abs(growth), "token")} ${growth < 0 ? "smaller" : "larger"}`;
-    const how = left.length ? "Earlier content was rewritten" : "This packet only extends the last";
+    const how = left.length ? "Earlier content was rewritten" : "Nothing earlier was changed";
     return [
-      h("p.dim", before ? `${how}, and it is ${size}.` : "This is the first packet."),
+      h("p.dim", before ? `${how}, and the packet is ${size}.` : "This is the first packet."),
       rewritten.map(([kind, title]) => [
         heading(title),
         sideBySide(["Before", joined(left, kind)], ["Now", joined(came, kind)]),
@@ -75,7 +86,11 @@ function shortenedPanel(line, step) {
   const draw = () => [
     !texts.length && empty("No result in this packet is shortened."),
     lastOf(texts, ROWS, (text) => textRow(text, { isOpen: text === texts.at(-1) })),
-    elsewhere("Results were shortened at step", line.sent.filter(isResult).map((text) => text.step), step.number),
+    elsewhere(
+      "Results were shortened at step",
+      line.sent.filter(isResult).map((text) => text.step),
+      step.number,
+    ),
   ];
   return { count: texts.length, draw };
 }
@@ -99,8 +114,9 @@ function callsPanel(line, step) {
 const CAUSES = { request: "For the user's request", step: "For the next step", model: "Asked by the model" };
 
 function searchView(search) {
-  const spelled = (value) => (typeof value === "string" ? value : JSON.stringify(value));
-  const filters = Object.entries(search.filters).map(([key, value]) => chip(`${key}: ${spelled(value)}`));
+  const { filters: fields = {}, ...others } = search.filters;
+  const entries = [...Object.entries(others), ...Object.entries(fields)];
+  const filters = entries.map(([key, value]) => chip(`${key}: ${[value].flat().join(", ")}`));
   const rejection = (each) => h("tr", h("td", each.source), h("td", each.candidate), h("td", each.reason));
   return h(
     ".search",
@@ -114,7 +130,14 @@ function searchView(search) {
       Object.entries(search.failures).map(([name, cause]) => [h("dt", "Failed"), h("dd", `${name}: ${cause}`)]),
     ),
     search.rejected.length > 0 &&
-      h("table", h("tr", ["Source", "Left out", "Because"].map((each) => h("th", each))), search.rejected.map(rejection)),
+      h(
+        "table",
+        h(
+          "tr",
+          ["Source", "Left out", "Because"].map((each) => h("th", each)),
+        ),
+        search.rejected.map(rejection),
+      ),
   );
 }
 

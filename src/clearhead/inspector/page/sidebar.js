@@ -28,9 +28,17 @@ function drawSidebar() {
         "a",
         { href, title: each.name, "aria-current": each.name === app.name && "page" },
         h("b", parent ? each.name.slice(parent.length + 1) : each.name),
-        h("small", h("span", counted(each.steps, "step")), summary && [h("span", dollars(summary.dollars)), h("span", "saving ", savingText(summary))]),
+        h(
+          "small",
+          h("span", counted(each.steps, "step")),
+          summary && [h("span", dollars(summary.dollars)), h("span", "saving ", savingText(summary))],
+        ),
       ),
-      children && h("ul", children.map((child) => item(child, each.name))),
+      children &&
+        h(
+          "ul",
+          children.map((child) => item(child, each.name)),
+        ),
     );
   }
   function showMore() {
@@ -40,8 +48,12 @@ function drawSidebar() {
   const focused = $("conversations").querySelector("a:focus")?.href;
   fill(
     $("conversations"),
-    h("ul", roots.slice(0, sidebar.limit).map((each) => item(each, ""))),
-    roots.length > sidebar.limit && h("button.more", { onclick: showMore }, `${number(roots.length - sidebar.limit)} older`),
+    h(
+      "ul",
+      roots.slice(0, sidebar.limit).map((each) => item(each, "")),
+    ),
+    roots.length > sidebar.limit &&
+      h("button.more", { onclick: showMore }, `${number(roots.length - sidebar.limit)} older`),
   );
   [...$("conversations").querySelectorAll("a")].find((each) => each.href === focused)?.focus();
   $("filter").hidden = app.conversations.length < 8 && !wanted;

@@ -14,9 +14,14 @@ function block(text, draw = (each) => each) {
 }
 
 function marked(text, words) {
-  const pattern = words.trim().split(/\s+/).map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
+  const pattern = words
+    .trim()
+    .split(/\s+/)
+    .map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
   if (!pattern[0]) return text;
-  return text.split(RegExp(`(${pattern.join("\\s+")})`, "i")).map((part, place) => (place % 2 ? h("mark", part) : part));
+  return text
+    .split(RegExp(`(${pattern.join("\\s+")})`, "i"))
+    .map((part, place) => (place % 2 ? h("mark", part) : part));
 }
 
 // Runs of lines, of which those that the other text lacks get a class.

@@ -41,7 +41,8 @@ function explain(line, question, step) {
     const told = lines(yes, ...places.slice(0, GIVEN.mostPlaces), ...(source.ref && !first.ref ? [came(source)] : []));
     return { outcome: "seen", lines: told, ...about(first), ref: first.ref ?? source.ref ?? "", advice: "" };
   }
-  if (caveats.includes("held")) return { outcome: "unknown", lines: lines("unknown", say("held")), ref: "", advice: "" };
+  if (caveats.includes("held"))
+    return { outcome: "unknown", lines: lines("unknown", say("held")), ref: "", advice: "" };
   if (past.length) {
     const hit = past.reduce((best, text) => (text.fates[0].step > best.fates[0].step ? text : best));
     const source = hit.ref || !hit.is_sent ? hit : past[0];
