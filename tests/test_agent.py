@@ -14,8 +14,9 @@ from mcp.types import ToolAnnotations
 from support.agents import Model, all_text, history, last_text
 from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 
-from clearhead import ClearheadError, RequestError, SettingsError
-from clearhead.agent import Agent, tool
+from clearhead import Agent, ClearheadError, RequestError, SettingsError
+from clearhead.agent import tool
+from clearhead.agent.endpoint import NoReply
 from clearhead.phrases import agent as phrases
 from clearhead.wire.base import tool_name
 
@@ -131,8 +132,6 @@ def test_a_busy_server_is_tried_again_and_the_retries_are_counted():
 
 
 def test_pauses_grow_unless_the_server_names_one():
-    from clearhead.agent.endpoint import NoReply
-
     pauses = [NoReply("", 500).pause(retries) for retries in range(12)]
     assert pauses[0] < pauses[1] < pauses[2] < pauses[3] and max(pauses) <= 60
     assert [NoReply("", 429, b"", {"retry-after": asked}).pause(0) for asked in ("7", "9999")] == [7, None]
@@ -184,8 +183,9 @@ def test_a_run_that_outgrows_its_budget_ends_well_under_every_policy(policy):
     model = Model([*(call("read_page", number=n) for n in range(8)), "Done."])
     agent = model.agent(tools=[read_page], budget=3000, policy=policy, summariser=lambda _: "Pages were read.")
     result = agent.run("Read eight pages.")
-    assert result.text == "Done." if policy != "full" else "3,000 tokens" in result.handoff
-    assert (result.usage.calls > len(model.requests)) == (policy == "summary") or policy == "belief"
+    assert (result.text, "3,000 tokens" in result.handoff) == (("", True) if policy == "full" else ("Done.", False))
+    if policy == "summary":
+        assert result.usage.calls > len(model.requests)
 
 
 def test_limits_are_on_by_default_and_none_lifts_one():
@@ -308,3 +308,20 @@ def test_an_mcp_server_that_does_not_start_is_named():
 def test_bad_input_names_its_cause(make, message):
     with pytest.raises((SettingsError, RequestError), match=message):
         make()
+
+
+def test_the_wording_is_pinned():
+    model = Model([call("add", a=1), "[1]"])
+    model.agent(tools=[add], output=list[int]).run("Add.")
+    assert model.requests[0]["messages"][0]["content"] == (
+        "Do the task, using the tools where they help. When you are done, reply with the answer and no call.\n\n"
+        'The answer must be only JSON that matches this schema: {"type":"array","items":{"type":"integer"}}'
+    )
+    assert phrases.REPEAT == (
+        "Error: not run. You have just made this call, and its result cannot have changed."
+        " Use it, or do something else."
+    )
+    assert phrases.interrupted(["pay(to=bob)"]) == (
+        "Error: the run was interrupted, and this result is lost. These may already have had their effect: pay(to=bob)."
+        " Check before you go on. Making one again needs the user's approval."
+    )

@@ -248,6 +248,9 @@ def test_misuse_names_its_cause():
         with pytest.raises(RequestError):
             top.context.child(**arguments)
     child = top.context.child("Look.")
+    for request in (None, {}, {"messages": 3}, {"messages": [], "tools": [3]}):
+        with pytest.raises(RequestError):
+            child.prepare(request)
     child.finish("Nothing.")
     with pytest.raises(RequestError, match="has finished"):
         Harness(child, child.task)

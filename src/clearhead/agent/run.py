@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from clearhead.agent.asker import Asker, Make
 from clearhead.agent.calls import Began, Bound, Calls
-from clearhead.agent.delegation import DELEGATE, together
+from clearhead.agent.delegation import DELEGATE, Order, together
 from clearhead.agent.endpoint import NoReply
 from clearhead.agent.ledger import Ledger, Turn
 from clearhead.agent.outfit import Outfit
@@ -109,29 +109,23 @@ class Run:
 
     def _reply(self) -> Turn:
         """The model's next reply that is not for Clearhead's own tools alone."""
-        lead, raised = len(self._replies.history(self._request)), list[Exception]()
+        lead = len(self._replies.history(self._request))
 
         def ask(request: Json) -> Steps[tuple[Json, Veil]]:
             self._history = self._replies.history(request)[lead:]
             answer: tuple[Json, Veil] = yield Work(functools.partial(self._asker.ask, request))
             return answer
 
-        def perform(work: object) -> object:
-            assert isinstance(work, Work)
-            try:
-                return work.function()
-            except Exception as error:
-                raised.append(error)
-                raise
-
         request = self._replies.extended(self._request, self._history)
         steps = converse(self._replies, request, ask, lambda *call: self._asker.context.answer(*call))
         try:
-            next(drive(steps, perform))
+            next(drive(steps, lambda work: cast(Work, work).function()))
         except StopIteration as end:
             last = end.value[-1]
         except ClearheadError as error:
-            raise error if raised else Stopped(self._handoff(str(error))) from None
+            if type(error) is not ClearheadError:  # the loop's own says that the model would only call our tools
+                raise
+            raise Stopped(self._handoff(str(error))) from None
         items, is_cut = self._replies.items(last.response), self._replies.is_cut(last.response)
         turn = Turn(len(self._history), items, last.results, is_cut)
         if not self._senior:
@@ -167,7 +161,7 @@ class Run:
         began = self._senior.began if self._senior else functools.partial(self._ledger.began, turn, number)
         if isinstance(bound, Bound) and bound.tool is DELEGATE:
             senior = Senior(self._ledger, functools.partial(calls.note, began), self._ref)
-            bound = bound._replace(function=functools.partial(self._delegate, bound.function(), senior))
+            bound = bound._replace(function=functools.partial(self._delegate, cast(Order, bound.function()), senior))
 
         def job() -> None:
             turn.results[number] = bound if isinstance(bound, str) else calls.make(bound, began)
@@ -177,7 +171,7 @@ class Run:
 
         return job
 
-    def _delegate(self, order: Any, senior: Senior) -> str:
+    def _delegate(self, order: Order, senior: Senior) -> str:
         parent = self._asker.context
         tools = order.tools(self._tools, may_delegate=depth(parent) + 1 < MOST_DEPTH)
         with parent.child(order.task, tools=tools) as child:

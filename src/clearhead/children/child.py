@@ -99,13 +99,11 @@ class Child(Context):
         """The packet has the parent's rules in its system prompt, and only the tools that this child may use."""
         if self._tie.report:
             raise RequestError(f"the child {self.ref} has finished: make another")
-        self._reader.read(request)  # it says what is wrong with a request, before we alter one
-        wire = WIRES[self._settings.wire] if self._settings.wire else detect(request)
-        body = asking.instructed(wire, request, phrases.briefing(self._tie.rules))
-        if body.get("tools") and (allowed := self._tie.tools) is not None:
-            body["tools"] = [each for each in body["tools"] if _name(plain(each)) in allowed]
-            for key in () if body["tools"] else ("tools", "tool_choice", "parallel_tool_calls"):
-                body.pop(key, None)
+        try:
+            body = self._bound(request)
+        except (AttributeError, KeyError, TypeError):
+            self._reader.read(request)  # it says what is wrong with the request
+            raise
         packet = super().prepare(body)
         with self._session.now() as conversation:
             self._note(conversation)
@@ -162,6 +160,15 @@ class Child(Context):
                 _charge(self._tie.parent, [Spend("child", 0, conversation.request.model, 0, unreported, 0)])
             with self._tie.parent._session.lock:
                 self._tie.parent._ties.remove(self._tie)
+
+    def _bound(self, request: Mapping[str, Any]) -> Json:
+        wire = WIRES[self._settings.wire] if self._settings.wire else detect(request)
+        body = asking.instructed(wire, request, phrases.briefing(self._tie.rules))
+        if body.get("tools") and (allowed := self._tie.tools) is not None:
+            body["tools"] = [each for each in body["tools"] if _name(plain(each)) in allowed]
+            for key in () if body["tools"] else ("tools", "tool_choice", "parallel_tool_calls"):
+                body.pop(key, None)
+        return body
 
     def _note(self, conversation: Conversation) -> None:
         """At every step, since a harness may drop from the history what the model has read."""
