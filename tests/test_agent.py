@@ -11,6 +11,7 @@ from mcp import StdioServerParameters
 from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
+from openai import OpenAI
 from support.agents import Model, all_text, history, last_text
 from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 
@@ -325,3 +326,13 @@ def test_the_wording_is_pinned():
         "Error: the run was interrupted, and this result is lost. These may already have had their effect: pay(to=bob)."
         " Check before you go on. Making one again needs the user's approval."
     )
+
+
+def test_an_sdks_method_serves_as_the_endpoint_with_retries_and_overflow():
+    script = [BUSY, *(call("read_page", number=n) for n in range(5)), "Done."]
+    with (
+        Upstream(script, window=3000) as upstream,
+        OpenAI(base_url=f"{upstream.url}/v1", api_key="dummy", max_retries=0) as client,
+    ):
+        result = Agent("m", lambda request: client.chat.completions.create(**request), tools=[read_page]).run("Read.")
+    assert (result.text, upstream.refusals, upstream.overflows, result.usage.retries) == ("Done.", [], 1, 2)
