@@ -134,8 +134,16 @@ def without_marks(node):
     return [without_marks(item) for item in node] if isinstance(node, list) else node
 
 
-def extends(later, earlier):
+def as_read(item):
+    """Without markers. To carry one, a client may turn a string into a text block, and later back."""
+    item = without_marks(item)
+    if isinstance(item.get("content"), str):
+        return item | {"content": [{"type": "text", "text": item["content"]}]}
+    return item
+
+
+def extends(later, earlier, read=without_marks):
     """Byte for byte, cache markers aside."""
-    before, after = ([json.dumps(without_marks(item)) for item in history_of(each)] for each in (earlier, later))
+    before, after = ([json.dumps(read(item)) for item in history_of(each)] for each in (earlier, later))
     same_head = all(later.get(key) == earlier.get(key) for key in ("tools", "system", "instructions"))
     return same_head and after[: len(before)] == before

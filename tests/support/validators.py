@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 
-from support.script import without_marks
+from support.script import as_read, without_marks
 
 
 class Refused(Exception):
@@ -39,7 +39,7 @@ def require_alternation(request):
 
 def signature(request, upto=None):
     """What an Anthropic upstream binds a thinking block to."""
-    prefix = [request.get("system"), request.get("tools"), request["messages"][:upto]]
+    prefix = [request.get("system"), request.get("tools"), list(map(as_read, request["messages"][:upto]))]
     return "sig:" + hashlib.sha256(json.dumps(without_marks(prefix), sort_keys=True).encode()).hexdigest()
 
 

@@ -29,7 +29,7 @@ _UNLESS_GIVEN = {
     "fallback_application_name": "clearhead",
 }
 # A replica that freezes in a transaction loses its locks before those who wait for them give up.
-_BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED;
+_BEGIN = """BEGIN ISOLATION LEVEL READ COMMITTED; SET LOCAL jit = off;
     SET LOCAL idle_in_transaction_session_timeout = '20s'; SET LOCAL lock_timeout = '30s'"""
 # Otherwise libpq takes a part of the password for the host or the database, and prints that in its errors.
 _UNAMBIGUOUS = re.compile(r"\w+://(?:[^@/?\0]*@)?(?![^/]*@)[^@?\0]*(?:\?[^\0]*)?")
