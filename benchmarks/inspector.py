@@ -62,12 +62,12 @@ def measure(browser: Browser, steps: int, file: Path) -> str:
     opened, stepping = time.perf_counter() - opening, page.evaluate(STEPPING)
     page.close()
     sizes = f"{file.stat().st_size / 1e6:.2f} MB | {whole / 1e6:.1f} MB"
-    times = f"{written - started:.1f} s | {opened:.2f} s | {stepping:.0f} ms | {asked - written:.1f} s"
+    times = f"{written - started:.1f} s | {asked - written:.1f} s | {opened:.1f} s | {stepping:.0f} ms"
     return f"| {steps:,} | {sizes} | {times} |"
 
 
 def main() -> None:
-    print("| Steps | File | Every packet, gzipped | Write (CPU) | Open | Next step | `why` (CPU) |")
+    print("| Steps | File | Every packet, gzipped | Write (CPU) | `why` (CPU) | Open | Next step |")
     with sync_playwright() as playwright, tempfile.TemporaryDirectory() as folder:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         for steps in map(int, sys.argv[1:] or [500, 1000, 2000]):

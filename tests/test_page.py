@@ -169,10 +169,11 @@ def test_a_belief_is_shown_as_it_stood_and_leads_to_its_source(page, store):
 
 def test_forks_subagents_and_stops_can_be_seen(page, store):
     context, script = Context(id="a", store=store, limits={"steps": 1}), Script("chat")
+    child = context.child("Count the units.")
     drive(context, script, "start", "first try")
     del script.history[-2:]
     drive(context, script, "second try")
-    drive(Context(id="a/sub-1", store=store), Script("chat"), "from the child")
+    drive(child, Script("chat", child.task), "from the child")
     show(page, store, "a")
     expect(page.locator("#facts")).to_contain_text("verdict is to stop")
     expect(page.locator("#chart path.stop")).to_be_visible()

@@ -5,9 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.script import SCHEMA, Script, noise
+from support.script import SCHEMA, Script, noise, text_of
 
 from clearhead import Context, RequestError, StoreError, cli
+from clearhead.journal.events import Checkpoint
+from clearhead.journal.flags import Restore
+from clearhead.journal.journal import open_store
 
 NEEDLE = "the spare key is under the mat"
 BURIED = f"{noise(1, 300)}\n{NEEDLE}\n{noise(2, 300)}"
@@ -73,6 +76,22 @@ def test_a_repeated_result_is_seen_through_the_one_that_it_points_to(wire):
     short, long = (after(Script(wire).round(text).round(text)) for text in (f"{noise(1, 9)} {NEEDLE}", BURIED))
     assert (short.why(NEEDLE).seen, short.why(NEEDLE).ref) == (True, "e3")
     assert (long.why(NEEDLE).outcome, long.why(NEEDLE).setting) == ("cut", "tools.bash.cap")
+
+
+def test_a_result_whose_pointer_is_withdrawn_at_a_checkpoint_is_seen_again(wire):
+    store, script, restored = open_store(None), Script(wire), 0
+    context = Context(store=store, budget=2250, shares={"history": 0.25})
+    for number in range(24):
+        text = noise(number // 6, 12)
+        packet = context.prepare(script.round(text, command="cat", text=noise(-number - 1, 6)).request())
+        [(_, events)] = store.lineage(store.newest(), after=packet.step - 1)
+        folded = max((each.start for each in events if isinstance(each, Checkpoint)), default=0)
+        for event in (each for each in events if isinstance(each, Restore) and each.ref > folded):
+            words = context.answer("context_recall", {"ref": f"e{event.ref}"}).splitlines()[-1]
+            assert words in text_of(packet.request)
+            assert f"history layer, in the output of bash (e{event.ref})" in str(context.why(words))
+            restored += 1
+    assert restored
 
 
 def test_text_that_came_later_or_never_is_told_apart(wire):

@@ -9,7 +9,6 @@ import typer
 
 from clearhead.cli.show import find_step
 from clearhead.cli.terminal import JsonOption, StoreOption, existing_store, say, say_json
-from clearhead.explain import why as explain
 from clearhead.journal.events import Step
 from clearhead.journal.store import Store
 
@@ -23,6 +22,8 @@ def why(
     as_json: JsonOption = False,
 ) -> None:
     """Say whether the model saw some text at a step, and if not, what kept it out."""
+    from clearhead.explain import why as explain
+
     with existing_store(store) as opened:
         found, _ = find_step(opened, conversation, step, fork)
         answer = explain.why(opened, _leaf(opened, found), text, found.number)

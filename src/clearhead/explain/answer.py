@@ -23,12 +23,12 @@ WORDS = {
     "not once": "It had not been in view at any step before.",
     "fate": "At step {step}, {story}",
     "later": "It had not arrived yet: it comes at step {step}, in {origin}.",
-    "never": "Clearhead never received these words: no prompt, message, tool result or passage up to here holds them.",
+    "never": "This conversation never received these words: no prompt, message, result or passage in it holds them.",
     "fewer": "The search is for the words as you typed them, in any case and spacing. Try fewer of them.",
     "refusals": "Searches left other documents out, and the journal keeps only their names. Try a name or an address.",
     "held": "It is not in this request, but the provider holds the rest of the history, which Clearhead cannot read.",
     "observed": "This conversation was only observed: the model got your program's own request, not this packet.",
-    "stopped": "The guard stopped the run at this step, so the packet may not have been sent.",
+    "stopped": "The guard's verdict at this step was to stop, so the packet may not have been sent.",
 }
 MOST_PLACES = 3
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import secrets
 from collections import defaultdict
 
@@ -74,6 +75,7 @@ class Recording:
             "wholeDollars": sum(each["wholeDollars"] for each in self._records),
             "reportedDollars": sum(each["dollars"] for each in reports),
             "reportedSteps": sum(bool(aside["spends"]) for aside in self._asides.values()),
+            "overflows": any(each["whole"] > (prices.window(each["model"]) or math.inf) for each in self._records),
             "pricedAs": DEFAULT_MODEL if unpriced else "",
         }
 

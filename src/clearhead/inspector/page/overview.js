@@ -14,6 +14,7 @@ function drawOverview(line) {
   const [tokens, cached] = [sum(steps, (step) => step.tokens), sum(steps, (step) => step.hits * step.tokens)];
   const isObserved = line.tip.caveats.includes("observed");
   const reported = `${dollars(summary.reportedDollars)} as reported for ${counted(summary.reportedSteps, "step")}`;
+  const overflow = ", past the model's window";
   const parent = parentOf(run.name, new Set(app.conversations.map((each) => each.name)));
   const children = app.conversations.filter((each) => each.name.startsWith(run.name + GIVEN.child));
   const remarks = [
@@ -39,12 +40,12 @@ function drawOverview(line) {
       tile(
         "Saving, net of cache losses",
         savingText(summary),
-        `against ${dollars(summary.wholeDollars)} for sending everything`,
+        `against ${dollars(summary.wholeDollars)} to send everything`,
       ),
       tile(
         "Peak context",
         number(most(steps, (step) => step.tokens)),
-        `tokens, against ${number(most(steps, (step) => step.whole))}`,
+        `tokens, against ${number(most(steps, (step) => step.whole))}${summary.overflows ? overflow : ""}`,
       ),
       tile(
         "Cache hits",

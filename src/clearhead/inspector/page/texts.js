@@ -3,12 +3,15 @@
 const SHOWN_CHARACTERS = 40_000;
 const PREVIEW_CHARACTERS = 200;
 
+// As Python counts them: an emoji is one.
+const characters = (text) => counted(text.replace(/[\u{10000}-\u{10ffff}]/gu, "_").length, "character");
+
 // `draw` turns the text, or its start, into children. The rest waits for a click, since a result can be megabytes.
 function block(text, draw = (each) => each) {
   const pre = h("pre", { tabindex: 0 }, draw(text.slice(0, SHOWN_CHARACTERS)));
   const showAll = () => fill(pre, draw(text)).focus();
   if (text.length > SHOWN_CHARACTERS) {
-    pre.append(h("button.more", { onclick: showAll }, `Show all ${number(text.length)} characters`));
+    pre.append(h("button.more", { onclick: showAll }, `Show all ${characters(text)}`));
   }
   return pre;
 }
@@ -41,7 +44,7 @@ function compared(text, other, name) {
 
 function sideBySide([leftTitle, left], [rightTitle, right]) {
   const side = (title, text, other, name) =>
-    h("", h("h4", title, h("span.dim", counted(text.length, "character"))), compared(text, other, name));
+    h("", h("h4", title, h("span.dim", characters(text))), compared(text, other, name));
   return h(".pair", side(leftTitle, left, right, "gone"), side(rightTitle, right, left, "added"));
 }
 
