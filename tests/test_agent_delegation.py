@@ -167,3 +167,9 @@ def test_all_that_an_interrupted_subagent_did_is_in_doubt_for_the_next_one():
     with interrupted(model, bank, delegate=True) as agent:
         agent.resume("bills")
     assert bank.paid == ["amy", "bob", "cat"] and "pay(to=amy); pay(to=bob)" in last_text(model.requests[2])
+
+
+def test_a_model_that_delegates_the_same_task_for_ever_is_stopped_as_a_loop():
+    model = Model(lambda request: "Nothing found." if is_child(request) else call("delegate", task="Find it."))
+    result = model.agent(delegate=True).run("Go.")
+    assert "nothing new" in result.handoff and result.usage.calls < 30

@@ -22,6 +22,7 @@ _NOISE = re.compile(
     r"|\d{1,2}:\d\d:\d\d(?:[.,]\d{1,9})?|\d\d:\d\d(?:\.\d{1,9})?(?= ?[AP]M|[]<,])"
     rf"|(?:\d{{1,3}}[hm] ?){{0,2}}\d{{1,9}}(?:\.\d{{1,20}})? ?{_UNIT}\b"
     r"|1[6-9]\d{8}(?:\d{3}|\.\d{1,9})?\b|0x[0-9a-f]{8,16}\b|tmp[a-z0-9_]{8}\b|pytest-\d{1,9}\b|req_\w{8,40}"
+    r"|(?:subagent|ref) s\d{1,9}\b|s\d{1,9}:(?=[eps]\d)"
     r"|(?i:(?:duration|elapsed|took|latency|(?:wall[ _]?)?time(?:stamp)?|pid|(?:request|trace|chunk)[ _-]?id)"
     r"(?:_?(?:ms|s|seconds))?)\"?[:= ] {0,4}\"?[\w.:+-]{0,40}\d[\w.:+-]{0,40})"
 )
