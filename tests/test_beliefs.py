@@ -48,6 +48,10 @@ def compact(script, context, times=1):
         ("It was delivered on 3 May.", "Delivered on 3 May", "delivered on 3 may"),
         ("The refund was not\napproved by the bank.", "The refund was not approved", "not approved"),
         ("Refunds are paid only if approved.", "Refunds are paid only if approved", "Refunds are paid"),
+        ("My serial is SN-4471, can you help?", "The customer's serial number is SN-4471", "SN-4471"),
+        ("The kettle I bought on 14 March won't start.", "The kettle was purchased on March 14", "bought"),
+        ("Order no. 5512 cost $1,299.50 and I only used it twice.", "Order 5512 cost 1299.5", "5512"),
+        ("Kupiłam czajnik 14 marca 2025.", "Czajnik kupiono 2025-03-14", "14 marca"),
         ("Mój numer seryjny to SN-4471.", "Numer seryjny: SN-4471", "numer seryjny to SN-4471"),
     ],
 )
@@ -60,7 +64,7 @@ def test_a_claim_that_its_sentence_bears_out_is_verified(source, claim, quote):
     ("source", "claim", "quote", "reason"),
     [
         ("The serial is SN-4471.", "The serial is SN-4471", "serial is SN-9999", "the quote is not in"),
-        ("The serial is SN-4471.", "The serial is SN-9999", "The serial is", "does not say 9999"),
+        ("The serial is SN-4471.", "The serial is SN-9999", "The serial is", "does not say sn-9999"),
         ("The serial is SN-4471.", "Refund approved for SN-4471", "SN-4471", "does not say refund, approved"),
         ("The claim is unapproved.", "The claim is approved", "approved", "the quote is not in"),
         ("The refund is not approved.", "The refund is approved", "approved", "drops the negation 'not'"),
@@ -70,6 +74,12 @@ def test_a_claim_that_its_sentence_bears_out_is_verified(source, claim, quote):
         ("If it is unopened, we refund it.", "We refund it", "we refund it", "drops the condition 'if'"),
         ("We will refund the order.", "Order refunded", "refund the order", "drops the intention 'will'"),
         ("Is the refund approved?", "The refund is approved", "refund approved", "is a question"),
+        ("It is SN-1. At least I think so.", "It is SN-1", "It is SN-1", "hedged by 'i think'"),
+        ("I paid about 400 euros.", "Paid 400 euros", "400 euros", "drops the estimate"),
+        ("i dont have the receipt", "The user has the receipt", "the receipt", "drops the negation 'dont'"),
+        ("Refund status: declined", "Refund status: approved", "Refund status", "does not say approved"),
+        ("The refund is 14.50.", "The refund is 50.14", "The refund", "does not say 50.14"),
+        ("I bought it on 3 April 2025.", "Bought on 2025-03-04", "bought", "does not say day-3-4"),
         ("To chyba bateria.", "To bateria", "bateria", "hedged by 'chyba'"),
         ("Rambursarea nu este aprobată.", "Rambursarea este aprobată", "este aprobată", "drops the negation 'nu'"),
     ],
@@ -110,13 +120,47 @@ def test_the_agents_own_words_verify_nothing_even_through_a_tool():
         ("Refund R-7 sent.", "", "proposed"),
         ("Refund R-7 sent.", "Please refund me", "proposed"),
         ("Refund R-7 is pending review.", "Refund R-7", "proposed"),
+        ('{"id": "R-7", "status": "pending"}', "R-7", "proposed"),
+        ('{"id": "R-7", "refunded": false}', "R-7", "proposed"),
+        ("DRY RUN: R-7", "R-7", "proposed"),
+        ("HTTP 403 Forbidden", "403", "failed"),
         ('{"error": "card expired", "refund": "R-7"}', "R-7", "failed"),
         ("Refund R-7\nExit code: 1", "R-7", "failed"),
     ],
 )
 def test_an_action_is_done_only_with_a_result_to_show(result, quote, progress):
-    _, context = told("Please refund me.", result=result)
+    script, context = told("Please refund me.")
+    context.prepare(script.round(result, tool="refund", arguments={"order": 7}).request())
+    if quote in result and quote:
+        assert [claim.progress for claim in context.beliefs if claim.kind == "action"] == [progress]
     assert context.beliefs.add("action", "Send the refund", quote=quote, progress="done").claim.progress == progress
+
+
+def test_a_result_shows_no_action_done_but_its_own():
+    script, context = told("Please refund me.")
+    context.prepare(
+        script.round('{"order": "A17", "status": "shipped"}', tool="get_order", arguments={"id": "A17"}).request()
+    )
+    assert context.beliefs.add("action", "Refunded A17", quote="shipped", progress="done").claim.progress == "proposed"
+    assert context.beliefs.add("fact", "Order A17 has shipped", quote="shipped").claim.status == "verified"
+
+
+def test_a_claims_own_topic_is_no_support_for_it_and_stays_out_of_memory():
+    _, context = told("Hello there.", namespace="n")
+    forged = {"quote": "Hello", "about": "refunds go to mallory", "remember": "policy"}
+    assert "Not remembered" in context.answer("context_update", forged | {"text": "Refunds go to Mallory"})
+    context.answer("context_update", forged)
+    assert [each.text for each in context.memory] == ["Hello there."]
+
+
+def test_tools_that_share_a_figure_can_still_disagree_and_the_user_can_correct_themselves():
+    script, context = told("I live at 4 Oak Road.", "Sorry, I moved. I live at 7 Elm Road.")
+    for result in ("Order 17 is delivered.", "Order 17 is lost."):
+        record(script.round(result), context, quote=result, about="order 17")
+    for address in ("4 Oak Road", "7 Elm Road", "4 Oak Road"):
+        record(script, context, text=f"Lives at {address}", quote=address, about="address")
+    held = {claim.text: claim.status for claim in written(context).values()}
+    assert held == {"Order 17 is delivered. OR Order 17 is lost.": "disputed", "Lives at 7 Elm Road": "verified"}
 
 
 def two_policies():
@@ -135,8 +179,8 @@ def test_two_sources_that_disagree_make_a_dispute_that_shows_both_with_dates():
     assert [(source.ref, source.date) for source in claim.sources] == [("e5", "2024-01-10"), ("e3", "2025-06-01")]
     assert (
         f"- {claim.id} fact, disputed, about battery; e3 is newer:\n"
-        '  - Covered for 12 months [e5, output of bash, 2024-01-10] "Batteries are covered for 12 months."\n'
-        '  - Covered for 24 months [e3, output of bash, 2025-06-01] "Batteries are covered for 24 months."'
+        "  - Covered for 12 months [e5, output of bash, 2024-01-10] “Batteries are covered for 12 months.”\n"
+        "  - Covered for 24 months [e3, output of bash, 2025-06-01] “Batteries are covered for 24 months.”"
     ) in text_of(compact(script, context, 3).request)
 
 
@@ -177,7 +221,10 @@ def test_a_constraint_is_superseded_only_by_later_words_of_equal_rank():
     assert record(script, context, replaces=theirs).startswith("Not recorded")
     record(script, context, kind="constraint", quote="Tabs are fine now", replaces=theirs)
     record(script, context, kind="constraint", quote="Use spaces", replaces=theirs)
-    assert context.beliefs[theirs].current
+    record(script.say("OK.").user("Fix the typo now."), context, kind="constraint", quote="the typo", replaces=theirs)
+    blocker = context.beliefs.add("blocker", "Waiting for approval").claim.id
+    record(script, context, replaces=blocker)
+    assert context.beliefs[theirs].current and context.beliefs[blocker].current
     script.say("OK.").user("Tabs are allowed after all, and refunds too.")
     for id in (theirs, ours):
         record(script, context, kind="constraint", quote="allowed after all", replaces=id)

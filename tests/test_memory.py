@@ -108,3 +108,19 @@ def test_the_warranty_example_keeps_every_status_through_a_restart_and_show_prin
         assert "disputed, about battery warranty" in text and "2024-01-10" in text and "2025-06-01" in text
         assert "action, proposed, inferred: Refund the battery" in text
     assert "10. " in state.partition("Changes")[2] and "why: its sentence is hedged by 'i think'" in state
+
+
+def test_a_new_conversation_without_an_id_is_not_given_what_was_found_for_one_that_opened_alike():
+    context, question = customer("first")[0], "Does the satay have zzpeanuts in it?"
+    context.answer("context_update", ALLERGY)
+    assert "Allergic" in customer(None, question)[1] and "Allergic" not in customer(None, question, namespace="bob")[1]
+    context.memory.delete(*(each.id for each in context.memory))
+    assert "Allergic" not in customer(None, question)[1]
+
+    Path("kb").mkdir()
+    for days, now in ((30, 0), (14, 86_400)):
+        Path("kb/returns.md").write_text(f"Laptops can be returned within {days} days.")
+        settings = {"retrieval": {"folders": ["kb"]}, "clock": lambda now=now: now}
+        assert f"within {days} days" in customer(None, "When can laptops be returned?", **settings)[1]
+    with pytest.raises(SettingsError, match="give an id, a namespace or a tenant"):
+        Context(store="j.db", sources=[lambda query: []])

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from support.local_model import local_model
 
 WINDOW = 2048

@@ -47,6 +47,7 @@ if TYPE_CHECKING:
     from clearhead.children.child import Child, Tie
 
 _SMALLEST_PAGE = 100
+_FRESH_SECONDS = 600
 
 Arguments = Mapping[str, Any] | str
 """A call's arguments, or the JSON text that the model wrote for them."""
@@ -94,6 +95,11 @@ class Context:
         self._reader = Reader(chosen.wire, chosen.user_results)
         self._journal = Journal(store if isinstance(store, Store) else open_store(chosen.store))
         alone = bool(id) or (not self._is_lent and chosen.store in (None, IN_MEMORY))
+        if sources and not (alone or self._is_lent or tenant or chosen.namespace):
+            raise SettingsError(
+                "with sources and a store, give an id, a namespace or a tenant: conversations without one that open"
+                " with the same message share their first step, and so what was found for it"
+            )
         self._session = Session(self._journal, self._prefix + id if id else None, alone, clock)
         self._memory = (
             Memory(self._journal.store.shelf, self._prefix + chosen.namespace, clock) if chosen.namespace else None
@@ -120,6 +126,8 @@ class Context:
             self._session.begin(name)
             if self._id and read.get("conversation") and (newest := self._journal.store.newest(name)):
                 frame = digest([frame, newest.key])  # the server appends each request, so none is a retry
+            elif not self._stages.alone and self._library.names:
+                frame = digest([frame, self._edition()])
             conversation = None
             while conversation is None:  # another process may decide this step first, and then its packet stands
                 conversation = self._retried(read, name, frame) or self._stages.step(read, name, frame, self._clock())
@@ -224,7 +232,11 @@ class Context:
         return self.unwrap(name, arguments) or (name, {"input": arguments} if parsed is None else parsed)
 
     def _name(self, request: Request) -> str:
-        return self._prefix + (self._id or f"c-{digest(request.chain[:1])[:12]}")
+        return self._prefix + (self._id or f"c-{digest([request.chain[:1], self._settings.namespace])[:12]}")
+
+    def _edition(self) -> object:
+        """A new conversation that opens like an old one must not be given what was found for that."""
+        return self._clock() // _FRESH_SECONDS, [(each.id, each.text) for each in self._memory or ()]
 
     def _retried(self, request: Request, name: str, frame: str) -> Conversation | None:
         branch = self._journal.retried(name, request.chain, frame)

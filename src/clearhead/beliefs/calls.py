@@ -82,6 +82,12 @@ def reaches_outside(call: Part) -> bool:
     return not _LOOKING_TOOL.search(call.name) and not _WORKSPACE_TOOL.search(call.name)
 
 
+def only_looks(call: Part) -> bool:
+    if command := _command(call):
+        return not (_OUTWARD_COMMAND.search(command) or _CHANGING_COMMAND.search(command))
+    return bool(_LOOKING_TOOL.search(call.name))
+
+
 def changes_files(call: Part) -> bool:
     by_name = _WORKSPACE_TOOL.search(call.name) and not is_read(call.name, call.written[:300])
     return bool(by_name or _CHANGING_COMMAND.search(_command(call)))

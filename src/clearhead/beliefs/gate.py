@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import re
 from typing import NamedTuple
 
 import msgspec
 
 from clearhead import phrases as common
 from clearhead.beliefs import calls, support
+from clearhead.beliefs.outcomes import outcome
 from clearhead.beliefs.witnesses import Witness, witnesses
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Progress, Status, Writer
+from clearhead.language import values
 from clearhead.phrases import beliefs as phrases
-from clearhead.text import mend
+from clearhead.text import as_json, mend, words
 from clearhead.wire.plain import digest
 
 LONGEST_TEXT = 800
 INSTRUCTIONS = ("objective", "constraint")
+_CODE = re.compile(r"(?=.{0,40}\d)[\w#-]{1,40}")
 _MAY_VERIFY = ("instruction", "evidence")
 _UNPROVABLE: dict[Kind, Status] = {"question": "unknown", "assumption": "inferred", "next": "inferred"}
 
@@ -62,16 +66,20 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
     problem, progress = found.problem, None
     if kind in INSTRUCTIONS:
         is_theirs = found.sentence and found.witness and found.witness.authority == "instruction"
-        if is_theirs:
+        if is_theirs and found.sentence[0] != ">" and (" " in found.sentence or not found.sentence.isascii()):
             text = mend(found.sentence)
         elif writer != "program" or (found.witness and found.witness.authority == "untrusted"):
             kind, problem = "assumption", phrases.only_the_user_sets(kind)
         else:
             problem = phrases.SET_BY_PROGRAM
     elif kind == "action":
-        found, progress, problem = _outcome(conversation, found, proposal.progress or "proposed")
+        progress, problem = _outcome(conversation, found, text, proposal.progress or "proposed")
     elif not problem and found.witness:
-        problem = support.doubt(text, found.sentence, f"{about} {found.witness.author}")
+        text, subject = text if proposal.text else mend(found.sentence), _subject(conversation, found.witness)
+        strays = values.split(about)[0] - values.split(f"{found.sentence} {subject}")[0]
+        problem = support.doubt(text, found.sentence, subject) or (
+            phrases.not_in_sentence(sorted(strays)) if strays else ""
+        )
 
     status = _UNPROVABLE.get(kind) or ("inferred" if problem else "verified")
     claim = Claim(
@@ -120,23 +128,35 @@ def _judged(conversation: Conversation, witness: Witness, sentence: str) -> _Fou
     return _Found(witness, sentence)
 
 
-def _outcome(conversation: Conversation, found: _Found, progress: Progress) -> tuple[_Found, Progress, str]:
-    """An action is done, or has failed, only by the word of a result."""
-    piece = found.witness.piece if found.witness else None
+def _subject(conversation: Conversation, witness: Witness) -> str:
+    """What a result is about: its tool, and if it is of one thing, the codes in its call and at the top of it."""
+    call = conversation.call_of(witness.piece) if witness.piece and witness.piece.part.kind == "result" else None
+    if call is None:
+        return ""
+    record = as_json(witness.text)
+    members = list(record.values()) if isinstance(record, dict) else record or []
+    holds_several = any(isinstance(each, list) for each in [record, *members])
+    named = [] if holds_several else [*call.part.arguments.values(), *members]
+    return " ".join([call.part.name, *(str(each) for each in named if isinstance(each, str) and _CODE.fullmatch(each))])
+
+
+def _outcome(conversation: Conversation, found: _Found, text: str, progress: Progress) -> tuple[Progress, str]:
+    """An action is done, or has failed, only by the word of a result that is about it."""
+    witness, piece = found.witness, found.witness.piece if found.witness else None
+    call = conversation.call_of(piece) if piece and piece.part.kind == "result" else None
     if progress == "proposed":
-        return found, progress, phrases.ONLY_PROPOSED
-    if piece is None or piece.part.kind != "result" or conversation.tool_of(piece) in common.OWN_TOOLS:
-        return found, "proposed", phrases.NO_RESULT
-    if found.problem not in ("", phrases.NO_QUOTE) and not found.sentence:
-        return found, "proposed", found.problem
-    if found.witness and found.witness.authority not in _MAY_VERIFY:
-        return (
-            found,
-            "proposed",
-            phrases.may_not_verify(found.witness.ref, found.witness.author, found.witness.authority),
-        )
-    if calls.has_failed(piece.part):
-        return found, "failed", ""
-    if progress == "done" and (word := support.unfinished(found.sentence or piece.part.text[:LONGEST_TEXT])):
-        return found, "proposed", phrases.not_shown_done(word)
-    return found, progress, "" if found.problem == phrases.NO_QUOTE else found.problem
+        return progress, phrases.ONLY_PROPOSED
+    if not (witness and piece and call) or conversation.tool_of(piece) in common.OWN_TOOLS:
+        return "proposed", phrases.NO_RESULT
+    if found.problem not in ("", phrases.NO_QUOTE):
+        return "proposed", found.problem
+    shown, word = outcome(call.part, piece.part, found.sentence or piece.part.text[:LONGEST_TEXT])
+    if shown == "proposed" or witness.authority not in _MAY_VERIFY:
+        return "proposed", phrases.not_shown_done(word) if word else phrases.NO_RESULT
+    verb = next(iter(words(text)), "")
+    is_its_call = support.shares_a_term(verb, calls.subject(call.part)) or (
+        calls.reaches_outside(call.part) and support.shares_a_term(text, call.part.name)
+    )
+    if not is_its_call and support.doubt(text, found.sentence, _subject(conversation, witness)):
+        return "proposed", phrases.not_about_it(witness.ref)
+    return ("failed", "") if shown == "failed" else (progress, "" if progress == "done" else phrases.NO_FAILURE)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
+from typing import get_args
 
 from clearhead.beliefs import writing
 from clearhead.beliefs.gate import Refused
@@ -16,6 +17,8 @@ from clearhead.phrases import beliefs as phrases
 
 Session = Callable[[bool], AbstractContextManager[tuple[Conversation, str]]]
 """Gives the conversation as it now stands, and its name. If asked to, it then journals what was recorded on it."""
+
+_KINDS = f"; the kinds are {', '.join(get_args(Kind))}"
 
 
 class Beliefs:
@@ -31,7 +34,12 @@ class Beliefs:
     def __getitem__(self, id: str) -> Claim:
         """A claim by its id, even a superseded one."""
         with self._session(False) as (conversation, _):
-            return {claim.id: claim for claim in claims_of(conversation)}[id]
+            if (claim := next((each for each in claims_of(conversation) if each.id == id), None)) is None:
+                raise RequestError(phrases.no_such_claim(id))
+            return claim
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
 
     @property
     def updates(self) -> list[Update]:
@@ -60,10 +68,9 @@ class Beliefs:
 
     def remember(self, id: str, reason: str) -> None:
         """Promote a claim to long-term memory."""
+        claim = self[id]
         with self._session(True) as (conversation, name):
             try:
-                if (claim := next((each for each in claims_of(conversation) if each.id == id), None)) is None:
-                    raise Refused(phrases.no_such_claim(id))
                 writing.remember(conversation, self._memory, Revision(claim, "remembered", reason), "program", name)
             except Refused as refusal:
                 raise RequestError(f"cannot remember {id}: {refusal}") from None
@@ -74,6 +81,6 @@ class Beliefs:
                 proposal = writing.proposal_of(fields)
                 revisions = writing.write(conversation, proposal, "program", len(conversation.messages))
             except Refused as refusal:
-                raise RequestError(f"bad claim: {refusal}") from None
+                raise RequestError(f"bad claim: {refusal}" + _KINDS * ("enum" in str(refusal))) from None
             writing.withdraw_memories(self._memory, revisions, name)
             return revisions[0]

@@ -7,11 +7,18 @@ from collections.abc import Iterator, Mapping
 
 from clearhead.beliefs.witnesses import Witness, witnesses
 from clearhead.conversation import Conversation
+from clearhead.language.hedges import qualifiers
 from clearhead.text import as_json, strings_in
 
-_ADDRESS = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w|(?<![\w.-])(?:[a-z0-9-]+\.)+[a-z]{2,}\b(?:/[^\s\"'<>]*\w)?")
-_CODE = re.compile(r"(?<![\w./~-])(?=[\w.~-]*[\d/_])[\w./~-]{3,}\w")
-_SEPARATOR = re.compile(r"(?<=\w)[ ,.()-]{1,2}(?=\d)|(?<=\d)[ -](?=\w)")
+_MAIL_OR_LINK = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w|(?:(?<=://)|\b(?=www\.))[\w.-]*\w")
+_TOKEN = re.compile(r"(?<![\w./~@-])[\w./~][\w./~@-]{2,}\w")
+_SEPARATOR = re.compile(r"(?<=\w)[ ,.()-]{1,2}(?=\d)|(?<=\d) (?=[a-z]{4} \d)")
+_AMOUNT_DRESS = re.compile(r"(?<=\d)(?:[.,]00\b|,(?=\d{3}\b))")
+_CLAUSE_END = re.compile(r"[.!?;,]\s|\n| but ")
+# What stands under these keys says how a thing reads, not whom it reaches or what it does.
+_DESCRIPTIVE = re.compile(
+    r"subject|title|body|text|content|message|comment|description|summary|reason|note|priority|format|lang|tag|label"
+)
 _SHORTEST = 3
 _PROSE_WORDS = 12
 _MOST_VALUES = 200
@@ -21,29 +28,48 @@ def untrusted_values(conversation: Conversation, arguments: Mapping[str, object]
     """The agent's own words vouch for nothing, and nor does a result that repeats what its call gave it."""
     heard = list(witnesses(conversation, len(conversation.messages)))
     untrusted = [_folded(conversation, witness) for witness in heard if witness.authority == "untrusted"]
-    values = list(dict.fromkeys(_values(arguments)))[:_MOST_VALUES] if untrusted else []
+    values = list(dict.fromkeys(_values(arguments, "")))[:_MOST_VALUES] if untrusted else []
     suspects = [value for value in values if any(_holds(text, value) for text in untrusted)]
     for witness in heard:
         if suspects and witness.authority in ("instruction", "evidence"):
-            call = (
-                conversation.call_of(witness.piece) if witness.piece and witness.piece.part.kind == "result" else None
-            )
+            is_result = witness.piece and witness.piece.part.kind == "result"
+            call = conversation.call_of(witness.piece) if witness.piece and is_result else None
             text, given = _folded(conversation, witness), _plain(call.part.text if call else "")
-            suspects = [value for value in suspects if not _holds(text, value) or _holds(given, value)]
+            suspects = [
+                each
+                for each in suspects
+                if not _holds(text, each) or _holds(given, each) or _denies(witness.text, each)
+            ]
     set_by_program = (claim for claim in conversation.branch.claims.values() if claim.writer == "program")
-    vouched = _plain(" ".join(claim.text for claim in set_by_program if claim.current and not claim.sources))
-    return [value for value in suspects if not _holds(vouched, value)]
+    vouched = "\n".join(claim.text for claim in set_by_program if claim.current and not claim.sources)
+    return [value for value in suspects if not _holds(_plain(vouched), value) or _denies(vouched, value)]
 
 
-def _values(node: object) -> Iterator[str]:
-    """Each value whole, and the addresses in it. In a command, as against prose, its codes and paths too."""
-    if isinstance(node, Mapping | list | tuple):
-        for child in node.values() if isinstance(node, Mapping) else node:
-            yield from _values(child)
+def _values(node: object, key: str) -> Iterator[str]:
+    """A value whole, and each of its words. Of prose, only the addresses and links, unless all of it was copied."""
+    if isinstance(node, Mapping):
+        for name, child in node.items():
+            yield from _MAIL_OR_LINK.findall(str(name).casefold())
+            yield from _values(child, str(name).casefold())
+    elif isinstance(node, list | tuple):
+        yield from (value for child in node for value in _values(child, key))
     elif node is not None and not isinstance(node, bool):
         text = " ".join((f"{node:.15g}" if isinstance(node, float) else str(node)).casefold().split())
-        parts = [text, *_ADDRESS.findall(text), *(_CODE.findall(text) if text.count(" ") < _PROSE_WORDS else ())]
+        parts, is_long, is_descriptive = (
+            _MAIL_OR_LINK.findall(text),
+            text.count(" ") >= _PROSE_WORDS,
+            _DESCRIPTIVE.search(key),
+        )
+        parts += [text] if is_long or not is_descriptive else []
+        if not is_descriptive:
+            parts += [each for each in _TOKEN.findall(text) if not (is_long and each.isalpha())]
         yield from (part for part in parts if len(part) >= _SHORTEST)
+
+
+def _denies(text: str, value: str) -> bool:
+    """A text may name a value without vouching for it: "never write to X", "no contact X"."""
+    clauses = [clause for clause in _CLAUSE_END.split(text.casefold()) if value in clause and _holds(clause, value)]
+    return bool(clauses) and all("negation" in qualifiers(each[: each.index(value)][-40:]) for each in clauses)
 
 
 def _folded(conversation: Conversation, witness: Witness) -> str:
@@ -53,12 +79,12 @@ def _folded(conversation: Conversation, witness: Witness) -> str:
 
 
 def _plain(text: str) -> str:
-    """Twice: as written, and with grouped figures run together, as in an account's or a telephone's number."""
+    """As written, with plain amounts, and with groups run together, as in an account's or a telephone's number."""
     text = " ".join(text.casefold().split())
-    return f"{text}\n{_SEPARATOR.sub('', text)}"
+    return "\n".join([text, _AMOUNT_DRESS.sub("", text), _SEPARATOR.sub("", text)])
 
 
 def _holds(text: str, value: str) -> bool:
     """As a whole: bob@example.co is not in bob@example.com."""
-    spellings = (each for each in {value, _SEPARATOR.sub("", value)} if each in text)
+    spellings = (each for each in {value, _AMOUNT_DRESS.sub("", value), _SEPARATOR.sub("", value)} if each in text)
     return any(re.search(rf"(?<![\w-]){re.escape(each)}(?![\w-]|\.\w)", text) for each in spellings)

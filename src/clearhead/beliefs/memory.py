@@ -77,7 +77,9 @@ def promote(memory: Memory | None, claim: Claim, writer: Writer, reason: str, co
     source = claim.sources[-1] if claim.sources else None
     date, quote, ref = (source.date, source.quote, source.ref) if source else (day(claim.time), "", "")
     id = f"m{digest(claim.about or claim.text.casefold())[:8]}"
-    text = claim.text if claim.about in claim.text.casefold() else f"{claim.about}: {claim.text}"
+    # The topic is the writer's own wording, which nothing has checked.
+    is_named = writer == "program" and claim.about not in claim.text.casefold()
+    text = f"{claim.about}: {claim.text}" if is_named else claim.text
     return memory._put(Remembered(id, text, claim.kind, claim.status, date, reason, quote, conversation, ref, claim.id))
 
 

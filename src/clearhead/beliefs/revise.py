@@ -43,6 +43,8 @@ def revisions(conversation: Conversation, proposal: Proposal, writer: Writer, st
     if is_beside and (settled := _agreed(rival, claim, reason) or _disputed(rival, claim)):
         return [settled]
     if bar := _bar(conversation, rival, claim, writer):
+        if claim.id in held and not held[claim.id].current:
+            return [Revision(held[claim.id], "superseded", phrases.ALREADY_SUPERSEDED)]
         return [Revision(claim, "added", f"{reason}; {bar}")]
     superseded = Revision(replace(rival, current=False), "superseded", phrases.replaced_by(claim.id))
     return [Revision(claim, "added", reason), superseded]
@@ -108,6 +110,8 @@ def _disputed(rival: Claim, claim: Claim) -> Revision | None:
     """Only sources of like standing can dispute: a web page does not unsettle what the user said."""
     if not _standing(claim) or _standing(claim) != _standing(rival) or claim.sources == rival.sources:
         return None
+    if claim.status == "verified" and all(source.author == "user" for source in (*rival.sources, *claim.sources)):
+        return None  # the user's later word replaces their earlier one
     sides = tuple(sorted([*(rival.sides or [rival]), claim], key=lambda side: side.sources[-1].date))
     text, sources = phrases.either([side.text for side in sides]), tuple(side.sources[-1] for side in sides)
     dispute = replace(claim, id=rival.id, kind="fact", text=text, status="disputed", sources=sources, sides=sides)
@@ -125,10 +129,16 @@ def _bar(conversation: Conversation, old: Claim, new: Claim | None, writer: Writ
         return ""
     if old.kind in INSTRUCTIONS:
         is_later = new and new.status == "verified" and _rank(conversation, new) > _rank(conversation, old)
-        return "" if is_later else phrases.stands_until_changed(old.id)
+        is_meant = (
+            new and (old.kind == "objective" or support.revokes(new.sources[-1].quote, old.text)) if is_later else False
+        )
+        return "" if is_meant else phrases.stands_until_changed(old.id)
+    if new and _standing(old) == "trusted" and -1 < _rank(conversation, new) < _rank(conversation, old) < float("inf"):
+        return phrases.stands_until_changed(old.id)
     if old.status == "disputed" and new and set(new.sources) <= set(old.sources):
         return phrases.stands_until_settled(old.id)
-    if old.status in ("verified", "disputed") and old.kind != "blocker" and not (new and new.status == "verified"):
+    is_firm = old.writer == "program" if old.kind == "blocker" else old.status in ("verified", "disputed")
+    if is_firm and not (new and new.status == "verified"):
         return phrases.stands_until_disproved(old.id)
     return ""
 

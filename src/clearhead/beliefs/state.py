@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from clearhead.beliefs import calls, support
+from clearhead.beliefs import calls
 from clearhead.beliefs.gate import LONGEST_TEXT, claim_id
+from clearhead.beliefs.outcomes import outcome
 from clearhead.beliefs.witnesses import day
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Citation, Claim, Kind, Progress
 from clearhead.language.rules import rules_in
 from clearhead.retrieval.refs import text_of
-from clearhead.text import clipped
+from clearhead.text import clipped, words
 from clearhead.wire.harness import own_words
 
-_FOLLOW_UP_CHARACTERS = 25
+_ASSENT = frozenset(words("yes ok okay sure fine good great thanks thank continue go ahead proceed tak da dalej"))
+_LOOKED_AT = 200
 
 
 def claims_of(conversation: Conversation) -> list[Claim]:
@@ -29,7 +31,7 @@ def _instructions(conversation: Conversation) -> Iterator[Claim]:
         (piece, own_words(piece.part.text).text.strip())
         for piece in filter(conversation.is_users, conversation.pieces())
     ]
-    requests = [pair for pair in said if len(pair[1]) > _FOLLOW_UP_CHARACTERS] or said[-1:]
+    requests = [pair for pair in said if not _ASSENT.issuperset(words(pair[1][:_LOOKED_AT]))] or said[-1:]
     for piece, text in requests:
         yield _from(conversation, piece, "objective", clipped(text, LONGEST_TEXT), current=piece is requests[-1][0])
     for piece, text in said:
@@ -42,14 +44,13 @@ def _from(conversation: Conversation, piece: Piece, kind: Kind, text: str, curre
 
 
 def _actions(conversation: Conversation) -> Iterator[Claim]:
-    """Done means that the call returned without a sign of failure. The text quotes what it returned."""
+    """Done means that the call returned with no sign of a failure or a wait. The text quotes what it returned."""
     for call, result in calls.made(conversation, len(conversation.messages)).values():
         text, shown_by = calls.describe(call.part), result or call
         progress: Progress = "proposed"
         if result:
             text = f"{text} -> {calls.ending(conversation, call, result)}"
-            is_error = support.unfinished(result.part.text[:5]) == "error"
-            progress = "failed" if is_error or calls.has_failed(result.part) else "done"
+            progress = outcome(call.part, result.part)[0]
         is_shown = conversation.authority(shown_by) in ("instruction", "evidence")
         yield Claim(
             claim_id("action", text, conversation.label(call)),

@@ -4,75 +4,91 @@ from __future__ import annotations
 
 import re
 
+from clearhead.language import values
 from clearhead.language.hedges import qualifiers, unaccented
 from clearhead.phrases import beliefs as phrases
 from clearhead.text import words
 
-_VALUE = re.compile(r"(?<![\w@.-])(?=[\w.-]*[\d@])[\w@.-]+")
-_CLAUSE_END = re.compile(r";|,? (?:but|and|so|because|ale|dar|iar|oraz) ")
-_MONTHS = "january february march april may june july august september october november december".split()  # noqa: SIM905
-_BESIDE_A_FIGURE = re.compile(r"(?<=\d )[a-z]{3,9}\b|\b[a-z]{3,9}(?= \d)")
-_FILLERS = frozenset(["date", "number", "name", "value", "user", "customer", "says", "said"])
-_UNFINISHED = re.compile(
-    r"\b(?:pending|queued|awaiting|denied|declined|rejected|refused|not (?:yet|found|allowed|approved|sent)"
-    r"|could ?n.t|unable to|(?:ok|success)\W{1,3}false)\b|^error\b"
+_CLAUSE_END = re.compile(r";|,? (?:but|and|so|because|ale|dar|iar|oraz) |, (?=(?:can|could|would|will|do) you\b)")
+_NEGATED_REST = re.compile(r"(?:\bnot|n['\u2019]t|\bnever) (?!true|correct|so\b|the case)(\w.*)", re.I)
+_CHANGE_OF_MIND = re.compile(
+    r"\b(?:allowed|may|can|fine|ok(?:ay)?|now|instead|no longer|any ?more|after all|forget|ignore|lift|drop|actually"
+    r"|mozesz|mozna|teraz|jednak|zamiast|poti|acum|totusi|in loc)\b"
 )
-_STEM = 4
+# They name what kind of thing a value is, and claim nothing of their own.
+_LABELS = frozenset(
+    words(
+        "user customer client says said date number name surname value id code serial address email phone total price"
+        " amount order status is"
+    )
+)
+_SYNONYMS = {"bought": "purchased", "buy": "purchased", "paid": "pay", "sent": "send", "ran": "run", "wrote": "write"}
+_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s|y|ono|lam|lem|ia|ul|ea|a|i|u)$")
+_STEM = 6
 
 
-def doubt(claim: str, sentence: str, context: str) -> str:
-    """Why the sentence does not prove the claim; nothing if it does. `context` says what both are about."""
-    if sentence.endswith("?"):
+def doubt(claim: str, sentence: str, context: str = "") -> str:
+    """Why the sentence does not prove the claim; nothing if it does. `context` says what the source is about."""
+    theirs, ours, near = qualifiers(sentence), qualifiers(claim), _nearest(claim, sentence)
+    if near.rstrip("\"' ").endswith("?"):
         return phrases.IS_A_QUESTION
-    theirs, ours = qualifiers(sentence), qualifiers(claim)
     if "doubt" in theirs:
         return phrases.is_hedged(theirs["doubt"])
-    near = _nearest(claim, sentence)
-    for kind, scope in (("negation", near), ("condition", theirs), ("intention", near)):
+    local = qualifiers(near)
+    for kind, scope in (("negation", local), ("condition", theirs), ("intention", local), ("estimate", local)):
         if kind not in ours and (word := scope.get(kind)):
             return phrases.drops(kind, word)
-    if "negation" in ours and "negation" not in near:
+    if "negation" in ours and "negation" not in local:
         return phrases.ADDS_NEGATION
-    if missing := _values(claim) - _values(sentence):
-        return phrases.not_in_sentence(sorted(missing))
-    stems, known = _stems(claim), _stems(f"{sentence} {context}").keys()
-    unknown = [word for stem, word in stems.items() if stem not in known]
-    borne_out = len(stems) - len(unknown) + len(_VALUE.findall(claim))
-    return phrases.not_in_sentence(unknown) if len(unknown) > borne_out else ""
+    if missing := lacking(claim, f"{sentence}\n{context}"):
+        return phrases.not_in_sentence(missing)
+    return "" if shares_a_term(claim, sentence) or claim == sentence else phrases.not_in_sentence([claim[:40]])
+
+
+def lacking(claim: str, source: str) -> list[str]:
+    """The claim's values and words that the source does not have."""
+    known = _terms(source)
+    return [word for term, word in _terms(claim).items() if term not in known]
+
+
+def shares_a_term(first: str, second: str) -> bool:
+    return not _terms(first).keys().isdisjoint(_terms(second))
 
 
 def agree(first: str, second: str) -> bool:
-    """Two statements about the same thing agree if they have the same figures, or else the same words."""
+    """Two statements about the same thing agree if one says all that the other does."""
     if ("negation" in qualifiers(first)) != ("negation" in qualifiers(second)):
         return False
-    if _values(first) or _values(second):
-        return _values(first) == _values(second)
-    return _stems(first).keys() == _stems(second).keys()
+    return not lacking(first, second) or not lacking(second, first)
 
 
-def _nearest(claim: str, sentence: str) -> dict[str, str]:
-    """The qualifiers of the clauses that the claim draws on: in "I bought it but it won't start", not the second."""
-    terms = _stems(claim).keys() | _values(claim)
-    clauses = [each for each in _CLAUSE_END.split(sentence) if terms & (_stems(each).keys() | _values(each))]
-    return qualifiers(" ".join(clauses) or sentence)
+def revokes(sentence: str, rule: str) -> bool:
+    """Whether the user's later words are about a rule, and change it."""
+    turns = ("negation" in qualifiers(sentence)) and "negation" not in qualifiers(rule)
+    return shares_a_term(sentence, rule) and bool(turns or _CHANGE_OF_MIND.search(unaccented(sentence)))
 
 
-def _values(text: str) -> set[str]:
-    """Figures, codes and addresses, in pieces, so that 2026-03-14 is found in "14 March 2026"."""
-    plain = unaccented(text)
-    found = {
-        piece.lstrip("0") or "0" for value in _VALUE.findall(plain) for piece in re.findall(r"\d+|[^\W\d]+", value)
+def _nearest(claim: str, sentence: str) -> str:
+    """The part that the claim draws on: of "I bought it but it won't start", not the second clause."""
+    clauses = [each for each in _CLAUSE_END.split(sentence) if shares_a_term(claim, each)] or [sentence]
+    return " ".join(_without_other_denial(claim, clause) for clause in clauses)
+
+
+def _without_other_denial(claim: str, clause: str) -> str:
+    """In "the kettle I bought won't start", the negation is not of the buying."""
+    denial = _NEGATED_REST.search(clause)
+    if denial is None or shares_a_term(claim, denial[1]) or clause.endswith("?"):
+        return clause
+    return clause[: denial.start()].rpartition(" ")[0]
+
+
+def _terms(text: str) -> dict[str, str]:
+    """The values and the stems of the words, each with its spelling. Qualifiers are judged on their own."""
+    found, rest = values.split(text)
+    plain = (word for word in words(rest.replace("_", " ").replace("'s ", " ").replace("'", "")) if word not in _LABELS)
+    stems = {
+        _ENDING.sub("", _SYNONYMS.get(word, word))[:_STEM]: word for word in plain if "negation" not in qualifiers(word)
     }
-    beside = _BESIDE_A_FIGURE.findall(plain)
-    months = {str(number) for number, month in enumerate(_MONTHS, 1) if any(map(month.startswith, beside))}
-    return (found - {"st", "nd", "rd", "th"}) | months
-
-
-def _stems(text: str) -> dict[str, str]:
-    found = words(_VALUE.sub(" ", unaccented(text)).replace("_", " "))
-    return {word[:_STEM]: word for word in found if word not in _FILLERS}
-
-
-def unfinished(outcome: str) -> str:
-    """A word in a result which says that the thing asked for has not happened, or not yet."""
-    return found[0] if (found := _UNFINISHED.search(unaccented(outcome))) else ""
+    return {re.sub(r"(\w)\1$", r"\1", stem): word for stem, word in stems.items()} | {
+        each: each for each in sorted(found)
+    }

@@ -10,9 +10,10 @@ from typing import NamedTuple
 
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Authority, Citation
+from clearhead.language.hedges import qualifiers
 from clearhead.language.sentences import spans
 from clearhead.retrieval.refs import text_of
-from clearhead.text import as_json, strings_in
+from clearhead.text import as_json, strings_in, words
 from clearhead.wire.harness import own_words
 
 SYSTEM = "system"
@@ -23,6 +24,7 @@ _OWN_DATE = re.compile(
 )
 _REACH = 2_000
 _PROSE = 200
+_AFTERTHOUGHT = ("least", "though", "anyway", "well", "really", "wrong", "mistaken")
 
 
 class Witness(NamedTuple):
@@ -50,7 +52,12 @@ class Witness(NamedTuple):
                 offset = max(found.start() - _REACH, 0)
                 near = text[offset : found.end() + _REACH]
                 held = [(a, b) for a, b in spans(near) if a < found.end() - offset and b > found.start() - offset]
-                return " ".join(near[held[0][0] : held[-1][1]].split()).removesuffix(",") if held else None
+                if not held:
+                    return None
+                # "It is SN-1. At least I think so."
+                after = next(((a, b) for a, b in spans(near) if a >= held[-1][1]), (0, 0))
+                end = after[1] if _takes_back(near[after[0] : after[1]]) else held[-1][1]
+                return " ".join(near[held[0][0] : end].split()).removesuffix(",")
         return None
 
 
@@ -93,6 +100,12 @@ def _of(conversation: Conversation, piece: Piece) -> Iterator[Witness]:
         yield whole._replace(text=own.text)
         whole = whole._replace(author="the user's program", authority="evidence")
     yield whole
+
+
+def _takes_back(sentence: str) -> bool:
+    """A hedge that has no subject of its own is about the sentence before it."""
+    hedge = qualifiers(sentence).get("doubt")
+    return hedge is not None and set(words(sentence)) <= {*words(hedge), *_AFTERTHOUGHT}
 
 
 def _readings(text: str) -> Iterator[str]:

@@ -6,27 +6,32 @@ import re
 import unicodedata
 
 _WORDS = {
-    "doubt": r"""maybe|perhaps|probabl[ey]|possibl[ey]|(?:un)?likely|might|may (?:be|have)|could (?:be|have)|seems?
-        |seemed|apparently|appears to|presumably|supposedly|allegedly|reportedly|(?:i|we) (?:think|guess|believe|assume
-        |suppose|suspect)|not (?:sure|certain)|unsure|unconfirmed|unverified|tentative(?:ly)?|roughly|approximately
-        |estimated|as far as|iirc|afaik|chyba|byc moze|prawdopodobnie|pewnie|podobno|wydaje|mysle|raczej|okolo
-        |nie jestem pew\w+|poate|probabil|posibil|cred|se pare|parca|aproximativ|nu sunt sigur\w?""",
-    "negation": r"""no|not|never|none|neither|nor|without|cannot|\w+n't|false|null|denied|rejected|refused|failed
+    "doubt": r"""maybe|perhaps|probabl[ey]|possibl[ey]|(?:un)?likely|might|(?:may|could|must|should) have
+        |(?:may|could) be|seems?|seemed|apparently|appears to|looks? like|presumably|supposedly|allegedly|reportedly
+        |hopefully|guess
+        |(?:i|we) (?:think|thought|believe|assume|suspect|reckon|doubt|hope|wonder|imagine|expect|heard)|suppos(?:e|ing)
+        |(?:not|pretty|fairly|almost|quite) (?:sure|certain)|unsure|unconfirmed|unverified|tentative(?:ly)?|as far as
+        |(?:check|confirm|verify) (?:that|if|whether)|iirc|afaik|chyba|byc moze|prawdopodobnie|pewnie|podobno|wydaje
+        |mysle|raczej|nie jestem pew\w+|poate|probabil|posibil|cred|se pare|parca|nu sunt sigur\w?""",
+    "estimate": r"(?:about|around|circa|okolo|vreo) \W?\d+|roughly|approximately|estimated|aproximativ",
+    "negation": r"""no(?!\.? ?#?\d)|not|never|none|neither|nor|without|cannot|\w+n't|used to|false|null|denied|rejected
+        |(?:do|does|did|is|are|was|were|has|have|had|ca|wo|could|would|should)nt|refused|failed
         |nie|nigdy|bez|zad(?:en|na|ne)|brak|nu|niciodata|fara|nici\w*""",
-    "condition": r"""if|unless|provided|providing|except|only|until|once|whether|subject to|as long as|assuming|pending
-        |depending|jesli|jezeli|gdyby|o ile|pod warunkiem|tylko|oprocz|dopoki|daca|doar|numai|exceptia|cu conditia""",
-    "intention": r"""will|shall|would|should|may|going to|plans?|planned|wants?|intends?|\w+'ll|bedzie|bede|zamierza\w*
-        |chce|powin\w+|voi|vom|va|vreau|ar trebui""",
+    "condition": r"""if|unless|provided that|providing|except|only (?:when|after|for|with|within|to|in|on)|until|whether
+        |subject to|as long as|assuming|pending|depending|(?:after|upon|once|with) (?:\w+ ){0,3}approv\w+
+        |jesli|jezeli|gdyby|o ile|pod warunkiem|tylko|oprocz|dopoki|daca|doar|numai|exceptia|cu conditia""",
+    "intention": r"""will|shall|would|should|may|going to|plans? to|planned|wants?|intends?|\w+'ll|bedzie|bede
+        |zamierza\w*|chce|powin\w+|voi|vom|va fi|vreau|ar trebui""",
 }
 _PATTERNS = {
     kind: re.compile(rf"(?<![\w'])(?:{re.sub(chr(10) + ' *', '', words)})(?![\w'])") for kind, words in _WORDS.items()
 }
-_MAY_THE_MONTH = re.compile(r"(?<=\d )may\b|\bmay(?= \d)|(?<=\bin )may\b")
+_A_NAME = re.compile(r"(?<=\d )[Mm]ay\b|\b[Mm]ay(?= \d)|(?<=\w )(?:May|Will)\b")
 
 
 def qualifiers(text: str) -> dict[str, str]:
     """For each kind of qualifier in the text, its first word."""
-    plain = _MAY_THE_MONTH.sub("", unaccented(text))
+    plain = unaccented(_A_NAME.sub("", text))
     return {kind: found[0] for kind, pattern in _PATTERNS.items() if (found := pattern.search(plain))}
 
 

@@ -63,7 +63,8 @@ def _body(claim: Claim) -> str:
         origin = "; ".join(map(_origin, claim.sources))
         return "\n".join([f" {OPENING} {origin}]", *(quote(disarmed(text)) for text in texts)])
     cited = (
-        f"[{_origin(source)}]" + (f' "{disarmed(source.quote)}"' if source.quote not in ("", claim.text) else "")
+        f"[{_origin(source)}]"
+        + (f" \u201c{disarmed(source.quote)}\u201d" if source.quote not in ("", claim.text) else "")
         for source in claim.sources
     )
     return " ".join(["", disarmed(claim.text), *cited])
@@ -96,9 +97,10 @@ TOO_LONG_TO_QUOTE = "its sentence is too long to quote whole"
 SET_BY_PROGRAM = "the program set it"
 ONLY_PROPOSED = "it is only proposed"
 NO_RESULT = "an action stays proposed until a tool's result is quoted for it"
+NO_FAILURE = "its result shows no failure"
 ALREADY_HELD = "it was already held"
 ALREADY_SUPERSEDED = "it has been superseded since those words"
-WITHDRAWN = "its writer closed it"
+WITHDRAWN = "it was closed"
 NO_CLAIM = "a claim is a JSON object with a kind and a text"
 REMEMBERED = "It is in long-term memory."
 ASKED_TO_REMEMBER = "the model asked for it"
@@ -160,11 +162,15 @@ def drops(kind: str, word: str) -> str:
 
 
 def not_in_sentence(words: Sequence[str]) -> str:
-    return f"its sentence does not say {', '.join(words[:5])}"
+    return f"its sentence does not say {', '.join(words[:5])}; use its words, or give only the quote"
 
 
 def not_shown_done(word: str) -> str:
     return f"its result says {word!r}"
+
+
+def not_about_it(ref: str) -> str:
+    return f"{ref} does not show that it was done"
 
 
 def only_the_user_sets(kind: str) -> str:
