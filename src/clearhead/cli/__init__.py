@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli import forget, mcp, replay, run, serve, show, ui, why
+from clearhead.cli import bench, forget, mcp, replay, run, serve, show, ui, why
 from clearhead.cli.terminal import complain, say
 from clearhead.errors import ClearheadError
 
@@ -24,6 +24,7 @@ app.command()(show.show)
 app.command()(why.why)
 app.command()(ui.ui)
 app.command()(forget.forget)
+app.command()(bench.bench)
 
 
 def _print_version(asked: bool) -> None:

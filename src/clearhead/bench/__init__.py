@@ -1,0 +1,1 @@
+"""The same agent under each policy, on seeded scenarios. `docs/bench.md` describes it."""

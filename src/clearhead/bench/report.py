@@ -1,0 +1,188 @@
+"""Add runs up, for the terminal, JSON and the page alike."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+
+from clearhead.bench import standin
+from clearhead.bench.runs import Plan, Run
+from clearhead.phrases import counted
+
+Table = list[list[str]]
+
+_Z = 1.96
+_NOTABLY_LESS = 0.98
+
+
+@dataclass(frozen=True)
+class Score:
+    """Of some runs under one policy. From `tokens` to `tool_calls`, each figure is the mean of a run."""
+
+    runs: int
+    checks: int
+    checks_passed: int
+    graded: int
+    correct: int
+    interval: tuple[float, float] | None
+    peak_tokens: int
+    tokens: float
+    dollars: float | None
+    seconds: float
+    retries: float
+    tool_calls: float
+    tokens_per_correct_run: float | None
+    dollars_per_correct_run: float | None
+
+
+def score(runs: Sequence[Run]) -> Score:
+    graded = [run for run in runs if run.correct is not None]
+    correct, is_priced = sum(bool(run.correct) for run in graded), runs[0].dollars is not None
+    return Score(
+        len(runs),
+        sum(len(run.checks) for run in runs),
+        sum(not check.fault for run in runs for check in run.checks),
+        len(graded),
+        correct,
+        wilson(correct, len(graded)) if graded else None,
+        max(run.peak_tokens for run in runs),
+        fmean(run.tokens for run in runs),
+        fmean(run.dollars or 0 for run in runs) if is_priced else None,
+        fmean(run.seconds for run in runs),
+        fmean(run.retries for run in runs),
+        fmean(run.tool_calls for run in runs),
+        sum(run.tokens for run in graded) / correct if correct else None,
+        sum(run.dollars or 0 for run in graded) / correct if correct and is_priced else None,
+    )
+
+
+def wilson(successes: int, trials: int) -> tuple[float, float]:
+    """The 95% interval of a rate. Unlike the normal one, it is sound for few trials and at 0% and 100%."""
+    middle = successes + _Z**2 / 2
+    spread = _Z * math.sqrt(successes * (trials - successes) / trials + _Z**2 / 4)
+    return max((middle - spread) / (trials + _Z**2), 0), min((middle + spread) / (trials + _Z**2), 1)
+
+
+class Report:
+    def __init__(self, plan: Plan, runs: Sequence[Run]) -> None:
+        self.plan, self.runs, self.is_live = plan, runs, bool(plan.base_url)
+        self.scores = {
+            name: _by_policy([run for run in runs if run.scenario == name])
+            for name in dict.fromkeys(run.scenario for run in runs)
+        }
+        self.totals = _by_policy(runs)
+
+    def heading(self) -> str:
+        plan = self.plan
+        size = f"{counted(len(self.scores), 'scenario')}, {counted(plan.trials, 'trial')} from seed {plan.seed}"
+        what = f"Answers by {plan.model}" if self.is_live else "No model was asked, so only the packets were checked"
+        return f"{what}: {size}{f', at scale {plan.scale:g}' * (plan.scale != 1)}."
+
+    def legend(self) -> str:
+        if self.is_live:
+            return "Correct answers, and the cost per correct run"
+        return "Packet checks passed, and the cost of a run"
+
+    def overview(self) -> Table:
+        rows = [["", "budget", *self.totals]]
+        for name, scores in self.scores.items():
+            runs = [run for run in self.runs if run.scenario == name]
+            binds_full = any(run.budget and run.policy == "full" for run in runs)
+            budget = max(run.budget or 0 for run in runs)
+            cells = (self._cell(scores[policy]) if policy in scores else "" for policy in self.totals)
+            rows.append([name, "full too: " * binds_full + (f"{budget:,}" if budget else "none"), *cells])
+        return rows
+
+    def measures(self, scores: dict[str, Score]) -> Table:
+        columns = [self._measures(each) for each in scores.values()]
+        return [["", *scores], *([title, *(column[title] for column in columns)] for title in columns[0])]
+
+    def wins(self) -> Iterator[str]:
+        """A lower cost is a win only for a baseline that did no worse, and that got something right."""
+        for policy in (each for each in self.totals if each != "belief"):
+            found: dict[str, list[str]] = {"passed more checks": [], "was right more often": [], "cost less": []}
+            for name, scores in self.scores.items():
+                theirs, ours = scores.get(policy), scores.get("belief")
+                if not (theirs and ours and theirs.runs == ours.runs):
+                    continue
+                lead = (ours.checks - ours.checks_passed) - (theirs.checks - theirs.checks_passed)
+                is_no_worse = theirs.correct >= max(ours.correct, 1) if theirs.graded else lead >= 0
+                found["passed more checks"] += [name] * (lead > 0)
+                found["was right more often"] += [name] * (theirs.correct > ours.correct)
+                found["cost less"] += [name] * (is_no_worse and _cost(theirs) < _NOTABLY_LESS * _cost(ours))
+            yield from (f"{policy} {how} in {', '.join(names)}." for how, names in found.items() if names)
+
+    def notes(self) -> Iterator[str]:
+        plan = self.plan
+        unit = f"Prices are those of {plan.priced_as}."
+        if not plan.priced_as:
+            unit = f"{plan.model} has no listed price, so costs are in tokens, cached or not: see --price-as."
+        yield f"{unit} Every step is billed, scripted or not, with summariser and subagents. The cache is modelled."
+        if "full" in self.totals:
+            yield "full may fill the model's window, except where the table says that the budget binds it too."
+        if "summary" in self.totals and not self.is_live:
+            yield standin.LIMITS
+        if failed := sum(run.failed_summaries for run in self.runs):
+            made = sum(run.compactions for run in self.runs if run.policy == "summary")
+            yield f"The summariser failed at {failed} of {counted(made, 'checkpoint')}, where summary quoted instead."
+        if self.is_live and (ungraded := [run.scenario for run in self.runs if run.correct is None]):
+            yield f"With no answer to grade, these were only scripted: {', '.join(dict.fromkeys(ungraded))}."
+
+    def as_json(self) -> dict[str, object]:
+        plan = self.plan
+        return {
+            "model": plan.model if self.is_live else None,
+            "priced_as": plan.priced_as or None,
+            "trials": plan.trials,
+            "seed": plan.seed,
+            "scale": plan.scale,
+            "notes": [self.heading(), *self.notes()],
+            "baselines_win": list(self.wins()),
+            "policies": {policy: vars(each) for policy, each in self.totals.items()},
+            "scenarios": {name: {key: vars(each) for key, each in row.items()} for name, row in self.scores.items()},
+            "runs": [vars(run) | {"checks": [check._asdict() for check in run.checks]} for run in self.runs],
+        }
+
+    def _cell(self, score: Score) -> str:
+        if not self.is_live:
+            return f"{score.checks_passed}/{score.checks} {_amount(score.dollars, score.tokens):>8}"
+        each = _amount(score.dollars_per_correct_run, score.tokens_per_correct_run)
+        return f"{score.correct}/{score.graded} {each:>8}" if score.graded else "not graded"
+
+    def _measures(self, score: Score) -> dict[str, str]:
+        figures = {
+            "Packet checks passed": f"{score.checks_passed}/{score.checks}",
+            "Largest packet": f"{score.peak_tokens:,}",
+            "Tokens a run": f"{score.tokens:,.0f}",
+        }
+        if score.dollars is not None:
+            figures["Cost of a run"] = _amount(score.dollars, None)
+        if not self.is_live:
+            return figures
+        unit = "Tokens" if score.dollars is None else "Cost"
+        return {
+            "Correct": f"{score.correct}/{score.graded}",
+            "95% interval": "{:.0%} to {:.0%}".format(*score.interval) if score.interval else "-",
+            **figures,
+            "Model's seconds a run": f"{score.seconds:,.1f}",
+            "Retries a run": f"{score.retries:.1f}",
+            "Live tool calls a run": f"{score.tool_calls:.1f}",
+            f"{unit} per correct run": _amount(score.dollars_per_correct_run, score.tokens_per_correct_run),
+        }
+
+
+def _by_policy(runs: Sequence[Run]) -> dict[str, Score]:
+    policies = dict.fromkeys(run.policy for run in runs)
+    return {policy: score([run for run in runs if run.policy == policy]) for policy in policies}
+
+
+def _cost(score: Score) -> float:
+    """Per correct run, where answers were graded."""
+    cost = score.tokens if score.dollars is None else score.dollars
+    return cost if not score.graded else cost / score.correct if score.correct else math.inf
+
+
+def _amount(dollars: float | None, tokens: float | None) -> str:
+    return f"${dollars:,.4f}" if dollars is not None else "-" if tokens is None else f"{tokens:,.0f}"

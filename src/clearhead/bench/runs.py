@@ -1,0 +1,219 @@
+"""Run the agent on each scenario, under each policy."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from clearhead import prices
+from clearhead.agent import Agent, Result, Usage
+from clearhead.agent.agent import DEFAULT_LIMITS
+from clearhead.agent.background import Background
+from clearhead.agent.endpoint import NoReply, Remote
+from clearhead.bench import checks, filler, standin
+from clearhead.bench.player import Checked, Live, Player
+from clearhead.bench.scenario import File, Scenario
+from clearhead.bench.world import Crash, World
+from clearhead.context import Context
+from clearhead.errors import BudgetError, SettingsError
+from clearhead.journal.events import Spend
+from clearhead.journal.store import Store
+from clearhead.relay.faults import size_of
+from clearhead.wire.replies import REPLIES
+
+POLICIES = ("full", "summary", "belief")
+SCRIPTED_AS = "gpt-5.1"
+"""The model whose tokens and prices a bench without a model counts in."""
+DOCUMENTS = "documents"
+
+_NO_LIMITS = dict.fromkeys([*DEFAULT_LIMITS, "seconds"])
+_EVERYTHING = 10_000_000
+_UNSCALED = 500  # about what the prompt and the tools take, which no scale shrinks
+_SUMMARISER_SECONDS = 600
+_SMALLEST_WINDOW = 1_000
+_FELL_BACK, _ASKED_AGAIN = "the policy summary failed", "asking again"
+
+
+@dataclass(frozen=True)
+class Plan:
+    policies: Sequence[str] = POLICIES
+    trials: int = 1
+    seed: int = 1
+    scale: float = 1
+    model: str = SCRIPTED_AS
+    base_url: str = ""
+    """Empty where no model is asked."""
+    key: str = field(default="", repr=False)
+    price_as: str = ""
+    reply_tokens: int | None = None
+    most_calls: int = 8
+
+    @property
+    def priced_as(self) -> str:
+        """Empty if there is no price."""
+        return self.price_as or (self.model if prices.is_priced(self.model) else "")
+
+
+@dataclass(frozen=True)
+class Run:
+    scenario: str
+    policy: str
+    seed: int
+    conversation: str
+    budget: int | None
+    """None where it holds everything."""
+    checks: list[Checked]
+    correct: bool | None
+    """None where no answer was graded."""
+    answer: str
+    fault: str
+    steps: int
+    peak_tokens: int
+    tokens: int
+    dollars: float | None
+    seconds: float
+    retries: int
+    tool_calls: int
+    compactions: int
+    summariser_calls: int
+    failed_summaries: int
+
+
+def run_all(files: Sequence[File], plan: Plan, store: Store) -> Iterator[Run]:
+    """A model that has never answered is an error. Once it has, a failure to reach it only fails that run."""
+    with contextlib.ExitStack() as stack:
+        live = None
+        if plan.base_url:
+            background = stack.enter_context(contextlib.closing(Background()))
+            remote = Remote(plan.base_url, plan.key, REPLIES["chat"], background)
+            stack.callback(remote.close)
+            stated = remote.window(plan.model)
+            live = Live(remote.send, plan.most_calls, max(stated.tokens, _SMALLEST_WINDOW) if stated else None)
+        has_answered = False
+        for file, trial, policy in itertools.product(files, range(plan.trials), plan.policies):
+            try:
+                run, player = _run(file, policy, plan.seed + trial, plan, store, live)
+            except SettingsError as error:
+                raise SettingsError(f"bad scenario {file.name}: {error}") from None
+            has_answered = has_answered or player.live_calls > 0
+            if player.failure and not player.failure.overflow and not has_answered:
+                raise player.failure
+            yield run
+
+
+def _run(file: File, policy: str, seed: int, plan: Plan, store: Store, live: Live | None) -> tuple[Run, Player]:
+    scenario, id = file.drawn(seed), f"{file.name}.{policy}.{seed}"
+    script = list(filler.expanded(scenario.script, seed, plan.scale))
+    world = World(scenario, [entry for _, entry in script])
+    player = Player(script, world, store, id, policy, live if scenario.answer else None)
+    scaled = min(scenario.budget, _UNSCALED) + round(max(scenario.budget - _UNSCALED, 0) * plan.scale)
+    budget = scaled if policy != "full" or scenario.binds_full else None
+    with _documents(scenario) as settings:
+        settings |= {"limits": _NO_LIMITS | settings.get("limits", {})}
+        agent = functools.partial(
+            Agent,
+            plan.model,
+            player,
+            wire="chat",
+            tools=world.tools(),
+            delegate=world.delegates,
+            instructions=scenario.instructions,
+            output=scenario.output,
+            watch=player.watch,
+            reply_tokens=plan.reply_tokens,
+            store=store,
+            policy=policy,
+            budget=budget or _EVERYTHING,
+            summariser=_summariser(policy, plan, live),
+            tool_settings=settings.pop("tools", None),
+            **settings,
+        )
+        result = _played(agent, player, id)
+    player.finish(result.handoff)
+    is_marked = any(entry.live for entry in scenario.script)
+    if scenario.answer and not (is_marked or player.is_over or result.handoff):
+        raise SettingsError("its script gives the last reply, so no model would be asked: put a live entry before that")
+    fault = checks.graded(result, player.called, scenario.answer) if live and scenario.answer else None
+    with Context(id=id, store=store, policy="belief")._session.now() as conversation:
+        spends = conversation.branch.of(Spend)
+    summaries = [each for each in spends if each.purpose == "summariser"]
+    used = [prices.Usage(each.cached, each.new, each.output) for each in spends]
+    run = Run(
+        file.name,
+        policy,
+        seed,
+        id,
+        budget,
+        player.checked + _of_every_packet(player, id, budget or _EVERYTHING),
+        correct=None if fault is None else not fault,
+        answer="" if fault is None else result.text,
+        fault=fault or "",
+        steps=max((each.packet.step for each in player.sent if each.conversation == id), default=0),
+        peak_tokens=max((each.packet.tokens for each in player.sent), default=0),
+        tokens=sum(map(sum, used)),
+        dollars=sum(prices.cost(plan.priced_as, each) for each in used) if plan.priced_as else None,
+        seconds=round(player.seconds + sum(each.seconds or 0 for each in summaries), 3) if live else 0,
+        retries=sum(each.retries for each in spends) + sum(each.startswith(_ASKED_AGAIN) for each in player.warnings),
+        tool_calls=len(player.called),
+        compactions=len({(each.conversation, each.packet.step) for each in player.sent if each.packet.compaction}),
+        summariser_calls=len(summaries),
+        failed_summaries=sum(each.startswith(_FELL_BACK) for each in player.warnings),
+    )
+    return run, player
+
+
+def _played(agent: functools.partial[Agent], player: Player, id: str) -> Result:
+    """Every request and every restart has a new agent, which knows only what the store holds."""
+    request = player.next_request()
+    while True:
+        try:
+            result = agent().run(request, id=id) if request else agent().resume(id)
+        except Crash:
+            request = ""
+            continue
+        except (BudgetError, NoReply) as error:  # at the first step, the agent has no work to hand over
+            return Result(id, "", None, str(error), Usage(0, 0, 0, None, 0, 0, 0), [])
+        if result.handoff or not (request := player.next_request()):
+            return result
+
+
+def _of_every_packet(player: Player, id: str, budget: int) -> list[Checked]:
+    """After its first reply, a live model's own usage corrects the count, so sizes are checked up to there."""
+    sizes = [(each.packet.step, size_of(each.request).tokens) for each in player.sent if not each.is_live]
+    own = [(each.packet, each.request) for each in player.sent if each.conversation == id]
+    step = own[-1][0].step if own else 0
+    faults = {"fits the budget": checks.fits(sizes, budget), "the prefix held": checks.prefix(own, None)}
+    return [Checked(title, fault, id, step) for title, fault in faults.items()]
+
+
+def _summariser(policy: str, plan: Plan, live: Live | None) -> dict[str, Any]:
+    """Every key is given, so that none comes from the user's settings."""
+    table = {"url": None, "model": plan.model, "api_key": "", "window": None, "timeout": _SUMMARISER_SECONDS}
+    if policy != "summary":
+        return table
+    if not live:
+        return table | {"function": standin.summarise}
+    has_path = "/" in plan.base_url.rstrip("/").partition("://")[2]
+    url = plan.base_url.rstrip("/") + ("" if has_path else "/v1")
+    return table | {"url": url, "api_key": plan.key, "window": live.window}
+
+
+@contextlib.contextmanager
+def _documents(scenario: Scenario) -> Iterator[dict[str, Any]]:
+    """The scenario's settings, with its documents as a folder to retrieve from."""
+    if not scenario.documents:
+        yield dict(scenario.settings)
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch, DOCUMENTS)
+        folder.mkdir()
+        for name, text in scenario.documents.items():
+            (folder / name).write_text(text, "utf-8")
+        retrieval = scenario.settings.get("retrieval", {})
+        yield scenario.settings | {"retrieval": retrieval | {"folders": [*retrieval.get("folders", ()), str(folder)]}}
