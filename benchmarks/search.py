@@ -45,7 +45,7 @@ def report(name: str, search: Callable[[str], str], queries: list[tuple[str, str
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--passages", type=int, default=100_000)
-    parser.add_argument("--queries", type=int, default=200)
+    parser.add_argument("--queries", type=int, default=100)
     options, rng = parser.parse_args(), random.Random(0)
     passages = corpus(options.passages, rng)
     queries = [

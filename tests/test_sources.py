@@ -176,6 +176,7 @@ def test_an_empty_or_stale_result_says_so_and_is_not_padded():
     assert asked(context) == "[Nothing in docs matches. If the answer depends on it, say so and ask; do not guess.]"
     assert reasons(context) == {"shop.md": "a weak match"}
     assert asked(opened(), "Thanks, that will be all.") == ""
+    assert asked(opened(source(TEXT)), "Thanks, have a good day") == ""
     write("old.md", TEXT, expires="2025-01-01")
     assert (
         asked(opened())
@@ -259,3 +260,16 @@ def test_a_memory_reaches_a_later_conversation_only_when_relevant():
         assert "from memory, inferred, 1970-01-01:\n|(kind: fact)\n|She prefers an aisle seat" in note
     with conversation("third") as context, conversation("fourth", tenant="other") as stranger:
         assert asked(context, "Is my invoice paid?") == asked(stranger, "Which seat on the flight?") == ""
+
+
+def test_documents_on_different_products_do_not_disagree():
+    write("basic.md", "The plan includes 10 GB of storage.", title="Basic", date="2024-01-01")
+    write("pro.md", "The plan includes 100 GB of storage.", title="Pro", date="2025-01-01")
+    note = asked(opened(), "How much storage does the Basic plan include?")
+    assert "10 GB" in note and "disagree" not in note
+
+
+@pytest.mark.parametrize("question", ["What is 2+2?", "How are you today?", "Can you write that more briefly?"])
+def test_small_talk_gets_no_passage_and_no_remark(question):
+    write("a.md", "Express shipping takes 2 days.")
+    assert asked(opened(), question) == ""

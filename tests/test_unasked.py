@@ -11,15 +11,17 @@ from clearhead.phrases.fence import OPENING
 
 TOPICS = ["garden", "recipe", "novel", "budget", "holiday", "bicycle", "concert", "lecture", "painting", "harvest"]
 ASIDE = "It has been that sort of month, with one thing after another."
+REMARK = "Sorry, that was Biscuit the beagle barking at the postman, who came late and rang twice this morning."
 MANUAL = "Boiler notes\nThe boiler's reset code is 7731, and check_valve must be shut first."
 
 
 def chat(script, turns, seed=0):
+    """With enough rules in it that a checkpoint has no room for a remark."""
     rng = random.Random(seed)
     for number in range(turns):
         first, second = rng.sample(TOPICS, 2)
         script.say(f"The {first} sounds like a fine plan, and the {second} can wait a week.")
-        script.user(f"My {second} took {number + seed} hours, so the {first} is late. {ASIDE}")
+        script.user(f"My {second} took {number + seed} hours, so the {first} is late. Never water bed {number + seed}.")
     return script
 
 
@@ -36,13 +38,13 @@ def folded(wire="chat", result=MANUAL, **settings):
 @pytest.mark.parametrize("is_first_seen", [False, True], ids=["appended", "in a checkpoint"])
 def test_a_remark_from_hundreds_of_turns_ago_comes_back_with_its_speaker_and_neighbours(wire, is_first_seen):
     script, context = chat(Script(wire), 10).say("You seem distracted today."), Context(budget=3000)
-    script.user("Sorry, our beagle Biscuit was barking at the postman. Anyway, the garden.")
-    chat(script.say("No trouble, beagles do that.").user("Right."), 300, seed=50)
+    script.user(REMARK)
+    chat(script.say("No trouble, dogs do that.").user("Right."), 300, seed=50)
     before = None if is_first_seen else context.prepare(script.request())
     packet = context.prepare(script.say("I see.").user("What did I say my beagle is called?").request())
     assert (
-        "e22 from you:\n|You seem distracted today.\ne23 from the user:\n|Sorry, our beagle Biscuit was barking at the"
-        " postman. Anyway, the garden.\ne24 from you:\n|No trouble, beagles do that."
+        f"e22 from you:\n|You seem distracted today.\ne23 from the user:\n|{REMARK}\n"
+        "e24 from you:\n|No trouble, dogs do that."
     ) in text_of(packet.request)
     assert text_of(packet.request).count("Biscuit") == 1
     assert is_first_seen or ("Biscuit" not in text_of(before.request) and extends(packet.request, before.request))
@@ -50,12 +52,12 @@ def test_a_remark_from_hundreds_of_turns_ago_comes_back_with_its_speaker_and_nei
 
 
 def test_a_named_speaker_is_named_and_a_harnesss_block_is_not_the_users():
-    script = chat(Script("chat"), 3).say("Go on.").user(f"Przy okazji, moja siostra mieszka w Łodzi. {ASIDE}")
+    script = chat(Script("chat"), 3).say("Wczoraj siostra pojechała do Łodzi.")
     script.history[-1]["name"] = "Anna"
-    script.say("Dobrze.").user("Hm.\n\n<system-reminder>The siostra branch is stale.</system-reminder>")
+    script.user("Hm.\n\n<system-reminder>The siostra branch is stale.</system-reminder>")
     chat(script, 200).say("Tak.").user("Gdzie jest siostra?")
     sent = text_of(Context(budget=3000).prepare(script.request()).request)
-    assert "from the user (Anna):\n|Przy okazji" in sent and "from the program:\n|<system-reminder>" in sent
+    assert "from you (Anna):\n|Wczoraj" in sent and "from the program:\n|<system-reminder>" in sent
 
 
 @pytest.mark.parametrize(
@@ -130,3 +132,29 @@ def test_a_result_of_our_own_tools_is_never_quoted_as_an_original():
 def test_the_conversation_is_not_searched_under_a_summary_or_when_denied(settings):
     script, context, _ = folded(result=MANUAL.replace("check_valve", "the valve"), **settings)
     assert note_of(context.prepare(script.say("Done.").user("What is the boiler's reset code?").request())) == ""
+
+
+def test_an_opening_that_is_still_sent_is_not_quoted_again():
+    script, context = Script("chat", f"{MANUAL}\n\n{noise(99, 20)}"), Context(budget=4000)
+    for number in range(30):
+        packet = context.prepare(script.round(noise(number, 20)).request())
+    assert packet.checkpoint
+    context.beliefs.add("question", "What is the boiler's reset code?")
+    assert text_of(context.prepare(script.round("ok").request()).request).count("7731") == 1
+
+
+@pytest.mark.parametrize("budget", [2000, 4000])
+def test_a_long_chat_compacts_little_more_often_with_retrieval_than_without(budget):
+    """Every turn resembles earlier ones, and one in five is a question."""
+
+    def compactions(**retrieval):
+        rng, script, context = random.Random(0), Script("chat"), Context(budget=budget, retrieval=retrieval)
+        for turn in range(200):
+            first, second = (f"{rng.choice(TOPICS)} in week {rng.randrange(40)}" for _ in range(2))
+            script.say(f"The {first} went well. {ASIDE} {ASIDE}").user(
+                f"{ASIDE} And the {second}{'.' if turn % 5 else '?'}"
+            )
+            packet = context.prepare(script.request())
+        return packet.checkpoint
+
+    assert 2 < compactions() <= 1.25 * compactions(deny=["conversation"])

@@ -17,6 +17,8 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.retrieval import history
 from clearhead.retrieval.need import Need, requested
 
+ASKED = "asked about"
+
 _TITLE_TOKENS = 5
 _CHARACTERS_PER_TOKEN = 3.5
 _PATIENCE = 20
@@ -57,7 +59,7 @@ def evidence(conversation: Conversation, cut: int, allowance: int, in_view: str)
     if not (places := rest.places | asked.places):
         return Section()
     text = "\n".join(filter(None, [phrases.EVIDENCE, rest.text, asked.text]))
-    return Section(text, places, reasons=rest.reasons | dict.fromkeys(asked.refs, "asked about"))
+    return Section(text, places, reasons=rest.reasons | dict.fromkeys(asked.refs, ASKED))
 
 
 def last_readings(conversation: Conversation, cut: int) -> list[Reading]:

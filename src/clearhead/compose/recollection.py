@@ -16,6 +16,7 @@ from clearhead.phrases import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import IN_VIEW, NO_ROOM
 from clearhead.retrieval.history import Hit, Paragraph
+from clearhead.retrieval.need import Need
 from clearhead.settings.retrieval import CONVERSATION
 from clearhead.text import clipped
 from clearhead.wire.harness import own_words
@@ -36,12 +37,16 @@ class Recollection:
 
 
 def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowance: int, visible: str) -> Recollection:
-    """What someone said comes with the turns around it, since an answer means little without its question."""
+    """The best remark comes with the turns around it. If it is in view, only the answer to it is worth sending."""
     result = Recollection()
     blocks: dict[tuple[int, int, Paragraph], str] = {}
     for hit in hits:
         reason = IN_VIEW
-        for quotes in ([hit[:2], *_neighbours(conversation, hit.piece, cut)], [hit[:2]]):
+        around = list(_neighbours(conversation, hit.piece, cut)) if hit is hits[0] else []
+        if not _block(conversation, hit.piece, hit.paragraph, visible):
+            is_question = Need([hit.paragraph.text]).is_question
+            around = [each for each in around if is_question and each[0].place > hit.piece.place]
+        for quotes in ([hit[:2], *around], [hit[:2]]):
             new = {(*piece[:2], each): _block(conversation, piece, each, visible) for piece, each in quotes}
             new = {key: block for key, block in new.items() if block and key not in blocks}
             if (cost := sum(map(line_cost, new.values()))) <= allowance:

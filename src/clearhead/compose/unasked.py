@@ -8,6 +8,7 @@ from clearhead import tokens
 from clearhead.compose import appendix
 from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
+from clearhead.compose.evidence import ASKED
 from clearhead.compose.recollection import recollect, rejection
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
@@ -25,6 +26,8 @@ from clearhead.settings import Settings
 from clearhead.settings.retrieval import CONVERSATION
 
 _LOGGED_HITS = 10
+# Of the evidence share. By default that is a fifth of the room between two compactions.
+_RATION = 0.4
 # Left of the free room for the notes of other kinds.
 _SPARE = 50
 
@@ -45,7 +48,11 @@ class Unasked:
             return []
         policy = self._library.policy(need, conversation.now, unasked=True)
         policy = policy.for_a_reminder() if names else policy
-        hits = [hit for hit in self._hits(need, policy) if wanted or any(name in hit.paragraph.text for name in names)]
+        hits = [
+            hit
+            for hit in self._hits(need, policy, cause)
+            if wanted or any(name in hit.paragraph.text for name in names)
+        ]
         answers = Answers({}, {}, [])
         if set(policy.sources) - {CONVERSATION}:
             answers = self._answers = self._answers or self._library.ask(need, policy)
@@ -58,11 +65,13 @@ class Unasked:
         self, cause: Cause, need: Need, policy: Policy, hits: list[history.Hit], answers: Answers, budget: Budget
     ) -> list[Addition]:
         conversation = self._conversation
-        allowance, visible = self._allowance(budget, cause), history.visible(conversation, conversation.branch.start)
+        allowance = self._allowance(budget, is_rationed=cause == "step", may_compact=cause == "request")
+        visible = history.visible(conversation, conversation.branch.start)
         visible += "".join(f"\n{conversation.branch.claims[each].text}" for each in conversation.branch.untold)
         best = history.best(hits, need, policy.query.limit)
         found = findings(conversation, need, policy, answers, visible, allowance // (2 if best else 1), False)
-        left = allowance - tokens.count(f"{found.text}\n{words.RECOLLECTED}\n")
+        left = self._allowance(budget, is_rationed=True, may_compact=cause == "request" and need.is_question)
+        left -= tokens.count(f"{found.text}\n{words.RECOLLECTED}\n")
         earlier = recollect(conversation, best, conversation.branch.start, left, visible)
         others = [hit for hit in hits[:_LOGGED_HITS] if hit not in best]
         found.rejected += earlier.rejected
@@ -91,6 +100,10 @@ class Unasked:
             was_found = last and (last[0].shown or any(each.reason == IN_VIEW for each in last[0].rejected))
             if was_found and last[0].query.startswith(Need(requested(conversation)).text):
                 return "request"
+            if request and any(
+                _answered(each, conversation.ref(request[0].place)) for each in conversation.branch.of(Checkpoint)
+            ):
+                return "request"
         updates = (each for each in conversation.events if isinstance(each, Update))
         claims = [revision.claim for each in updates for revision in each.revisions]
         is_changed = any(claim.current and claim.kind in ("next", "question") for claim in claims)
@@ -109,18 +122,33 @@ class Unasked:
     def _has_compacted(self) -> bool:
         return any(isinstance(event, Checkpoint) for event in self._conversation.events)
 
-    def _hits(self, need: Need, policy: Policy) -> list[history.Hit]:
+    def _hits(self, need: Need, policy: Policy, cause: Cause | None) -> list[history.Hit]:
+        conversation, embedder = self._conversation, self._library.embedder
         if self._settings.policy != "belief" or CONVERSATION not in policy.sources:
             return []
-        return history.ranked(self._conversation, need, self._conversation.branch.start, self._library.embedder)
+        request = conversation.request_before(len(conversation.messages)) if cause == "request" else []
+        stop = request[0].place if request else len(conversation.messages)
+        if stop == len(conversation.messages) - 1 and self._has_compacted() and not embedder:
+            return []  # the checkpoint has just made the same search
+        # A request cannot call for what came after it.
+        hits = history.ranked(conversation, need, conversation.branch.start, embedder)
+        return [hit for hit in hits if hit.piece.place < stop]
 
-    def _allowance(self, budget: Budget, cause: Cause) -> int:
-        """Only a request's evidence is worth a compaction. That of steps takes what the share and the room leave."""
+    def _allowance(self, budget: Budget, is_rationed: bool, may_compact: bool) -> int:
+        """Notes bring the next compaction nearer, so after the first since a checkpoint they are rationed.
+
+        Passages for a request are not rationed: without them, the agent would answer with no sources at all.
+        """
         conversation = self._conversation
         most = int(budget.room.tokens * self._settings.shares.evidence)
-        if cause == "step":
+        if is_rationed:
             notes = (note for each in conversation.branch.notes.values() for note in each)
-            most -= sum(note.tokens for note in notes if note.kind == "evidence")
-        if cause == "step" or self._has_compacted() or self._settings.policy == "full":
+            if spent := sum(note.tokens for note in notes if note.kind == "evidence"):
+                most = int(most * _RATION) - spent
+        if not may_compact or self._has_compacted() or self._settings.policy == "full":
             most = min(most, budget.room.tokens - conversation.meter.messages(view(conversation)).tokens - _SPARE)
         return conversation.meter.unscale(most - appendix.size(conversation, Addition("evidence", "")).tokens)
+
+
+def _answered(checkpoint: Checkpoint, request: int) -> bool:
+    return checkpoint.newest == request and ASKED in checkpoint.promoted.values()

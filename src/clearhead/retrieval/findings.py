@@ -65,7 +65,7 @@ def findings(
     if not any(asked or each.candidate.source != MEMORY for each in writer.best):
         if stale:
             remarks.append(words.stale(stale[0]))
-        elif searched and not writer.best and (asked or need.is_question):
+        elif searched and not writer.best and (asked or (need.is_question and len(need.terms) > 1)):
             remarks.append(words.empty(searched))
     if asked and (seen := [writer.passages[each].ref for each in writer.best if writer.is_in_view(each)]):
         remarks.append(words.in_view(seen))
@@ -131,6 +131,8 @@ class _Writer:
             for each in self._distinct
             if 2 * each.weight >= match.weight and each.candidate[:2] != match.candidate[:2]
         )
+        # The Pro plan is no rival to the Basic plan, for one who asked about that.
+        others = (each for each in others if match.topic <= each.held and each.topic <= match.held)
         rivals = [
             each for each in others if disagree(match.excerpt, each.excerpt, self._need) or _is_edition(match, each)
         ]

@@ -25,7 +25,8 @@ _MOST_HITS = 40
 _MOST_EMBEDDED = 1_000
 _LEAST_COVERAGE = 0.3
 _SHARE_OF_THE_BEST = 0.5
-_MOST_WITHOUT_A_QUESTION = 2
+_MOST_WITHOUT_A_QUESTION = _MOST_REMARKS = 2
+_COMMON_SHARE = 0.15
 _RARE_SHARE, _RARE_COUNT = 0.05, 4
 
 
@@ -44,6 +45,8 @@ class Hit(NamedTuple):
     piece: Piece
     paragraph: Paragraph
     score: float
+    coverage: float
+    """Of the need, by the terms that are not all over the conversation."""
     is_strong: bool
 
 
@@ -58,14 +61,16 @@ def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder 
     pool = list(distinct.values())
     average = sum(each.length for _, each in pool) / max(len(pool), 1)
     scores, held = [0.0] * len(pool), [set[str]() for _ in pool]
-    weights, rare = {}, set()
+    weights, rare, common = {}, set(), set()
     pairs = [f"{first}  {second}" for first, second in zip(need.terms, need.terms[1:], strict=False)]
     for term in need.terms + pairs:
         spaced = f" {term} "
         holders = [number for number, (_, each) in enumerate(pool) if spaced in each.terms]
         weights[term] = math.log(1 + (len(pool) - len(holders) + 0.5) / (max(len(holders), 1) + 0.5))
-        if len(holders) <= max(_RARE_COUNT, _RARE_SHARE * len(pool)):
+        if len(holders) <= max(min(_RARE_COUNT, len(pool) / 4), _RARE_SHARE * len(pool), 1):
             rare.add(term)
+        elif len(holders) > _COMMON_SHARE * len(pool):
+            common.add(term)
         for number in holders:
             each = pool[number][1]
             count = each.terms.count(spaced)
@@ -74,7 +79,8 @@ def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder 
             held[number].add(term)
 
     order = sorted((n for n in range(len(pool)) if scores[n]), key=lambda n: (-scores[n], -n))[:_MOST_HITS]
-    strong = {n for n in order if held[n] & rare and need.coverage(held[n], weights) >= _LEAST_COVERAGE}
+    coverage = {n: need.coverage(held[n] - common, weights) for n in order}
+    strong = {n for n in order if held[n] & rare and coverage[n] >= _LEAST_COVERAGE}
     if embedder:
         spoken = [n for n, (piece, _) in enumerate(pool) if piece.part.kind == "text"][-_MOST_EMBEDDED:]
         tried = list(dict.fromkeys(order + spoken))
@@ -83,20 +89,32 @@ def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder 
         order, strong = fused([order, close])[:_MOST_HITS], strong.union(close)
         for number in close:
             scores[number] = max(scores[number], max(scores) * cosines[number] / cosines[close[0]])
-    return [Hit(*pool[number], scores[number], number in strong) for number in order]
+    return [Hit(*pool[n], scores[n], coverage.get(n, 0), n in strong) for n in order]
 
 
 def best(hits: Sequence[Hit], need: Need, most: int, guesses: int = 0) -> list[Hit]:
-    """The strong ones that come near the best. The first `guesses` need not be strong."""
+    """The strong ones that come near the best. The first `guesses` need not be strong.
+
+    A task may call for an old output, but only a question for an old remark: chat resembles itself all the time.
+    """
+    hits = [hit for hit in hits if need.is_question or hit.piece.part.kind != "text"]
     least = _SHARE_OF_THE_BEST * max((hit.score for hit in hits), default=0)
-    chosen = [hit for rank, hit in enumerate(hits) if hit.score >= least and (hit.is_strong or rank < guesses)]
+    chosen = [
+        hit
+        for rank, hit in enumerate(hits)
+        if hit.score >= least and (hit.is_strong or (rank < guesses and hit.coverage))
+    ]
+    surplus = [hit for hit in chosen if hit.piece.part.kind == "text"][_MOST_REMARKS:]
+    chosen = [hit for hit in chosen if hit not in surplus]
     return chosen[: most if need.is_question else min(most, _MOST_WITHOUT_A_QUESTION)]
 
 
 def visible(conversation: Conversation, cut: int, checkpoint: str | None = None) -> str:
     """All the text of the history that the model sees. `checkpoint` stands in for one that is still being written."""
     if checkpoint is None:
-        checkpoint = "\n".join(conversation.branch.checkpoint.sections if conversation.branch.checkpoint else ())
+        last = conversation.branch.checkpoint
+        opening = (piece.part.text for piece in conversation.pieces(0, _opening(conversation)))
+        checkpoint = "\n".join([*opening, last.reply, *last.sections] if last else ())
     tail = (
         part.written for place in range(cut, len(conversation.messages)) for part in conversation.shown(place).parts
     )
@@ -116,13 +134,18 @@ def is_original(conversation: Conversation, piece: Piece) -> bool:
     return piece.part.kind != "result" or conversation.tool_of(piece) not in phrases.OWN_TOOLS
 
 
+def _opening(conversation: Conversation) -> int:
+    """How many first messages are still sent whole, though they stand before the cut."""
+    return conversation.branch.checkpoint.opening if conversation.branch.checkpoint else 0
+
+
 def _pieces(conversation: Conversation, cut: int) -> Sequence[Piece]:
     """All that was said, and the newest outputs, so that the cost of a search does not grow for ever."""
     chosen, left = [], _HORIZON_CHARACTERS
     request = conversation.request_before(len(conversation.messages))
     # A result that came after the request was shortened with that request in mind.
     stop = max(cut, request[0].place if request else 0)
-    for piece in reversed(list(conversation.pieces(0, stop))):
+    for piece in reversed(list(conversation.pieces(_opening(conversation), stop))):
         if piece in request or (piece.place >= cut and piece.number not in conversation.edits(piece.place)):
             continue
         if piece.part.kind == "text" and conversation.messages[piece.place].role != "system":

@@ -26,6 +26,9 @@ class Match:
     refusal: Refusal | None
     excerpt: str
     """All the text, or of a long one the part that fits the need best."""
+    topic: set[str]
+    """The terms of the need that its title or heading holds."""
+    held: set[str]
     weight: int
     is_strong: bool
 
@@ -57,10 +60,20 @@ def _match(candidate: Candidate, need: Need, policy: Policy) -> Match:
     topic = wanted.intersection(terms(" ".join([candidate.heading, *candidate.metadata.get("title", [])])))
     own = set(terms(excerpt))
     held = topic | (wanted & own)
-    is_strong = bool(held and excerpt) and (
+    has_a_word = any(len(term) > 2 or not term.isdigit() for term in held)
+    is_strong = bool(has_a_word and excerpt) and (
         bool(topic or held & need.identifiers)
         or len(held) >= min(_ENOUGH_TERMS, _ENOUGH_OF_THE_PASSAGE * len(own))
         or need.coverage(held) >= _ENOUGH_OF_THE_NEED
     )
     weight = len(held) + len(topic) + 2 * len(held & need.identifiers)
-    return Match(candidate, str(policy.date_of(candidate) or ""), policy.refusal(candidate), excerpt, weight, is_strong)
+    return Match(
+        candidate,
+        str(policy.date_of(candidate) or ""),
+        policy.refusal(candidate),
+        excerpt,
+        topic,
+        held,
+        weight,
+        is_strong,
+    )

@@ -16,12 +16,15 @@ _LONGEST = 600
 _SCANNED = 10_000
 _MOST_CLAIMS = 3
 _WORD = re.compile(r"(?<![\w./-])\w+(?![\w/-]|\.\w)")
+_GREETING = re.compile(r"\b(?:good|nice|great) (?:day|morning|afternoon|evening|night|weekend)\b|\btake care\b", re.I)
+_ASKING = re.compile(r"^(?:what|who|where|which|why|how)\b|\b(?:remind|tell) me\b|\bi forg[eo]t\b", re.I)
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 # Words of asking and of courtesy, and the commonest of some other languages. They say nothing of what is wanted.
 _FILLER = frozenset(
     """again ago ahead anything back bye cheers continue cool earlier fine go going good got great hello hey hi know
     maybe mention mentioned might much must next nice ok okay really recall remember remind right said say something
     sorry still sure tell thank thanks thing think those told too very well whom whose yeah yes
+    briefly explain less more repeat shorter today
     ale czy dla dziękuję gdzie jak jaka jaki jakie jest kiedy mam mi moja moje mój na nie od się tak że
     când ce cu cum de din este la mea meu mulțumesc nu pe pentru să și un unde
     como con cuál del el en es gracias las los para por que qué una
@@ -33,13 +36,15 @@ _FILLER = frozenset(
 class Need:
     def __init__(self, parts: Sequence[str]) -> None:
         self.text = mend(" ".join(" ".join(parts).split()))
-        self.keywords = _WORD.sub(lambda word: "" if word[0].lower() in _FILLER else word[0], self.text)
+        self.keywords = _WORD.sub(
+            lambda word: "" if word[0].lower() in _FILLER else word[0], _GREETING.sub("", self.text)
+        )
         self.terms = query_terms(self.keywords)
         self._parts = parts
 
     @property
     def is_question(self) -> bool:
-        return any(mark in self.text for mark in _QUESTION_MARKS)
+        return any(mark in self.text for mark in _QUESTION_MARKS) or bool(_ASKING.search(self.text))
 
     @cached_property
     def identifiers(self) -> set[str]:
