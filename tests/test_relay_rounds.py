@@ -171,6 +171,42 @@ def test_a_later_twin_with_the_same_reply_leaves_a_running_chat_as_it_is():
     assert extends(upstream.requests[-1], upstream.requests[1])
 
 
+@each_wire
+@pytest.mark.parametrize("clock", ["", " It is later now."])
+def test_twins_under_different_system_prompts_never_get_each_others_rounds(wire, clock):
+    script = ["Hello.", Reply(calls=[("context_recall", {"query": "card 4111"})]), "Hello.", "Bye."]
+    with Upstream(script) as upstream, through("wrap", wire, upstream) as client:
+        bob, alice = (
+            Agent(wire, client, task="Hi", system=f"Customer: {name}.") for name in ("Bob", "Alice, card 4111")
+        )
+        bob.ask()
+        alice.ask()
+        bob.system += clock
+        bob.user("Thanks.").ask()
+    assert "4111" not in json.dumps(upstream.requests[-1])
+
+
+@each_wire
+def test_a_request_without_tools_gets_no_hidden_round(wire):
+    with (
+        Upstream([Reply(calls=[RECALL]), "Found.", "Summed up."]) as upstream,
+        through("wrap", wire, upstream) as client,
+    ):
+        agent = Agent(wire, client)
+        agent.ask()
+        endpoint(wire, client).create(
+            **{key: each for key, each in agent.user("Sum up.").request().items() if key != "tools"}
+        )
+    assert upstream.refusals == [] and "context_recall" not in json.dumps(upstream.requests[-1])
+
+
+def test_a_structured_stream_is_given_none_of_our_tools():
+    with Upstream(["{}"]) as upstream, through("wrap", "chat", upstream) as client:
+        request = Agent("chat", client).request() | {"response_format": {"type": "json_object"}}
+        list(client.chat.completions.create(**request, stream=True))
+    assert upstream.requests[0]["tools"] == request["tools"]
+
+
 def test_twins_with_the_same_words_are_told_apart_by_their_thinking():
     hello = Reply("Hello.", thinking=True)
     script = [Reply(calls=[RECALL], thinking=True), hello, hello, "Bye.", "Bye."]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -19,7 +20,8 @@ from clearhead.relay.loop import Round
 from clearhead.relay.savings import Savings
 from clearhead.relay.windows import Windows
 from clearhead.settings import Settings
-from clearhead.wire.plain import Json
+from clearhead.wire.marks import unmarked
+from clearhead.wire.plain import Json, digest
 from clearhead.wire.replies.base import Replies, Veil
 from clearhead.wire.replies.errors import Overflow, Window
 
@@ -73,8 +75,12 @@ class Desk:
         replies = self._replies
         try:
             items = replies.history(request)
-            true = self.history.restore(items)
-            if isinstance(request.get(replies.wire.history_key), list):
+            wire = replies.wire
+            lead = itertools.takewhile(lambda item: isinstance(item, dict) and wire.is_lead(item), items)
+            prompts = [unmarked(each) for each in (list(lead), *map(request.get, wire.prompt_keys))]
+            true = self.history.restore(items, digest(prompts))
+            # Without tools ours are not declared either, and calls to them would be refused, or copied by the model.
+            if isinstance(request.get(wire.history_key), list) and request.get("tools"):
                 request = request | {replies.wire.history_key: true}
             if previous := replies.continued_id(request):
                 for _, pointer in self._store.asides(self._tenant_wide, [f"response:{previous}"])[-1:]:

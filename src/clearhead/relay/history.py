@@ -44,6 +44,7 @@ class History:
         self.items: list[Any] = []
         """As the client last sent them."""
         self._units: list[_Unit] = []
+        self._prompt = ""
         self._unsaved: list[tuple[str, Json]] = []
         self._latest: dict[str, Json] = {}
         """The last reply's record, to go on from while the store is down."""
@@ -58,9 +59,9 @@ class History:
         middle = slice(len(self.items) // 2, len(self.items) // 2 + 1)
         return bool(unmarked(items[middle]) == unmarked(self.items[middle]))
 
-    def restore(self, items: Sequence[Any]) -> list[Any]:
-        """The history as the model had it."""
-        shared = self.shared(items)
+    def restore(self, items: Sequence[Any], prompt: str) -> list[Any]:
+        """The history as the model had it. `prompt` is a hash of the system prompt, which may name the customer."""
+        shared, is_same, self._prompt = self.shared(items), prompt == self._prompt, prompt
         # The known objects, since the next stage compares them far faster than equal copies.
         items = [*self.items[:shared], *items[shared:]]
         kept = [unit for unit in self._units if unit.stop + bool(unit.said) <= shared]
@@ -68,7 +69,7 @@ class History:
             new = list(self._read(items, kept))
         except RequestError:
             return items  # `prepare` says what is wrong, and where
-        self._resolve(new)
+        self._resolve(new if is_same else kept + new)
         self.items, self._units = items, kept + new
         return self._true()
 
@@ -83,7 +84,7 @@ class History:
         hides = true != shown or before != self.items[units[0].start :]
         hidden = {"items": before + true, "results": results, "span": len(units)} if hides else {}
         parent = next((unit.record["key"] for unit in reversed(earlier) if unit.record), "")
-        seals = {"said": units[-1].said, "signed": units[-1].signed}
+        seals = {"said": units[-1].said, "signed": units[-1].signed, "prompt": self._prompt}
         self._latest = {units[-1].anchor: {"key": digest(hidden), "parent": parent} | seals | hidden}
         self._unsaved += self._latest.items() if could_hide else ()
         while self._unsaved:
@@ -127,9 +128,21 @@ class History:
         wanted = None
         for unit in reversed(units):
             if records := found.get(unit.anchor):
-                ranks = [(r["key"] == wanted, r["signed"] == unit.signed, r["said"] == unit.said) for r in records]
-                unit.record = records[ranks.index(max(ranks))]
-                wanted = unit.record["parent"]
+                ranks = [
+                    (
+                        r["key"] == wanted,
+                        r["signed"] == unit.signed,
+                        r["prompt"] == self._prompt,
+                        r["said"] == unit.said,
+                    )
+                    for r in records
+                ]
+                top = max(ranks)
+                best = [record for record, rank in zip(records, ranks, strict=True) if rank == top]
+                # Under different system prompts they may be different customers', and it is safer to hide nothing.
+                is_clear = all(each["key"] == best[0]["key"] or each["prompt"] == best[0]["prompt"] for each in best)
+                unit.record, unit.true = best[0] if is_clear else None, None
+                wanted = best[0]["parent"] if is_clear else None
 
     def _true(self) -> list[Any]:
         """From the end, so that each reply's results can join what follows it."""

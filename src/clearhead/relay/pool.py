@@ -36,7 +36,8 @@ class Pool:
         """A desk for the request alone, and the key to give it back under."""
         wire, items = replies.wire, replies.history(request)
         lead = sum(1 for _ in itertools.takewhile(lambda item: isinstance(item, dict) and wire.is_lead(item), items))
-        can_hide = replies.can_hide(request)
+        # What a stream has said before a hidden call cannot be taken back, and would spoil a structured reply.
+        can_hide = replies.can_hide(request) and not (request.get("stream") and replies.is_structured(request))
         key = wire.name, caller, upstream, can_hide, caller.id or digest(unmarked(items[lead : lead + 1]))
         with self._lock:
             # Chats that open alike share a key, as do the side requests of a session. Each keeps its own caches.
