@@ -126,6 +126,74 @@ def test_a_history_that_the_server_holds_is_held_to_the_limits(limits, field, tm
     assert verdicts == ["go"] * 4 + ["stop"]
 
 
+def slide(history, n):
+    history[1:] = history[1:][-4:]
+
+
+def clear(history, n):
+    history[:-2] = [each | {"content": "[cleared]"} if each["role"] == "tool" else each for each in history[:-2]]
+
+
+def stamp(history, n):
+    history[0] = {"role": "user", "content": f"Go on. The time is {n}."}
+
+
+def start_anew(history, n):
+    history[:] = [{"role": "user", "content": f"Task {n}."}]
+
+
+@pytest.mark.parametrize("limits", [{"steps": 5}, {"tokens": 5_510}, {"seconds": 5}])
+@pytest.mark.parametrize("edit", [slide, clear, stamp, start_anew])
+def test_with_an_id_the_totals_carry_across_forks_and_restarts(edit, limits, tmp_path):
+    script, verdicts = Script("chat"), []
+    for n in range(6):
+        with Context(id="a", store=tmp_path / "s.db", limits=limits, clock=lambda n=n: n) as context:
+            verdicts.append(context.prepare(script.request()).verdict)
+            if verdicts[-1] == "go":
+                context.observe(REPORT)
+            used = spent(context)
+        edit(script.round(f"result {n}", command=f"cat f{n}").history, n)
+    assert (verdicts, used[:2]) == (["go"] * 5 + ["stop"], (5, 5_500))
+
+
+@pytest.mark.parametrize("tasks", ["aaaaa", "ababa", "abaac"])
+def test_usage_that_is_reported_for_a_retry_counts_and_stops_a_later_one(tasks):
+    context, packets = Context(id="a", limits={"tokens": 4_410, "steps": 3}), []
+    for task in tasks:
+        packets.append(context.prepare(Script("chat", task).request()))
+        context.observe(REPORT)
+    assert [each.enforce for each in packets] == [False] * 4 + [True]
+    assert f"{4_400 + packets[-1].tokens:,} tokens, past 4,410" in packets[-1].handoff
+
+
+def test_a_retry_that_reported_nothing_costs_nothing_until_the_time_is_up():
+    now, request = [0], Script("chat").request()
+    context = Context(id="a", limits={"tokens": 1_000, "steps": 1, "seconds": 60}, clock=lambda: now[0])
+    assert {context.prepare(request).verdict for _ in range(30)} == {"go"}
+    now[0] = 60
+    assert "(limits.seconds)" in context.prepare(request).handoff
+
+
+@pytest.mark.parametrize("field", ["previous_response_id", "conversation"])
+def test_a_limit_on_a_history_that_the_server_holds_needs_an_id(field):
+    request = {"model": "gpt-4o", "input": "continue", field: "x_1"}
+    with pytest.raises(ClearheadError, match=f"{field} .* Give the conversation an id"):
+        Context(limits={"steps": 3}).prepare(request)
+    assert Context(limits={"stop": True}).prepare(request).verdict == "go"
+
+
+def test_without_an_id_the_clock_starts_only_past_the_steps_that_others_may_share(tmp_path):
+    now = [0]
+    with Context(store=tmp_path / "s.db", limits={"seconds": 60}, clock=lambda: now[0]) as context:
+        for now[0] in (0, 1_000):
+            script = Script("chat", "Hi")
+            assert context.prepare(script.request()).verdict == "go"
+            assert context.prepare(script.say("Hello!").user("My order, please.").request()).verdict == "go"
+        assert context.prepare(script.round("order 7").request()).verdict == "go"
+        now[0] += 60
+        assert context.prepare(script.round("sent").request()).verdict == "stop"
+
+
 def test_a_handoff_says_where_the_work_stands():
     script = Script("chat", task="Fix the order totals. Never touch the vendor folder.")
     context = Context(limits={"steps": 4}, clock=lambda: 0)

@@ -121,6 +121,8 @@ class Context:
         """Take the dict that you were about to send, with the whole history. It is not changed."""
         with self._session.lock, tracing.step() as describe:
             read = self._reader.read(request)
+            if not self._id:
+                guard.limits.check_nameless(read, self._settings.limits)
             name, fields = self._name(read), {key: field.digest for key, field in read.fields.items()}
             frame = digest([self._stages.settings_digest, read.wire.name, fields])
             self._session.begin(name)
@@ -144,7 +146,9 @@ class Context:
             if conversation.branch.tip is None:
                 raise RequestError("there is no packet that this could be the response to: call prepare first")
             if usage := usage_of(body):
-                conversation.record(spending.spend(conversation, usage, seconds, retries))
+                conversation.record(spend := spending.spend(conversation, usage, seconds, retries))
+                if self._stages.alone:
+                    guard.earlier.forward(self._journal.store, conversation.branch.tip, spend, conversation.now)
 
     def owns(self, name: str) -> bool:
         """Whether the last packet declared this tool as one of ours, which `answer` answers."""
@@ -243,7 +247,10 @@ class Context:
         if branch is None or branch.envelope is None or branch.tip is None:
             return None
         ours = branch.envelope.own_tools
-        return Conversation(request, branch, self._journal.store.blobs(name, [ours])[ours], branch.tip.time)
+        conversation = Conversation(request, branch, self._journal.store.blobs(name, [ours])[ours], branch.tip.time)
+        if self._stages.alone:
+            guard.retried(conversation, self._journal, self._settings.limits, self._clock())
+        return conversation
 
 
 def _split(summariser: Function | Mapping[str, object] | None) -> tuple[Function | None, object]:

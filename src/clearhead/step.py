@@ -49,10 +49,12 @@ class Stages:
         left = self.journal.left_behind(name, branch)
         last, known, before = (left or branch).tip, len(branch.arrivals), branch.envelope
         waiting = asides.read(self.journal.store, name, [branch.tip, *([last] if left and self.alone else [])])
+        earlier = guard.earlier.newest(self.journal, name, branch, left) if self.alone else None
         conversation = Conversation(request, branch, [], now)
 
         arrivals.number(conversation, left)
         between.take_in(conversation, known, left, waiting, self.alone)
+        taken = len(conversation.events)
         authority.label(conversation, known, self.settings, is_child=CHILD in name)
         writing.replay_calls(conversation, known)
         conversation.own_tools = declared(conversation, self.settings, self.library.names)
@@ -70,8 +72,8 @@ class Stages:
             reason = self._append(conversation, known, budget, folding, reason)
             budget = toolset.renew(conversation, self.settings, budget, left)
         sent = log.packet(conversation, budget, reason or retooled)
-        held = left if request.is_server_held and self.alone else None
-        conversation.record(guard.verdict(conversation, sent, self.settings.limits, held))
+        earlier = earlier and earlier.plus(conversation.events[taken:])
+        conversation.record(guard.verdict(conversation, sent, self.settings.limits, earlier, self.alone))
 
         blobs = log.blobs(conversation, known, before)
         committed = self.journal.commit(name, request.chain, frame, now, branch, conversation.events, blobs)

@@ -6,14 +6,14 @@ from msgspec.structs import replace
 
 from clearhead.compose.appendix import Addition
 from clearhead.conversation import Conversation
-from clearhead.guard import handoff, limits, loops, repeats
+from clearhead.guard import earlier, handoff, limits, loops, repeats
 from clearhead.guard.limits import Spent, spent
-from clearhead.journal.branch import Branch
 from clearhead.journal.events import Sent
+from clearhead.journal.journal import Journal
 from clearhead.phrases import guard as wording
 from clearhead.settings.limits import Limits
 
-__all__ = ["Spent", "handoff", "notes", "repeats", "spent", "verdict"]
+__all__ = ["Spent", "earlier", "handoff", "limits", "notes", "repeats", "retried", "spent", "verdict"]
 
 _WAITS_WORTH_A_NOTE = (10, 30)
 _STEPS_BETWEEN_NOTES = 3
@@ -30,12 +30,11 @@ def notes(conversation: Conversation) -> list[Addition]:
     return []
 
 
-def verdict(conversation: Conversation, sent: Sent, set_limits: Limits, before: Branch | None) -> Sent:
-    """Journal the run's totals, and add any warning or stop to the packet's event.
-
-    `before` holds the previous step of a request whose history the server keeps.
-    """
-    totals = limits.tally(conversation, sent, before)
+def verdict(
+    conversation: Conversation, sent: Sent, set_limits: Limits, before: earlier.Earlier | None, alone: bool
+) -> Sent:
+    """Journal the run's totals, and add any warning or stop to the packet's event."""
+    totals = limits.tally(conversation, sent, before, alone)
     conversation.record(totals)
     used, stretch = limits.as_spent(totals, conversation.now), loops.stretch(conversation)
     if stretch.evidence:
@@ -49,6 +48,18 @@ def verdict(conversation: Conversation, sent: Sent, set_limits: Limits, before: 
             text = handoff.write(conversation, stretch.evidence, wording.NEW_DIRECTION, used)
         return replace(sent, handoff=text, enforce=set_limits.stop)
     return sent
+
+
+def retried(conversation: Conversation, journal: Journal, set_limits: Limits, now: float) -> None:
+    """Stop a retry that a limit forbids. It is no step, so nothing is journalled."""
+    branch, but_steps = conversation.branch, replace(set_limits, steps=None, stop=False)
+    if not (but_steps.any and branch.tip and branch.sent) or branch.sent.enforce:
+        return
+    before = earlier.newest(journal, branch.tip.conversation, branch)
+    totals = limits.before_retry(conversation, before) if before else None
+    if totals and (why := limits.reached(but_steps, totals, conversation.request.model, now)):
+        text = handoff.write(conversation, why, wording.RAISE_LIMIT, limits.as_spent(totals, now))
+        branch.sent = replace(branch.sent, handoff=text, enforce=True)
 
 
 def _was_just_told(conversation: Conversation) -> bool:

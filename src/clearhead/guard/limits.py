@@ -11,12 +11,18 @@ from msgspec.structs import replace
 from clearhead import prices
 from clearhead.conversation import Conversation
 from clearhead.errors import SettingsError
+from clearhead.guard.earlier import Earlier
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Event, Sent, Spend, Step
 from clearhead.journal.flags import Tally
 from clearhead.prices import Usage
 from clearhead.settings.limits import Limits
 from clearhead.wire import marks
+from clearhead.wire.message import Message
+from clearhead.wire.request import Request
+
+_OPENING_STEPS = 3
+_HELD_BY = ("previous_response_id", "conversation", "thread")
 
 
 class Spent(NamedTuple):
@@ -57,20 +63,48 @@ def as_spent(tally: Tally, now: float) -> Spent:
     return Spent(tally.steps, tally.tokens, tally.dollars if tally.unpriced is None else None, now - tally.since)
 
 
-def tally(conversation: Conversation, sent: Sent, before: Branch | None) -> Tally:
-    """The totals before this step's packet. `before` holds the previous step where the request's history does not."""
+def tally(conversation: Conversation, sent: Sent, earlier: Earlier | None, alone: bool) -> Tally:
+    """The totals before this step's packet. Without `earlier` they follow the request's own branch."""
     request, size = conversation.request, sent.layers.total
-    if (last := _last(before or conversation.branch, conversation.events)) is None:
+    before = earlier.branch if earlier else conversation.branch
+    if (last := _last(before, earlier.spends if earlier else conversation.events)) is None:
         return _with(Tally(0, 0, 0.0, None, conversation.now, 0, size), _spends(conversation.events))
 
+    is_fork = last.step != conversation.branch.tip
     new = [] if request.is_server_held else conversation.messages[last.step.length :]
+    if is_fork and not request.is_server_held:
+        new = _newest_reply(conversation, before)
     reply = conversation.meter.messages(message for message in new if message.role == "assistant").tokens
     previous = last.tally.cached + (0 if last.was_withheld(reply) else last.tally.new)
     if request.is_server_held:
         previous = report.cached + report.new + report.output if (report := last.report) else previous
         size = max(size, previous + sent.layers.history)
+    elif is_fork:
+        previous = sent.layers.control
     cached = min(_cached(conversation, sent, previous, conversation.now - last.step.time), size)
-    return replace(_closed(last, request.model, reply), cached=cached, new=size - cached)
+    is_retry = is_fork and _is_same_request(conversation, before)
+    totals = _with(last.tally, last.spends) if is_retry else _closed(last, request.model, reply)
+    since = conversation.now if not alone and _may_be_shared(conversation, last.step) else totals.since
+    return replace(totals, since=since, cached=cached, new=size - cached)
+
+
+def before_retry(conversation: Conversation, earlier: Earlier) -> Tally | None:
+    """The totals before a packet is sent again, with all the usage that its earlier sendings have reported."""
+    this, last = _last(conversation.branch, ()), _last(earlier.branch, earlier.spends)
+    if this is None or last is None:
+        return None
+    totals = _with(last.tally, last.spends) if last.step == this.step else _closed(last, conversation.request.model, 0)
+    return replace(totals, cached=this.tally.cached, new=this.tally.new)
+
+
+def check_nameless(request: Request, limits: Limits) -> None:
+    """Without an id, a conversation is told by its history."""
+    key = next(filter(request.get, _HELD_BY), None)
+    if key and request.is_server_held and replace(limits, stop=False).any:
+        raise SettingsError(
+            f"the limits cannot be kept: a request with {key} does not show which conversation it belongs to."
+            " Give the conversation an id."
+        )
 
 
 def reached(limits: Limits, totals: Tally, model: str, now: float) -> str:
@@ -96,6 +130,27 @@ def reached(limits: Limits, totals: Tally, model: str, now: float) -> str:
 def _last(branch: Branch, since: Iterable[Event]) -> _Last | None:
     totals = next((event for event in reversed(branch.log) if isinstance(event, Tally)), None)
     return _Last(branch.tip, totals, branch.sent, _spends(since)) if branch.tip and totals and branch.sent else None
+
+
+def _newest_reply(conversation: Conversation, before: Branch) -> list[Message]:
+    """On a fork, the model's last message, if the step before had not seen it."""
+    seen = {arrival.digest for arrival in before.arrivals}
+    replies = [message for message in conversation.messages if message.role == "assistant"]
+    return [message for message in replies[-1:] if message.digest not in seen]
+
+
+def _is_same_request(conversation: Conversation, before: Branch) -> bool:
+    """Only our settings differ, as when a limit was raised or the window was learned."""
+    request, ours, theirs = conversation.request, conversation.branch.envelope, before.envelope
+    is_same_history = before.tip and [before.tip.head] == list(request.chain[-1:])
+    return bool(is_same_history and ours and theirs and ours.fields == theirs.fields and not request.is_server_held)
+
+
+def _may_be_shared(conversation: Conversation, step: Step) -> bool:
+    """Many conversations open with the same few words. A call has an id of its own."""
+    return step.number <= _OPENING_STEPS and all(
+        piece.part.kind != "call" for piece in conversation.pieces(0, step.length)
+    )
 
 
 def _spends(events: Iterable[Event]) -> list[Spend]:
