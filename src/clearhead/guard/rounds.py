@@ -22,7 +22,7 @@ WINDOW = 48
 _REMARKS = ("description", "explanation", "justification", "reason", "reasoning", "thought")
 _SUBJECTS = frozenset(("command", "cmd", "code", "path", "file_path", "query", "pattern", "url"))
 _UNFENCED_COMMAND = re.compile(r"^(?:Action:|<(?!think|thought)\w|\{)", re.M)
-_TOKEN = re.compile(r"[\w./-]*\w")
+_TOKEN = re.compile(r"(?<![\w./-])[\w./-]*\w")
 
 
 @dataclass(frozen=True, eq=False)

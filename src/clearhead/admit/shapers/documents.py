@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+import json
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from clearhead import phrases, tokens
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
-from clearhead.admit.shapers.tables import unusual
+from clearhead.admit.shapers.tables import MOST_ROWS_COMPARED, unusual
 from clearhead.phrases import Source
 from clearhead.text import as_json, compact_json
 from clearhead.wire.plain import MAX_DEPTH
@@ -19,6 +20,8 @@ ITEMS_VIEW = "items"
 _GAP_KEY = "..."
 _SMALLEST_SHARE = 60
 _LONGEST_TOKEN = 16
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
+_ONE_A_LINE = json.JSONEncoder(ensure_ascii=False, separators=("\n", ":"))
 
 
 def document(output: Output, shape_text: Callable[[Output], str]) -> str | None:
@@ -32,9 +35,11 @@ def document(output: Output, shape_text: Callable[[Output], str]) -> str | None:
 
 def entries(value: Any) -> list[str]:
     """The lines by which markers and recall count the members of an array or object."""
+    if value and {dict, list}.isdisjoint(map(type, value.values() if isinstance(value, dict) else value)):
+        return _ONE_A_LINE.encode(value)[1:-1].split("\n")
     if isinstance(value, dict):
-        return [compact_json({key: item})[1:-1] for key, item in value.items()]
-    return [compact_json(item) for item in value]
+        return [_ENCODER.encode({key: item})[1:-1] for key, item in value.items()]
+    return list(map(_ENCODER.encode, value))
 
 
 def fair_share(sizes: list[int], total: int) -> int:
@@ -80,17 +85,13 @@ class _Shrinker:
         self.marked = True
         if isinstance(value, str):
             return self._text(value, source, cap)
-        keys: list[Any] = list(value) if isinstance(value, dict) else list(range(len(value)))
-        lines = entries(value)
-        marker = _size(source.lines(len(lines), 2 * len(lines), "item"), cap) + 6
-        sizes = [_size(value[key], cap) + _size(key, cap) for key in keys] if len(keys) <= cap // 4 else None
-        share = fair_share(sizes, cap - 2) if sizes else 0
-        enough = max(_SMALLEST_SHARE, cap // 4 if isinstance(value, list) else 0)
-        if share >= enough:
+        keys: Sequence[Any] = list(value) if isinstance(value, dict) else range(len(value))
+        marker = _size(source.lines(len(keys), 2 * len(keys), "item"), cap) + 6
+        if share := _share(value, keys, cap):
             kept = {place: self._member(value, original, key, source, share) for place, key in enumerate(keys)}
         else:
             kept, used = {}, marker + 2
-            for place in self._by_importance(value, lines):
+            for place in self._by_importance(value):
                 item = self._member(value, original, keys[place], source, max(cap // 3, _SMALLEST_SHARE))
                 gaps = 1 - (place == 0 or place - 1 in kept) - (place == len(keys) - 1 or place + 1 in kept)
                 used += _size(item, cap) + (_size(keys[place], cap) if isinstance(value, dict) else 1) + marker * gaps
@@ -110,16 +111,28 @@ class _Shrinker:
             shaped = self._shape_text(replace(inner, cap=int(inner.cap * 0.95 * cap / size)))
         return shaped
 
-    def _by_importance(self, value: Any, lines: list[str]) -> list[int]:
+    def _by_importance(self, value: Any) -> Iterator[int]:
         odd: list[int] = []
         if isinstance(value, list) and all(isinstance(item, dict) for item in value):
-            odd = unusual([[str(field)[:80] for field in item.values()] for item in value])
-        last = [len(lines) - 1]
-        order = itertools.chain([0], relevant(self._output, lines)[:10], odd[:10], last, range(len(lines)))
-        return list(dict.fromkeys(order))
+            odd = unusual([[str(field)[:80] for field in item.values()] for item in value[:MOST_ROWS_COMPARED]])
+        first = dict.fromkeys([0, *relevant(self._output, entries(value))[:10], *odd[:10], len(value) - 1])
+        return itertools.chain(first, (place for place in range(len(value)) if place not in first))
 
 
-def _with_markers(value: Any, original: Any, keys: list[Any], kept: dict[int, Any], source: Source) -> Any:
+def _share(value: Any, keys: Sequence[Any], cap: int) -> int:
+    """The cap under which every member can stay, or 0 if that would leave each too little."""
+    if not 0 < len(keys) <= cap // 4:
+        return 0
+    enough = max(_SMALLEST_SHARE, cap // 4 if isinstance(value, list) else 0)
+    sizes, least = [], 0
+    for key in keys:
+        sizes.append(_size(value[key], cap) + _size(key, cap))
+        if (least := least + min(sizes[-1], enough)) > cap:
+            return 0
+    return share if (share := fair_share(sizes, cap - 2)) >= enough else 0
+
+
+def _with_markers(value: Any, original: Any, keys: Sequence[Any], kept: dict[int, Any], source: Source) -> Any:
     if isinstance(value, dict):
         members = {keys[place]: kept[place] for place in sorted(kept)}
         if len(kept) == len(keys):
@@ -139,14 +152,18 @@ def _with_markers(value: Any, original: Any, keys: list[Any], kept: dict[int, An
 
 def _size(value: Any, cap: int) -> int:
     """Tokens with the separator that follows. Far past the cap, a lower bound will do."""
-    text = compact_json(value)
-    return tokens.count(text[: max(cap, _SMALLEST_SHARE) * _LONGEST_TOKEN * 2]) + 1
+    most, pieces, length = max(cap, _SMALLEST_SHARE) * _LONGEST_TOKEN * 2, [], 0
+    for piece in _ENCODER.iterencode(value):
+        pieces.append(piece)
+        if (length := length + len(piece)) > most:
+            break
+    return tokens.count("".join(pieces)[:most]) + 1
 
 
 def _depth(value: Any) -> int:
     depth, level = 0, [value]
     while level and depth <= MAX_DEPTH:
         children = (node.values() if isinstance(node, dict) else node for node in level)
-        level = [child for each in children for child in each if isinstance(child, dict | list)]
+        level = [child for each in children for child in each if type(child) in (dict, list)]
         depth += 1
     return depth

@@ -21,6 +21,8 @@ _ABOUT_LINKS = re.compile(r"\b(?:links?|urls?|hrefs?|download)\b", re.I)
 _MOST_LINKS = 12
 _FIELDS_SHARE = 0.6
 _SMALLEST_ARTICLE = 0.15
+# Looking for an article or a label is slow, so only this much of what a reader sees is searched.
+_ARTICLE_MARKUP, _SEARCHED_LINES = 400_000, 20_000
 
 
 def html(output: Output) -> str | None:
@@ -29,7 +31,7 @@ def html(output: Output) -> str | None:
     tree, seen = page.parse(output.text), page.visible(output.text)
     lines = page.text_lines(seen)
     names = list(output.fields) or fields.asked_in(output.question[:2000])
-    found = [fields.find(name, tree, seen, lines) for name in names]
+    found = [fields.find(name, tree, seen, lines[:_SEARCHED_LINES]) for name in names]
 
     if _ABOUT_LINKS.search(f"{output.question[:2000]} {' '.join(output.fields)}"):
         found.append(_links(output, seen))
@@ -75,7 +77,8 @@ def _main_text(output: Output, seen: LexborHTMLParser, lines: list[str]) -> str:
     with warnings.catch_warnings(action="ignore"):  # its HTTP client, which we never use, warns on import
         import trafilatura
 
-    article = "".join((trafilatura.extract(seen.html or "", include_comments=False, fast=True) or "").split())
+    markup = (seen.html or "")[:_ARTICLE_MARKUP]
+    article = "".join((trafilatura.extract(markup, include_comments=False, fast=True) or "").split())
     main = _within(article, lines) or list(range(len(lines)))
     excerpt = Excerpt(output, lines, width=2000)
     excerpt.keep_while(main, 0.4)
@@ -88,8 +91,8 @@ def _main_text(output: Output, seen: LexborHTMLParser, lines: list[str]) -> str:
 
 def _within(article: str, lines: list[str]) -> list[int]:
     """The lines that make up the article. A short one may be a menu entry too, and counts only between long ones."""
-    packed = ["".join(line.split())[:80] for line in lines]
-    openings = {article[start : start + 30] for start in range(min(len(article), 300_000))}
+    packed = ["".join(line.split())[:80] for line in lines[:_SEARCHED_LINES]]
+    openings = {article[start : start + 30] for start in range(len(article))}
     long = [number for number, line in enumerate(packed) if line[:30] in openings and len(line) >= 30]
     if not long:
         return []

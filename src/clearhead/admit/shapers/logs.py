@@ -10,6 +10,7 @@ from clearhead import phrases
 from clearhead.admit.shapers.excerpt import Excerpt, around, in_turns
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
+from clearhead.admit.shapers.suspects import JUDGED_CHARACTERS, MANY_LINES, suspects, unrepeated
 from clearhead.admit.shapers.tables import MOST_ROWS_COMPARED, unusual
 from clearhead.text import lines_of, without_colour
 
@@ -21,11 +22,6 @@ _TIME_ASKED = re.compile(r"(?<![\d:])\d\d:\d\d\b")
 _COUNTER = re.compile(r"(?<![\w:(./-])\d[\d.]*")
 _LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\b|\"(?:level|severity)\"")
 _VARYING = re.compile(r"[0-9a-f]{0,40}\d[0-9a-f]*")
-_HINTS = (
-    *("err", "fail", "fatal", "panic", "exception", "traceback", "denied", "not found", "cannot", "can't", "could not"),
-    *("unable", "no such", "timed out", "killed", "segmentation", "undefined", "refused", "abort", "critical"),
-    *("***", "✕", "✗", "✖", "×", "❌", "not ok", "e   ", "invalid", "mismatch", "unexpected", "out of memory"),  # noqa: RUF001
-)
 _SEVERE = re.compile(
     r"\b(?:ERROR|FATAL|CRITICAL|FAIL|FAILED|FAILURE)\b|ERR!|\[error\]|^E {3}|[✕✗✖×❌]|^not ok|: \*\*\* "  # noqa: RUF001
     r"|(?<![\w/.:-])(?i:error|fatal|panic)(?:\[\w+\]| [A-Z]+\d+)?:(?!:)|(?:Error|Exception|Failure)(?::(?!:)|$)"
@@ -42,10 +38,9 @@ _HARMLESS = re.compile(
 )
 _FRAME = re.compile(r"\s*(?:at \S|\d+: +(?:0x|<|\S+::)|\.\.\. \d+ more)")
 _WARNING = re.compile(r"warn(?:ing)?\b", re.I)
-_STEP_FAILED = re.compile(r"##\[error\]|ERROR: Job failed|Exited with code")
+_STEP_FAILED = ("##[error]", "ERROR: Job failed", "Exited with code")
 _STEP_START = re.compile(r"##\[group\]Run |##\[section\]Starting: |Executing \"step_script\"")
 _JOB_NAME = re.compile(r"Complete job name: ")
-_JUDGED_CHARACTERS = 400
 _MOST_ERRORS = 80
 _MOST_ELSEWHERE = 3
 _LONGEST_CYCLE = 4
@@ -71,7 +66,7 @@ class Log:
     @cached_property
     def failed_step(self) -> range:
         """In a CI job, from the first failing step's command to the last error; the rest is set-up and clean-up."""
-        failures = [number for number, line in enumerate(self.lines) if _STEP_FAILED.match(line)]
+        failures = [number for number, line in enumerate(self.lines) if line.startswith(_STEP_FAILED)]
         if not failures:
             return range(len(self.lines))
         starts = (number for number in range(failures[0], -1, -1) if _STEP_START.match(self.lines[number]))
@@ -81,11 +76,11 @@ class Log:
     def errors(self) -> list[tuple[int, bool]]:
         """One line for each kind of error, and whether it is severe. The most telling come first."""
         kinds: defaultdict[tuple[str, bool], list[int]] = defaultdict(list)
-        for number in self._suspects():
-            line = self.lines[number][:_JUDGED_CHARACTERS]
+        for numbers in suspects(self.lines, self.failed_step):
+            line = self.lines[numbers[0]][:JUDGED_CHARACTERS]
             if (severe := is_error(line)) or (_TROUBLE.search(line) and not _is_harmless(line)):
-                kinds[signature(line), severe].append(number)
-        self._alike = [numbers for (_, severe), numbers in kinds.items() if severe and len(numbers) > 1]
+                kinds[signature(line), severe] += numbers
+        self._alike = [sorted(numbers) for (_, severe), numbers in kinds.items() if severe and len(numbers) > 1]
         ranked = []
         for (_, severe), numbers in kinds.items():
             first = next((number for number in numbers if number in self.failed_step), numbers[0])
@@ -124,7 +119,7 @@ class Log:
     def keep_other_places(self, share: float) -> None:
         """Errors of one kind that differ in a name or a place, and not only in a counter."""
         distinct = (
-            sorted({_COUNTER.sub("0", self.lines[n][:_JUDGED_CHARACTERS]): n for n in reversed(numbers[:500])}.values())
+            sorted({_COUNTER.sub("0", self.lines[n][:JUDGED_CHARACTERS]): n for n in reversed(numbers[:500])}.values())
             for numbers in self._alike[:_MOST_ERRORS]
         )
         inside = ([number for number in numbers if number in self.failed_step] for numbers in distinct)
@@ -135,27 +130,19 @@ class Log:
         lines, times = self.lines, _TIME_ASKED.findall(self.output.question[:500])
         self.excerpt.keep_any(relevant(self.output, lines), share)
         clock = re.compile(rf"(?<![\d:])(?:{'|'.join(times)})|(?<=\d{{4}}:)(?:{'|'.join(times)})")
-        if timed := [number for number, line in enumerate(lines) if times and clock.search(line[:80])]:
-            kinds = {signature(lines[number]): number for number in range(timed[-1], timed[0] - 1, -1)}
+        if times and (timed := [number for number, line in enumerate(lines) if clock.search(line[:80])]):
+            span = unrepeated(lines, range(timed[0], timed[-1] + 1))
+            kinds = {signature(lines[number]): number for number in reversed(span)}
             self.excerpt.keep_any(sorted(kinds.values()), share)
-        rows = [line[:_JUDGED_CHARACTERS].split() for line in lines[:MOST_ROWS_COMPARED]]
+        rows = [line[:JUDGED_CHARACTERS].split() for line in lines[:MOST_ROWS_COMPARED]]
         self.excerpt.keep_any((number for number in unusual(rows)[:_MOST_UNUSUAL] if rows[number]), share)
 
-    def _suspects(self) -> list[int]:
-        """A quick pass with plain string search, so that patterns run on few lines."""
-        text = "\n".join(line[:_JUDGED_CHARACTERS] for line in self.lines).lower()
-        places = set()
-        for hint in _HINTS:
-            at = text.find(hint)
-            while at >= 0:
-                end = text.find("\n", at)
-                places.add(end if end >= 0 else len(text))
-                at = text.find(hint, end) if end >= 0 else -1
-        numbers, counted = [0], 0
-        for place in sorted(places):
-            numbers.append(numbers[-1] + text.count("\n", counted, place))
-            counted = place
-        return numbers[1:]
+    def keep_warnings(self, share: float) -> None:
+        """The last of each kind."""
+        numbers = [number for number, line in enumerate(self.lines) if "arn" in line or "ARN" in line]
+        numbers = list(unrepeated(self.lines, numbers[::-1]))[:MANY_LINES]
+        kinds = {signature(self.lines[number]): number for number in reversed(numbers)}
+        self.excerpt.keep_any((n for n in kinds.values() if _WARNING.search(self.lines[n][:200])), share)
 
     def _varied(self, numbers: list[int]) -> list[int]:
         """From both ends inwards, since the cause comes first and the summary last; look-alikes wait their turn."""
@@ -178,7 +165,7 @@ class Log:
         """Not a passing test, a repeat of a line just before, or a stack frame below the first few."""
         if not 0 < number < self.failed_step.stop:
             return number == 0
-        if _HARMLESS.search(self.lines[number][:_JUDGED_CHARACTERS]):
+        if _HARMLESS.search(self.lines[number][:JUDGED_CHARACTERS]):
             return False
         deep = all(_FRAME.match(line) for line in self.lines[max(number - 3, 0) : number + 1])
         line = self.lines[number]
@@ -192,7 +179,7 @@ class Log:
         """Without errors to show, the first and last line of each run of similar lines, from both ends."""
         for numbers, share in ((range(len(self.lines)), 0.6), (range(len(self.lines))[::-1], 1)):
             seen: set[str] = set()
-            for number in numbers:
+            for number in unrepeated(self.lines, numbers):
                 if (kind := signature(self.lines[number])) not in seen:
                     seen.add(kind)
                     if not self.excerpt.keep([number], share):
@@ -229,7 +216,6 @@ def log(output: Output) -> str | None:
     if len(read.failed_step) < len(read.lines):
         read.excerpt.keep_while(reversed(read.failed_step))
     else:
-        warnings = {signature(line): n for n, line in enumerate(read.lines) if "arn" in line or "ARN" in line}
-        read.excerpt.keep_any((n for n in warnings.values() if _WARNING.search(read.lines[n][:200])), 0.8)
+        read.keep_warnings(0.8)
         read.keep_runs()
     return read.excerpt.render()

@@ -10,6 +10,7 @@ from clearhead.phrases import Source
 from clearhead.text import lines_of, strings_in, without_colour
 
 _SAMPLE_LINES = 300
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,10 @@ class Output:
 
     @cached_property
     def sample(self) -> list[str]:
-        """Lines from all over the text, to tell its kind by."""
-        spread = self.lines[:: max(1, len(self.lines) // _SAMPLE_LINES)]
+        """Lines from all over the text, to tell its kind by. Even steps would see one line of a repeating block."""
+        step = max(1, len(self.lines) // _SAMPLE_LINES)
+        starts = enumerate(range(0, len(self.lines) - step + 1, step))
+        spread = [self.lines[start + int(turn * _GOLDEN_RATIO % 1 * step)] for turn, start in starts]
         return [without_colour(line[:500]).rstrip() for line in spread if line.strip()]
 
     def mostly(self, test: Callable[[str], object], share: float = 0.6) -> bool:

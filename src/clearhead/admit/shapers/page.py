@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -19,9 +19,11 @@ _DEEPEST_PAGE = 5_000
 # All tags but those that need no closing.
 _NESTING_TAG = re.compile(
     r"<(/?)(?!(?:p|li|t[dhr]|d[dt]|option|[bh]r|img|input|meta|link|source|path|use|col|area|wbr)\b)"
-    r"[a-z][\w-]{0,30}[\s>]",
-    re.I,
+    r"([a-z][\w-]{0,30})(?:>|\s([^<>]{0,200}))"
 )
+# The parser copies each of these that is left open into every later block, up to three with the same attributes.
+_FORMATTING = ("b", "big", "code", "em", "font", "i", "nobr", "s", "small", "strike", "strong", "tt", "u")
+_FEW_LEFT_OPEN, _MOST_COPIES = 30, 1_000_000
 _NOT_TEXT = ["script", "style", "template", "noscript", "svg", "iframe", "object", "select", "head"]
 _HIDING_CLASSES = ("hidden", "hide", "d-none", "sr-only", "visually-hidden", "invisible", "is-hidden")
 _HIDING_STYLE = re.compile(
@@ -29,12 +31,15 @@ _HIDING_STYLE = re.compile(
     r"|(?:font-size|opacity|(?:max-)?(?:height|width)):0(?:\.0+)?(?:px|r?em|pt|%)?(?:;|!|$))"
 )
 _CSS_BRACE = re.compile(r"([{}])")
-_SIMPLE_SELECTOR = re.compile(r"[a-z0-9]*[.#][A-Za-z_][\w-]*")
-_INLINE = frozenset(
-    re.findall(r"\w+", "a abbr b bdi cite code em font i ins kbd label mark q small span strong sub sup time u")
-)
-_STRUCK = ("del", "s", "strike")
-_CELLS = ("td", "th", "dt", "dd")
+_SIMPLE_SELECTOR = re.compile(r"[a-z0-9]*[.#][^\W\d][\w-]*")
+_INLINE = "a abbr b bdi cite code em font i ins kbd label mark q small span strong sub sup time u"
+# What stands before and after an element's text. Any other has lines of its own.
+_GAPS: dict[str | None, tuple[str, str]] = {
+    **dict.fromkeys(_INLINE.split(), ("", "")),
+    **dict.fromkeys(("del", "s", "strike"), ("~~", "~~")),
+    **dict.fromkeys(("td", "th", "dt"), (" ", " ")),
+    "dd": (" ", "\n"),
+}
 
 
 def is_page(text: str) -> bool:
@@ -44,10 +49,21 @@ def is_page(text: str) -> bool:
     whole = start and (opening.startswith(("<", "HTTP/")) or "\n<" in opening[: start.start() + 1])
     if not (whole or (opening.startswith("<") and len(_FRAGMENT_TAG.findall(opening)) > 5)):
         return False
-    if len(text) > _LONGEST_PAGE:
-        return False
-    depths = itertools.accumulate(-1 if closes else 1 for closes in _NESTING_TAG.findall(text))
-    return max(depths, default=0) <= _DEEPEST_PAGE
+    return len(text) <= _LONGEST_PAGE and _is_shallow(text)
+
+
+def _is_shallow(html: str) -> bool:
+    depth, unclosed, spellings = 0, Counter[str](), defaultdict[str, set[str]](set)
+    for closes, name, attributes in _NESTING_TAG.findall(html.lower()):
+        if not closes:
+            depth, unclosed[name] = depth + 1, unclosed[name] + 1
+            spellings[name].add(attributes)
+        elif unclosed[name]:
+            depth, unclosed[name] = depth - 1, unclosed[name] - 1
+        if depth > _DEEPEST_PAGE:
+            return False
+    copied = sum(min(unclosed[name], 3 * len(spellings[name])) for name in _FORMATTING)
+    return copied <= _FEW_LEFT_OPEN or copied * html.count("<") <= _MOST_COPIES
 
 
 def parse(html: str) -> LexborHTMLParser:
@@ -59,12 +75,11 @@ def parse(html: str) -> LexborHTMLParser:
 def visible(html: str) -> LexborHTMLParser:
     """The page without what its markup or its own simple style rules hide. Linked style sheets are not fetched."""
     tree = parse(html)
-    selectors = ["[hidden]", *(f".{name}" for name in _HIDING_CLASSES)]
-    selectors += [selector for style in tree.css("style") for selector in _hiding_selectors(style.text())]
-    hidden = [node for node in tree.css("[style]") if _hides(node.attributes.get("style") or "")]
-    hidden += tree.css(",".join(dict.fromkeys(selectors)))
-    # Some pages hide their whole body until a script has run.
-    for node in {node.mem_id: node for node in hidden if node.tag not in ("html", "body")}.values():
+    selectors = {f".{name}" for name in _HIDING_CLASSES}
+    selectors.update(selector for style in tree.css("style") for selector in _hiding_selectors(style.text().lower()))
+    # One pass with a set: the parser's own matching would try every rule on every element.
+    marked = {node.mem_id: node for node in tree.css("[class], [id], [style], [hidden]")}
+    for node in [node for node in marked.values() if _is_hidden(node, selectors)]:
         node.decompose(recursive=False)
     tree.strip_tags(_NOT_TEXT)
     return tree
@@ -78,14 +93,25 @@ def text_lines(tree: LexborHTMLParser) -> list[str]:
         node = pending.pop()
         if isinstance(node, str):
             pieces.append(node)
-        elif node.is_text_node:
+        elif (tag := node.tag) == "-text":
             pieces.append((node.text_content or "").replace("\n", " "))
-        elif node.tag == "pre":
+        elif tag == "pre":
             pieces.append(f"\n{node.text()}\n")
         elif node.is_element_node:
-            gap = "~~" if node.tag in _STRUCK else "" if node.tag in _INLINE else " " if node.tag in _CELLS else "\n"
-            pending += ["\n" if node.tag == "dd" else gap, *reversed(list(node.iter(include_text=True))), gap]
+            before, after = _GAPS.get(tag, ("\n", "\n"))
+            pieces.append(before)
+            pending.append(after)
+            pending += reversed(list(node.iter(include_text=True)))
     return [line for raw in "".join(pieces).split("\n") if (line := " ".join(raw.split()))]
+
+
+def _is_hidden(node: LexborNode, selectors: set[str]) -> bool:
+    if node.tag in ("html", "body"):  # some pages hide their whole body until a script has run
+        return False
+    given = node.attributes
+    names = [f"#{given.get('id') or ''}".lower(), *(f".{name}" for name in (given.get("class") or "").lower().split())]
+    is_selected = any(name in selectors or f"{node.tag}{name}" in selectors for name in names)
+    return is_selected or "hidden" in given or _hides(given.get("style") or "")
 
 
 def _hides(style: str) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import itertools
 import re
 from collections import Counter
 
@@ -55,14 +56,14 @@ def _shape(output: Output, delimiter: str, columns: int) -> str:
 def unusual(rows: list[list[str]]) -> list[int]:
     """The rows with a rare value in a column that has few values or one usual one."""
     width = Counter(map(len, rows)).most_common(1)[0][0]
-    regular = [(number, row) for number, row in enumerate(rows) if len(row) == width]
+    regular = [number for number, row in enumerate(rows) if len(row) == width]
     rarity: dict[int, int] = {}
-    for column in range(width):
-        values = Counter(row[column] for _, row in regular)
-        if 1 < len(values) <= _FEW_VALUES or max(values.values()) >= 0.9 * len(regular):
-            for number, row in regular:
-                if values[row[column]] <= len(regular) / 20:
-                    rarity[number] = min(rarity.get(number, len(rows)), values[row[column]])
+    for column in zip(*map(rows.__getitem__, regular), strict=True):
+        values = Counter(column)
+        if 1 < len(values) <= _FEW_VALUES or len(regular) > max(values.values()) >= 0.9 * len(regular):
+            rare = {value for value, count in values.items() if count <= len(regular) / 20}
+            for number, value in itertools.compress(zip(regular, column, strict=True), map(rare.__contains__, column)):
+                rarity[number] = min(rarity.get(number, len(rows)), values[value])
     return sorted(rarity, key=rarity.__getitem__)
 
 

@@ -10,8 +10,11 @@ from clearhead import phrases
 from clearhead.admit.shapers.excerpt import in_turns
 from clearhead.admit.shapers.logs import Log, signature
 from clearhead.admit.shapers.output import Output
+from clearhead.admit.shapers.suspects import ends
 
-_SIGNS = (" passed", " failed", "Ran ", "--- FAIL", "--- PASS", "Tests run:", " passing", "= FAILURES =", "= ERRORS =")
+_SIGNS = ("Ran ", "--- FAIL", "--- PASS", "Tests run:", "FAIL\t", "= FAILURES =", "= ERRORS =")
+# The word comes before its figure here, since a pattern that starts with plain text is searched for much faster.
+_COUNTED = [re.compile(rf" {word}(?<=\d {word})") for word in ("passed", "failed", "passing")]
 COUNTS = re.compile(
     r"=* ?\d+ (?:passed|failed|errors?|skipped|deselected)\b.{0,200} in [\d.]+ ?s"  # pytest
     r"|Ran \d+ tests? in |(?:OK|FAILED)(?: \(\w.{0,100}\))?$"  # unittest
@@ -29,7 +32,7 @@ _SECTION_END = re.compile(
     r"={5,}|=+ .{1,200} =+$|failures:$|\[(?:INFO|WARNING|ERROR)\]|(?:PASS|FAIL|ok)(?:\s|$)|=== RUN|--- (?:PASS|SKIP)"
 )
 _NAMED_FAILURE = re.compile(r"(?:FAILED|ERROR) \S+(?:::|\.py)|FAIL +\S|test \S+ \.\.\. FAILED$")
-_PASSED = re.compile(r"--- PASS: |PASSED \S|\S+::\S+ PASSED|.{0,300} \.\.\. ok$|[✓✔] ")
+_PASSED = re.compile(r"--- PASS: |PASSED \S|(?=\S+::)\S++ PASSED|.{0,300} \.\.\. ok$|[✓✔] ")
 _PYTEST_PLACE = re.compile(r"\S+:\d+: \w*$")
 _STACK_FRAME = re.compile(r"\s*(?:at \S|\d+: +(?:<|\S+::)|\.\.\. \d+ more|note: run with|\d+ \|(?: |$))")
 _LIBRARY = re.compile("junit|node_modules|/rustc/")
@@ -38,20 +41,21 @@ _WIDTH = 2000
 
 
 def tests(output: Output) -> str | None:
-    if not any(sign in output.text for sign in _SIGNS):
+    if not any(sign in output.text for sign in _SIGNS) and not any(sign.search(output.text) for sign in _COUNTED):
         return None
     read = Log(output, _WIDTH)
     bare = [line.lstrip()[:500] for line in read.lines]
     step = read.failed_step
     counts = [number for number in step if COUNTS.match(bare[number])]
-    failures = [_section(bare, number) for number in step if _FAILURE.match(bare[number])]
+    titles = [number for number in step if _FAILURE.match(bare[number])]
     is_go = "--- FAIL: " in output.text or "--- PASS: " in output.text
-    if not counts and not is_go and not (failures and "= FAILURES =" in output.text):
+    if not counts and not is_go and not (titles and "= FAILURES =" in output.text):
         return None
 
     excerpt = read.excerpt
+    failures = [_section(bare, title) for title in ends(titles)]
     if is_go or not counts:
-        failed = sum(not bare[failure[0]].startswith("panic") for failure in failures)
+        failed = sum(not bare[title].startswith("panic") for title in titles)
         excerpt.note(phrases.tally(failed, sum(1 for line in bare if _PASSED.match(line))))
     excerpt.keep_any(sorted(counts, key=lambda n: ("ok." in bare[n], -n))[:8], 0.3)
     is_ci_job = len(step) < len(read.lines)
@@ -64,7 +68,7 @@ def tests(output: Output) -> str | None:
     firsts = {tuple(read.lines[number] for number in message[1:]): message for message in reversed(messages)}
     distinct = sorted(firsts.values(), key=lambda message: message[0])
     named = list({bare[n]: n for n in step if _NAMED_FAILURE.match(bare[n])}.values())
-    excerpt.keep_any(_unlike(bare, named)[:5], 0.4)
+    excerpt.keep_any(_unlike(bare, ends(named))[:5], 0.4)
     excerpt.keep_each(distinct, 0.7 if is_ci_job else 0.9)
     excerpt.keep_each((message[:4] for message in distinct), 0.9)
     if is_ci_job or not failures:
