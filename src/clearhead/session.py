@@ -63,7 +63,8 @@ class Session:
             if draft.events:
                 aside = Aside(tuple(draft.events), call)
                 if self.name:
-                    asides.write(self._journal.store, self.name, tip, aside, draft.now)
+                    write = asides.write_last if newest and self._name else asides.write
+                    write(self._journal.store, self.name, tip, aside, draft.now)
                 self._unshared += [] if is_stored else [aside]
 
     @contextlib.contextmanager

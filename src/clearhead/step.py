@@ -19,6 +19,7 @@ from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal import asides
 from clearhead.journal.journal import CHILD, Journal
+from clearhead.journal.store import Taken
 from clearhead.own_tools import declared
 from clearhead.phrases import beliefs
 from clearhead.policies.fold import Policy
@@ -44,11 +45,12 @@ class Stages:
     """Whether no other conversation can share this one's steps."""
 
     def step(self, request: Request, name: str, frame: str, now: float) -> Conversation | None:
-        """None if another process has decided this step first."""
+        """None if another process has decided this step first, or has set something aside for it meanwhile."""
         branch = self.journal.continued(name, request.chain, frame)
         left = self.journal.left_behind(name, branch)
         last, known, before = (left or branch).tip, len(branch.arrivals), branch.envelope
-        waiting = asides.read(self.journal.store, name, [branch.tip, *([last] if left and self.alone else [])])
+        after = [branch.tip, *([last] if left and self.alone else [])]
+        waiting = asides.read(self.journal.store, name, after)
         earlier = guard.earlier.newest(self.journal, name, branch, left) if self.alone else None
         conversation = Conversation(request, branch, [], now)
 
@@ -76,7 +78,8 @@ class Stages:
         conversation.record(guard.verdict(conversation, sent, self.settings.limits, earlier, self.alone))
 
         blobs = log.blobs(conversation, known, before)
-        committed = self.journal.commit(name, request.chain, frame, now, branch, conversation.events, blobs)
+        found = Taken(list(map(asides.anchor, after)), len(waiting)) if self.alone else None
+        committed = self.journal.commit(name, request.chain, frame, now, branch, conversation.events, blobs, found)
         return conversation if committed else None
 
     def _append(self, conversation: Conversation, known: int, budget: Budget, folding: Folding, reason: str) -> str:

@@ -60,9 +60,10 @@ class Memory:
     def _put(self, memory: Remembered) -> Remembered:
         fields = msgspec.structs.asdict(memory)
         entry = Entry(fields.pop("id"), fields.pop("text"), fields)
-        if memory.id in self._shelf.versions(self._collection):
-            self._shelf.remove(self._collection, [memory.id])
+        replaces = memory.id in self._shelf.versions(self._collection)
         self._shelf.put(self._collection, memory.id, digest(fields), [entry])
+        if replaces:  # only now, so that a write that fails loses nothing
+            self._shelf.remove(self._collection, [])
         return memory
 
 

@@ -22,6 +22,14 @@ def write(store: Store, conversation: str, after: Step | None, aside: Aside, now
     store.set_aside(conversation, anchor(after), msgspec.to_builtins(aside), now)
 
 
+def write_last(store: Store, conversation: str, newest: Step | None, aside: Aside, now: float) -> None:
+    """Beside the newest step, even if another process has just added one: nothing would look beside the old."""
+    while not store.set_aside(
+        conversation, anchor(newest), msgspec.to_builtins(aside), now, newest.key if newest else ""
+    ):
+        newest = store.newest(conversation)
+
+
 def read(store: Store, conversation: str, after: Sequence[Step | None]) -> list[Aside]:
     try:
         return msgspec.convert([each for _, each in store.asides(conversation, list(map(anchor, after)))], list[Aside])

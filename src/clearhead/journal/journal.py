@@ -7,12 +7,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import unquote
 
-from clearhead.errors import SettingsError
+from clearhead.errors import SettingsError, StoreError
 from clearhead.journal.branch import Branch
 from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.events import Event, Step
 from clearhead.journal.sqlite import SqliteStore
-from clearhead.journal.store import Store
+from clearhead.journal.store import Store, Taken
 from clearhead.wire.plain import digest
 
 CHILD = "/sub-"
@@ -80,9 +80,19 @@ class Journal:
             return self._known.extended()
         if tip and tip.conversation == step.conversation and step.number > tip.number:
             steps = self.store.lineage(step, after=tip.number)
-            if steps[0][0].parent == tip.key:
-                return self._known.extended(steps)
-        return Branch().extended(self.store.lineage(step))
+            if steps and steps[0][0].parent == tip.key:
+                return self._checked(self._known.extended(steps), step)
+        return self._checked(Branch().extended(self.store.lineage(step)), step)
+
+    def _checked(self, branch: Branch, step: Step) -> Branch:
+        """A step that is gone itself has just been forgotten, which is no damage."""
+        is_whole = branch.envelope and (len(branch.steps), len(branch.arrivals)) == (step.number, step.length)
+        if not is_whole and self.store.step(step.key):
+            raise StoreError(
+                f"the store is damaged in {step.conversation}: records up to step {step.number} are missing;"
+                " restore a backup, or forget the conversation"
+            )
+        return branch
 
     def commit(
         self,
@@ -93,12 +103,13 @@ class Journal:
         branch: Branch,
         events: Sequence[Event],
         blobs: Mapping[str, Any],
+        taken: Taken | None,
     ) -> bool:
-        """Append a step to a branch that has taken its events. False if someone else has decided it first."""
+        """Append a step to a branch that has taken its events. False if someone else has written first."""
         parent, number = (branch.tip.key, branch.tip.number + 1) if branch.tip else ("", 1)
         head = chain[-1] if chain else ""
         step = Step(_key(conversation, chain, frame), conversation, parent, number, len(chain), head, frame, now)
-        if not self.store.append(step, events, blobs):
+        if not self.store.append(step, events, blobs, taken):
             return False
         branch.steps.append(step)
         self._known = branch

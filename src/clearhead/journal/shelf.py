@@ -30,7 +30,7 @@ class Shelf(Protocol):
         """Replace a document's entries, all or nothing."""
 
     def remove(self, collection: str, documents: Sequence[str]) -> None:
-        """For good, from the index too. SQLite also overwrites them in its file."""
+        """For good, from the index too. SQLite also overwrites them in its file, and all that `put` replaced."""
 
     def versions(self, collection: str) -> dict[str, str]:
         """By document."""
@@ -65,10 +65,10 @@ class SqliteShelf:
 
     def remove(self, collection: str, documents: Sequence[str]) -> None:
         with self._database.writing() as db:
-            if _delete(db, collection, documents):
-                db.execute("DELETE FROM collections WHERE id NOT IN (SELECT collection FROM documents)")
-                # FTS5 only marks terms as deleted, until its segments are merged.
-                db.execute("INSERT INTO entry_terms (entry_terms) VALUES ('optimize')")
+            _delete(db, collection, documents)
+            db.execute("DELETE FROM collections WHERE id NOT IN (SELECT collection FROM documents)")
+            # FTS5 only marks terms as deleted, until its segments are merged.
+            db.execute("INSERT INTO entry_terms (entry_terms) VALUES ('optimize')")
         self._database.scrub()
 
     def versions(self, collection: str) -> dict[str, str]:
@@ -79,7 +79,7 @@ class SqliteShelf:
         query = f"""SELECT name, body FROM documents JOIN entries ON document = documents.id
             WHERE {_OF_COLLECTION} ORDER BY entries.id"""
         with self._database.reading() as db:
-            return [Entry(name, *json.loads(body)) for name, body in db.execute(query, (collection,))]
+            return [_entry(name, body) for name, body in db.execute(query, (collection,))]
 
     def collections(self) -> list[str]:
         with self._database.reading() as db:
@@ -93,8 +93,13 @@ class SqliteShelf:
             scores = _scores(db, [f'"{number}_{term}"' for term in query_terms(query)], limit)
             best = heapq.nlargest(limit, scores, key=lambda row: (scores[row], row))
             rows = db.execute(statement, (json.dumps(best),))
-            found = {row: Entry(name, *json.loads(body)) for row, name, body in rows}
+            found = {row: _entry(name, body) for row, name, body in rows}
             return [found[row] for row in best if row in found]
+
+
+def _entry(document: str, body: str) -> Entry:
+    text, fields = json.loads(body)
+    return Entry(document, text, fields)
 
 
 def _scores(db: sqlite3.Connection, wanted: list[str], limit: int) -> dict[int, float]:
@@ -131,9 +136,9 @@ def _number(db: sqlite3.Connection, collection: str) -> int:
     return row[0] if row else 0
 
 
-def _delete(db: sqlite3.Connection, collection: str, documents: Sequence[str]) -> int:
+def _delete(db: sqlite3.Connection, collection: str, documents: Sequence[str]) -> None:
     chosen = f"SELECT id FROM documents WHERE {_OF_COLLECTION} AND name {AMONG}"
     values = collection, json.dumps(list(documents))
     db.execute(f"DELETE FROM entry_terms WHERE rowid IN (SELECT id FROM entries WHERE document IN ({chosen}))", values)
     db.execute(f"DELETE FROM entries WHERE document IN ({chosen})", values)
-    return db.execute(f"DELETE FROM documents WHERE id IN ({chosen})", values).rowcount
+    db.execute(f"DELETE FROM documents WHERE id IN ({chosen})", values)

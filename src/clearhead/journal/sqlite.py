@@ -12,6 +12,7 @@ import msgspec
 from clearhead.journal.database import AMONG, Database
 from clearhead.journal.events import Event, Step
 from clearhead.journal.shelf import Shelf, SqliteShelf
+from clearhead.journal.store import Taken
 
 _COLUMNS = ", ".join(Step.__struct_fields__)
 
@@ -21,12 +22,14 @@ class SqliteStore:
         self._database = Database(path)
         self.shelf: Shelf = SqliteShelf(self._database)
 
-    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any]) -> bool:
+    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any], taken: Taken | None = None) -> bool:
         # The standard library's encoder, because it keeps the lone surrogates that real output contains.
         bodies = [json.dumps(msgspec.to_builtins(event)) for event in events]
         texts = [(step.conversation, digest, json.dumps(value)) for digest, value in blobs.items()]
         with self._database.writing() as db:
             if step.parent and not self.step(step.parent):
+                return False
+            if taken and len(self.asides(step.conversation, taken.anchors)) != taken.number:
                 return False
             row = msgspec.structs.astuple(step)
             added = db.execute(f"INSERT OR IGNORE INTO steps ({_COLUMNS}) VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
@@ -86,9 +89,14 @@ class SqliteStore:
                 raise ValueError(f"{len(missing)} stored messages are missing")
             return {digest: json.loads(body) for digest, body in bodies.items()}
 
-    def set_aside(self, conversation: str, anchor: str, record: Mapping[str, Any], time: float) -> None:
+    def set_aside(
+        self, conversation: str, anchor: str, record: Mapping[str, Any], time: float, newest: str | None = None
+    ) -> bool:
         with self._database.writing() as db:
+            if newest is not None and newest != (last.key if (last := self.newest(conversation)) else ""):
+                return False
             db.execute("INSERT INTO asides VALUES (NULL, ?, ?, ?, ?)", (conversation, anchor, time, json.dumps(record)))
+            return True
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
         query = f"SELECT anchor, body FROM asides WHERE conversation = ? AND anchor {AMONG} ORDER BY id"

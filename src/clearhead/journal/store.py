@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from clearhead.journal.events import Event, Step
 from clearhead.journal.shelf import Shelf
+
+
+class Taken(NamedTuple):
+    """How many asides a step found under its anchors, and has taken in."""
+
+    anchors: Sequence[str]
+    number: int
 
 
 @runtime_checkable
@@ -15,8 +22,8 @@ class Store(Protocol):
 
     shelf: Shelf
 
-    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any]) -> bool:
-        """Write all of it or nothing. False, with nothing written, if its key is taken or its parent forgotten."""
+    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any], taken: Taken | None = None) -> bool:
+        """Write all of it or nothing. False if its key is in use, its parent is forgotten, or it misses an aside."""
 
     def step(self, key: str) -> Step | None: ...
 
@@ -42,8 +49,10 @@ class Store(Protocol):
 
     def blobs(self, conversation: str, digests: Sequence[str]) -> dict[str, Any]: ...
 
-    def set_aside(self, conversation: str, anchor: str, record: Mapping[str, Any], time: float) -> None:
-        """Keep a JSON record of something that happened between steps."""
+    def set_aside(
+        self, conversation: str, anchor: str, record: Mapping[str, Any], time: float, newest: str | None = None
+    ) -> bool:
+        """Keep a JSON record of what happened between steps. False if `newest` is no longer the last step's key."""
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
         """Those under any of these anchors, oldest first, each with its anchor."""

@@ -15,6 +15,7 @@ from clearhead.journal.postgres.database import Database
 from clearhead.journal.postgres.names import escaped, id_of, unescaped
 from clearhead.journal.postgres.shelf import PostgresShelf
 from clearhead.journal.shelf import Shelf
+from clearhead.journal.store import Taken
 
 _PRUNED_AT_ONCE = 100
 _NAME = "(SELECT name FROM clearhead.conversations WHERE id = conversation)"
@@ -23,7 +24,9 @@ _APPEND = """
     WITH step AS (
         INSERT INTO clearhead.steps (key, conversation, parent, number, length, head, frame, time)
         SELECT %(key)s, %(conversation)s, %(parent)s, %(number)s, %(length)s, %(head)s, %(frame)s, %(time)s
-        WHERE %(parent)s = '' OR EXISTS (SELECT FROM clearhead.steps WHERE key = %(parent)s)
+        WHERE (%(parent)s = '' OR EXISTS (SELECT FROM clearhead.steps WHERE key = %(parent)s)) AND %(taken)s = (
+            SELECT count(*) FROM clearhead.asides WHERE conversation = %(conversation)s AND anchor = ANY(%(anchors)s)
+        )
         ON CONFLICT (key) DO NOTHING RETURNING id, conversation
     ), events AS (
         INSERT INTO clearhead.events
@@ -52,11 +55,13 @@ class PostgresStore:
         self._database = Database(url, name)
         self.shelf: Shelf = PostgresShelf(self._database)
 
-    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any]) -> bool:
+    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any], taken: Taken | None = None) -> bool:
         values = msgspec.structs.asdict(step) | {
             "events": [json.dumps(msgspec.to_builtins(event)) for event in events],
             "digests": list(blobs),
             "blobs": [json.dumps(value) for value in blobs.values()],
+            "anchors": list(map(id_of, taken.anchors)) if taken else [],
+            "taken": taken.number if taken else 0,
         }
         with self._database.writing() as db:
             values["conversation"] = _locked(db, step.conversation, step.time)
@@ -102,10 +107,17 @@ class PostgresStore:
                 raise ValueError(f"{len(missing)} stored messages are missing")
             return found
 
-    def set_aside(self, conversation: str, anchor: str, record: Mapping[str, Any], time: float) -> None:
+    def set_aside(
+        self, conversation: str, anchor: str, record: Mapping[str, Any], time: float, newest: str | None = None
+    ) -> bool:
+        query = "SELECT key FROM clearhead.steps WHERE conversation = %s ORDER BY id DESC LIMIT 1"
         with self._database.writing() as db:
             values = _locked(db, conversation, time), id_of(anchor), time, json.dumps(record)
+            if newest is not None and (db.execute(query, values[:1]).fetchone() or ("",)) != (newest,):
+                db.rollback()
+                return False
             db.execute("INSERT INTO clearhead.asides VALUES (DEFAULT, %s, %s, %s, %s)", values)
+            return True
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
         query = "SELECT anchor, body FROM clearhead.asides WHERE conversation = %s AND anchor = ANY(%s) ORDER BY id"
