@@ -44,6 +44,8 @@ def test_a_file_saved_on_windows_gives_the_same_settings(encoding):
         ({"wire": "gemini"}, "bad setting wire: expected chat, responses or anthropic"),
         ({"shares": {"history": 0.7}}, "bad setting shares: state, evidence and history must add up to 0.8"),
         ({"store": "mysql://db"}, "bad setting store"),
+        ({"policy": "Belief"}, "expected belief, summary or full, got 'Belief'"),
+        ({"policy": "\ud83d"}, "bad setting policy"),
         ({"id": 7}, "bad setting id"),
         ({"shapers": len}, "bad setting shapers"),
     ],
@@ -60,12 +62,29 @@ def test_a_bad_setting_is_named(arguments, message):
         ("budget = \n", r"clearhead.toml: .*line 1"),
         ("budgit = 1", "'budgit' in clearhead.toml"),
         ("cap = 1", "cap in clearhead.toml"),
+        ("cap = 200\n# café", "line 2 is not utf-8 text; save it as UTF-8"),
+        (r'store = "C:\Users\ana\a.db"', "line 1.*write a Windows path with /"),
+        (r'store = "D:\data\a.db"', "line 1.*write a Windows path with /"),
+        (r'store = "C:\temp\new.db"', "store in clearhead.toml: it holds a control character; write a Windows path"),
+        (r'retrieval.folders = ["C:\notes"]', "retrieval.folders in clearhead.toml: it holds a control character"),
     ],
 )
 def test_a_fault_in_the_file_names_the_file(text, message):
-    Path("clearhead.toml").write_text(text)
+    Path("clearhead.toml").write_text(text, "cp1252")
     with pytest.raises(SettingsError, match=message):
         Context()
+
+
+@pytest.mark.parametrize("typed", ["{} ", "{}\r", '"{}"', "'{}'"])
+def test_a_variable_as_windows_or_an_env_file_leaves_it_gives_the_same_settings(monkeypatch, typed):
+    for name, value in {"BUDGET": "3000", "STORE": "a b.db", "SHARES": '{"state": 0.1}', "CAP": ""}.items():
+        monkeypatch.setenv(f"CLEARHEAD_{name}", typed.format(value))
+    read = settings.load()
+    assert (read.budget, read.store, read.shares.state, read.cap) == (3000, "a b.db", 0.1, None)
+
+
+def test_a_path_object_is_taken_at_any_depth():
+    assert settings.load(retrieval={"folders": [Path("kb")]}).retrieval.folders == ("kb",)
 
 
 def test_a_misspelt_variable_is_named(monkeypatch):

@@ -1,15 +1,37 @@
 """Each agent's log format, in miniature."""
 
+import contextlib
 import json
+import random
 from pathlib import Path
 
+import pytest
+from support.mutation import mutated
 from support.validators import validate
 
-from clearhead import transcripts
+from clearhead import ClearheadError, transcripts
+
+
+def requests():
+    return [exchange.request for exchange in transcripts.read(Path("log")).exchanges]
 
 
 def read(*values):
-    Path("log").write_text("\n".join(map(json.dumps, values)))
+    """Each format's sample is also read as Windows and `jq` save it, and with faults, which must be named."""
+    lines = [json.dumps(value) for value in values]
+    for seed in range(150):
+        Path("log").write_text("\n".join(map(json.dumps, mutated(list(values), random.Random(seed)))))
+        with contextlib.suppress(ClearheadError):
+            requests()
+    Path("log").write_text("\n".join(lines))
+    clean = requests()
+    for saved in (
+        "\r\n".join(lines).encode("utf-16"),
+        "\r".join(lines).encode(),
+        json.dumps(values, indent=2).encode(),
+    ):
+        Path("log").write_bytes(saved)
+        assert requests() == clean
     transcript = transcripts.read(Path("log"))
     exchanges = list(transcript.exchanges)
     for exchange in exchanges:
@@ -104,3 +126,14 @@ def test_atif_gives_each_call_its_own_result():
     _, exchanges = read({"schema_version": "ATIF-v1.4", "agent": {"model_name": "gpt-4o"}, "steps": steps})
     answers = [(message["tool_call_id"], message["content"]) for message in exchanges[1].request["messages"][2:]]
     assert answers == [("a", "ran a"), ("b", "ran b")]
+
+
+@pytest.mark.parametrize("link", ["uuid", "parentUuid"])
+def test_a_claude_code_record_whose_link_is_no_string_is_read_in_its_order(link):
+    turns = [("user", "Go."), ("assistant", "Yes?"), ("user", "Now."), ("assistant", "Done.")]
+    lines = [
+        {"uuid": str(n), "parentUuid": str(n - 1), "type": role, "message": {"id": n, "role": role, "content": said}}
+        for n, (role, said) in enumerate(turns)
+    ]
+    lines[1][link] = ["1"]
+    assert read(*lines)[0].steps == 2

@@ -178,7 +178,9 @@ class Context:
             store = self._journal.store
             if name == phrases.RECALL and (text := from_child(conversation, store, self._session.name, parsed, page)):
                 return text
-            return own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name, self._library)
+            return mend(
+                own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name, self._library)
+            )
 
     def check(self, name: str, arguments: Arguments) -> Literal["allow", "repeat", "hold"]:
         """Ask before you run a call. `hold` means that a person should approve it first."""

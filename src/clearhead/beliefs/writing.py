@@ -14,6 +14,7 @@ from clearhead.beliefs.memory import Memory, promote, retract
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Revision, Update, Writer
 from clearhead.phrases import beliefs as phrases
+from clearhead.text import mend
 
 _MOST_CLAIMS = 50
 
@@ -76,7 +77,7 @@ def proposal_of(given: object) -> Proposal:
     """Models write `null` for what they leave out, and `status` for `progress`."""
     if not isinstance(given, Mapping):
         raise Refused(phrases.NO_CLAIM)
-    fields = {key: value for key, value in given.items() if value not in (None, "", False)}
+    fields = {mend(key): _mended(value) for key, value in given.items() if value not in (None, "", False)}
     if fields.get("status") in ("done", "failed"):
         fields.setdefault("progress", fields["status"])
     if fields.get("remember") is True:
@@ -85,6 +86,10 @@ def proposal_of(given: object) -> Proposal:
         return msgspec.convert(fields, Proposal)
     except msgspec.ValidationError as error:
         raise Refused(str(error).replace("`", "").replace("$.", "")[:200]) from None
+
+
+def _mended(value: object) -> object:
+    return mend(value) if isinstance(value, str) else value
 
 
 def _listed(arguments: Mapping[str, object]) -> Sequence[object]:

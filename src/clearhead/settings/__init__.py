@@ -6,6 +6,7 @@ import difflib
 import fnmatch
 import json
 import os
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -23,6 +24,7 @@ ACCESS_TOKEN = "CLEARHEAD_ACCESS_TOKEN"
 """The proxy's secret, and no setting."""
 SMALLEST_CAP = 100
 _MOST_SHARED = 0.8
+_BACKSLASHES = "write a Windows path with / or with each \\ doubled"
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Cap = Annotated[int, msgspec.Meta(ge=SMALLEST_CAP)]
@@ -97,7 +99,7 @@ _TABLES = ("shares", "tools", "summariser", "limits", "retrieval")
 
 def load(**given: object) -> Settings:
     """Arguments win over variables, and variables over the file. An argument of `None` is one left out."""
-    arguments = {key: os.fspath(value) if isinstance(value, os.PathLike) else value for key, value in given.items()}
+    arguments = {key: _with_text_paths(value) for key, value in given.items()}
     _refuse_unknown(arguments, _KEYS, "")
     arguments = {key: value for key, value in arguments.items() if value is not None}
     merged: dict[str, Any] = {}
@@ -109,6 +111,14 @@ def load(**given: object) -> Settings:
     return settings
 
 
+def _with_text_paths(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _with_text_paths(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_with_text_paths, value))
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def _both_tables(first: object, second: object) -> bool:
     return isinstance(first, dict) and isinstance(second, dict)
 
@@ -116,31 +126,50 @@ def _both_tables(first: object, second: object) -> bool:
 def _from_file() -> dict[str, Any]:
     try:
         data = Path(FILE).read_bytes()
-        return tomllib.loads(data.decode(json.detect_encoding(data)))
+        text = data.decode(json.detect_encoding(data))
     except FileNotFoundError:
         return {}
-    except (OSError, ValueError, RecursionError) as error:
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SettingsError(f"cannot read {FILE}: line {line} is not {error.encoding} text; save it as UTF-8") from None
+    except OSError as error:
         raise SettingsError(f"cannot read {FILE}: {error}") from None
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        hint = f"; {_BACKSLASHES}" if re.search("hex value|Unescaped", str(error)) else ""
+        raise SettingsError(f"cannot read {FILE}: {error}{hint}") from None
 
 
 def _from_variables() -> dict[str, Any]:
     values: dict[str, Any] = {}
-    for name, value in os.environ.items():
-        if name.startswith(PREFIX) and value and name != ACCESS_TOKEN:
+    for name, given in os.environ.items():
+        if name.startswith(PREFIX) and name != ACCESS_TOKEN and (value := _unquoted(given)):
             _refuse_unknown([name], [PREFIX + key.upper() for key in _KEYS], "")
             key = name.removeprefix(PREFIX).lower()
             try:
                 values[key] = json.loads(value) if key in _TABLES else value
-            except ValueError as error:
+            except (ValueError, RecursionError) as error:
                 raise SettingsError(f"{name} must be a JSON object: {error}") from None
     return values
 
 
+def _unquoted(value: str) -> str:
+    """Windows' `set` and Docker's `--env-file` keep the quotes and spaces that a shell would drop."""
+    value = value.strip()
+    return value[1:-1] if len(value) > 1 and value[0] == value[-1] in "\"'" else value
+
+
 def _convert(values: Mapping[str, Any], place: str) -> Settings:
     try:
-        return msgspec.convert(values, Settings, strict=False)
-    except msgspec.ValidationError:
+        settings = msgspec.convert(values, Settings, strict=False)
+    except (msgspec.ValidationError, UnicodeError):
         raise _fault(values, Settings, "", place) from None
+    # In TOML and JSON, "C:\temp\new.db" is valid, and holds a tab and a newline.
+    for key, paths in (("store", [settings.store or ""]), ("retrieval.folders", settings.retrieval.folders)):
+        if any(character < " " for path in paths for character in path):
+            raise SettingsError(f"bad setting {key}{place}: it holds a control character; {_BACKSLASHES}")
+    return settings
 
 
 def _fault(value: Any, kind: Any, path: str, place: str) -> SettingsError:
@@ -156,7 +185,7 @@ def _fault(value: Any, kind: Any, path: str, place: str) -> SettingsError:
             return _fault(value[key], members[key], f"{path}.{key}".lstrip("."), place)
     literal = next((each for each in (kind, *get_args(kind)) if get_origin(each) is Literal), None)
     *first, last = map(str, get_args(literal) or ("",))
-    problem = f"expected {', '.join(first)} or {last}" if first else _problem(value, kind)
+    problem = f"expected {', '.join(first)} or {last}, got {value!r}" if first else _problem(value, kind)
     return SettingsError(f"bad setting {path}{place}: {problem}")
 
 
@@ -165,6 +194,8 @@ def _problem(value: object, kind: Any) -> str:
         msgspec.convert(value, kind, strict=False)
     except msgspec.ValidationError as error:
         return str(error).partition(" - at `")[0].replace("`", "")
+    except UnicodeError:
+        return "it is not valid text"
     return ""
 
 
@@ -172,6 +203,6 @@ def _refuse_unknown(keys: Iterable[str], known: Iterable[str], place: str) -> No
     choices = list(known)
     for key in keys:
         if key not in choices:
-            close = difflib.get_close_matches(key, choices, n=1)
+            close = difflib.get_close_matches(str(key), choices, n=1)
             hint = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(choices)}"
             raise SettingsError(f"unknown setting {key!r}{place}: {hint}")

@@ -41,14 +41,14 @@ def _spoken(records: Sequence[Record]) -> list[Record]:
     kept = {id(record) for record in last_line_of(joined, "uuid", "parent")}
     replies = {_reply_id(record) for record in joined if id(record) in kept} - {None}
     # Parallel calls and their results branch off the line, and belong to it all the same.
-    calls = {record.value.get("uuid") for record in joined if _reply_id(record) in replies}
+    calls = {str(record.value.get("uuid")) for record in joined if _reply_id(record) in replies}
     return [
         record
         for record in joined
         if record.value.get("type") in ("user", "assistant") and not record.value.get("isCompactSummary")
         if id(record) in kept
         or _reply_id(record) in replies
-        or (record.value["parent"] in calls and _is_result(record))
+        or (str(record.value["parent"]) in calls and _is_result(record))
     ]
 
 

@@ -1,4 +1,4 @@
-"""Read a file of JSON or JSON Lines."""
+"""Read a file of JSON or JSON Lines. An array is read as the lines that it would make."""
 
 from __future__ import annotations
 
@@ -19,13 +19,15 @@ class _NotJson(TranscriptError):
 
 
 def read_records(path: Path, warnings: list[str]) -> list[Record]:
-    text = _text(path)
-    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip("\x00\ufeff \t\r")]
+    text = _text(path).replace("\r\n", "\n").replace("\r", "\n")
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip("\x00\ufeff \t")]
     if not lines:
         raise TranscriptError("the file is empty")
     first = lines[0][1].strip()
     if len(lines) == 1 or not (first.startswith("{") and first.endswith("}")):
-        return [Record("", _loads(text, None))]
+        if isinstance(document := _loads(text, None), list) and document:
+            return [Record(f"item {number}", value) for number, value in enumerate(document, 1)]
+        return [Record("", document)]
     records: list[Record] = []
     for number, line in lines:
         try:

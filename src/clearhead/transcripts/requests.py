@@ -13,9 +13,7 @@ from clearhead.wire.plain import Json
 
 
 def requests(records: Sequence[Record]) -> Transcript | None:
-    if len(records) == 1 and isinstance(records[0].value, list):
-        records = [Record(f"item {number}", value) for number, value in enumerate(records[0].value, 1)]
-    if not records or not isinstance(first := records[0].value, dict):
+    if not isinstance(first := records[0].value, dict):
         return None
     if _body(first) is None:
         if "role" not in first:

@@ -32,6 +32,9 @@ class ChatReplies(Replies):
     def results(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
         return [{"role": "tool", "tool_call_id": call.id, "content": text} for call, text in answers]
 
+    def is_reply(self, response: Json) -> bool:
+        return super().is_reply(response) and isinstance(_choice(response).get("message") or {}, dict)
+
     def is_cut(self, response: Json) -> bool:
         return _choice(response).get("finish_reason") in ("length", "content_filter")
 
