@@ -1,50 +1,13 @@
-import json
-
 import pytest
-from support.script import Script, encoded_picture, extends, noise, results_of, text_of
+from support.guarded import Run
+from support.script import encoded_picture, extends, noise
 
 from clearhead import Context, transcripts
 
-POINTER = "[Same call, same output: identical to the earlier result above"
 NOTE = "[Context note, not from the user]"
 CYCLE = [("cat a.py", "x = 1"), ("grep -rn x src", "src/a.py:1:x = 1"), ("python a.py", "done")]
 # The first result is news. Then come two quiet repeats, five warnings and the stop.
 STUCK = ["go"] * 3 + ["warn"] * 5 + ["stop"]
-
-
-class Run:
-    def __init__(self, wire="chat", **settings):
-        self.script, self.context = Script(wire), Context(**settings)
-        self.packets = [self.context.prepare(self.script.request())]
-
-    def send(self):
-        self.packets.append(self.context.prepare(self.script.request()))
-        return self.packets[-1].verdict
-
-    def call(self, command, *results, **options):
-        self.script.round(*results, command=command, **options)
-        return self.send()
-
-    def tool(self, name, result, /, **arguments):
-        return self.call("", result, tool=name, arguments=arguments or {"id": 7})
-
-    def talk(self, reply, answer):
-        self.script.say(reply).user(answer)
-        return self.send()
-
-    def is_repeat(self, name="bash", **arguments):
-        return self.context.check(name, arguments) == "repeat"
-
-    @property
-    def text(self):
-        return text_of(self.packets[-1].request)
-
-    @property
-    def results(self):
-        return list(results_of(self.packets[-1].request).values())
-
-
-# Loops
 
 
 def test_a_repeated_call_is_warned_of_and_then_stopped(wire):
@@ -88,6 +51,9 @@ def test_falling_failure_counts_are_progress_and_a_three_step_cycle_is_not(wire)
         ("bash", {"command": "sleep 30; curl localhost:80"}, "curl: (7) Connection refused"),
         ("BashOutput", {"bash_id": "b1"}, "<status>running</status>"),
         ("wait", {"seconds": 60}, ""),
+        ("bash", {"command": "aws cloudformation describe-stacks"}, '"StackStatus": "CREATE_IN_PROGRESS"'),
+        ("describe", {"id": 7}, '{{"id": 7, "name": "nightly export", "jobState": "PENDING"}}'),
+        ("bash", {"command": "sleep 2; cat out.csv"}, "cat: out.csv: No such file or directory"),
     ],
 )
 def test_fifteen_identical_status_checks_get_at_most_a_mild_note(tool, arguments, result):
@@ -122,6 +88,10 @@ def test_a_quiet_log_is_a_wait_only_after_a_job_was_started():
         ("cat state.py", 'MESSAGE = "still running"'),
         ("make test", "Running tests...\nFAILED test_total"),
         ("./restart.sh; sleep 1; curl localhost", "502 Bad Gateway"),
+        ("cat a.txt", "The server is running on port 80"),
+        ("systemctl status nginx", "Active: active (running)\nsystemd: Starting nginx"),
+        ("sleep 1; python x.py", "ModuleNotFoundError: No module named foo"),
+        ("grep -rn PROGRESS src", "a.py:1:CREATE_IN_PROGRESS = 1"),
     ],
 )
 def test_words_of_waiting_do_not_excuse_a_loop(command, result):
@@ -138,6 +108,11 @@ def test_words_of_waiting_do_not_excuse_a_loop(command, result):
         "Tue Mar  3 10:00:{n:02} UTC 2026 broken (took {n} ms)",
         '{{"total": 41, "duration_ms": {n}, "timestamp": 177000000{n}, "request_id": "r{n}x"}}',
         "<Order object at 0x7f3a0000{n}000> in /tmp/tmpab_cd12{n}/a",
+        "bash: line 1: 40{n}7 Segmentation fault (core dumped) ./app",
+        "==40{n}7==ERROR: AddressSanitizer: heap-use-after-free",
+        "1 example, 1 failure\nRandomized with seed 51{n}",
+        '{{"ok": true, "request_id": "0000000{n}-aaaa-4bbb-8ccc-123456789abc"}}',
+        "Error 0000000{n}-aaaa-4bbb-8ccc-123456789abc",
     ],
 )
 def test_times_durations_and_throwaway_ids_are_not_news(result):
@@ -159,6 +134,36 @@ def test_times_durations_and_throwaway_ids_are_not_news(result):
 def test_different_calls_that_teach_nothing_are_stopped(command, result):
     run = Run()
     assert [run.call(command.format(n=n), result.format(n=n)) for n in range(9)] == STUCK
+
+
+@pytest.mark.parametrize("result", ["created 0000000{n}-aaaa-4bbb-8ccc-123456789abc", "Free: 2026-03-1{n}T10:00:00"])
+def test_an_id_or_a_day_that_is_the_whole_answer_is_news(result):
+    run = Run()
+    assert {run.tool("next", result.format(n=n)) for n in range(10)} == {"go"}
+
+
+@pytest.mark.parametrize("reason", ["user", "result", "audit"])
+@pytest.mark.parametrize(
+    ("tool", "key", "value", "subject", "result"),
+    [
+        ("bash", "command", "grep -rn {} src", "old_fn_{}", ""),
+        ("search_people", "name", "{}", "Person {}", "No results found."),
+        ("fetch", "url", "{}", "https://example.org/p/{}", "Error: 404 Not Found"),
+    ],
+)
+def test_a_negative_answer_is_news_once_if_there_was_reason_to_ask(reason, tool, key, value, subject, result):
+    run, subjects = Run(), [subject.format(n) for n in range(10)]
+    if reason == "result":
+        run.call("cat list.txt", "\n".join(subjects))
+    else:
+        run.talk("Which?", ", ".join(subjects) if reason == "user" else "Audit all of it.")
+    laps = [[run.tool(tool, result, **{key: value.format(each)}) for each in subjects] for _ in range(2)]
+    assert set(laps[0]) == {"go"} and laps[1][7] == "stop"
+
+
+def test_a_tool_that_checks_may_say_no_to_each_new_subject():
+    run = Run()
+    assert {run.tool("check_link", "Error: 404 Not Found", url=f"/p/{n}") for n in range(12)} == {"go"}
 
 
 def test_reading_parts_of_what_is_in_view_is_no_news_but_what_was_shortened_is():
@@ -292,85 +297,3 @@ def test_no_public_transcript_is_warned_of(public_data):
         context = Context(wire=transcript.wire.name, user_results=transcript.user_results)
         packets = [context.prepare(exchange.request) for exchange in transcript.exchanges]
         assert not any(packet.handoff or "no progress" in str(packet.warnings) for packet in packets)
-
-
-# Pointers
-
-
-def test_a_repeated_result_is_a_pointer_to_the_first_and_can_be_recalled():
-    run, text = Run(own_tools=True), noise(1, 20)
-    for _ in range(3):
-        run.call("cat a.txt", text)
-    assert run.results == [text, f"{POINTER} (e3).]", f"{POINTER} (e3).]"]
-    assert [left.ref for left in run.packets[-1].left_out] == ["e5", "e7"]
-    assert text in run.context.answer("context_recall", {"ref": "e7"})
-
-
-@pytest.mark.parametrize(
-    ("second", "settings"),
-    [
-        (("cat b.txt", noise(1, 20)), {}),
-        (("cat a.txt", noise(1, 20) + " in 3s"), {}),
-        (("cat a.txt", noise(1, 20)), {"policy": "full"}),
-        (("cat a.txt", noise(1, 20)), {"tools": {"bash": {"shorten": False}}}),
-    ],
-)
-def test_there_is_no_pointer_for_another_call_or_result_or_where_nothing_may_be_shortened(second, settings):
-    run = Run(**settings)
-    run.call("cat a.txt", noise(1, 20))
-    run.call(*second)
-    assert run.results[-1] == second[1]
-
-
-@pytest.mark.parametrize("budget", range(1_500, 3_000, 250))
-def test_no_compaction_leaves_a_pointer_dangling(wire, budget):
-    run, pointed = Run(wire, budget=budget, shares={"history": 0.2}), 0
-    for n in range(24):
-        run.call(f"cat f{n // 3}.txt", noise(n // 3, 12), text=noise(n, 6))
-        shown = run.results
-        pointed += shown[-1].startswith(POINTER)
-        assert run.packets[-1].tokens <= budget
-        assert noise(n // 3, 12) in shown
-        assert not shown[0].startswith(POINTER)
-    assert pointed and run.packets[-1].checkpoint
-
-
-def test_a_pointer_gives_way_when_the_client_clears_what_it_points_to(tmp_path):
-    run, text = Run(id="a", store=tmp_path / "s.db"), noise(1, 20)
-    for _ in range(3):
-        run.call("cat a.txt", text)
-    run.script.history[2]["content"] = "[cleared]"
-    run.send()
-    assert run.results[:2] == ["[cleared]", text]
-    assert run.results[2].startswith(POINTER)
-    run.context.close()
-    with Context(id="a", store=tmp_path / "s.db") as again:
-        assert again.prepare(run.script.request()).request == run.packets[-1].request
-
-
-# Repeats, before they run
-
-
-def test_an_immediate_second_look_is_a_repeat_until_something_may_have_changed():
-    run = Run()
-    assert not run.is_repeat(command="cat a.py")
-    run.call("cat a.py", "x = 1")
-    assert run.is_repeat(command="cat a.py")
-    assert run.context.check("bash", json.dumps({"command": "cat a.py"}, indent=2)) == "repeat"
-    assert not run.is_repeat(command="touch a.py")
-    assert not run.is_repeat(command="cat a.py"), "the call before it in the same turn has run"
-    run.script.user("I have changed it.")
-    run.send()
-    assert not run.is_repeat(command="cat a.py")
-    run.call("cat a.py", "x = 2")
-    run.call("./format.sh", "")
-    assert not run.is_repeat(command="cat a.py")
-
-
-def test_a_call_that_may_be_flaky_gets_one_retry_and_a_wait_or_a_passing_fault_any_number():
-    for result, expected in (("1 failed", True), ("still running", False), ("Error: 503, try again", False)):
-        run = Run()
-        run.call("./job", result)
-        assert not run.is_repeat(command="./job")
-        run.call("./job", result)
-        assert run.is_repeat(command="./job") is expected

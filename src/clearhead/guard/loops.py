@@ -18,6 +18,7 @@ from clearhead.guard import signs
 from clearhead.guard.rounds import Attempt, recent
 from clearhead.journal.events import Checkpoint
 from clearhead.phrases import guard as wording
+from clearhead.phrases.agent import REPEAT
 from clearhead.phrases.fence import disarmed
 from clearhead.text import clipped
 
@@ -116,6 +117,8 @@ class Past:
 
     def _gain(self, number: int, attempt: Attempt) -> Gain:
         before = self.same_call(number, attempt)
+        if before and attempt.text == REPEAT:
+            return Gain.NOTHING
         is_thought = attempt.call.name == phrases.UPDATE or _THINKING_TOOL.search(attempt.call.name)
         if is_thought and (len(attempt.text) <= signs.SHORT or attempt.call.name == phrases.UPDATE):
             return Gain.NOTHING if before else Gain.MUSING
@@ -123,7 +126,7 @@ class Past:
         seen = [each for each in seen if each[1].media == attempt.media]
         if not seen and not attempt.changes:
             seen = [] if before and not attempt.failed else self._seen_elsewhere(number, attempt)
-        if not seen:
+        if not seen or (not before and self._rules_out(number, attempt, seen)):
             return Gain.NEWS
         if self.is_waiting(number, attempt):
             return Gain.WAITING
@@ -143,6 +146,25 @@ class Past:
         if signs.found_nothing(attempt.text) and not attempt.media:
             return [each for each in earlier if each[1].looks and signs.found_nothing(each[1].text)]
         return [each for each in same if attempt.files and each[1].files == attempt.files]
+
+    def _rules_out(self, number: int, attempt: Attempt, seen: Sequence[tuple[int, Attempt]]) -> bool:
+        """That something is not there is news if there was reason to ask, and none if it was one more guess."""
+        if not signs.is_negative(attempt.text):
+            return False
+        if not (subjects := attempt.subjects.difference(*(other.subjects for _, other in seen))):
+            return False
+        if signs.checks(attempt.call):
+            return True
+        named = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, subjects))})(?!\w)")
+        for piece in self._conversation.pieces(0, self.rounds[number].start):
+            is_users, text = self._conversation.is_users(piece), piece.part.text
+            if is_users and signs.asks_for_survey(text):
+                return True
+            if is_users or piece.part.kind in ("result", "document"):
+                text = text.lower()
+                if any(each in text for each in subjects) and named.search(text):
+                    return True
+        return False
 
     def _covering(self, attempt: Attempt, earlier: list[tuple[int, Attempt]]) -> list[tuple[int, Attempt]]:
         """Those that between them hold every line of this result, and are still in view, whole."""

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 from weakref import WeakKeyDictionary
 
 from clearhead import phrases
@@ -21,6 +23,7 @@ WINDOW = 48
 # Beside one of the subjects, these arguments are a model's remarks, and have no bearing on what the call does.
 _REMARKS = ("description", "explanation", "justification", "reason", "reasoning", "thought")
 _SUBJECTS = frozenset(("command", "cmd", "code", "path", "file_path", "query", "pattern", "url"))
+_SHORTEST_SUBJECT = 3
 _UNFENCED_COMMAND = re.compile(r"^(?:Action:|<(?!think|thought)\w|\{)", re.M)
 _TOKEN = re.compile(r"(?<![\w./-])[\w./-]*\w")
 
@@ -48,7 +51,18 @@ class Attempt:
 
     @cached_property
     def outcome(self) -> tuple[int, int]:
-        return signs.fingerprint(self.text.replace(self.results[0].part.call_id or "\0", "")), self.media
+        text = self.text.replace(self.results[0].part.call_id or "\0", "")
+        values = signs.sole_values(text)
+        return hash((signs.fingerprint(text), () if values and self.failed else values)), self.media
+
+    @cached_property
+    def subjects(self) -> frozenset[str]:
+        """What the call asks about: its values, whole and word by word."""
+        if len(self.call.text) > signs.SHORT:
+            return frozenset()
+        values = [str(each) for each in essence(self.call.arguments).values() if not isinstance(each, bool)]
+        found = [*values, *_TOKEN.findall(" ".join(values))]
+        return frozenset(each.lower() for each in found if len(each) >= _SHORTEST_SUBJECT)
 
     @cached_property
     def error(self) -> tuple[int, int]:
@@ -144,13 +158,18 @@ def as_called(call: Part) -> Part:
 
 
 def key_of(call: Part) -> int:
-    arguments = dict(call.arguments)
+    return hash((call.name, json.dumps(essence(call.arguments), sort_keys=True)))
+
+
+def essence(given: Mapping[str, Any]) -> dict[str, Any]:
+    """A call's arguments without remarks and shell comments."""
+    arguments = dict(given)
     if arguments.keys() & _SUBJECTS:
         arguments = {key: value for key, value in arguments.items() if key not in _REMARKS}
     for key in ("command", "cmd"):
         if isinstance(command := arguments.get(key), str):
             arguments[key] = signs.bare(command)
-    return hash((call.name, json.dumps(arguments, sort_keys=True)))
+    return arguments
 
 
 def _read(conversation: Conversation, stop: int) -> Round:

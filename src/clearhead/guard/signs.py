@@ -16,16 +16,24 @@ _EDGE = 200
 _LONGEST_MASKED = 200_000
 _READ_OF_COMMAND = 2_000
 _UNIT = r"(?:[nuµm]?s|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|h(?:ou)?rs?)"
+_UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+_LABELLED = (
+    r"(?i:(?:duration|elapsed|took|latency|(?:wall[ _]?)?time(?:stamp)?|pid|(?:random_?)?seed"
+    r"|(?:request|trace|chunk)[ _-]?id)(?:_?(?:ms|s|seconds))?)\"?[:= ] {0,4}\"?[\w.:+-]{0,40}\d[\w.:+-]{0,40}"
+)
 _NOISE = re.compile(
-    r"\b(?:[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
+    rf"\b(?:{_UUID}"
     r"|\d{4}[-/]\d\d[-/]\d\d[T ]\d\d:\d\d(?::\d\d(?:[.,]\d{1,9})?)?"
     r"|\d{1,2}:\d\d:\d\d(?:[.,]\d{1,9})?|\d\d:\d\d(?:\.\d{1,9})?(?= ?[AP]M|[]<,])"
     rf"|(?:\d{{1,3}}[hm] ?){{0,2}}\d{{1,9}}(?:\.\d{{1,20}})? ?{_UNIT}\b"
     r"|1[6-9]\d{8}(?:\d{3}|\.\d{1,9})?\b|0x[0-9a-f]{8,16}\b|tmp[a-z0-9_]{8}\b|pytest-\d{1,9}\b|req_\w{8,40}"
     r"|(?:subagent|ref) s\d{1,9}\b|s\d{1,9}:(?=[eps]\d)"
-    r"|(?i:(?:duration|elapsed|took|latency|(?:wall[ _]?)?time(?:stamp)?|pid|(?:request|trace|chunk)[ _-]?id)"
-    r"(?:_?(?:ms|s|seconds))?)\"?[:= ] {0,4}\"?[\w.:+-]{0,40}\d[\w.:+-]{0,40})"
+    r"|\d{2,7}(?= {1,4}(?:Segmentation fault|Killed|Abort|Bus error|Illegal instruction|Floating point ex|Terminated)"
+    r"|== |==ERROR|\]: | (?:exited|died|crashed|was killed)\b)|(?:node:|core\.)\d{2,7}\b"
+    rf"|{_LABELLED})"
 )
+_VALUE = re.compile(rf"\b(?:{_LABELLED}|({_UUID}|\d{{4}}[-/]\d\d[-/]\d\d))")
+_MOST_WORDS_BESIDE_A_VALUE = 3
 _LINE_END = re.compile(r"\n|\\n")
 
 _COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "input")
@@ -45,10 +53,8 @@ _LOOKING_COMMAND = re.compile(
 _ACTING_OPTION = re.compile(r" -(?:delete|exec)\b|>(?! ?/dev/null|&)")
 
 # A pause of a few seconds after an action lets it take effect, and is no wait for a job.
-_SLEEP = re.compile(
-    r"(?:^(?:cd \S+ && )?|-l?c ['\"]?|\bdo )(?:(?:Start-)?[Ss]leep |wait\b)"
-    r"|\bsleep(?: |\()(?:[5-9]|\d\d|\d[mh]|\$)"
-)
+_SLEEP_FIRST = re.compile(r"(?:^(?:cd \S+ && )?|-l?c ['\"]?|\bdo )(?:(?:Start-)?[Ss]leep |wait\b)")
+_LONG_SLEEP = re.compile(r"\b[Ss]leep(?: -[Ss]\w{0,6} | |\()(?:[5-9]|\d\d|\d[mh]|\$)")
 _WAITING_COMMAND = re.compile(r"\b(?:kubectl (?:wait|rollout status)|gh run watch|docker wait)\b")
 _WAITING_WORDS = frozenset(("wait", "sleep"))
 _WATCHING = re.compile(
@@ -67,7 +73,19 @@ _STILL_RUNNING = re.compile(
     r"|\bnot (?:yet (?:ready|done|finished|complete)|(?:ready|done|finished|completed?) yet)|\bno new output",
     re.I,
 )
-_STATE = re.compile(rf"\b(?:status|state|phase)\W{{1,12}}{_UNDER_WAY}\b|\b(?:done|finished|ready)\W{{1,4}}false", re.I)
+_STATE = re.compile(
+    rf"(?:\b|_|(?-i:(?=[A-Z])))(?:status|state|phase)\W{{1,12}}(?:[a-z]{{1,12}}_){{0,4}}(?<!not_){_UNDER_WAY}\b"
+    r"|\b(?:done|finished|ready)\W{1,4}false",
+    re.I,
+)
+_STAGE_UNDER_WAY = re.compile(r"[A-Z]_IN_PROGRESS\b")
+# A service that runs has arrived, where a job that runs has not.
+_SERVICE_UP = re.compile(
+    r"\b(?:server|service|daemon|app|application|database|site|api) is (?:\w{1,9} )?running"
+    r"|\brunning (?:on|at) (?:port|http|localhost)|\bup and running",
+    re.I,
+)
+_UNIT_UP = "active (running)"
 _BUSY = re.compile(rf"\b(?<!not )(?<!longer ){_UNDER_WAY}\b|\bnot ready|\b\d\d?(?:\.\d{{1,3}})? ?%", re.I)
 _ONLY_BUSY = re.compile(rf"\W*(?:\w+\W+){{0,3}}(?<!not ){_UNDER_WAY}(?:\W|for|elapsed)*", re.I)
 _ENDED = re.compile(r"\(exit code -?\d|\b(?:status|state)\W{1,12}(?:completed?|failed|succeeded|done|finished)\b", re.I)
@@ -79,6 +97,9 @@ _ERROR = re.compile(
 )
 _PASSING_FAULT = re.compile(r"time(?:d )?out|\b(?:429|50[234])\b|rate.?limit|temporar|try again|connection", re.I)
 _NOTHING = re.compile(r"\bno (?:\w{1,12} )?(?:match|result|file|output|hit)|\bnothing\b|\b0 (?:match|result)", re.I)
+_ABSENT = re.compile(r"\b(?:404|410)\b|(?<!command )not[ _]found|no such|does not exist", re.I)
+_CHECKING_WORDS = frozenset(("check", "verify", "validate", "exists", "probe", "ping"))
+_SURVEY = re.compile(r"\b(?:audit|which of|check (?:each|every|all|these|whether))\b", re.I)
 _ENVELOPE = re.compile(r"</?\w{1,20}>|\"\w{1,20}\":|\b(?:exit code|0|null)\b|\W", re.I)
 
 _NUDGE = re.compile(
@@ -96,6 +117,13 @@ def fingerprint(text: str) -> int:
         return hash(text.encode(errors="replace").translate(None, b"0123456789"))
     lines = _LINE_END.split(_NOISE.sub("", without_colour(text)))
     return hash(tuple(sorted(" ".join(line.strip("=-").split()) for line in lines)))
+
+
+def sole_values(text: str) -> tuple[str, ...]:
+    """The ids and days in a result that says little else. There they are the answer, and no noise."""
+    if len(text) > _EDGE or len(re.findall(r"[^\W\d]{2,}", _NOISE.sub("", text))) > _MOST_WORDS_BESIDE_A_VALUE:
+        return ()
+    return tuple(filter(None, _VALUE.findall(text)))
 
 
 def bare(command: str) -> str:
@@ -140,13 +168,21 @@ def has_ended(result: str) -> bool:
 def waits(call: Part, result: str, failed: bool) -> bool:
     """Whether the call lets time pass, or its result says that a job is under way."""
     command = _command(call).partition("<<")[0]
-    if _SLEEP.search(command) or _WAITING_COMMAND.search(command):
+    if _LONG_SLEEP.search(command) or _WAITING_COMMAND.search(command):
+        return True
+    if _SLEEP_FIRST.search(command) and (not failed or may_pass(result) or is_negative(result) or watches(call)):
         return True
     if _name(call) & _WAITING_WORDS:
         return not failed and not has_ended(result)
+    if _UNIT_UP in result[:SHORT]:
+        return False
+    if len(result) <= 10 * SHORT:
+        result = _SERVICE_UP.sub("up", result)
     edges, is_watching, is_short = _edges(result), watches(call), len(result) <= SHORT
     if _reads_code(call) or (not is_watching and not is_short and is_read(call.name, command)):
         return False
+    if _STAGE_UNDER_WAY.search(result[: 10 * SHORT]) and not failed and not (command and only_looks(call)):
+        return True
     if _STILL_RUNNING.search(edges) and (is_watching or not failed or _STILL_RUNNING.search(result[: _EDGE // 4])):
         return True
     if is_watching:
@@ -168,6 +204,20 @@ def may_pass(result: str) -> bool:
 
 def found_nothing(result: str) -> bool:
     return len(result) <= _EDGE and bool(_NOTHING.search(result) or not _ENVELOPE.sub("", result))
+
+
+def is_negative(result: str) -> bool:
+    """Whether it says that what was asked for is not there."""
+    return found_nothing(result) or bool(_ABSENT.search(result[:_EDGE]))
+
+
+def checks(call: Part) -> bool:
+    """Whether "no" is as good an answer from this tool as "yes"."""
+    return bool(_name(call) & _CHECKING_WORDS)
+
+
+def asks_for_survey(said: str) -> bool:
+    return bool(_SURVEY.search(_edges(said)))
 
 
 def is_nudge(said: str) -> bool:
