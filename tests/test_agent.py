@@ -216,7 +216,30 @@ def test_a_repeat_is_refused_and_a_model_that_insists_is_stopped(wire):
     model = Model(lambda request: call("read_note", name="a"), wire)
     result = model.agent(tools=[tool(read_note, read_only=True)]).run("Read the note.")
     assert len(made) == 1 and phrases.REPEAT in last_text(model.requests[2])
-    assert result.handoff.startswith("Stopped: ") and result.usage.calls < 12
+    assert result.handoff.startswith("Stopped: ") and result.usage.calls == 9
+
+
+def test_a_call_that_may_have_a_new_effect_is_never_refused_as_a_repeat():
+    pressed = []
+    model = Model([*[call("press", key="Down")] * 4, "Done."])
+    model.agent(tools=[tool(lambda key: pressed.append(key) or "ok", name="press")]).run("Go down four lines.")
+    assert pressed == ["Down"] * 4
+
+
+@pytest.mark.parametrize("again", [{"timeout": 5}, {"shell": "sh"}, {"command": "deploy # once more"}])
+def test_an_interrupted_call_needs_approval_however_it_is_spelled(again):
+    made = []
+
+    def execute(command: str, timeout: int = 60, shell: str = "sh") -> str:
+        made.append(command)
+        raise KeyboardInterrupt
+
+    model = Model([call("execute", command="deploy"), call("execute", **{"command": "deploy"} | again), "Done."])
+    agent = model.agent(tools=[execute])
+    with pytest.raises(KeyboardInterrupt):
+        agent.run("Deploy.", id="a")
+    assert agent.resume("a").text == "Done."
+    assert made == ["deploy"] and model.heard.endswith(phrases.DECLINED)
 
 
 def test_reading_again_after_a_change_in_the_same_reply_is_no_repeat():

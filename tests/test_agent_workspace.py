@@ -40,6 +40,16 @@ def test_read_gives_a_range_and_says_how_to_go_on(root, use):
     assert use("read", path="a.txt", lines=10**9).endswith("start=401]")
 
 
+def test_a_glob_may_have_alternatives_and_start_at_the_path(root, use):
+    (root / "src/sub").mkdir(parents=True)
+    for name in ("a.txt", "b.md", "src/sub/c.py"):
+        (root / name).write_text("port")
+    assert use("grep", pattern="port", glob="*.{txt,py}") == "a.txt:1:port\nsrc/sub/c.py:1:port"
+    assert use("grep", pattern="port", path="src", glob="./sub/*.{c,{py,pyi}}") == "src/sub/c.py:1:port"
+    with pytest.raises(Failed, match="too many alternatives"):
+        use("grep", pattern="port", glob="{a,b}" * 40)
+
+
 def test_grep_and_list_are_bounded_and_count_what_they_leave_out(root, use):
     for number in range(130):
         (root / f"f{number:03}.py").write_text("x" * 5000 + " needle\n")

@@ -15,6 +15,8 @@ from clearhead.agent.schemas import Mismatch
 from clearhead.agent.tools import Failed, Tool, as_text
 from clearhead.beliefs.calls import describe
 from clearhead.context import Context
+from clearhead.guard.rounds import essence
+from clearhead.guard.signs import only_looks
 from clearhead.phrases import agent as phrases
 from clearhead.text import as_json, compact_json
 from clearhead.wire.message import Part
@@ -57,7 +59,7 @@ class Calls:
             function = self._tools[name].bind(arguments)
         except Mismatch as mismatch:
             return phrases.error(str(mismatch))
-        bound = Bound(self._tools[name], arguments, function, call_key(name, arguments), description)
+        bound = Bound(self._tools[name], arguments, function, _key(self._tools[name], arguments), description)
         return self._refusal(bound) or bound
 
     def make(self, bound: Bound, began: Began) -> str:
@@ -83,7 +85,9 @@ class Calls:
         tool, arguments = bound.tool, bound.arguments
         verdict = self._context.check(tool.name, arguments)
         is_doubted = not tool.read_only and self._ledger.is_doubted(bound.key)
-        if bound.key in self._made or (verdict == "repeat" and not self._is_stale and not is_doubted):
+        if bound.key in self._made or (
+            verdict == "repeat" and not self._is_stale and not is_doubted and _only_looks(bound)
+        ):
             self._outfit.tell(Progress("warning", self._ref, f"refused to repeat {bound.description}"))
             return phrases.REPEAT
         warning = "; ".join([HELD] * (verdict == "hold") + [DOUBTED] * is_doubted)
@@ -94,6 +98,24 @@ class Calls:
         if is_doubted:
             self._ledger.doubt(bound.key, is_open=False)
         return ""
+
+
+def _key(tool: Tool, arguments: Json) -> str:
+    """Calls with the same effect have the same key, whatever their time limits, remarks or spelled-out defaults."""
+    if tool.read_only:
+        return call_key(tool.name, arguments)
+    schemas = tool.schema.get("properties", {})
+    defaults = {key: each.get("default") for key, each in schemas.items() if isinstance(each, dict)}
+    given = sorted(essence(arguments).items())
+    return call_key(
+        tool.name, [each for each in given if "timeout" not in each[0].lower() and each[1] != defaults.get(each[0])]
+    )
+
+
+def _only_looks(bound: Bound) -> bool:
+    """Any other call may have a new effect, though its answer is the same."""
+    call = Part("call", compact_json(bound.arguments), name=bound.tool.name)
+    return bound.tool.read_only or ("command" in bound.arguments and only_looks(call))
 
 
 class Bound(NamedTuple):

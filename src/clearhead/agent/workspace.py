@@ -28,6 +28,8 @@ _LINE_WIDTH = 2_000
 _MATCH_WIDTH = 200
 _LONGEST_PATTERN = 1_000
 _SEARCH_SECONDS = 20
+_MOST_GLOBS = 64
+_BRACES = regex.compile(r"\{([^{},]*,[^{}]*)\}")
 _HUGE_REPEAT = regex.compile(r"\{\d{4}|\}\)*\{")
 _NOT_SOURCE = ("node_modules", "__pycache__", "site-packages")
 _HIDDEN_SOURCE = (".github", ".ci", ".config")
@@ -141,15 +143,30 @@ class Workspace:
 
     def _walk(self, top: Path, glob: str) -> Iterator[tuple[str, Path]]:
         """Hidden folders and installed packages are searched only if they are the path itself."""
+        globs = _alternatives(glob.removeprefix("./").replace("**/", "*") or "*")
         for folder, folders, names in os.walk(top) if top.is_dir() else [(str(top.parent), [], [top.name])]:
             folders[:] = sorted(
                 each for each in folders if each in _HIDDEN_SOURCE or not (each[0] == "." or each in _NOT_SOURCE)
             )
             for file in (Path(folder, each) for each in sorted(names)):
                 name = file.relative_to(self._root).as_posix()
-                is_wanted = fnmatch.fnmatch(file.name, glob) or fnmatch.fnmatch(name, glob.replace("**/", "*"))
+                forms = (file.name, name, file.relative_to(top).as_posix())
+                is_wanted = any(fnmatch.fnmatch(form, glob) for glob in globs for form in forms)
                 if is_wanted and (real := self._inside(file)):
                     yield name, real
+
+
+def _alternatives(glob: str) -> list[str]:
+    """`*.{txt,py}` is `*.txt` and `*.py`."""
+    done, waiting = list[str](), [glob]
+    while waiting:
+        if braces := _BRACES.search(each := waiting.pop()):
+            waiting += [each[: braces.start()] + one.strip() + each[braces.end() :] for one in braces[1].split(",")]
+        else:
+            done.append(each)
+        if len(each) > _LONGEST_PATTERN or len(done) + len(waiting) > _MOST_GLOBS:
+            raise Failed(phrases.LONG_GLOB)
+    return done
 
 
 def _around(line: str, at: int) -> str:

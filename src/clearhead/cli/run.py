@@ -16,7 +16,7 @@ import typer
 from clearhead.cli.terminal import JsonOption, StoreOption, complain, existing_store, say, say_json, store_path
 from clearhead.cli.watching import Watcher, used
 from clearhead.errors import SettingsError, StoreError
-from clearhead.journal.journal import open_store
+from clearhead.journal.journal import open_store, without_password
 from clearhead.journal.store import Store
 from clearhead.phrases import agent as phrases
 from clearhead.phrases import counted
@@ -67,7 +67,7 @@ def run(
         id = resume or f"run-{secrets.token_hex(4)}"
         options = _saved(opened, id, changed) if resume else {"workspace": str(Path.cwd())}
         options |= {key: value for key, value in changed.items() if value is not None}
-        where = ["--store", "URL" if "://" in store else store] if store else []  # a URL may hold a password
+        where = ["--store", without_password(store)] if store else []
         again = shlex.join(["clearhead", "run", "--resume", id, *where])
         with contextlib.ExitStack() as stack:
             agent = _agent(options, opened, yes, stack)

@@ -73,6 +73,7 @@ EMPTY_FOLDER = "The folder is empty."
 OUTSIDE = "is outside the workspace: give a path relative to it"
 NOT_TEXT = "is not a text file"
 EXISTS = "exists: give the old text to replace"
+LONG_GLOB = "the glob has too many alternatives: use a simpler one"
 SLOW_PATTERN = "the search took too long: use a simpler pattern or a narrower path"
 
 
