@@ -84,7 +84,16 @@ def test_every_step_of_every_fork_is_the_packet_that_was_sent_and_why_agrees_wit
 
     rng = random.Random(0)
     marks = [sorted(marks_in(each)) for each in ([packet.request for packet in packets], requests)]
-    for text in [*rng.sample(marks[0], 8), *rng.sample(marks[1], 4), "NAÏVE  заказ", "call_1", "#2", "no such words"]:
+    for text in [
+        *rng.sample(marks[0], 8),
+        *rng.sample(marks[1], 4),
+        "NAÏVE  заказ",
+        "call_1",
+        "#2",
+        "no such words",
+        "аказ",
+        "call _ 1",
+    ]:
         answer = context.why(text, step := rng.randint(1, len(packets)))
         theirs = page.evaluate("([text, step]) => explain(app.line, text, step)", [text, step])
         assert [theirs[key] for key in ("outcome", "lines", "ref", "advice")] == [

@@ -27,7 +27,7 @@ def test_a_text_is_seen_at_one_step_and_unseen_at_another(wire):
     folded(wire, context)
     testing.assert_seen(context, "rained all", step=2)
     testing.assert_unseen(context, "rained all")
-    with pytest.raises(AssertionError, match=r"(?s)'rained all' is not in the packet.*folded"):
+    with pytest.raises(AssertionError, match=r"(?s)'rained all' is not in the packet.*checkpoint 1"):
         testing.assert_seen(context, "rained all")
     with pytest.raises(AssertionError, match="saw this at step 2"):
         testing.assert_unseen(context, "rained all", step=2)

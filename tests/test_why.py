@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from support.script import SCHEMA, Script, noise, text_of
 
-from clearhead import Context, RequestError, StoreError, cli
+from clearhead import Context, RequestError, cli
 from clearhead.journal.events import Checkpoint
 from clearhead.journal.flags import Restore
 from clearhead.journal.journal import open_store
@@ -30,7 +30,7 @@ def test_seen_text_has_its_layer_and_origin(wire):
     assert (answer.seen, answer.layer, answer.ref) == (True, "history", "e3")
     assert str(answer).splitlines() == [
         "Yes, the model saw this at step 1.",
-        "It is in the history layer, in the output of bash (e3).",
+        "It is among the conversation's messages, in the output of bash (labelled e3 in the inspector).",
         "    Serial SN-4471",
     ]
     assert context.why("careful   engineer").layer == context.why("read_file").layer == "control"
@@ -42,11 +42,19 @@ def test_text_is_found_through_escapes_colours_and_quoting_bars(wire):
     assert all(context.why(text).seen for text in ('naïve "x"\n🙂', "red alert", "one\r\ntwo", "call_1"))
 
 
-def test_a_cut_names_the_shaper_and_the_cap_that_would_keep_it(wire):
+def test_spacing_beside_punctuation_is_ignored_and_a_match_keeps_to_word_edges():
+    context = after(Script("chat").round('{"total": 14471, "status":"unpaid"}\npaid_by 订单未付款'))
+    assert all(context.why(text).seen for text in ('"total":14471', '"status" : "unpaid"', "paid_by", "未付"))
+    for text in ("npaid", "4471", "1447"):
+        assert not context.why(text).seen and "only inside a longer word" in str(context.why(text))
+    assert "never received" in str(context.why("144 71"))
+
+
+def test_a_cut_names_the_cap_that_would_keep_it(wire):
     script = Script(wire).round(BURIED)
     answer = after(script).why(NEEDLE)
     assert (answer.outcome, answer.ref, answer.setting) == ("cut", "e3", "tools.bash.cap")
-    assert f"the {answer.rule} shaper shortened it from {len(BURIED):,} to" in str(answer)
+    assert f"Clearhead shortened it from {len(BURIED):,} to" in str(answer)
     assert after(script, tools={"bash": {"cap": 20_000}}).why(NEEDLE).seen
 
 
@@ -58,7 +66,7 @@ def test_a_fold_names_the_checkpoint_and_the_last_step_in_view(wire):
     answer = small.why("code")
     assert (answer.outcome, answer.rule, answer.setting) == ("folded", "checkpoint 1", "budget")
     last = max(step for step in range(1, 16) if small.why("code", step=step).seen)
-    assert f"At step {last + 1}, checkpoint 1 folded" in str(answer)
+    assert f"At step {last + 1}, Clearhead replaced older messages" in str(answer)
     assert f"last in view at step {last}." in str(answer)
     assert small.why("order totals are wrong").layer == "state"
     assert context(50_000).why("code").seen
@@ -89,7 +97,7 @@ def test_a_result_whose_pointer_is_withdrawn_at_a_checkpoint_is_seen_again(wire)
         for event in (each for each in events if isinstance(each, Restore) and each.ref > folded):
             words = context.answer("context_recall", {"ref": f"e{event.ref}"}).splitlines()[-1]
             assert words in text_of(packet.request)
-            assert f"history layer, in the output of bash (e{event.ref})" in str(context.why(words))
+            assert f"messages, in the output of bash (labelled e{event.ref} " in str(context.why(words))
             restored += 1
     assert restored
 
@@ -176,7 +184,7 @@ def test_bad_questions_are_refused():
     context = after(Script("chat"))
     with pytest.raises(RequestError, match="some text"):
         context.why(" \n")
-    with pytest.raises(StoreError, match="no step 2: its steps are 1 to 1"):
+    with pytest.raises(RequestError, match="no step 2: its steps are 1 to 1"):
         context.why("x", step=2)
 
 

@@ -16,7 +16,11 @@ WORDS = {
     "unknown": "Clearhead cannot tell whether the model saw this at step {step}.",
     "would": "Yes, the model would have seen this at step {step}.",
     "would not": "No, the model would not have seen this at step {step}.",
-    "layer": "It is in the {layer} layer, in {origin}.",
+    "control": "It is among the model's instructions and tools, in {origin}.",
+    "state": "It is in Clearhead's short record of the work so far, in {origin}.",
+    "evidence": "It is among the passages that Clearhead quoted for the model, in {origin}.",
+    "history": "It is among the conversation's messages, in {origin}.",
+    "labelled": "{origin} (labelled {ref} in the inspector)",
     "came": "It came at step {step}, in {origin}.",
     "kept": "It is in {origin}.",
     "last": "It was last in view at step {step}.",
@@ -24,11 +28,12 @@ WORDS = {
     "fate": "At step {step}, {story}",
     "later": "It had not arrived yet: it comes at step {step}, in {origin}.",
     "never": "This conversation never received these words: no prompt, message, result or passage in it holds them.",
-    "fewer": "The search is for the words as you typed them, in any case and spacing. Try fewer of them.",
-    "refusals": "Searches left other documents out, and the journal keeps only their names. Try a name or an address.",
+    "inside": "What you typed occurs only inside a longer word or number, in {origin}.",
+    "fewer": "The search is for whole words in the order given, in any case and spacing. Try fewer of them.",
+    "refusals": "Searches left other documents out, and only their names were kept. Try a name or an address.",
     "held": "It is not in this request, but the provider holds the rest of the history, which Clearhead cannot read.",
-    "observed": "This conversation was only observed: the model got your program's own request, not this packet.",
-    "stopped": "The guard's verdict at this step was to stop, so the packet may not have been sent.",
+    "observed": "This conversation was only observed: the model got your program's own request, unchanged.",
+    "stopped": "Clearhead said to stop at this step, so the request may not have been sent.",
 }
 MOST_PLACES = 3
 
@@ -67,7 +72,7 @@ class _Hit:
 
     @property
     def origin(self) -> str:
-        return f"{self.text.origin} ({self.text.ref})" if self.text.ref else self.text.origin
+        return _say("labelled", origin=self.text.origin, ref=self.text.ref) if self.text.ref else self.text.origin
 
 
 def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[str] = ()) -> Explanation:
@@ -81,7 +86,7 @@ def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[st
         return (_say(verdict, step=step), *rest, *notes)
 
     if in_view := [hit for hit in past if hit.text.is_sent and not hit.fates]:
-        places = list(dict.fromkeys(_say("layer", layer=hit.text.layer, origin=hit.origin) for hit in in_view))
+        places = list(dict.fromkeys(_say(hit.text.layer, origin=hit.origin) for hit in in_view))
         first, source = in_view[0], past[0]
         came = [_came(source)] if source.text.ref and not first.text.ref else []
         told = lines(yes, *places[:MOST_PLACES], *came)
@@ -100,18 +105,21 @@ def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[st
     if hits:
         told = lines(no, _say("later", step=hits[0].step, origin=hits[0].origin))
         return Explanation("later", step, told, hits[0].excerpt, ref=hits[0].text.ref)
+    if inside := _hits(changes, matching.needle(text), step, is_whole=False):
+        told = lines(no, _say("inside", origin=inside[0].origin))
+        return Explanation("never", step, told, inside[0].excerpt, advice=WORDS["fewer"])
     has_refusals = any(each.kind == CANDIDATE for change in changes[:step] for each in change.texts)
     told = lines(no, WORDS["never"], *[WORDS["refusals"]] * has_refusals)
     return Explanation("never", step, told, advice=WORDS["fewer"])
 
 
-def _hits(changes: Sequence[Change], wanted: str, step: int) -> list[_Hit]:
+def _hits(changes: Sequence[Change], wanted: str, step: int, is_whole: bool = True) -> list[_Hit]:
     """Oldest first, each with the fates that it has met by the step."""
     hits: dict[int, _Hit] = {}
     count = 0
     for change in changes:
         for number, text in enumerate(change.texts, count):
-            if found := matching.excerpt(text, wanted):
+            if found := matching.excerpt(text, wanted, is_whole):
                 hits[number] = _Hit(text, change.step, found, [])
         count += len(change.texts)
         for number, fate in change.fates if change.step <= step else ():

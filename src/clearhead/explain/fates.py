@@ -21,6 +21,15 @@ Outcome = Literal["seen", "cut", "folded", "refused", "outranked", "held back", 
 
 _TO_FIT = ", to fit the budget"
 _QUERY_WIDTH = 80
+_BUDGET = "the setting budget (the most tokens in one request)"
+_MEANINGS = {
+    "cap": "the most tokens kept of one result",
+    "tool_budget": "the room for the tools' definitions",
+    "passages": "how many passages a search may show",
+    "evidence": "the part of a request that is kept for quotations",
+    "state": "the part of a request that is kept for Clearhead's record of the work",
+}
+"""By the last part of a setting's name."""
 _FILTERS = {
     "the domain": "retrieval.allow_domains or retrieval.deny_domains",
     "its url": "retrieval.allow_domains or retrieval.deny_domains",
@@ -55,73 +64,86 @@ UNQUOTED = Fate(
 def cut(conversation: Conversation, piece: Piece, edit: Edit) -> Fate:
     rule, tool = edit.rule.removesuffix(_TO_FIT), conversation.tool_of(piece)
     sizes = f"from {len(piece.part.text):,} to {len(edit.text):,} characters"
-    shaper = f"the {rule} shaper" if rule in SHAPERS else f"the rule {rule!r}"
+    shaper = "Clearhead" if rule in SHAPERS else f"the rule {rule!r}"
     if edit.action == "drop":
         story = "the reasoning was dropped: the provider refuses it once anything before it has changed."
         return Fate("cut", edit.rule, story)
     if rule == FENCED:
-        story = "the result was fenced as untrusted, which alters anything that imitates a marker or a role's tag."
+        story = "the result was marked as untrusted, which alters any text in it that poses as an instruction's label."
         setting = f"tools.{tool}.authority"
-        return Fate("cut", rule, story, setting, f'Set {setting} to "evidence" if you trust this tool.')
+        return Fate("cut", rule, story, setting, f'Change the setting {setting} to "evidence" if you trust this tool.')
     if piece.part.media:
-        story = f"the {piece.part.media} was replaced by a placeholder, to fit the packet."
-        return Fate("cut", rule, story, "budget", "Raise budget, or max_bytes if you have lowered that.")
+        story = f"the {piece.part.media} was replaced by a placeholder, to fit the request."
+        return Fate("cut", rule, story, "budget", f"Raise {_BUDGET}, or max_bytes if you have lowered that.")
     if rule != edit.rule:
         story = f"{shaper} shortened it {sizes}, to fit the budget, and left this out."
-        return Fate("cut", edit.rule, story, "budget", f"Raise budget.{_recall(conversation)}")
+        return Fate("cut", edit.rule, story, "budget", f"Raise {_BUDGET}.{_recall(conversation)}")
     if edit.forced or len(edit.text) >= len(piece.part.text):
         return Fate("cut", rule, f"{shaper} rewrote it, and left this out.")
     setting = f"tools.{tool}.cap" if tool else "cap"
-    whole = f", or set tools.{tool}.shorten to false" if tool else ""
+    whole = f", or set tools.{tool}.shorten to false to keep this tool's results whole" if tool else ""
     story = f"{shaper} shortened it {sizes}, and left this out."
     if rule == pointers.RULE:
-        story = "it only repeated the result before, so a pointer to that one was sent in its place."
-    return Fate("cut", rule, story, setting, f"Raise {setting}{whole}.{_recall(conversation)}")
+        story = "it only repeated the result before, so a note that says so was sent in its place."
+    return Fate("cut", rule, story, setting, f"Raise {_named(setting)}{whole}.{_recall(conversation)}")
 
 
 def folded(conversation: Conversation, piece: Piece) -> Fate:
     checkpoint = conversation.branch.checkpoint
     assert checkpoint, "only a checkpoint folds"
-    setting, kept = "budget", "It does not quote this."
+    setting, kept = "budget", "That record does not quote this."
     if checkpoint.method != METHOD:
-        setting, kept = "policy", "Its summary does not repeat this word for word."
+        setting, kept = "policy", "That record is a summary, and does not repeat this word for word."
     elif conversation.label(piece) in checkpoint.promoted:
-        setting, kept = "shares.evidence", "It quotes other lines of that result, which outranked this one."
+        setting, kept = "shares.evidence", "That record quotes other lines of the result, which seemed to matter more."
     elif piece.part.kind in ("result", "document"):
         setting = "shares.evidence"
     elif conversation.is_users(piece):
         setting = "shares.state"
-    return _at_checkpoint(conversation, f"folded that message away{_cause(conversation)}. {kept}", setting)
+    return _at_checkpoint(conversation, "older messages, that one among them,", kept, setting)
 
 
 def replaced(conversation: Conversation, layer: str) -> Fate:
     """Of our own text: the last checkpoint, and the notes since."""
     checkpoint = conversation.branch.checkpoint
     setting = f"shares.{layer}" if checkpoint and checkpoint.method == METHOD else "policy"
-    story = f"replaced the text that held it{_cause(conversation)}. The new text does not repeat this."
-    return _at_checkpoint(conversation, story, setting)
+    return _at_checkpoint(conversation, "its own notes, which held it,", "That record does not repeat this.", setting)
 
 
 def held_back(tool: str) -> Fate:
     story = f"the tool was held back, since the tools do not all fit. The model can find it with {phrases.TOOLS}."
     setting = f"tools.{tool}.pinned"
-    return Fate("held back", "tool budget", story, setting, f"Set {setting} to true, or raise tool_budget.")
+    return Fate(
+        "held back",
+        "tool budget",
+        story,
+        setting,
+        f"Change the setting {setting} to true, so that it is always sent, or raise {_named('tool_budget')}.",
+    )
 
 
 def rejected(search: Search, rejection: Rejection) -> Fate:
     reason, found = rejection.reason, f'a search for "{clipped(" ".join(search.query.split()), _QUERY_WIDTH)}" found it'
     if reason == OUTRANKED:
-        story = f"{found}, but other passages outranked it."
-        return Fate("outranked", reason, story, "retrieval.passages", "Raise retrieval.passages.")
+        story = f"{found}, but other passages matched better."
+        return Fate("outranked", reason, story, "retrieval.passages", f"Raise {_named('retrieval.passages')}.")
     if reason == NO_ROOM:
         story = f"{found}, but there was no room left for it."
-        return Fate("outranked", reason, story, "shares.evidence", "Raise shares.evidence or budget.")
+        return Fate("outranked", reason, story, "shares.evidence", f"Raise {_named('shares.evidence')}, or {_BUDGET}.")
     if reason == WEAK:
         setting = f"retrieval.sources.{rejection.source}.check_relevance"
-        return Fate("outranked", reason, f"{found}, but it matched too weakly.", setting, f"Set {setting} to false.")
+        return Fate(
+            "outranked",
+            reason,
+            f"{found}, but it matched too weakly.",
+            setting,
+            f"Change the setting {setting} to false, to let weak matches through.",
+        )
     setting = next((setting for start, setting in _FILTERS.items() if reason.startswith(start)), "")
-    advice = f"Change {setting}." if setting else "Only a change to the document itself would let it through."
-    return Fate("refused", reason, f"{found}, but the retrieval policy refused it: {reason}.", setting, advice)
+    advice = (
+        f"Change the setting {setting}." if setting else "Only a change to the document itself would let it through."
+    )
+    return Fate("refused", reason, f"{found}, but your rules for searches refused it: {reason}.", setting, advice)
 
 
 def unsearched(source: str) -> Fate:
@@ -134,27 +156,32 @@ def unsearched(source: str) -> Fate:
 def untold(revision: Revision) -> Fate:
     if not revision.claim.current:
         return Fate("removed", "superseded", f"that belief ended: {revision.reason.rstrip('.')}.")
-    story = "it entered the belief state, but found no room in the packet."
-    return Fate("outranked", NO_ROOM, story, "shares.state", "Raise shares.state or budget.")
+    story = "Clearhead noted it, but had no room for it in the request."
+    return Fate("outranked", NO_ROOM, story, "shares.state", f"Raise {_named('shares.state')}, or {_BUDGET}.")
 
 
-def _at_checkpoint(conversation: Conversation, story: str, setting: str) -> Fate:
+def _at_checkpoint(conversation: Conversation, what: str, kept: str, setting: str) -> Fate:
     checkpoint = conversation.branch.checkpoint
     name = f"checkpoint {checkpoint.number if checkpoint else 0}"
     advice = {
-        "budget": "a belief would outlast the checkpoint",
-        "policy": 'the policy "belief" quotes instead of summarising',
-    }.get(setting, f"a larger {setting} lets a checkpoint hold more")
-    advice = f"A larger budget keeps it in view for longer, and {advice}.{_recall(conversation)}"
-    return Fate("folded", name, f"{name} {story}", setting, advice)
+        "budget": "what is recorded as a belief stays in view",
+        "policy": 'with the setting policy at "belief", Clearhead quotes instead of summarising',
+    }.get(setting) or f"raising {_named(setting)} lets the record hold more"
+    advice = f"To keep it in view for longer, raise {_BUDGET}. Also, {advice}.{_recall(conversation)}"
+    story = f"Clearhead replaced {what} with a shorter record, called {name}{_cause(conversation)}. {kept}"
+    return Fate("folded", name, story, setting, advice)
+
+
+def _named(setting: str) -> str:
+    return f"the setting {setting} ({_MEANINGS[setting.rpartition('.')[2]]})"
 
 
 def _cause(conversation: Conversation) -> str:
     sent = conversation.branch.sent
-    return f" ({sent.compaction})" if sent and sent.compaction else ""
+    return f" (reason: {sent.compaction})" if sent and sent.compaction else ""
 
 
 def _recall(conversation: Conversation) -> str:
     if conversation.can_recall:
-        return f" The model could also have fetched it with {phrases.RECALL}."
-    return " With own_tools, the model could fetch it itself."
+        return f" The model could also have fetched it with its tool {phrases.RECALL}."
+    return " With the setting own_tools on, the model could fetch it itself."

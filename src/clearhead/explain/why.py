@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from pathlib import PurePath
 
-from clearhead.errors import RequestError, StoreError
+from clearhead.errors import RequestError
 from clearhead.explain import fates, matching, texts
 from clearhead.explain.answer import Explanation, answer
 from clearhead.explain.texts import Text
@@ -28,7 +28,7 @@ def why(store: Store, tip: Step, text: str, step: int | None = None) -> Explanat
         raise RequestError("why needs some text to look for")
     number = tip.number if step is None else step
     if not isinstance(number, int) or not 0 < number <= tip.number:
-        raise StoreError(f"{tip.conversation} has no step {number!r}: its steps are 1 to {tip.number}")
+        raise RequestError(f"{tip.conversation} has no step {number!r}: its steps are 1 to {tip.number}")
     line, timeline = store.lineage(tip), Timeline()
     blobs = blobs_of(store, line)
     changes = [timeline.take(each, events, blobs) for each, events in line]

@@ -17,14 +17,9 @@ function block(text, draw = (each) => each) {
 }
 
 function marked(text, words) {
-  const pattern = words
-    .trim()
-    .split(/\s+/)
-    .map((word) => word.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&"));
-  if (!pattern[0]) return text;
-  return text
-    .split(RegExp(`(${pattern.join("\\s+")})`, "i"))
-    .map((part, place) => (place % 2 ? h("mark", part) : part));
+  const pattern = patternOf(needleOf(words), true);
+  if (!pattern) return text;
+  return text.split(RegExp(`(${pattern})`, "i")).map((part, place) => (place % 2 ? h("mark", part) : part));
 }
 
 // Runs of lines, of which those that the other text lacks get a class.

@@ -4,15 +4,27 @@
 const [ESCAPES, DECORATION, SPACE] = ["escapes", "decoration", "space"].map((key) => RegExp(GIVEN.patterns[key], "g"));
 const needleOf = (text) => text.replace(SPACE, " ").trim().toLowerCase();
 
-function excerptOf(text, wanted) {
+// Only two words need a space between them. `isWhole` keeps the match to word edges.
+function patternOf(wanted, isWhole) {
+  const { letter } = GIVEN.patterns;
+  const tokens = wanted.match(RegExp(`${letter}+|[^ ]`, "gu")) ?? [];
+  const areWords = tokens.map((token) => RegExp(letter).test(token));
+  const gap = (at) => (!at ? "" : areWords[at - 1] && areWords[at] ? "\\s+" : "\\s*");
+  const body = tokens.map((token, at) => gap(at) + token.replace(/[\\^$.*+?()[\]{}|]/g, "\\$&")).join("");
+  const edge = (side, at) => (isWhole && areWords.at(at) ? `(?${side}!${letter})` : "");
+  return edge("<", 0) + body + edge("", -1);
+}
+
+function excerptOf(text, pattern) {
   const bare = text.text
     .replace(DECORATION, (match) => (match.startsWith("\n") ? "\n" : ""))
     .replace(ESCAPES, (match) => JSON.parse(`"${match}"`));
   const head = text.kind === "candidate" ? "" : `${(text.kind === "call" && text.name) || ""} ${text.call ?? ""}`;
   for (const form of [...new Set([text.text, bare, head])].map((each) => each.replace(SPACE, " "))) {
-    const at = form.toLowerCase().indexOf(wanted);
-    if (at < 0) continue;
-    const [start, end] = [Math.max(at - GIVEN.excerptSide, 0), at + wanted.length + GIVEN.excerptSide];
+    const found = pattern.exec(form.toLowerCase());
+    if (!found) continue;
+    const at = found.index;
+    const [start, end] = [Math.max(at - GIVEN.excerptSide, 0), at + found[0].length + GIVEN.excerptSide];
     return (start ? "…" : "") + form.slice(start, end).trim().toWellFormed() + (end < form.length ? "…" : "");
   }
   return "";
@@ -20,23 +32,24 @@ function excerptOf(text, wanted) {
 
 function explain(line, question, step) {
   const say = (key, values) => GIVEN.words[key].replace(/\{(\w+)\}/g, (_, name) => values[name]);
-  const origin = (text) => (text.ref ? `${text.origin} (${text.ref})` : text.origin);
+  const origin = (text) => (text.ref ? say("labelled", text) : text.origin);
   const came = (text) => say(text.kind === "candidate" ? "kept" : "came", { step: text.step, origin: origin(text) });
   const fates = (text) => text.fates.filter((fate) => fate.step <= step);
 
   const wanted = needleOf(question);
-  if (line.asked !== wanted) [line.asked, line.hits] = [wanted, line.texts.filter((text) => excerptOf(text, wanted))];
+  const [whole, loose] = [true, false].map((isWhole) => RegExp(patternOf(wanted, isWhole)));
+  if (line.asked !== wanted) [line.asked, line.hits] = [wanted, line.texts.filter((text) => excerptOf(text, whole))];
   const { hits } = line;
   const { caveats } = line.steps[step - 1];
   const past = hits.filter((text) => text.step <= step);
   const [yes, no] = caveats.includes("observed") ? ["would", "would not"] : ["seen", "unseen"];
   const notes = caveats.filter((key) => key !== "held").map((key) => say(key));
   const lines = (verdict, ...rest) => [say(verdict, { step }), ...rest, ...notes];
-  const about = (text) => ({ excerpt: excerptOf(text, wanted), ref: text.ref ?? "" });
+  const about = (text) => ({ excerpt: excerptOf(text, whole), ref: text.ref ?? "" });
 
   const inView = past.filter((text) => text.is_sent && !fates(text).length);
   if (inView.length) {
-    const places = [...new Set(inView.map((text) => say("layer", { layer: text.layer, origin: origin(text) })))];
+    const places = [...new Set(inView.map((text) => say(text.layer, { origin: origin(text) })))];
     const [first, source] = [inView[0], past[0]];
     const told = lines(yes, ...places.slice(0, GIVEN.mostPlaces), ...(source.ref && !first.ref ? [came(source)] : []));
     return { outcome: "seen", lines: told, ...about(first), ref: first.ref ?? source.ref ?? "", advice: "" };
@@ -54,6 +67,11 @@ function explain(line, question, step) {
   if (hits.length) {
     const told = lines(no, say("later", { step: hits[0].step, origin: origin(hits[0]) }));
     return { outcome: "later", lines: told, ...about(hits[0]), advice: "" };
+  }
+  const inside = line.texts.find((text) => excerptOf(text, loose));
+  if (inside) {
+    const told = lines(no, say("inside", { origin: origin(inside) }));
+    return { outcome: "never", lines: told, excerpt: excerptOf(inside, loose), ref: "", advice: say("fewer") };
   }
   const hasRefusals = line.texts.some((text) => text.kind === "candidate" && text.step <= step);
   const told = lines(no, say("never"), ...(hasRefusals ? [say("refusals")] : []));
