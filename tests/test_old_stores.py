@@ -1,0 +1,92 @@
+"""A store that a release wrote opens whole in every later one. `fixtures/write_store.py` writes these."""
+
+import json
+import shutil
+import typing
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from support.clients import Agent, through
+from support.recall import recalled
+from support.script import Script, extends, text_of
+from support.stored import SETTINGS, fingerprint
+from support.upstream import Upstream
+from support.validators import validate
+
+from clearhead import Context
+from clearhead.compose.packet import packet_of
+from clearhead.conversation import Conversation
+from clearhead.journal.events import Event
+from clearhead.journal.journal import Journal, open_store
+
+FOLDERS = sorted((Path(__file__).parent / "fixtures").glob("store-*"))
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)
+def recorded(request):
+    shutil.copy(request.param / "journal.db", "journal.db")
+    return json.loads((request.param / "recorded.json").read_text())
+
+
+@pytest.fixture
+def old(recorded):
+    with closing(open_store("journal.db")) as store:
+        yield store
+
+
+def rendered(store, step):
+    return packet_of(Conversation.restore(Journal(store), step)).request
+
+
+def test_the_newest_sample_holds_every_kind_of_event():
+    with closing(open_store(shutil.copy(FOLDERS[-1] / "journal.db", "journal.db"))) as store:
+        steps = [step for last in store.conversations() for step in store.steps(last.conversation)]
+        kinds = {type(event) for step in steps for event in store.lineage(step)[-1][1]}
+    assert kinds == set(typing.get_args(Event))
+
+
+def test_every_steps_packet_renders_as_it_was_sent(old, recorded):
+    names = [last.conversation for last in old.conversations()]
+    assert {name: [fingerprint(rendered(old, step)) for step in old.steps(name)] for name in names} == recorded["sent"]
+
+
+def test_beliefs_are_there_with_one_that_no_step_has_taken_in(old):
+    held = {claim.text: claim.status for claim in Context(store=old, **SETTINGS).beliefs}
+    assert held["SN-4471 left the depot in Gdansk."] == "verified" and "Refund by card." in held
+
+
+def test_a_memory_reaches_a_new_conversation(old):
+    context = Context(store=old, **SETTINGS | {"id": "later"})
+    assert [memory.reason for memory in context.memory] == ["the customer will ask again"]
+    assert "depot in Gdansk" in text_of(context.prepare(Script("chat", "Where is SN-4471?").request()).request)
+
+
+def test_recall_search_and_why_reach_what_was_folded_and_what_a_subagent_read(old, recorded):
+    context = Context(store=old, **SETTINGS)
+    assert recalled(context, ref="e3") == recorded["log"]
+    assert "left the depot in Gdansk" in context.answer("context_recall", {"query": "parcel SN-4471"})
+    assert "Baltic Freight" in context.answer("context_recall", {"ref": "s1:e3"})
+    assert context.why("refund window is 30 days", step=1).seen
+    assert not context.why("SN-4471 left the depot", step=2).seen
+
+
+def test_the_conversation_goes_on_from_its_last_packet(old, recorded):
+    script, last = Script("anthropic"), old.newest("shop")
+    script.history, script.calls = recorded["histories"]["shop"], 100
+    packet = Context(store=old, **SETTINGS | {"budget": 9000}).prepare(script.round("ok").request())
+    validate("anthropic", packet.request)
+    assert packet.step == last.number + 1 and "Refund by card." in text_of(packet.request)
+    # Our own tools may be worded anew by a release.
+    assert extends({"messages": packet.request["messages"]}, {"messages": rendered(old, last)["messages"]})
+
+
+def test_the_relay_puts_its_hidden_round_back(old, recorded):
+    with Upstream(["Bye."]) as upstream, through("wrap", "chat", upstream, old, id="relay", cap=200) as client:
+        agent = Agent("chat", client)
+        agent.history = recorded["histories"]["relay"]
+        assert "SN-4471" not in json.dumps(agent.history[-1]) and len(agent.history) == 4
+        agent.user("Thanks.").ask()
+    messages = upstream.requests[0]["messages"]
+    called = [each["function"]["name"] for message in messages for each in message.get("tool_calls") or []]
+    assert called == ["bash", "context_recall"] and "left the depot in Gdansk" in messages[-3]["content"]
