@@ -2,12 +2,12 @@
 
 import json
 import random
-import shutil
 from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 from support.inspector import served
+from support.programs import program
 from support.runs import POLICIES, marks_in, run
 from support.script import Script, noise
 
@@ -24,8 +24,7 @@ TABS = ("Packet", "Changes", "Shortened", "Calls", "Retrieval", "Beliefs", "JSON
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on the PATH")
+    chromium = program("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium)
 

@@ -25,6 +25,7 @@ _PATIENCE = 20
 _ASKED_HITS, _GUESSES = 6, 3
 _FAILURE_MESSAGES = 30
 _FAILURE_SHARE = 0.05
+_NAMED_SHARE, _FEW_MENTIONS = 0.1, 3
 _RECORDS_SHARE = 0.8
 # Quoting stops where a whole share of lines like the next one would be used less often than this.
 _LEAST_USES = 0.25
@@ -53,6 +54,7 @@ def evidence(conversation: Conversation, cut: int, allowance: int, in_view: str)
         reading for reading in last_readings(conversation, cut) if reading.lines[reading.order].code not in shown
     ]
     _quote_the_open_failure(conversation, cut, quotes)
+    _quote_what_the_user_named(conversation, readings, quotes)
     _quote_records(conversation, cut, quotes)
     _quote_what_is_in_use(Forecast(conversation), readings, quotes)
     rest = quotes.section()
@@ -156,6 +158,23 @@ def _quote_the_open_failure(conversation: Conversation, cut: int, quotes: _Quote
                     quotes.add(Reading(piece, lines, order), "the open failure")
             return
         later |= {call.part.text} if call else set()
+
+
+def _quote_what_the_user_named(conversation: Conversation, readings: list[Reading], quotes: _Quotes) -> None:
+    """What was said only once or twice of an order or a ticket in the request may be needed, though nothing used it."""
+    request = conversation.request_before(len(conversation.messages))
+    theirs = [*conversation.pieces(0, 1), *request]
+    named = {name for piece in theirs for line in lines_in(conversation, piece) for name in line.names}
+    codes = {name for name in named if any(map(str.isdigit, name))}
+    mentions = defaultdict(list)
+    for reading in readings if codes else ():
+        for code in codes & reading.lines[reading.order].names:
+            mentions[code].append(reading)
+    floor = quotes.left - quotes.allowance * _NAMED_SHARE
+    for _, found in sorted(mentions.items(), key=lambda pair: (len(pair[1]), pair[0])):
+        for reading in found if len(found) <= _FEW_MENTIONS else ():
+            if quotes.left > floor:
+                quotes.add(reading, "it names a code of the user's", whole=True)
 
 
 def _quote_records(conversation: Conversation, cut: int, quotes: _Quotes) -> None:
