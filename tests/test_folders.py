@@ -81,6 +81,15 @@ def test_a_bad_file_is_named_and_hidden_files_and_links_out_are_skipped():
     assert [each[:60] for each in packet.warnings] == ["'bad.md' in docs is not searched: its front matter is not va"]
 
 
+@pytest.mark.parametrize("front", ["\n---\nregion: US\n---", "---\xa0\nregion:\xa0US\n---", "---\nregion:US\n---"])
+def test_front_matter_that_was_typed_loosely_does_not_slip_past_a_filter(front):
+    write("us.md", f"{front}\nThe refund window is 60 days.")
+    assert "60 days" in asked(opened()) or "a space after each colon" in str(
+        opened().prepare(Script("chat", QUESTION).request()).warnings
+    )
+    assert "60 days" not in asked(opened(filters={"region": "EU"}))
+
+
 def test_a_filter_finds_a_passage_that_many_others_outrank():
     for number in range(60):
         write(f"us{number}.md", f"Refund window, refund window: {number} days.", region="US")

@@ -74,6 +74,8 @@ def test_after_ctrl_c_or_a_crash_it_resumes_and_does_not_repeat_the_command(how,
     script = [call("delegate", task="Pay.", tools=["shell"])] * delegated + [paying, paying, "I will check first."]
     with Upstream(script) as upstream:
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        # A job in the background ignores SIGINT, and so would its children.
+        pipes["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
         with subprocess.Popen([*RUN, "Pay once.", *at(upstream), "--yes"], **pipes) as process:
             try:
                 eventually(Path("log").exists)

@@ -27,6 +27,11 @@ def test_a_list_of_sixty_names_is_counted_and_recallable_and_stays_json():
     assert (rule, rebuilt) == ("json", names)
 
 
+def test_a_marker_under_a_key_that_ends_in_a_space_can_be_followed():
+    text, _, context = shaped(json.dumps({"Notes ": noise(0, 900)}))
+    assert restored(json.loads(text)["Notes "], context) == noise(0, 900)
+
+
 def test_a_small_object_is_untouched():
     small = json.dumps({"names": ["a" * 30] * 10, "price": 1.10}, indent=2)
     assert shaped(small)[:2] == (small, None)
@@ -172,9 +177,7 @@ FRAGMENTS = [
 ]
 JSON_VALUES = st.recursive(
     st.one_of(st.none(), st.integers(), st.text(max_size=9), st.just(noise(0, 40))),
-    lambda inner: (
-        st.lists(inner, max_size=30) | st.dictionaries(st.text(max_size=3).map(str.rstrip), inner, max_size=30)
-    ),
+    lambda inner: st.lists(inner, max_size=30) | st.dictionaries(st.text(max_size=3), inner, max_size=30),
 )
 
 

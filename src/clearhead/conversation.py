@@ -135,9 +135,8 @@ class Conversation:
         """The nearest earlier call with the result's id: some servers use the same ids again and again."""
         for place in range(result.place, -1, -1) if result.part.kind != "document" else ():
             message = self.messages[place]
-            for number, part in enumerate(message.parts):
-                if part.kind == "call" and part.call_id == result.part.call_id:
-                    return Piece(place, number, part)
+            if (number := message.calls.get(result.part.call_id)) is not None:
+                return Piece(place, number, message.parts[number])
             if message.role == "assistant" and not result.part.call_id:
                 return _written_call(place, message)
         return None

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from clearhead import phrases, tokens
 from clearhead.admit.shapers import Shaped, shape
 from clearhead.admit.shapers.output import Output, Shaper
+from clearhead.admit.shapers.plain import head_and_tail
 from clearhead.admit.shapers.source import is_source
 from clearhead.conversation import Conversation, Piece
 from clearhead.phrases import fence
@@ -111,7 +112,11 @@ class Shaping:
             else:
                 if text is not None:
                     return Shaped(f"{text}\n{marker}", name)
-        return shape(output)
+        try:
+            return shape(output)
+        except Exception as error:  # the result stays in the history, and would fail every later step too
+            conversation.warnings.append(f"{output.source.ref} could not be shaped, so its ends are sent: {error!r}")
+            return Shaped(mend(head_and_tail(output)), "text")
 
 
 def _is_fenced(conversation: Conversation, piece: Piece) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +13,7 @@ import typer
 
 from clearhead import prices, settings
 from clearhead.cli.run import INTERRUPTED
-from clearhead.cli.terminal import JsonOption, complain, say, say_json
+from clearhead.cli.terminal import JsonOption, complain, key_in, say, say_json
 from clearhead.errors import ClearheadError, SettingsError
 from clearhead.journal.journal import open_store
 from clearhead.text import clipped
@@ -58,9 +57,7 @@ def bench(
         raise typer.BadParameter(f"--policy is one of {', '.join(runs.POLICIES)}")
     if price_as and not prices.is_priced(price_as):
         raise SettingsError(f"{price_as} has no listed price: name a model such as {runs.SCRIPTED_AS}")
-    key = os.environ.get(key_variable, "").strip() if key_variable else ""
-    if key_variable and not key:
-        raise SettingsError("the variable that --key-variable names is not set: give its name, not the key")
+    key = key_in(key_variable)
     plan = runs.Plan(
         [each for each in runs.POLICIES if not policy or each in policy],
         trials or (_LIVE_TRIALS if model else 1),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import secrets
 import shlex
 import signal
@@ -13,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from clearhead.cli.terminal import JsonOption, StoreOption, complain, existing_store, say, say_json, store_path
+from clearhead.cli.terminal import JsonOption, StoreOption, complain, existing_store, key_in, say, say_json, store_path
 from clearhead.cli.watching import Watcher, used
 from clearhead.errors import SettingsError, StoreError
 from clearhead.journal.journal import open_store, without_password
@@ -136,8 +135,7 @@ def _agent(options: dict[str, Any], store: Store, yes: bool, stack: contextlib.E
     if not (options.get("base_url") and options.get("model")):
         raise typer.BadParameter("give --base-url and --model: no endpoint is taken from the environment")
     variable = options.get("key_variable")
-    if variable and not os.environ.get(variable, "").strip():
-        raise SettingsError("the variable that --key-variable names is not set: give its name, not the key")
+    key = key_in(variable)
     workspace = stack.enter_context(contextlib.closing(Workspace(options["workspace"], [variable] if variable else [])))
     names = [*(each.name for each in workspace.tools), "delegate"]
     chosen = [name.strip() for name in options.get("tools", ",".join(names)).split(",") if name.strip()]
@@ -147,7 +145,7 @@ def _agent(options: dict[str, Any], store: Store, yes: bool, stack: contextlib.E
     agent = Agent(
         options["model"],
         options["base_url"],
-        api_key=os.environ[variable].strip() if variable else "",
+        api_key=key,
         tools=[each for each in workspace.tools if each.name in chosen],
         delegate="delegate" in chosen,
         mcp=list(map(_server, options.get("mcp", ()))),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 import re
 import sys
 from pathlib import Path
@@ -13,7 +14,7 @@ import platformdirs
 import typer
 
 from clearhead import settings
-from clearhead.errors import StoreError
+from clearhead.errors import SettingsError, StoreError
 from clearhead.journal.journal import open_store
 from clearhead.journal.store import Store
 
@@ -35,6 +36,13 @@ def existing_store(given: str | None) -> contextlib.closing[Store]:
     if "://" not in path and not Path(path).expanduser().exists():
         raise StoreError(f"there is no store at {path}: run clearhead replay first, or name one with --store")
     return contextlib.closing(open_store(path))
+
+
+def key_in(variable: str | None) -> str:
+    key = os.environ.get(variable, "").strip() if variable else ""
+    if variable and not key:
+        raise SettingsError("the variable that --key-variable names is not set: give its name, not the key")
+    return key
 
 
 def say(text: str = "") -> None:

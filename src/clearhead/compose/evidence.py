@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import re
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -26,9 +27,10 @@ _ASKED_HITS, _GUESSES = 6, 3
 _FAILURE_MESSAGES = 30
 _FAILURE_SHARE = 0.05
 _NAMED_SHARE, _FEW_MENTIONS = 0.1, 3
+_CODE = re.compile(r"\b(?:[A-Z]{1,6}-?\d{2,12}|\d{5,12})\b")
 _RECORDS_SHARE = 0.8
 # Quoting stops where a whole share of lines like the next one would be used less often than this.
-_LEAST_USES = 0.25
+_LEAST_USES = 0.2
 
 
 class _Group(NamedTuple):
@@ -164,11 +166,10 @@ def _quote_what_the_user_named(conversation: Conversation, readings: list[Readin
     """What was said only once or twice of an order or a ticket in the request may be needed, though nothing used it."""
     request = conversation.request_before(len(conversation.messages))
     theirs = [*conversation.pieces(0, 1), *request]
-    named = {name for piece in theirs for line in lines_in(conversation, piece) for name in line.names}
-    codes = {name for name in named if any(map(str.isdigit, name))}
+    codes = {code for piece in theirs for line in lines_in(conversation, piece) for code in _CODE.findall(line.whole)}
     mentions = defaultdict(list)
     for reading in readings if codes else ():
-        for code in codes & reading.lines[reading.order].names:
+        for code in codes.intersection(_CODE.findall(reading.lines[reading.order].text)):
             mentions[code].append(reading)
     floor = quotes.left - quotes.allowance * _NAMED_SHARE
     for _, found in sorted(mentions.items(), key=lambda pair: (len(pair[1]), pair[0])):

@@ -21,7 +21,7 @@ Metadata = dict[str, list[str]]
 _LARGEST_FILE = 10_000_000
 _LONGEST_FRONT_MATTER = 20_000
 _MOST_FIELDS, _MOST_VALUES, _WIDEST_VALUE = 50, 300, 500
-_FRONT_MATTER = re.compile(r"(---|\+\+\+)[ \t]*\n(.*?)^(?:\1|\.\.\.)[ \t]*$", re.S | re.M)
+_FRONT_MATTER = re.compile(r"\s*+(---|\+\+\+)[ \t]*\n(.*?)^(?:\1|\.\.\.)[ \t]*$", re.S | re.M)
 _HEADING_OR_FENCE = re.compile(r"^(?:(#{1,6})[ \t](.*)|```|~~~)", re.M)
 _CHARSET = re.compile(rb"charset=[\"']?([\w-]{2,20})", re.I)
 _PAGE_FIELDS = {
@@ -47,6 +47,7 @@ def read(file: Path) -> Document:
         raise ValueError(f"it is larger than {_LARGEST_FILE:,} bytes")
     is_page = file.suffix.lower() in PAGES
     text = _decoded(file.read_bytes(), is_page).replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\xa0", " ")  # as pasted from a page, it would undo a heading or a field
     if "\0" in text:
         raise ValueError("it is not text")
     fields, text = _page(text) if is_page else _front_matter(text)
@@ -95,6 +96,8 @@ def _front_matter(text: str) -> tuple[Mapping[Any, object], str]:
         fields = yaml.load(match[2], yaml.BaseLoader) if match[1] == "---" else tomllib.loads(match[2])
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise ValueError(f"its front matter is not valid: {' '.join(str(error).split())[:200]}") from None
+    if isinstance(fields, str) and re.match(r"[\w-]+:[^\s/]", fields):
+        raise ValueError("its front matter is not valid: put a space after each colon")
     return (fields, text[match.end() :]) if isinstance(fields, dict) else ({}, text)
 
 

@@ -31,6 +31,8 @@ def recall(
     """Without a library, a query searches the conversation alone."""
     known = _ARGUMENTS + (_NARROWING if library and library.names else ())
     ref, query, lines, offset = (_given(arguments.get(key)) for key in _ARGUMENTS)
+    if "/" in ref and isinstance(written := arguments["ref"], str):
+        ref = written.lstrip()  # a key in JSON may end in a space
     try:
         if unknown := [key for key in arguments if key not in known]:
             raise NoSuchText(f"{str(unknown[0])[:40]!r} is not one of {', '.join(known)}")

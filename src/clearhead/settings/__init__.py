@@ -47,7 +47,7 @@ class Shares(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     control: Share = 0.9
     state: Share = 0.25
-    evidence: Share = 0.28
+    evidence: Share = 0.31
     history: Share = 0.04
 
     def __post_init__(self) -> None:

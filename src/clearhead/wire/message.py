@@ -79,6 +79,11 @@ class Message:
         return digest(_canonical(unmarked(self.raw)))
 
     @cached_property
+    def calls(self) -> dict[str, int]:
+        """For each call id, the number of its first part."""
+        return {part.call_id: number for number, part in reversed(list(enumerate(self.parts))) if part.kind == "call"}
+
+    @cached_property
     def bytes(self) -> int:
         return size_in_bytes(self.raw) + len(", ")
 
