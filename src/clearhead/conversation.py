@@ -19,7 +19,7 @@ from clearhead.wire.base import tool_name
 from clearhead.wire.detect import WIRES
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Change, Message, Part
-from clearhead.wire.meter import Meter
+from clearhead.wire.meter import Meter, Size
 from clearhead.wire.plain import Json, plain
 from clearhead.wire.request import Reader, Request
 
@@ -45,6 +45,7 @@ class Conversation:
         self.warnings: list[str] = []
         self.viewed: list[Message] | None = None
         """The history as it is sent, until an event changes that."""
+        self.view_size: Size | None = None
 
     @classmethod
     def restore(cls, journal: Journal, step: Step) -> Conversation:
@@ -77,9 +78,9 @@ class Conversation:
         self.branch.apply(event)
         self.events.append(event)
         if isinstance(event, Arrival | Edit | Restore | Note | Checkpoint):
-            self.viewed = None
+            self.viewed = self.view_size = None
         if isinstance(event, Spend | Toolset):
-            self.meter = self._meter()
+            self.meter, self.view_size = self._meter(), None
 
     def _meter(self) -> Meter:
         return Meter(self.request, self.branch.margins.get(self.request.model), self.branch.held_back)

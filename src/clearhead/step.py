@@ -15,7 +15,7 @@ from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
 from clearhead.compose.folding import Folding
 from clearhead.compose.unasked import Unasked
-from clearhead.compose.view import view
+from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal import asides
 from clearhead.journal.journal import CHILD, Journal
@@ -26,7 +26,6 @@ from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Summariser
 from clearhead.retrieval.library import Library
 from clearhead.settings import Settings
-from clearhead.wire.meter import Size
 from clearhead.wire.request import Request
 
 
@@ -111,7 +110,7 @@ class Stages:
 
 
 def _fit(conversation: Conversation, additions: list[Addition], budget: Budget) -> bool:
-    total: Size = conversation.meter.messages(view(conversation))
+    total = view_size(conversation)
     for addition in additions:
         total = total.plus(appendix.size(conversation, addition))
     return total.within(budget.room)

@@ -20,6 +20,7 @@ SOURCE_FACTOR = 3
 _SMALLEST_DEFAULT_CAP = 1_500
 _DEFAULT_CAP_SHARE = 0.1
 _CROWDED_CAP_SHARE = 1 / 3
+_COUNTED_AT_ONCE = 20_000
 _FRAMING = 30
 _FENCE_TOKENS = 40
 _FENCE_TRIES = 4
@@ -59,17 +60,18 @@ class Shaping:
         return Shaped(text, rule)
 
     def _admit(self, conversation: Conversation, piece: Piece, room: int) -> None:
-        text, meter = piece.part.text, conversation.meter
-        output = self._output(conversation, piece)
-        rules = self.settings.for_tool(output.tool)
-        if self.may_shorten(conversation, piece) and output.tool not in phrases.OWN_TOOLS:
-            cap = rules.cap or self._cap(conversation, piece, output, room)
+        text, meter, tool = piece.part.text, conversation.meter, conversation.tool_of(piece)
+        rules = self.settings.for_tool(tool)
+        least = rules.cap or min(self.cap(room), int(room * _CROWDED_CAP_SHARE))
+        is_small = len(text) <= _COUNTED_AT_ONCE and meter.scale(piece.part.tokens) <= least
+        if not is_small and self.may_shorten(conversation, piece) and tool not in phrases.OWN_TOOLS:
+            cap = rules.cap or self._cap(conversation, piece, self._output(conversation, piece), room)
             if not tokens.fits(text, meter.unscale(cap)):
                 conversation.edit(piece, "replace", *self.shorten(conversation, piece, cap))
                 return
-        if _is_fenced(conversation, piece) and output.tool not in phrases.OWN_TOOLS:
-            origin = output.tool or phrases.ORIGINS["result"]
-            conversation.edit(piece, "replace", fence.fenced(text, output.source.ref, origin), FENCED)
+        if _is_fenced(conversation, piece) and tool not in phrases.OWN_TOOLS:
+            origin = tool or phrases.ORIGINS["result"]
+            conversation.edit(piece, "replace", fence.fenced(text, conversation.label(piece), origin), FENCED)
         elif mend(text) != text:
             conversation.edit(piece, "replace", text, "lone surrogate")
 

@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from clearhead.proxy.server import Options
     from clearhead.relay.pool import Pool
 
+# One request parses into thousands of objects, and at the default of 700 would set off several collections.
+_OBJECTS_PER_COLLECTION = 20_000
+
 
 def serve(
     upstream: Annotated[str, typer.Option(metavar="URL", help="The provider's origin, as https://api.openai.com.")],
@@ -68,5 +71,6 @@ async def _until_signalled(pool: Pool, options: Options) -> None:
         signal.signal(number, stop)
     async with serving(pool, options) as url:
         gc.freeze()  # or each full collection walks the price tables again, while all streams wait
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         say(f"{'Observing' if pool.observes else 'Serving'} on {url} for {options.upstream}")
         await signalled.wait()

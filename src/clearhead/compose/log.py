@@ -6,7 +6,7 @@ from typing import Any
 
 from clearhead.compose.budget import Budget
 from clearhead.compose.squeeze import size_from
-from clearhead.compose.view import view
+from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Envelope, Layers, Sent
 from clearhead.wire.marks import unmarked
@@ -23,8 +23,8 @@ def envelope(conversation: Conversation, settings: str, user_results: bool) -> N
 
 def packet(conversation: Conversation, budget: Budget, compaction: str) -> Sent:
     """The packet's event, for the guard to complete."""
-    branch, meter = conversation.branch, conversation.meter
-    size = meter.messages(view(conversation))
+    branch = conversation.branch
+    size = view_size(conversation)
     history = size_from(conversation, branch.start).tokens if branch.checkpoint else size.tokens
     evidence = branch.checkpoint.evidence_tokens if branch.checkpoint else 0
     notes = [note for each in branch.notes.values() for note in each]

@@ -12,7 +12,7 @@ from clearhead import phrases
 from clearhead.admit import validity
 from clearhead.compose import budget as budgets
 from clearhead.compose.budget import Budget
-from clearhead.compose.view import view
+from clearhead.compose.view import view, view_size
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError
 from clearhead.journal.branch import Branch
@@ -93,7 +93,7 @@ def _renewed(conversation: Conversation, settings: Settings, budget: Budget, lef
     if left and _is_carried(conversation, settings, left):
         return Toolset(tuple(sorted(left.held_back)), "carried over with its checkpoint")
     meter = conversation.meter
-    spare = budget.room.tokens - meter.messages(view(conversation)).tokens
+    spare = budget.room.tokens - view_size(conversation).tokens
     most = meter.tools(conversation.own_tools) + int(spare * _MOST_TAKEN_BACK)
     held_back = _held_back(conversation, settings, min(budgets.for_tools(conversation, settings), most))
     return Toolset(tuple(sorted(held_back)), "chosen again at a checkpoint")

@@ -10,7 +10,7 @@ from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
 from clearhead.compose.evidence import ASKED
 from clearhead.compose.recollection import recollect, rejection
-from clearhead.compose.view import view
+from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Checkpoint, Note
@@ -146,7 +146,7 @@ class Unasked:
             if spent := sum(note.tokens for note in notes if note.kind == "evidence"):
                 most = int(most * _RATION) - spent
         if not may_compact or self._has_compacted() or self._settings.policy == "full":
-            most = min(most, budget.room.tokens - conversation.meter.messages(view(conversation)).tokens - _SPARE)
+            most = min(most, budget.room.tokens - view_size(conversation).tokens - _SPARE)
         return conversation.meter.unscale(most - appendix.size(conversation, Addition("evidence", "")).tokens)
 
 

@@ -9,6 +9,8 @@ from clearhead.wire.message import Message
 from clearhead.wire.meter import Size
 from clearhead.wire.plain import Json, plain
 
+_MOST_AT_ONCE = 32
+
 
 def view(conversation: Conversation) -> list[Message]:
     """Several stages ask for it, so it is kept until an event changes it. Do not change the list."""
@@ -47,13 +49,22 @@ def _first_turns(conversation: Conversation) -> list[Message]:
     return [*turns, wire.parse({"role": "assistant", "content": checkpoint.reply})]
 
 
+def view_size(conversation: Conversation) -> Size:
+    if conversation.view_size is None:
+        conversation.view_size = conversation.meter.messages(view(conversation))
+    return conversation.view_size
+
+
 def size_within(conversation: Conversation, limit: Size) -> Size | None:
     """The view's size, or None as soon as its tokens are known to be above the limit."""
-    total = Size()
-    for message in reversed(view(conversation)):
-        total = total.plus(conversation.meter.messages([message]))
+    messages, total = view(conversation), Size()
+    stop, batch = len(messages), 1
+    while stop > 0:  # the newest are the ones not yet counted, and the most likely to be huge
+        total = total.plus(conversation.meter.messages(messages[max(stop - batch, 0) : stop]))
         if total.tokens > limit.tokens:
             return None
+        stop, batch = stop - batch, min(2 * batch, _MOST_AT_ONCE)
+    conversation.view_size = total
     return total
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 from clearhead import phrases
 from clearhead.admit import pointers
@@ -53,7 +54,17 @@ class Stretch(NamedTuple):
     """How many of the latest steps in a row were waits that showed no change."""
 
 
+_judged: WeakKeyDictionary[Conversation, tuple[int, Stretch]] = WeakKeyDictionary()
+
+
 def stretch(conversation: Conversation) -> Stretch:
+    """A step asks twice, and only a compaction in between can change the answer."""
+    if conversation not in _judged or _judged[conversation][0] != conversation.branch.start:
+        _judged[conversation] = conversation.branch.start, _stretch(conversation)
+    return _judged[conversation][1]
+
+
+def _stretch(conversation: Conversation) -> Stretch:
     past = Past(conversation)
     idle: list[int] = []
     pardoned = waited = 0

@@ -7,6 +7,7 @@ with small changes, so a reply counts there only by its calls' ids, or else by i
 from __future__ import annotations
 
 import itertools
+import operator
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from clearhead.wire.marks import unmarked
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest
 from clearhead.wire.replies.base import Call, Replies
+from clearhead.wire.request import shared_start
 
 
 @dataclass
@@ -51,8 +53,7 @@ class History:
 
     def shared(self, items: Sequence[Any]) -> int:
         """How many of these items start the last history too."""
-        differing = (place for place, (new, old) in enumerate(zip(items, self.items, strict=False)) if new != old)
-        return next(differing, min(len(items), len(self.items)))
+        return shared_start(operator.ne, items, self.items)
 
     def is_like(self, items: Sequence[Any]) -> bool:
         """A quick guess at whether these go on from the last history. Clients change its two ends most."""

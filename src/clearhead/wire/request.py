@@ -164,7 +164,7 @@ class Reader:
         return self._last
 
     def _parse(self, wire: Wire, items: Sequence[Any], known: list[Message]) -> list[Message]:
-        parsed = known[: _shared(operator.ne, items, [message.raw for message in known])]
+        parsed = known[: shared_start(operator.ne, items, [message.raw for message in known])]
         for place, item in enumerate(items[len(parsed) :], len(parsed)):
             reusable = place < len(known) and (not place or parsed[-1].role == known[place - 1].role)
             if reusable and item == known[place].raw:
@@ -209,15 +209,15 @@ def _fields(values: Mapping[str, Any], known: dict[str, Field]) -> dict[str, Fie
     return fields
 
 
-def _shared(differ: Callable[[Any, Any], bool], new: Sequence[Any], old: Sequence[Any]) -> int:
+def shared_start(differ: Callable[[Any, Any], bool], new: Sequence[Any], old: Sequence[Any]) -> int:
     """The length of the start that two lists have in common, found without a loop in Python."""
     return next(itertools.compress(itertools.count(), map(differ, new, old)), min(len(new), len(old)))
 
 
 def _chain(messages: list[Message], last: Request | None) -> list[str]:
     known = last.messages if last else []
-    same = _shared(operator.is_not, messages, known)
-    same += _shared(lambda new, old: new.digest != old.digest, messages[same:], known[same:])
+    same = shared_start(operator.is_not, messages, known)
+    same += shared_start(lambda new, old: new.digest != old.digest, messages[same:], known[same:])
     chain = last.chain[:same] if last else []
     for message in messages[len(chain) :]:
         link = (chain[-1] if chain else "") + message.digest
