@@ -37,7 +37,7 @@ from clearhead.retrieval.library import Functions, Library
 from clearhead.session import Session
 from clearhead.settings import Settings, load
 from clearhead.step import Stages
-from clearhead.text import as_json, mend
+from clearhead.text import as_json, compact_json, mend
 from clearhead.wire.base import tool_name
 from clearhead.wire.plain import digest, plain
 from clearhead.wire.request import Reader, Request
@@ -178,9 +178,9 @@ class Context:
             store = self._journal.store
             if name == phrases.RECALL and (text := from_child(conversation, store, self._session.name, parsed, page)):
                 return text
-            return mend(
-                own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name, self._library)
-            )
+            text = own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name, self._library)
+            # An original comes back exactly, and `prepare` mends it. A model's own broken character is not echoed.
+            return text if mend(written := compact_json(parsed)) == written else mend(text)
 
     def check(self, name: str, arguments: Arguments) -> Literal["allow", "repeat", "hold"]:
         """Ask before you run a call. `hold` means that a person should approve it first."""

@@ -15,6 +15,7 @@ from clearhead.errors import ClearheadError, RequestError
 from clearhead.phrases import beliefs
 from clearhead.phrases import mcp as words
 from clearhead.phrases.retrieval import recall_tool
+from clearhead.text import mend
 from clearhead.wire.plain import Json
 
 _MOST_CLAIMS = 100
@@ -50,7 +51,7 @@ def server(context: Context, trusts_client: bool) -> Server[Any]:
             text, failed = await asyncio.to_thread(tools[call.name].run, call.arguments or {}), False
         except ClearheadError as error:
             text, failed = str(error), True
-        return types.CallToolResult(content=[types.TextContent(text=text)], is_error=failed)
+        return types.CallToolResult(content=[types.TextContent(text=mend(text))], is_error=failed)
 
     return Server("clearhead", on_list_tools=list_tools, on_call_tool=call_tool)
 

@@ -65,7 +65,7 @@ def findings(
     if not any(asked or each.candidate.source != MEMORY for each in writer.best):
         if stale:
             remarks.append(words.stale(stale[0]))
-        elif searched and not writer.best and (asked or (need.is_question and any(map(str.isalpha, need.terms)))):
+        elif searched and not writer.best and (asked or need.wants_an_answer):
             remarks.append(words.empty(searched))
     if asked and (seen := [writer.passages[each].ref for each in writer.best if writer.is_in_view(each)]):
         remarks.append(words.in_view(seen))

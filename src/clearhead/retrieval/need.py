@@ -17,6 +17,7 @@ _SCANNED = 10_000
 _MOST_CLAIMS = 3
 _WORD = re.compile(r"(?<![\w./-])\w+(?![\w/-]|\.\w)")
 _GREETING = re.compile(r"\b(?:good|nice|great) (?:day|morning|afternoon|evening|night|weekend)\b|\btake care\b", re.I)
+_POINTING_BACK = re.compile(r"\b(?:that|this|it)\b", re.I)
 _ASKING = re.compile(r"^(?:what|who|where|which|why|how)\b|\b(?:remind|tell) me\b|\bi forg[eo]t\b", re.I)
 _QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 # Words of asking and of courtesy, and the commonest of some other languages. They say nothing of what is wanted.
@@ -45,6 +46,12 @@ class Need:
     @property
     def is_question(self) -> bool:
         return any(mark in self.text for mark in _QUESTION_MARKS) or bool(_ASKING.search(self.text))
+
+    @property
+    def wants_an_answer(self) -> bool:
+        """One word can be a subject, as in "What is the warranty?", but not in a question about the last reply."""
+        has_subject = any(map(str.isalpha, self.terms)) and not _POINTING_BACK.search(self.text)
+        return self.is_question and (len(self.terms) > 1 or has_subject)
 
     @cached_property
     def identifiers(self) -> set[str]:

@@ -23,7 +23,7 @@ PREFIX = "CLEARHEAD_"
 ACCESS_TOKEN = "CLEARHEAD_ACCESS_TOKEN"
 """The proxy's secret, and no setting."""
 SMALLEST_CAP = 100
-_MOST_SHARED = 0.8
+_MOST_SHARED = 0.85
 _BACKSLASHES = "write a Windows path with / or with each \\ doubled"
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
