@@ -122,6 +122,13 @@ class Conversation:
             changes[note.part] = change._replace(text=f"{change.text}\n\n{note.text}")
         return self.request.wire.change(message, tuple(sorted(changes.values())))
 
+    def shown_from(self, start: int) -> list[Message]:
+        shown, changed = self.messages[start:], self.branch.edits.keys() | self.branch.notes.keys()
+        for place, arrival in enumerate(self.branch.arrivals[start:] if changed else (), start):
+            if arrival.ref in changed:
+                shown[place - start] = self.shown(place)
+        return shown
+
     def shown_text(self, piece: Piece) -> str:
         """Without our notes."""
         edit = self.edits(piece.place).get(piece.number)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # One request parses into thousands of objects, and at the default of 700 would set off several collections.
 _OBJECTS_PER_COLLECTION = 20_000
+_LARGE_BLOCK = 2**24
 
 
 def serve(
@@ -72,5 +73,6 @@ async def _until_signalled(pool: Pool, options: Options) -> None:
     async with serving(pool, options) as url:
         gc.freeze()  # or each full collection walks the price tables again, while all streams wait
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        bytes(_LARGE_BLOCK)  # once it has freed one, glibc keeps a body's pages in place of faulting them in each time
         say(f"{'Observing' if pool.observes else 'Serving'} on {url} for {options.upstream}")
         await signalled.wait()

@@ -15,7 +15,7 @@ _RESULTS_SHARE = 0.1
 
 
 def size_from(conversation: Conversation, start: int) -> Size:
-    return conversation.meter.messages(map(conversation.shown, range(start, len(conversation.messages))))
+    return conversation.meter.messages(conversation.shown_from(start))
 
 
 def fixed_tokens(conversation: Conversation, shaping: Shaping, start: int) -> int:

@@ -21,7 +21,7 @@ def view(conversation: Conversation) -> list[Message]:
 
 def _built(conversation: Conversation) -> list[Message]:
     branch, request = conversation.branch, conversation.request
-    tail = [conversation.shown(place) for place in range(branch.start, len(conversation.messages))]
+    tail = conversation.shown_from(branch.start)
     if branch.checkpoint is None:
         return tail
     checkpoint, wire, messages = branch.checkpoint, request.wire, conversation.messages

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 
 from clearhead.errors import BudgetError, ClearheadError, RequestError
@@ -57,6 +57,8 @@ class Exchange:
         self._splice: Splice | None = None
         """Set once the client's stream has begun."""
         self._sends = 0
+        self._ready: tuple[Outgoing, bytes] | None = None
+        self._unlogged: Callable[[], None] | None = None
 
     def run(self) -> Steps[None]:
         """After a hang-up the desk is not given back, since work on it may still be running."""
@@ -71,7 +73,7 @@ class Exchange:
         return self._splice.fail(body) if self._splice else b""
 
     def _relay(self) -> Steps[None]:
-        request = yield Work(self._open)
+        request, self._ready = yield Work(self._begin)
         try:
             rounds = yield from converse(self._replies, request, self._ask, self._desk.answer)
         except _Refused as refused:
@@ -89,6 +91,11 @@ class Exchange:
             head, body = self._whole
             yield from self._send_whole(head, body if shown == rounds[-1].response else encoded(shown))
 
+    def _begin(self) -> tuple[Json, tuple[Outgoing, bytes]]:
+        """Each trip to a worker thread has its cost, so a request without a hidden round makes only two."""
+        request = self._open()
+        return request, self._prepare(request)
+
     def _open(self) -> Json:
         try:
             request = decoded(self._body)
@@ -103,7 +110,7 @@ class Exchange:
         return self._desk.restore(request)
 
     def _ask(self, request: Json) -> Steps[tuple[Json, Veil]]:
-        outgoing, body = yield Work(partial(self._prepare, request))
+        (outgoing, body), self._ready = self._ready or (yield Work(partial(self._prepare, request))), None
         has_overflowed, retries = False, 0
         while True:
             veil, started = self._desk.veil(request, outgoing.request), time.monotonic()
@@ -126,16 +133,22 @@ class Exchange:
                     raise
                 retries += 1
         if outgoing.packet:
-            yield Work(partial(self._desk.observe, response, time.monotonic() - started, retries))
+            self._unlogged = partial(self._desk.observe, response, time.monotonic() - started, retries)
         self.report.add(response)
         return response, veil
 
     def _prepare(self, request: Json) -> tuple[Outgoing, bytes]:
+        self._log_usage()
         started = time.monotonic()
         advertised = self._advertised.get(str(request.get("model"))) or self._advertised.get("")
         outgoing = self._desk.prepare(request, advertised)
         self.report.note(outgoing, time.monotonic() - started)
         return outgoing, self._encode(outgoing)
+
+    def _log_usage(self) -> None:
+        if self._unlogged:
+            self._unlogged()
+        self._unlogged = None
 
     def _encode(self, outgoing: Outgoing) -> bytes:
         sent = self._replies.metered(outgoing.request) if self._desk.is_metered else outgoing.request
@@ -189,6 +202,7 @@ class Exchange:
 
     def _close(self, rounds: list[Round]) -> Json:
         """The reply as the client gets it, journalled."""
+        self._log_usage()
         told = rounds[-1:] if self._replies.is_structured(self._request) and not self._splice else rounds
         shown = self._replies.merged([each.response for each in told], [each.veil for each in told])
         if len(rounds) > 1 and isinstance(shown.get("usage"), dict):
