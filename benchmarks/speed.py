@@ -2,7 +2,8 @@
 
     uv run --with headroom-ai benchmarks/speed.py [TRANSCRIPT...]
 
-Without transcripts it replays the example. A peer that is not installed is left out. Times are the process's CPU time.
+It replays Chat Completions transcripts, by default the example. A peer that is not installed is left out.
+Times are the process's CPU time.
 """
 
 import json
@@ -66,7 +67,7 @@ def headroom():
 
 def replays(files):
     print("Median time to prepare a step")
-    recorded = [each for each in map(transcripts.read, files) if each.wire.name == "chat"]
+    recorded = [list(each.exchanges) for each in map(transcripts.read, files) if each.wire.name == "chat"]
     for name, package, make in [
         ("Clearhead", "clearhead", ours),
         ("LangChain's trim_messages", "langchain_core", langchain_trim),
@@ -74,9 +75,9 @@ def replays(files):
     ]:
         if find_spec(package):
             times = []
-            for transcript in recorded:
+            for exchanges in recorded:
                 prepare = make()
-                requests = (each.request | {"model": "gpt-4o"} for each in transcript.exchanges)
+                requests = (each.request | {"model": "gpt-4o"} for each in exchanges)
                 times += [timed(prepare, json.loads(json.dumps(request))) for request in requests]
             print(f"  {name:<28}{1000 * statistics.median(times):8.2f} ms over {len(times)} steps")
 
