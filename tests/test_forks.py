@@ -20,7 +20,7 @@ def written(wire, turns, system):
     return script.request()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(4))
 def test_edited_histories_fit_stay_valid_and_forget_what_was_removed(wire, seed):
     rng, turns, removed, system = random.Random(seed), [], set(), "Be careful."
     settings = {"id": rng.choice([None, "job"]), "budget": 2500, "own_tools": True}

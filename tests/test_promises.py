@@ -17,7 +17,7 @@ from support.validators import signature, validate
 from clearhead import Context, Packet, tokens
 from clearhead.phrases.fence import NOTE
 
-SEEDS = range(5)
+SEEDS = range(8)
 pytestmark = pytest.mark.parametrize("seed", SEEDS)
 
 
