@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import threading
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future, wait
 from typing import TypeVar
 
@@ -31,3 +31,15 @@ def within(seconds: float, function: Callable[[], _T]) -> _T:
     if not wait([future], seconds).done:
         raise TimeoutError(f"no answer in {seconds:g} seconds")
     return future.result()
+
+
+def finished(returned: _T | Awaitable[_T]) -> _T:
+    """What a function returned, run to its end if it is a coroutine. The thread must have no event loop."""
+    if not isinstance(returned, Awaitable):
+        return returned
+    import asyncio
+
+    async def awaited(pending: Awaitable[_T]) -> _T:
+        return await pending
+
+    return asyncio.run(awaited(returned))

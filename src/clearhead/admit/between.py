@@ -60,5 +60,5 @@ def _still_holds(conversation: Conversation, event: Event, left: Branch | None) 
     """Text that the caller has removed from the history must not live on in a claim."""
     if not (left and isinstance(event, Update)):
         return True
-    gone = {f"e{arrival.ref}" for arrival in set(left.arrivals) - set(conversation.branch.arrivals)}
-    return not any(source.ref.partition(".")[0] in gone for each in event.revisions for source in each.claim.sources)
+    gone = {arrival.ref for arrival in set(left.arrivals) - set(conversation.branch.arrivals)}
+    return not any(source.message in gone for each in event.revisions for source in each.claim.sources)

@@ -122,7 +122,7 @@ def _judged(conversation: Conversation, witness: Witness, sentence: str) -> _Fou
         return _Found(witness, problem=phrases.TOO_LONG_TO_QUOTE)
     if witness.authority not in _MAY_VERIFY:
         return _Found(witness, sentence, phrases.may_not_verify(witness.ref, witness.author, witness.authority))
-    call = conversation.call_of(witness.piece) if witness.piece and witness.piece.part.kind == "result" else None
+    call = witness.call(conversation)
     if call and sentence in _line(call.part.written):
         return _Found(witness, sentence, phrases.is_an_echo(witness.ref))
     return _Found(witness, sentence)
@@ -130,7 +130,7 @@ def _judged(conversation: Conversation, witness: Witness, sentence: str) -> _Fou
 
 def _subject(conversation: Conversation, witness: Witness) -> str:
     """What a result is about: its tool, and if it is of one thing, the codes in its call and at the top of it."""
-    call = conversation.call_of(witness.piece) if witness.piece and witness.piece.part.kind == "result" else None
+    call = witness.call(conversation)
     if call is None:
         return ""
     record = as_json(witness.text)
@@ -143,7 +143,7 @@ def _subject(conversation: Conversation, witness: Witness) -> str:
 def _outcome(conversation: Conversation, found: _Found, text: str, progress: Progress) -> tuple[Progress, str]:
     """An action is done, or has failed, only by the word of a result that is about it."""
     witness, piece = found.witness, found.witness.piece if found.witness else None
-    call = conversation.call_of(piece) if piece and piece.part.kind == "result" else None
+    call = witness.call(conversation) if witness else None
     if progress == "proposed":
         return progress, phrases.ONLY_PROPOSED
     if not (witness and piece and call) or conversation.tool_of(piece) in common.OWN_TOOLS:

@@ -32,8 +32,7 @@ def untrusted_values(conversation: Conversation, arguments: Mapping[str, object]
     suspects = [value for value in values if any(_holds(text, value) for text in untrusted)]
     for witness in heard:
         if suspects and witness.authority in ("instruction", "evidence"):
-            is_result = witness.piece and witness.piece.part.kind == "result"
-            call = conversation.call_of(witness.piece) if witness.piece and is_result else None
+            call = witness.call(conversation)
             text, given = _folded(conversation, witness), _plain(call.part.text if call else "")
             suspects = [
                 each

@@ -148,5 +148,4 @@ def _rank(conversation: Conversation, claim: Claim) -> float:
     source = claim.sources[-1] if claim.sources else None
     if source is None or source.authority != "instruction":
         return float("inf") if claim.writer == "program" else -1
-    number = source.ref.removeprefix("e").partition(".")[0]
-    return conversation.places().get(int(number), -1) if number.isdigit() else float("inf")
+    return float("inf") if source.message is None else conversation.places().get(source.message, -1)

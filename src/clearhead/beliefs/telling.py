@@ -43,9 +43,9 @@ def tell(conversation: Conversation, claims: Iterable[Claim], heading: str, allo
     lines = [heading, *(kept[claim.id] for claim in shown)]
     if len(shown) < len(claims):
         lines.append(phrases.omitted(len(claims) - len(shown), rules_lost, conversation.can_recall))
-    cited = (source.ref.removeprefix("e").partition(".")[0] for claim in shown for source in claim.sources)
+    cited = (source.message for claim in shown for source in claim.sources)
     warnings = [f"{counted(rules_lost, 'constraint')} did not fit: raise the budget or shares.state"] * bool(rules_lost)
-    return Told("\n".join(lines) if claims else "", tuple({int(ref) for ref in cited if ref.isdigit()}), warnings)
+    return Told("\n".join(lines) if claims else "", tuple({ref for ref in cited if ref is not None}), warnings)
 
 
 def page(conversation: Conversation, offset: object, cap: int) -> str:

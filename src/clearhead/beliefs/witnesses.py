@@ -40,6 +40,10 @@ class Witness(NamedTuple):
         date = dates.pop() if len(dates) == 1 and self.authority != "instruction" else self.day
         return Citation(self.ref, self.author, self.authority, quote, date)
 
+    def call(self, conversation: Conversation) -> Piece | None:
+        """The call that it is the result of, if it is one."""
+        return conversation.call_of(self.piece) if self.piece and self.piece.part.kind == "result" else None
+
     def sentences(self, quote: str) -> str | None:
         """The whole sentences that hold the quote, whatever its spacing and case."""
         pieces = re.findall(r"\w+|\S", quote.strip("\"'\u201c\u201d\u201e.\u2026 "))

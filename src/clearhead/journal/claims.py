@@ -22,6 +22,12 @@ class Citation(Struct, frozen=True):
     date: str
     """The day that the source gives for itself, else the day that it arrived."""
 
+    @property
+    def message(self) -> int | None:
+        """The ref of the message that it cites; None for a passage or the system prompt."""
+        number = self.ref.removeprefix("e").partition(".")[0]
+        return int(number) if number.isdigit() else None
+
 
 class Claim(Struct, frozen=True, omit_defaults=True):
     id: str

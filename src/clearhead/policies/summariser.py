@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import inspect
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from clearhead import prices, tokens
 from clearhead.prices import Usage
 from clearhead.settings import SummariserSettings
-from clearhead.waiting import within
+from clearhead.waiting import finished, within
 from clearhead.wire.blocks import string
 from clearhead.wire.plain import Json, plain
 from clearhead.wire.usage import usage_of
@@ -62,8 +61,7 @@ class Summariser:
     def _call(self, messages: list[dict[str, str]], most: int) -> Any:
         if self.function is None:
             return self._post({"model": self.settings.model, "messages": messages, **self._limit(most)})
-        response = self.function(messages)
-        return _finished(response) if inspect.isawaitable(response) else response
+        return finished(self.function(messages))
 
     def _limit(self, most: int) -> Json:
         """OpenAI's reasoning models refuse `max_tokens`, and their limit would also count the reasoning."""
@@ -82,12 +80,3 @@ class Summariser:
         except urllib.error.HTTPError as error:
             with error:
                 raise ValueError(f"the summariser answered {error.code}") from None
-
-
-def _finished(pending: Awaitable[object]) -> object:
-    import asyncio
-
-    async def wait() -> object:
-        return await pending
-
-    return asyncio.run(wait())

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
 import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -76,7 +75,7 @@ class Desk:
         try:
             items = replies.history(request)
             wire = replies.wire
-            lead = itertools.takewhile(lambda item: isinstance(item, dict) and wire.is_lead(item), items)
+            lead = items[: wire.lead_count(items)]
             prompts = [unmarked(each) for each in (list(lead), *map(request.get, wire.prompt_keys))]
             true = self.history.restore(items, digest(prompts))
             # Without tools ours are not declared either, and calls to them would be refused, or copied by the model.

@@ -95,11 +95,9 @@ class History:
             del self._unsaved[0]
 
     def _read(self, items: Sequence[Any], known: list[_Unit]) -> Iterator[_Unit]:
-        wire, place = self._replies.wire, known[-1].stop if known else 0
+        wire, place = self._replies.wire, known[-1].stop if known else self._replies.wire.lead_count(items)
         if not all(isinstance(item, dict) for item in items[place:]):
             raise RequestError("a message must be an object")
-        while not known and place < len(items) and wire.is_lead(items[place]):
-            place += 1
         link = known[-1].anchor + known[-1].said if known else ""
         for is_model, group in itertools.groupby(map(wire.parse, items[place:]), lambda each: each.role == "assistant"):
             for run in [list(group)] if is_model else [[message] for message in group]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import threading
 from collections.abc import Hashable, Mapping
 from functools import partial
@@ -35,7 +34,7 @@ class Pool:
     def take(self, replies: Replies, caller: Caller, upstream: str, request: Json) -> tuple[Desk, Hashable]:
         """A desk for the request alone, and the key to give it back under."""
         wire, items = replies.wire, replies.history(request)
-        lead = sum(1 for _ in itertools.takewhile(lambda item: isinstance(item, dict) and wire.is_lead(item), items))
+        lead = wire.lead_count(items)
         # What a stream has said before a hidden call cannot be taken back, and would spoil a structured reply.
         can_hide = replies.can_hide(request) and not (request.get("stream") and replies.is_structured(request))
         key = wire.name, caller, upstream, can_hide, caller.id or digest(unmarked(items[lead : lead + 1]))

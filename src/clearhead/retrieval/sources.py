@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import itertools
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -18,6 +17,7 @@ from clearhead.retrieval.need import Need
 from clearhead.retrieval.policy import Candidate, Policy, Query
 from clearhead.settings.retrieval import MEMORY
 from clearhead.text import clipped, mend
+from clearhead.waiting import finished
 
 Results = Iterable[str | Mapping[str, Any]]
 SearchFunction = Callable[[Query], Results | Awaitable[Results]]
@@ -58,11 +58,7 @@ class Function:
     authority: Authority
 
     def __call__(self, need: Need, policy: Policy) -> list[Candidate]:
-        results = self.search(copy.deepcopy(policy.query))
-        if inspect.isawaitable(results):
-            import asyncio
-
-            results = asyncio.run(_awaited(results))
+        results = finished(self.search(copy.deepcopy(policy.query)))
         if isinstance(results, str | Mapping) or not isinstance(results, Iterable):
             raise TypeError(f"it must return a list of results, not a {type(results).__name__}")
         found = [self._candidate(*each) for each in enumerate(itertools.islice(results, _MOST_RESULTS), 1)]
@@ -80,10 +76,6 @@ class Function:
         known = metadata(fields)
         document = known.get("url", [f"result {number}"])[0]
         return Candidate(self.name, document, "", mend(clipped(text, _LONGEST_RESULT)), known, self.authority)
-
-
-async def _awaited(results: Awaitable[Results]) -> Results:
-    return await results
 
 
 def shelved(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
@@ -52,6 +53,10 @@ class Wire(ABC):
     def is_lead(self, raw: Json) -> bool:
         """Whether an item at the start of the list belongs to the control layer."""
         return raw.get("role") in ("system", "developer")
+
+    def lead_count(self, items: Sequence[Any]) -> int:
+        """How many items do so, in a list that has not been checked yet."""
+        return sum(1 for _ in itertools.takewhile(lambda item: isinstance(item, dict) and self.is_lead(item), items))
 
     def is_server_held(self, body: Mapping[str, Any], messages: Sequence[Message]) -> bool:
         return False
