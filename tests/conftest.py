@@ -1,11 +1,14 @@
 import os
+import sys
 from contextlib import closing
 from pathlib import Path
+from typing import NamedTuple
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support.postgres import Postgres
 
+from clearhead import cli
 from clearhead.journal.journal import open_store
 
 settings.register_profile(
@@ -34,6 +37,25 @@ def own_user_folder(tmp_path, monkeypatch):
 @pytest.fixture(params=["chat", "responses", "anthropic"])
 def wire(request):
     return request.param
+
+
+class Ran(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    """Runs `clearhead` in this process."""
+
+    def command(*arguments):
+        monkeypatch.setattr(sys, "argv", ["clearhead", *map(str, arguments)])
+        with pytest.raises(SystemExit) as exit:
+            cli.main()
+        return Ran(exit.value.code or 0, *capsys.readouterr())
+
+    return command
 
 
 @pytest.fixture

@@ -12,7 +12,8 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 from openai import OpenAI
-from support.agents import Model, all_text, history, last_text
+from support.agents import Model, all_text, last_text
+from support.script import history_of
 from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 
 from clearhead import Agent, ClearheadError, RequestError, SettingsError
@@ -175,7 +176,7 @@ def test_our_calls_and_the_users_in_one_reply_are_all_answered(wire):
 
 
 def test_a_model_that_only_recalls_is_stopped():
-    model = Model(lambda request: call("context_recall", query=f"word{len(history(request))}"))
+    model = Model(lambda request: call("context_recall", query=f"word{len(history_of(request))}"))
     assert model.agent(tools=[add]).run("Go.").handoff.startswith("Stopped: ")
 
 

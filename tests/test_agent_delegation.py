@@ -3,8 +3,9 @@
 import threading
 
 import pytest
-from support.agents import Model, all_text, history, last_text
+from support.agents import Model, all_text, last_text
 from support.replies import Reply, call
+from support.script import history_of
 from support.searcher import measure
 from support.upstream import prompt_tokens
 
@@ -84,7 +85,7 @@ def test_subagents_of_one_reply_run_at_the_same_time():
             return f"Finished {last_text(request)[-5:]}"
         return (
             "Done."
-            if len(history(request)) > 2
+            if len(history_of(request)) > 2
             else Reply(calls=[("delegate", {"task": f"job-{n}"}) for n in range(3)])
         )
 
@@ -94,7 +95,7 @@ def test_subagents_of_one_reply_run_at_the_same_time():
 
 def test_subagents_nest_two_deep_and_cannot_be_given_more_than_their_parent_has():
     def script(request):
-        if len(history(request)) > 2:
+        if len(history_of(request)) > 2:
             return last_text(request)
         wanted = ["delegate"] if "delegate" in names(request) else None
         return call("delegate", task="Go deeper.", tools=wanted) if wanted else "The bottom."
@@ -127,7 +128,7 @@ def test_resuming_keeps_finished_calls_skips_the_interrupted_one_and_makes_the_r
         assert agent.resume("bills").text == "Done."
     told = all_text(model.requests[-1])
     assert bank.paid == ["amy", "bob", "cat"] and "paid amy" in told and "had their effect: pay(to=bob)" in told
-    assert history(model.requests[2])[: len(history(model.requests[1]))] == history(model.requests[1])
+    assert history_of(model.requests[2])[: len(history_of(model.requests[1]))] == history_of(model.requests[1])
 
 
 @pytest.mark.parametrize("is_approved", [False, True])

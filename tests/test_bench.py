@@ -2,14 +2,14 @@
 
 import json
 import re
-import sys
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.scenarios import ASKED, READ, written
 from support.script import strings_of
 
-from clearhead import Context, SettingsError, cli, prices
+from clearhead import Context, SettingsError, prices
 from clearhead.bench import checks, runs, scenario, standin
 from clearhead.bench.report import Report, wilson
 from clearhead.compose.packet import packet_of
@@ -18,37 +18,18 @@ from clearhead.journal.journal import Journal, open_store
 from clearhead.phrases import summaries
 from clearhead.wire.request import Reader
 
-ASKED = '{ user = "Look it up." }'
-READ = '{ call = "read", result = "The code is K-77." }'
-
 
 def ran(*names, **plan):
     with closing(open_store(None)) as store:
         return list(runs.run_all(scenario.find(names), runs.Plan(**plan), store))
 
 
-def written(*entries, rest="", name="mine.toml"):
-    Path(name).write_text(f"script = [{', '.join(entries)}]\n{rest}", "utf-8")
-    return name
-
-
 def faults(run):
     return {check.check: check.fault for check in run.checks if check.fault}
 
 
-@pytest.fixture
-def bench(monkeypatch, capsys):
-    def bench(*arguments):
-        monkeypatch.setattr(sys, "argv", ["clearhead", "bench", *arguments])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        return exit.value.code or 0, *capsys.readouterr()
-
-    return bench
-
-
-def test_belief_passes_every_check_of_every_scenario_and_the_long_ones_are_folded(bench):
-    code, out, _ = bench("--policy", "belief", "--json")
+def test_belief_passes_every_check_of_every_scenario_and_the_long_ones_are_folded(command):
+    code, out, _ = command("bench", "--policy", "belief", "--json")
     results = json.loads(out)
     assert {path.stem for path in scenario.FOLDER.iterdir()} == {*results["scenarios"]}
     assert (code, [check for run in results["runs"] for check in run["checks"] if check["fault"]]) == (0, [])
@@ -58,8 +39,8 @@ def test_belief_passes_every_check_of_every_scenario_and_the_long_ones_are_folde
         assert bool(run["compactions"]) == any(entry.filler for entry in script)
 
 
-def test_the_table_says_what_was_checked_and_where_a_baseline_wins(bench):
-    code, out, err = bench("short-run", "small-budget")
+def test_the_table_says_what_was_checked_and_where_a_baseline_wins(command):
+    code, out, err = command("bench", "short-run", "small-budget")
     text = " ".join(out.split())
     assert (code, err) == (0, "")
     assert text.startswith("No model was asked, so only the packets were checked")
@@ -114,8 +95,8 @@ HEDGED = [
         ([], "budget = 10", "too large for the budget"),
     ],
 )
-def test_each_check_of_a_script_can_fail(bench, entries, rest, reason):
-    code, out, _ = bench(written(ASKED, *entries, rest=rest), "--policy", "belief", "--json")
+def test_each_check_of_a_script_can_fail(command, entries, rest, reason):
+    code, out, _ = command("bench", written(ASKED, *entries, rest=rest), "--policy", "belief", "--json")
     (fault,) = (check["fault"] for check in json.loads(out)["runs"][0]["checks"] if check["fault"])
     assert (code, reason in fault) == (1, True), fault
 
@@ -219,21 +200,21 @@ def test_a_bad_scenario_is_refused_with_its_cause(entries, rest, reason):
         (["--out", "/dev/null/x"], 1, "cannot write"),
     ],
 )
-def test_a_wrong_flag_is_one_line(bench, flags, code, reason):
-    got, out, err = bench(*flags)
+def test_a_wrong_flag_is_one_line(command, flags, code, reason):
+    got, out, err = command("bench", *flags)
     assert (got, out, err.count("\n"), reason in err) == (code, "", 1, True)
 
 
-def test_the_users_settings_apply_and_are_named(bench):
+def test_the_users_settings_apply_and_are_named(command):
     Path("clearhead.toml").write_text("budget = 10\n[limits]\nsteps = 1\n[shares]\nevidence = 0")
-    code, _, err = bench("fact-middle", "--policy", "belief", "--scale", "0.3")
+    code, _, err = command("bench", "fact-middle", "--policy", "belief", "--scale", "0.3")
     assert (code, err) == (1, "note: these settings of yours apply to every run: shares\n")
 
 
-def test_the_page_keeps_text_as_text_and_links_to_each_checks_step(bench):
+def test_the_page_keeps_text_as_text_and_links_to_each_checks_step(command):
     markup = "<img src=x onerror=alert(1)>{{ 7*7 }}"
     file = written(ASKED, READ, f'{{ seen = "{markup}" }}', rest=f'about = "{markup}"')
-    assert bench(file, "delegation", "--policy", "belief", "--scale", "0.2", "--out", "a/b")[0] == 1
+    assert command("bench", file, "delegation", "--policy", "belief", "--scale", "0.2", "--out", "a/b")[0] == 1
     page = Path("a/b/bench.html").read_text("utf-8")
     assert "<img" not in page
     assert page.count("&lt;img src=x onerror=alert(1)&gt;{{ 7*7 }}") == 2

@@ -7,16 +7,14 @@ from pathlib import Path
 import pytest
 from support.agents import all_text
 from support.replies import OUTPUT_TOKENS
+from support.scenarios import ASKED, READ, written
 from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
-from test_bench import ASKED, READ, bench, written
-
-__all__ = ["bench"]
 
 
 @pytest.fixture
-def live(bench):
+def live(command):
     def live(upstream, *flags):
-        code, out, err = bench(*flags, "--model", "small", "--base-url", upstream.url, "--json")
+        code, out, err = command("bench", *flags, "--model", "small", "--base-url", upstream.url, "--json")
         assert (code, upstream.refusals) == (0, []), err
         return json.loads(out)
 
@@ -114,10 +112,10 @@ def test_the_key_comes_from_the_named_variable_and_no_other_summariser_is_used(l
     assert not any("dummy-key" in path.read_text("utf-8") for path in Path("out").iterdir())
 
 
-def test_a_model_that_never_answers_is_an_error_and_a_later_failure_loses_one_run(bench, live):
+def test_a_model_that_never_answers_is_an_error_and_a_later_failure_loses_one_run(command, live):
     refusal = Raw(401, {"error": {"message": "bad key"}})
     with Upstream([refusal]) as upstream:
-        code, out, err = bench("short-run", "--model", "small", "--base-url", upstream.url)
+        code, out, err = command("bench", "short-run", "--model", "small", "--base-url", upstream.url)
     assert (code, out, "answered 401: bad key" in err) == (1, "", True)
     with Upstream(["UNKNOWN", refusal, "UNKNOWN"]) as upstream:
         results = live(upstream, "empty-retrieval", "--policy", "belief")

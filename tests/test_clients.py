@@ -8,9 +8,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from support.clients import proxy
 from support.programs import program, running
 from support.script import as_read, extends, history_of, strings_of
+from support.servers import proxy
 from support.upstream import Raw, Reply, Upstream, prompt_tokens
 
 pytestmark = pytest.mark.external

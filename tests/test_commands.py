@@ -1,39 +1,20 @@
 """`clearhead replay` and `clearhead show`, as a user runs them."""
 
 import json
-import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 from support.script import Script, noise
 from support.validators import validate
 
-from clearhead import Context, cli, transcripts
+from clearhead import Context, transcripts
 from clearhead.transcripts import files
 
 
-class Ran(NamedTuple):
-    code: int
-    out: str
-    err: str
-
-
 @pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["clearhead", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        return Ran(exit.value.code or 0, *capsys.readouterr())
-
-    return run
-
-
-@pytest.fixture
-def replay(run):
+def replay(command):
     def replay(file, *flags):
-        ran = run("replay", file, "--json", *flags)
+        ran = command("replay", file, "--json", *flags)
         assert ran.code == 0, ran.err
         return json.loads(ran.out)[0]
 
@@ -73,46 +54,46 @@ def test_the_bill_is_the_listed_price_of_cached_new_and_reply_tokens(replay):
     assert report["everything"] == {"peak_tokens": 3000, "mean_tokens": 2500, "cache_hits": 0.4, "dollars": dollars}
 
 
-def test_a_higher_bill_is_reported_as_higher(run):
-    assert "higher" in run("replay", write("short.json", Script("chat").round("ok").request())).out
+def test_a_higher_bill_is_reported_as_higher(command):
+    assert "higher" in command("replay", write("short.json", Script("chat").round("ok").request())).out
 
 
-def test_the_risk_counts_what_a_call_quoted_that_was_out_of_view(run, replay):
+def test_the_risk_counts_what_a_call_quoted_that_was_out_of_view(command, replay):
     script = Script("chat").round(f"{noise(0, 400)}\nbuild_id_77 ready\n{noise(1, 400)}\nlast_name_88")
     file = write("run.json", script.round("ok", command="ship build_id_77 last_name_88 my_own_name").request())
     expected = {"steps": 1, "steps_in_view": 0, "quotes": 2, "quotes_in_view": 1}
     assert replay(file, "--misses")["risk"] == expected | {"misses": [{"step": 2, "text": "build_id_77"}]}
-    assert "step 2: build_id_77" in run("replay", file, "--misses").out
+    assert "step 2: build_id_77" in command("replay", file, "--misses").out
 
 
-def test_show_prints_each_steps_packet_as_it_was_sent(wire, run):
+def test_show_prints_each_steps_packet_as_it_was_sent(wire, command):
     with Context(id="job", budget=3000, store="journal.db", own_tools=True) as context:
         packets = [context.prepare(request) for request in requests_of(wire)]
     for packet in packets:
-        shown = json.loads(run("show", "job", "--step", packet.step, "--store", "journal.db", "--json").out)
+        shown = json.loads(command("show", "job", "--step", packet.step, "--store", "journal.db", "--json").out)
         assert (json.dumps(shown["request"]), shown["tokens"]) == (json.dumps(packet.request), packet.tokens)
-    text = run("show", "--store", "journal.db").out
+    text = command("show", "--store", "journal.db").out
     assert all(part in text for part in ("job, step 13", "Layers: control", "(quote/1)", "[call bash]", "=== tool e25"))
-    assert run("show", "--store", "journal.db", "--ref", "e9").out == noise(3, 900) + "\n"
+    assert command("show", "--store", "journal.db", "--ref", "e9").out == noise(3, 900) + "\n"
 
 
-def test_show_reaches_every_fork(run):
+def test_show_reaches_every_fork(command):
     with Context(id="job", store="journal.db") as context:
         for result in ("first try", "second try"):
             context.prepare(Script("chat").round(result).request())
-    assert "second try" in run("show", "--store", "journal.db").out
-    assert "first try" in run("show", "--store", "journal.db", "--fork", 1).out
+    assert "second try" in command("show", "--store", "journal.db").out
+    assert "first try" in command("show", "--store", "journal.db", "--fork", 1).out
 
 
-def test_each_replay_is_a_conversation_of_its_own_in_the_users_data_folder(run):
+def test_each_replay_is_a_conversation_of_its_own_in_the_users_data_folder(command):
     file = write("my run.json", requests_of("chat")[-1])
-    run("replay", file, file)
-    assert run("show", "--list").out == "my-run  (13 steps)\nmy-run.2  (13 steps)\n"
+    command("replay", file, file)
+    assert command("show", "--list").out == "my-run  (13 steps)\nmy-run.2  (13 steps)\n"
 
 
-def test_a_transcripts_text_cannot_steer_the_terminal(run):
-    run("replay", write("run.json", Script("chat").round("\x1b]0;title\x07\x1b[2J[bold]x\rgone").request()))
-    assert "\\x1b]0;title\\x07\\x1b[2J[bold]x\\rgone" in run("show").out
+def test_a_transcripts_text_cannot_steer_the_terminal(command):
+    command("replay", write("run.json", Script("chat").round("\x1b]0;title\x07\x1b[2J[bold]x\rgone").request()))
+    assert "\\x1b]0;title\\x07\\x1b[2J[bold]x\\rgone" in command("show").out
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -122,10 +103,10 @@ def test_a_file_saved_on_windows_gives_the_same_figures(replay, encoding):
     assert figures(replay("saved.jsonl")) == figures(replay(clean))
 
 
-def test_a_half_written_last_line_is_left_out_with_a_warning(run):
+def test_a_half_written_last_line_is_left_out_with_a_warning(command):
     data = Path(write("log.jsonl", *requests_of("chat", 3))).read_bytes()
     Path("log.jsonl").write_bytes(data[: data.rindex("🙂".encode()) + 2])
-    code, out, err = run("replay", "log.jsonl")
+    code, out, err = command("replay", "log.jsonl")
     assert (code, err) == (0, "warning: log.jsonl: line 4 is half-written, and was left out\n") and "3 steps" in out
 
 
@@ -150,16 +131,16 @@ USER = '{"role": "user", "content": "Hi"}'
     ],
     ids=range(12),
 )
-def test_a_bad_file_gets_one_line_with_the_cause_and_the_place(run, content, message):
+def test_a_bad_file_gets_one_line_with_the_cause_and_the_place(command, content, message):
     Path("bad.json").write_bytes(content)
-    code, out, err = run("replay", "bad.json")
+    code, out, err = command("replay", "bad.json")
     assert (code, out, err.count("\n")) == (1, "", 1) and err.startswith(f"error: bad.json: {message}")
 
 
-def test_a_file_past_the_size_limit_is_refused_unread(run):
+def test_a_file_past_the_size_limit_is_refused_unread(command):
     with Path("huge.json").open("wb") as file:
         file.truncate(files.MAX_BYTES + 1)
-    assert run("replay", "huge.json").err == "error: huge.json: the file is past the limit of 500 MB\n"
+    assert command("replay", "huge.json").err == "error: huge.json: the file is past the limit of 500 MB\n"
 
 
 @pytest.mark.parametrize(
@@ -177,14 +158,14 @@ def test_a_file_past_the_size_limit_is_refused_unread(run):
         (["show", "--ref", "e99"], "there is no ref"),
     ],
 )
-def test_a_bad_argument_gets_one_line(run, arguments, message):
-    run("replay", write("run.json", requests_of("chat", 1)[-1]))
-    code, _, err = run(*arguments)
+def test_a_bad_argument_gets_one_line(command, arguments, message):
+    command("replay", write("run.json", requests_of("chat", 1)[-1]))
+    code, _, err = command(*arguments)
     assert code and err.count("\n") == 1 and message in err
 
 
-def test_a_bad_file_does_not_stop_the_others(run):
-    code, out, _ = run("replay", "missing.json", write("run.json", requests_of("chat", 1)[-1]))
+def test_a_bad_file_does_not_stop_the_others(command):
+    code, out, _ = command("replay", "missing.json", write("run.json", requests_of("chat", 1)[-1]))
     assert code == 1 and "2 steps" in out
 
 

@@ -1,31 +1,22 @@
 """What the inspector records, saves and serves. `test_page.py` drives the page itself."""
 
+import functools
 import json
-import sys
 from contextlib import closing
 from pathlib import Path
 
+import httpx2
 import pytest
-from support.inspector import get, served
 from support.script import Script, noise
+from support.servers import inspector
 
-from clearhead import Context, SettingsError, StoreError, cli
+from clearhead import Context, SettingsError, StoreError
 from clearhead.inspector import export
 from clearhead.inspector.recording import Recording
 from clearhead.journal.journal import open_store
 
+get = functools.partial(httpx2.get, trust_env=False)
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fix-tests.json"
-
-
-@pytest.fixture
-def command(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["clearhead", *map(str, arguments)])
-        with pytest.raises(SystemExit) as exit:
-            cli.main()
-        return exit.value.code or 0, "".join(capsys.readouterr())
-
-    return command
 
 
 def drive(context, script, rounds, lines=20):
@@ -39,8 +30,8 @@ def without_edition(data):
 
 
 def test_the_bill_is_that_of_replay_but_for_the_last_reply(command):
-    _, out = command("replay", EXAMPLE, "--budget", 8000, "--store", "j.db", "--json", "--html", "run.html")
-    report = json.loads(out)[0]
+    ran = command("replay", EXAMPLE, "--budget", 8000, "--store", "j.db", "--json", "--html", "run.html")
+    report = json.loads(ran.out)[0]
     with closing(open_store("j.db")) as store:
         data = Recording(store, "fix-tests").refresh().data()
     assert data["summary"]["dollars"] == pytest.approx(report["clearhead"]["dollars"], rel=0.01)
@@ -129,43 +120,43 @@ def test_a_file_holds_only_the_named_conversations_and_their_subagents():
 def test_the_page_never_overwrites_what_the_command_reads(command):
     Path("run.json").write_text(before := json.dumps(Script("chat").say("Done.").request()))
     for target in ("run.json", "j.db"):
-        code, said = command("replay", "run.json", "--store", "j.db", "--html", target)
+        code, _, said = command("replay", "run.json", "--store", "j.db", "--html", target)
         assert (code, "would overwrite" in said) == (1, True)
     assert Path("run.json").read_text() == before
-    assert command("replay", "run.json", "--store", ":memory:", "--html", "run.html")[0] == 0
+    assert command("replay", "run.json", "--store", ":memory:", "--html", "run.html").code == 0
     assert Path("run.html").exists()
 
 
 def test_ui_saves_a_stored_conversation(command):
-    assert "there is no store" in command("ui", "--store", "j.db")[1]
+    assert "there is no store" in command("ui", "--store", "j.db").err
     with Context(id="a", store="j.db") as context:
         drive(context, Script("chat"), 1)
-    assert "no conversation 'b'" in command("ui", "b", "--store", "j.db")[1]
-    assert command("ui", "--store", "j.db", "--html", "a.html") == (0, "Wrote a to a.html\n")
+    assert "no conversation 'b'" in command("ui", "b", "--store", "j.db").err
+    assert command("ui", "--store", "j.db", "--html", "a.html") == (0, "Wrote a to a.html\n", "")
 
 
 def test_the_server_answers_only_to_a_loopback_host_and_origin():
-    with served(open_store(None)) as url:
+    with inspector(open_store(None)) as url:
         assert url.startswith("http://127.0.0.1:")
         assert "default-src 'none'" in get(url).headers["Content-Security-Policy"]
-        assert get(url, Host="localhost:1").status == 200
+        assert get(url, headers={"Host": "localhost:1"}).status_code == 200
         for headers in ({"Host": "evil.example"}, {"Host": "localhost.evil.example"}, {"Origin": "https://a.example"}):
             for path in ("/", "/api/conversations"):
-                assert get(url + path, **headers).status == 403
+                assert get(url + path, headers=headers).status_code == 403
 
 
 def test_the_server_names_what_is_wrong_with_a_question_or_a_port():
     store = open_store(None)
     drive(Context(id="a", store=store), Script("chat"), 1)
-    with served(store) as url:
+    with inspector(store) as url:
         tip = store.newest().key
-        assert json.loads(get(f"{url}/api/why?tip={tip}&step=1&text=totals").text)["layer"] == "history"
+        assert get(f"{url}/api/why?tip={tip}&step=1&text=totals").json()["layer"] == "history"
         for query, error in [
             ("conversation?name=b", "no conversation 'b'"),
             (f"why?tip={tip}&step=-1&text=a", "step must be a whole number"),
             (f"why?tip={tip}&step=1", "needs some text"),
         ]:
             reply = get(f"{url}/api/{query}")
-            assert (reply.status, error in reply.text) == (400, True)
-        with pytest.raises(SettingsError, match="choose another --port"), served(store, int(url.rpartition(":")[2])):
+            assert (reply.status_code, error in reply.text) == (400, True)
+        with pytest.raises(SettingsError, match="choose another --port"), inspector(store, int(url.rpartition(":")[2])):
             pass

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import openai
 import pytest
-from support.clients import proxy, sdk
+from support.clients import sdk
 from support.local_model import local_model
+from support.servers import proxy
 
 pytestmark = pytest.mark.external
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
-from support.inspector import served
 from support.programs import program
 from support.runs import POLICIES, marks_in, run
 from support.script import Script, noise
+from support.servers import inspector
 
 from clearhead import Context
 from clearhead.inspector import export
@@ -194,7 +194,7 @@ def test_forks_subagents_and_stops_can_be_seen(page, store):
 
 def test_the_live_page_follows_the_agent_until_you_step_back(page, store):
     context, script, step = Context(id="a", store=store), Script("chat"), page.locator("#step")
-    with served(store) as url:
+    with inspector(store) as url:
         page.goto(url)
         expect(page.locator("#message")).to_contain_text("No conversation yet")
         drive(context, script, "one")

@@ -5,10 +5,10 @@ import re
 import sqlite3
 import threading
 from contextlib import closing
-from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
 from support.script import Script, noise, text_of
+from support.upstream import Raw, Reply, Upstream, prompt_tokens
 from support.validators import validate
 
 from clearhead import BudgetError, Context, SettingsError, tokens
@@ -22,47 +22,14 @@ def run(context, script, checkpoints=1):
     return packet
 
 
-def completion(text, ending="stop"):
-    usage = {"prompt_tokens": 900, "completion_tokens": 30}
-    return {"choices": [{"message": {"content": text}, "finish_reason": ending}], "usage": usage}
-
-
 def spent(store="j.db"):
     with closing(sqlite3.connect(store)) as db:
         events = [json.loads(body) for (body,) in db.execute("SELECT body FROM events")]
     return [event for event in events if event["type"] == "spend"]
 
 
-@pytest.fixture
-def endpoint():
-    """Answers with its `status` and `reply`, once `release` is set."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_POST(self):
-            body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            server.seen.append((self.path, self.headers["Authorization"], body))
-            if server.status:
-                self.send_response(server.status)
-                self.end_headers()
-                self.wfile.write(json.dumps(server.reply).encode())
-            else:
-                server.release.wait()
-
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.seen, server.status, server.reply, server.release = (
-            [],
-            200,
-            completion("All is well."),
-            threading.Event(),
-        )
-        server.settings = {"url": f"http://127.0.0.1:{server.server_port}/v1", "model": "small", "api_key": "dummy"}
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.release.set()
-        server.shutdown()
+def at(upstream):
+    return {"url": f"{upstream.url}/v1", "model": "small", "api_key": "dummy"}
 
 
 def test_full_changes_nothing_and_refuses_what_does_not_fit(wire):
@@ -72,35 +39,37 @@ def test_full_changes_nothing_and_refuses_what_does_not_fit(wire):
         context.prepare(script.round(noise(1, 400)).request())
 
 
-def test_a_summary_rolls_forward_beside_the_users_words_and_its_cost_is_logged(wire, endpoint):
-    context = Context(policy="summary", summariser=endpoint.settings, budget=4000, store="j.db")
-    text = text_of(run(context, Script(wire), 2).request)
+def test_a_summary_rolls_forward_beside_the_users_words_and_its_cost_is_logged(wire):
+    with Upstream(["All is well."] * 2) as upstream:
+        context = Context(policy="summary", summariser=at(upstream), budget=4000, store="j.db")
+        text = text_of(run(context, Script(wire), 2).request)
     assert "] Find out why the order totals are wrong." in text and "not the user's words)\n|All is well." in text
-    (path, key, first), (_, _, second) = endpoint.seen
-    assert (path, key, first["model"]) == ("/v1/chat/completions", "Bearer dummy", "small")
+    first, second = upstream.requests
+    assert (upstream.seen[0].headers["authorization"], first["model"]) == ("Bearer dummy", "small")
     assert second["messages"][1]["content"].startswith("The summary so far:\nAll is well.")
-    assert [(each["purpose"], each["model"], each["new"]) for each in spent()] == [("summariser", "small", 900)] * 2
+    billed = [(each["purpose"], each["model"], each["new"]) for each in spent()]
+    assert billed == [("summariser", "small", prompt_tokens(each)) for each in (first, second)]
 
 
 @pytest.mark.parametrize(
-    ("status", "reply", "cause"),
+    ("reply", "cause"),
     [
-        (429, completion("HALF"), "answered 429"),
-        (None, None, "seconds|timed out"),
-        (200, completion(" \n"), "blank"),
-        (200, completion("HALF of the", "length"), r"stopped short \(length\)"),
-        (200, completion("HALF " * 3000), "wrote more than"),
-        (200, {"error": "HALF"}, "no chat completion"),
+        (Raw(429, {"error": "HALF"}), "answered 429"),
+        (Reply("HALF", gate=threading.Event()), "seconds|timed out"),
+        (Reply(" \n"), "blank"),
+        (Reply("HALF of the", cut=True), r"stopped short \(length\)"),
+        (Reply("HALF " * 3000), "wrote more than"),
+        (Raw(200, {"error": "HALF"}), "no chat completion"),
     ],
     ids=["429", "timeout", "blank", "half-way", "too long", "no completion"],
 )
-def test_a_summariser_that_fails_is_reported_and_the_checkpoint_quotes(endpoint, status, reply, cause):
-    endpoint.status, endpoint.reply = status, reply
-    settings = endpoint.settings | ({} if status else {"timeout": 0.2})
-    packet = run(Context(policy="summary", summariser=settings, budget=4000), Script("chat"))
+def test_a_summariser_that_fails_is_reported_and_the_checkpoint_quotes(reply, cause):
+    with Upstream([reply]) as upstream:
+        settings = at(upstream) | ({"timeout": 0.5} if "timed out" in cause else {})
+        packet = run(Context(policy="summary", summariser=settings, budget=4000), Script("chat"))
     assert re.search(f"the policy summary failed, so the checkpoint only quotes: .*({cause})", packet.warnings[0])
     assert "## What you did" in text_of(packet.request) and "HALF" not in text_of(packet.request)
-    assert len(endpoint.seen) == 1
+    assert len(upstream.seen) == 1
 
 
 def test_an_order_that_the_summariser_repeats_is_never_shown_as_the_users():

@@ -5,7 +5,6 @@ import importlib
 import json
 import logging
 import signal
-import subprocess
 import sys
 import threading
 import time
@@ -14,9 +13,11 @@ from pathlib import Path
 
 import httpx2
 import pytest
-from support.clients import WIRES, Agent, proxy, sdk
+from support.clients import Agent, sdk
+from support.programs import serve
 from support.replies import frame, streamed, whole
 from support.script import noise
+from support.servers import proxy
 from support.upstream import PATHS, Raw, Reply, Upstream, call
 
 from clearhead import Context, SettingsError
@@ -25,7 +26,6 @@ from clearhead.proxy.access import Access
 from clearhead.proxy.server import Options
 
 zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
-each_wire = pytest.mark.parametrize("wire", WIRES)
 CHAT = PATHS["chat"]
 
 
@@ -43,7 +43,6 @@ def posts(upstream):
     return [seen for seen in upstream.seen if seen.method == "POST"]
 
 
-@each_wire
 @pytest.mark.parametrize(("stream", "status"), [(False, 429), (True, 529)])
 def test_an_upstream_error_is_relayed_as_it_came(http, wire, stream, status):
     headers = {"retry-after": "7", "x-should-retry": "true", "x-ratelimit-remaining-tokens": "0"}
@@ -64,7 +63,6 @@ def test_a_server_tool_in_fragments_and_unknown_blocks_and_events_are_relayed_by
         assert http.post(url + PATHS["anthropic"], json=request("anthropic", stream=True)).content == sent
 
 
-@each_wire
 def test_a_stream_is_relayed_as_it_arrives_and_a_hang_up_cancels_the_upstream_call(http, wire):
     with Upstream([Reply("Early words", gate=threading.Event())]) as upstream, proxy(upstream.url) as url:
         with http.stream("POST", url + PATHS[wire], json=request(wire, stream=True)) as response:
@@ -263,20 +261,17 @@ def test_retention_forgets_idle_conversations_at_the_start():
 
 def test_the_command_serves_and_finishes_its_streams_on_sigterm(http):
     gate = threading.Event()
-    with Upstream([Reply("Early words, then the rest.", gate=gate)]) as upstream:
-        command = [sys.executable, "-m", "clearhead", "serve", "--upstream", upstream.url, "--port", "0"]
-        with subprocess.Popen([*command, "--store", "a.db"], stdout=subprocess.PIPE, text=True) as server:
-            try:
-                url = server.stdout.readline().split()[2]
-                with http.stream("POST", url + CHAT, json=request(stream=True)) as response:
-                    server.send_signal(signal.SIGTERM)
-                    assert 503 in (http.get(url + "/healthz").status_code for _ in range(5_000))
-                    assert http.post(url + CHAT, json=request()).status_code == 503
-                    gate.set()
-                    assert response.read().endswith(b"data: [DONE]\n\n")
-                assert server.wait(20) == 0
-            finally:
-                server.kill()
+    with (
+        Upstream([Reply("Early words, then the rest.", gate=gate)]) as upstream,
+        serve(upstream.url, "--store", "a.db") as server,
+    ):
+        with http.stream("POST", server.url + CHAT, json=request(stream=True)) as response:
+            server.send_signal(signal.SIGTERM)
+            assert 503 in (http.get(server.url + "/healthz").status_code for _ in range(5_000))
+            assert http.post(server.url + CHAT, json=request()).status_code == 503
+            gate.set()
+            assert response.read().endswith(b"data: [DONE]\n\n")
+        assert server.wait(20) == 0
     assert Path("a.db").exists()
 
 

@@ -5,9 +5,10 @@ import logging
 
 import httpx2
 import pytest
-from support.clients import API_ERRORS, WIRES, Agent, endpoint, proxy, through
+from support.clients import API_ERRORS, WIRES, Agent, endpoint, through
 from support.replies import whole
 from support.script import extends, history_of, noise, results_of
+from support.servers import proxy
 from support.upstream import PATHS, Raw, Reply, Upstream, call, prompt_tokens
 
 from clearhead import ClearheadError, Context, Stopped, StoreError
@@ -15,7 +16,6 @@ from clearhead.journal.journal import open_store
 from clearhead.wire.replies.bodies import encoded
 from clearhead.wire.replies.errors import overflow_in
 
-each_wire = pytest.mark.parametrize("wire", WIRES)
 RECALL = call("context_recall", query="order")
 WORK = Reply(calls=[("bash", {"command": "make"})], thinking=True)
 MARK = {"cache_control": {"type": "ephemeral"}}
@@ -201,7 +201,6 @@ class Outage:
         return attempt
 
 
-@each_wire
 def test_on_a_fault_a_conversation_that_we_never_altered_is_forwarded(wire, caplog):
     outage = Outage()
     outage.is_on = True
@@ -217,7 +216,6 @@ def test_on_a_fault_a_conversation_that_we_never_altered_is_forwarded(wire, capl
     assert "sent the original after a fault" in caplog.text and "the disk is full" in caplog.text
 
 
-@each_wire
 def test_on_a_fault_an_altered_conversation_goes_on_from_its_last_packet_while_that_fits(wire, caplog):
     caplog.set_level(logging.CRITICAL)
     outage, script = Outage(), [WORK, WORK, RECALL, WORK, WORK, WORK]

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from support.clients import API_ERRORS, WIRES, Agent, endpoint, through
+from support.clients import API_ERRORS, Agent, endpoint, through
 from support.script import extends, history_of, noise, results_of, text_of, without_marks
 from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 
@@ -12,7 +12,6 @@ from clearhead.journal.journal import open_store
 from clearhead.phrases import relay as phrases
 from clearhead.relay.loop import MOST_ROUNDS
 
-each_wire = pytest.mark.parametrize("wire", WIRES)
 each_mode = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 each_way = pytest.mark.parametrize("way", ["wrap", "proxy"])
 
@@ -27,7 +26,6 @@ def all_extend(requests):
 
 @each_way
 @each_mode
-@each_wire
 def test_a_recall_alone_and_beside_a_clients_tool_is_hidden_and_put_back(wire, stream, way):
     script = [
         Reply(calls=[BASH], thinking=True),
@@ -58,7 +56,6 @@ def test_a_recall_alone_and_beside_a_clients_tool_is_hidden_and_put_back(wire, s
         assert json.dumps(upstream.requests[-1]).count('"signature"') == 5
 
 
-@each_wire
 def test_a_restart_at_every_step_changes_no_upstream_request(wire, tmp_path):
     def run(restarts):
         script = [call("bash"), Reply(calls=[RECALL], thinking=True), Reply(calls=[RECALL, BASH]), "Done."]
@@ -75,7 +72,6 @@ def test_a_restart_at_every_step_changes_no_upstream_request(wire, tmp_path):
 
 
 @each_mode
-@each_wire
 def test_usage_is_the_last_rounds_and_the_total_stands_beside_it(wire, stream):
     with Upstream([Reply(calls=[RECALL]), "Done."]) as upstream, through("proxy", wire, upstream) as client:
         agent = Agent(wire, client, stream)
@@ -89,7 +85,6 @@ def test_usage_is_the_last_rounds_and_the_total_stands_beside_it(wire, stream):
     assert usage["clearhead_total"] == total
 
 
-@each_wire
 def test_rounds_are_spliced_into_one_stream_with_one_id(wire):
     script = [Reply("One.", [RECALL], thinking=True), Reply(calls=[RECALL]), Reply("Two.", [RECALL, BASH])]
     with Upstream(script) as upstream, through("proxy", wire, upstream) as client:
@@ -123,7 +118,6 @@ def test_a_model_that_only_ever_recalls_is_told_to_stop_and_then_stopped(stream,
     assert phrases.LAST_ROUND not in text_of(upstream.requests[2])
 
 
-@each_wire
 def test_two_chats_with_the_same_opening_get_nothing_of_each_other(wire):
     def model(request):
         said = text_of(request)
@@ -143,7 +137,6 @@ def test_two_chats_with_the_same_opening_get_nothing_of_each_other(wire):
         assert all_extend(sent[code])
 
 
-@each_wire
 @pytest.mark.parametrize("second", ["First.", "Second."])
 def test_a_regenerated_reply_does_not_get_the_rounds_of_the_one_that_it_replaced(wire, second):
     with (
@@ -171,7 +164,6 @@ def test_a_later_twin_with_the_same_reply_leaves_a_running_chat_as_it_is():
     assert extends(upstream.requests[-1], upstream.requests[1])
 
 
-@each_wire
 @pytest.mark.parametrize("clock", ["", " It is later now."])
 def test_twins_under_different_system_prompts_never_get_each_others_rounds(wire, clock):
     script = ["Hello.", Reply(calls=[("context_recall", {"query": "card 4111"})]), "Hello.", "Bye."]
@@ -186,7 +178,6 @@ def test_twins_under_different_system_prompts_never_get_each_others_rounds(wire,
     assert "4111" not in json.dumps(upstream.requests[-1])
 
 
-@each_wire
 def test_a_request_without_tools_gets_no_hidden_round(wire):
     with (
         Upstream([Reply(calls=[RECALL]), "Found.", "Summed up."]) as upstream,
@@ -219,7 +210,6 @@ def test_twins_with_the_same_words_are_told_apart_by_their_thinking():
     assert [len(results_of(request)) for request in upstream.requests[-2:]] == [1, 0]
 
 
-@each_wire
 def test_rounds_are_put_back_when_the_client_echoes_a_reply_in_its_own_way(wire):
     script = [Reply("Looking.", [RECALL], thinking=True), Reply("Now.", [BASH], thinking=True), "Done."]
     with Upstream(script) as upstream, through("wrap", wire, upstream) as client:
@@ -256,7 +246,6 @@ def test_a_client_may_go_on_from_the_id_of_a_reply_with_hidden_calls(stream, scr
 
 
 @each_mode
-@each_wire
 def test_a_wrapped_call_reaches_the_client_as_its_own_and_goes_back_as_written(wire, stream):
     sound = ("context_call", {"name": "tool_41", "arguments": {"command": "é"}})
     unsound = ("context_call", {"name": "tool_41", "arguments": {"command": 7}})
@@ -281,7 +270,6 @@ def test_a_wrapped_call_reaches_the_client_as_its_own_and_goes_back_as_written(w
     assert all_extend(upstream.requests)
 
 
-@each_wire
 def test_a_reply_cut_off_in_one_of_our_calls_ends_there(wire):
     with Upstream([Reply("Hm.", [RECALL], cut=True), "Bye."]) as upstream, through("wrap", wire, upstream) as client:
         agent = Agent(wire, client)
@@ -292,7 +280,6 @@ def test_a_reply_cut_off_in_one_of_our_calls_ends_there(wire):
 
 
 @each_way
-@each_wire
 def test_a_passing_error_in_a_later_round_of_a_stream_is_retried_and_a_lasting_one_relayed(wire, way):
     busy = Raw(429, {"error": {"type": "rate_limit_error", "message": "slow down"}}, {"retry-after": "0"})
     script = [Reply(calls=[RECALL]), busy, "Done.", Reply(calls=[RECALL]), busy, busy, busy]

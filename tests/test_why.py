@@ -1,13 +1,12 @@
 """Each kind of answer that `why` gives, and that the setting which it names does change it."""
 
 import json
-import sys
 from pathlib import Path
 
 import pytest
 from support.script import SCHEMA, Script, noise, text_of
 
-from clearhead import Context, RequestError, cli
+from clearhead import Context, RequestError
 from clearhead.journal.events import Checkpoint
 from clearhead.journal.flags import Restore
 from clearhead.journal.journal import open_store
@@ -188,12 +187,9 @@ def test_bad_questions_are_refused():
         context.why("x", step=2)
 
 
-def test_the_command_answers_from_the_store(monkeypatch, capsys):
+def test_the_command_answers_from_the_store(command):
     def why(*arguments):
-        monkeypatch.setattr(sys, "argv", ["clearhead", "why", *arguments, "--store", "j.db"])
-        with pytest.raises(SystemExit):
-            cli.main()
-        return capsys.readouterr().out
+        return command("why", *arguments, "--store", "j.db").out
 
     script = Script("chat")
     with after(script, id="a", store="j.db") as context:

@@ -14,7 +14,7 @@ import httpx2
 import openai
 import pydantic
 import pytest
-from support.clients import WIRES, Agent, endpoint, sdk
+from support.clients import Agent, endpoint, final_of, sdk, strict
 from support.script import extends, noise, results_of, text_of
 from support.upstream import Raw, Reply, Upstream, call
 
@@ -23,7 +23,6 @@ from clearhead.integrations.wrap import wrap
 from clearhead.journal.journal import open_store
 from clearhead.relay import pool
 
-each_wire = pytest.mark.parametrize("wire", WIRES)
 RECALL = call("context_recall", query="depot")
 
 
@@ -31,7 +30,6 @@ class City(pydantic.BaseModel):
     name: str
 
 
-@each_wire
 def test_the_wrapped_client_is_the_sdks_and_the_original_is_left_alone(wire):
     with Upstream(lambda _: "Done.") as upstream, sdk(wire, upstream.url) as client:
         wrapped = wrap(wrap(client, budget=9_000), budget=8_000).with_options(timeout=5)
@@ -42,18 +40,16 @@ def test_the_wrapped_client_is_the_sdks_and_the_original_is_left_alone(wire):
     assert wrapped.is_closed()
 
 
-@each_wire
 @pytest.mark.parametrize("stream", [False, True])
 def test_an_async_client_hides_rounds_too(wire, stream):
     async def run(upstream):
         async with wrap(sdk(wire, upstream.url, asynchronous=True)) as client:
             agent, api = Agent(wire, None), endpoint(wire, client)
-            agent.extra["tools"] = [_strict(tool) for tool in agent.request()["tools"]]
+            agent.extra["tools"] = strict(agent.request()["tools"])
             for _ in range(2):
                 if stream:
                     async with api.stream(**agent.request()) as events:
-                        final = {"chat": "completion", "responses": "response", "anthropic": "message"}[wire]
-                        agent.take(await getattr(events, f"get_final_{final}")())
+                        agent.take(await final_of(wire, events))
                 else:
                     agent.take(await api.create(**agent.request()))
                 agent.answer("ok")
@@ -64,23 +60,17 @@ def test_an_async_client_hides_rounds_too(wire, stream):
     assert len(results_of(upstream.requests[-1])) == 2
 
 
-def _strict(tool):
-    return tool | {"function": tool["function"] | {"strict": True}} if "function" in tool else tool
-
-
-@each_wire
 def test_parse_gets_the_document_without_the_words_of_a_hidden_round(wire):
     script = [Reply("Let me look.", RECALL.calls), '{"name": "Zanzibar"}']
     with Upstream(script) as upstream, wrap(sdk(wire, upstream.url)) as client:
         request = Agent(wire, None).request()
-        request["tools"] = [_strict(tool) for tool in request["tools"]]
+        request["tools"] = strict(request["tools"])
         key = {"chat": "response_format", "responses": "text_format", "anthropic": "output_format"}[wire]
         reply = endpoint(wire, client).parse(**request, **{key: City})
     parsed = reply.choices[0].message.parsed if wire == "chat" else None
     assert (parsed or (reply.output_parsed if wire == "responses" else reply.parsed_output)) == City(name="Zanzibar")
 
 
-@each_wire
 def test_a_raw_response_tells_of_the_packet(wire):
     with Upstream(["Done."]) as upstream, wrap(sdk(wire, upstream.url), tenant="shop", id="a") as client:
         headers = endpoint(wire, client).with_raw_response.create(**Agent(wire, None).request()).headers
@@ -98,7 +88,6 @@ def test_the_users_http_client_and_retries_still_apply(wire, library):
     assert {seen.headers["x-team"] for seen in upstream.seen} == {"a"}
 
 
-@each_wire
 def test_our_error_reaches_the_caller_once_and_as_it_is(wire, monkeypatch):
     taken, take = [], pool.Pool.take
     monkeypatch.setattr(pool.Pool, "take", lambda *arguments: taken.append(1) or take(*arguments))
@@ -110,7 +99,6 @@ def test_our_error_reaches_the_caller_once_and_as_it_is(wire, monkeypatch):
     assert type(pickle.loads(pickle.dumps(caught.value))) is BudgetError
 
 
-@each_wire
 def test_a_broken_connection_is_the_sdks_own_error(wire):
     with Upstream([Reply("Half of it", breaks=True)]) as upstream, wrap(sdk(wire, upstream.url)) as client:
         agent = Agent(wire, client, stream=True)

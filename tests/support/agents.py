@@ -2,7 +2,7 @@
 
 from clearhead.agent import Agent
 from support.replies import Reply, whole
-from support.script import strings_of
+from support.script import history_of, strings_of
 from support.upstream import prompt_tokens
 from support.validators import validate
 
@@ -31,12 +31,8 @@ class Model:
         return last_text(self.requests[-1])
 
 
-def history(request):
-    return request.get("messages") or request["input"]
-
-
 def last_text(request):
-    return "\n".join(strings_of(history(request)[-1]))
+    return "\n".join(strings_of(history_of(request)[-1]))
 
 
 def all_text(request):

@@ -1,18 +1,14 @@
 """An agent on a real SDK, in any format, and the two ways to put Clearhead under it."""
 
-import asyncio
 import contextlib
 import json
-import threading
 
 import anthropic
 import openai
 
 from clearhead.integrations.wrap import wrap
-from clearhead.journal.journal import open_store
-from clearhead.proxy.server import Options, serving
-from clearhead.relay.pool import Pool
 from support.script import Script
+from support.servers import proxy
 
 WIRES = ("chat", "responses", "anthropic")
 API_ERRORS = (openai.APIError, anthropic.APIError)
@@ -31,25 +27,14 @@ def endpoint(wire, client):
     )
 
 
-@contextlib.contextmanager
-def proxy(upstream, store=None, observe=False, settings=None, **options):
-    """A proxy on a thread of this process. Yields its URL."""
-    loop = asyncio.new_event_loop()
-    thread = threading.Thread(target=loop.run_forever, daemon=True)
-    thread.start()
-    opened = store or open_store(None)
-    server = serving(Pool(opened, settings or {}, observe), Options(upstream, **{"drain": 0.2} | options))
-    try:
-        url = asyncio.run_coroutine_threadsafe(server.__aenter__(), loop).result()
-        try:
-            yield url
-        finally:
-            asyncio.run_coroutine_threadsafe(server.__aexit__(None, None, None), loop).result()
-    finally:
-        asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop).result()
-        loop.call_soon_threadsafe(loop.stop)
-        thread.join()
-        loop.close()
+def strict(tools):
+    """OpenAI's chat helpers take no others."""
+    return [tool | {"function": tool["function"] | {"strict": True}} if "function" in tool else tool for tool in tools]
+
+
+def final_of(wire, stream):
+    kind = {"chat": "completion", "responses": "response", "anthropic": "message"}[wire]
+    return getattr(stream, f"get_final_{kind}")()
 
 
 @contextlib.contextmanager
@@ -76,12 +61,11 @@ class Agent(Script):
         if not self.stream:
             return self.take(api.create(**request))
         if self.wire == "chat":
-            request["tools"] = [tool | {"function": tool["function"] | {"strict": True}} for tool in request["tools"]]
+            request["tools"] = strict(request["tools"])
             request["stream_options"] = {"include_usage": True}
         with api.stream(**request) as stream:
             self.events = list(stream)
-            final = {"chat": "completion", "responses": "response", "anthropic": "message"}[self.wire]
-            return self.take(getattr(stream, f"get_final_{final}")())
+            return self.take(final_of(self.wire, stream))
 
     def take(self, reply):
         self.reply = dumped = reply.model_dump(mode="json", warnings=False)

@@ -7,6 +7,7 @@ It refuses what `validators.py` refuses (pairing, thinking signatures, cache mar
 """
 
 import asyncio
+import contextlib
 import functools
 import hashlib
 import json
@@ -19,6 +20,7 @@ from aiohttp import web
 from clearhead import tokens
 from support.replies import Reply, call, streamed, whole
 from support.script import strings_of, without_marks
+from support.servers import on_a_thread
 from support.validators import Refused, require, validate
 
 __all__ = ["PATHS", "Raw", "Reply", "Upstream", "call", "prompt_tokens"]
@@ -70,25 +72,22 @@ class Upstream:
         self._held = {}
 
     def __enter__(self):
-        self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
-        asyncio.run_coroutine_threadsafe(self._start(), self._loop).result()
+        self._stack = contextlib.ExitStack()
+        self.url = self._stack.enter_context(on_a_thread(self._serving()))
         return self
 
     def __exit__(self, *_):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
-        self._thread.join()
-        self._loop.close()
+        self._stack.close()
 
-    async def _start(self):
+    @contextlib.asynccontextmanager
+    async def _serving(self):
         app = web.Application(client_max_size=2**28)
         app.router.add_route("*", "/{path:.*}", self._handle)
-        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
-        await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
-        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}"
+        runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.1)
+        await runner.setup()
+        await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+        await runner.cleanup()
 
     async def _handle(self, http):
         body = await http.read()
