@@ -77,6 +77,27 @@ def test_show_prints_each_steps_packet_as_it_was_sent(wire, command):
     assert command("show", "--store", "journal.db", "--ref", "e9").out == noise(3, 900) + "\n"
 
 
+def test_show_prints_each_search_once_with_what_it_rejected(command):
+    def searches(step):
+        return json.loads(command("show", "--step", step, "--store", "j.db", "--json").out)["searches"]
+
+    hits = [{"text": f"Order totals include {region} tax.", "region": region} for region in ("EU", "US")]
+    sources, script, asked = {"wiki": lambda _: hits, "down": lambda _: 1 / 0}, Script("chat"), {"query": "tax"}
+    with Context(id="a", store="j.db", sources=sources, retrieval={"filters": {"region": "EU"}}) as context:
+        context.prepare(script.request())
+        answer = context.answer("context_recall", asked)
+        assert [each["cause"] for each in searches(1)] == ["request", "model"]
+        context.prepare(script.round(answer, tool="context_recall", arguments=asked).request())
+    assert [[each["cause"] for each in searches(step)] for step in (1, 2)] == [["request"], ["model"]]
+    assert (
+        "Search for the user's request, in conversation, wiki, down: Find out why the order totals are wrong.\n"
+        '  filters: {"filters":{"region":["EU"]}}\n'
+        f"  outcome: found; shown: {searches(1)[0]['shown'][0]}\n"
+        "  rejected: wiki, result 2: its region is US\n"
+        "  failed: down: ZeroDivisionError: division by zero\n"
+    ) in command("show", "--step", 1, "--store", "j.db").out
+
+
 def test_show_reaches_every_fork(command):
     with Context(id="job", store="journal.db") as context:
         for result in ("first try", "second try"):

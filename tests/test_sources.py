@@ -262,6 +262,16 @@ def test_a_memory_reaches_a_later_conversation_only_when_relevant():
         assert asked(context, "Is my invoice paid?") == asked(stranger, "Which seat on the flight?") == ""
 
 
+def test_a_memory_that_the_system_prompt_holds_is_not_sent_again(wire):
+    wish = "She prefers an aisle seat on flights."
+    with Context(id="first", store="s.db", namespace="anna") as context:
+        context.beliefs.remember(context.beliefs.add("fact", wish).claim.id, "a standing wish")
+    for system in ("You book trips.", f"You book trips. {wish}"):
+        with Context(id=system, store="s.db", namespace="anna") as context:
+            packet = context.prepare(Script(wire, "Which seat on the flight?", system).request())
+        assert str(packet.request).count(wish) == 1
+
+
 def test_documents_on_different_products_do_not_disagree():
     write("basic.md", "The plan includes 10 GB of storage.", title="Basic", date="2024-01-01")
     write("pro.md", "The plan includes 100 GB of storage.", title="Pro", date="2025-01-01")

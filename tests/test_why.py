@@ -71,6 +71,21 @@ def test_a_fold_names_the_checkpoint_and_the_last_step_in_view(wire):
     assert context(50_000).why("code").seen
 
 
+@pytest.mark.parametrize(("summary", "setting"), [("All is well.", "policy"), (" ", "summariser")])
+def test_under_summary_a_fold_is_laid_to_the_policy_or_its_failed_summariser(summary, setting):
+    context = after(Script("chat").round(NEEDLE), 14, budget=4000, policy="summary", summariser=lambda _: summary)
+    answer = context.why(NEEDLE)
+    assert (answer.outcome, answer.setting) == ("folded", setting) and "shares." not in answer.advice
+    assert ("its reply is blank" in str(answer)) == (setting == "summariser")
+
+
+def test_our_tools_are_advised_only_where_they_would_be_declared():
+    request = Script("chat").round(BURIED).request()
+    for tools, is_advised in ((request["tools"], True), ([], False)):
+        (context := Context()).prepare(request | {"tools": tools})
+        assert ("own_tools" in context.why(NEEDLE).advice) == is_advised
+
+
 def test_a_long_task_that_stands_before_the_checkpoint_is_seen():
     script = Script("chat", f"{NEEDLE}\n{noise(99, 15)}").round("ok", text="I will look under it. Then I go on.")
     context = after(script, 14, budget=4000)

@@ -28,6 +28,7 @@ from clearhead.wire.plain import Json, plain
 from clearhead.wire.replies.base import Call, Veil
 
 MOST_CORRECTIONS = 2
+ASKING_AGAIN = "asking again"
 
 
 class Senior(NamedTuple):
@@ -104,7 +105,7 @@ class Run:
                 if (corrections := corrections + 1) > MOST_CORRECTIONS:
                     why = f"the model gave no usable answer in {corrections} tries. It was last told: {mismatch}"
                     raise Stopped(self._handoff(why)) from None
-                self._outfit.tell(Progress("warning", self._ref, f"asking again: {mismatch}"))
+                self._outfit.tell(Progress("warning", self._ref, f"{ASKING_AGAIN}: {mismatch}"))
                 self._history.append(asking.said(phrases.reminder(str(mismatch))))
 
     def _reply(self) -> Turn:

@@ -16,6 +16,7 @@ from clearhead.agent import Agent, Result, Usage
 from clearhead.agent.agent import DEFAULT_LIMITS
 from clearhead.agent.background import Background
 from clearhead.agent.endpoint import NoReply, Remote
+from clearhead.agent.run import ASKING_AGAIN
 from clearhead.bench import checks, filler, standin
 from clearhead.bench.player import Checked, Live, Player
 from clearhead.bench.scenario import File, Scenario
@@ -24,6 +25,7 @@ from clearhead.context import Context
 from clearhead.errors import BudgetError, SettingsError
 from clearhead.journal.events import Spend
 from clearhead.journal.store import Store
+from clearhead.policies.fold import fell_back
 from clearhead.relay.faults import size_of
 from clearhead.wire.replies import REPLIES
 
@@ -37,7 +39,6 @@ _EVERYTHING = 10_000_000
 _UNSCALED = 500  # about what the prompt and the tools take, which no scale shrinks
 _SUMMARISER_SECONDS = 600
 _SMALLEST_WINDOW = 1_000
-_FELL_BACK, _ASKED_AGAIN = "the policy summary failed", "asking again"
 
 
 @dataclass(frozen=True)
@@ -159,11 +160,11 @@ def _run(file: File, policy: str, seed: int, plan: Plan, store: Store, live: Liv
         tokens=sum(map(sum, used)),
         dollars=sum(prices.cost(plan.priced_as, each) for each in used) if plan.priced_as else None,
         seconds=round(player.seconds + sum(each.seconds or 0 for each in summaries), 3) if live else 0,
-        retries=sum(each.retries for each in spends) + sum(each.startswith(_ASKED_AGAIN) for each in player.warnings),
+        retries=sum(each.retries for each in spends) + sum(each.startswith(ASKING_AGAIN) for each in player.warnings),
         tool_calls=len(player.called),
         compactions=len({(each.conversation, each.packet.step) for each in player.sent if each.packet.compaction}),
         summariser_calls=len(summaries),
-        failed_summaries=sum(each.startswith(_FELL_BACK) for each in player.warnings),
+        failed_summaries=sum(each.startswith(fell_back("summary")) for each in player.warnings),
     )
     return run, player
 

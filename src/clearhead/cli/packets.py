@@ -12,11 +12,14 @@ from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.errors import StoreError
 from clearhead.journal.events import Step
+from clearhead.journal.searches import Search
 from clearhead.phrases import counted
 from clearhead.retrieval.refs import NoSuchText, resolve
 from clearhead.text import compact_json
 from clearhead.wire.base import tool_name
 from clearhead.wire.message import Part
+
+_CAUSES = {"request": "for the user's request", "step": "for the next step", "model": "asked by the model"}
 
 
 def show_original(conversation: Conversation, step: Step, ref: str, as_json: bool) -> None:
@@ -27,14 +30,16 @@ def show_original(conversation: Conversation, step: Step, ref: str, as_json: boo
     say_json({"ref": text.ref, "author": text.author, "text": text.text}) if as_json else say(text.text)
 
 
-def show_packet(conversation: Conversation, step: Step, forks: int, as_json: bool) -> None:
+def show_packet(conversation: Conversation, step: Step, forks: int, searches: list[Search], as_json: bool) -> None:
+    packet = packet_of(conversation)
     if as_json:
-        say_json(_report(step, packet_of(conversation), forks))
+        say_json(_report(step, packet, forks, searches))
     else:
-        say("\n".join([*_summary(step, packet_of(conversation), forks), *_content(conversation)]))
+        lines = [*_summary(step, packet, forks), *(line for search in searches for line in _search(search))]
+        say("\n".join([*lines, *_content(conversation)]))
 
 
-def _report(step: Step, packet: Packet, forks: int) -> dict[str, object]:
+def _report(step: Step, packet: Packet, forks: int, searches: list[Search]) -> dict[str, object]:
     return {
         "conversation": step.conversation,
         "step": packet.step,
@@ -46,6 +51,7 @@ def _report(step: Step, packet: Packet, forks: int) -> dict[str, object]:
         "checkpoint": packet.checkpoint,
         "compaction": packet.compaction,
         "left_out": [omission._asdict() for omission in packet.left_out],
+        "searches": msgspec.to_builtins(searches),
         "unmanaged": packet.unmanaged,
         "warnings": packet.warnings,
         "held_back": packet.held_back,
@@ -71,6 +77,16 @@ def _summary(step: Step, packet: Packet, forks: int) -> Iterator[str]:
     yield "Left out:" if packet.left_out else "Nothing was left out."
     for omission in packet.left_out:
         yield f"  {omission.ref}: {omission.rule}; {counted(omission.characters, 'character')} at first"
+
+
+def _search(search: Search) -> Iterator[str]:
+    yield f"Search {_CAUSES[search.cause]}, in {', '.join(search.sources)}: {' '.join(search.query.split())}"
+    if search.filters:
+        yield f"  filters: {compact_json(search.filters)}"
+    yield f"  outcome: {search.outcome}; shown: {', '.join(search.shown) or 'nothing'}"
+    for each in search.rejected:
+        yield f"  rejected: {', '.join(filter(None, [each.source, each.candidate]))}: {each.reason}"
+    yield from (f"  failed: {source}: {cause}" for source, cause in search.failures.items())
 
 
 def _content(conversation: Conversation) -> Iterator[str]:

@@ -12,6 +12,7 @@ from clearhead.errors import StoreError
 from clearhead.journal import asides
 from clearhead.journal.events import Step
 from clearhead.journal.journal import Journal
+from clearhead.journal.searches import Search
 from clearhead.journal.store import Store
 from clearhead.phrases import counted
 
@@ -27,7 +28,7 @@ def show(
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Print the packet of one step, with its layers and what it left out."""
+    """Print the packet of one step, with its layers, its searches and what it left out."""
     from clearhead.beliefs.memory import Memory
     from clearhead.cli.beliefs import show_beliefs, show_memory
     from clearhead.cli.packets import show_original, show_packet
@@ -44,14 +45,17 @@ def show(
             return
         found, forks = find_step(opened, conversation, step, fork)
         restored = Conversation.restore(Journal(opened), found)
-        if beliefs:
-            asides.apply(asides.read(opened, found.conversation, [found]), restored.branch)
+        [(_, events)] = opened.lineage(found, after=found.number - 1)
+        waiting = asides.read(opened, found.conversation, [found])
+        if opened.newest_child(found.conversation, found.key) is None:  # or the next step has taken them in
+            events += [event for aside in waiting for event in aside.events]
     if beliefs:
+        asides.apply(waiting, restored.branch)
         show_beliefs(restored, as_json)
     elif ref:
         show_original(restored, found, ref, as_json)
     else:
-        show_packet(restored, found, forks, as_json)
+        show_packet(restored, found, forks, [event for event in events if isinstance(event, Search)], as_json)
 
 
 def find_step(store: Store, conversation: str | None, number: int | None, fork: int | None) -> tuple[Step, int]:

@@ -15,7 +15,7 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.errors import BudgetError
 from clearhead.journal.events import Spend
 from clearhead.phrases import beliefs, summaries
-from clearhead.policies.fold import Fold, Folded, Policy
+from clearhead.policies.fold import Fold, Folded, Policy, fell_back
 from clearhead.policies.summariser import Summariser
 from clearhead.retrieval.refs import text_of
 
@@ -80,7 +80,7 @@ class Folding:
         return Written(text, conversation.ref(cut - 1), summaries.section(text, is_tainted))
 
     def _fallback(self, cause: str) -> str:
-        return f"the policy {self.policy.name} failed, so the checkpoint only quotes: {cause[:200]}"
+        return fell_back(self.policy.name) + cause[:200]
 
     def _folded(self, piece: Piece, room: int) -> Folded:
         conversation, text, cap = self.conversation, piece.part.text, self.shaping.cap(room)

@@ -13,6 +13,8 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Revision
 from clearhead.journal.events import Edit
 from clearhead.journal.searches import Rejection, Search
+from clearhead.policies.fold import fell_back
+from clearhead.policies.summary import Summary
 from clearhead.retrieval.findings import NO_ROOM, OUTRANKED
 from clearhead.retrieval.matches import WEAK
 from clearhead.text import clipped
@@ -163,8 +165,11 @@ def untold(revision: Revision) -> Fate:
 def _at_checkpoint(conversation: Conversation, what: str, kept: str, setting: str) -> Fate:
     checkpoint = conversation.branch.checkpoint
     name = f"checkpoint {checkpoint.number if checkpoint else 0}"
+    if failure := _failed_summary(conversation):
+        setting, kept = "summariser", f"{kept} It was to be a summary, but the summariser failed: {failure}."
     advice = {
         "budget": "what is recorded as a belief stays in view",
+        "summariser": "see to the setting summariser, since a summary might have kept it",
         "policy": 'with the setting policy at "belief", Clearhead quotes instead of summarising',
     }.get(setting) or f"raising {_named(setting)} lets the record hold more"
     advice = f"To keep it in view for longer, raise {_BUDGET}. Also, {advice}.{_recall(conversation)}"
@@ -181,7 +186,13 @@ def _cause(conversation: Conversation) -> str:
     return f" (reason: {sent.compaction})" if sent and sent.compaction else ""
 
 
+def _failed_summary(conversation: Conversation) -> str:
+    sent, start = conversation.branch.sent, fell_back(Summary.name)
+    return next((each.removeprefix(start) for each in (sent.warnings if sent else ()) if each.startswith(start)), "")
+
+
 def _recall(conversation: Conversation) -> str:
     if conversation.can_recall:
         return f" The model could also have fetched it with its tool {phrases.RECALL}."
-    return " With the setting own_tools on, the model could fetch it itself."
+    # Our tools are declared only beside the caller's.
+    return " With the setting own_tools on, the model could fetch it itself." if conversation.request.schemas else ""

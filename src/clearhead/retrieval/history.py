@@ -110,7 +110,7 @@ def best(hits: Sequence[Hit], need: Need, most: int, guesses: int = 0) -> list[H
 
 
 def visible(conversation: Conversation, cut: int, checkpoint: str | None = None) -> str:
-    """All the text of the history that the model sees. `checkpoint` stands in for one that is still being written."""
+    """All that the model sees, but for the tools. `checkpoint` stands in for one that is still being written."""
     if checkpoint is None:
         last = conversation.branch.checkpoint
         opening = (piece.part.text for piece in conversation.pieces(0, _opening(conversation)))
@@ -118,7 +118,9 @@ def visible(conversation: Conversation, cut: int, checkpoint: str | None = None)
     tail = (
         part.written for place in range(cut, len(conversation.messages)) for part in conversation.shown(place).parts
     )
-    texts = [checkpoint, *tail]
+    request = conversation.request
+    prompt = strings_in([field.value for field in request.prompts])
+    texts = [*prompt, *(part.text for message in request.lead for part in message.parts), checkpoint, *tail]
     return "\n".join(texts + [each for text in texts for each in strings_in(as_json(text))])
 
 
