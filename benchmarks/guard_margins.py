@@ -13,6 +13,7 @@ from pathlib import Path
 
 from clearhead import Context, transcripts
 from clearhead.guard import loops
+from clearhead.hosting import last_prepared
 
 BUDGET = 16_000
 PERIODS = (1, 2, 3, 4, 5)
@@ -56,7 +57,7 @@ def steps_to_stop(case, period, rng):
         history = history + turns[step % period]
         if context.prepare(request(case, history)).verdict == "stop":
             return step + 1
-    past = loops.Past(context._session.prepared())
+    past = loops.Past(last_prepared(context))
     is_waiting = any(past.gain(len(past.rounds) - 1 - back) is loops.Gain.WAITING for back in range(period))
     return "waiting" if is_waiting else "missed"
 
@@ -67,7 +68,7 @@ def main(data):
         context, runs = Context(own_tools=True, **settings), runs + 1
         for each in requests:
             context.prepare(each)
-            stretch = loops.stretch(context._session.prepared())
+            stretch = loops.stretch(last_prepared(context))
             idle[stretch.steps] += 1
             warned += bool(stretch.evidence)
     print(f"{runs} good runs, steps by their count of steps without progress:", dict(sorted(idle.items())))

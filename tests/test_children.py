@@ -11,6 +11,7 @@ from support.validators import validate
 
 from clearhead import Context, RequestError, SettingsError
 from clearhead.beliefs.forgetting import forget
+from clearhead.hosting import settings_of
 from clearhead.journal.journal import open_store
 from clearhead.phrases import agent as phrases
 from clearhead.tokens import count
@@ -59,7 +60,7 @@ def parent(wire="chat", task=f"Find out why jobs are dropped. {RULE}", model="sc
 
 
 def limits_of(child):
-    return child._settings.limits
+    return settings_of(child).limits
 
 
 @pytest.mark.parametrize("policy", ["belief", "summary"])

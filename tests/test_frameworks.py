@@ -116,6 +116,15 @@ def test_the_middleware_runs_a_tool_that_was_held_back():
     assert len(upstream.requests[0]["tools"]) < 20 and "ran 59 on 4" in text_of(upstream.requests[1])
 
 
+def test_the_middleware_leaves_our_tools_out_if_the_settings_file_says_so():
+    Path("clearhead.toml").write_text("own_tools = false")
+    with Upstream(["Done."]) as upstream:
+        create_agent(chat_model(upstream), [read_file], middleware=[ClearheadMiddleware()]).invoke(
+            {"messages": ["Go."]}
+        )
+    assert [tool["function"]["name"] for tool in upstream.requests[0]["tools"]] == ["read_file"]
+
+
 def test_the_middleware_stops_at_the_users_limit():
     with Upstream(reader()) as upstream, pytest.raises(Stopped, match="3 steps"):
         middleware = [ClearheadMiddleware(limits={"steps": 3})]

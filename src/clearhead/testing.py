@@ -11,9 +11,10 @@ from clearhead.compose.packet import Packet, packet_of
 from clearhead.context import Context
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError
+from clearhead.hosting import journal_of, last_prepared
 from clearhead.journal.claims import Status
 from clearhead.journal.events import Fork, Step
-from clearhead.journal.journal import open_store
+from clearhead.journal.journal import Journal, open_store
 from clearhead.wire.request import Reader, Request
 
 __all__ = ["assert_claim", "assert_prefix_held", "assert_scenario", "assert_seen", "assert_unseen"]
@@ -40,9 +41,9 @@ def assert_claim(context: Context, text: str, status: Status) -> None:
 
 def assert_prefix_held(context: Context, *, since: int = 1, compactions: int = 0) -> None:
     """Each packet after step `since` extends the one before it, apart from at most so many compactions."""
-    conversation = context._session.prepared()
+    conversation, journal = last_prepared(context), journal_of(context)
     tip = conversation.branch.tip if conversation else None
-    line = context._journal.store.lineage(tip) if tip else []
+    line = journal.store.lineage(tip) if tip else []
     forks = [step.number for step, events in line if any(isinstance(event, Fork) for event in events)]
     steps = [step for step, _ in line if step.number >= since]
     if forks and forks[-1] > since:
@@ -50,7 +51,7 @@ def assert_prefix_held(context: Context, *, since: int = 1, compactions: int = 0
     elif len(steps) < 2:
         fault = f"There is no step after {since}. Without an id, a changed first message starts a new conversation."
     else:
-        fault = checks.prefix(_sent(context, steps), compactions)
+        fault = checks.prefix(_sent(journal, steps), compactions)
     _raise("The prefix did not hold.", fault)
 
 
@@ -63,9 +64,9 @@ def assert_scenario(file: str | os.PathLike[str], *, policy: str = "belief", see
     _raise(f"{run.scenario} fails under {policy}.", "\n\n".join(faults))
 
 
-def _sent(context: Context, steps: list[Step]) -> Iterator[tuple[Packet, Request]]:
+def _sent(journal: Journal, steps: list[Step]) -> Iterator[tuple[Packet, Request]]:
     for step in steps:
-        conversation = Conversation.restore(context._journal, step)
+        conversation = Conversation.restore(journal, step)
         packet = packet_of(conversation)
         yield packet, Reader(conversation.request.wire.name, False).read(packet.request)
 

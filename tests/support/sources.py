@@ -4,6 +4,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from clearhead import Context
+from clearhead.hosting import last_prepared
 from clearhead.journal.searches import Search
 from clearhead.phrases.fence import NOTE
 from support.script import Script, text_of
@@ -34,7 +35,7 @@ def asked(context, question=QUESTION):
 
 
 def searches(context):
-    return context._session.prepared().branch.of(Search)
+    return last_prepared(context).branch.of(Search)
 
 
 def reasons(context):

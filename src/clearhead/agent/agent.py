@@ -24,10 +24,10 @@ from clearhead.agent.schemas import schema_of
 from clearhead.agent.tools import Tool, tool
 from clearhead.context import Context
 from clearhead.errors import RequestError, SettingsError
-from clearhead.journal.journal import open_store
+from clearhead.hosting import answering, store_from
 from clearhead.journal.store import Store
 from clearhead.phrases import agent as phrases
-from clearhead.settings import load
+from clearhead.settings import Settings
 from clearhead.settings.limits import Limits
 from clearhead.wire import asking
 from clearhead.wire.plain import plain
@@ -68,25 +68,20 @@ class Agent:
             raise SettingsError("give the id to run, and leave stream and tools out of parameters")
         if isinstance(endpoint, str):
             checked(endpoint, api_key)
-        self._store = store if isinstance(store, Store) else open_store(load(store=store).store)
+        self._store = store_from(store)
         self._is_lent = self._store is store
-        given: dict[str, Any] = settings | {"wire": wire, "tools": tool_settings}
         try:
-            self._settings = chosen = Context(store=self._store, **given)._settings
+            chosen, options = answering(settings | {"store": self._store, "wire": wire, "tools": tool_settings})
             self._tools = [each if isinstance(each, Tool) else tool(each) for each in tools] + [DELEGATE] * delegate
             if output is not None:
                 schema_of(output, "output")
         except BaseException:
             self.close()
             raise
-        self._replies = REPLIES[chosen.wire or "chat"]
-        self.limits = _limits(chosen.limits, settings, model)
+        self._settings, self._replies = chosen, REPLIES[chosen.wire or "chat"]
+        self.limits = _limits(chosen, settings, model)
         """Those in force, with the defaults."""
-        self._options: dict[str, Any] = given | {
-            "wire": self._replies.wire.name,
-            "own_tools": chosen.own_tools is not False,
-            "limits": msgspec.structs.asdict(self.limits),
-        }
+        self._options = options | {"wire": self._replies.wire.name, "limits": msgspec.structs.asdict(self.limits)}
         self._request = asking.blank(self._replies.wire, model, reply_tokens) | plain(parameters or {})
         self._endpoint, self._key, self._servers = endpoint, api_key, mcp
         self._instructions, self._output, self._retries = instructions, output, retries
@@ -134,6 +129,7 @@ class Agent:
                 tools += [dataclasses.replace(each, ask=bool(self._approve) and not each.read_only) for each in served]
             stack.callback(background.is_over.set)
             outfit = Outfit(
+                id,
                 self._replies,
                 self._request,
                 self._instructions,
@@ -144,11 +140,7 @@ class Agent:
                 self._approve,
                 self._watch,
             )
-            options: dict[str, Any] = self._options | {
-                "id": id,
-                "store": self._store,
-                "tools": self._tool_settings(tools),
-            }
+            options: dict[str, Any] = self._options | {"id": id, "tools": self._tool_settings(tools)}
             yield Run(outfit, lambda fitted: Context(**options | fitted), _by_name(tools), self._output)
 
     def _tool_settings(self, tools: Sequence[Tool]) -> dict[str, Any]:
@@ -161,24 +153,18 @@ class Agent:
         return table
 
 
-def _limits(chosen: Limits, settings: Mapping[str, Any], model: str) -> Limits:
+def _limits(chosen: Settings, settings: Mapping[str, Any], model: str) -> Limits:
     """A default is lifted by passing None for it. Money can be counted only if every model has a price."""
     given = settings.get("limits")
     defaults: dict[str, Any] = {
         key: value
         for key, value in DEFAULT_LIMITS.items()
-        if getattr(chosen, key) is None and not (isinstance(given, Mapping) and key in given)
+        if getattr(chosen.limits, key) is None and not (isinstance(given, Mapping) and key in given)
     }
-    if "dollars" in defaults and not all(map(prices.is_priced, [model, *_summarisers(settings)])):
-        del defaults["dollars"]
-    return msgspec.structs.replace(chosen, **defaults, stop=True)
-
-
-def _summarisers(settings: Mapping[str, Any]) -> list[str]:
-    given = settings.get("summariser")
-    table = {key: value for key, value in given.items() if key != "function"} if isinstance(given, Mapping) else None
-    summariser = load(summariser=table).summariser
-    return [summariser.model] if given or summariser.url else []
+    summarisers = [chosen.summariser.model] if settings.get("summariser") or chosen.summariser.url else []
+    if not all(map(prices.is_priced, [model, *summarisers])):
+        defaults.pop("dollars", None)
+    return msgspec.structs.replace(chosen.limits, **defaults, stop=True)
 
 
 def _by_name(tools: Sequence[Tool]) -> dict[str, Tool]:

@@ -9,17 +9,17 @@ from typing import Any
 from clearhead import tokens
 from clearhead.agent.endpoint import NoReply
 from clearhead.agent.outfit import Outfit
-from clearhead.agent.results import Progress, Usage, usage_of
+from clearhead.agent.results import Progress, Usage, added_up
 from clearhead.compose.packet import Packet
 from clearhead.context import Context
 from clearhead.errors import Stopped
-from clearhead.journal.events import Spend
+from clearhead.hosting import settings_of, spends_of
 from clearhead.journal.journal import CHILD
 from clearhead.relay.windows import Windows
 from clearhead.text import strings_in
-from clearhead.wire import usage as reports
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Veil
+from clearhead.wire.usage import usage_of
 
 Make = Callable[[dict[str, Any]], Context]
 """Gives the conversation's context, with these settings for the window that the server has."""
@@ -34,7 +34,7 @@ class Asker:
         self.context = make(self._fitted)
         self.name = self.context.name_of({})
         self._windows = Windows(
-            outfit.store, self.context._settings, self.name.partition(CHILD)[0], self.name, outfit.endpoint.name
+            outfit.store, settings_of(self.context), self.name.partition(CHILD)[0], self.name, outfit.endpoint.name
         )
 
     def ask(self, request: Json) -> tuple[Json, Veil]:
@@ -59,8 +59,7 @@ class Asker:
         return response, Veil(outfit.replies.added_tools(request, packet.request), self.context.unwrap)
 
     def usage(self) -> Usage:
-        with self.context._session.now() as conversation:
-            return usage_of(conversation.branch.of(Spend), time.monotonic() - self._outfit.began)
+        return added_up(spends_of(self.context), time.monotonic() - self._outfit.began)
 
     def _prepare(self, request: Json) -> Packet:
         outfit = self._outfit
@@ -79,7 +78,7 @@ class Asker:
 
     def _metered(self, response: Json, packet: Packet) -> Json:
         """Where the server reports no usage, our own count goes on the bill."""
-        if reports.usage_of(response):
+        if usage_of(response):
             return response
         written = sum(map(tokens.count, strings_in(self._outfit.replies.items(response))))
         return {"usage": {"prompt_tokens": packet.tokens, "completion_tokens": written}}

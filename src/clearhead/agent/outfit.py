@@ -21,6 +21,7 @@ Approve = Callable[[str, dict[str, Any], str], object]
 
 @dataclass(frozen=True)
 class Outfit:
+    id: str
     replies: Replies
     request: Json
     """Without a prompt, tools or history."""

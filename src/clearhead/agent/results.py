@@ -54,7 +54,7 @@ class Progress(NamedTuple):
     usage: Usage | None = None
 
 
-def usage_of(spends: Sequence[Spend], seconds: float) -> Usage:
+def added_up(spends: Sequence[Spend], seconds: float) -> Usage:
     used = [(each.model, prices.Usage(each.cached, each.new, each.output)) for each in spends]
     cached, new, output = (sum(usage[column] for _, usage in used) for column in range(3))
     is_priced = all(prices.is_priced(model) for model, _ in used)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 from clearhead.agent.asker import Asker, Make
 from clearhead.agent.calls import Began, Bound, Calls
@@ -16,12 +16,12 @@ from clearhead.agent.outfit import Outfit
 from clearhead.agent.results import Progress, Result
 from clearhead.agent.schemas import Mismatch, answer_in, schema_of
 from clearhead.agent.tools import Tool
-from clearhead.children.child import MOST_DEPTH, Child, depth
-from clearhead.errors import BudgetError, ClearheadError, SettingsError, Stopped
-from clearhead.guard import handoff
+from clearhead.children.child import MOST_DEPTH, depth, refitted
+from clearhead.errors import BudgetError, SettingsError, Stopped
+from clearhead.hosting import handoff_of, last_prepared
 from clearhead.phrases import agent as phrases
 from clearhead.relay.effects import Steps, Work, drive
-from clearhead.relay.loop import converse
+from clearhead.relay.loop import TooManyRounds, converse
 from clearhead.text import compact_json
 from clearhead.wire import asking
 from clearhead.wire.plain import Json, plain
@@ -60,7 +60,7 @@ class Run:
 
     def restore(self) -> bool:
         """Take up the conversation where the store has it. False if it has none."""
-        conversation = self._asker.context._session.prepared()
+        conversation = last_prepared(self._asker.context)
         if conversation is None:
             return False
         if (wire := conversation.request.wire.name) != self._replies.wire.name:
@@ -123,9 +123,7 @@ class Run:
             next(drive(steps, lambda work: cast(Work, work).function()))
         except StopIteration as end:
             last = end.value[-1]
-        except ClearheadError as error:
-            if type(error) is not ClearheadError:  # the loop's own says that the model would only call our tools
-                raise
+        except TooManyRounds as error:
             raise Stopped(self._handoff(str(error))) from None
         items, is_cut = self._replies.items(last.response), self._replies.is_cut(last.response)
         turn = Turn(len(self._history), items, last.results, is_cut)
@@ -176,12 +174,8 @@ class Run:
         parent = self._asker.context
         tools = order.tools(self._tools, may_delegate=depth(parent) + 1 < MOST_DEPTH)
         with parent.child(order.task, tools=tools) as child:
-
-            def make(fitted: dict[str, Any]) -> Child:
-                return Child(child._tie, **fitted)
-
             senior = senior._replace(ref=f"{senior.ref}:{child.ref}".lstrip(":"))
-            result = Run(self._outfit, make, tools, senior=senior).finish(order.task)
+            result = Run(self._outfit, functools.partial(refitted, child), tools, senior=senior).finish(order.task)
             return child.finish(result.handoff or result.text)
 
     def _lost(self, turn: Turn, number: int) -> str:
@@ -203,8 +197,7 @@ class Run:
             raise Mismatch(phrases.bad_answer(str(mismatch))) from None
 
     def _handoff(self, why: str) -> str:
-        with self._asker.context._session.now() as conversation:
-            return handoff.write(conversation, why, phrases.RESUME)
+        return handoff_of(self._asker.context, why)
 
     def _result(self, text: str, output: object, stop: str) -> Result:
-        return Result(str(self._asker.context._id), text, output, stop, self._asker.usage(), self._history)
+        return Result(self._outfit.id, text, output, stop, self._asker.usage(), self._history)

@@ -23,7 +23,7 @@ from clearhead.bench.scenario import File, Scenario
 from clearhead.bench.world import Crash, World
 from clearhead.context import Context
 from clearhead.errors import BudgetError, SettingsError
-from clearhead.journal.events import Spend
+from clearhead.hosting import spends_of
 from clearhead.journal.store import Store
 from clearhead.policies.fold import fell_back
 from clearhead.relay.faults import size_of
@@ -141,8 +141,7 @@ def _run(file: File, policy: str, seed: int, plan: Plan, store: Store, live: Liv
     if scenario.answer and not (is_marked or player.is_over or result.handoff):
         raise SettingsError("its script gives the last reply, so no model would be asked: put a live entry before that")
     fault = checks.graded(result, player.called, scenario.answer) if live and scenario.answer else None
-    with Context(id=id, store=store, policy="belief")._session.now() as conversation:
-        spends = conversation.branch.of(Spend)
+    spends = spends_of(Context(id=id, store=store, policy="belief"))
     summaries = [each for each in spends if each.purpose == "summariser"]
     used = [prices.Usage(each.cached, each.new, each.output) for each in spends]
     run = Run(

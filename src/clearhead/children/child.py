@@ -88,6 +88,11 @@ def depth(context: Context) -> int:
     return 1 + depth(context._tie.parent) if isinstance(context, Child) else 0
 
 
+def refitted(child: Child, settings: Mapping[str, Any]) -> Child:
+    """The same child under other settings, such as the window that its server turns out to have."""
+    return Child(child._tie, **settings)
+
+
 class Child(Context):
     """Send `task` as the first message, run your loop as with any context, and give the answer to `finish`."""
 

@@ -83,14 +83,14 @@ def run(
 
 
 def _interrupted(store: Store, id: str, seconds: float) -> Result:
-    from clearhead.agent.results import Result, usage_of
+    from clearhead.agent.results import Result, added_up
     from clearhead.context import Context
-    from clearhead.guard import handoff
-    from clearhead.journal.events import Spend
+    from clearhead.hosting import handoff_of, spends_of
 
-    with Context(id=id, store=store)._session.now() as conversation:
-        text = handoff.write(conversation, "the run was interrupted", phrases.RESUME)
-        return Result(id, "", None, text, usage_of(conversation.branch.of(Spend), seconds), [])
+    context = Context(id=id, store=store)
+    return Result(
+        id, "", None, handoff_of(context, "the run was interrupted"), added_up(spends_of(context), seconds), []
+    )
 
 
 def _show(result: Result, again: str, as_json: bool) -> None:

@@ -19,10 +19,8 @@ from langgraph.types import Command
 from clearhead import phrases
 from clearhead.context import Context
 from clearhead.errors import Stopped
+from clearhead.hosting import answering, store_from
 from clearhead.integrations import langchain_messages as converted
-from clearhead.journal.journal import open_store
-from clearhead.journal.store import Store
-from clearhead.settings import load
 
 __all__ = ["ClearheadMiddleware"]
 
@@ -40,10 +38,7 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
     """The settings are those of `Context`. A call that is held runs only if `approve(name, arguments)` says so."""
 
     def __init__(self, *, approve: Callable[[str, dict[str, Any]], bool] | None = None, **settings: Any) -> None:
-        store = settings.pop("store", None)
-        opened = store if isinstance(store, Store) else open_store(load(store=store).store)
-        self._options: dict[str, Any] = {"own_tools": True, **settings, "store": opened, "wire": "anthropic"}
-        Context(**self._options)  # a wrong setting is an error here, and not at the first step
+        _, self._options = answering(settings | {"store": store_from(settings.get("store")), "wire": "anthropic"})
         self._approve, self._lock = approve, threading.Lock()
         self._threads: dict[object, _Thread] = {}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 from mcp import types
@@ -12,6 +13,7 @@ from mcp.server.lowlevel import Server
 from clearhead import phrases
 from clearhead.context import Context
 from clearhead.errors import ClearheadError, RequestError
+from clearhead.hosting import settings_of, sources_of
 from clearhead.phrases import beliefs
 from clearhead.phrases import mcp as words
 from clearhead.phrases.retrieval import recall_tool
@@ -62,7 +64,8 @@ def _tools(context: Context, trusts_client: bool) -> dict[str, _Tool]:
         return "\n".join(map(beliefs.entry, claims[:_MOST_CLAIMS])) or beliefs.NOTHING_HELD
 
     def remembered(_: object) -> str:
-        return "\n".join(beliefs.memory(each.id, each.status, each.date, each.text) for each in context.memory)
+        lines = (beliefs.memory(each.id, each.status, each.date, each.text) for each in context.memory)
+        return "\n".join(lines) or words.NO_MEMORIES
 
     def delete(arguments: Mapping[str, Any]) -> str:
         context.memory.delete(str(arguments.get("id")))
@@ -73,17 +76,14 @@ def _tools(context: Context, trusts_client: bool) -> dict[str, _Tool]:
         context.beliefs.remember(claim.id, str(arguments.get("reason") or beliefs.ASKED_TO_REMEMBER))
         return beliefs.REMEMBERED
 
-    def ours(name: str) -> Callable[[Mapping[str, Any]], str]:
-        return lambda arguments: context.answer(name, arguments)
-
-    has_memory = bool(context._settings.namespace)
+    has_memory = bool(settings_of(context).namespace)
     tools = {
-        phrases.RECALL: _Tool(*recall_tool(context._stages.library.names), ours(phrases.RECALL), True),
-        phrases.UPDATE: _Tool(beliefs.DESCRIPTION, beliefs.schema(has_memory), ours(phrases.UPDATE)),
+        phrases.RECALL: _Tool(*recall_tool(sources_of(context)), partial(context.answer, phrases.RECALL), True),
+        phrases.UPDATE: _Tool(beliefs.DESCRIPTION, beliefs.schema(has_memory), partial(context.answer, phrases.UPDATE)),
         "context_beliefs": _Tool(*words.BELIEFS, state, True),
     }
     if has_memory:
-        tools["memory_list"] = _Tool(*words.MEMORY_LIST, lambda _: remembered(_) or words.NO_MEMORIES, True)
+        tools["memory_list"] = _Tool(*words.MEMORY_LIST, remembered, True)
         tools["memory_delete"] = _Tool(*words.MEMORY_DELETE, delete)
     if has_memory and trusts_client:
         tools["memory_add"] = _Tool(*words.MEMORY_ADD, add)

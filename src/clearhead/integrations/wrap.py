@@ -43,7 +43,8 @@ def wrap(client: Client, **settings: Any) -> Client:
         weakref.finalize(store, _remove, folder, os.getpid())
     pool = Pool(store, settings | names)
     sdk_client: Any = client
-    wrapped: Client = sdk_client.with_options(http_client=relayed(sdk_client._client, Route(pool, sdk, **names)))
+    http = relayed(sdk_client._client, Route(pool, sdk, **names))  # noqa: SLF001
+    wrapped: Client = sdk_client.with_options(http_client=http)
     return wrapped
 
 

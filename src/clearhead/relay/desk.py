@@ -53,13 +53,8 @@ class Desk:
         tenant_wide: str,
         upstream: str,
     ) -> None:
-        self._replies, self._store, self._settings, self._make, self._tenant_wide = (
-            replies,
-            store,
-            settings,
-            make,
-            tenant_wide,
-        )
+        self._replies, self._store, self._settings = replies, store, settings
+        self._make, self._tenant_wide = make, tenant_wide
         self._context, self._fitted = make(), dict[str, int]()
         self.name = self._context.name_of(opening)
         self.history = History(replies, store, self.name)
@@ -80,7 +75,7 @@ class Desk:
             true = self.history.restore(items, digest(prompts))
             # Without tools ours are not declared either, and calls to them would be refused, or copied by the model.
             if isinstance(request.get(wire.history_key), list) and request.get("tools"):
-                request = request | {replies.wire.history_key: true}
+                request = request | {wire.history_key: true}
             if previous := replies.continued_id(request):
                 for _, pointer in self._store.asides(self._tenant_wide, [f"response:{previous}"])[-1:]:
                     for _, record in self._store.asides(pointer["conversation"], [f"response:{previous}"])[-1:]:
@@ -100,7 +95,7 @@ class Desk:
         except Exception as error:
             return self._instead(request, error)
         self._last = faults.Sent(request, packet.request, packet.budget)
-        if packet.verdict == "stop" and packet.enforce:
+        if packet.enforce:
             raise Stopped(packet.handoff)
         return Outgoing(packet.request, packet)
 

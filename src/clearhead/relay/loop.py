@@ -15,6 +15,10 @@ from clearhead.wire.replies.base import Call, Replies, Veil
 MOST_ROUNDS = 8
 
 
+class TooManyRounds(ClearheadError):
+    """The model would call nothing but our tools."""
+
+
 class Round(NamedTuple):
     response: Json
     veil: Veil
@@ -46,7 +50,7 @@ def converse(
         if not goes_on:
             return rounds
         request = replies.extended(request, items + rounds[-1].results)
-    raise ClearheadError(
+    raise TooManyRounds(
         f"the model called only Clearhead's tools {MOST_ROUNDS} times in a row: "
         "ask it again, or set own_tools to false for this model"
     )

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from clearhead.context import Context
+from clearhead.hosting import answering
 from clearhead.journal.journal import OBSERVED
 from clearhead.journal.store import Store
 from clearhead.relay.caller import Caller
@@ -26,8 +27,7 @@ class Pool:
 
     def __init__(self, store: Store, options: Mapping[str, Any], observes: bool = False) -> None:
         self.store, self.observes = store, observes
-        self.settings = Context(store=store, **options)._settings
-        self._options = {**options, "own_tools": self.settings.own_tools is not False}
+        self.settings, self._options = answering({**options, "store": store})
         self._idle: dict[Desk, tuple[Hashable, int]] = {}
         self._lock = threading.Lock()
 
@@ -47,14 +47,12 @@ class Pool:
                 return desk, key
         # What was only observed was never sent, so no later packet may build on it.
         tenant = caller.tenant + OBSERVED if self.observes else caller.tenant
-        given: dict[str, Any] = {"wire": wire.name, "tenant": tenant, "id": caller.id, "store": self.store}
+        given: dict[str, Any] = {"wire": wire.name, "tenant": tenant, "id": caller.id}
         given |= {"namespace": caller.namespace} if caller.namespace else {}
         options: dict[str, Any] = self._options | given | ({} if can_hide else {"own_tools": False})
         opening = request if not items else {wire.history_key: items[: lead + 1]}
-        tenant_wide = f"relay-{digest(tenant)}"
-        return Desk(
-            replies, self.store, self.settings, partial(Context, **options), opening, tenant_wide, upstream
-        ), key
+        make, tenant_wide = partial(Context, **options), f"relay-{digest(tenant)}"
+        return Desk(replies, self.store, self.settings, make, opening, tenant_wide, upstream), key
 
     def give_back(self, desk: Desk, key: Hashable, size: int) -> None:
         with self._lock:
