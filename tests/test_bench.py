@@ -68,7 +68,7 @@ def test_a_seed_gives_the_same_run_again_and_another_seed_other_values():
 
 def test_a_repeated_prefix_is_billed_as_cached():
     (run,) = ran(written(ASKED, "{ filler = 8000 }"), policies=["full"])
-    assert run.dollars < prices.cost(runs.SCRIPTED_AS, prices.Usage(0, run.tokens, 0)) / 3
+    assert run.dollars < prices.cost(runs.Plan().model, prices.Usage(0, run.tokens, 0)) / 3
 
 
 HEDGED = [

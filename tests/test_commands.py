@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 from support.script import Script, noise
+from support.upstream import Upstream
 from support.validators import validate
 
 from clearhead import Context, transcripts
@@ -52,6 +53,19 @@ def test_the_bill_is_the_listed_price_of_cached_new_and_reply_tokens(replay):
     report = replay(write("chat.json", {"model": "gpt-4o", "messages": messages}))
     dollars = (2000 * 2.5 + 100 * 10 + 2000 * 1.25 + 1000 * 2.5) / 1e6
     assert report["everything"] == {"peak_tokens": 3000, "mean_tokens": 2500, "cache_hits": 0.4, "dollars": dollars}
+
+
+def test_a_summariser_in_the_settings_is_on_the_bill(replay):
+    def report(model):
+        with Upstream(lambda _: "All is well.") as upstream:
+            Path("clearhead.toml").write_text(
+                f'policy = "summary"\nsummariser = {{url = "{upstream.url}/v1", model = "{model}"}}'
+            )
+            return replay(write("run.json", requests_of("chat")[-1]), "--budget", 3000)
+
+    cheap, dear = report("gpt-4o-mini"), report("gpt-4o")
+    assert cheap["clearhead"]["dollars"] < dear["clearhead"]["dollars"] and cheap["everything"] == dear["everything"]
+    assert "of the summariser in your settings" in dear["notes"][-1]
 
 
 def test_a_higher_bill_is_reported_as_higher(command):

@@ -23,7 +23,8 @@ from support.upstream import PATHS, Raw, Reply, Upstream, call
 from clearhead import Context, SettingsError
 from clearhead.journal.journal import open_store
 from clearhead.proxy.access import Access
-from clearhead.proxy.server import Options
+from clearhead.proxy.options import Options
+from clearhead.proxy.upstream import origin_of
 
 zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 CHAT = PATHS["chat"]
@@ -233,7 +234,7 @@ def test_past_loopback_a_token_is_demanded_and_never_forwarded(http):
 @pytest.mark.parametrize("upstream", ["api.openai.com", "ftp://127.0.0.1", "http://a:b@127.0.0.1", "http://[", ""])
 def test_an_upstream_that_is_no_plain_url_is_refused(upstream):
     with pytest.raises(SettingsError, match="bad --upstream"):
-        Options(upstream)
+        origin_of(upstream)
 
 
 def test_observing_forwards_every_byte_and_reports_the_saving(http, caplog):

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import inspect
 import json
-import random
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from clearhead.agent.background import Background
 from clearhead.errors import ClearheadError, SettingsError
+from clearhead.relay.retries import pause
 from clearhead.text import clipped
 from clearhead.wire import asking
 from clearhead.wire.plain import Json, plain
@@ -24,9 +24,7 @@ Function = Callable[[dict[str, Any]], object]
 """Takes a request. Returns the response as a dict or an SDK's object, at once or as a coroutine."""
 
 _SILENT_SECONDS = 600
-_FIRST_PAUSE = 0.5
 _LONGEST_PAUSE = 60
-_PASSING_STATUSES = (408, 409, 429)
 _MESSAGE_WIDTH = 300
 
 
@@ -38,14 +36,9 @@ class NoReply(ClearheadError):
         self.status, self.overflow, self._headers = status, overflow_in(body), headers or {}
 
     def pause(self, retries: int) -> float | None:
-        """Seconds to wait before another try. None if that would not help, or the server asks for too long."""
-        is_passing = self.status in (0, 200, *_PASSING_STATUSES) or self.status >= 500
-        if self.overflow or not is_passing or self._headers.get("x-should-retry") == "false":
-            return None
-        asked = self._headers.get("retry-after", "")
-        if asked.isascii() and asked.replace(".", "", 1).isdigit():
-            return float(asked) if float(asked) <= _LONGEST_PAUSE else None
-        return float(min(_FIRST_PAUSE * 2**retries, _LONGEST_PAUSE) * random.uniform(0.75, 1))
+        """No response, or a 200 that holds no reply, counts as a bad gateway."""
+        status = 502 if self.status in (0, 200) else self.status
+        return None if self.overflow else pause(status, self._headers.get, retries, _LONGEST_PAUSE)
 
 
 class Local:

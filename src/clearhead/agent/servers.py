@@ -12,7 +12,8 @@ from typing import Any
 from clearhead.agent.background import Background
 from clearhead.agent.schemas import converted
 from clearhead.agent.tools import Failed, Tool
-from clearhead.errors import ClearheadError, SettingsError
+from clearhead.errors import ClearheadError
+from clearhead.integrations import require
 from clearhead.phrases import agent as phrases
 from clearhead.text import compact_json
 from clearhead.wire.plain import Json
@@ -25,10 +26,8 @@ _LONGEST_NAME = 64
 @contextlib.contextmanager
 def connected(server: object, background: Background) -> Iterator[list[Tool]]:
     """`server` is an `mcp.Client` that is not yet open, or whatever one takes."""
-    try:
-        from mcp import Client
-    except ImportError:
-        raise SettingsError("MCP servers need the extra: pip install 'clearhead[mcp]'") from None
+    require("mcp")
+    from mcp import Client
 
     async def hold(opened: asyncio.Future[list[Tool]]) -> None:
         """A client must be opened and closed by one task."""

@@ -11,9 +11,9 @@ from clearhead.agent import Result
 from clearhead.bench.scenario import Answer
 from clearhead.compose.packet import Packet
 from clearhead.context import Context
-from clearhead.explain.walk import request_control
 from clearhead.phrases import counted
 from clearhead.phrases.fence import OPENING
+from clearhead.replay.bill import shared
 from clearhead.text import clipped, strings_in
 from clearhead.wire.request import Request
 
@@ -83,13 +83,6 @@ def prefix(sent: Iterable[tuple[Packet, Request]], compactions: int | None) -> s
         elif same < len(before.messages):
             return f"Step {packet.step} changed message {same + 1} of the packet before it."
     return ""
-
-
-def shared(before: Request, after: Request) -> int | None:
-    """How many messages two requests begin with in common. None if they differ ahead of their messages."""
-    if request_control(before) != request_control(after):
-        return None
-    return sum(first == second for first, second in zip(before.chain, after.chain, strict=False))
 
 
 def graded(result: Result, called: Sequence[str], answer: Answer) -> str:

@@ -20,11 +20,9 @@ from clearhead.errors import SettingsError, Stopped
 from clearhead.journal.journal import CHILD
 from clearhead.journal.store import Store
 from clearhead.phrases import OWN_TOOLS, counted
-from clearhead.relay.faults import size_of
-from clearhead.replay.bill import SMALLEST_CACHED
+from clearhead.replay.bill import input_of
 from clearhead.text import compact_json, strings_in
 from clearhead.wire.base import tool_name
-from clearhead.wire.meter import Meter
 from clearhead.wire.plain import Json
 from clearhead.wire.replies import REPLIES
 from clearhead.wire.request import Reader, Request
@@ -184,9 +182,8 @@ class Player:
         context = Context(id=sent.conversation, store=self._store, policy="belief")
         if entry.claim:
             return checks.claim(context, entry.claim, str(entry.status))
-        return (checks.seen if entry.seen else checks.unseen)(
-            context, str(entry.seen or entry.unseen), sent.packet.step
-        )
+        check = checks.seen if entry.seen else checks.unseen
+        return check(context, str(entry.seen or entry.unseen), sent.packet.step)
 
 
 def _response(message: Json) -> Json:
@@ -196,12 +193,10 @@ def _response(message: Json) -> Json:
 
 def _usage(response: Json, request: Request, before: Request | None) -> Json:
     """The cached share is modelled for a live call too: its server never saw the scripted steps before it."""
-    meter, size = Meter(request), size_of(request).tokens
-    same = checks.shared(before, request) if before else None
-    cached = 0 if same is None else meter.control([]).tokens + meter.messages(request.messages[:same]).tokens
+    cached, new, _ = input_of(request, before)
     if reported := usage_of(response):
         read, written = reported.cached + reported.new, reported.output
     else:
-        read, written = size, sum(map(tokens.count, strings_in(_CHAT.items(response))))
-    details = {"cached_tokens": cached * read // size if cached >= SMALLEST_CACHED else 0}
+        read, written = cached + new, sum(map(tokens.count, strings_in(_CHAT.items(response))))
+    details = {"cached_tokens": cached * read // (cached + new)}
     return {"prompt_tokens": read, "completion_tokens": written, "prompt_tokens_details": details}

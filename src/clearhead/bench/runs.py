@@ -26,12 +26,10 @@ from clearhead.errors import BudgetError, SettingsError
 from clearhead.hosting import spends_of
 from clearhead.journal.store import Store
 from clearhead.policies.fold import fell_back
-from clearhead.relay.faults import size_of
+from clearhead.replay.bill import DEFAULT_MODEL, size_of
 from clearhead.wire.replies import REPLIES
 
 POLICIES = ("full", "summary", "belief")
-SCRIPTED_AS = "gpt-5.1"
-"""The model whose tokens and prices a bench without a model counts in."""
 DOCUMENTS = "documents"
 
 _NO_LIMITS = dict.fromkeys([*DEFAULT_LIMITS, "seconds"])
@@ -47,7 +45,7 @@ class Plan:
     trials: int = 1
     seed: int = 1
     scale: float = 1
-    model: str = SCRIPTED_AS
+    model: str = DEFAULT_MODEL
     base_url: str = ""
     """Empty where no model is asked."""
     key: str = field(default="", repr=False)

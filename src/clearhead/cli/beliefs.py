@@ -51,8 +51,7 @@ def _changes(updates: list[Update]) -> Iterator[str]:
             yield f"   {revision.change}: {phrases.headline(revision.claim)}"
             yield f"   why: {revision.reason}"
             for source in revision.claim.sources if revision.change in ("added", "confirmed", "disputed") else ():
-                yield f"   evidence: {source.ref}, {source.author}, {source.date}" + f': "{source.quote}"' * bool(
-                    source.quote
-                )
+                quote = f': "{source.quote}"' if source.quote else ""
+                yield f"   evidence: {source.ref}, {source.author}, {source.date}{quote}"
         yield from (f"   open: {line}" for line in update.open)
         yield from [f"   next: {update.next}"] * bool(update.next)

@@ -6,14 +6,14 @@ import contextlib
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import msgspec
 import typer
 
 from clearhead import prices, settings
-from clearhead.cli.run import INTERRUPTED
-from clearhead.cli.terminal import JsonOption, complain, key_in, say, say_json
+from clearhead.cli.options import JsonOption, KeyOption, ReplyOption, option
+from clearhead.cli.terminal import INTERRUPTED, complain, key_in, say, say_json
 from clearhead.errors import ClearheadError, SettingsError
 from clearhead.journal.journal import open_store
 from clearhead.text import clipped
@@ -26,44 +26,41 @@ _MOST_FAILURES = 12
 _WIDTH = 110
 
 
-def _option(metavar: str, help: str, **bounds: Any) -> Any:
-    return typer.Option(metavar=metavar, help=help, **bounds)
-
-
 def bench(
     scenarios: Annotated[
         list[str] | None, typer.Argument(metavar="NAME|FILE", help="Scenarios. [default: all built in]")
     ] = None,
-    model: Annotated[str | None, _option("NAME", "Ask this model, and grade its answers.")] = None,
-    base_url: Annotated[str | None, _option("URL", "Its Chat Completions endpoint, as https://HOST/v1.")] = None,
-    key_variable: Annotated[str | None, _option("NAME", "The variable that holds the API key.")] = None,
-    trials: Annotated[int | None, _option("N", "[default: 1, or 3 with a model]", min=1, max=1000)] = None,
-    seed: Annotated[int, _option("N", "Of the first trial.", min=0)] = 1,
-    scale: Annotated[float, _option("FACTOR", "Scale histories and budgets.", min=0.05, max=20)] = 1,
-    policy: Annotated[list[str] | None, _option("NAME", "Only this policy. May be given several times.")] = None,
-    price_as: Annotated[str | None, _option("MODEL", "Use this listed model's prices.")] = None,
-    reply_tokens: Annotated[int | None, _option("TOKENS", "The model's longest reply.", min=1)] = None,
-    max_calls: Annotated[int, _option("N", "The model's calls in one run.", min=1)] = 8,
-    out: Annotated[Path | None, _option("FOLDER", "Write a page, each step's context, and JSON.")] = None,
+    model: Annotated[str | None, option("NAME", "Ask this model, and grade its answers.")] = None,
+    base_url: Annotated[str | None, option("URL", "Its Chat Completions endpoint, as https://HOST/v1.")] = None,
+    key_variable: KeyOption = None,
+    trials: Annotated[int | None, option("N", "[default: 1, or 3 with a model]", min=1, max=1000)] = None,
+    seed: Annotated[int, option("N", "Of the first trial.", min=0)] = 1,
+    scale: Annotated[float, option("FACTOR", "Scale histories and budgets.", min=0.05, max=20)] = 1,
+    policy: Annotated[list[str] | None, option("NAME", "Only this policy. May be given several times.")] = None,
+    price_as: Annotated[str | None, option("MODEL", "Use this listed model's prices.")] = None,
+    reply_tokens: ReplyOption = None,
+    max_calls: Annotated[int, option("N", "The model's calls in one run.", min=1)] = 8,
+    out: Annotated[Path | None, option("FOLDER", "Write a page, each step's context, and JSON.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run one agent under the policies full, summary and belief. With no model, only the packets are checked."""
     from clearhead.bench import page, runs, scenario
     from clearhead.bench.report import Report
+    from clearhead.replay.bill import DEFAULT_MODEL
 
     if bool(model) != bool(base_url) or (key_variable and not model):
         raise typer.BadParameter("give both --base-url and --model: no endpoint is taken from the environment")
     if {*(policy or ())} - {*runs.POLICIES}:
         raise typer.BadParameter(f"--policy is one of {', '.join(runs.POLICIES)}")
     if price_as and not prices.is_priced(price_as):
-        raise SettingsError(f"{price_as} has no listed price: name a model such as {runs.SCRIPTED_AS}")
+        raise SettingsError(f"{price_as} has no listed price: name a model such as {DEFAULT_MODEL}")
     key = key_in(key_variable)
     plan = runs.Plan(
         [each for each in runs.POLICIES if not policy or each in policy],
         trials or (_LIVE_TRIALS if model else 1),
         seed,
         scale,
-        model or runs.SCRIPTED_AS,
+        model or DEFAULT_MODEL,
         base_url or "",
         key,
         price_as or "",
@@ -71,9 +68,8 @@ def bench(
         max_calls,
     )
     files, done, code = scenario.find(scenarios or ()), [], 0
-    if own := [
-        name for name in msgspec.to_builtins(settings.load()) if name not in (*scenario.SET_BY_THE_BENCH, "limits")
-    ]:
+    overridden = (*scenario.SET_BY_THE_BENCH, "limits")
+    if own := [name for name in msgspec.to_builtins(settings.load()) if name not in overridden]:
         complain("note", f"these settings of yours apply to every run: {', '.join(own)}")
     if out:
         page.prepare(out)

@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli.terminal import JsonOption, StoreOption, existing_store, say, say_json
+from clearhead.cli.options import JsonOption, StoreOption, option
+from clearhead.cli.terminal import existing_store, say, say_json
 from clearhead.phrases import counted
 
 
 def forget(
     id: Annotated[str | None, typer.Argument(help="A conversation's id; with --namespace, a memory's.")] = None,
-    namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Forget from long-term memory.")] = None,
+    namespace: Annotated[str | None, option("NAME", "Forget from long-term memory.")] = None,
     everything: Annotated[bool, typer.Option("--all", help="Forget every memory of the namespace.")] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,

@@ -2,26 +2,25 @@
 
 from __future__ import annotations
 
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from clearhead.cli.terminal import StoreOption, store_path
-from clearhead.errors import SettingsError
+from clearhead.cli.options import StoreOption, option
+from clearhead.cli.terminal import store_path
+from clearhead.integrations import require
 
 
 def mcp(
-    conversation: Annotated[str, typer.Option(metavar="ID", help="The conversation to recall from.")] = "mcp",
-    namespace: Annotated[str | None, typer.Option(metavar="NAME", help="Turn on long-term memory.")] = None,
+    conversation: Annotated[str, option("ID", "The conversation to recall from.")] = "mcp",
+    namespace: Annotated[str | None, option("NAME", "Turn on long-term memory.")] = None,
     folders: Annotated[list[Path] | None, typer.Option("--folder", help="Search this folder too.")] = None,
     trust_client: Annotated[bool, typer.Option("--trust-client", help="Let it remember without a source.")] = False,
     store: StoreOption = None,
 ) -> None:
     """Serve recall, retrieval, beliefs and memory to an MCP client, over standard input and output."""
-    if find_spec("mcp") is None:
-        raise SettingsError('clearhead mcp needs the extra mcp: pip install ".[mcp]"')
+    require("mcp")
     import asyncio
 
     from mcp.server.stdio import stdio_server

@@ -6,7 +6,6 @@ import contextlib
 import dataclasses
 import itertools
 import re
-import shlex
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -14,11 +13,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clearhead import settings
-from clearhead.cli.terminal import JsonOption, StoreOption, complain, say, say_json, store_path
-from clearhead.cli.ui import HtmlOption, check_target
+from clearhead.cli.options import BudgetOption, HtmlOption, JsonOption, StoreOption, UserResultsOption, option
+from clearhead.cli.terminal import command_line, complain, opened_store, say, say_json, store_path
+from clearhead.cli.ui import check_target
 from clearhead.errors import BudgetError, RequestError, TranscriptError
 from clearhead.journal.database import IN_MEMORY
-from clearhead.journal.journal import open_store, without_password
 from clearhead.journal.store import Store
 from clearhead.phrases import counted
 from clearhead.text import clipped
@@ -29,24 +28,23 @@ if TYPE_CHECKING:
 
 def replay(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Agents' logs, or requests as JSON.")],
-    budget: Annotated[int | None, typer.Option(metavar="TOKENS", help="Input tokens a request may hold.")] = None,
-    cap: Annotated[int | None, typer.Option(metavar="TOKENS", help="Tokens a tool result may hold.")] = None,
-    model: Annotated[str | None, typer.Option(metavar="NAME", help="Count and price as this model.")] = None,
-    user_results: Annotated[bool, typer.Option("--user-results", help="Tool output comes as user messages.")] = False,
+    budget: BudgetOption = None,
+    model: Annotated[str | None, option("NAME", "Count and price as this model.")] = None,
+    user_results: UserResultsOption = False,
     misses: Annotated[bool, typer.Option("--misses", help="List what a call quoted that was out of view.")] = False,
     html: HtmlOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run recorded conversations through Clearhead, and compare with sending everything. No model is called."""
+    """Run recorded conversations through Clearhead, and compare with sending everything. No key is needed."""
     from clearhead import transcripts
     from clearhead.replay import run
 
-    chosen: dict[str, object] = {"budget": budget, "cap": cap}
-    chosen["user_results"] = settings.load(**chosen, user_results=user_results or None).user_results
+    user_results = settings.load(budget=budget, user_results=user_results or None).user_results
     check_target(html, *files, Path(store_path(store)))
+    chosen = {"budget": budget, "user_results": user_results}
     reports, names = [], []
-    with contextlib.closing(open_store(store_path(store))) as opened:
+    with opened_store(store) as opened:
         for file in files:
             try:
                 transcript, name = transcripts.read(file), _free_name(file, opened)
@@ -140,7 +138,5 @@ def _summary(file: Path, outcome: Outcome, misses: bool, store: str | None) -> I
     yield from outcome.notes
     if store_path(store) != IN_MEMORY:
         step = outcome.compactions[0] if outcome.compactions else outcome.steps
-        where = ["--store", without_password(store)] if store else []
-        words = ["clearhead", "show", outcome.conversation, "--step", str(step), *where]
-        yield f"See a packet: {shlex.join(words)}"
+        yield f"See a packet: {command_line('show', outcome.conversation, '--step', str(step), store=store)}"
     yield ""

@@ -12,10 +12,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from clearhead.cli.terminal import JsonOption, StoreOption, complain, existing_store, key_in, say, say_json, store_path
+from clearhead.cli.options import BudgetOption, JsonOption, KeyOption, ReplyOption, StoreOption, option
+from clearhead.cli.terminal import (
+    INTERRUPTED,
+    command_line,
+    complain,
+    existing_store,
+    key_in,
+    opened_store,
+    say,
+    say_json,
+)
 from clearhead.cli.watching import Watcher, used
-from clearhead.errors import SettingsError, StoreError
-from clearhead.journal.journal import open_store, without_password
+from clearhead.errors import StoreError
+from clearhead.integrations import require
 from clearhead.journal.store import Store
 from clearhead.phrases import agent as phrases
 from clearhead.phrases import counted
@@ -24,50 +34,44 @@ from clearhead.settings.limits import Limits
 if TYPE_CHECKING:
     from clearhead.agent import Agent, Result
 
-STOPPED, INTERRUPTED = 3, 130
+_STOPPED = 3
 _OPTIONS = "run options"
 _LIMITS = ("steps", "tokens", "dollars", "seconds")
 
 
-def _option(metavar: str, help: str, *names: str) -> Any:
-    return typer.Option(*names, metavar=metavar, help=help, show_default=False)
-
-
 def run(
     task: Annotated[str | None, typer.Argument(help="What to do. With --resume, a further message.")] = None,
-    base_url: Annotated[str | None, _option("URL", "The endpoint, as https://api.openai.com/v1.")] = None,
-    model: Annotated[str | None, _option("NAME", "The model.")] = None,
-    wire: Annotated[str | None, _option("FORMAT", "chat, responses or anthropic. [default: chat]")] = None,
-    key_variable: Annotated[str | None, _option("NAME", "The variable that holds the API key.")] = None,
-    workspace: Annotated[Path | None, _option("FOLDER", "Where the tools work. [default: here]")] = None,
-    tools: Annotated[str | None, _option("NAMES", "Some of read,grep,list,edit,shell,delegate.")] = None,
-    mcp: Annotated[list[str] | None, _option("COMMAND|URL", "An MCP server. May be given several times.")] = None,
+    base_url: Annotated[str | None, option("URL", "The endpoint, as https://api.openai.com/v1.")] = None,
+    model: Annotated[str | None, option("NAME", "The model.")] = None,
+    wire: Annotated[str | None, option("FORMAT", "chat, responses or anthropic. [default: chat]")] = None,
+    key_variable: KeyOption = None,
+    workspace: Annotated[Path | None, option("FOLDER", "Where the tools work. [default: here]")] = None,
+    tools: Annotated[str | None, option("NAMES", "Some of read,grep,list,edit,shell,delegate.")] = None,
+    mcp: Annotated[list[str] | None, option("COMMAND|URL", "An MCP server. May be given several times.")] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Edit and run commands without asking.")] = False,
-    resume: Annotated[str | None, _option("ID", "Go on with a run, with the options that it had.")] = None,
-    steps: Annotated[int | None, _option("N", "Stop after this many steps. [default: 100]", "--max-steps")] = None,
-    tokens: Annotated[int | None, _option("N", "Or tokens. [default: 3,000,000]", "--max-tokens")] = None,
-    dollars: Annotated[float | None, _option("USD", "Or dollars. [default: 5, if priced]", "--max-dollars")] = None,
-    seconds: Annotated[float | None, _option("N", "Or seconds since the run began.", "--max-seconds")] = None,
-    budget: Annotated[int | None, _option("TOKENS", "Input tokens a request may hold.")] = None,
-    reply_tokens: Annotated[int | None, _option("TOKENS", "The longest reply.")] = None,
-    policy: Annotated[str | None, _option("NAME", "belief, summary or full.")] = None,
+    resume: Annotated[str | None, option("ID", "Go on with a run, with the options that it had.")] = None,
+    steps: Annotated[int | None, option("N", "Stop after this many steps. [default: 100]", "--max-steps")] = None,
+    tokens: Annotated[int | None, option("N", "Or tokens. [default: 3,000,000]", "--max-tokens")] = None,
+    dollars: Annotated[float | None, option("USD", "Or dollars. [default: 5, if priced]", "--max-dollars")] = None,
+    seconds: Annotated[float | None, option("N", "Or seconds since the run began.", "--max-seconds")] = None,
+    budget: BudgetOption = None,
+    reply_tokens: ReplyOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Run a small agent in a folder. It ends with an answer, or with a handoff and the exit code 3."""
     if not task and not resume:
         raise typer.BadParameter("give a task, or --resume with a run's id")
-    given = {"base_url": base_url, "model": model, "wire": wire, "key_variable": key_variable, "tools": tools}
-    given |= {"workspace": str(workspace.absolute()) if workspace else None, "policy": policy}
-    numbers = {"steps": steps, "tokens": tokens, "dollars": dollars, "seconds": seconds}
-    changed: dict[str, Any] = {**given, **numbers, "budget": budget, "reply_tokens": reply_tokens, "mcp": mcp or None}
+    changed: dict[str, Any] = {"base_url": base_url, "model": model, "wire": wire, "key_variable": key_variable}
+    changed |= {"workspace": workspace and str(workspace.absolute()), "tools": tools, "mcp": mcp or None}
+    changed |= {"steps": steps, "tokens": tokens, "dollars": dollars, "seconds": seconds}
+    changed |= {"budget": budget, "reply_tokens": reply_tokens}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with existing_store(store) if resume else contextlib.closing(open_store(store_path(store))) as opened:
+    with existing_store(store) if resume else opened_store(store) as opened:
         id = resume or f"run-{secrets.token_hex(4)}"
         options = _saved(opened, id, changed) if resume else {"workspace": str(Path.cwd())}
         options |= {key: value for key, value in changed.items() if value is not None}
-        where = ["--store", without_password(store)] if store else []
-        again = shlex.join(["clearhead", "run", "--resume", id, *where])
+        again = command_line("run", "--resume", id, store=store)
         with contextlib.ExitStack() as stack:
             agent = _agent(options, opened, yes, stack)
             opened.set_aside(id, _OPTIONS, options, time.time())
@@ -79,7 +83,7 @@ def run(
                 _show(_interrupted(opened, id, time.monotonic() - began), again, as_json)
                 raise typer.Exit(INTERRUPTED) from None
     _show(result, again, as_json)
-    raise typer.Exit(STOPPED if result.handoff else 0)
+    raise typer.Exit(_STOPPED if result.handoff else 0)
 
 
 def _interrupted(store: Store, id: str, seconds: float) -> Result:
@@ -108,12 +112,11 @@ def _server(given: str) -> object:
     """A command gets only the few variables that the MCP library passes on."""
     if given.startswith(("http://", "https://")):
         return given
-    try:
-        from mcp import StdioServerParameters
+    require("mcp")
+    from mcp import StdioServerParameters
 
+    try:
         command, *arguments = shlex.split(given)
-    except ImportError:
-        raise SettingsError("MCP servers need the extra: pip install 'clearhead[mcp]'") from None
     except ValueError:
         raise typer.BadParameter("--mcp takes a command or a URL") from None
     return StdioServerParameters(command=command, args=arguments)
@@ -154,7 +157,7 @@ def _agent(options: dict[str, Any], store: Store, yes: bool, stack: contextlib.E
         watch=watcher.watch,
         store=store,
         limits={key: options[key] for key in _LIMITS if key in options},
-        **{key: options[key] for key in ("wire", "budget", "policy", "reply_tokens") if key in options},
+        **{key: options[key] for key in ("wire", "budget", "reply_tokens") if key in options},
     )
     watcher.limits = agent.limits
     return agent

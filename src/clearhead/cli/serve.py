@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import gc
 import os
 import signal
@@ -10,12 +9,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clearhead.cli.terminal import StoreOption, say, store_path
-from clearhead.journal.journal import open_store
+from clearhead.cli.options import BudgetOption, PortOption, StoreOption, UserResultsOption, option
+from clearhead.cli.terminal import opened_store, say
+from clearhead.proxy.access import Access
+from clearhead.proxy.options import Options
 from clearhead.settings import ACCESS_TOKEN
 
 if TYPE_CHECKING:
-    from clearhead.proxy.server import Options
     from clearhead.relay.pool import Pool
 
 # One request parses into thousands of objects, and at the default of 700 would set off several collections.
@@ -24,28 +24,26 @@ _LARGE_BLOCK = 2**24
 
 
 def serve(
-    upstream: Annotated[str, typer.Option(metavar="URL", help="The provider's origin, as https://api.openai.com.")],
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8787,
-    host: Annotated[str, typer.Option(metavar="ADDRESS", help=f"Past loopback, set {ACCESS_TOKEN}.")] = "127.0.0.1",
-    budget: Annotated[int | None, typer.Option(metavar="TOKENS", help="Input tokens a request may hold.")] = None,
-    window: Annotated[int | None, typer.Option(metavar="TOKENS", help="The model's window.")] = None,
-    user_results: Annotated[bool, typer.Option("--user-results", help="Tool output comes as user messages.")] = False,
+    upstream: Annotated[str, option("URL", "The provider's origin, as https://api.openai.com.")],
+    port: PortOption = Options.port,
+    host: Annotated[str, option("ADDRESS", f"Past loopback, set {ACCESS_TOKEN}.")] = Options.host,
+    budget: BudgetOption = None,
+    window: Annotated[int | None, option("TOKENS", "The model's window.")] = None,
+    user_results: UserResultsOption = False,
     store: StoreOption = None,
-    retain: Annotated[float | None, typer.Option(metavar="DAYS", help="Forget conversations idle this long.")] = None,
+    retain: Annotated[float | None, option("DAYS", "Forget conversations idle this long.")] = None,
     observe: Annotated[bool, typer.Option("--observe", help="Change nothing; report what would be saved.")] = False,
-    tenant: Annotated[str | None, typer.Option(metavar="NAME", help="One tenant for all, whatever the key.")] = None,
-    tenant_header: Annotated[str | None, typer.Option(metavar="NAME", help="The header that names the tenant.")] = None,
-    timeout: Annotated[float, typer.Option(metavar="SECONDS", min=0.1, help="The upstream's longest silence.")] = 600,
-    drain: Annotated[float, typer.Option(metavar="SECONDS", min=0.1, help="Time to finish after SIGTERM.")] = 30,
-    max_body: Annotated[int, typer.Option(metavar="BYTES", min=1, help="The largest request.")] = 64 * 2**20,
-    max_requests: Annotated[int, typer.Option(metavar="N", min=1, help="Requests served at once.")] = 512,
+    tenant: Annotated[str | None, option("NAME", "One tenant for all, whatever the key.")] = None,
+    tenant_header: Annotated[str | None, option("NAME", "The header that names the tenant.")] = None,
+    timeout: Annotated[float, option("SECONDS", "The upstream's longest silence.", min=0.1)] = Options.timeout,
+    drain: Annotated[float, option("SECONDS", "Time to finish after SIGTERM.", min=0.1)] = Options.drain,
+    max_body: Annotated[int, option("BYTES", "The largest request.", min=1)] = Options.max_body,
+    max_requests: Annotated[int, option("N", "Requests served at once.", min=1)] = Options.max_requests,
 ) -> None:
     """Run a proxy that puts Clearhead between any agent and its provider."""
     import asyncio
     import logging
 
-    from clearhead.proxy.access import Access
-    from clearhead.proxy.server import Options
     from clearhead.relay.pool import Pool
 
     access = Access(os.environ.get(ACCESS_TOKEN, "").strip() or None, tenant, tenant_header)
@@ -53,7 +51,7 @@ def serve(
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("clearhead").setLevel(logging.INFO)
     chosen = {"budget": budget, "window": window, "user_results": user_results or None, "tenant": tenant}
-    with contextlib.closing(open_store(store_path(store))) as opened:
+    with opened_store(store) as opened:
         asyncio.run(_until_signalled(Pool(opened, chosen, observe), options))
 
 

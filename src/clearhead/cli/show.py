@@ -7,7 +7,8 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli.terminal import JsonOption, StoreOption, existing_store, say, say_json
+from clearhead.cli.options import ConversationArgument, ForkOption, JsonOption, StepOption, StoreOption, option
+from clearhead.cli.terminal import existing_store, say, say_json
 from clearhead.errors import StoreError
 from clearhead.journal import asides
 from clearhead.journal.events import Step
@@ -18,13 +19,13 @@ from clearhead.phrases import counted
 
 
 def show(
-    conversation: Annotated[str | None, typer.Argument(help="Its id. [default: the latest]")] = None,
-    step: Annotated[int | None, typer.Option(metavar="N", help="The step. [default: the last]")] = None,
-    fork: Annotated[int | None, typer.Option(metavar="N", help="Which try of the step. [default: the last]")] = None,
-    ref: Annotated[str | None, typer.Option(metavar="e41", help="Print this original text instead.")] = None,
+    conversation: ConversationArgument = None,
+    step: StepOption = None,
+    fork: ForkOption = None,
+    ref: Annotated[str | None, option("e41", "Print this original text instead.")] = None,
     listing: Annotated[bool, typer.Option("--list", help="List the conversations instead.")] = False,
     beliefs: Annotated[bool, typer.Option("--beliefs", help="Print the belief state and each change instead.")] = False,
-    memory: Annotated[str | None, typer.Option(metavar="NAMESPACE", help="List long-term memory instead.")] = None,
+    memory: Annotated[str | None, option("NAMESPACE", "List long-term memory instead.")] = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:

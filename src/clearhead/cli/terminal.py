@@ -6,23 +6,20 @@ import contextlib
 import json
 import os
 import re
+import shlex
 import sys
 from pathlib import Path
-from typing import Annotated
 
 import platformdirs
 import typer
 
 from clearhead import settings
 from clearhead.errors import SettingsError, StoreError
-from clearhead.journal.journal import open_store
+from clearhead.journal.journal import open_store, without_password
 from clearhead.journal.store import Store
 
-StoreOption = Annotated[
-    str | None,
-    typer.Option(metavar="FILE|URL", help="A SQLite file or a PostgreSQL URL. [default: in your data folder]"),
-]
-JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+INTERRUPTED = 130
+"""The exit code after Ctrl-C."""
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -31,11 +28,20 @@ def store_path(given: str | None) -> str:
     return settings.load(store=given).store or str(Path(platformdirs.user_data_dir("clearhead", False), "journal.db"))
 
 
+def opened_store(given: str | None) -> contextlib.closing[Store]:
+    return contextlib.closing(open_store(store_path(given)))
+
+
 def existing_store(given: str | None) -> contextlib.closing[Store]:
     path = store_path(given)
     if "://" not in path and not Path(path).expanduser().exists():
         raise StoreError(f"there is no store at {path}: run clearhead replay first, or name one with --store")
-    return contextlib.closing(open_store(path))
+    return opened_store(path)
+
+
+def command_line(*words: str, store: str | None) -> str:
+    """For the user to type next."""
+    return shlex.join(["clearhead", *words, *(["--store", without_password(store)] if store else [])])
 
 
 def key_in(variable: str | None) -> str:

@@ -4,23 +4,18 @@ from __future__ import annotations
 
 import contextlib
 from pathlib import Path
-from typing import Annotated
 from urllib.parse import urlencode
 
-import typer
-
+from clearhead.cli.options import ConversationArgument, HtmlOption, PortOption, StoreOption
 from clearhead.cli.show import find_step
-from clearhead.cli.terminal import StoreOption, existing_store, say, store_path
+from clearhead.cli.terminal import existing_store, opened_store, say, store_path
 from clearhead.errors import SettingsError
-from clearhead.journal.journal import open_store
 from clearhead.journal.store import Store
-
-HtmlOption = Annotated[Path | None, typer.Option(metavar="FILE", help="Write the inspector as one HTML file.")]
 
 
 def ui(
-    conversation: Annotated[str | None, typer.Argument(help="Its id. [default: the latest]")] = None,
-    port: Annotated[int, typer.Option(metavar="N", min=0, max=65535, help="0 takes any free port.")] = 8788,
+    conversation: ConversationArgument = None,
+    port: PortOption = 8788,
     html: HtmlOption = None,
     store: StoreOption = None,
 ) -> None:
@@ -32,7 +27,7 @@ def ui(
     check_target(html, Path(store_path(store)))
     # The page may well be opened before the first agent has run.
     is_named = store or conversation or html
-    with existing_store(store) if is_named else contextlib.closing(open_store(store_path(store))) as opened:
+    with existing_store(store) if is_named else opened_store(store) as opened:
         name = find_step(opened, conversation, None, None)[0].conversation if conversation or html else ""
         if html:
             export.write(opened, [name], html)

@@ -7,17 +7,18 @@ from typing import Annotated
 
 import typer
 
+from clearhead.cli.options import ConversationArgument, ForkOption, JsonOption, StepOption, StoreOption
 from clearhead.cli.show import find_step
-from clearhead.cli.terminal import JsonOption, StoreOption, existing_store, say, say_json
+from clearhead.cli.terminal import existing_store, say, say_json
 from clearhead.journal.events import Step
 from clearhead.journal.store import Store
 
 
 def why(
     text: Annotated[str, typer.Argument(help="A few words, a name or a number.")],
-    conversation: Annotated[str | None, typer.Argument(help="Its id. [default: the latest]")] = None,
-    step: Annotated[int | None, typer.Option(metavar="N", help="The step. [default: the last]")] = None,
-    fork: Annotated[int | None, typer.Option(metavar="N", help="Which try of the step. [default: the last]")] = None,
+    conversation: ConversationArgument = None,
+    step: StepOption = None,
+    fork: ForkOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:

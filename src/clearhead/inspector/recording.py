@@ -17,7 +17,7 @@ from clearhead.inspector.records import Cursor, Strings
 from clearhead.journal.asides import Aside, anchor
 from clearhead.journal.events import Spend, Step
 from clearhead.journal.store import Store
-from clearhead.replay.run import DEFAULT_MODEL
+from clearhead.replay.bill import DEFAULT_MODEL
 from clearhead.wire.plain import Json
 
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import msgspec
 
-from clearhead import prices
 from clearhead.explain.timeline import Timeline
 from clearhead.explain.walk import Blobs
 from clearhead.explain.why import caveats
@@ -16,7 +15,7 @@ from clearhead.inspector import claims
 from clearhead.inspector.packets import Packets, frame
 from clearhead.journal.events import Checkpoint, Envelope, Event, Fork, Spend, Step, Toolset
 from clearhead.journal.searches import Search
-from clearhead.replay.run import DEFAULT_MODEL
+from clearhead.replay.bill import cost, cost_of
 from clearhead.text import compact_json
 from clearhead.wire.plain import Json
 
@@ -90,11 +89,3 @@ def searches(events: Sequence[Event]) -> Any:
 
 def spent(spend: Spend) -> Json:
     return msgspec.structs.asdict(spend) | {"dollars": cost_of(spend)}
-
-
-def cost_of(spend: Spend) -> float:
-    return cost(spend.model, prices.Usage(spend.cached, spend.new, spend.output))
-
-
-def cost(model: str, usage: prices.Usage) -> float:
-    return prices.cost(model if prices.is_priced(model) else DEFAULT_MODEL, usage)

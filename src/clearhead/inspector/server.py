@@ -12,12 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
-from clearhead.errors import ClearheadError, RequestError, SettingsError, StoreError
+from clearhead.errors import ClearheadError, RequestError, StoreError
 from clearhead.explain.why import why
 from clearhead.inspector.document import render
 from clearhead.inspector.recording import Recording, listing
 from clearhead.journal.store import Store
 from clearhead.proxy.access import Access, Denied
+from clearhead.proxy.listening import listening
 
 HOST = "127.0.0.1"
 _RECORDINGS_KEPT = 16
@@ -82,17 +83,9 @@ async def serving(store: Store, port: int) -> AsyncIterator[str]:
 
     app = web.Application()
     app.router.add_get("/{path:.*}", handle)
-    runner = web.AppRunner(app, access_log=None)
     with ThreadPoolExecutor(1, "clearhead") as worker:
-        await runner.setup()
-        try:
-            try:
-                await web.TCPSite(runner, HOST, port).start()
-            except OSError as error:
-                raise SettingsError(f"cannot listen on port {port} ({error.strerror}): choose another --port") from None
-            yield f"http://{HOST}:{runner.addresses[0][1]}"
-        finally:
-            await runner.cleanup()
+        async with listening(app, HOST, port) as url:
+            yield url
 
 
 def _number(query: Query, key: str) -> int:

@@ -13,6 +13,7 @@ from clearhead.relay.effects import Head, Pause, Read, Send, Steps, Work
 from clearhead.relay.loop import Round, converse
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import Report
+from clearhead.relay.retries import pause
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import TOTAL, Replies, Splice, Veil
 from clearhead.wire.replies.bodies import decoded, encoded, object_in
@@ -21,7 +22,6 @@ from clearhead.wire.replies.sse import Decoder
 
 MOST_REPLY_BYTES = 256 * 2**20
 _OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
-_PASSING_STATUSES = (408, 429, 500, 502, 503, 504, 529)
 _MOST_RETRIES = 2
 _LONGEST_PAUSE = 20
 _OF_THE_BODY = ("content-length", "content-encoding", "transfer-encoding")
@@ -121,14 +121,15 @@ class Exchange:
                 head, has_output = refused.head, refused.is_stream and self._splice and self._splice.has_output
                 if has_output:
                     raise
+                seconds = pause(head.status, head.get, retries, _LONGEST_PAUSE)
                 if not has_overflowed and (smaller := (yield Work(partial(self._shrink, request, outgoing, refused)))):
                     has_overflowed, (outgoing, body) = True, smaller
                 elif self._desk.is_metered and head.status in (400, 422) and refuses_metering(refused.body):
                     self._desk.is_metered = False
                     body = self._encode(outgoing)
-                elif self._splice and head.status in _PASSING_STATUSES and retries < _MOST_RETRIES:
-                    # The client has had its 200, so its own retries cannot apply.
-                    yield Pause(_delay(head, retries, refused))
+                # Once the client has had its 200, its own retries cannot apply.
+                elif self._splice and retries < _MOST_RETRIES and seconds is not None:
+                    yield Pause(seconds)
                 else:
                     raise
                 retries += 1
@@ -262,11 +263,3 @@ def _checked(size: int) -> int:
     if size > MOST_REPLY_BYTES:
         raise ClearheadError(f"the upstream's reply is past the limit of {MOST_REPLY_BYTES:,} bytes")
     return size
-
-
-def _delay(head: Head, retries: int, refused: _Refused) -> float:
-    asked = head.get("retry-after")
-    seconds = float(asked) if asked.isascii() and asked.replace(".", "", 1).isdigit() else 0.5 * 2**retries
-    if seconds > _LONGEST_PAUSE or head.get("x-should-retry") == "false":
-        raise refused
-    return float(seconds)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from clearhead.replay.bill import size_of
 from clearhead.settings import Settings
 from clearhead.wire.marks import marks_in, unmarked
-from clearhead.wire.meter import Meter, Size
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Replies
-from clearhead.wire.request import Reader, Request
+from clearhead.wire.request import Reader
 
 
 class Sent(NamedTuple):
@@ -17,11 +17,6 @@ class Sent(NamedTuple):
     """With the true history."""
     packet: Json
     budget: int | None
-
-
-def size_of(request: Request) -> Size:
-    meter = Meter(request)
-    return meter.control([]).plus(meter.messages(request.messages))
 
 
 def is_extended(replies: Replies, last: Sent, request: Json) -> bool:

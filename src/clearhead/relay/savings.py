@@ -5,12 +5,11 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from clearhead import prices
-from clearhead.relay.faults import size_of
-from clearhead.replay.bill import Bill
+from clearhead.replay.bill import input_of
 from clearhead.settings import Settings
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Replies
-from clearhead.wire.request import Reader
+from clearhead.wire.request import Reader, Request
 
 
 class Cost(NamedTuple):
@@ -22,16 +21,14 @@ class Cost(NamedTuple):
 class Savings:
     def __init__(self, replies: Replies, settings: Settings) -> None:
         self._readers = [Reader(replies.wire.name, settings.user_results) for _ in range(2)]
-        self._bills: dict[tuple[int, str], tuple[Bill, float]] = {}
+        self._last: dict[int, Request] = {}
 
     def compare(self, original: Json, packet: Json) -> tuple[Cost, Cost]:
         return self._cost(0, original), self._cost(1, packet)
 
     def _cost(self, side: int, body: Json) -> Cost:
         request = self._readers[side].read(body)
-        if not prices.is_priced(request.model):
-            return Cost(size_of(request).tokens, 0)
-        bill, before = self._bills.get((side, request.model)) or (Bill(request.model), 0)
-        bill.add(request, 0, None)
-        self._bills[side, request.model] = bill, bill.totals().dollars
-        return Cost(size_of(request).tokens, bill.totals().dollars - before)
+        usage, self._last[side] = input_of(request, self._last.get(side)), request
+        return Cost(
+            usage.cached + usage.new, prices.cost(request.model, usage) if prices.is_priced(request.model) else 0
+        )

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import operator
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from clearhead import prices
 from clearhead.explain.walk import request_control
+from clearhead.journal.events import Spend
+from clearhead.prices import Usage
 from clearhead.wire import marks
-from clearhead.wire.meter import Meter
-from clearhead.wire.request import Request
+from clearhead.wire.meter import Meter, Size
+from clearhead.wire.request import Request, shared_start
 
+DEFAULT_MODEL = "gpt-5.1"
+"""Stands in for a model that is not named, or has no listed price."""
 SMALLEST_CACHED = 1_024
 
 
@@ -22,40 +28,50 @@ class Totals(NamedTuple):
 
 
 class Bill:
-    """The cache holds the previous request, by whole messages, for as long as the request's markers say."""
-
-    def __init__(self, priced_as: str) -> None:
-        self._priced_as = priced_as
-        self._sizes: list[int] = []
-        self._cached = 0
+    def __init__(self) -> None:
+        self._usages: list[Usage] = []
         self._dollars = 0.0
-        self._control: tuple[str, ...] = ()
-        self._chain: list[str] = []
-        self._sums = [0]
+        self._last: Request | None = None
         self._time: float | None = None
 
     def add(self, request: Request, reply_tokens: int, time: float | None) -> None:
-        meter = Meter(request)
-        control = request_control(request)
-        shared = min(len(request.chain), len(self._chain)) if control == self._control else 0
-        while shared and request.chain[shared - 1] != self._chain[shared - 1]:
-            shared -= 1
-        del self._sums[shared + 1 :]
-        for message in request.messages[shared:]:
-            self._sums.append(self._sums[-1] + meter.messages([message]).tokens)
-
-        head = meter.control([]).tokens
-        cached = head + self._sums[shared] if control == self._control else 0
+        """The cache lasts as long as the request's markers say."""
         lifetime = marks.lifetime(request.marks)
-        if cached < SMALLEST_CACHED or (lifetime and time and self._time and time - self._time > lifetime):
-            cached = 0
-        self._sizes.append(head + self._sums[-1])
-        self._cached += cached
-        self._dollars += prices.cost(self._priced_as, prices.Usage(cached, self._sizes[-1] - cached, reply_tokens))
-        self._control, self._chain, self._time = control, request.chain, time
+        is_cold = lifetime and time and self._time and time - self._time > lifetime
+        self._usages.append(input_of(request, None if is_cold else self._last))
+        self._dollars += cost(request.model, self._usages[-1]._replace(output=reply_tokens))
+        self._last, self._time = request, time
 
-    def totals(self) -> Totals:
-        total = sum(self._sizes)
-        return Totals(
-            max(self._sizes), round(total / len(self._sizes)), round(self._cached / total, 4), round(self._dollars, 6)
-        )
+    def totals(self, besides: Iterable[Spend] = ()) -> Totals:
+        sizes = [each.cached + each.new for each in self._usages]
+        hits = sum(each.cached for each in self._usages) / sum(sizes)
+        dollars = self._dollars + sum(map(cost_of, besides))
+        return Totals(max(sizes), round(sum(sizes) / len(sizes)), round(hits, 4), round(dollars, 6))
+
+
+def input_of(request: Request, before: Request | None) -> Usage:
+    """The cache holds the request before, by whole messages."""
+    meter, same = Meter(request), shared(before, request) if before else None
+    start = meter.control([]).tokens + meter.messages(request.messages[: same or 0]).tokens
+    rest = meter.messages(request.messages[same or 0 :]).tokens
+    return Usage(start, rest) if same is not None and start >= SMALLEST_CACHED else Usage(0, start + rest)
+
+
+def shared(before: Request, after: Request) -> int | None:
+    """How many messages two requests begin with in common. None if they differ ahead of their messages."""
+    if request_control(before) != request_control(after):
+        return None
+    return shared_start(operator.ne, before.chain, after.chain)
+
+
+def size_of(request: Request) -> Size:
+    meter = Meter(request)
+    return meter.control([]).plus(meter.messages(request.messages))
+
+
+def cost(model: str, usage: Usage) -> float:
+    return prices.cost(model if prices.is_priced(model) else DEFAULT_MODEL, usage)
+
+
+def cost_of(spend: Spend) -> float:
+    return cost(spend.model, Usage(spend.cached, spend.new, spend.output))

@@ -9,13 +9,13 @@ from typing import Any
 from clearhead import prices
 from clearhead.context import Context
 from clearhead.errors import BudgetError, RequestError
-from clearhead.replay.bill import Bill, Totals
+from clearhead.hosting import spends_of
+from clearhead.phrases import counted
+from clearhead.replay.bill import DEFAULT_MODEL, Bill, Totals
 from clearhead.replay.risk import Risk
 from clearhead.transcripts.transcript import Transcript
 from clearhead.wire.meter import Meter
 from clearhead.wire.request import Reader
-
-DEFAULT_MODEL = "gpt-5.1"
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,11 @@ def replay(
     if not (model or transcript.model):
         notes.append(f"The file names no model, so it is counted and priced as {DEFAULT_MODEL}; --model changes that.")
     model = str(model or transcript.model or DEFAULT_MODEL)
-    priced_as = model if prices.is_priced(model) else DEFAULT_MODEL
-    if priced_as != model:
+    if not prices.is_priced(model):
         notes.append(f"{model} has no listed price, so the bills are at {DEFAULT_MODEL}'s; --model changes that.")
 
     wire, is_fenced = transcript.wire, bool(transcript.user_results or settings.get("user_results"))
-    ours, theirs, risk = Bill(priced_as), Bill(priced_as), Risk()
+    ours, theirs, risk = Bill(), Bill(), Risk()
     whole_reader, packet_reader = Reader(wire.name, is_fenced), Reader(wire.name, is_fenced)
     compactions, shortened, now = [], set(), 0.0
     chosen = {**settings, "own_tools": True, "wire": wire.name, "user_results": is_fenced}
@@ -69,10 +68,13 @@ def replay(
             shortened |= {left.ref for left in packet.left_out if not left.rule.startswith(("checkpoint", "stale"))}
             warnings += [warning for warning in packet.warnings if warning not in warnings]
             advance()
+        summaries = spends_of(context)
+    if summaries:
+        notes.append(f"The bill includes {counted(len(summaries), 'call')} of the summariser in your settings.")
 
     if (window := prices.window(model)) and theirs.totals().peak_tokens > window:
         notes.append(f"Sending everything would have overflowed the model's window of {window:,} tokens.")
-    totals = ours.totals(), theirs.totals()
+    totals = ours.totals(summaries), theirs.totals()
     return Outcome(
         name,
         transcript.format,
