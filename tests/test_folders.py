@@ -84,9 +84,9 @@ def test_a_bad_file_is_named_and_hidden_files_and_links_out_are_skipped():
 @pytest.mark.parametrize("front", ["\n---\nregion: US\n---", "---\xa0\nregion:\xa0US\n---", "---\nregion:US\n---"])
 def test_front_matter_that_was_typed_loosely_does_not_slip_past_a_filter(front):
     write("us.md", f"{front}\nThe refund window is 60 days.")
-    assert "60 days" in asked(opened()) or "a space after each colon" in str(
-        opened().prepare(Script("chat", QUESTION).request()).warnings
-    )
+    packet = opened().prepare(Script("chat", QUESTION).request())
+    assert ("a space after each colon" in str(packet.warnings)) == ("region:US" in front)
+    assert ("60 days" in text_of(packet.request)) == (not packet.warnings)
     assert "60 days" not in asked(opened(filters={"region": "EU"}))
 
 

@@ -60,6 +60,7 @@ def test_a_bad_setting_is_named(arguments, message):
     ("text", "message"),
     [
         ("budget = \n", r"clearhead.toml: .*line 1"),
+        pytest.param("a" + ".a" * 100_000 + " = 1", "nested too deeply", id="deep key"),
         ("budgit = 1", "'budgit' in clearhead.toml"),
         ("cap = 1", "cap in clearhead.toml"),
         ("cap = 200\n# café", "line 2 is not utf-8 text; save it as UTF-8"),

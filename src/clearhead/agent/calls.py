@@ -30,6 +30,14 @@ Began = Callable[[str, str], None]
 """Notes for good, by its key and description, that a call with an effect is about to be made."""
 
 
+class Bound(NamedTuple):
+    tool: Tool
+    arguments: Json
+    function: Callable[[], object]
+    key: str
+    description: str
+
+
 class Calls:
     """Those of one reply, in order."""
 
@@ -43,13 +51,10 @@ class Calls:
 
     def bind(self, call: Call) -> Bound | str:
         """The call, ready to be made, or what to tell the model instead."""
-        name, arguments = self._context.unwrap(call.name, call.arguments) or (
-            call.name,
-            as_json(call.arguments or "{}"),
-        )
-        description = describe(
-            Part("call", call.arguments if arguments is None else compact_json(arguments), name=name)
-        )
+        unwrapped = self._context.unwrap(call.name, call.arguments)
+        name, arguments = unwrapped or (call.name, as_json(call.arguments or "{}"))
+        written = call.arguments if arguments is None else compact_json(arguments)
+        description = describe(Part("call", written, name=name))
         self._outfit.tell(Progress("call", self._ref, description))
         if name not in self._tools:
             return phrases.no_such_tool(name[:80], difflib.get_close_matches(name[:80], self._tools, 2))
@@ -116,11 +121,3 @@ def _only_looks(bound: Bound) -> bool:
     """Any other call may have a new effect, though its answer is the same."""
     call = Part("call", compact_json(bound.arguments), name=bound.tool.name)
     return bound.tool.read_only or ("command" in bound.arguments and only_looks(call))
-
-
-class Bound(NamedTuple):
-    tool: Tool
-    arguments: Json
-    function: Callable[[], object]
-    key: str
-    description: str

@@ -18,7 +18,7 @@ from clearhead.phrases.agent import NO_OUTPUT
 from clearhead.text import compact_json
 from clearhead.wire.plain import Json
 
-NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
+_NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
 class Failed(Exception):
@@ -49,7 +49,7 @@ def tool(
         raise SettingsError(f"a tool is a function, not {function!r:.80}")
     inner = function.func if isinstance(function, functools.partial) else function
     name = name or getattr(inner, "__name__", "")
-    if not NAME.fullmatch(name):
+    if not _NAME.fullmatch(name):
         raise SettingsError(f"{name!r} cannot name a tool: give tool(function, name=...) up to 64 letters, _ or -")
     arguments = msgspec.defstruct("Arguments", _fields(function, inner, name), kw_only=True, forbid_unknown_fields=True)
 

@@ -84,9 +84,8 @@ class Workspace:
                     for number, line in enumerate(files.load(file, name).lines, 1):
                         if found := wanted.search(line, timeout=max(deadline - time.monotonic(), 0.001)):
                             total += 1
-                            shown += (
-                                [f"{name}:{number}:{_around(line, found.start())}"] if total <= _MOST_MATCHES else []
-                            )
+                            if total <= _MOST_MATCHES:
+                                shown.append(f"{name}:{number}:{_around(line, found.start())}")
                 except TimeoutError:
                     raise Failed(phrases.SLOW_PATTERN) from None
                 except (Failed, OSError) as error:

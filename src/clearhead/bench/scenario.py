@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import random
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +16,7 @@ from clearhead import settings
 from clearhead.errors import SettingsError
 from clearhead.journal.claims import Status
 from clearhead.phrases.agent import INSTRUCTIONS
+from clearhead.settings import Count, toml
 
 FOLDER = Path(__file__).parent / "scenarios"
 BUILT_IN = (
@@ -28,21 +27,17 @@ BUILT_IN = (
 ACTIONS = ("user", "reply", "call", "filler", "restart", "live")
 CHECKS = ("seen", "unseen", "fenced", "claim", "ran", "stopped")
 
-_MOST_BYTES = 1_000_000
 _MOST_STEPS = 2_000
 _MOST_GENERATED = 500_000
 _DRAWS = 20
 _OF_A_CALL = ("arguments", "result", "padding", "times", "crash")
 SET_BY_THE_BENCH = ("budget", "policy", "store", "summariser", "wire")
-# tomllib takes quadratic time over the parts of one dotted key.
-_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 _PLACEHOLDER = re.compile(r"\$\{(\w{1,64})\}")
 
 Text = Annotated[str, Meta(pattern=r"\S")]
 Value = Annotated[str, Meta(min_length=1, max_length=200)]
 Name = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9_-]{1,64}\Z")]
 FileName = Annotated[str, Meta(pattern=r"\A\w[\w .-]{0,60}\.(md|txt|html)\Z")]
-Count = Annotated[int, Meta(gt=0)]
 
 
 class Entry(Struct, frozen=True, forbid_unknown_fields=True):
@@ -161,15 +156,7 @@ def find(names: Sequence[str]) -> list[File]:
 
 def read(path: Path) -> File:
     try:
-        with path.open("rb") as opened:
-            data = opened.read(_MOST_BYTES + 1)
-        if len(data) > _MOST_BYTES:
-            raise ValueError(f"it is past the limit of {_MOST_BYTES:,} bytes")
-        text = data.decode(json.detect_encoding(data))
-        if _DEEP_KEY.search(text):
-            raise RecursionError
-        table = tomllib.loads(text)
-        file = File(re.sub(r"[^\w-]+", "-", path.stem), msgspec.convert(table, Scenario))
+        file = File(re.sub(r"[^\w-]+", "-", path.stem), msgspec.convert(toml.read(path), Scenario))
         settings.load(**file.drawn(0).settings)
     except FileNotFoundError:
         raise SettingsError(f"{path} is no file, and no built-in scenario. Those are {', '.join(BUILT_IN)}") from None

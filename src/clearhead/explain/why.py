@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from pathlib import PurePath
 
 from clearhead.errors import RequestError
 from clearhead.explain import fates, matching, texts
@@ -17,9 +16,7 @@ from clearhead.journal.journal import OBSERVED
 from clearhead.journal.searches import Search
 from clearhead.journal.shelf import Shelf
 from clearhead.journal.store import Store
-
-_FOLDER, _EMBEDDER = "folder:", " by "
-_MOST_ENTRIES = 50
+from clearhead.retrieval.folder import looked_up
 
 
 def why(store: Store, tip: Step, text: str, step: int | None = None) -> Explanation:
@@ -55,14 +52,10 @@ def caveats(conversation: str, sent: Sent) -> list[str]:
 def _shelved(shelf: Shelf, sources: set[str], text: str) -> dict[Text, str]:
     """The candidates that hold the text, in the folders that were searched, as these stand now."""
     found = {}
-    for collection in shelf.collections() if sources else ():
-        paths = (collection, collection.rpartition(_EMBEDDER)[0]) if collection.startswith(_FOLDER) else ()
-        for source in sources.intersection(PurePath(path).name for path in paths):
-            for entry in shelf.search(collection, text, _MOST_ENTRIES):
-                _, heading, body = entry.text.split("\n", 2)
-                candidate = texts.of_candidate(source, f"{entry.document}: {heading}" if heading else entry.document)
-                if matching.excerpt(candidate._replace(text=body), matching.needle(text)):
-                    found[candidate] = body
+    for each in looked_up(shelf, sources, text):
+        candidate = texts.of_candidate(each.source, each.name)
+        if matching.excerpt(candidate._replace(text=each.text), matching.needle(text)):
+            found[candidate] = each.text
     return found
 
 

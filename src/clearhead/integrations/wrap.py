@@ -6,9 +6,12 @@ import os
 import shutil
 import tempfile
 import weakref
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from clearhead.errors import SettingsError
+
+if TYPE_CHECKING:
+    from clearhead.journal.store import Store
 
 Client = TypeVar("Client")
 
@@ -21,9 +24,8 @@ def wrap(client: Client, **settings: Any) -> Client:
 
     The settings are those of `Context`. The client that you pass is not changed, and shares its connections.
     """
+    from clearhead.hosting import store_from
     from clearhead.integrations.http import Route, relayed
-    from clearhead.journal.journal import open_store
-    from clearhead.journal.store import Store
     from clearhead.relay.pool import Pool
     from clearhead.settings import load
 
@@ -35,17 +37,22 @@ def wrap(client: Client, **settings: Any) -> Client:
         raise SettingsError(f"wrap cannot rewrite the requests of {type(client).__name__}: use Context.prepare")
 
     given, names = settings.pop("store", None), {key: settings.pop(key, None) for key in ("id", "tenant")}
-    location = None if isinstance(given, Store) else load(store=given).store
-    # On disk, so that memory does not grow with the number of conversations.
-    folder = None if location or isinstance(given, Store) else tempfile.mkdtemp(prefix="clearhead-")
-    store = given if isinstance(given, Store) else open_store(location or f"{folder}/journal.db")
-    if folder:
-        weakref.finalize(store, _remove, folder, os.getpid())
+    store = store_from(given) if given or load().store else _temporary_store()
     pool = Pool(store, settings | names)
     sdk_client: Any = client
     http = relayed(sdk_client._client, Route(pool, sdk, **names))  # noqa: SLF001
     wrapped: Client = sdk_client.with_options(http_client=http)
     return wrapped
+
+
+def _temporary_store() -> Store:
+    """On disk, so that memory does not grow with the number of conversations."""
+    from clearhead.journal.journal import open_store
+
+    folder = tempfile.mkdtemp(prefix="clearhead-")
+    store = open_store(f"{folder}/journal.db")
+    weakref.finalize(store, _remove, folder, os.getpid())
+    return store
 
 
 def _remove(folder: str, owner: int) -> None:

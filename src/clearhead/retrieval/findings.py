@@ -182,9 +182,8 @@ def _is_said(memory: str, visible: str) -> bool:
 def _is_edition(one: Match, other: Match) -> bool:
     """The same section of documents with the same title and different dates, in other words."""
     first, second = one.candidate, other.candidate
-    is_same_place = first.heading == second.heading != "" and first.metadata.get("title") == second.metadata.get(
-        "title"
-    )
+    is_same_title = first.metadata.get("title") == second.metadata.get("title")
+    is_same_place = is_same_title and first.heading == second.heading != ""
     return is_same_place and "" != one.date != other.date != "" and other.is_strong
 
 

@@ -7,6 +7,7 @@ import os
 import threading
 import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,18 +27,16 @@ if TYPE_CHECKING:
 # A folder of more files than this is checked for changes only now and then, and a smaller one at each search.
 _MANY_FILES = 200
 _RECHECK_SECONDS = 30
+# A collection is named after its path, and its embedder if it has one.
+_FOLDER, _EMBEDDER = "folder:", " by "
+_MOST_LOOKED_UP = 50
 
 
 class Folder:
     def __init__(self, path: str, shelf: Shelf, embedder: Embedder | None, authority: Authority) -> None:
-        self._root, self._shelf, self._embedder, self._authority = (
-            Path(path).expanduser().resolve(),
-            shelf,
-            embedder,
-            authority,
-        )
-        self.name = name_of(path)
-        self._collection = mend(f"folder:{self._root}" + (f" by {embedder.name}" if embedder else ""))
+        self._root, self.name = Path(path).expanduser().resolve(), name_of(path)
+        self._shelf, self._embedder, self._authority = shelf, embedder, authority
+        self._collection = mend(f"{_FOLDER}{self._root}" + (_EMBEDDER + embedder.name if embedder else ""))
         self._lock = threading.Lock()
         self._versions: dict[str, str] = {}
         self._checked = 0.0
@@ -58,11 +57,9 @@ class Folder:
             if len(self._versions) <= _MANY_FILES or time.monotonic() > self._checked + _RECHECK_SECONDS:
                 self._refresh()
             close = self._cosines(need)
-        return shelved(self._shelf, self._collection, need, policy, close, self._candidate)
-
-    def _candidate(self, entry: Entry) -> Candidate:
-        heading, _, text = entry.text.partition("\n")[2].partition("\n")
-        return Candidate(self.name, entry.document, heading, text, entry.fields["metadata"], self._authority)
+        return shelved(
+            self._shelf, self._collection, need, policy, close, partial(_candidate, self.name, self._authority)
+        )
 
     def _refresh(self) -> None:
         files = {mend(file.relative_to(self._root).as_posix()): file for file in self._files()}
@@ -120,3 +117,17 @@ class Folder:
 
 def name_of(path: str) -> str:
     return mend(Path(path).expanduser().resolve().name)
+
+
+def looked_up(shelf: Shelf, names: set[str], text: str) -> Iterator[Candidate]:
+    """The best matches in the folders with these names, as any context last indexed them, under no policy."""
+    for collection in shelf.collections() if names else ():
+        paths = (collection, collection.rpartition(_EMBEDDER)[0]) if collection.startswith(_FOLDER) else ()
+        for name in names.intersection(Path(path).name for path in paths):
+            for entry in shelf.search(collection, text, _MOST_LOOKED_UP):
+                yield _candidate(name, "evidence", entry)
+
+
+def _candidate(source: str, authority: Authority, entry: Entry) -> Candidate:
+    _title, heading, text = entry.text.split("\n", 2)
+    return Candidate(source, entry.document, heading, text, entry.fields["metadata"], authority)

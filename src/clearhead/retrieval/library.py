@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import contextvars
-import difflib
 import threading
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import NamedTuple
 
 from clearhead.errors import SettingsError
@@ -16,10 +14,10 @@ from clearhead.retrieval.folder import Folder, name_of
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.policy import Candidate, Policy
 from clearhead.retrieval.sources import Function, Memory, SearchFunction, Source
-from clearhead.settings import Settings
+from clearhead.settings import Settings, refuse_unknown
 from clearhead.settings.retrieval import CONVERSATION, MEMORY
 from clearhead.text import clipped, mend
-from clearhead.waiting import within
+from clearhead.waiting import started, within
 
 Functions = Sequence[SearchFunction] | Mapping[str, SearchFunction]
 
@@ -46,9 +44,8 @@ class Library:
         ]
         self._sources: dict[str, Source] = {folder.name: folder for folder in self._folders}
         for name, function in named:
-            self._sources[name] = Function(
-                name, function, embedder, retrieval.for_source(name).authority or "untrusted"
-            )
+            authority = retrieval.for_source(name).authority or "untrusted"
+            self._sources[name] = Function(name, function, embedder, authority)
         if memory:
             self._sources[MEMORY] = Memory(shelf, memory, embedder)
         self._slots = {name: threading.Semaphore(_MOST_OVERDUE) for name in self._sources}
@@ -67,9 +64,8 @@ class Library:
 
     def ask(self, need: Need, policy: Policy) -> Answers:
         names = [name for name in policy.sources if name != CONVERSATION]
-        with ThreadPoolExecutor(len(names) or 1) as pool:
-            asked = [pool.submit(contextvars.copy_context().run, self._answer, name, need, policy) for name in names]
-        answers = {name: future.result() for name, future in zip(names, asked, strict=True)}
+        asked = {name: started(partial(self._answer, name, need, policy)) for name in names}
+        answers = {name: future.result() for name, future in asked.items()}
         failures = {name: answer for name, answer in answers.items() if isinstance(answer, str)}
         warnings = [f"the source {name} failed: {reason}" for name, reason in failures.items()]
         warnings += [problem for folder in self._folders for problem in folder.problems()]
@@ -110,8 +106,4 @@ def _check_names(settings: Settings, names: list[str]) -> None:
             raise SettingsError(f"two sources are named {name!r}: rename the folder, or pass sources as a dict by name")
     retrieval = settings.retrieval
     for key, used in (("allow", retrieval.allow or ()), ("deny", retrieval.deny), ("sources", retrieval.sources)):
-        for name in used:
-            if name not in names:
-                close = difflib.get_close_matches(name, names, n=1)
-                hint = f"did you mean {close[0]}?" if close else f"the sources are {', '.join(names)}"
-                raise SettingsError(f"unknown source {name!r} under retrieval.{key}: {hint}")
+        refuse_unknown(used, names, f" under retrieval.{key}", "source")

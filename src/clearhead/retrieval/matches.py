@@ -33,8 +33,7 @@ class Match:
     is_strong: bool
 
     def rejection(self, reason: str) -> Rejection:
-        source, document, heading, *_ = self.candidate
-        return Rejection(source, f"{document}: {heading}" if heading else document, reason)
+        return Rejection(self.candidate.source, self.candidate.name, reason)
 
 
 def matches(candidates: dict[str, list[Candidate]], need: Need, policy: Policy) -> list[Match]:

@@ -42,6 +42,11 @@ class Candidate(NamedTuple):
     authority: Authority
     cosine: float = 0
 
+    @property
+    def name(self) -> str:
+        """As the log has it."""
+        return f"{self.document}: {self.heading}" if self.heading else self.document
+
 
 class Refusal(NamedTuple):
     reason: str

@@ -6,8 +6,6 @@ import difflib
 import fnmatch
 import json
 import os
-import re
-import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args, get_origin
@@ -15,6 +13,7 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 import msgspec
 
 from clearhead.errors import SettingsError
+from clearhead.settings import toml
 from clearhead.settings.limits import Limits
 from clearhead.settings.retrieval import Retrieval
 
@@ -24,7 +23,6 @@ ACCESS_TOKEN = "CLEARHEAD_ACCESS_TOKEN"
 """The proxy's secret, and no setting."""
 SMALLEST_CAP = 100
 _MOST_SHARED = 0.85
-_BACKSLASHES = "write a Windows path with / or with each \\ doubled"
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Cap = Annotated[int, msgspec.Meta(ge=SMALLEST_CAP)]
@@ -100,11 +98,11 @@ _TABLES = ("shares", "tools", "summariser", "limits", "retrieval")
 def load(**given: object) -> Settings:
     """Arguments win over variables, and variables over the file. An argument of `None` is one left out."""
     arguments = {key: _with_text_paths(value) for key, value in given.items()}
-    _refuse_unknown(arguments, _KEYS, "")
+    refuse_unknown(arguments, _KEYS, "")
     arguments = {key: value for key, value in arguments.items() if value is not None}
     merged: dict[str, Any] = {}
     for place, values in ((f" in {FILE}", _from_file()), (f" in {PREFIX}*", _from_variables()), ("", arguments)):
-        _refuse_unknown(values, _KEYS, place)
+        refuse_unknown(values, _KEYS, place)
         tables = {key: merged[key] | value for key, value in values.items() if _both_tables(merged.get(key), value)}
         merged |= values | tables
         settings = _convert(merged, place)
@@ -125,27 +123,18 @@ def _both_tables(first: object, second: object) -> bool:
 
 def _from_file() -> dict[str, Any]:
     try:
-        data = Path(FILE).read_bytes()
-        text = data.decode(json.detect_encoding(data))
+        return toml.read(Path(FILE))
     except FileNotFoundError:
         return {}
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise SettingsError(f"cannot read {FILE}: line {line} is not {error.encoding} text; save it as UTF-8") from None
-    except OSError as error:
+    except (OSError, ValueError) as error:
         raise SettingsError(f"cannot read {FILE}: {error}") from None
-    try:
-        return tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        hint = f"; {_BACKSLASHES}" if re.search("hex value|Unescaped", str(error)) else ""
-        raise SettingsError(f"cannot read {FILE}: {error}{hint}") from None
 
 
 def _from_variables() -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, given in os.environ.items():
         if name.startswith(PREFIX) and name != ACCESS_TOKEN and (value := _unquoted(given)):
-            _refuse_unknown([name], [PREFIX + key.upper() for key in _KEYS], "")
+            refuse_unknown([name], [PREFIX + key.upper() for key in _KEYS], "")
             key = name.removeprefix(PREFIX).lower()
             try:
                 values[key] = json.loads(value) if key in _TABLES else value
@@ -168,7 +157,7 @@ def _convert(values: Mapping[str, Any], place: str) -> Settings:
     # In TOML and JSON, "C:\temp\new.db" is valid, and holds a tab and a newline.
     for key, paths in (("store", [settings.store or ""]), ("retrieval.folders", settings.retrieval.folders)):
         if any(character < " " for path in paths for character in path):
-            raise SettingsError(f"bad setting {key}{place}: it holds a control character; {_BACKSLASHES}")
+            raise SettingsError(f"bad setting {key}{place}: it holds a control character; {toml.BACKSLASHES}")
     return settings
 
 
@@ -177,7 +166,7 @@ def _fault(value: Any, kind: Any, path: str, place: str) -> SettingsError:
     members = {}
     if isinstance(value, Mapping) and isinstance(kind, type) and issubclass(kind, msgspec.Struct):
         members = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
-        _refuse_unknown(value, members, f" under {path}{place}")
+        refuse_unknown(value, members, f" under {path}{place}")
     elif isinstance(value, Mapping) and get_origin(kind) is dict:
         members = dict.fromkeys(value, get_args(kind)[1])
     for key in value if members else ():
@@ -199,10 +188,10 @@ def _problem(value: object, kind: Any) -> str:
     return ""
 
 
-def _refuse_unknown(keys: Iterable[str], known: Iterable[str], place: str) -> None:
+def refuse_unknown(keys: Iterable[str], known: Iterable[str], place: str, noun: str = "setting") -> None:
     choices = list(known)
     for key in keys:
         if key not in choices:
             close = difflib.get_close_matches(str(key), choices, n=1)
-            hint = f"did you mean {close[0]}?" if close else f"the settings are {', '.join(choices)}"
-            raise SettingsError(f"unknown setting {key!r}{place}: {hint}")
+            hint = f"did you mean {close[0]}?" if close else f"the {noun}s are {', '.join(choices)}"
+            raise SettingsError(f"unknown {noun} {key!r}{place}: {hint}")

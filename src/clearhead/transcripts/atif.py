@@ -21,8 +21,9 @@ def atif(records: Sequence[Record]) -> Transcript | None:
         with located(place := f"steps[{number}]"):
             entries += [Entry(message, place, seconds(step.get("timestamp"))) for message in _messages(step, number)]
     with located("agent"):
-        body = {"model": run.get("agent", {}).get("model_name"), "tools": run.get("agent", {}).get("tool_definitions")}
-    transcript = from_history("ATIF", WIRES["chat"], body if body["tools"] else {"model": body["model"]}, entries)
+        agent = run.get("agent", {})
+        body, tools = {"model": agent.get("model_name")}, agent.get("tool_definitions")
+    transcript = from_history("ATIF", WIRES["chat"], body | ({"tools": tools} if tools else {}), entries)
     transcript.user_results = not any("tool_calls" in entry.message for entry in entries) and any(
         step.get("observation") for step in run["steps"]
     )

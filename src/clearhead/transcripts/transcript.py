@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 from clearhead.errors import RequestError, TranscriptError
 from clearhead.wire.base import Wire
@@ -76,22 +77,18 @@ def from_history(name: str, wire: Wire, body: Json, entries: Sequence[Entry], *,
     return Transcript(name, wire, body.get("model"), len(starts), exchanges(), notes=notes)
 
 
-class located:
+@contextlib.contextmanager
+def located(place: str) -> Iterator[None]:
     """Name the place in the file at which a record turns out not to have its format's shape."""
-
-    def __init__(self, place: str) -> None:
-        self._place = f"{place}: " if place else ""
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        if isinstance(error, KeyError):
-            raise TranscriptError(f"{self._place}the key {error} is missing") from None
-        if isinstance(error, RequestError):
-            raise TranscriptError(f"{self._place}{error}") from None
-        if isinstance(error, TypeError | AttributeError | ValueError | IndexError):
-            raise TranscriptError(f"{self._place}a value has the wrong type or form ({error})") from None
+    where = f"{place}: " if place else ""
+    try:
+        yield
+    except KeyError as error:
+        raise TranscriptError(f"{where}the key {error} is missing") from None
+    except RequestError as error:
+        raise TranscriptError(f"{where}{error}") from None
+    except (TypeError, AttributeError, ValueError, IndexError) as error:
+        raise TranscriptError(f"{where}a value has the wrong type or form ({error})") from None
 
 
 def seconds(timestamp: object) -> float | None:
