@@ -11,6 +11,7 @@ from clearhead.errors import SettingsError, StoreError
 from clearhead.journal.branch import Branch
 from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.events import Event, Step
+from clearhead.journal.memory import MemoryStore
 from clearhead.journal.sqlite import SqliteStore
 from clearhead.journal.store import Store, Taken
 from clearhead.wire.plain import digest
@@ -33,7 +34,7 @@ def open_store(location: str | None) -> Store:
         return PostgresStore(location, without_password(location))
     if location and _MEANT_FOR_A_SERVER.search(location):
         raise SettingsError("bad setting store: expected the path of a SQLite file, or a postgresql:// URL")
-    return SqliteStore(location or IN_MEMORY)
+    return SqliteStore(location) if location and location != IN_MEMORY else MemoryStore()
 
 
 def without_password(location: str) -> str:

@@ -23,7 +23,10 @@ class Store(Protocol):
     shelf: Shelf
 
     def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any], taken: Taken | None = None) -> bool:
-        """Write all of it or nothing. False if its key is in use, its parent is forgotten, or it misses an aside."""
+        """Write all of it or nothing. False if its key is in use, its parent is forgotten, or it misses an aside.
+
+        The store may keep the events and blobs themselves, so the caller must not change them afterwards.
+        """
 
     def step(self, key: str) -> Step | None: ...
 

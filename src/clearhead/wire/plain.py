@@ -14,6 +14,8 @@ Json = dict[str, Any]
 MAX_DEPTH = 100
 MAX_STRING = 64_000_000
 
+sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
+
 
 def plain(value: object, depth: int = 0) -> Any:
     """A copy that shares only immutable values. SDK objects become what their SDK would send."""
@@ -25,7 +27,7 @@ def plain(value: object, depth: int = 0) -> Any:
         return value
     if depth >= MAX_DEPTH:
         raise RequestError(f"the nesting is past the limit of {MAX_DEPTH} levels")
-    if isinstance(value, Mapping):
+    if isinstance(value, dict | Mapping):
         return {str(key): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
@@ -34,11 +36,20 @@ def plain(value: object, depth: int = 0) -> Any:
     raise RequestError(f"a value of type {type(value).__name__} cannot be sent as JSON")
 
 
+def copied(value: Any) -> Any:
+    """As `plain`, but quick, for what has passed its checks or is our own."""
+    if isinstance(value, dict):
+        return {key: item if type(item) is str else copied(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [item if type(item) is str else copied(item) for item in value]
+    return value
+
+
 def digest(value: object) -> str:
     """A 128-bit fingerprint of a JSON value, whatever the order of its keys."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return hashlib.sha256(sorted_json(value).encode()).hexdigest()[:32]
 
 
 def size_in_bytes(value: object) -> int:
     """The size with every space and escape that a JSON encoder might add by default."""
-    return len(json.dumps(value))
+    return len(sorted_json(value))

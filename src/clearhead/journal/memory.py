@@ -1,0 +1,160 @@
+"""A store in the memory of one process. It keeps the records themselves, which nobody changes once written."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from clearhead.errors import StoreError
+from clearhead.journal.database import IN_MEMORY, Database
+from clearhead.journal.events import Event, Step
+from clearhead.journal.shelf import Shelf, SqliteShelf
+from clearhead.journal.store import Taken
+from clearhead.wire.plain import Json, copied
+
+
+class _Written(NamedTuple):
+    order: int
+    step: Step
+    events: tuple[Event, ...]
+
+
+@dataclass
+class _Conversation:
+    steps: list[_Written] = field(default_factory=list)
+    by_head: dict[str, list[_Written]] = field(default_factory=dict)
+    newest_child: dict[str, Step] = field(default_factory=dict)
+    blobs: dict[str, Any] = field(default_factory=dict)
+    asides: dict[str, list[tuple[int, str, Json]]] = field(default_factory=dict)
+    """By anchor: the order, the anchor again, and the record."""
+    last_written: float = float("-inf")
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._database = Database(IN_MEMORY)
+        self.shelf: Shelf = SqliteShelf(self._database)
+        self._lock, self._order, self._is_closed = threading.RLock(), itertools.count(), False
+        self._steps: dict[str, _Written] = {}
+        self._conversations: dict[str, _Conversation] = {}
+
+    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any], taken: Taken | None = None) -> bool:
+        with self._open():
+            if step.key in self._steps or (step.parent and step.parent not in self._steps):
+                return False
+            if taken and len(self._asides(step.conversation, taken.anchors)) != taken.number:
+                return False
+            held = self._writing(step.conversation, step.time)
+            written = self._steps[step.key] = _Written(next(self._order), step, tuple(events))
+            held.steps.append(written)
+            held.by_head.setdefault(step.head, []).append(written)
+            held.newest_child[step.parent] = step
+            for digest, value in blobs.items():
+                held.blobs.setdefault(digest, value)
+            return True
+
+    def step(self, key: str) -> Step | None:
+        with self._open():
+            return written.step if (written := self._steps.get(key)) else None
+
+    def deepest(self, conversation: str, heads: Sequence[str], frame: str) -> Step | None:
+        with self._open():
+            by_head = self._held(conversation).by_head
+            found = [written for head in heads for written in by_head.get(head, ())]
+        best = max(found, key=lambda each: (each.step.length, each.step.frame == frame, each.order), default=None)
+        return best.step if best else None
+
+    def newest_child(self, conversation: str, parent: str) -> Step | None:
+        with self._open():
+            return self._held(conversation).newest_child.get(parent)
+
+    def newest(self, conversation: str | None = None) -> Step | None:
+        with self._open():
+            last = next(
+                reversed(self._steps.values() if conversation is None else self._held(conversation).steps), None
+            )
+            return last.step if last else None
+
+    def steps(self, conversation: str) -> list[Step]:
+        with self._open():
+            return [written.step for written in self._held(conversation).steps]
+
+    def numbered(self, conversation: str, number: int) -> list[Step]:
+        return [step for step in self.steps(conversation) if step.number == number]
+
+    def conversations(self) -> list[Step]:
+        with self._open():
+            return [last.step for last in sorted(held.steps[-1] for held in self._conversations.values() if held.steps)]
+
+    def lineage(self, step: Step, after: int = 0) -> list[tuple[Step, list[Event]]]:
+        line, key = [], step.key
+        with self._open():
+            while (written := self._steps.get(key)) and written.step.number > after:
+                line.append((written.step, list(written.events)))
+                key = written.step.parent
+        return line[::-1]
+
+    def blobs(self, conversation: str, digests: Sequence[str]) -> dict[str, Any]:
+        with self._open():
+            blobs = self._held(conversation).blobs
+            if missing := {digest for digest in digests if digest not in blobs}:
+                raise StoreError(f"cannot use the store {IN_MEMORY}: {len(missing)} stored messages are missing")
+            return {digest: copied(blobs[digest]) for digest in digests}
+
+    def set_aside(
+        self, conversation: str, anchor: str, record: Mapping[str, Any], time: float, newest: str | None = None
+    ) -> bool:
+        with self._open():
+            if newest is not None and newest != (last.key if (last := self.newest(conversation)) else ""):
+                return False
+            aside = next(self._order), anchor, copied(record)
+            self._writing(conversation, time).asides.setdefault(anchor, []).append(aside)
+            return True
+
+    def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
+        with self._open():
+            return [(anchor, copied(record)) for _, anchor, record in self._asides(conversation, anchors)]
+
+    def last_written(self) -> dict[str, float]:
+        with self._open():
+            return {name: held.last_written for name, held in self._conversations.items()}
+
+    def forget(self, conversations: Sequence[str]) -> None:
+        with self._open():
+            for name in conversations:
+                for written in self._conversations.pop(name, _EMPTY).steps:
+                    del self._steps[written.step.key]
+
+    def prune(self, before: float) -> int:
+        with self._open():
+            self.forget(old := [name for name, time in self.last_written().items() if time < before])
+            return len(old)
+
+    def close(self) -> None:
+        with self._lock:
+            self._is_closed, self._steps, self._conversations = True, {}, {}
+            self._database.close()
+
+    def _open(self) -> threading.RLock:
+        """The lock to hold."""
+        if self._is_closed:
+            raise StoreError(f"cannot use the store {IN_MEMORY}: it is closed")
+        return self._lock
+
+    def _held(self, conversation: str) -> _Conversation:
+        return self._conversations.get(conversation, _EMPTY)
+
+    def _writing(self, conversation: str, time: float) -> _Conversation:
+        held = self._conversations[conversation] = self._conversations.get(conversation) or _Conversation()
+        held.last_written = max(held.last_written, time)
+        return held
+
+    def _asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[int, str, Json]]:
+        asides = self._held(conversation).asides
+        return sorted(each for anchor in set(anchors) for each in asides.get(anchor, ())) if asides else []
+
+
+_EMPTY = _Conversation()
