@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
+    from decimal import Decimal
+
     from genai_prices.types import PriceCalculation
 
 
@@ -28,18 +31,43 @@ def is_priced(model: str) -> bool:
 
 def cost(model: str, usage: Usage) -> float:
     """US dollars for one request to a priced model. New tokens are cache writes where those have a price."""
-    import genai_prices
+    rates = next(each for each in _rates(model) if usage.cached + usage.new > each.above)
+    return (usage.cached * rates.cached + usage.new * rates.new + usage.output * rates.output) / 1e6 + rates.request
 
-    listed = _listing(model)
-    if listed is None:
+
+class _Rates(NamedTuple):
+    """Dollars for a million tokens of each kind, and for the request itself, once its input is `above` a size."""
+
+    above: float
+    cached: float
+    new: float
+    output: float
+    request: float
+
+
+@functools.lru_cache(maxsize=256)
+def _rates(model: str) -> list[_Rates]:
+    """Highest tier first. The package's own sum checks its tables anew each time, which takes a third of a step."""
+    from genai_prices.types import TieredPrices
+
+    if (listed := _listing(model)) is None:
         raise LookupError(model)
-    tokens = genai_prices.Usage(
-        input_tokens=usage.cached + usage.new,
-        cache_read_tokens=usage.cached,
-        cache_write_tokens=usage.new,
-        output_tokens=usage.output,
+    table = listed.model_price
+    cached, new = (
+        table.input_mtok if each is None else each for each in (table.cache_read_mtok, table.cache_write_mtok)
     )
-    return float(listed.model_price.calc_price(tokens)["total_price"])
+    listed_prices = cached, new, table.output_mtok
+
+    def rate(price: Decimal | TieredPrices | None, above: float) -> float:
+        if isinstance(price, TieredPrices):
+            price = next((tier.price for tier in reversed(price.tiers) if tier.start <= above), price.base)
+        return float(price or 0)
+
+    starts = {tier.start for each in listed_prices if isinstance(each, TieredPrices) for tier in each.tiers}
+    return [
+        _Rates._make([above, *(rate(each, above) for each in listed_prices), rate(table.requests_kcount, above) / 1000])
+        for above in sorted({-math.inf, *starts}, reverse=True)
+    ]
 
 
 @functools.lru_cache(maxsize=256)

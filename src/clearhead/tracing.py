@@ -7,6 +7,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from clearhead.compose.packet import Packet
@@ -37,13 +38,27 @@ def step() -> Iterator[Callable[[Conversation, Packet], None]]:
             raise
 
 
-@functools.cache
 def _tracer() -> Tracer | None:
+    """None until the user has set up a provider, since even a span that goes nowhere takes time."""
+    if (trace := _api()) is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
+        return None
+    return _named_tracer()
+
+
+@functools.cache
+def _named_tracer() -> Tracer:
+    from opentelemetry import trace
+
+    return trace.get_tracer("clearhead")
+
+
+@functools.cache
+def _api() -> ModuleType | None:
     try:
         from opentelemetry import trace
     except ImportError:
         return None
-    return trace.get_tracer("clearhead")
+    return trace
 
 
 def _describe(span: Span, conversation: Conversation, packet: Packet) -> None:
