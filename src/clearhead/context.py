@@ -123,8 +123,7 @@ class Context:
             read = self._reader.read(request)
             if not self._id:
                 guard.limits.check_nameless(read, self._settings.limits)
-            name, fields = self._name(read), {key: field.digest for key, field in read.fields.items()}
-            frame = digest([self._stages.settings_digest, read.wire.name, fields])
+            name, frame = self._name(read), digest([self._stages.settings_digest, read.wire.name, read.digests])
             self._session.begin(name)
             if self._id and read.get("conversation") and (newest := self._journal.store.newest(name)):
                 frame = digest([frame, newest.key])  # the server appends each request, so none is a retry
@@ -134,7 +133,7 @@ class Context:
             while conversation is None:  # another process may decide this step first, and then its packet stands
                 conversation = self._retried(read, name, frame) or self._stages.step(read, name, frame, self._clock())
             self._session.end(conversation)
-            describe(conversation, packet := packet_of(conversation))
+            describe(conversation, packet := packet_of(conversation, request))
             return packet
 
     def observe(self, response: object, seconds: float | None = None, retries: int = 0) -> None:

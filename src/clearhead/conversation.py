@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from clearhead import phrases
@@ -18,9 +17,10 @@ from clearhead.text import mend
 from clearhead.wire.base import tool_name
 from clearhead.wire.detect import WIRES
 from clearhead.wire.harness import own_words
+from clearhead.wire.lazy import lazy
 from clearhead.wire.message import Change, Message, Part
 from clearhead.wire.meter import Meter, Size
-from clearhead.wire.plain import Json, plain
+from clearhead.wire.plain import Json
 from clearhead.wire.request import Reader, Request
 
 
@@ -55,8 +55,9 @@ class Conversation:
         assert envelope, "a first step always logs its envelope"
         digests = [arrival.digest for arrival in branch.arrivals]
         blobs = journal.store.blobs(step.conversation, [*digests, *envelope.fields.values(), envelope.own_tools])
-        body: dict[str, Any] = {key: plain(blobs[digest]) for key, digest in envelope.fields.items()}
-        body[WIRES[envelope.wire].history_key] += [plain(blobs[digest]) for digest in digests]
+        body: dict[str, Any] = {key: blobs[digest] for key, digest in envelope.fields.items()}
+        key = WIRES[envelope.wire].history_key
+        body[key] = body[key] + [blobs[digest] for digest in digests]
         request = Reader(envelope.wire, envelope.user_results).read(body)
         return cls(request, branch, blobs[envelope.own_tools], step.time)
 
@@ -123,11 +124,15 @@ class Conversation:
         return self.request.wire.change(message, tuple(sorted(changes.values())))
 
     def shown_from(self, start: int) -> list[Message]:
-        shown, changed = self.messages[start:], self.branch.edits.keys() | self.branch.notes.keys()
-        for place, arrival in enumerate(self.branch.arrivals[start:] if changed else (), start):
-            if arrival.ref in changed:
-                shown[place - start] = self.shown(place)
+        shown = self.messages[start:]
+        for place in self.changed_from(start):
+            shown[place - start] = self.shown(place)
         return shown
+
+    def changed_from(self, start: int) -> list[int]:
+        """The places of the messages that have had an edit, or have a note."""
+        edits, notes, arrivals = self.branch.edits, self.branch.notes, self.branch.arrivals[start:]
+        return [place for place, each in enumerate(arrivals, start) if each.ref in edits or each.ref in notes]
 
     def shown_text(self, piece: Piece) -> str:
         """Without our notes."""
@@ -183,7 +188,7 @@ class Conversation:
             return label is not None and label.authority == "instruction"
         return piece.part.kind == "text" and self.messages[piece.place].role in ("user", "tool")
 
-    @cached_property
+    @lazy
     def _user_turns(self) -> list[int]:
         roles = enumerate(self.messages)
         return [place for place, each in roles if each.role == "user" or (each.role == "tool" and len(each.parts) > 1)]

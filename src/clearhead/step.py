@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from clearhead import guard
 from clearhead.admit import arrivals, authority, between, pointers, validity
@@ -26,10 +27,19 @@ from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Summariser
 from clearhead.retrieval.library import Library
 from clearhead.settings import Settings
+from clearhead.wire.plain import Json
 from clearhead.wire.request import Request
 
 
-@dataclass(frozen=True)
+class _Control(NamedTuple):
+    """A control layer with room for all the caller's tools, and all that it follows from."""
+
+    grounds: tuple[object, ...]
+    own_tools: list[Json]
+    budget: Budget
+
+
+@dataclass
 class Stages:
     """What stays the same from step to step."""
 
@@ -42,6 +52,7 @@ class Stages:
     summariser: Summariser
     alone: bool
     """Whether no other conversation can share this one's steps."""
+    _settled: _Control | None = None
 
     def step(self, request: Request, name: str, frame: str, now: float) -> Conversation | None:
         """None if another process has decided this step first, or has set something aside for it meanwhile."""
@@ -58,11 +69,8 @@ class Stages:
         taken = len(conversation.events)
         authority.label(conversation, known, self.settings, is_child=CHILD in name)
         writing.replay_calls(conversation, known)
-        conversation.own_tools = declared(conversation, self.settings, self.library.names)
-        retooled = toolset.settle(conversation, self.settings, self.settings_digest, known)
-        log.envelope(conversation, self.settings_digest, self.settings.user_results)
-        unsigned = arrivals.inherit(conversation, known, left)
-        budget, reason = budgets.plan(conversation, self.settings), ""
+        budget, retooled = self._control(conversation, known)
+        unsigned, reason = arrivals.inherit(conversation, known, left), ""
         if not request.is_server_held:
             budgets.check_control(conversation, budget, self.settings)
             pointers.settle(conversation, self.shaping, 0 if left else known, conversation.branch.start)
@@ -80,6 +88,20 @@ class Stages:
         found = Taken(list(map(asides.anchor, after)), len(waiting)) if self.alone else None
         committed = self.journal.commit(name, request.chain, frame, now, branch, conversation.events, blobs, found)
         return conversation if committed else None
+
+    def _control(self, conversation: Conversation, known: int) -> tuple[Budget, str]:
+        """Settle the tools and the budget. Also returns why an earlier list of tools changed, if it did."""
+        if self._settled and self._settled.grounds == _grounds(conversation):
+            conversation.own_tools = self._settled.own_tools
+            return self._settled.budget, ""
+        conversation.own_tools = declared(conversation, self.settings, self.library.names)
+        retooled = toolset.settle(conversation, self.settings, self.settings_digest, known)
+        log.envelope(conversation, self.settings_digest, self.settings.user_results)
+        budget = budgets.plan(conversation, self.settings)
+        # Where the tools are crowded, the choice among them depends on the messages too.
+        if not (conversation.branch.held_back or budgets.is_crowded(conversation, self.settings, conversation.meter)):
+            self._settled = _Control(_grounds(conversation), conversation.own_tools, budget)
+        return budget, retooled
 
     def _append(self, conversation: Conversation, known: int, budget: Budget, folding: Folding, reason: str) -> str:
         """Add our notes, most needed first. If they find no room, that is a reason to compact."""
@@ -107,6 +129,11 @@ class Stages:
             told = telling.tell(conversation, untold, beliefs.CHANGED, share // 2, share)
             conversation.warnings += told.warnings
             yield Addition("state", told.text, told.refs)
+
+
+def _grounds(conversation: Conversation) -> tuple[object, ...]:
+    request, branch = conversation.request, conversation.branch
+    return request.fields, request.is_server_held, branch.envelope, branch.held_back, conversation.meter.margin
 
 
 def _fit(conversation: Conversation, additions: list[Addition], budget: Budget) -> bool:

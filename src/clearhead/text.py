@@ -100,7 +100,7 @@ def as_json(text: str) -> dict[str, Any] | list[Any] | None:
     if not body.startswith(("{", "[")):
         return None
     try:
-        parsed: dict[str, Any] | list[Any] = json.loads(body, strict=False, parse_float=_number)
+        parsed: dict[str, Any] | list[Any] = _decode(body)
     except (ValueError, RecursionError):
         return None
     return parsed
@@ -112,8 +112,8 @@ def _number(literal: str) -> float | str:
     return number if math.isfinite(number) and (len(literal) <= 15 or repr(number) == literal) else literal
 
 
-def compact_json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
+_decode = json.JSONDecoder(strict=False, parse_float=_number).decode
+compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
 def strings_in(value: object) -> Iterator[str]:

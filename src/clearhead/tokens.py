@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 _SHA256 = "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d"
 _UPPER, _LOWER = r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 _LEAD, _SUFFIX = r"[^\r\n\p{L}\p{N}]?", r"(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+# The published pattern, with all that needs no lookahead in one group, which the engine then tries in one go.
 _PATTERN = (
-    rf"{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIX}|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIX}"
-    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+    rf"(?:{_LEAD}{_UPPER}*{_LOWER}+{_SUFFIX}|{_LEAD}{_UPPER}+{_LOWER}*{_SUFFIX}"
+    r"|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+)|\s+(?!\S)|\s+"
 )
 # The tokenizer's pattern overflows its stack on a very long run of one kind of character.
 _CHUNK = 20_000
@@ -29,7 +30,7 @@ _CHUNK = 20_000
 def count(text: str) -> int:
     """Exact up to 20,000 characters. Beyond, each seam between chunks adds a token, to err high."""
     if len(text) <= _CHUNK:
-        return len(_encoding().encode_ordinary(text))
+        return len(_encoding().encode_ordinary(text)) if text else 0
     return sum(_chunk_counts(text))
 
 

@@ -40,9 +40,7 @@ def _first_change(conversation: Conversation) -> int:
     """The place of the first message that follows something that the caller did not send that way."""
     if conversation.own_tools or conversation.branch.checkpoint:
         return 0
-    edited = conversation.branch.edits.keys() | conversation.branch.notes.keys()
-    places = (place for place, arrival in enumerate(conversation.branch.arrivals) if arrival.ref in edited)
-    return next(places, len(conversation.messages)) if edited else len(conversation.messages)
+    return min(conversation.changed_from(0), default=len(conversation.messages))
 
 
 def detach_orphans(conversation: Conversation, first: int) -> None:

@@ -9,6 +9,7 @@ from clearhead import prices
 from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
 from clearhead.settings import Settings
+from clearhead.wire.lazy import lazy
 from clearhead.wire.meter import Meter, Size
 
 WORKING_ALLOWANCE = 48_000
@@ -27,7 +28,7 @@ class Budget:
     origin: str
     """Where the limit on tokens comes from, for error messages."""
 
-    @property
+    @lazy
     def room(self) -> Size:
         """What the control layer leaves for the other three."""
         return self.limit.minus(self.control)

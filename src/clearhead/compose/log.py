@@ -10,13 +10,12 @@ from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Envelope, Layers, Sent
 from clearhead.wire.marks import unmarked
-from clearhead.wire.plain import digest
 
 
 def envelope(conversation: Conversation, settings: str, user_results: bool) -> None:
     request = conversation.request
-    fields = {key: field.digest for key, field in request.fields.items()}
-    new = Envelope(request.wire.name, fields, digest(conversation.own_tools), settings, user_results)
+    ours = request.offer(conversation.branch.held_back, conversation.own_tools).added
+    new = Envelope(request.wire.name, request.digests, ours, settings, user_results)
     if new != conversation.branch.envelope:
         conversation.record(new)
 
@@ -43,8 +42,10 @@ def packet(conversation: Conversation, budget: Budget, compaction: str) -> Sent:
 
 def blobs(conversation: Conversation, known: int, before: Envelope | None) -> dict[str, Any]:
     """The content behind this step's digests, without cache markers."""
-    stored = {*before.fields.values(), before.own_tools} if before else set()
-    values = {field.digest: field.value for field in conversation.request.fields.values()}
-    values[digest(conversation.own_tools)] = conversation.own_tools
-    values |= {message.digest: message.raw for message in conversation.messages[known:]}
-    return {key: unmarked(value) for key, value in values.items() if key not in stored}
+    values = {message.digest: message.unmarked for message in conversation.messages[known:]}
+    if (envelope := conversation.branch.envelope) and envelope is not before:
+        control = {field.digest: field.value for field in conversation.request.fields.values()}
+        control[envelope.own_tools] = conversation.own_tools
+        stored = {*before.fields.values(), before.own_tools} if before else set()
+        values |= {key: unmarked(value) for key, value in control.items() if key not in stored}
+    return values

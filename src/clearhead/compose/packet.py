@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -9,7 +10,8 @@ from clearhead.admit.results import FENCED
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Layers
-from clearhead.wire.plain import Json, plain
+from clearhead.wire.plain import Json, copied
+from clearhead.wire.request import items_of
 from clearhead.wire.tools import offered
 
 
@@ -49,13 +51,16 @@ class Packet:
         return "stop" if self.handoff else "warn" if self.warnings else "go"
 
 
-def packet_of(conversation: Conversation) -> Packet:
-    """The packet of the branch's last step. It follows from the journal alone: nothing is decided here."""
+def packet_of(conversation: Conversation, given: Mapping[str, Any] | None = None) -> Packet:
+    """The packet of the branch's last step. It follows from the journal alone: nothing is decided here.
+
+    `given` is the caller's own dict, whose objects are sent where we leave them alone.
+    """
     sent, step = conversation.branch.sent, conversation.branch.tip
     assert sent and step, "only a committed step has a packet"
     left_out = tuple(_left_out(conversation))
     return Packet(
-        _write(conversation),
+        _write(conversation, conversation.request.as_body() if given is None else given),
         step.number,
         sent.layers.total,
         sent.budget,
@@ -71,14 +76,14 @@ def packet_of(conversation: Conversation) -> Packet:
     )
 
 
-def _write(conversation: Conversation) -> Json:
+def _write(conversation: Conversation, given: Mapping[str, Any]) -> Json:
     request = conversation.request
-    body, key = dict(request.body), request.wire.history_key
+    body, key, items = dict(given), request.wire.history_key, items_of(given, request.wire)
     lead, start = len(request.lead), conversation.branch.start
-    theirs = dict(zip(map(id, request.messages[start:]), request.items[lead + start :], strict=True))
+    theirs = dict(zip(map(id, request.messages[start:]), items[lead + start :], strict=True))
     shown = view(conversation)
     if isinstance(body.get(key), list | tuple) or shown != request.messages:
-        body[key] = [*request.items[:lead], *(theirs.get(id(message)) or plain(message.raw) for message in shown)]
+        body[key] = [*items[:lead], *[theirs.get(id(message)) or copied(message.raw) for message in shown]]
     if conversation.own_tools:
         held_back = conversation.branch.held_back
         body["tools"] = offered(body["tools"], request.schemas, held_back, conversation.own_tools)
@@ -90,8 +95,9 @@ def _left_out(conversation: Conversation) -> list[Omission]:
     if checkpoint := branch.checkpoint:
         refs = f"e{conversation.ref(0)}-e{conversation.ref(checkpoint.start - 1)}"
         omissions.append(Omission(refs, f"checkpoint {checkpoint.number} ({checkpoint.method})", checkpoint.characters))
-    for place, arrival in enumerate(branch.arrivals[branch.start :], branch.start):
-        for piece in conversation.pieces(place, place + 1) if (edits := branch.edits.get(arrival.ref, {})) else ():
+    for place in conversation.changed_from(branch.start):
+        edits = conversation.edits(place)
+        for piece in conversation.pieces(place, place + 1):
             if (edit := edits.get(piece.number)) and edit.rule != FENCED:
                 omissions.append(Omission(conversation.label(piece), edit.rule, len(piece.part.text)))
     return omissions

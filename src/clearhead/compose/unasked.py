@@ -44,7 +44,7 @@ class Unasked:
         conversation, cause = self._conversation, self._cause()
         wanted = (requested(conversation) if cause == "request" else []) + (pending(conversation) if cause else [])
         names = [] if wanted else self._lost_names()
-        if not (need := Need(wanted or names)).terms:
+        if not (wanted or names) or not (need := Need(wanted or names)).terms:
             return []
         policy = self._library.policy(need, conversation.now, unasked=True)
         policy = policy.for_a_reminder() if names else policy
@@ -92,7 +92,8 @@ class Unasked:
     def _cause(self) -> Cause | None:
         """A checkpoint drops the notes, so what was found for the request in hand is then looked for again."""
         conversation = self._conversation
-        request = conversation.request_before(len(conversation.messages))
+        may_be_asked = any(map(conversation.is_users, conversation.pieces(self._known))) or self._has_compacted()
+        request = conversation.request_before(len(conversation.messages)) if may_be_asked else []
         if request and request[0].place >= self._known:
             return "request"
         if self._has_compacted():
@@ -112,12 +113,17 @@ class Unasked:
     def _lost_names(self) -> list[str]:
         """Those that the agent has just used, and that only its own remark still shows."""
         conversation, start = self._conversation, self._conversation.branch.start
-        if not start or not (used := mentioned(conversation, max(self._known, start))):
+        first = max(self._known, start)
+        if not start or not (used := mentioned(conversation, first)):
             return []
-        visible = history.visible(conversation, start)
+        # Most are settled by the newest messages alone, without reading all that is in view.
+        newest = "\n".join(part.written for message in conversation.shown_from(first) for part in message.parts)
+        if not (used := [name for name in used if newest.count(name) <= 1]):
+            return []
+        visible, folded = history.visible(conversation, start), conversation.messages[:start]
         lost = [name for name in used if visible.count(name) == 1]
-        folded = [piece.part.text for piece in conversation.pieces(0, start) if piece.part.kind == "result"]
-        return [name for name in lost if any(name in text for text in folded)]
+        results = [part.text for message in folded for part in message.parts if part.kind == "result"] if lost else []
+        return [name for name in lost if any(name in text for text in results)]
 
     def _has_compacted(self) -> bool:
         return any(isinstance(event, Checkpoint) for event in self._conversation.events)

@@ -2,51 +2,22 @@
 
 from __future__ import annotations
 
-from clearhead.conversation import Conversation
-from clearhead.wire.base import Opening
-from clearhead.wire.marks import unmarked
-from clearhead.wire.message import Message
-from clearhead.wire.meter import Size
-from clearhead.wire.plain import Json, plain
+import itertools
 
-_MOST_AT_ONCE = 32
+from clearhead.conversation import Conversation
+from clearhead.journal.events import Checkpoint
+from clearhead.wire.base import Opening
+from clearhead.wire.message import Message, marks_of
+from clearhead.wire.meter import Size
+from clearhead.wire.plain import Json, copied
 
 
 def view(conversation: Conversation) -> list[Message]:
     """Several stages ask for it, so it is kept until an event changes it. Do not change the list."""
     if conversation.viewed is None:
-        conversation.viewed = _built(conversation)
+        checkpoint, tail = conversation.branch.checkpoint, conversation.shown_from(conversation.branch.start)
+        conversation.viewed = _opened(conversation, checkpoint, tail) if checkpoint else tail
     return conversation.viewed
-
-
-def _built(conversation: Conversation) -> list[Message]:
-    branch, request = conversation.branch, conversation.request
-    tail = conversation.shown_from(branch.start)
-    if branch.checkpoint is None:
-        return tail
-    checkpoint, wire, messages = branch.checkpoint, request.wire, conversation.messages
-    places = conversation.places() if checkpoint.pins or checkpoint.attachments else {}
-    opening = Opening(
-        checkpoint.sections,
-        [wire.attachment(messages[places[ref]], part) for ref, part in checkpoint.attachments],
-        [pin.raw for ref in checkpoint.pins if (pin := wire.pin(messages[places[ref]]))],
-        folded_marks=plain([mark for message in messages[: branch.start] for mark in message.marks]),
-        head_marks=request.head_marks,
-        later_marks=[mark for message in tail for mark in message.marks] + request.automatic_marks,
-    )
-    known = {id(message.raw): message for message in tail}
-    raws = wire.open_with(opening, [message.raw for message in tail])
-    return [*_first_turns(conversation), *(known.get(id(raw)) or _parsed(conversation, raw) for raw in raws)]
-
-
-def _first_turns(conversation: Conversation) -> list[Message]:
-    checkpoint, wire = conversation.branch.checkpoint, conversation.request.wire
-    if not (checkpoint and checkpoint.opening):
-        return []
-    theirs = conversation.messages[: checkpoint.opening]
-    # Their markers have moved to the checkpoint's end.
-    turns = [wire.parse(unmarked(message.raw)) if message.marks else message for message in theirs]
-    return [*turns, wire.parse({"role": "assistant", "content": checkpoint.reply})]
 
 
 def view_size(conversation: Conversation) -> Size:
@@ -57,23 +28,43 @@ def view_size(conversation: Conversation) -> Size:
 
 def size_within(conversation: Conversation, limit: Size) -> Size | None:
     """The view's size, or None as soon as its tokens are known to be above the limit."""
-    messages, total = view(conversation), Size()
-    stop, batch = len(messages), 1
-    while stop > 0:  # the newest are the ones not yet counted, and the most likely to be huge
-        total = total.plus(conversation.meter.messages(messages[max(stop - batch, 0) : stop]))
-        if total.tokens > limit.tokens:
-            return None
-        stop, batch = stop - batch, min(2 * batch, _MOST_AT_ONCE)
-    conversation.view_size = total
-    return total
+    # The newest are the ones not yet counted, and the most likely to be huge.
+    size = conversation.meter.messages(reversed(view(conversation)), most=limit.tokens)
+    if size.tokens > limit.tokens:
+        return None
+    conversation.view_size = size
+    return size
 
 
-def _parsed(conversation: Conversation, raw: Json) -> Message:
+def _opened(conversation: Conversation, checkpoint: Checkpoint, tail: list[Message]) -> list[Message]:
+    branch, wire = conversation.branch, conversation.request.wire
+    first = conversation.messages[: checkpoint.opening]
+    users = list(itertools.takewhile(lambda message: message.raw.get("role") == "user", tail))
+    raws = [each.unmarked if each.marks else each.raw for each in first]  # their markers move to the checkpoint's end
+    raws += [{"role": "assistant", "content": checkpoint.reply}] if first else []
+    raws += wire.open_with(_opening(conversation, checkpoint, tail), [message.raw for message in users])
+    theirs = {id(message.raw): message for message in first + users}
+    branch.opening = [theirs.get(id(raw)) or _known(branch.opening, raw) or wire.parse(raw) for raw in raws]
+    return branch.opening + tail[len(users) :]
+
+
+def _opening(conversation: Conversation, checkpoint: Checkpoint, tail: list[Message]) -> Opening:
+    request, wire, messages = conversation.request, conversation.request.wire, conversation.messages
+    places = conversation.places() if checkpoint.pins or checkpoint.attachments else {}
+    attachments = [wire.attachment(messages[places[ref]], part) for ref, part in checkpoint.attachments]
+    pins = [pin.raw for ref in checkpoint.pins if (pin := wire.pin(messages[places[ref]]))]
+    if not request.marks:
+        return Opening(checkpoint.sections, attachments, pins)
+    return Opening(
+        checkpoint.sections,
+        attachments,
+        pins,
+        folded_marks=copied(marks_of(messages[place] for place in request.marked if place < checkpoint.start)),
+        head_marks=request.head_marks,
+        later_marks=marks_of(tail) + request.automatic_marks,
+    )
+
+
+def _known(rendered: list[Message], raw: Json) -> Message | None:
     """The opening is the same from step to step, and counting it again would cost more than all the rest."""
-    opening = conversation.branch.opening
-    if opening is None or opening.raw != raw:
-        parsed = conversation.request.wire.parse(raw)
-        if parsed.role != "user":
-            return parsed
-        opening = conversation.branch.opening = parsed
-    return opening
+    return next((message for message in rendered if message.raw == raw), None)

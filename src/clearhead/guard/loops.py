@@ -6,7 +6,6 @@ import bisect
 import enum
 import re
 from collections.abc import Sequence
-from functools import cached_property
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
@@ -22,6 +21,7 @@ from clearhead.phrases import guard as wording
 from clearhead.phrases.agent import REPEAT
 from clearhead.phrases.fence import disarmed
 from clearhead.text import clipped
+from clearhead.wire.lazy import lazy
 
 WARN_AFTER = 3
 STOP_AFTER = 8
@@ -87,16 +87,16 @@ class Past:
     def __init__(self, conversation: Conversation) -> None:
         self._conversation = conversation
         self.rounds = recent(conversation)
-        self._by_call: dict[int, list[tuple[int, Attempt]]] = {}
-        self._all = [(number, attempt) for number, each in enumerate(self.rounds) for attempt in each.attempts]
-        for number, attempt in self._all:
-            self._by_call.setdefault(attempt.key, []).append((number, attempt))
 
-    @cached_property
+    @lazy
+    def _all(self) -> list[tuple[int, Attempt]]:
+        return [(number, attempt) for number, each in enumerate(self.rounds) for attempt in each.attempts]
+
+    @lazy
     def _jobs(self) -> list[tuple[int, Attempt]]:
         return [each for each in self._all if each[1].starts_job]
 
-    @cached_property
+    @lazy
     def _changes(self) -> list[tuple[int, Attempt]]:
         """Those that changed a file in a way that is new."""
         return [each for each in self._all if each[1].changes and not self.same_call(*each)]
@@ -113,7 +113,8 @@ class Past:
         return best
 
     def same_call(self, number: int, attempt: Attempt) -> list[tuple[int, Attempt]]:
-        return [each for each in self._by_call[attempt.key] if each[0] < number]
+        key, rounds = attempt.key, enumerate(self.rounds[:number])
+        return [(at, other) for at, each in rounds if key in each.by_key for other in each.by_key[key]]
 
     def is_waiting(self, number: int, attempt: Attempt) -> bool:
         """A job that the agent has started may be watched in a log that never says that it is running."""
@@ -135,8 +136,9 @@ class Past:
             return Gain.NOTHING if before else Gain.MUSING
         seen = [each for each in before if each[1].text == attempt.text or each[1].outcome == attempt.outcome]
         seen = [each for each in seen if each[1].media == attempt.media]
-        if not seen and not attempt.changes:
-            seen = [] if before and not attempt.failed else self._seen_elsewhere(number, attempt)
+        if not seen and (not before or attempt.failed):
+            seen = self._seen_elsewhere(number, attempt)
+            seen = [] if seen and attempt.changes else seen
         if not seen or (not before and self._rules_out(number, attempt, seen)):
             return Gain.NEWS
         if self.is_waiting(number, attempt):

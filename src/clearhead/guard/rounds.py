@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -17,7 +15,9 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.guard import signs
 from clearhead.text import compact_json, file_names
 from clearhead.wire.harness import own_words
+from clearhead.wire.lazy import lazy
 from clearhead.wire.message import Message, Part
+from clearhead.wire.plain import sorted_json
 
 WINDOW = 48
 # Beside one of the subjects, these arguments are a model's remarks, and have no bearing on what the call does.
@@ -35,27 +35,27 @@ class Attempt:
     call: Part
     results: tuple[Piece, ...]
 
-    @cached_property
+    @lazy
     def key(self) -> int:
         return key_of(self.call)
 
-    @cached_property
+    @lazy
     def text(self) -> str:
         return "\n".join(piece.part.text for piece in self.results)
 
-    @cached_property
+    @lazy
     def media(self) -> int:
         """Zero if there is none."""
         encoded = tuple(piece.part.media.encoded for piece in self.results if piece.part.media)
         return hash(encoded) if encoded else 0
 
-    @cached_property
+    @lazy
     def outcome(self) -> tuple[int, int]:
         text = self.text.replace(self.results[0].part.call_id or "\0", "")
         values = signs.sole_values(text)
         return hash((signs.fingerprint(text), () if values and self.failed else values)), self.media
 
-    @cached_property
+    @lazy
     def subjects(self) -> frozenset[str]:
         """What the call asks about: its values, whole and word by word."""
         if len(self.call.text) > signs.SHORT:
@@ -64,7 +64,7 @@ class Attempt:
         found = [*values, *_TOKEN.findall(" ".join(values))]
         return frozenset(each.lower() for each in found if len(each) >= _SHORTEST_SUBJECT)
 
-    @cached_property
+    @lazy
     def error(self) -> tuple[int, int]:
         """The outcome, less the words of the call that a short error only echoes."""
         if len(self.text) > signs.SHORT or len(self.call.text) > signs.SHORT:
@@ -72,31 +72,31 @@ class Attempt:
         asked = set(_TOKEN.findall(self.call.written))
         return signs.fingerprint(_TOKEN.sub(lambda word: "" if word[0] in asked else word[0], self.text)), self.media
 
-    @cached_property
+    @lazy
     def lines(self) -> frozenset[str]:
         return frozenset(map(str.strip, self.text.splitlines()))
 
-    @cached_property
+    @lazy
     def files(self) -> frozenset[str]:
         return frozenset(name.removeprefix("./") for name in file_names(self.call.written[: signs.SHORT]))
 
-    @cached_property
+    @lazy
     def failed(self) -> bool:
         return any(has_failed(piece.part) for piece in self.results) or signs.reads_as_error(self.call, self.text)
 
-    @cached_property
+    @lazy
     def looks(self) -> bool:
         return signs.only_looks(self.call)
 
-    @cached_property
+    @lazy
     def changes(self) -> bool:
         return self.call.name != phrases.UPDATE and signs.changes_files(self.call, self.failed)
 
-    @cached_property
+    @lazy
     def waits(self) -> bool:
         return self.call.name not in phrases.OWN_TOOLS and signs.waits(self.call, self.text, self.failed)
 
-    @cached_property
+    @lazy
     def starts_job(self) -> bool:
         return signs.starts_job(self.call, self.text)
 
@@ -111,41 +111,59 @@ class Round:
     said: str
     """What the user wrote in answer."""
 
-    @cached_property
+    @lazy
+    def by_key(self) -> dict[int, list[Attempt]]:
+        found: dict[int, list[Attempt]] = {}
+        for attempt in self.attempts:
+            found.setdefault(attempt.key, []).append(attempt)
+        return found
+
+    @lazy
     def reply_key(self) -> int:
         return signs.fingerprint(self.reply.lower())
 
-    @cached_property
+    @lazy
     def said_key(self) -> int:
         return signs.fingerprint(self.said.lower())
 
-    @cached_property
+    @lazy
     def instructs(self) -> bool:
-        return bool(self.said) and not signs.is_nudge(self.said)
+        return not signs.is_nudge(self.said)
 
 
-# By a round's last message, with the hash of the history up to it. An entry goes when its message does.
-_KNOWN: WeakKeyDictionary[Message, tuple[str, Round]] = WeakKeyDictionary()
+# By a round's last message: the hash of the history up to it, and the window that ends in that round.
+# An entry goes when its message does.
+_KNOWN: WeakKeyDictionary[Message, tuple[str, list[Round]]] = WeakKeyDictionary()
 
 
 def recent(conversation: Conversation) -> list[Round]:
     """The rounds since the user last said something new, oldest first, and at most `WINDOW` of them."""
-    rounds: list[Round] = []
-    stop = end_of_input(conversation)
-    while stop and len(rounds) < WINDOW:
-        last, head = conversation.messages[stop - 1], conversation.request.chain[stop - 1]
-        if (known := _KNOWN.get(last)) is None or known[0] != head:
-            known = _KNOWN[last] = head, _read(conversation, stop)
-        rounds.append(known[1])
-        stop = known[1].start
-    rounds.reverse()
+    rounds = _window(conversation)
     heard: set[int] = set()
     first = 0
     for number, each in enumerate(rounds):
-        if each.instructs and each.said_key not in heard:
+        if each.said and each.instructs and each.said_key not in heard:
             heard.add(each.said_key)
             first = number + 1
     return rounds[first:]
+
+
+def _window(conversation: Conversation) -> list[Round]:
+    """Only the rounds that are new are read."""
+    messages, chain, stop = conversation.messages, conversation.request.chain, end_of_input(conversation)
+    rounds: list[Round] = []
+    new: list[tuple[int, Round]] = []
+    while stop and len(new) < WINDOW:
+        if (known := _KNOWN.get(messages[stop - 1])) and known[0] == chain[stop - 1]:
+            rounds = known[1]
+            break
+        new.append((stop - 1, read := _read(conversation, stop)))
+        stop = read.start
+    for last, read in reversed(new):
+        rounds = [*rounds[1 - WINDOW :], read]
+        if len(rounds) == WINDOW or not rounds[0].start:
+            _KNOWN[messages[last]] = chain[last], rounds
+    return rounds
 
 
 def as_called(call: Part) -> Part:
@@ -158,7 +176,7 @@ def as_called(call: Part) -> Part:
 
 
 def key_of(call: Part) -> int:
-    return hash((call.name, json.dumps(essence(call.arguments), sort_keys=True)))
+    return hash((call.name, sorted_json(essence(call.arguments))))
 
 
 def essence(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -95,6 +95,8 @@ _ERROR = re.compile(
     r"|not found|no such|does not exist|\binvalid\b|timed out|\bcannot\b|\bunable to\b",
     re.I,
 )
+# One of these is in every match, and is far quicker to look for.
+_ERROR_HINTS = ("err", "exce", "fail", "trace", "fatal", "deni", "refus", "not", "no su", "inval", "timed", "unable")
 _PASSING_FAULT = re.compile(r"time(?:d )?out|\b(?:429|50[234])\b|rate.?limit|temporar|try again|connection", re.I)
 _NOTHING = re.compile(r"\bno (?:\w{1,12} )?(?:match|result|file|output|hit)|\bnothing\b|\b0 (?:match|result)", re.I)
 _ABSENT = re.compile(r"\b(?:404|410)\b|(?<!command )not[ _]found|no such|does not exist", re.I)
@@ -194,7 +196,9 @@ def waits(call: Part, result: str, failed: bool) -> bool:
 
 def reads_as_error(call: Part, result: str) -> bool:
     """An error in a file that was read is the file's content."""
-    return (len(result) <= SHORT or not only_looks(call)) and bool(_ERROR.search(_edges(result)))
+    edges = _edges(result)
+    says_so = any(map(edges.lower().__contains__, _ERROR_HINTS)) and _ERROR.search(edges)
+    return bool(says_so) and (len(result) <= SHORT or not only_looks(call))
 
 
 def may_pass(result: str) -> bool:

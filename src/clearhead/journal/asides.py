@@ -32,7 +32,7 @@ def write_last(store: Store, conversation: str, newest: Step | None, aside: Asid
 
 def read(store: Store, conversation: str, after: Sequence[Step | None]) -> list[Aside]:
     try:
-        return msgspec.convert([each for _, each in store.asides(conversation, list(map(anchor, after)))], list[Aside])
+        return [msgspec.convert(each, Aside) for _, each in store.asides(conversation, list(map(anchor, after)))]
     except msgspec.ValidationError as error:
         raise StoreError(f"the store is damaged in {conversation}: {error}") from None
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from clearhead.journal.claims import Claim, Update
 from clearhead.journal.events import (
@@ -48,8 +47,8 @@ class Branch:
     """By model, as learned from reported usage."""
     checkpoint: Checkpoint | None = None
     sent: Sent | None = None
-    opening: Message | None = None
-    """The checkpoint's message as last rendered, kept so that it is not counted again at every step."""
+    opening: list[Message] = field(default_factory=list)
+    """The checkpoint's messages as last rendered, kept so that they are not counted again at every step."""
     log: list[Event] = field(default_factory=list)
 
     @property
@@ -100,8 +99,8 @@ class Branch:
 
     def extended(self, steps: Iterable[tuple[Step, list[Event]]] = ()) -> Branch:
         """A copy that has also taken these steps."""
-        branch = copy.copy(self)
-        vars(branch).update({key: value.copy() for key, value in vars(self).items() if isinstance(value, list | dict)})
+        held: list[Any] = [each.copy() if isinstance(each, (list, dict)) else each for each in vars(self).values()]
+        branch = Branch(*held)
         for step, events in steps:
             branch.steps.append(step)
             for event in events:

@@ -43,18 +43,16 @@ class Anthropic(Wire):
         if message.role != "system" or message.raw.get("clear_at"):
             return None
         changes_tools = any(block.get("type") != "text" for block in blocks)
-        return Pin(message.digest, unmarked(message.raw), required=changes_tools)
+        return Pin(message.digest, message.unmarked, required=changes_tools)
 
-    def open_with(self, opening: Opening, tail: list[Json]) -> list[Json]:
+    def open_with(self, opening: Opening, users: list[Json]) -> list[Json]:
         sections = [self.text_block(f"{section}\n\n") for section in opening.sections]
         _mark(sections, opening)
-        follower = tail[0] if tail and tail[0]["role"] == "user" else None
-        content = [*sections, *opening.attachments, *self.as_blocks(follower["content"] if follower else None)]
-        history = [(follower or {"role": "user"}) | {"content": content}, *tail[bool(follower) :]]
+        follower = users[0] if users else {"role": "user"}
+        content = [*sections, *opening.attachments, *self.as_blocks(follower.get("content"))]
         # A system message must follow a user's turn and lead to the assistant's; a server's summary comes first.
-        turn_end = next((place for place, raw in enumerate(history) if raw["role"] != "user"), len(history))
-        history[turn_end:turn_end] = [pin for pin in opening.pins if pin["role"] == "system"]
-        return [pin for pin in opening.pins if pin["role"] != "system"] + history
+        before, after = ([pin for pin in opening.pins if (pin["role"] == "system") is late] for late in (False, True))
+        return [*before, follower | {"content": content}, *users[1:], *after]
 
     def detach(self, raw: Json, paths: Sequence[Path]) -> Json:
         gone = {path[1] for path in paths}

@@ -11,7 +11,7 @@ from clearhead.text import compact_json
 from clearhead.wire import blocks
 from clearhead.wire.marks import mark_of, unmarked
 from clearhead.wire.message import Change, Message, Path
-from clearhead.wire.plain import Json, plain
+from clearhead.wire.plain import Json, copied
 
 _GONE: Json = {}
 
@@ -30,10 +30,10 @@ class Opening(NamedTuple):
     sections: Sequence[str]
     attachments: Sequence[Json]
     pins: Sequence[Json]
-    folded_marks: Sequence[Json]
-    head_marks: Sequence[Json]
+    folded_marks: Sequence[Json] = ()
+    head_marks: Sequence[Json] = ()
     """The markers on the system prompt and the tools."""
-    later_marks: Sequence[Json]
+    later_marks: Sequence[Json] = ()
 
 
 class Wire(ABC):
@@ -62,16 +62,16 @@ class Wire(ABC):
         return False
 
     def pin(self, message: Message) -> Pin | None:
-        return Pin(message.digest, unmarked(message.raw), required=False) if message.role == "system" else None
+        return Pin(message.digest, message.unmarked, required=False) if message.role == "system" else None
 
     def takes_bare_reply(self, history: Sequence[Message]) -> bool:
         """Whether a checkpoint may follow a turn of the assistant's that is only text."""
         return False
 
-    def open_with(self, opening: Opening, tail: list[Json]) -> list[Json]:
-        """The history after a checkpoint. It joins a user message that follows, for servers that demand alternation."""
+    def open_with(self, opening: Opening, users: list[Json]) -> list[Json]:
+        """A checkpoint's messages, and the user's that follow it. It joins the first, as some servers demand."""
         text = "\n\n".join(opening.sections)
-        follower = tail[0] if tail and tail[0].get("role") == "user" else None
+        follower = users[0] if users else None
         theirs = follower.get("content") if follower else None
         mark = opening.folded_marks[0] if opening.folded_marks else {}
         content: str | list[Json]
@@ -79,7 +79,7 @@ class Wire(ABC):
             content = [self.text_block(text) | mark, *opening.attachments, *self.as_blocks(theirs)]
         else:
             content = f"{text}\n\n{theirs}" if theirs else text
-        return [*opening.pins, (follower or {"role": "user"}) | {"content": content}, *tail[bool(follower) :]]
+        return [*opening.pins, (follower or {"role": "user"}) | {"content": content}, *users[1:]]
 
     def text_block(self, text: str) -> Json:
         return {"type": self.text_type, "text": text}
@@ -96,7 +96,7 @@ class Wire(ABC):
         if not changes:
             return message
         if message.changed is None or message.changed[0] != changes:
-            raw = plain(message.raw)
+            raw = copied(message.raw)
             for change in changes:
                 self._apply(raw, message, change)
             detached = [message.parts[change.part].path for change in changes if change.action == "detach"]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import itertools
 from typing import Any
 
 from clearhead.wire.plain import Json, plain
@@ -21,6 +21,11 @@ def mark_of(block: Json) -> Json:
     return {key: plain(block[key]) for key in _KEYS if block.get(key)}
 
 
+def is_marked(node: object) -> bool:
+    """Whether `unmarked` would take anything out, if only a `null`."""
+    return not set(_KEYS).isdisjoint(itertools.chain(*_holders(node)))
+
+
 def unmarked(node: object) -> Any:
     copy = plain(node)
     for holder in _holders(copy):
@@ -36,13 +41,14 @@ def lifetime(marks: list[Json]) -> int | None:
     return max(lifetimes) if lifetimes and all(lifetimes) else None
 
 
-def _holders(node: object) -> Iterator[Json]:
+def _holders(node: object) -> list[Json]:
     """Blocks only: a call's arguments may well have a key called `cache_control`."""
     if isinstance(node, list):
-        for item in node:
-            yield from _holders(item)
-    elif isinstance(node, dict):
+        return [holder for item in node for holder in _holders(item)]
+    holders: list[Json] = []
+    if isinstance(node, dict):
         for key in _CHILDREN:
-            if isinstance(node.get(key), list):
-                yield from _holders(node[key])
-        yield node
+            if isinstance(children := node.get(key), list):
+                holders += _holders(children)
+        holders.append(node)
+    return holders

@@ -7,9 +7,9 @@ import io
 import math
 import re
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal
 
+from clearhead.wire.lazy import lazy
 from clearhead.wire.plain import Json
 
 Kind = Literal["picture", "file", "sound"]
@@ -33,7 +33,7 @@ class Media:
     encoded: str = field(default="", repr=False)
     detail: str = "auto"
 
-    @cached_property
+    @lazy
     def pixels(self) -> tuple[int, int] | None:
         import imagesize
 
@@ -43,7 +43,7 @@ class Media:
             return None
         return (int(width), int(height)) if width > 0 and height > 0 else None
 
-    @cached_property
+    @lazy
     def pages(self) -> int | None:
         data = self._decoded()
         if b"%PDF" not in data[:1024]:

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Literal, NamedTuple
 
 from clearhead import tokens
 from clearhead.text import as_json, strings_in
-from clearhead.wire.marks import marks_in, unmarked
+from clearhead.wire.lazy import lazy
+from clearhead.wire.marks import is_marked, marks_in, unmarked
 from clearhead.wire.media import Media
-from clearhead.wire.plain import Json, digest, size_in_bytes
+from clearhead.wire.plain import Json, digest
 
 Role = Literal["system", "user", "assistant", "tool"]
 Path = tuple[str | int, ...]
@@ -38,18 +38,18 @@ class Part:
     loads: tuple[str, ...] = ()
     """Deferred tools whose schemas this part brings into view."""
 
-    @cached_property
+    @lazy
     def tokens(self) -> int:
         visible, hidden = tokens.count(self.name + self.text), self.encrypted // _ENCRYPTED_CHARACTERS_PER_TOKEN
         return max(visible, hidden) if self.kind == "thinking" else visible + hidden
 
-    @cached_property
+    @lazy
     def arguments(self) -> Mapping[str, object]:
         """A call's arguments; free-form input comes under the key `input`."""
         parsed = as_json(self.text)
         return parsed if isinstance(parsed, dict) else {"input": self.text} if self.text else {}
 
-    @cached_property
+    @lazy
     def written(self) -> str:
         """The text without JSON's quoting: for a call, the values of its arguments."""
         return "\n".join(strings_in(self.arguments)) if self.kind == "call" else self.text
@@ -72,24 +72,26 @@ class Message:
     raw: Json
     changed: tuple[tuple[Change, ...], Message] | None = field(default=None, repr=False)
     """The last changes made to it, and their outcome."""
+    measured: tuple[object, tuple[int, int, int]] = field(default=(None, (0, 0, 0)), repr=False)
+    """How it was last measured, and its size then."""
 
-    @cached_property
+    def __post_init__(self) -> None:
+        self.unmarked: Json = unmarked(self.raw) if is_marked(self.raw) else self.raw
+        self.marks = [] if self.unmarked is self.raw else marks_in(self.raw)
+
+    @lazy
     def digest(self) -> str:
         """The same for every layout of the same message."""
-        return digest(_canonical(unmarked(self.raw)))
+        return digest(_canonical(self.unmarked))
 
-    @cached_property
+    @lazy
     def calls(self) -> dict[str, int]:
         """For each call id, the number of its first part."""
         return {part.call_id: number for number, part in reversed(list(enumerate(self.parts))) if part.kind == "call"}
 
-    @cached_property
-    def bytes(self) -> int:
-        return size_in_bytes(self.raw) + len(", ")
 
-    @cached_property
-    def marks(self) -> list[Json]:
-        return marks_in(self.raw)
+def marks_of(messages: Iterable[Message]) -> list[Json]:
+    return [mark for message in messages for mark in message.marks]
 
 
 def _canonical(holder: Json) -> Json:

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from clearhead.wire.message import Message, Part
-from clearhead.wire.plain import Json
-from clearhead.wire.request import Field, Offer, Request
+from clearhead.wire.plain import Json, size_in_bytes
+from clearhead.wire.request import Offer, Request
 
 
 class Profile(NamedTuple):
@@ -52,8 +52,9 @@ class Size(NamedTuple):
         return self.tokens <= limit.tokens and self.bytes <= limit.bytes and self.pictures <= limit.pictures
 
 
-# Every step measures the same messages again, several times.
-_measured: WeakKeyDictionary[Message, tuple[str, float, Size]] = WeakKeyDictionary()
+@functools.lru_cache(maxsize=256)
+def _profile(model: str) -> Profile:
+    return next((profile for pattern, profile in _PROFILES if pattern.search(model)), _OTHER)
 
 
 class Meter:
@@ -61,8 +62,9 @@ class Meter:
         """`margin` replaces that of the model's family. The tools that are `held_back` are not counted."""
         self._request, self._held_back = request, held_back
         self._model = request.model.lower()
-        self._profile = next((profile for pattern, profile in _PROFILES if pattern.search(self._model)), _OTHER)
+        self._profile = _profile(self._model)
         self.margin = margin or self._profile.margin
+        self._way = self._model, self.margin
 
     def scale(self, counted: int) -> int:
         """From `o200k_base` tokens to this model's."""
@@ -78,18 +80,26 @@ class Meter:
         loaded = sum(size for name, size, _ in self._request.schemas if name in part.loads) if part.loads else 0
         return self.scale(part.tokens + loaded) + (self._profile.per_call if part.call_id else 1)
 
-    def messages(self, messages: Iterable[Message]) -> Size:
-        sizes = list(map(self._message, messages))
-        return sizes[0] if len(sizes) == 1 else Size(*map(sum, zip(*sizes, strict=True)))
+    def messages(self, messages: Iterable[Message], most: float = math.inf) -> Size:
+        """It stops counting once the tokens are above `most`."""
+        tokens = weight = pictures = 0
+        for message in messages:
+            way, size = message.measured
+            if way != self._way:
+                size = self._measure(message)
+            tokens, weight, pictures = tokens + size[0], weight + size[1], pictures + size[2]
+            if tokens > most:
+                break
+        return Size(tokens, weight, pictures)
 
-    def _message(self, message: Message) -> Size:
-        known = _measured.get(message)
-        if known and known[0] == self._model and known[1] == self.margin:
-            return known[2]
-        pictures = sum(part.kind == "media" for part in message.parts)
-        size = Size(_PER_MESSAGE + sum(map(self.part, message.parts)), message.bytes, pictures)
-        if not any(part.loads for part in message.parts):  # what those load depends on the request's tools
-            _measured[message] = self._model, self.margin, size
+    def _measure(self, message: Message) -> tuple[int, int, int]:
+        tokens, pictures, is_lasting = _PER_MESSAGE, 0, True
+        for part in message.parts:
+            tokens += self.part(part)
+            pictures += part.kind == "media"
+            is_lasting &= not part.loads  # what those load depends on the request's tools
+        size = tokens, message.measured[1][1] or size_in_bytes(message.raw) + len(", "), pictures
+        message.measured = self._way if is_lasting else None, size
         return size
 
     def prompt(self) -> int:
@@ -97,14 +107,14 @@ class Meter:
         return _PER_REQUEST + fields + self.messages(self._request.lead).tokens
 
     def tools(self, added: list[Json]) -> int:
-        counted, built_in, _ = self._offer(added)
-        if not counted:
-            return 0
-        return self.scale(counted) + self._profile.per_tool_list + built_in * self._profile.per_built_in_tool
+        return self._tools(self._request.offer(self._held_back, added))
 
     def control(self, added: list[Json]) -> Size:
+        offer = self._request.offer(self._held_back, added)
         weight = sum(len(key) + len('"": , ') + field.bytes for key, field in self._request.fields.items())
-        return Size(self.prompt() + self.tools(added), weight + self._offer(added).extra_bytes + _SPARE_BYTES)
+        return Size(self.prompt() + self._tools(offer), weight + offer.extra_bytes + _SPARE_BYTES)
 
-    def _offer(self, added: list[Json]) -> Offer:
-        return (self._request.fields.get("tools") or Field([])).offer(self._held_back, added)
+    def _tools(self, offer: Offer) -> int:
+        if not offer.tokens:
+            return 0
+        return self.scale(offer.tokens) + self._profile.per_tool_list + offer.built_in * self._profile.per_built_in_tool

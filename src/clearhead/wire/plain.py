@@ -27,7 +27,7 @@ def plain(value: object, depth: int = 0) -> Any:
         return value
     if depth >= MAX_DEPTH:
         raise RequestError(f"the nesting is past the limit of {MAX_DEPTH} levels")
-    if isinstance(value, dict | Mapping):
+    if isinstance(value, (dict, Mapping)):
         return {str(key): plain(item, depth + 1) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
@@ -40,7 +40,7 @@ def copied(value: Any) -> Any:
     """As `plain`, but quick, for what has passed its checks or is our own."""
     if isinstance(value, dict):
         return {key: item if type(item) is str else copied(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [item if type(item) is str else copied(item) for item in value]
     return value
 

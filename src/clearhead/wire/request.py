@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
 import hashlib
 import itertools
 import operator
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from clearhead import tokens
@@ -17,9 +17,10 @@ from clearhead.text import compact_json
 from clearhead.wire.base import Wire, tool_name, tool_text
 from clearhead.wire.blocks import objects_in, result_parts
 from clearhead.wire.detect import WIRES, detect
-from clearhead.wire.marks import mark_of, marks_in, unmarked
-from clearhead.wire.message import Message, Part
-from clearhead.wire.plain import Json, digest, plain, size_in_bytes
+from clearhead.wire.lazy import lazy
+from clearhead.wire.marks import marks_in, unmarked
+from clearhead.wire.message import Message, Part, marks_of
+from clearhead.wire.plain import Json, copied, digest, plain, size_in_bytes
 from clearhead.wire.tools import Definition, definition, is_deferring
 
 MAX_MESSAGES = 200_000
@@ -33,6 +34,8 @@ class Offer(NamedTuple):
     tokens: int
     built_in: int
     extra_bytes: int
+    added: str
+    """The digest of the tools that we add."""
 
 
 @dataclass(eq=False)
@@ -42,40 +45,40 @@ class Field:
     value: Any
     _offered: tuple[frozenset[str], list[Json], Offer] | None = None
 
-    @cached_property
+    @lazy
     def digest(self) -> str:
         return digest(unmarked(self.value))
 
-    @cached_property
+    @lazy
     def bytes(self) -> int:
         return size_in_bytes(self.value)
 
-    @cached_property
+    @lazy
     def marks(self) -> list[Json]:
         return marks_in(self.value)
 
-    @cached_property
+    @lazy
     def tokens(self) -> int:
         return tokens.count(self.value if isinstance(self.value, str) else compact_json(unmarked(self.value)))
 
-    @cached_property
+    @lazy
     def schemas(self) -> list[tuple[str, int, Json]]:
         """For the tools' field: each tool's name, tokens and definition."""
         return [(tool_name(tool), tokens.count(tool_text(tool)), tool) for tool in self.value or []]
 
-    @cached_property
+    @lazy
     def functions(self) -> dict[str, Definition]:
         """For the tools' field: the plain functions, but none whose name another tool has too."""
         uses = Counter(name for name, _, _ in self.schemas)
         return {name: found for name, _, tool in self.schemas if uses[name] == 1 and (found := definition(tool))}
 
-    @cached_property
+    @lazy
     def is_deferring(self) -> bool:
         return is_deferring(self.value or [])
 
     def offer(self, held_back: frozenset[str], added: list[Json]) -> Offer:
         """For the tools' field. The last answer is kept, since it is asked for several times at every step."""
-        if self._offered is None or self._offered[:2] != (held_back, added):
+        if (offered := self._offered) is None or offered[0] != held_back or offered[1] != added:
             sent = (each for each in self.schemas if each[0] not in held_back)
             loaded = [(size, tool) for _, size, tool in sent if not tool.get("defer_loading")]
             gone = sum(len(", ") + size_in_bytes(unmarked(tool)) for name, _, tool in self.schemas if name in held_back)
@@ -83,31 +86,36 @@ class Field:
                 tokens=sum(size for size, _ in loaded) + sum(tokens.count(tool_text(tool)) for tool in added),
                 built_in=sum(tool.get("type", "custom") not in ("custom", "function") for _, tool in loaded),
                 extra_bytes=size_in_bytes(added) - gone,
+                added=digest(added),
             )
-            self._offered = held_back, list(added), offer
-        return self._offered[2]
+            offered = self._offered = held_back, list(added), offer
+        return offered[2]
+
+
+_NO_TOOLS = Field([])
 
 
 @dataclass(frozen=True)
 class Request:
+    """Our own copy. It holds none of the caller's objects, so it neither follows their changes nor keeps them alive."""
+
     wire: Wire
-    body: Mapping[str, Any]
-    """The caller's own dict."""
     fields: dict[str, Field]
     lead: list[Message]
     messages: list[Message]
-    items: Sequence[Any]
-    """The caller's own objects: those of `lead`, then those of `messages`."""
     chain: list[str]
     """For each message, a hash of the history up to it."""
+    marked: list[int]
+    """The places of the messages that have a cache marker."""
+    is_server_held: bool
 
-    @property
+    @lazy
     def model(self) -> str:
         return str(self.get("model") or "")
 
-    @cached_property
-    def is_server_held(self) -> bool:
-        return self.wire.is_server_held(self.body, self.messages)
+    @lazy
+    def digests(self) -> dict[str, str]:
+        return {key: field.digest for key, field in self.fields.items()}
 
     @property
     def schemas(self) -> list[tuple[str, int, Json]]:
@@ -130,14 +138,23 @@ class Request:
         keys = ("tools", "system", self.wire.history_key)
         return [mark for key in keys if key in self.fields for mark in self.fields[key].marks]
 
-    @property
+    @lazy
     def marks(self) -> list[Json]:
         """Those that keep the history in the cache."""
-        return [mark for message in self.messages for mark in message.marks] + self.automatic_marks
+        return marks_of(self.messages[place] for place in self.marked) + self.automatic_marks
 
     @property
     def automatic_marks(self) -> list[Json]:
-        return [mark] if (mark := mark_of({"cache_control": self.get("cache_control")})) else []
+        return [{"cache_control": copied(control)}] if (control := self.get("cache_control")) else []
+
+    def offer(self, held_back: frozenset[str], added: list[Json]) -> Offer:
+        return self.fields.get("tools", _NO_TOOLS).offer(held_back, added)
+
+    def as_body(self) -> Json:
+        """As the caller sent it, but for what was never part of the body."""
+        body = {key: copied(field.value) for key, field in self.fields.items()}
+        body[self.wire.history_key] += [copied(message.raw) for message in self.messages]
+        return body
 
     def get(self, key: str) -> Any:
         return self.fields[key].value if key in self.fields else None
@@ -148,24 +165,32 @@ class Reader:
         self._wire = WIRES[wire] if wire else None
         self._user_results = user_results
         self._last: Request | None = None
+        self._raws: list[Json] = []
+        """Of the last request's items."""
 
     def read(self, body: Mapping[str, Any]) -> Request:
-        if not isinstance(body, Mapping):
+        if not isinstance(body, dict | Mapping):
             raise RequestError(f"a request is the dict that you would send, not a {type(body).__name__}")
         wire = self._wire or detect(body)
         last = self._last if self._last and self._last.wire is wire else None
-        items = _items(body, wire)
-        parsed = self._parse(wire, items, [*last.lead, *last.messages] if last else [])
-        split = next((place for place, message in enumerate(parsed) if not wire.is_lead(message.raw)), len(parsed))
-        lead, messages = parsed[:split], parsed[split:]
-        values = {**body, wire.history_key: [message.raw for message in lead]}
-        fields = _fields(values, last.fields if last else {})
-        self._last = Request(wire, body, fields, lead, messages, items, _chain(messages, last))
+        items, known = items_of(body, wire), last.lead + last.messages if last else []
+        # The one pass over the whole history that a step cannot do without: any message may have been edited in place.
+        same = shared_start(operator.ne, items, self._raws) if last else 0
+        parsed = self._parse(wire, items, known, same)
+        raws = self._raws[:same] + [message.raw for message in parsed[same:]]
+        split = wire.lead_count(raws)
+        fields = _fields({**body, wire.history_key: raws[:split]}, last.fields if last else {})
+        messages, same = parsed[split:], max(same - split, 0)
+        marked = last.marked[: bisect.bisect_left(last.marked, same)] if last else []
+        marked += [place for place, message in enumerate(messages[same:], same) if message.marks]
+        is_held = wire.is_server_held(body, messages if last and last.is_server_held else messages[same:])
+        self._last = Request(wire, fields, parsed[:split], messages, _chain(messages, last, same), marked, is_held)
+        self._raws = raws
         return self._last
 
-    def _parse(self, wire: Wire, items: Sequence[Any], known: list[Message]) -> list[Message]:
-        parsed = known[: shared_start(operator.ne, items, [message.raw for message in known])]
-        for place, item in enumerate(items[len(parsed) :], len(parsed)):
+    def _parse(self, wire: Wire, items: Sequence[Any], known: list[Message], same: int) -> list[Message]:
+        parsed = known[:same]
+        for place, item in enumerate(items[same:], same):
             reusable = place < len(known) and (not place or parsed[-1].role == known[place - 1].role)
             if reusable and item == known[place].raw:
                 parsed.append(known[place])
@@ -178,12 +203,13 @@ class Reader:
             except RequestError as error:
                 raise RequestError(f"{wire.history_key}[{place}]: {error}") from None
             if self._user_results and message.role == "user" and parsed and parsed[-1].role == "assistant":
-                message = replace(message, role="tool", parts=tuple(result_parts(raw, ("content",), Part("result"))))
+                message = Message("tool", tuple(result_parts(raw, ("content",), Part("result"))), message.raw)
             parsed.append(message)
         return parsed
 
 
-def _items(body: Mapping[str, Any], wire: Wire) -> Sequence[Any]:
+def items_of(body: Mapping[str, Any], wire: Wire) -> Sequence[Any]:
+    """The caller's own objects: those of a request's `lead`, then those of its `messages`."""
     items = body.get(wire.history_key)
     if wire.name == "responses" and "messages" not in body and not isinstance(items, list | tuple | Mapping):
         return [{"role": "user", "content": items}] if items else []
@@ -204,7 +230,7 @@ def _fields(values: Mapping[str, Any], known: dict[str, Field]) -> dict[str, Fie
                 fields[key] = Field(plain(value))
             except RequestError as error:
                 raise RequestError(f"{key}: {error}") from None
-    if "tools" in fields:
+    if "tools" in fields and fields["tools"] is not known.get("tools"):
         objects_in({"tools": fields["tools"].value}, "tools")
     return fields
 
@@ -214,10 +240,10 @@ def shared_start(differ: Callable[[Any, Any], bool], new: Sequence[Any], old: Se
     return next(itertools.compress(itertools.count(), map(differ, new, old)), min(len(new), len(old)))
 
 
-def _chain(messages: list[Message], last: Request | None) -> list[str]:
-    known = last.messages if last else []
-    same = shared_start(operator.is_not, messages, known)
-    same += shared_start(lambda new, old: new.digest != old.digest, messages[same:], known[same:])
+def _chain(messages: list[Message], last: Request | None, same: int) -> list[str]:
+    """The first `same` messages are the last request's. Of the others, some may have only lost a cache marker."""
+    if last and same < len(last.messages):
+        same += shared_start(lambda new, old: new.digest != old.digest, messages[same:], last.messages[same:])
     chain = last.chain[:same] if last else []
     for message in messages[len(chain) :]:
         link = (chain[-1] if chain else "") + message.digest

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from clearhead.wire.base import tool_name
 from clearhead.wire.blocks import string
 from clearhead.wire.marks import mark_of
-from clearhead.wire.plain import Json, plain
+from clearhead.wire.plain import Json, copied
 
 
 class Definition(NamedTuple):
@@ -48,7 +48,7 @@ def offered(
 
     Clients put their cache marker on the last tool. If that is held back, ours takes the marker over.
     """
-    sent = [*(tool for tool, (name, _, _) in zip(theirs, read, strict=True) if name not in held_back), *plain(ours)]
+    sent = [*(tool for tool, (name, _, _) in zip(theirs, read, strict=True) if name not in held_back), *copied(ours)]
     if held_back and any(name in held_back and mark_of(tool) for name, _, tool in read):
         sent[-1] |= next(mark for _, _, tool in reversed(read) if (mark := mark_of(tool)))
     return sent
