@@ -1,4 +1,4 @@
-"""The `clearhead` command. Each subcommand has a file of its own."""
+"""The `clearhead` command. Each subcommand has a file or a folder of its own."""
 
 from __future__ import annotations
 

@@ -13,7 +13,7 @@ from clearhead.retrieval import embedding
 from clearhead.retrieval.folder import Folder, name_of
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.policy import Candidate, Policy
-from clearhead.retrieval.sources import Function, Memory, SearchFunction, Source
+from clearhead.retrieval.sources import FunctionSource, MemorySource, SearchFunction, Source
 from clearhead.settings import Settings, refuse_unknown
 from clearhead.settings.retrieval import CONVERSATION, MEMORY
 from clearhead.text import clipped, mend
@@ -45,9 +45,9 @@ class Library:
         self._sources: dict[str, Source] = {folder.name: folder for folder in self._folders}
         for name, function in named:
             authority = retrieval.for_source(name).authority or "untrusted"
-            self._sources[name] = Function(name, function, embedder, authority)
+            self._sources[name] = FunctionSource(name, function, embedder, authority)
         if memory:
-            self._sources[MEMORY] = Memory(shelf, memory, embedder)
+            self._sources[MEMORY] = MemorySource(shelf, memory, embedder)
         self._slots = {name: threading.Semaphore(_MOST_OVERDUE) for name in self._sources}
 
     @property

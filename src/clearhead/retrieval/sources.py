@@ -31,7 +31,7 @@ _MOST_EMBEDDED = 2_000
 
 
 @dataclass(frozen=True)
-class Memory:
+class MemorySource:
     shelf: Shelf
     collection: str
     embedder: Embedder | None
@@ -51,7 +51,7 @@ def _memory(entry: Entry) -> Candidate:
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionSource:
     name: str
     search: SearchFunction
     embedder: Embedder | None

@@ -31,8 +31,8 @@ def show(
 ) -> None:
     """Print the packet of one step, with its layers, its searches and what it left out."""
     from clearhead.beliefs.memory import Memory
-    from clearhead.cli.beliefs import show_beliefs, show_memory
-    from clearhead.cli.packets import show_original, show_packet
+    from clearhead.cli.show.beliefs import show_beliefs, show_memory
+    from clearhead.cli.show.packets import show_original, show_packet
     from clearhead.conversation import Conversation
 
     with existing_store(store) as opened:

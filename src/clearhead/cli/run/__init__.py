@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from clearhead.cli.options import BudgetOption, JsonOption, KeyOption, ReplyOption, StoreOption, option
+from clearhead.cli.run.watching import Watcher, used
 from clearhead.cli.terminal import (
     INTERRUPTED,
     command_line,
@@ -23,7 +24,6 @@ from clearhead.cli.terminal import (
     say,
     say_json,
 )
-from clearhead.cli.watching import Watcher, used
 from clearhead.errors import StoreError
 from clearhead.integrations import require
 from clearhead.journal.store import Store

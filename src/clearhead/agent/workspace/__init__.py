@@ -14,9 +14,9 @@ from typing import Annotated
 import regex
 from msgspec import Meta
 
-from clearhead.agent import files
-from clearhead.agent.shell import Shell
 from clearhead.agent.tools import Failed, Tool, tool
+from clearhead.agent.workspace import files
+from clearhead.agent.workspace.shell import Shell
 from clearhead.errors import SettingsError
 from clearhead.phrases import agent as phrases
 from clearhead.text import boundary, clipped
