@@ -158,3 +158,11 @@ def test_what_is_meant_for_a_server_is_not_taken_for_a_file(given, tmp_path):
     with pytest.raises(SettingsError, match="SQLite file, or a postgresql:// URL") as raised:
         open_store(given)
     assert "sesame" not in str(raised.value) and not list(tmp_path.iterdir())
+
+
+def test_what_a_store_returns_may_be_changed(store):
+    add(store, "a", blobs={"d": {"list": [1]}})
+    store.set_aside("c", "a", {"list": [1]}, 1.0)
+    store.blobs("c", ["d"])["d"]["list"].clear()
+    store.asides("c", ["a"])[0][1]["list"].clear()
+    assert (store.blobs("c", ["d"]), store.asides("c", ["a"])) == ({"d": {"list": [1]}}, [("a", {"list": [1]})])

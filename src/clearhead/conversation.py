@@ -23,6 +23,9 @@ from clearhead.wire.meter import Meter, Size
 from clearhead.wire.plain import Json
 from clearhead.wire.request import Reader, Request
 
+_CHANGES_VIEW = Arrival | Edit | Restore | Note | Checkpoint
+_CHANGES_METER = Spend | Toolset
+
 
 class Piece(NamedTuple):
     """A part, with the place of its message in the history and its own place in the message."""
@@ -78,9 +81,9 @@ class Conversation:
     def record(self, event: Event) -> None:
         self.branch.apply(event)
         self.events.append(event)
-        if isinstance(event, Arrival | Edit | Restore | Note | Checkpoint):
+        if isinstance(event, _CHANGES_VIEW):
             self.viewed = self.view_size = None
-        if isinstance(event, Spend | Toolset):
+        elif isinstance(event, _CHANGES_METER):
             self.meter, self.view_size = self._meter(), None
 
     def _meter(self) -> Meter:

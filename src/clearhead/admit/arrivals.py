@@ -58,7 +58,7 @@ def _number(conversation: Conversation, earlier: list[Arrival]) -> None:
     for arrival in earlier:
         refs[arrival.digest].append(arrival.ref)
     digests = [message.digest for message in conversation.messages[len(conversation.branch.arrivals) :]]
-    kept = [refs[digest].popleft() if refs[digest] else 0 for digest in digests]
+    kept = [refs[digest].popleft() if refs.get(digest) else 0 for digest in digests]
     arrivals = conversation.branch.arrivals
     taken = {*kept, *(arrival.ref for arrival in arrivals)} if earlier else set()
     highest = max([0, *kept])

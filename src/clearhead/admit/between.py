@@ -19,6 +19,8 @@ def call_key(name: str, arguments: object) -> str:
 
 def take_in(conversation: Conversation, known: int, left: Branch | None, asides: Sequence[Aside], alone: bool) -> None:
     """`alone` says that no other conversation can share these steps, as those with the same opening and no id do."""
+    if not (asides or left):
+        return
     calls = {
         call_key(piece.part.name, piece.part.arguments)
         for piece in conversation.pieces(known)

@@ -21,7 +21,7 @@ _STEPS_BETWEEN_NOTES = 3
 
 def notes(conversation: Conversation) -> list[Addition]:
     """What to tell the model. It records nothing, so it may be asked again after a compaction."""
-    stretch = loops.stretch(conversation)
+    stretch = loops.telling_stretch(conversation)
     if stretch.waited in _WAITS_WORTH_A_NOTE:
         return [Addition("guard", wording.long_wait(stretch.waited))]
     if stretch.evidence and not _was_just_told(conversation):
@@ -36,7 +36,7 @@ def verdict(
     """Journal the run's totals, and add any warning or stop to the packet's event."""
     totals = limits.tally(conversation, sent, before, alone)
     conversation.record(totals)
-    used, stretch = limits.as_spent(totals, conversation.now), loops.stretch(conversation)
+    used, stretch = limits.as_spent(totals, conversation.now), loops.telling_stretch(conversation)
     if stretch.evidence:
         sent = replace(sent, warnings=(*sent.warnings, f"no progress: {stretch.evidence}"))
     if why := limits.reached(set_limits, totals, conversation.request.model, conversation.now):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import enum
+import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -57,6 +58,16 @@ class Stretch(NamedTuple):
 _judged: WeakKeyDictionary[Conversation, tuple[int, Stretch]] = WeakKeyDictionary()
 
 
+def telling_stretch(conversation: Conversation) -> Stretch:
+    """Empty where there have been too few rounds since the last news for a warning, whatever they hold."""
+    if place := conversation.branch.news_to:
+        turns = [role for role, _ in itertools.groupby(message.role for message in conversation.messages[place:])]
+        is_as_judged = not turns or turns[0] == "assistant"
+        if is_as_judged and turns.count("assistant") < WARN_AFTER:
+            return Stretch()
+    return stretch(conversation)
+
+
 def stretch(conversation: Conversation) -> Stretch:
     """A step asks twice, and only a compaction in between can change the answer."""
     if conversation not in _judged or _judged[conversation][0] != conversation.branch.start:
@@ -70,6 +81,8 @@ def _stretch(conversation: Conversation) -> Stretch:
     pardoned = waited = 0
     for number in reversed(range(len(past.rounds))):
         gain = past.gain(number)
+        if gain is Gain.NEWS and past.is_first_try(number):  # which no later round or compaction can make stale
+            conversation.branch.news_to = past.rounds[number].stop
         if gain is Gain.NEWS or ((idle or pardoned) if gain is Gain.WAITING else waited):
             break
         waited += gain is Gain.WAITING
@@ -115,6 +128,9 @@ class Past:
     def same_call(self, number: int, attempt: Attempt) -> list[tuple[int, Attempt]]:
         key, rounds = attempt.key, enumerate(self.rounds[:number])
         return [(at, other) for at, each in rounds if key in each.by_key for other in each.by_key[key]]
+
+    def is_first_try(self, number: int) -> bool:
+        return not any(self.same_call(number, attempt) for attempt in self.rounds[number].attempts)
 
     def is_waiting(self, number: int, attempt: Attempt) -> bool:
         """A job that the agent has started may be watched in a log that never says that it is running."""

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
 from typing import Any
 from weakref import WeakKeyDictionary
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from clearhead import phrases
 from clearhead.admit.turns import end_of_input
@@ -28,8 +30,7 @@ _UNFENCED_COMMAND = re.compile(r"^(?:Action:|<(?!think|thought)\w|\{)", re.M)
 _TOKEN = re.compile(r"(?<![\w./-])[\w./-]*\w")
 
 
-@dataclass(frozen=True, eq=False)
-class Attempt:
+class Attempt(Struct, frozen=True, eq=False, dict=True):
     """One call, with all that answered it. The hashes are this process's own, and are never stored."""
 
     call: Part
@@ -101,10 +102,10 @@ class Attempt:
         return signs.starts_job(self.call, self.text)
 
 
-@dataclass(frozen=True, eq=False)
-class Round:
+class Round(Struct, frozen=True, eq=False, dict=True):
     start: int
-    """The place of its first message."""
+    stop: int
+    """The places of its first message, and after its last."""
     attempts: tuple[Attempt, ...]
     reply: str
     """What the model wrote, where it made no call."""
@@ -152,17 +153,17 @@ def _window(conversation: Conversation) -> list[Round]:
     """Only the rounds that are new are read."""
     messages, chain, stop = conversation.messages, conversation.request.chain, end_of_input(conversation)
     rounds: list[Round] = []
-    new: list[tuple[int, Round]] = []
+    new: list[Round] = []
     while stop and len(new) < WINDOW:
         if (known := _KNOWN.get(messages[stop - 1])) and known[0] == chain[stop - 1]:
             rounds = known[1]
             break
-        new.append((stop - 1, read := _read(conversation, stop)))
-        stop = read.start
-    for last, read in reversed(new):
+        new.append(_read(conversation, stop))
+        stop = new[-1].start
+    for read in reversed(new):
         rounds = [*rounds[1 - WINDOW :], read]
         if len(rounds) == WINDOW or not rounds[0].start:
-            _KNOWN[messages[last]] = chain[last], rounds
+            _KNOWN[messages[read.stop - 1]] = chain[read.stop - 1], rounds
     return rounds
 
 
@@ -215,7 +216,7 @@ def _read(conversation: Conversation, stop: int) -> Round:
         Attempt(as_called(calls.get(id) or _call_of(conversation, pieces[0], reply)), tuple(pieces))
         for id, pieces in answers.items()
     )
-    return Round(start, attempts, "" if attempts else reply, "\n".join(said))
+    return Round(start, stop, attempts, "" if attempts else reply, "\n".join(said))
 
 
 def _call_of(conversation: Conversation, result: Piece, reply: str) -> Part:

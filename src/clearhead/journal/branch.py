@@ -49,6 +49,8 @@ class Branch:
     sent: Sent | None = None
     opening: list[Message] = field(default_factory=list)
     """The checkpoint's messages as last rendered, kept so that they are not counted again at every step."""
+    news_to: int = 0
+    """The end of a round that the guard has found to be news, kept so that it need not judge the next few."""
     log: list[Event] = field(default_factory=list)
 
     @property

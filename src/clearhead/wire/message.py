@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+
 from clearhead import tokens
 from clearhead.text import as_json, strings_in
 from clearhead.wire.lazy import lazy
@@ -21,8 +23,7 @@ TEXT_TYPES = ("text", "input_text", "output_text")
 _ENCRYPTED_CHARACTERS_PER_TOKEN = 5
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True, dict=True):
     """One piece of a message. `path` leads to it in the raw message, and is empty where it must not be edited."""
 
     kind: Literal["text", "call", "result", "thinking", "document", "media", "other"]

@@ -140,7 +140,7 @@ def _attributes(seen: LexborHTMLParser) -> Iterator[Found]:
     for node in seen.css("input[name][value], input[id][value]"):
         given = node.attributes
         yield Found(given.get("name") or given.get("id") or "", (given.get("value") or "").strip(), "form")
-    for node in seen.css("*"):
+    for node in seen.root.traverse() if seen.root else ():
         for key, value in node.attributes.items():
             if value and key.startswith("data-"):
                 yield Found(key.removeprefix("data-"), value.strip(), "attribute")

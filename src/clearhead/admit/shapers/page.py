@@ -88,11 +88,13 @@ def visible(html: str) -> LexborHTMLParser:
 def text_lines(tree: LexborHTMLParser) -> list[str]:
     """One line for each block, list item or table row. Text that is struck out stands ~~so~~."""
     pieces: list[str] = []
-    pending: list[LexborNode | str] = [tree.body] if tree.body else []
-    while pending:
-        node = pending.pop()
-        if isinstance(node, str):
-            pieces.append(node)
+    # Only the way down is held: a list of all the rows of a huge table would keep the garbage collector busy.
+    above: list[tuple[LexborNode, str]] = []
+    node = tree.body.first_child if tree.body else None
+    while node is not None or above:
+        if node is None:
+            node, after = above.pop()
+            pieces.append(after)
         elif (tag := node.tag) == "-text":
             pieces.append((node.text_content or "").replace("\n", " "))
         elif tag == "pre":
@@ -100,8 +102,10 @@ def text_lines(tree: LexborHTMLParser) -> list[str]:
         elif node.is_element_node:
             before, after = _GAPS.get(tag, ("\n", "\n"))
             pieces.append(before)
-            pending.append(after)
-            pending += reversed(list(node.iter(include_text=True)))
+            above.append((node, after))
+            node = node.first_child
+            continue
+        node = node.next
     return [line for raw in "".join(pieces).split("\n") if (line := " ".join(raw.split()))]
 
 

@@ -1,0 +1,61 @@
+"""What a context carries from step to step saves time, and decides nothing."""
+
+import random
+import weakref
+
+import pytest
+from support.script import Script, history_of, noise, text_of
+
+from clearhead import Context
+from clearhead.journal.journal import open_store
+
+STUCK = [("cat again", noise("again", 25)), ("make", "Error: no rule"), ("sleep 30", "still running")]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_context_that_lives_on_decides_as_a_new_one_would_at_every_step(wire, seed):
+    rng, script, store = random.Random(seed), Script(wire), open_store(None)
+    settings = {"id": "c", "budget": 4000, "own_tools": True, "clock": lambda: 0}
+    lasting, verdicts = Context(**settings), set()
+    for turn in range(6):
+        stuck = STUCK[turn % len(STUCK)]
+        fresh = [(noise(rng.random(), 1), noise(rng.random(), 15)) for _ in range(rng.randint(1, 3))]
+        for command, result in fresh + [stuck] * rng.randint(2, 5):
+            request, new = script.round(result, command=command).request(), Context(store=store, **settings)
+            packet = lasting.prepare(request)
+            assert packet == new.prepare(request)
+            verdicts.add(packet.verdict)
+            if rng.random() < 0.2:
+                usage = {"input_tokens": int(packet.tokens * 1.1), "output_tokens": 5}
+                for context in (lasting, new):
+                    context.observe({"usage": usage})
+        script.system = rng.choice([script.system, noise(turn, 2)])
+    assert verdicts >= {"go", "warn"} and packet.checkpoint
+
+
+def test_an_old_message_that_is_edited_in_place_is_noticed(wire):
+    script, context = Script(wire, "Ship to Gdansk."), Context()
+    request = script.round("ok").round("fine").request()
+    context.prepare(request)
+    next(item for item in history_of(request) if item.get("role") == "user")["content"] = "Ship to Porto."
+    text = text_of(context.prepare(request).request)
+    assert "Porto" in text and context.why("Ship to Porto.").seen and not context.why("Ship to Gdansk.").seen
+
+
+def test_a_packet_may_be_changed_without_changing_the_next(wire):
+    script, context = Script(wire), Context(own_tools=True)
+    first = context.prepare(script.request()).request["tools"]
+    ours = repr(first[-1])
+    next(value for value in first[-1].values() if isinstance(value, dict)).clear()
+    assert repr(context.prepare(script.round("ok").request()).request["tools"][-1]) == ours
+
+
+def test_a_context_does_not_keep_the_callers_request_alive():
+    class Watched(dict):
+        pass
+
+    context, message = Context(), Watched(role="user", content="Hello.")
+    watched = weakref.ref(message)
+    context.prepare({"messages": [message]})
+    del message
+    assert watched() is None
