@@ -41,6 +41,11 @@ def turn(result, arguments="{}", said=None, id="a"):
     ]
 
 
+def one_turn(lines):
+    calls, results = zip(*(turn(line, id=f"c{n}") for n, line in enumerate(lines)), strict=True)
+    return [{"role": "assistant", "tool_calls": [each["tool_calls"][0] for each in calls]}, *results]
+
+
 def played(messages, description="Run it.", budget=3000, **settings):
     """The messages, then enough more that they are folded into a checkpoint."""
     tools = [{"type": "function", "function": {"name": n, "description": description}} for n in ("bash", "send")]
@@ -100,6 +105,7 @@ def by_lines(messages):
 # These grow in the number of their parts, so one unit is enough.
 CROWDS = {
     "rounds": by_lines(lambda lines: [each for n, line in enumerate(lines) for each in turn(line, id=f"c{n}")]),
+    "one turn": lambda text: played(one_turn(text.splitlines()) * 2),
     "folded rounds": lambda text: played([each for line in text.splitlines() for each in turn(line)]),
     "requests": lambda text: played(
         [{"role": role, "content": line} for line in text.splitlines() for role in ("assistant", "user")]

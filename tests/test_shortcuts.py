@@ -4,10 +4,11 @@ import random
 import weakref
 
 import pytest
-from support.script import Script, history_of, noise, text_of
+from support.script import Script, history_of, noise, results_of, text_of
 
 from clearhead import Context
 from clearhead.journal.journal import open_store
+from clearhead.phrases.fence import OPENING
 
 STUCK = [("cat again", noise("again", 25)), ("make", "Error: no rule"), ("sleep 30", "still running")]
 
@@ -59,3 +60,10 @@ def test_a_context_does_not_keep_the_callers_request_alive():
     context.prepare({"messages": [message]})
     del message
     assert watched() is None
+
+
+def test_a_result_finds_its_call_however_far_back_in_the_turn(wire):
+    script = Script(wire).round(*["ok"] * 30).round(*(noise(n, 1) for n in range(30)), tool="read_file")
+    context = Context(tools={"read_file": {"authority": "untrusted"}})
+    results = results_of(context.prepare(script.request()).request)
+    assert [OPENING in str(each) for each in results.values()] == [False] * 30 + [True] * 30

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from clearhead import phrases
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Authority
-from clearhead.journal.events import Action, Arrival, Checkpoint, Edit, Event, Note, Spend, Step, Toolset
+from clearhead.journal.events import Action, Arrival, Checkpoint, Edit, Event, Label, Note, Spend, Step, Toolset
 from clearhead.journal.flags import Restore
 from clearhead.journal.journal import Journal
 from clearhead.phrases import Source
@@ -23,6 +23,7 @@ from clearhead.wire.meter import Meter, Size
 from clearhead.wire.plain import Json
 from clearhead.wire.request import Reader, Request
 
+_NEAR = 8
 _CHANGES_VIEW = Arrival | Edit | Restore | Note | Checkpoint
 _CHANGES_METER = Spend | Toolset
 
@@ -49,6 +50,8 @@ class Conversation:
         self.viewed: list[Message] | None = None
         """The history as it is sent, until an event changes that."""
         self.view_size: Size | None = None
+        self._requests: dict[int, list[Piece]] = {}
+        """By the number of the user's turns so far: each result of a large turn asks for the same one."""
 
     @classmethod
     def restore(cls, journal: Journal, step: Step) -> Conversation:
@@ -85,6 +88,8 @@ class Conversation:
             self.viewed = self.view_size = None
         elif isinstance(event, _CHANGES_METER):
             self.meter, self.view_size = self._meter(), None
+        elif isinstance(event, Label):
+            self._requests = {}
 
     def _meter(self) -> Meter:
         return Meter(self.request, self.branch.margins.get(self.request.model), self.branch.held_back)
@@ -149,13 +154,30 @@ class Conversation:
 
     def call_of(self, result: Piece) -> Piece | None:
         """The nearest earlier call with the result's id: some servers use the same ids again and again."""
-        for place in range(result.place, -1, -1) if result.part.kind != "document" else ():
+        call_id = result.part.call_id
+        for place in self._callers(call_id, result.place) if result.part.kind != "document" else ():
             message = self.messages[place]
-            if (number := message.calls.get(result.part.call_id)) is not None:
+            if (number := message.calls.get(call_id)) is not None:
                 return Piece(place, number, message.parts[number])
-            if message.role == "assistant" and not result.part.call_id:
+            if message.role == "assistant" and not call_id:
                 return _written_call(place, message)
         return None
+
+    def _callers(self, call_id: str, last: int) -> Iterator[int]:
+        """The places worth a look, nearest first. A call is nearly always close, which saves indexing the history."""
+        yield from range(last, max(last - _NEAR, -1), -1)
+        places = self._places_of_calls.get(call_id, []) if last >= _NEAR else []
+        if before := bisect.bisect_right(places, last):
+            yield places[before - 1]
+
+    @lazy
+    def _places_of_calls(self) -> dict[str, list[int]]:
+        """Any message of the assistant's may hold a written call, which has no id."""
+        places: dict[str, list[int]] = {}
+        for place, message in enumerate(self.messages):
+            for call_id in {*message.calls, ""} if message.role == "assistant" else message.calls:
+                places.setdefault(call_id, []).append(place)
+        return places
 
     def tool_of(self, result: Piece) -> str:
         """The name of the caller's tool, also where the model called it through ours."""
@@ -198,10 +220,12 @@ class Conversation:
 
     def request_before(self, stop: int) -> list[Piece]:
         """The user's latest words among the first `stop` messages."""
-        for place in reversed(self._user_turns[: bisect.bisect_left(self._user_turns, stop)]):
-            if said := list(filter(self.is_users, self.pieces(place, place + 1))):
-                return said
-        return []
+        turns = bisect.bisect_left(self._user_turns, stop)
+        if turns not in self._requests:
+            places = (self._user_turns[number] for number in reversed(range(turns)))
+            said = (list(filter(self.is_users, self.pieces(place, place + 1))) for place in places)
+            self._requests[turns] = next(filter(None, said), [])
+        return self._requests[turns].copy()
 
 
 def _written_call(place: int, message: Message) -> Piece | None:

@@ -61,7 +61,7 @@ def _may_replace(conversation: Conversation, shaping: Shaping, piece: Piece) -> 
 def _is_plain(conversation: Conversation, piece: Piece) -> bool:
     """Beside a picture the same words say nothing, and what was cut to fit the budget may fit this time."""
     edit = conversation.edits(piece.place).get(piece.number)
-    return not (edit and edit.forced) and not any(part.media for part in conversation.messages[piece.place].parts)
+    return not (edit and edit.forced) and not conversation.messages[piece.place].has_media
 
 
 def _turn_before(conversation: Conversation, stop: int) -> int:

@@ -14,6 +14,7 @@ def cuts(conversation: Conversation, start: int) -> list[int]:
     messages = conversation.messages
     blocked: set[int] = set()
     calls: dict[str, int] = {}
+    answered_at: dict[int, int] = {}
     open_on_server: dict[str, int] = {}
     turn = start
     for place in range(start, len(messages)):
@@ -30,10 +31,16 @@ def cuts(conversation: Conversation, start: int) -> list[int]:
                 if part.server:
                     open_on_server[part.call_id] = place
             elif part.call_id in calls and (part.kind == "other" or (part.call_id and calls[part.call_id] >= turn)):
-                blocked.update(range(calls[part.call_id] + 1, place + 1) if part.call_id else ())
+                if part.call_id:
+                    answered_at[calls[part.call_id]] = place
                 open_on_server.pop(part.call_id, None)
-    blocked.update(range(min(open_on_server.values(), default=len(messages)) + 1, len(messages)))
-    return [place for place in range(start, len(messages)) if place not in blocked]
+    answered_at |= dict.fromkeys(open_on_server.values(), len(messages))
+    places, busy_until = [], -1
+    for place in range(start, len(messages)):
+        if place > busy_until and place not in blocked:
+            places.append(place)
+        busy_until = max(busy_until, answered_at.get(place, -1))
+    return places
 
 
 def end_of_input(conversation: Conversation) -> int:

@@ -86,6 +86,15 @@ class Message:
         return digest(_canonical(self.unmarked))
 
     @lazy
+    def remarks(self) -> str:
+        """Its plain text: for the assistant, what it said beside its calls."""
+        return "\n".join(part.text for part in self.parts if part.kind == "text")
+
+    @lazy
+    def has_media(self) -> bool:
+        return any(part.media for part in self.parts)
+
+    @lazy
     def calls(self) -> dict[str, int]:
         """For each call id, the number of its first part."""
         return {part.call_id: number for number, part in reversed(list(enumerate(self.parts))) if part.kind == "call"}
