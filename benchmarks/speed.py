@@ -22,17 +22,22 @@ from pathlib import Path
 from clearhead import Context, tokens, transcripts
 
 BUDGET = 16_000
+LENGTHS, TIMED_STEPS = (200, 2000), 40
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fix-tests.json"
 
 
 def timed(function, *arguments):
     started = time.process_time()
-    function(*arguments)
+    _kept = function(*arguments)  # freeing it is no part of the work
     return time.process_time() - started
 
 
+def opened(store):
+    return Context(budget=BUDGET, own_tools=True, store=store)
+
+
 def ours():
-    return Context(budget=BUDGET, own_tools=True).prepare
+    return opened(None).prepare
 
 
 def langchain_trim():
@@ -66,20 +71,20 @@ def headroom():
 
 
 def replays(files):
-    print("Median time to prepare a step")
-    recorded = [list(each.exchanges) for each in map(transcripts.read, files) if each.wire.name == "chat"]
-    for name, package, make in [
-        ("Clearhead", "clearhead", ours),
-        ("LangChain's trim_messages", "langchain_core", langchain_trim),
-        ("Headroom", "headroom", headroom),
-    ]:
-        if find_spec(package):
-            times = []
-            for exchanges in recorded:
-                prepare = make()
-                requests = (each.request | {"model": "gpt-4o"} for each in exchanges)
-                times += [timed(prepare, json.loads(json.dumps(request))) for request in requests]
-            print(f"  {name:<28}{1000 * statistics.median(times):8.2f} ms over {len(times)} steps")
+    """Each transcript goes through all of them in turn, so that a busy spell of the machine falls on all alike."""
+    print("Time to prepare a step: median, mean")
+    peers = [("Clearhead", "clearhead", ours), ("LangChain", "langchain_core", langchain_trim)]
+    makers = {name: make for name, package, make in [*peers, ("Headroom", "headroom", headroom)] if find_spec(package)}
+    times = {name: [] for name in makers}
+    for transcript in map(transcripts.read, files):
+        exchanges = list(transcript.exchanges) if transcript.wire.name == "chat" else []
+        for name, make in makers.items():
+            prepare = make()
+            requests = (each.request | {"model": "gpt-4o"} for each in exchanges)
+            times[name] += [timed(prepare, json.loads(json.dumps(request))) for request in requests]
+    for name, taken in times.items():
+        median, mean = 1000 * statistics.median(taken), 1000 * statistics.mean(taken[1:])  # the first loads tables
+        print(f"  {name:<28}{median:8.2f} ms{mean:8.2f} ms over {len(taken)} steps")
 
 
 def round_of(number, result):
@@ -108,34 +113,29 @@ def huge_log():
 
 
 def growth():
-    print("An appended step, against parsing its request with json.loads")
-    rng, rounds = random.Random(0), []
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        Context(budget=BUDGET, own_tools=True, store=f"{folder}/j.db") as context,
-    ):
-        steps, reads = [], []
-        for number in range(1, 2001):
+    print("An appended step, in memory and with a SQLite file, against parsing its request with json.loads")
+    rng, rounds, reads, steps = random.Random(0), [], [], ([], [])
+    with tempfile.TemporaryDirectory() as folder, opened(None) as first, opened(f"{folder}/j.db") as second:
+        for number in range(1, LENGTHS[-1] + 1):
             rounds += round_of(number, "\n".join(f"order {rng.getrandbits(40):x} was shipped" for _ in range(12)))
-            if number % 200 > 160 or number % 200 == 0:
-                body = json.dumps(request_of(rounds))
-                reads.append(timed(json.loads, body))
-                steps.append(timed(context.prepare, json.loads(body)))
-            else:
-                context.prepare(request_of(rounds))
-            if number in (200, 2000):
-                step, read = (1000 * statistics.median(each[-40:]) for each in (steps, reads))
-                stored = sum(file.stat().st_size for file in Path(folder).glob("*.db"))
+            is_timed = any(0 <= length - number < TIMED_STEPS for length in LENGTHS)
+            body = json.dumps(request_of(rounds)) if is_timed else ""
+            for context, times in zip((first, second), steps, strict=True):
+                times.append(timed(context.prepare, json.loads(body) if is_timed else request_of(rounds)))
+            reads += [timed(json.loads, body)] if is_timed else []
+            if number in LENGTHS:
+                memory, file, read = (1000 * statistics.median(each[-TIMED_STEPS:]) for each in (*steps, reads))
+                stored = Path(folder, "j.db").stat().st_size
                 print(
-                    f"  {number:>5} steps: {step:5.1f} ms against {read:5.1f} ms; {len(body) / 1e6:.2f} MB of history,"
-                    f" {stored / 1e6:.2f} MB stored, {held(f'{folder}/j.db', body) / 1e6:.1f} MB held"
+                    f"  {number:>5} steps: {memory:.1f} and {file:.1f} ms against {read:.1f} ms; {len(body) / 1e6:.2f}"
+                    f" MB of history, {stored / 1e6:.2f} MB stored, {held(f'{folder}/j.db', body) / 1e6:.1f} MB held"
                 )
 
 
 def held(store, body):
     """The memory that a context keeps for a conversation."""
     tracemalloc.start()
-    with Context(budget=BUDGET, own_tools=True, store=store) as context:
+    with opened(store) as context:
         context.prepare(json.loads(body))
         size = tracemalloc.get_traced_memory()[0]
     tracemalloc.stop()
