@@ -6,7 +6,7 @@ import weakref
 import pytest
 from support.script import Script, history_of, noise, results_of, text_of
 
-from clearhead import Context
+from clearhead import Context, RequestError
 from clearhead.journal.journal import open_store
 from clearhead.phrases.fence import OPENING
 
@@ -67,3 +67,13 @@ def test_a_result_finds_its_call_however_far_back_in_the_turn(wire):
     context = Context(tools={"read_file": {"authority": "untrusted"}})
     results = results_of(context.prepare(script.request()).request)
     assert [OPENING in str(each) for each in results.values()] == [False] * 30 + [True] * 30
+
+
+def test_a_request_that_is_refused_leaves_no_trace_in_the_next(wire):
+    script, context, fresh = Script(wire), Context(), Context()
+    for each in (context, fresh):
+        each.prepare(script.request())
+    request = script.round("ok").request()
+    with pytest.raises(RequestError):
+        context.prepare(request | {"metadata": object()})
+    assert context.prepare(request) == fresh.prepare(request)

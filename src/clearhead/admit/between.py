@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 
 from clearhead import phrases
@@ -11,6 +12,7 @@ from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Event, Spend
 from clearhead.wire.plain import digest
+from clearhead.wire.request import shared_start
 
 
 def call_key(name: str, arguments: object) -> str:
@@ -29,7 +31,7 @@ def take_in(conversation: Conversation, known: int, left: Branch | None, asides:
     have = conversation.branch.log
     events: list[Event] = []
     if left:
-        learned = left.log[_shared(have, left.log) :]
+        learned = left.log[shared_start(operator.ne, have, left.log) :]
         if conversation.request.is_server_held:  # the guard's tally carries the totals on
             learned = [each for each in learned if not isinstance(each, Spend)]
         events += [each for each in learned if alone and isinstance(each, Spend | Update) and not _is_models(each)]
@@ -42,11 +44,6 @@ def take_in(conversation: Conversation, known: int, left: Branch | None, asides:
     for event in events:
         if _still_holds(conversation, event, left) and event not in (have if left else ()):
             conversation.record(event)
-
-
-def _shared(ours: Sequence[Event], theirs: Sequence[Event]) -> int:
-    pairs = enumerate(zip(ours, theirs, strict=False))
-    return next((number for number, (first, second) in pairs if first != second), min(len(ours), len(theirs)))
 
 
 def _is_models(event: Event) -> bool:

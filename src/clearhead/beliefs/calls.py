@@ -130,10 +130,15 @@ def _outcome(call: Part, result: Part) -> str:
     return ", ".join(remarks)
 
 
+def command_of(call: Part) -> str:
+    """The argument that a shell would take for its command, whatever the tool."""
+    value = next((call.arguments[key] for key in _COMMAND_KEYS if key in call.arguments), "")
+    return " ".join(strings_in(value)).strip()
+
+
 def _command(call: Part) -> str:
     """The first line of a shell command."""
-    value = next((call.arguments[key] for key in _COMMAND_KEYS if key in call.arguments), "")
-    return " ".join(strings_in(value)).strip()[:1000].partition("\n")[0]
+    return command_of(call)[:1000].partition("\n")[0]
 
 
 def _exit_code(text: str, parsed: object) -> int:

@@ -6,7 +6,7 @@ import re
 
 from clearhead.admit.shapers.source import is_read
 from clearhead.beliefs import calls
-from clearhead.text import file_names, strings_in, without_colour
+from clearhead.text import file_names, without_colour
 from clearhead.wire.message import Part
 
 SHORT = 400
@@ -36,7 +36,6 @@ _VALUE = re.compile(rf"\b(?:{_LABELLED}|({_UUID}|\d{{4}}[-/]\d\d[-/]\d\d))")
 _MOST_WORDS_BESIDE_A_VALUE = 3
 _LINE_END = re.compile(r"\n|\\n")
 
-_COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "input")
 _SHELL_TOOL = re.compile(r"sh(?:ell)?(?![a-z])|bash|terminal|exec|command|cmd|run|console", re.I)
 _WORD_OF_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _LOOKING_WORDS = frozenset(
@@ -244,5 +243,4 @@ def _name(call: Part) -> set[str]:
 
 def _command(call: Part) -> str:
     """The start of what a shell is asked to run."""
-    value = next((call.arguments[key] for key in _COMMAND_KEYS if key in call.arguments), "")
-    return " ".join(strings_in(value)).strip()[:_READ_OF_COMMAND] if _SHELL_TOOL.search(call.name) else ""
+    return calls.command_of(call)[:_READ_OF_COMMAND] if _SHELL_TOOL.search(call.name) else ""

@@ -8,9 +8,10 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from clearhead.wire.fields import Offer
 from clearhead.wire.message import Message, Part
 from clearhead.wire.plain import Json, size_in_bytes
-from clearhead.wire.request import Offer, Request
+from clearhead.wire.request import Request
 
 
 class Profile(NamedTuple):

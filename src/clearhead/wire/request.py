@@ -6,92 +6,21 @@ import bisect
 import hashlib
 import itertools
 import operator
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
-from clearhead import tokens
 from clearhead.errors import RequestError
-from clearhead.text import compact_json
-from clearhead.wire.base import Wire, tool_name, tool_text
-from clearhead.wire.blocks import objects_in, result_parts
+from clearhead.wire.base import Wire
+from clearhead.wire.blocks import result_parts
 from clearhead.wire.detect import WIRES, detect
+from clearhead.wire.fields import Field, Offer, fields_of
 from clearhead.wire.lazy import lazy
-from clearhead.wire.marks import marks_in, unmarked
 from clearhead.wire.message import Message, Part, marks_of
-from clearhead.wire.plain import Json, copied, digest, plain, size_in_bytes
-from clearhead.wire.tools import Definition, definition, is_deferring
+from clearhead.wire.plain import Json, copied, plain
+from clearhead.wire.tools import Definition
 
 MAX_MESSAGES = 200_000
-# Options of the SDKs' own calls, which are no part of the body. Headers hold keys, and are never stored.
-_NOT_SENT = ("extra_headers", "extra_query", "timeout")
-
-
-class Offer(NamedTuple):
-    """The tools as they are sent. A deferred one takes no tokens until a message loads it."""
-
-    tokens: int
-    built_in: int
-    extra_bytes: int
-    added: str
-    """The digest of the tools that we add."""
-
-
-@dataclass(eq=False)
-class Field:
-    """A top-level field of a request. The history's field holds only the leading system messages."""
-
-    value: Any
-    _offered: tuple[frozenset[str], list[Json], Offer] | None = None
-
-    @lazy
-    def digest(self) -> str:
-        return digest(unmarked(self.value))
-
-    @lazy
-    def bytes(self) -> int:
-        return size_in_bytes(self.value)
-
-    @lazy
-    def marks(self) -> list[Json]:
-        return marks_in(self.value)
-
-    @lazy
-    def tokens(self) -> int:
-        return tokens.count(self.value if isinstance(self.value, str) else compact_json(unmarked(self.value)))
-
-    @lazy
-    def schemas(self) -> list[tuple[str, int, Json]]:
-        """For the tools' field: each tool's name, tokens and definition."""
-        return [(tool_name(tool), tokens.count(tool_text(tool)), tool) for tool in self.value or []]
-
-    @lazy
-    def functions(self) -> dict[str, Definition]:
-        """For the tools' field: the plain functions, but none whose name another tool has too."""
-        uses = Counter(name for name, _, _ in self.schemas)
-        return {name: found for name, _, tool in self.schemas if uses[name] == 1 and (found := definition(tool))}
-
-    @lazy
-    def is_deferring(self) -> bool:
-        return is_deferring(self.value or [])
-
-    def offer(self, held_back: frozenset[str], added: list[Json]) -> Offer:
-        """For the tools' field. The last answer is kept, since it is asked for several times at every step."""
-        if (offered := self._offered) is None or offered[0] != held_back or offered[1] != added:
-            sent = (each for each in self.schemas if each[0] not in held_back)
-            loaded = [(size, tool) for _, size, tool in sent if not tool.get("defer_loading")]
-            gone = sum(len(", ") + size_in_bytes(unmarked(tool)) for name, _, tool in self.schemas if name in held_back)
-            offer = Offer(
-                tokens=sum(size for size, _ in loaded) + sum(tokens.count(tool_text(tool)) for tool in added),
-                built_in=sum(tool.get("type", "custom") not in ("custom", "function") for _, tool in loaded),
-                extra_bytes=size_in_bytes(added) - gone,
-                added=digest(added),
-            )
-            offered = self._offered = held_back, list(added), offer
-        return offered[2]
-
-
 _NO_TOOLS = Field([])
 
 
@@ -165,31 +94,34 @@ class Reader:
         self._wire = WIRES[wire] if wire else None
         self._user_results = user_results
         self._last: Request | None = None
+        self._known: list[Message] = []
+        """The last request's `lead` and `messages`."""
         self._raws: list[Json] = []
-        """Of the last request's items."""
 
     def read(self, body: Mapping[str, Any]) -> Request:
         if not isinstance(body, dict | Mapping):
             raise RequestError(f"a request is the dict that you would send, not a {type(body).__name__}")
         wire = self._wire or detect(body)
-        last = self._last if self._last and self._last.wire is wire else None
-        items, known = items_of(body, wire), last.lead + last.messages if last else []
+        if (last := self._last if self._last and self._last.wire is wire else None) is None:
+            self._last, self._known, self._raws = None, [], []
+        items = items_of(body, wire)
         # The one pass over the whole history that a step cannot do without: any message may have been edited in place.
-        same = shared_start(operator.ne, items, self._raws) if last else 0
-        parsed = self._parse(wire, items, known, same)
-        raws = self._raws[:same] + [message.raw for message in parsed[same:]]
-        split = wire.lead_count(raws)
-        fields = _fields({**body, wire.history_key: raws[:split]}, last.fields if last else {})
-        messages, same = parsed[split:], max(same - split, 0)
+        same = shared_start(operator.ne, items, self._raws)
+        new = self._parse(wire, items, same)
+        self._last = None  # the lists no longer match it, and the fields may yet be refused
+        self._known[same:], self._raws[same:] = new, [message.raw for message in new]
+        split = wire.lead_count(self._raws)
+        fields = fields_of({**body, wire.history_key: self._raws[:split]}, last.fields if last else {})
+        lead, messages, same = self._known[:split], self._known[split:], max(same - split, 0)
         marked = last.marked[: bisect.bisect_left(last.marked, same)] if last else []
         marked += [place for place, message in enumerate(messages[same:], same) if message.marks]
         is_held = wire.is_server_held(body, messages if last and last.is_server_held else messages[same:])
-        self._last = Request(wire, fields, parsed[:split], messages, _chain(messages, last, same), marked, is_held)
-        self._raws = raws
+        self._last = Request(wire, fields, lead, messages, _chain(messages, last, same), marked, is_held)
         return self._last
 
-    def _parse(self, wire: Wire, items: Sequence[Any], known: list[Message], same: int) -> list[Message]:
-        parsed = known[:same]
+    def _parse(self, wire: Wire, items: Sequence[Any], same: int) -> list[Message]:
+        """The items after the first `same`."""
+        known, parsed = self._known, self._known[same - 1 : same] if same else []
         for place, item in enumerate(items[same:], same):
             reusable = place < len(known) and (not place or parsed[-1].role == known[place - 1].role)
             if reusable and item == known[place].raw:
@@ -205,7 +137,7 @@ class Reader:
             if self._user_results and message.role == "user" and parsed and parsed[-1].role == "assistant":
                 message = Message("tool", tuple(result_parts(raw, ("content",), Part("result"))), message.raw)
             parsed.append(message)
-        return parsed
+        return parsed[bool(same) :]
 
 
 def items_of(body: Mapping[str, Any], wire: Wire) -> Sequence[Any]:
@@ -218,21 +150,6 @@ def items_of(body: Mapping[str, Any], wire: Wire) -> Sequence[Any]:
     if len(items) > MAX_MESSAGES:
         raise RequestError(f"{len(items):,} messages are past the limit of {MAX_MESSAGES:,}")
     return items
-
-
-def _fields(values: Mapping[str, Any], known: dict[str, Field]) -> dict[str, Field]:
-    fields: dict[str, Field] = {}
-    for key, value in values.items():
-        if key in known and known[key].value == value:
-            fields[key] = known[key]
-        elif key not in _NOT_SENT and type(value).__name__ not in ("NotGiven", "Omit"):
-            try:
-                fields[key] = Field(plain(value))
-            except RequestError as error:
-                raise RequestError(f"{key}: {error}") from None
-    if "tools" in fields and fields["tools"] is not known.get("tools"):
-        objects_in({"tools": fields["tools"].value}, "tools")
-    return fields
 
 
 def shared_start(differ: Callable[[Any, Any], bool], new: Sequence[Any], old: Sequence[Any]) -> int:
