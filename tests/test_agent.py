@@ -319,6 +319,9 @@ def test_an_mcp_server_that_does_not_start_is_named():
     [
         (lambda: Agent("m", "localhost:1"), "bad base URL"),
         (lambda: Agent("m", "http://127.0.0.1:1", api_key="a\nb"), "bad API key"),
+        (lambda: Agent("m", "http://127.0.0.1:1/v1/chat/completions"), "bad base URL: leave out /chat/completions"),
+        (lambda: Agent("m", lambda *, model, messages: {}), "must take the request as one argument"),
+        (lambda: Model([]).agent(tools=[tool(add, name="context_recall")]).run("Hi"), "own context_recall already"),
         (lambda: Agent("m", None), "a base URL or a function"),
         (lambda: Model([]).agent(budgte=5), "did you mean budget"),
         (lambda: Model([]).agent(tools={"bash": {}}), "tool_settings"),

@@ -189,6 +189,8 @@ def test_a_file_past_the_size_limit_is_refused_unread(command):
         (["replay", "run.json", "--store", "run.json"], "file is not a database"),
         (["show", "--store", "none.db"], "there is no store at none.db"),
         (["show", "other"], "no conversation 'other'"),
+        (["why", "two", "words"], "no conversation 'words': clearhead show --list"),
+        (["forget"], "error: give a conversation's id"),
         (["show", "--step", "99"], "has no step 99: its steps are 1 to 2"),
         (["show", "--ref", "e99"], "there is no ref"),
     ],
@@ -197,6 +199,18 @@ def test_a_bad_argument_gets_one_line(command, arguments, message):
     command("replay", write("run.json", requests_of("chat", 1)[-1]))
     code, _, err = command(*arguments)
     assert code and err.count("\n") == 1 and message in err
+
+
+def test_the_list_of_commands_cuts_no_description_short(command):
+    assert "..." not in command("--help").out.partition("Commands:")[2]
+
+
+def test_a_command_that_may_be_looking_in_the_wrong_store_says_so(command):
+    hint = "give wrap or Context store="
+    assert hint in command("why", "zebra").err
+    command("replay", write("run.json", requests_of("chat", 1)[-1]))
+    assert hint in command("why", "zebra").out
+    assert hint not in command("why", "zebra", "run").out
 
 
 def test_a_bad_file_does_not_stop_the_others(command):

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +49,13 @@ def check_across_a_compaction_and_a_recall(upstream, answer):
 
 def chat_model(upstream):
     return ChatOpenAI(model="gpt-4o", base_url=f"{upstream.url}/v1", api_key="dummy", max_retries=0)
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_an_example_without_its_arguments_says_what_they_are(example, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [example.name])
+    with pytest.raises(SystemExit, match="BASE_URL KEY MODEL TASK"):
+        runpy.run_path(str(example))
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)

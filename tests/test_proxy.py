@@ -91,6 +91,7 @@ def test_a_silent_upstream_is_a_504_and_an_absent_one_a_502(http):
     with proxy(upstream.url) as url:
         response = http.post(url + CHAT, json=request())
     assert (response.status_code, response.headers["x-should-retry"]) == (502, "true")
+    assert "Cannot connect to host 127.0.0.1" in response.json()["error"]["message"]
 
 
 def test_other_paths_pass_through_and_no_redirect_or_cookie_is_followed(http):
@@ -235,6 +236,28 @@ def test_past_loopback_a_token_is_demanded_and_never_forwarded(http):
 def test_an_upstream_that_is_no_plain_url_is_refused(upstream):
     with pytest.raises(SettingsError, match="bad --upstream"):
         origin_of(upstream)
+
+
+@pytest.mark.parametrize("path", PATHS.values())
+def test_an_upstream_that_names_an_endpoint_is_refused(path):
+    with pytest.raises(SettingsError, match="bad --upstream: leave out /"):
+        origin_of(f"http://127.0.0.1:1{path}")
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost"])
+def test_the_proxy_refuses_to_be_its_own_upstream(command, host):
+    with Upstream() as taken:  # so that a proxy that tried to start would fail, and not serve for ever
+        port = taken.url.rpartition(":")[2]
+        assert (
+            "the proxy's own address" in command("serve", "--upstream", f"http://{host}:{port}/v1", "--port", port).err
+        )
+
+
+def test_the_command_logs_the_base_url_for_each_kind_of_client(capfd):
+    with Upstream() as upstream, serve(upstream.url) as server:
+        server.send_signal(signal.SIGTERM)
+        server.wait(20)
+    assert f"{server.url}/v1 for OpenAI's clients, and {server.url} for Anthropic's" in capfd.readouterr().err
 
 
 def test_observing_forwards_every_byte_and_reports_the_saving(http, caplog):

@@ -14,6 +14,8 @@ def read_file(name: str) -> str:
     return Path(Path(name).name).read_text()
 
 
+if len(sys.argv) != 5:
+    sys.exit(__doc__)
 url, key, model, task = sys.argv[1:]
 agent = create_agent(
     ChatOpenAI(model=model, base_url=url, api_key=key), [read_file], middleware=[ClearheadMiddleware()]

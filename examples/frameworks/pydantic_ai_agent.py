@@ -16,6 +16,8 @@ def read_file(name: str) -> str:
     return Path(Path(name).name).read_text()
 
 
+if len(sys.argv) != 5:
+    sys.exit(__doc__)
 url, key, model, task = sys.argv[1:]
 client = clearhead.wrap(AsyncOpenAI(base_url=url, api_key=key))
 agent = Agent(OpenAIChatModel(model, provider=OpenAIProvider(openai_client=client)), tools=[read_file])

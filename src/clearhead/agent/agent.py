@@ -16,7 +16,7 @@ from clearhead import own_tools, prices
 from clearhead.agent import servers
 from clearhead.agent.background import Background
 from clearhead.agent.delegation import DELEGATE
-from clearhead.agent.endpoint import Function, Local, Remote, checked
+from clearhead.agent.endpoint import Function, Local, Remote, check_function, checked
 from clearhead.agent.outfit import Approve, Outfit
 from clearhead.agent.results import Progress, Result
 from clearhead.agent.run import Run
@@ -68,6 +68,8 @@ class Agent:
             raise SettingsError("give the id to run, and leave stream and tools out of parameters")
         if isinstance(endpoint, str):
             checked(endpoint, api_key)
+        else:
+            check_function(endpoint)
         self._store = store_from(store)
         self._is_lent = self._store is store
         try:
@@ -168,7 +170,13 @@ def _limits(chosen: Settings, settings: Mapping[str, Any], model: str) -> Limits
 
 
 def _by_name(tools: Sequence[Tool]) -> dict[str, Tool]:
-    names = Counter([*own_tools.NAMES, *(each.name for each in tools)])
+    names = Counter(each.name for each in tools)
+    if ours := [name for name in names if name in own_tools.NAMES]:
+        raise SettingsError(
+            f"the agent has Clearhead's own {ours[0]} already: leave out the tool or server with that name"
+        )
     if twice := [name for name, times in names.items() if times > 1]:
-        raise SettingsError(f"two tools are named {twice[0]}: rename one with tool(function, name=...)")
+        raise SettingsError(
+            f"two tools are named {twice[0]}: leave one out, or rename it with tool(function, name=...)"
+        )
     return {each.name: each for each in tools}

@@ -76,12 +76,17 @@ def checked(url: str, key: str) -> URL:
 
     if not (isinstance(key, str) and key.isascii() and key.isprintable()):
         raise SettingsError("bad API key: expected a string that a header can hold")
+    return origin_of(url, "base URL", "https://api.openai.com/v1")
+
+
+def check_function(function: Function) -> None:
     try:
-        return origin_of(url)
-    except SettingsError:
-        raise SettingsError(
-            "bad base URL: expected one such as https://api.openai.com/v1, with no key or query in it"
-        ) from None
+        inspect.signature(function).bind({})
+    except TypeError:
+        example = "lambda request: client.chat.completions.create(**request)"
+        raise SettingsError(f"the endpoint function must take the request as one argument, as in {example}") from None
+    except ValueError:
+        pass  # a function written in C may have no signature
 
 
 class Remote:

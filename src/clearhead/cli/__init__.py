@@ -16,15 +16,15 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(replay.replay)
-app.command()(serve.serve)
-app.command()(run.run)
-app.command()(mcp.mcp)
-app.command()(show.show)
-app.command()(why.why)
-app.command()(ui.ui)
-app.command()(forget.forget)
-app.command()(bench.bench)
+app.command(short_help="See what Clearhead would do to a recorded run.")(replay.replay)
+app.command(short_help="Run the proxy, for an agent in any language.")(serve.serve)
+app.command(short_help="Run a small agent in a folder.")(run.run)
+app.command(short_help="Serve recall, beliefs and memory to an MCP client.")(mcp.mcp)
+app.command(short_help="Print what was sent to the model at one step.")(show.show)
+app.command(short_help="Say whether the model saw a text, and if not, why.")(why.why)
+app.command(short_help="Show every step on a local page.")(ui.ui)
+app.command(short_help="Remove a conversation or a memory for good.")(forget.forget)
+app.command(short_help="Compare the policies on scenarios.")(bench.bench)
 
 
 def _print_version(asked: bool) -> None:
@@ -49,5 +49,5 @@ def main() -> None:
         complain("error", str(error))
         sys.exit(1)
     except typer.TyperException as error:
-        complain("error", error.format_message())
+        complain("error", error.format_message().removeprefix("Invalid value: "))
         sys.exit(2)

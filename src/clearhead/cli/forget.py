@@ -7,8 +7,10 @@ from typing import Annotated
 
 import typer
 
+from clearhead.cli import names
 from clearhead.cli.options import JsonOption, StoreOption, option
 from clearhead.cli.terminal import existing_store, say, say_json
+from clearhead.errors import StoreError
 from clearhead.phrases import counted
 
 
@@ -27,8 +29,13 @@ def forget(
         raise typer.BadParameter("give a conversation's id, or --namespace with either a memory's id or --all")
     with existing_store(store) as opened:
         if namespace is None:
-            conversations, memories = forgetting.forget(opened, str(id))
+            try:
+                conversations, memories = forgetting.forget(opened, str(id))
+            except StoreError:  # only now, since a conversation that has expired may have left memories
+                names.check_whole(str(id), opened.last_written())
+                raise
         else:
+            names.check_whole(namespace, names.namespaces(opened))
             memory = Memory(opened.shelf, namespace, time.time)
             conversations, memories = [], [id] if id else [each.id for each in memory]
             memory.delete(*memories)

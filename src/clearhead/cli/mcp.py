@@ -15,7 +15,7 @@ from clearhead.integrations import require
 def mcp(
     conversation: Annotated[str, option("ID", "The conversation to recall from.")] = "mcp",
     namespace: Annotated[str | None, option("NAME", "Turn on long-term memory.")] = None,
-    folders: Annotated[list[Path] | None, typer.Option("--folder", help="Search this folder too.")] = None,
+    folders: Annotated[list[Path] | None, option("FOLDER", "Search this folder too.", "--folder")] = None,
     trust_client: Annotated[bool, typer.Option("--trust-client", help="Let it remember without a source.")] = False,
     store: StoreOption = None,
 ) -> None:

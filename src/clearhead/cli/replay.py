@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 def replay(
-    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Agents' logs, or requests as JSON.")],
+    files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Agents' logs, or requests as JSON.")],
     budget: BudgetOption = None,
     model: Annotated[str | None, option("NAME", "Count and price as this model.")] = None,
     user_results: UserResultsOption = False,

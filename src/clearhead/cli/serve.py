@@ -59,6 +59,7 @@ async def _until_signalled(pool: Pool, options: Options) -> None:
     import asyncio
 
     from clearhead.proxy.server import serving
+    from clearhead.relay.desk import log
 
     signalled, loop = asyncio.Event(), asyncio.get_running_loop()
 
@@ -73,4 +74,5 @@ async def _until_signalled(pool: Pool, options: Options) -> None:
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
         bytes(_LARGE_BLOCK)  # once it has freed one, glibc keeps a body's pages in place of faulting them in each time
         say(f"{'Observing' if pool.observes else 'Serving'} on {url} for {options.upstream}")
+        log.info("the base URL is %s/v1 for OpenAI's clients, and %s for Anthropic's", url, url)
         await signalled.wait()

@@ -20,6 +20,7 @@ from clearhead.journal.store import Store
 
 INTERRUPTED = 130
 """The exit code after Ctrl-C."""
+OTHER_STORES = 'For your own agent, give wrap or Context store="FILE", and this command --store FILE.'
 
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -35,7 +36,7 @@ def opened_store(given: str | None) -> contextlib.closing[Store]:
 def existing_store(given: str | None) -> contextlib.closing[Store]:
     path = store_path(given)
     if "://" not in path and not Path(path).expanduser().exists():
-        raise StoreError(f"there is no store at {path}: run clearhead replay first, or name one with --store")
+        raise StoreError(f"there is no store at {path}: clearhead replay, serve and run make one. {OTHER_STORES}")
     return opened_store(path)
 
 
@@ -47,7 +48,9 @@ def command_line(*words: str, store: str | None) -> str:
 def key_in(variable: str | None) -> str:
     key = os.environ.get(variable, "").strip() if variable else ""
     if variable and not key:
-        raise SettingsError("the variable that --key-variable names is not set: give its name, not the key")
+        raise SettingsError(
+            "the variable that --key-variable names is not set: export it, and give its name, not the key"
+        )
     return key
 
 

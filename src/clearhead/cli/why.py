@@ -9,7 +9,7 @@ import typer
 
 from clearhead.cli.options import ConversationArgument, ForkOption, JsonOption, StepOption, StoreOption
 from clearhead.cli.show import find_step
-from clearhead.cli.terminal import existing_store, say, say_json
+from clearhead.cli.terminal import OTHER_STORES, existing_store, say, say_json
 from clearhead.journal.events import Step
 from clearhead.journal.store import Store
 
@@ -32,6 +32,8 @@ def why(
         say_json({"conversation": found.conversation, "seen": answer.seen, **dataclasses.asdict(answer)})
     else:
         say(f"{answer}\n\nConversation: {found.conversation}")
+        if answer.outcome == "never" and not (conversation or store):
+            say(f"That is the latest in the default store. {OTHER_STORES}")
 
 
 def _leaf(store: Store, step: Step) -> Step:

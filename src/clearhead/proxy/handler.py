@@ -106,7 +106,9 @@ class _Visit:
         except (aiohttp.ClientError, TimeoutError) as error:
             if self._response and self._request.transport:
                 self._request.transport.close()  # the stream broke, and the client must not take it for whole
-            message = f"no reply from the upstream {self._proxy.upstream.base}: {type(error).__name__}"
+            # The text of other errors may hold the query, and so a key.
+            cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+            message = f"no reply from the upstream {self._proxy.upstream.base}: {cause}"
             log.warning("%s", message)
             return self._response or await self._fail(
                 504 if isinstance(error, TimeoutError) else 502, message, "upstream"

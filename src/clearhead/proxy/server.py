@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 from aiohttp import web
 
 from clearhead import prices, tokens
+from clearhead.errors import SettingsError
 from clearhead.proxy.handler import Proxy
 from clearhead.proxy.listening import listening
 from clearhead.proxy.metrics import Metrics
@@ -24,16 +25,20 @@ _PRUNE_SECONDS = 3600
 _FLUSH_SECONDS = 1
 _READ_BYTES = 2**20
 _DAY = 24 * 3600
+_HERE = {"localhost", "127.0.0.1", "0.0.0.0"}
 
 
 @contextlib.asynccontextmanager
 async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
     """Yields the proxy's URL. On the way out it takes no new request, and lets those in flight finish."""
+    origin = origin_of(options.upstream)
+    if origin.port == options.port and (origin.host == options.host or {origin.host, options.host} <= _HERE):
+        raise SettingsError("bad --upstream: that is the proxy's own address. Give the provider's, or another --port")
     tokens.count("")  # these load their tables on first use, which no request should wait for
     prices.window("")
     async with contextlib.AsyncExitStack() as stack:
         workers = stack.enter_context(ThreadPoolExecutor(_WORKERS, "clearhead"))
-        upstream = Upstream(origin_of(options.upstream), options.timeout)
+        upstream = Upstream(origin, options.timeout)
         stack.push_async_callback(upstream.close)
         proxy = Proxy(pool, upstream, options.access, workers, Metrics(), options.max_requests)
         app = web.Application(client_max_size=options.max_body)

@@ -12,6 +12,7 @@ from yarl import URL
 
 from clearhead.errors import SettingsError
 from clearhead.relay.caller import CREDENTIALS, PREFIX
+from clearhead.wire.replies import served_at
 from clearhead.wire.replies.bodies import object_in
 from clearhead.wire.replies.errors import WINDOW_PAGES, Window, windows_in
 
@@ -27,12 +28,14 @@ _OF_ONE_HOP = frozenset(
 )
 
 
-def origin_of(text: str) -> URL:
+def origin_of(text: str, name: str = "--upstream", example: str = "https://api.openai.com") -> URL:
     with contextlib.suppress(ValueError):
         url = URL(text)
         if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment or url.user):
+            if replies := served_at(url.path):
+                raise SettingsError(f"bad {name}: leave out {replies.path}, as in {example}")
             return url
-    raise SettingsError("bad --upstream: expected a URL such as https://api.openai.com, with no key or query in it")
+    raise SettingsError(f"bad {name}: expected a URL such as {example}, with no key or query in it")
 
 
 def forwarded(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:

@@ -7,8 +7,9 @@ from typing import Annotated
 
 import typer
 
+from clearhead.cli import names
 from clearhead.cli.options import ConversationArgument, ForkOption, JsonOption, StepOption, StoreOption, option
-from clearhead.cli.terminal import existing_store, say, say_json
+from clearhead.cli.terminal import OTHER_STORES, existing_store, say, say_json
 from clearhead.errors import StoreError
 from clearhead.journal import asides
 from clearhead.journal.events import Step
@@ -37,7 +38,7 @@ def show(
 
     with existing_store(store) as opened:
         if memory is not None:
-            show_memory(Memory(opened.shelf, memory, time.time), as_json)
+            show_memory(Memory(opened.shelf, names.to_read(memory, names.namespaces(opened)), time.time), as_json)
             return
         if listing:
             steps = {last.conversation: last.number for last in opened.conversations()}
@@ -61,9 +62,12 @@ def show(
 
 def find_step(store: Store, conversation: str | None, number: int | None, fork: int | None) -> tuple[Step, int]:
     last = store.newest(conversation)
+    if last is None and conversation:
+        last = store.newest(names.to_read(conversation, store.last_written()))
+        if last is None:
+            raise StoreError(f"the store has no conversation {conversation!r}: clearhead show --list gives the ids")
     if last is None:
-        named = f"no conversation {conversation!r}: --list shows the ids" if conversation else "no conversation yet"
-        raise StoreError(f"the store has {named}")
+        raise StoreError(f"the store has no conversation yet. {OTHER_STORES}")
     number = last.number if number is None else number
     tries = store.numbered(last.conversation, number) if 0 < number < 2**63 else []
     if not tries:

@@ -83,7 +83,7 @@ async function openAddress() {
     return tell(
       name
         ? `There is no conversation ${name} here.`
-        : "No conversation yet. Run an agent, or clearhead replay, and it will appear here.",
+        : "No conversation yet. Those of clearhead replay, serve and run appear here. For wrap or Context, give it and ui the same store.",
     );
   if (!run) {
     tell("Reading the journal…");

@@ -1,0 +1,39 @@
+"""The store puts a tenant before a conversation's or namespace's name, and a user often knows only the rest."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from clearhead.errors import StoreError
+from clearhead.journal.store import Store
+
+_MOST_LISTED = 5
+
+
+def namespaces(store: Store) -> list[str]:
+    from clearhead.beliefs.memory import COLLECTION
+
+    return [name.removeprefix(COLLECTION) for name in store.shelf.collections() if name.startswith(COLLECTION)]
+
+
+def to_read(name: str, stored: Collection[str]) -> str:
+    """The tenant may be left out if only one has the name."""
+    fuller = _with_tenants(name, stored)
+    if len(fuller) > 1:
+        raise _ambiguous(name, fuller)
+    return fuller[0] if fuller else name
+
+
+def check_whole(name: str, stored: Collection[str]) -> None:
+    """For a removal, which must not guess: run twice, it would remove a second tenant's."""
+    if fuller := _with_tenants(name, stored):
+        raise _ambiguous(name, fuller)
+
+
+def _with_tenants(name: str, stored: Collection[str]) -> list[str]:
+    return [] if name in stored else sorted(each for each in stored if each.partition(":")[1:] == (":", name))
+
+
+def _ambiguous(name: str, fuller: list[str]) -> StoreError:
+    more = f" and {len(fuller) - _MOST_LISTED:,} more" if len(fuller) > _MOST_LISTED else ""
+    return StoreError(f"give {name!r} with its tenant: the store has {', '.join(fuller[:_MOST_LISTED])}{more}")
