@@ -212,6 +212,13 @@ def test_the_live_page_follows_the_agent_until_you_step_back(page, store):
     expect(page.locator("#mode")).to_have_text("offline")
 
 
+def test_the_list_gives_a_name_its_own_line_above_the_tenant(page, store):
+    drive(Context(id="ticket:7", tenant="key-0123456789abcdef0123", store=store), Script("chat"), "one")
+    show(page, store, "key-0123456789abcdef0123:ticket:7")
+    expect(page.locator("nav b")).to_have_text("ticket:7")
+    expect(page.locator("nav .tenant")).to_have_text("key-0123456789abcdef0123")
+
+
 def test_the_page_follows_the_colour_scheme_and_fits_a_phone(page):
     page.set_viewport_size({"width": 360, "height": 700})
     show(page, run("chat", "belief", 0).store, "run")

@@ -9,6 +9,12 @@ function parentOf(name, names) {
   return !parent || names.has(parent) ? parent : parentOf(parent, names);
 }
 
+// The default tenant is a hash, which alone would fill the line.
+function nameOverTenant(name) {
+  const [, tenant, rest] = name.match(/^([^:]+):(.+)$/s) ?? [];
+  return [h("b", rest ?? name), tenant && h("small.tenant", tenant)];
+}
+
 function drawSidebar() {
   const wanted = $("filter").value.trim().toLowerCase();
   const matching = app.conversations.filter((each) => each.name.toLowerCase().includes(wanted));
@@ -27,7 +33,7 @@ function drawSidebar() {
       h(
         "a",
         { href, title: each.name, "aria-current": each.name === app.name && "page" },
-        h("b", parent ? each.name.slice(parent.length + 1) : each.name),
+        parent ? h("b", each.name.slice(parent.length + 1)) : nameOverTenant(each.name),
         h(
           "small",
           h("span", counted(each.steps, "step")),
