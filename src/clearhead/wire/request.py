@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import bisect
 import hashlib
-import itertools
-import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,6 +16,8 @@ from clearhead.wire.fields import Field, Offer, fields_of
 from clearhead.wire.lazy import lazy
 from clearhead.wire.message import Message, Part, marks_of
 from clearhead.wire.plain import Json, copied, plain
+from clearhead.wire.seen import Seen
+from clearhead.wire.seen import shared_start as shared_start
 from clearhead.wire.tools import Definition
 
 MAX_MESSAGES = 200_000
@@ -96,22 +96,22 @@ class Reader:
         self._last: Request | None = None
         self._known: list[Message] = []
         """The last request's `lead` and `messages`."""
-        self._raws: list[Json] = []
+        self._seen = Seen()
 
     def read(self, body: Mapping[str, Any]) -> Request:
         if not isinstance(body, dict | Mapping):
             raise RequestError(f"a request is the dict that you would send, not a {type(body).__name__}")
         wire = self._wire or detect(body)
         if (last := self._last if self._last and self._last.wire is wire else None) is None:
-            self._last, self._known, self._raws = None, [], []
+            self._last, self._known, self._seen = None, [], Seen()
         items = items_of(body, wire)
-        # The one pass over the whole history that a step cannot do without: any message may have been edited in place.
-        same = shared_start(operator.ne, items, self._raws)
+        same = self._seen.shared(items)
         new = self._parse(wire, items, same)
         self._last = None  # the lists no longer match it, and the fields may yet be refused
-        self._known[same:], self._raws[same:] = new, [message.raw for message in new]
-        split = wire.lead_count(self._raws)
-        fields = fields_of({**body, wire.history_key: self._raws[:split]}, last.fields if last else {})
+        self._known[same:] = new
+        self._seen.replace(same, [message.raw for message in new])
+        split = wire.lead_count(self._seen.raws)
+        fields = fields_of({**body, wire.history_key: self._seen.raws[:split]}, last.fields if last else {})
         lead, messages, same = self._known[:split], self._known[split:], max(same - split, 0)
         marked = last.marked[: bisect.bisect_left(last.marked, same)] if last else []
         marked += [place for place, message in enumerate(messages[same:], same) if message.marks]
@@ -150,11 +150,6 @@ def items_of(body: Mapping[str, Any], wire: Wire) -> Sequence[Any]:
     if len(items) > MAX_MESSAGES:
         raise RequestError(f"{len(items):,} messages are past the limit of {MAX_MESSAGES:,}")
     return items
-
-
-def shared_start(differ: Callable[[Any, Any], bool], new: Sequence[Any], old: Sequence[Any]) -> int:
-    """The length of the start that two lists have in common, found without a loop in Python."""
-    return next(itertools.compress(itertools.count(), map(differ, new, old)), min(len(new), len(old)))
 
 
 def _chain(messages: list[Message], last: Request | None, same: int) -> list[str]:
