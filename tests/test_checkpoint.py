@@ -117,7 +117,7 @@ def test_an_apis_records_are_quoted_whole_and_those_that_the_user_named_first():
         script.round(json.dumps(record), tool="get_reservation", arguments={"id": code})
     text, _ = folded(script, budget=3000, rounds=0)
     assert 'e3 from get_reservation(id=JG7FMM):\n|"id":"JG7FMM"\n|"cabin":"business"\n' in text
-    assert "e3/notes from get_reservation(id=JG7FMM):\n1|" + noise("JG7FMM", 4).replace("\n", "\n|") in text
+    assert "e3/notes from the same:\n1|" + noise("JG7FMM", 4).replace("\n", "\n|") in text
 
 
 def test_a_line_about_a_code_that_the_user_named_is_quoted_though_nothing_has_used_it():

@@ -42,7 +42,10 @@ def test_a_file_saved_on_windows_gives_the_same_settings(encoding):
         ({"budget": "16k"}, "bad setting budget: Expected int"),
         ({"cap": 5}, "bad setting cap: Expected int >= 100"),
         ({"wire": "gemini"}, "bad setting wire: expected chat, responses or anthropic"),
-        ({"shares": {"history": 0.7}}, "bad setting shares: state, evidence and history must add up to 0.8"),
+        (
+            {"shares": {"history": 0.7}},
+            "bad setting shares: state (0.25), evidence (0.4) and history (0.7) must add up to 0.9",
+        ),
         ({"store": "mysql://db"}, "bad setting store"),
         ({"policy": "Belief"}, "expected belief, summary or full, got 'Belief'"),
         ({"policy": "\ud83d"}, "bad setting policy"),

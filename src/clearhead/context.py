@@ -173,7 +173,7 @@ class Context:
             return (phrases.cannot_recall if name == phrases.RECALL else not_recorded)(phrases.BAD_ARGUMENTS)
         with self._session.now(call_key(name, parsed)) as conversation:
             room = budgets.plan(conversation, self._settings).room.tokens
-            page = max(conversation.meter.unscale(min(self._stages.shaping.cap(room), room // 3)), _SMALLEST_PAGE)
+            page = max(conversation.meter.unscale(min(self._stages.shaping.flood_cap(room), room // 3)), _SMALLEST_PAGE)
             store = self._journal.store
             if name == phrases.RECALL and (text := from_child(conversation, store, self._session.name, parsed, page)):
                 return text

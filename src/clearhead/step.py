@@ -14,8 +14,8 @@ from clearhead.compose import appendix, compaction, log, toolset
 from clearhead.compose import budget as budgets
 from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
+from clearhead.compose.evidence.unasked import Unasked
 from clearhead.compose.folding import Folding
-from clearhead.compose.unasked import Unasked
 from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal import asides

@@ -135,7 +135,19 @@ def _faithful(request, original):
     if original[key][0].get("role") == "system":
         require(request[key][0] == original[key][0], "the system prompt was changed")
     theirs = _turns(original[key])
-    require(all(turn in theirs for turn in _turns(request[key])), "an assistant turn was split or changed")
+    sent = _turns(_without_divider(request[key], original[key]))
+    require(all(turn in theirs for turn in sent), "an assistant turn was split or changed")
+
+
+def _without_divider(history, original):
+    """Between a long task and the checkpoint stands the assistant's first sentence, or a marker in its place."""
+    first = next((place for place, item in enumerate(history[:-1]) if _is_from_model(item)), None)
+    if first is None or "[Checkpoint: " not in json.dumps(history[first + 1]):
+        return history
+    reply = history[first].get("content")
+    is_theirs = isinstance(reply, str) and json.dumps(reply)[:-1] in json.dumps(_turns(original))
+    is_divider = history[first].keys() == {"role", "content"} and (is_theirs or reply == "[... my first steps omitted]")
+    return history[:first] + history[first + 1 :] if is_divider else history
 
 
 def _turns(history):

@@ -16,9 +16,13 @@ from clearhead.settings import Settings
 from clearhead.text import mend
 
 FENCED = "fenced"
-SOURCE_FACTOR = 3
-_SMALLEST_DEFAULT_CAP = 1_500
-_DEFAULT_CAP_SHARE = 0.1
+
+_SOURCE_FACTOR = 3
+# A flood has this many characters for each token of the cap: about ten times too many.
+_FLOOD_CHARACTERS = 40
+_SMALLEST_FLOOD_CAP = 1_500
+_SMALLEST_DEFAULT_CAP = 800
+_DEFAULT_CAP_SHARE = 0.08
 _CROWDED_CAP_SHARE = 1 / 3
 _COUNTED_AT_ONCE = 20_000
 _FRAMING = 30
@@ -78,9 +82,17 @@ class Shaping:
     def cap(self, room: int) -> int:
         return self.settings.cap or max(_SMALLEST_DEFAULT_CAP, int(room * _DEFAULT_CAP_SHARE))
 
+    def flood_cap(self, room: int) -> int:
+        """For a result that is many times too large, and for a page that is recalled from one."""
+        return self.settings.cap or max(_SMALLEST_FLOOD_CAP, self.cap(room))
+
     def _cap(self, conversation: Conversation, piece: Piece, output: Output, room: int) -> int:
         """In a small budget, a result may take the room that is free, but forces a compaction only for a third."""
-        cap = self.cap(room) * (SOURCE_FACTOR if is_source(output) else 1)
+        cap = self.cap(room)
+        if is_source(output):
+            cap *= _SOURCE_FACTOR
+        elif len(output.text) > _FLOOD_CHARACTERS * cap:
+            cap = self.flood_cap(room)
         crowded = int(room * _CROWDED_CAP_SHARE)
         if cap <= crowded or self.settings.cap or len(output.text) <= crowded:
             return cap
@@ -93,7 +105,7 @@ class Shaping:
         if call is None:
             return replace(output, question=question)
         name = conversation.tool_of(piece)
-        intent = "\n".join(part.text for part in conversation.messages[call.place].parts if part.kind == "text")
+        intent = conversation.messages[call.place].remarks
         fields, arguments = self.settings.for_tool(name).fields, call.part.arguments
         if name != call.part.name and isinstance(inner := arguments.get("arguments"), dict):
             arguments = inner

@@ -12,6 +12,8 @@ from clearhead.text import as_json, clipped, compact_json, file_names, strings_i
 from clearhead.wire.message import Part
 
 _COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "input")
+_PATH_KEYS = ("path", "file_path", "filePath", "file")
+_COMMAND_READ = 300
 _CHANGE_OF_FOLDER = re.compile(r"^cd \S+ && ")
 _LOOKING_TOOL = re.compile(r"get|list|search|read|find|fetch|view|grep|glob|ls$|look|query|think|calcul|recall", re.I)
 _WORKSPACE_TOOL = re.compile(r"write|edit|patch|file", re.I)
@@ -88,8 +90,17 @@ def only_looks(call: Part) -> bool:
     return bool(_LOOKING_TOOL.search(call.name))
 
 
+def reads_a_file(call: Part) -> bool:
+    return is_read(call.name, call.written[:_COMMAND_READ])
+
+
+def files_of(call: Part) -> list[str]:
+    named = next((call.arguments[key] for key in _PATH_KEYS if key in call.arguments), call.written)
+    return file_names(str(named)[:_COMMAND_READ].partition("\n")[0])
+
+
 def changes_files(call: Part) -> bool:
-    by_name = _WORKSPACE_TOOL.search(call.name) and not is_read(call.name, call.written[:300])
+    by_name = _WORKSPACE_TOOL.search(call.name) and not reads_a_file(call)
     return bool(by_name or _CHANGING_COMMAND.search(_command(call)))
 
 
@@ -119,7 +130,7 @@ def _outcome(call: Part, result: Part) -> str:
     closing = [line for raw in without_colour(text[-_ENDING:]).splitlines() if (line := raw.strip())]
     closing = [line for line in closing if not _WRAPPER.match(line) and not _EXIT_CODE.fullmatch(line[:100])]
     # An error in a file that was read is the file's content, and no news of the call.
-    is_content = not remarks and is_read(call.name, call.written[:300])
+    is_content = not remarks and reads_a_file(call)
     telling = (line for line in reversed(closing[-8:]) if not is_content and (COUNTS.match(line) or _ERROR.match(line)))
     if line := next(telling, ""):
         remarks.append(compact_json(clipped(line.strip("= "), _WIDTH)))

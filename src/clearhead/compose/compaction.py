@@ -8,7 +8,7 @@ from clearhead.admit import pointers, turns, validity
 from clearhead.admit.results import Shaping
 from clearhead.compose import squeeze
 from clearhead.compose.budget import Budget
-from clearhead.compose.checkpoint import Draft
+from clearhead.compose.checkpoint.draft import Draft
 from clearhead.compose.folding import Folding
 from clearhead.compose.view import size_within
 from clearhead.conversation import Conversation

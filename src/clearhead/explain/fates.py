@@ -8,7 +8,7 @@ from clearhead import phrases
 from clearhead.admit import pointers
 from clearhead.admit.results import FENCED
 from clearhead.admit.shapers import SHAPERS
-from clearhead.compose.checkpoint import METHOD
+from clearhead.compose.checkpoint.draft import METHOD
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Revision
 from clearhead.journal.events import Edit

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from clearhead.compose.lines import bare
+from clearhead.compose.evidence.lines import bare
 from clearhead.text import as_json, names, strings_in, without_colour
 from clearhead.wire.message import Message
 from clearhead.wire.request import Request

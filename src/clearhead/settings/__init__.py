@@ -22,7 +22,7 @@ PREFIX = "CLEARHEAD_"
 ACCESS_TOKEN = "CLEARHEAD_ACCESS_TOKEN"
 """The proxy's secret, and no setting."""
 SMALLEST_CAP = 100
-_MOST_SHARED = 0.85
+_MOST_SHARED = 0.9
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Cap = Annotated[int, msgspec.Meta(ge=SMALLEST_CAP)]
@@ -45,12 +45,13 @@ class Shares(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     control: Share = 0.9
     state: Share = 0.25
-    evidence: Share = 0.31
-    history: Share = 0.04
+    evidence: Share = 0.4
+    history: Share = 0.02
 
     def __post_init__(self) -> None:
         if round(self.state + self.evidence + self.history, 6) > _MOST_SHARED:
-            raise ValueError(f"state, evidence and history must add up to {_MOST_SHARED} or less, to leave room")
+            given = f"state ({self.state}), evidence ({self.evidence}) and history ({self.history})"
+            raise ValueError(f"{given} must add up to {_MOST_SHARED} or less, to leave room")
 
 
 class SummariserSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from clearhead import phrases, tokens
-from clearhead.compose.quoted import GAP_TOKENS, Quoted, attributed, ends_of, shortened
+from clearhead.compose.checkpoint.quoted import GAP_TOKENS, Quoted, attributed, ends_of, shortened
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.language.candidates import CONFIDENT

@@ -68,14 +68,17 @@ def rejection(conversation: Conversation, hit: Hit, reason: str) -> Rejection:
     return Rejection(CONVERSATION, conversation.label(hit.piece) + hit.paragraph.pointer + line, reason)
 
 
-def title(conversation: Conversation, piece: Piece, pointer: str, origin: str = "") -> str:
-    if not origin:
-        call = conversation.call_of(piece)
-        origin = subject(call.part) if call else phrases.ORIGINS[piece.part.kind]
+def origin(conversation: Conversation, piece: Piece) -> str:
+    call = conversation.call_of(piece)
+    return subject(call.part) if call else phrases.ORIGINS[piece.part.kind]
+
+
+def title(conversation: Conversation, piece: Piece, pointer: str, name: str = "") -> str:
+    name = name or origin(conversation, piece)
     if conversation.authority(piece) != "untrusted":
-        return phrases.quoted_from(conversation.label(piece) + pointer, origin)
+        return phrases.quoted_from(conversation.label(piece) + pointer, name)
     ref = conversation.label(piece) + fence.disarmed(" ".join(pointer.split()))
-    return words.untrusted(phrases.quoted_from(ref, origin))
+    return words.untrusted(phrases.quoted_from(ref, name))
 
 
 def safe(conversation: Conversation, piece: Piece, text: str) -> str:

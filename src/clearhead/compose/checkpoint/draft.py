@@ -6,13 +6,14 @@ from clearhead import phrases, tokens
 from clearhead.admit.results import Shaping
 from clearhead.beliefs import telling
 from clearhead.beliefs.calls import describe
-from clearhead.compose import kept
-from clearhead.compose.actions import actions
-from clearhead.compose.evidence import evidence
+from clearhead.compose.checkpoint import kept
+from clearhead.compose.checkpoint.actions import actions
+from clearhead.compose.checkpoint.notes import notes
+from clearhead.compose.checkpoint.opening import opening
+from clearhead.compose.checkpoint.requests import current_request, requests
+from clearhead.compose.evidence.choice import evidence
+from clearhead.compose.evidence.upkeep import Upkeep, growth
 from clearhead.compose.folding import Written
-from clearhead.compose.notes import notes
-from clearhead.compose.opening import opening
-from clearhead.compose.requests import current_request, requests
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Checkpoint
@@ -25,8 +26,9 @@ METHOD = "quote/1"
 
 _LARGEST_REQUEST = 0.6
 _OPENING = 0.8
-_ACTIONS_SHARE = 0.12
-_NOTES_SHARE = 0.07
+_ACTIONS_SHARE = 0.08
+_FEWEST_FOR_ACTIONS = 250
+_NOTES_SHARE = 0.06
 _CLAIMS_SHARE = 0.6
 _CONSTRAINTS_SHARE = 0.9
 # Of the room that is free after the user's words and the tail, this much is left for appending.
@@ -93,7 +95,11 @@ class Draft:
         own = Section(written.section, set(range(cut)) if written.text else set())
         left = meter.unscale(free * (1 - _HEADROOM)) - own.tokens
         newest = _newest(conversation, shaping, unseen, cut, left)
-        done, said, found = (own, Section(), Section()) if own.text else self._quotes(left - newest.tokens)
+        done, said, found = (
+            (own, Section(), Section())
+            if own.text
+            else self._quotes(left - newest.tokens, meter.unscale(free) - newest.tokens)
+        )
 
         sections = [self._preamble, self._words, self._attachments.markers, self._claims, done, said, found, newest]
         count = phrases.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
@@ -121,12 +127,13 @@ class Draft:
             promoted=found.reasons,
         )
 
-    def _quotes(self, left: int) -> tuple[Section, Section, Section]:
+    def _quotes(self, left: int, free: int) -> tuple[Section, Section, Section]:
         """The calls, the assistant's remarks and the evidence."""
         conversation, cut, meter = self._conversation, self._cut, self._conversation.meter
         state, taken = meter.unscale(self._room * self._shares.state), self._words.tokens + self._claims.tokens
         taken += meter.unscale(self._opening.tokens)
-        for_actions, for_notes = min(int(state * _ACTIONS_SHARE), left // 3), min(int(state * _NOTES_SHARE), left // 8)
+        for_actions = min(max(int(state * _ACTIONS_SHARE), min(_FEWEST_FOR_ACTIONS, state // 8)), left // 3)
+        for_notes = min(int(state * _NOTES_SHARE), left // 8)
         unused = min(state - taken - for_actions - for_notes - _PREAMBLE_TOKENS, left // 2)
         done = actions(conversation, cut, for_actions, for_effects=max(unused, 0))
         unused -= max(done.tokens - for_actions, 0)
@@ -134,7 +141,9 @@ class Draft:
         allowance = min(meter.unscale(self._room * self._shares.evidence), left - done.tokens - said.tokens)
         task = (piece.part.text for piece in conversation.pieces(0, self._opening.messages))
         in_view = "\n".join([*task, self._words.text, self._claims.text, done.text, said.text])
-        return done, said, evidence(conversation, cut, allowance, in_view)
+        room = meter.unscale(self._room - self._opening.tokens)
+        upkeep = Upkeep(room, free - done.tokens - said.tokens, growth(conversation))
+        return done, said, evidence(conversation, cut, allowance, in_view, upkeep)
 
 
 def _newest(conversation: Conversation, shaping: Shaping, start: int, cut: int, allowance: int) -> Section:

@@ -1,0 +1,123 @@
+"""Which lines a checkpoint quotes: those in use, whole passages, and none that the conversation has replaced."""
+
+import json
+
+import pytest
+from support.script import Script, noise, text_of
+from support.validators import Refused, validate
+
+from clearhead import Context
+from clearhead.compose.evidence.upkeep import Upkeep
+
+SOURCE = """def round_total(total, currency):
+    # Half a cent goes to the customer.
+    if currency in ZERO_DECIMAL:
+        return int(total)
+    else:
+        return truncate_cents(total)"""
+FIXED = SOURCE.replace("truncate_cents", "nearest_cents")
+PATCH = """*** Begin Patch
+*** Update File: src/money.py
+@@
+     else:
+-        return truncate_cents(total)
++        return nearest_cents(total)
+*** End Patch"""
+
+
+def read(script, text=SOURCE, path="src/money.py"):
+    return script.round(text, tool="read_file", arguments={"path": path})
+
+
+def edit(script, result="done", path="src/money.py"):
+    return script.round(result, tool="write_file", arguments={"path": path, "old_string": SOURCE, "new_string": FIXED})
+
+
+def quoted(script, budget=12_000):
+    for number in range(16):
+        script.round("ok", command=f"echo {noise(number, 60)}")
+    packet = Context(budget=budget).prepare(script.round("ok").request())
+    validate(script.wire, packet.request, script.request())
+    return text_of(packet.request).partition("## Lines from earlier steps")[2].partition("[End of checkpoint")[0]
+
+
+def barred(text):
+    return "1|" + text.replace("\n", "\n|")
+
+
+def test_a_passage_is_quoted_whole_with_its_comments_and_short_lines(wire):
+    assert barred(SOURCE) in quoted(read(Script(wire, "Fix the rounding.")))
+
+
+def test_a_file_that_was_read_again_is_quoted_as_it_stood_last():
+    text = quoted(read(read(Script("chat", "Fix the rounding.")), FIXED))
+    assert barred(FIXED) in text and "truncate_cents" not in text
+
+
+@pytest.mark.parametrize(
+    ("change", "is_replaced"),
+    [
+        (edit, True),
+        (lambda script: script.round("done", tool="apply_patch", arguments={"input": PATCH}), True),
+        (lambda script: edit(script, json.dumps({"error": "no such text"})), False),
+        (lambda script: edit(script, path="src/other.py"), False),
+    ],
+)
+def test_a_line_is_not_quoted_once_an_edit_of_its_file_has_replaced_it(change, is_replaced):
+    text = quoted(change(read(Script("chat", "Fix the rounding."))))
+    assert "|    if currency in ZERO_DECIMAL:" in text
+    assert ("truncate_cents" not in text) == is_replaced
+
+
+def test_a_json_file_keeps_its_own_lines():
+    theme = json.dumps({"colours": {"accentColour": "darkCyan", "borderColour": "darkBlue"}}, indent="\t")
+    text = quoted(read(Script("chat", "Change the accent colour."), theme, "themes/light.json"))
+    assert '|\t\t"accentColour": "darkCyan",\n|\t\t"borderColour": "darkBlue"' in text
+
+
+def test_the_reads_of_one_file_stand_together_under_one_name():
+    script = Script("chat", "Fix the rounding.").round(SOURCE, command="sed -n 1,6p src/money.py")
+    script.round("def test_round_total(): pass", command="cat tests/test_money.py")
+    text = quoted(script.round("def format_total(total): pass", command="sed -n 9p src/money.py"))
+    titles = [line for line in text.splitlines() if " from " in line]
+    assert titles == ["e5 from cat tests/test_money.py:", "e3 from sed src/money.py:", "e7 from the same:"]
+
+
+def test_what_the_agent_talks_about_is_quoted_before_a_newer_file_that_it_does_not():
+    script = Script("chat", "Find the fault.")
+    for topic in ("invoice", "shipping", "picture", "mailbox", "calendar", "weather"):
+        read(script, "\n".join(f"def {topic}_step_{n}(value): return value" for n in range(40)), f"src/{topic}.py")
+    for _ in range(3):
+        script.round("ok", text="The fault must be in the shipping code.")
+    text = quoted(script)
+    assert text.count("def shipping_") >= 10 and "def weather_" not in text
+
+
+def test_a_token_must_be_of_more_use_the_sooner_the_next_compaction_would_come():
+    upkeep = Upkeep(room=14_000, free=11_000, growth=500)
+    least = [upkeep.least_uses(spent) for spent in (0, 3_000, 9_000, 11_000)]
+    assert least == sorted(set(least))
+    assert upkeep._replace(growth=2_000).least_uses(0) > least[0] > Upkeep(46_000, 43_000, 500).least_uses(0)
+
+
+@pytest.mark.parametrize(
+    ("text", "reply"), [("I will look. Then fix.", "I will look."), ("", "[... my first steps omitted]")]
+)
+def test_a_long_task_stays_ahead_of_the_checkpoint_whether_or_not_the_assistant_spoke(text, reply):
+    script = Script("chat", noise("task", 40))
+    for number in range(12):
+        script.round(noise(number, 30), text=text)
+    sent = Context(budget=4000).prepare(script.request()).request
+    validate("chat", sent, script.request())
+    assert sent["messages"][:3] == [*script.request()["messages"][:2], {"role": "assistant", "content": reply}]
+    sent["messages"][2]["content"] = "I have fixed it."
+    with pytest.raises(Refused):
+        validate("chat", sent, script.request())
+
+
+def test_in_a_small_budget_a_flood_gets_more_room_than_another_result_unless_the_cap_is_set():
+    def sent(lines, **settings):
+        return Context(budget=8_000, **settings).prepare(Script("chat").round(noise(0, lines)).request()).tokens
+
+    assert sent(150) < 1_000 and 1_400 < sent(3_000) < 1_700
+    assert sent(3_000, cap=800) < 1_000
