@@ -7,8 +7,7 @@ import pytest
 from support.script import SCHEMA, Script, noise, text_of
 
 from clearhead import Context, RequestError
-from clearhead.journal.events import Checkpoint
-from clearhead.journal.flags import Restore
+from clearhead.journal.events import Checkpoint, Restore
 from clearhead.journal.journal import open_store
 
 NEEDLE = "the spare key is under the mat"

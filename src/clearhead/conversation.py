@@ -9,8 +9,19 @@ from typing import Any, NamedTuple
 from clearhead import phrases
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Authority
-from clearhead.journal.events import Action, Arrival, Checkpoint, Edit, Event, Label, Note, Spend, Step, Toolset
-from clearhead.journal.flags import Restore
+from clearhead.journal.events import (
+    Action,
+    Arrival,
+    Checkpoint,
+    Edit,
+    Event,
+    Label,
+    Note,
+    Restore,
+    Spend,
+    Step,
+    Toolset,
+)
 from clearhead.journal.journal import Journal
 from clearhead.phrases import Source
 from clearhead.text import mend

@@ -5,7 +5,7 @@ from __future__ import annotations
 from clearhead import phrases, tokens
 from clearhead.admit.results import Shaping
 from clearhead.conversation import Conversation, Piece
-from clearhead.journal.flags import Restore
+from clearhead.journal.events import Restore
 from clearhead.phrases.guard import same_result
 
 RULE = "same as the result before"

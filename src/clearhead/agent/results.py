@@ -55,7 +55,7 @@ class Progress(NamedTuple):
 
 
 def added_up(spends: Sequence[Spend], seconds: float) -> Usage:
-    used = [(each.model, prices.Usage(each.cached, each.new, each.output)) for each in spends]
+    used = [(each.model, each.usage) for each in spends]
     cached, new, output = (sum(usage[column] for _, usage in used) for column in range(3))
     is_priced = all(prices.is_priced(model) for model, _ in used)
     dollars = sum((prices.cost(*each) for each in used), 0.0) if is_priced else None

@@ -26,7 +26,8 @@ from clearhead.errors import BudgetError, SettingsError
 from clearhead.hosting import spends_of
 from clearhead.journal.store import Store
 from clearhead.policies.fold import fell_back
-from clearhead.replay.bill import DEFAULT_MODEL, size_of
+from clearhead.replay.bill import DEFAULT_MODEL
+from clearhead.wire.measures import size_of
 from clearhead.wire.replies import REPLIES
 
 POLICIES = ("full", "summary", "belief")
@@ -141,7 +142,7 @@ def _run(file: File, policy: str, seed: int, plan: Plan, store: Store, live: Liv
     fault = checks.graded(result, player.called, scenario.answer) if live and scenario.answer else None
     spends = spends_of(Context(id=id, store=store, policy="belief"))
     summaries = [each for each in spends if each.purpose == "summariser"]
-    used = [prices.Usage(each.cached, each.new, each.output) for each in spends]
+    used = [each.usage for each in spends]
     run = Run(
         file.name,
         policy,

@@ -187,7 +187,7 @@ class Child(Context):
             tie.billed.update(new)
             _charge(tie.parent, new)
             priced = (each for each in new if tie.unspent[1] and prices.is_priced(each.model))
-            dollars = sum(prices.cost(each.model, prices.Usage(each.cached, each.new, each.output)) for each in priced)
+            dollars = sum(prices.cost(each.model, each.usage) for each in priced)
             tie.unspent = max(tie.unspent[0] - sum(map(_tokens, new)), 0), max(tie.unspent[1] - dollars, 0)
 
 

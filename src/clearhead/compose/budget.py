@@ -10,10 +10,10 @@ from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
 from clearhead.settings import Settings
 from clearhead.wire.lazy import lazy
+from clearhead.wire.measures import reserve_in
 from clearhead.wire.meter import Meter, Size
 
 WORKING_ALLOWANCE = 48_000
-_DEFAULT_RESERVE = 8_192
 _MOST_PICTURES = 100
 _MOST_FOR_TOOLS = 12_000
 _LARGEST_TOOL_SHARE = 0.75
@@ -94,7 +94,7 @@ def _ceiling(conversation: Conversation, settings: Settings) -> tuple[int, str] 
     """What the model's window allows, and how to say so."""
     if not (window := settings.window or prices.window(conversation.request.model)):
         return None
-    reserves = (settings.reserve, conversation.request.reply_tokens, min(_DEFAULT_RESERVE, window // 4))
+    reserves = (settings.reserve, conversation.request.reply_tokens, reserve_in(window))
     reserve = next(value for value in reserves if value is not None)
     return window - reserve, f"the model's window of {window:,} tokens, less {reserve:,} reserved for the reply"
 

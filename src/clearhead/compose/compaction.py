@@ -13,6 +13,7 @@ from clearhead.compose.folding import Folding
 from clearhead.compose.view import size_within
 from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
+from clearhead.journal.events import CACHE_EXPIRED
 from clearhead.policies.full import Full
 from clearhead.wire import marks
 from clearhead.wire.meter import Size
@@ -50,7 +51,7 @@ def fit(conversation: Conversation, budget: Budget, folding: Folding, idle: floa
             return ""
         if draft.warnings or any(edit.rule.endswith("budget") for edit in draft.new_edits()):
             return ""
-        reason = "the cache had expired"
+        reason = CACHE_EXPIRED
     elif size and (draft := _with_placeholders(conversation, room)):
         reason = "too many bytes or pictures"
     elif draft := _compacted(conversation, room, folding):

@@ -11,9 +11,10 @@ from clearhead.journal.branch import Branch
 from clearhead.journal.events import Arrival, Envelope, Event, Step
 from clearhead.journal.store import Store
 from clearhead.wire.detect import WIRES
+from clearhead.wire.measures import control_of
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json
-from clearhead.wire.request import Reader, Request
+from clearhead.wire.request import Reader
 
 Line = Sequence[tuple[Step, list[Event]]]
 Blobs = Mapping[str, Any]
@@ -72,18 +73,12 @@ class Walk:
     def control(self) -> tuple[object, ...]:
         """The same for two steps whose packets have the same control layer."""
         request, branch = self.conversation.request, self.conversation.branch
-        return (*request_control(request), branch.envelope and branch.envelope.own_tools, branch.held_back)
+        return (*control_of(request), branch.envelope and branch.envelope.own_tools, branch.held_back)
 
     def revisited(self, events: Sequence[Event]) -> set[int]:
         """The places of the older messages in view about which the last step's events decide something."""
         places = {self.places.get(getattr(event, "ref", 0), -1) for event in events}
         return {place for place in places if self.conversation.branch.start <= place < self.known}
-
-
-def request_control(request: Request) -> tuple[str, ...]:
-    """What a provider's cache holds ahead of the history."""
-    keys = ("model", "tools", request.wire.history_key, *request.wire.prompt_keys)
-    return tuple(request.fields[key].digest for key in keys if key in request.fields)
 
 
 def _reader(envelope: Envelope) -> Reader:

@@ -13,8 +13,8 @@ from clearhead.conversation import Conversation
 from clearhead.errors import SettingsError
 from clearhead.guard.earlier import Earlier
 from clearhead.journal.branch import Branch
-from clearhead.journal.events import Event, Sent, Spend, Step
-from clearhead.journal.flags import Tally
+from clearhead.journal.events import Event, Sent, Spend, Step, Tally
+from clearhead.phrases import counted
 from clearhead.prices import Usage
 from clearhead.settings.limits import Limits
 from clearhead.wire import marks
@@ -115,7 +115,7 @@ def reached(limits: Limits, totals: Tally, model: str, now: float) -> str:
             f"limits.dollars cannot be kept: the model {after.unpriced!r} has no listed price. Use limits.tokens."
         )
     if limits.steps and totals.steps >= limits.steps:
-        return f"the run has taken its {limits.steps:,} steps (limits.steps)"
+        return f"the run has taken its {counted(limits.steps, 'step')} (limits.steps)"
     if limits.tokens and after.tokens > limits.tokens:
         return f"the next request would take the run to {after.tokens:,} tokens, past {limits.tokens:,} (limits.tokens)"
     if limits.dollars and after.dollars > limits.dollars:
@@ -177,7 +177,7 @@ def _cached(conversation: Conversation, sent: Sent, previous: int, idle: float) 
 
 def _with(totals: Tally, spends: Iterable[Spend]) -> Tally:
     for spend in spends:
-        totals = _plus(totals, spend.model, Usage(spend.cached, spend.new, spend.output))
+        totals = _plus(totals, spend.model, spend.usage)
     return totals
 
 

@@ -9,15 +9,15 @@ from typing import Any, NamedTuple
 from clearhead import phrases
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
-from clearhead.explain.walk import Walk, request_control
-from clearhead.journal.events import Checkpoint, Event
+from clearhead.explain.walk import Walk
+from clearhead.journal.events import CACHE_EXPIRED, Checkpoint, Event
 from clearhead.prices import Usage
 from clearhead.replay.bill import SMALLEST_CACHED
+from clearhead.wire.measures import control_of
 from clearhead.wire.message import Message
 from clearhead.wire.meter import Meter
+from clearhead.wire.seen import shared_start
 from clearhead.wire.tools import offered
-
-_EXPIRED = "the cache had expired"
 
 
 class Delta(NamedTuple):
@@ -63,10 +63,10 @@ class Packets:
         self._whole += 0 if is_extra else plain.messages(arrived).tokens
         tools = Meter(request, meter.margin).tools([]) - meter.tools(conversation.own_tools)
         ours = _Side(walk.control, sent.layers.total)
-        theirs = _Side(request_control(request), ours.tokens + tools + meter.scale(self._whole - self._sums[-1]))
+        theirs = _Side(control_of(request), ours.tokens + tools + meter.scale(self._whole - self._sums[-1]))
         shared = self._ours.tokens if kept == before else sent.layers.control + meter.scale(self._sums[kept])
         reply = meter.messages(each for each in arrived if walk.known and each.role == "assistant").tokens
-        is_cold = sent.compaction == _EXPIRED
+        is_cold = sent.compaction == CACHE_EXPIRED
         mine = _usage(ours, self._ours._replace(tokens=shared), is_cold, reply)
         other = _usage(theirs, self._theirs, is_cold, reply)
         self._ours, self._theirs = ours, self._theirs if is_extra else theirs
@@ -79,8 +79,7 @@ class Packets:
         if not is_rewritten and not walk.revisited(events):
             return len(self._messages), list(map(conversation.shown, range(walk.known, len(conversation.messages))))
         now = view(conversation)
-        pairs = enumerate(zip(now, self._messages, strict=False))
-        kept = next((place for place, (new, old) in pairs if new.raw != old.raw), min(len(now), len(self._messages)))
+        kept = shared_start(lambda new, old: new.raw != old.raw, now, self._messages)
         return kept, now[kept:]
 
 

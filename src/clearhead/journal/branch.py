@@ -16,12 +16,12 @@ from clearhead.journal.events import (
     Label,
     Note,
     Passage,
+    Restore,
     Sent,
     Spend,
     Step,
     Toolset,
 )
-from clearhead.journal.flags import Restore
 from clearhead.wire.message import Message
 
 _E = TypeVar("_E")

@@ -7,10 +7,12 @@ from typing import Literal
 from msgspec import Struct
 
 from clearhead.journal.claims import Authority, Update
-from clearhead.journal.flags import Restore, Tally
 from clearhead.journal.searches import Search
+from clearhead.prices import Usage
 
 Action = Literal["replace", "drop", "detach"]
+CACHE_EXPIRED = "the cache had expired"
+"""A reason for a compaction. The inspector bills such a step as uncached."""
 
 
 class Step(Struct, frozen=True):
@@ -62,6 +64,13 @@ class Edit(Struct, frozen=True, tag="edit"):
     rule: str
     forced: bool = False
     """Whether the rest of the packet called for it, and not the message alone."""
+
+
+class Restore(Struct, frozen=True, tag="restore"):
+    """The edit of a part is withdrawn: it was a pointer to a result that has left the view."""
+
+    ref: int
+    part: int
 
 
 class Label(Struct, frozen=True, tag="label"):
@@ -118,6 +127,10 @@ class Spend(Struct, frozen=True, tag="spend"):
     margin: float | None = None
     """How to count this model's tokens from now on, if the report told us."""
 
+    @property
+    def usage(self) -> Usage:
+        return Usage(self.cached, self.new, self.output)
+
 
 class Checkpoint(Struct, frozen=True, tag="checkpoint"):
     """What is sent in place of the first `start` messages."""
@@ -147,6 +160,21 @@ class Checkpoint(Struct, frozen=True, tag="checkpoint"):
     """The ref of the last message that the policy has read."""
     promoted: dict[str, str] = {}
     """For each result that is quoted as evidence, the reason."""
+
+
+class Tally(Struct, frozen=True, tag="tally"):
+    """What the run had used before this step's packet. It stands just before the packet's own event."""
+
+    steps: int
+    tokens: int
+    dollars: float
+    unpriced: str | None
+    """A model that was used, and that `dollars` leaves out."""
+    since: float
+    """The time of the first step."""
+    cached: int
+    new: int
+    """With `cached`, our estimate of this step's input. It counts unless the provider's report replaces it."""
 
 
 class Layers(Struct, frozen=True):

@@ -19,7 +19,7 @@ from clearhead.wire.marks import unmarked
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest
 from clearhead.wire.replies.base import Call, Replies
-from clearhead.wire.request import shared_start
+from clearhead.wire.seen import shared_start
 
 
 @dataclass

@@ -9,11 +9,11 @@ from typing import Any
 from clearhead.journal.store import Store
 from clearhead.settings import Settings
 from clearhead.wire.base import Wire
+from clearhead.wire.measures import reserve_in
 from clearhead.wire.plain import digest
 from clearhead.wire.replies.errors import Overflow, Window
 
 _KEPT_SECONDS = 24 * 3600
-_RESERVE = 8_192
 _MARGIN = 0.95
 _BLIND_CUT = 0.75
 
@@ -39,7 +39,7 @@ class Windows:
             return {}
         window = min(windows)
         reserve = self._reserve(window, wire, request)
-        return {"window": window.tokens} | ({} if reserve == _reply_tokens(wire, request) else {"reserve": reserve})
+        return {"window": window.tokens} | ({} if reserve == wire.reply_tokens(request.get) else {"reserve": reserve})
 
     def learn(self, wire: Wire, request: Mapping[str, Any], overflow: Overflow, counted: int) -> None:
         """`counted` is our count of the refused packet."""
@@ -58,10 +58,10 @@ class Windows:
 
     def _reserve(self, window: Window, wire: Wire, request: Mapping[str, Any]) -> int:
         """Clients made for large models allow replies that are longer than a small model's whole window."""
-        reply = _reply_tokens(wire, request)
+        reply = wire.reply_tokens(request.get)
         if self._settings.reserve is not None:
             return self._settings.reserve
-        return reply if reply and window.holds_reply else min(reply or _RESERVE, window.tokens // 4)
+        return reply if reply and window.holds_reply else reserve_in(window.tokens, reply)
 
     def _note(self, name: str, request: Mapping[str, Any], window: Window) -> None:
         now = time.time()
@@ -69,7 +69,3 @@ class Windows:
 
     def _anchor(self, request: Mapping[str, Any]) -> str:
         return f"window:{digest([self._upstream, request.get('model')])}"
-
-
-def _reply_tokens(wire: Wire, request: Mapping[str, Any]) -> int | None:
-    return next((value for key in wire.reply_keys if isinstance(value := request.get(key), int)), None)

@@ -7,12 +7,13 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from clearhead import prices
-from clearhead.explain.walk import request_control
 from clearhead.journal.events import Spend
 from clearhead.prices import Usage
 from clearhead.wire import marks
-from clearhead.wire.meter import Meter, Size
-from clearhead.wire.request import Request, shared_start
+from clearhead.wire.measures import control_of
+from clearhead.wire.meter import Meter
+from clearhead.wire.request import Request
+from clearhead.wire.seen import shared_start
 
 DEFAULT_MODEL = "gpt-5.1"
 """Stands in for a model that is not named, or has no listed price."""
@@ -59,14 +60,9 @@ def input_of(request: Request, before: Request | None) -> Usage:
 
 def shared(before: Request, after: Request) -> int | None:
     """How many messages two requests begin with in common. None if they differ ahead of their messages."""
-    if request_control(before) != request_control(after):
+    if control_of(before) != control_of(after):
         return None
     return shared_start(operator.ne, before.chain, after.chain)
-
-
-def size_of(request: Request) -> Size:
-    meter = Meter(request)
-    return meter.control([]).plus(meter.messages(request.messages))
 
 
 def cost(model: str, usage: Usage) -> float:
@@ -74,4 +70,4 @@ def cost(model: str, usage: Usage) -> float:
 
 
 def cost_of(spend: Spend) -> float:
-    return cost(spend.model, Usage(spend.cached, spend.new, spend.output))
+    return cost(spend.model, spend.usage)

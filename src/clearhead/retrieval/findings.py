@@ -17,7 +17,7 @@ from clearhead.retrieval.library import Answers
 from clearhead.retrieval.matches import WEAK, Match, matches
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import LONGEST
-from clearhead.retrieval.policy import Policy, Refusal
+from clearhead.retrieval.policy import Refusal, RetrievalPolicy
 from clearhead.retrieval.refs import origin
 from clearhead.settings.retrieval import MEMORY
 from clearhead.text import clipped
@@ -38,7 +38,7 @@ class Findings:
     passages: list[Passage] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
 
-    def logged(self, cause: Cause, policy: Policy, answers: Answers, refs: list[str]) -> Search:
+    def logged(self, cause: Cause, policy: RetrievalPolicy, answers: Answers, refs: list[str]) -> Search:
         """`refs` are of the conversation's own texts that were shown too."""
         shown = (*(passage.ref for passage in self.passages), *refs)
         outcome = "found" if refs and self.outcome == "empty" else self.outcome
@@ -49,7 +49,13 @@ class Findings:
 
 
 def findings(
-    conversation: Conversation, need: Need, policy: Policy, answers: Answers, visible: str, allowance: int, asked: bool
+    conversation: Conversation,
+    need: Need,
+    policy: RetrievalPolicy,
+    answers: Answers,
+    visible: str,
+    allowance: int,
+    asked: bool,
 ) -> Findings:
     """Unasked, an empty result is worth a remark only after a question, and never for memory."""
     found = matches(answers.candidates, need, policy)
@@ -83,7 +89,7 @@ def findings(
 
 class _Writer:
     def __init__(
-        self, conversation: Conversation, need: Need, policy: Policy, found: list[Match], visible: str
+        self, conversation: Conversation, need: Need, policy: RetrievalPolicy, found: list[Match], visible: str
     ) -> None:
         self._conversation, self._need, self._policy, self._visible = conversation, need, policy, visible
         admitted = [each for each in found if not each.refusal]

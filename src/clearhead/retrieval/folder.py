@@ -17,7 +17,7 @@ from clearhead.journal.shelf import Entry, Shelf
 from clearhead.retrieval import documents
 from clearhead.retrieval.embedding import Embedder
 from clearhead.retrieval.need import Need
-from clearhead.retrieval.policy import Candidate, Policy
+from clearhead.retrieval.policy import Candidate, RetrievalPolicy
 from clearhead.retrieval.sources import shelved
 from clearhead.text import mend
 
@@ -52,7 +52,7 @@ class Folder:
         problems, self._problems = self._problems, {}
         return [f"{name!r} in {self.name} is not searched: {problem}" for name, problem in problems.items()]
 
-    def __call__(self, need: Need, policy: Policy) -> list[Candidate]:
+    def __call__(self, need: Need, policy: RetrievalPolicy) -> list[Candidate]:
         with self._lock:
             if len(self._versions) <= _MANY_FILES or time.monotonic() > self._checked + _RECHECK_SECONDS:
                 self._refresh()

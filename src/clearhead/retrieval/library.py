@@ -12,7 +12,7 @@ from clearhead.journal.shelf import Shelf
 from clearhead.retrieval import embedding
 from clearhead.retrieval.folder import Folder, name_of
 from clearhead.retrieval.need import Need
-from clearhead.retrieval.policy import Candidate, Policy
+from clearhead.retrieval.policy import Candidate, RetrievalPolicy
 from clearhead.retrieval.sources import FunctionSource, MemorySource, SearchFunction, Source
 from clearhead.settings import Settings, refuse_unknown
 from clearhead.settings.retrieval import CONVERSATION, MEMORY
@@ -56,13 +56,13 @@ class Library:
         outside = list(filter(self.settings.allows, self._sources))
         return [CONVERSATION] * self.settings.allows(CONVERSATION) + outside if outside else []
 
-    def policy(self, need: Need, now: float, unasked: bool = False) -> Policy:
+    def policy(self, need: Need, now: float, unasked: bool = False) -> RetrievalPolicy:
         names = [
             name for name in (CONVERSATION, *self._sources) if not unasked or self.settings.for_source(name).unasked
         ]
-        return Policy.of(self.settings, names, need.text, now)
+        return RetrievalPolicy.of(self.settings, names, need.text, now)
 
-    def ask(self, need: Need, policy: Policy) -> Answers:
+    def ask(self, need: Need, policy: RetrievalPolicy) -> Answers:
         names = [name for name in policy.sources if name != CONVERSATION]
         asked = {name: started(partial(self._answer, name, need, policy)) for name in names}
         answers = {name: future.result() for name, future in asked.items()}
@@ -71,7 +71,7 @@ class Library:
         warnings += [problem for folder in self._folders for problem in folder.problems()]
         return Answers({name: each for name, each in answers.items() if isinstance(each, list)}, failures, warnings)
 
-    def _answer(self, name: str, need: Need, policy: Policy) -> list[Candidate] | str:
+    def _answer(self, name: str, need: Need, policy: RetrievalPolicy) -> list[Candidate] | str:
         """The candidates, or why there are none. A source that hangs may hold only a few threads."""
 
         def search() -> list[Candidate]:

@@ -9,7 +9,7 @@ from clearhead.language.terms import terms
 from clearhead.retrieval.embedding import CLOSE, fused
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import LONGEST, joined, paragraphs
-from clearhead.retrieval.policy import Candidate, Policy, Refusal
+from clearhead.retrieval.policy import Candidate, Refusal, RetrievalPolicy
 
 WEAK = "a weak match"
 
@@ -36,7 +36,7 @@ class Match:
         return Rejection(self.candidate.source, self.candidate.name, reason)
 
 
-def matches(candidates: dict[str, list[Candidate]], need: Need, policy: Policy) -> list[Match]:
+def matches(candidates: dict[str, list[Candidate]], need: Need, policy: RetrievalPolicy) -> list[Match]:
     """Best first. Each source keeps its own order."""
     rankings = []
     for name, found in candidates.items():
@@ -50,7 +50,7 @@ def matches(candidates: dict[str, list[Candidate]], need: Need, policy: Policy) 
     return fused(sorted(rankings, key=lambda ranking: -max((each.weight for each in ranking), default=0)))
 
 
-def _match(candidate: Candidate, need: Need, policy: Policy) -> Match:
+def _match(candidate: Candidate, need: Need, policy: RetrievalPolicy) -> Match:
     """One shared word makes a match only if it is what the passage is about, or much of what was asked."""
     wanted, excerpt = set(need.terms), candidate.text.strip()
     if len(excerpt) > LONGEST:

@@ -55,14 +55,14 @@ class Refusal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Policy:
+class RetrievalPolicy:
     settings: Retrieval
     sources: tuple[str, ...]
     query: Query
     today: date
 
     @classmethod
-    def of(cls, settings: Retrieval, sources: Sequence[str], text: str, now: float) -> Policy:
+    def of(cls, settings: Retrieval, sources: Sequence[str], text: str, now: float) -> RetrievalPolicy:
         today = datetime.fromtimestamp(now, UTC).date()
         oldest = None if settings.max_age_days is None else today - timedelta(settings.max_age_days)
         query = Query(
@@ -76,7 +76,7 @@ class Policy:
         )
         return cls(settings, tuple(filter(settings.allows, sources)), query, today)
 
-    def narrowed(self, source: str, after: str, where: str) -> Policy:
+    def narrowed(self, source: str, after: str, where: str) -> RetrievalPolicy:
         """By the model's arguments. Whatever would widen it is refused, or changes nothing."""
         if source and source not in self.sources:
             raise NoSuchText(f"source must be one of {', '.join(self.sources)}")
@@ -97,7 +97,7 @@ class Policy:
                 raise NoSuchText(f"the retrieval policy does not allow that {key[:40]}")
         return replace(self, sources=(source,) if source else self.sources, query=query)
 
-    def for_a_reminder(self) -> Policy:
+    def for_a_reminder(self) -> RetrievalPolicy:
         """A name in passing is worth one paragraph of the conversation, and no call to another source."""
         sources = tuple(name for name in self.sources if name == CONVERSATION)
         return replace(self, sources=sources, query=replace(self.query, limit=1))

@@ -14,14 +14,14 @@ from clearhead.journal.shelf import Entry, Shelf
 from clearhead.retrieval.documents import metadata
 from clearhead.retrieval.embedding import CLOSE, Embedder, fused
 from clearhead.retrieval.need import Need
-from clearhead.retrieval.policy import Candidate, Policy, Query
+from clearhead.retrieval.policy import Candidate, Query, RetrievalPolicy
 from clearhead.settings.retrieval import MEMORY
 from clearhead.text import clipped, mend
 from clearhead.waiting import finished
 
 Results = Iterable[str | Mapping[str, Any]]
 SearchFunction = Callable[[Query], Results | Awaitable[Results]]
-Source = Callable[[Need, Policy], list[Candidate]]
+Source = Callable[[Need, RetrievalPolicy], list[Candidate]]
 
 _CANDIDATES = 20
 _DEPTHS = (_CANDIDATES, 200, 5_000)
@@ -36,7 +36,7 @@ class MemorySource:
     collection: str
     embedder: Embedder | None
 
-    def __call__(self, need: Need, policy: Policy) -> list[Candidate]:
+    def __call__(self, need: Need, policy: RetrievalPolicy) -> list[Candidate]:
         close: list[tuple[Entry, float]] = []
         if self.embedder:
             entries = self.shelf.entries(self.collection)[-_MOST_EMBEDDED:]
@@ -57,7 +57,7 @@ class FunctionSource:
     embedder: Embedder | None
     authority: Authority
 
-    def __call__(self, need: Need, policy: Policy) -> list[Candidate]:
+    def __call__(self, need: Need, policy: RetrievalPolicy) -> list[Candidate]:
         results = finished(self.search(copy.deepcopy(policy.query)))
         if isinstance(results, str | Mapping) or not isinstance(results, Iterable):
             raise TypeError(f"it must return a list of results, not a {type(results).__name__}")
@@ -82,7 +82,7 @@ def shelved(
     shelf: Shelf,
     collection: str,
     need: Need,
-    policy: Policy,
+    policy: RetrievalPolicy,
     cosines: Sequence[tuple[Entry, float]],
     candidate: Callable[[Entry], Candidate],
 ) -> list[Candidate]:
@@ -98,7 +98,7 @@ def shelved(
     return [found[key] for key in fused([list(by_words), list(by_meaning)])]
 
 
-def _sifted(candidates: Iterable[Candidate], policy: Policy) -> tuple[dict[tuple[str, ...], Candidate], int]:
+def _sifted(candidates: Iterable[Candidate], policy: RetrievalPolicy) -> tuple[dict[tuple[str, ...], Candidate], int]:
     """The first few that the policy admits, with their number, and for the log the first few that it refuses."""
     kept: dict[tuple[str, ...], Candidate] = {}
     admitted = refused = 0

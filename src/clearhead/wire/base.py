@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from clearhead.text import compact_json
@@ -57,6 +57,10 @@ class Wire(ABC):
     def lead_count(self, items: Sequence[Any]) -> int:
         """How many items do so, in a list that has not been checked yet."""
         return sum(1 for _ in itertools.takewhile(lambda item: isinstance(item, dict) and self.is_lead(item), items))
+
+    def reply_tokens(self, field: Callable[[str], object]) -> int | None:
+        """A request's limit on its reply, given a way to look up its fields."""
+        return next((value for key in self.reply_keys if isinstance(value := field(key), int)), None)
 
     def is_server_held(self, body: Mapping[str, Any], messages: Sequence[Message]) -> bool:
         return False

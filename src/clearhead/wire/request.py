@@ -16,8 +16,7 @@ from clearhead.wire.fields import Field, Offer, fields_of
 from clearhead.wire.lazy import lazy
 from clearhead.wire.message import Message, Part, marks_of
 from clearhead.wire.plain import Json, copied, plain
-from clearhead.wire.seen import Seen
-from clearhead.wire.seen import shared_start as shared_start
+from clearhead.wire.seen import Seen, shared_start
 from clearhead.wire.tools import Definition
 
 MAX_MESSAGES = 200_000
@@ -60,7 +59,7 @@ class Request:
 
     @property
     def reply_tokens(self) -> int | None:
-        return next((value for key in self.wire.reply_keys if isinstance(value := self.get(key), int)), None)
+        return self.wire.reply_tokens(self.get)
 
     @property
     def head_marks(self) -> list[Json]:

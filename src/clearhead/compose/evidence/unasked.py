@@ -21,7 +21,7 @@ from clearhead.retrieval.findings import IN_VIEW, NO_ROOM, OUTRANKED, findings
 from clearhead.retrieval.library import Answers, Library
 from clearhead.retrieval.matches import WEAK
 from clearhead.retrieval.need import Need, mentioned, pending, requested
-from clearhead.retrieval.policy import Policy
+from clearhead.retrieval.policy import RetrievalPolicy
 from clearhead.settings import Settings
 from clearhead.settings.retrieval import CONVERSATION
 
@@ -62,7 +62,13 @@ class Unasked:
         return self._written(cause or "step", need, policy, hits, answers, budget)
 
     def _written(
-        self, cause: Cause, need: Need, policy: Policy, hits: list[history.Hit], answers: Answers, budget: Budget
+        self,
+        cause: Cause,
+        need: Need,
+        policy: RetrievalPolicy,
+        hits: list[history.Hit],
+        answers: Answers,
+        budget: Budget,
     ) -> list[Addition]:
         conversation = self._conversation
         allowance = self._allowance(budget, is_rationed=cause == "step", may_compact=cause == "request")
@@ -128,7 +134,7 @@ class Unasked:
     def _has_compacted(self) -> bool:
         return any(isinstance(event, Checkpoint) for event in self._conversation.events)
 
-    def _hits(self, need: Need, policy: Policy, cause: Cause | None) -> list[history.Hit]:
+    def _hits(self, need: Need, policy: RetrievalPolicy, cause: Cause | None) -> list[history.Hit]:
         conversation, embedder = self._conversation, self._library.embedder
         if self._settings.policy != "belief" or CONVERSATION not in policy.sources:
             return []
