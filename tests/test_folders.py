@@ -116,7 +116,7 @@ def test_a_bad_setting_is_refused_at_once(settings, message):
 
 def test_an_embedder_without_its_extra_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(SettingsError, match="needs Clearhead's embed extra"):
+    with pytest.raises(SettingsError, match=r'pip install "\.\[embed\]"'):
         Context(embedder=".")
 
 

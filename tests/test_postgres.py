@@ -214,5 +214,5 @@ def test_a_location_is_shown_without_its_secrets():
 
 def test_without_the_driver_the_error_names_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "clearhead.journal.postgres.store", None)
-    with pytest.raises(SettingsError, match="extra `postgres`"):
+    with pytest.raises(SettingsError, match=r'pip install "\.\[postgres\]"'):
         open_store("postgresql://127.0.0.1/app")

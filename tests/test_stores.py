@@ -1,7 +1,8 @@
 """The contract that every store keeps. `test_shelf.py` has the shelf's, and `test_journal.py` what is built on it."""
 
 import json
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import closing
 
 import pytest
 from support.odd import ODD_NAMES, ODD_TEXT
@@ -13,6 +14,7 @@ from clearhead.beliefs.forgetting import forget
 from clearhead.journal.events import Fork, Step
 from clearhead.journal.journal import open_store
 from clearhead.journal.shelf import Entry
+from clearhead.journal.sqlite import SqliteStore
 
 
 def add(store, key, parent=None, conversation="c", head=None, frame="f", time=1.0, blobs=None):
@@ -120,6 +122,21 @@ def test_a_conversation_that_is_forgotten_while_in_use_starts_again(store):
     assert recalled(Context(id="c", store=store), ref="e3") == "ok"
 
 
+@pytest.mark.parametrize("retold", [[0], [2], [0, 1, 2], [0, 1, 2, 3]], ids=["first", "last", "all", "further"])
+def test_a_context_keeps_nothing_of_a_forgotten_conversation_that_another_has_begun_again(store, retold):
+    script, context, other = Script("chat"), Context(id="c", store=store), Context(id="c", store=store)
+    requests = [script.round(f"ok {number}").request() for number in range(5)]
+    context.beliefs.add("fact", "The code is walnut.")
+    for request in requests[:3]:
+        context.prepare(request)
+    store.forget(["c"])
+    for number in retold:
+        other.prepare(requests[number])
+    packet = context.prepare(requests[4])
+    assert (packet.step, packet.request) == (len(retold) + 1, requests[4])
+    assert Context(id="c", store=store).prepare(requests[4]) == packet
+
+
 def test_a_step_whose_parent_another_process_has_just_forgotten_is_not_written(store):
     assert not store.append(Step("child", "c", "forgotten", 2, 3, "h", "f", 1.0), [Fork("")], {})
     assert store.last_written() == {}
@@ -137,6 +154,20 @@ def test_pruning_goes_by_a_conversations_last_write_and_leaves_the_shelf(store):
     assert store.last_written() == {"busy": 50.0, "noted": 60.0}
     assert (len(store.lineage(store.newest("busy"))), store.step("idle")) == (2, None)
     assert store.shelf.versions("memory:ana") == {"m": "1"}
+
+
+def test_pruning_a_file_spares_a_step_that_another_process_writes_meanwhile():
+    class Overtaken(SqliteStore):
+        def last_written(self):
+            found = super().last_written()
+            wait([pool.submit(add, other, "resumed", time=60.0)], timeout=0.2)
+            return found
+
+    with closing(Overtaken("journal.db")) as store, closing(SqliteStore("journal.db")) as other:
+        add(store, "idle")
+        with ThreadPoolExecutor(1) as pool:
+            store.prune(50.0)
+        assert store.step("resumed")
 
 
 def test_a_closed_store_says_so(store):

@@ -30,7 +30,9 @@ def open_store(location: str | None) -> Store:
         try:
             from clearhead.journal.postgres.store import PostgresStore
         except ImportError as error:
-            raise SettingsError(f"a PostgreSQL store needs Clearhead's extra `postgres` installed: {error}") from None
+            raise SettingsError(
+                f'this store needs the extra postgres ({error}): in a clone of Clearhead, pip install ".[postgres]"'
+            ) from None
         return PostgresStore(location, without_password(location))
     if location and _MEANT_FOR_A_SERVER.search(location):
         raise SettingsError("bad setting store: expected the path of a SQLite file, or a postgresql:// URL")
@@ -64,6 +66,8 @@ class Journal:
         if tip and tip.conversation == conversation and 0 < tip.length < len(chain):
             first = tip.length - 1 if chain[tip.length - 1] == tip.head else 0
         step = self.store.deepest(conversation, chain[first:-1], frame)
+        if step is None and first:  # the known branch has been forgotten, and may have been begun again
+            step = self.store.deepest(conversation, chain[:first], frame)
         return self.branch(step) if step else Branch()
 
     def left_behind(self, conversation: str, branch: Branch) -> Branch | None:
@@ -75,14 +79,14 @@ class Journal:
         return self.branch(leaf) if leaf else None
 
     def branch(self, step: Step) -> Branch:
-        """A copy that the caller may add to."""
+        """A copy that the caller may add to. Whole steps are compared, since a forgotten one's key may come again."""
         tip = self._known.tip
-        if tip and tip.key == step.key:
+        if tip == step:
             return self._known.extended()
         if tip and tip.conversation == step.conversation and step.number > tip.number:
-            steps = self.store.lineage(step, after=tip.number)
-            if steps and steps[0][0].parent == tip.key:
-                return self._checked(self._known.extended(steps), step)
+            steps = self.store.lineage(step, after=tip.number - 1)
+            if steps and steps[0][0] == tip:
+                return self._checked(self._known.extended(steps[1:]), step)
         return self._checked(Branch().extended(self.store.lineage(step)), step)
 
     def _checked(self, branch: Branch, step: Step) -> Branch:

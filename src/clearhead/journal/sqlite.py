@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import sqlite3
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -110,17 +111,15 @@ class SqliteStore:
             return dict(db.execute(f"SELECT conversation, max(time) FROM ({rows}) GROUP BY conversation").fetchall())
 
     def forget(self, conversations: Sequence[str]) -> None:
-        names = [json.dumps(conversations)]
         with self._database.writing() as db:
-            db.execute(f"DELETE FROM events WHERE step IN (SELECT id FROM steps WHERE conversation {AMONG})", names)
-            for table in ("steps", "blobs", "asides"):
-                db.execute(f"DELETE FROM {table} WHERE conversation {AMONG}", names)
+            _delete(db, conversations)
         self._database.scrub()
 
     def prune(self, before: float) -> int:
-        old = [name for name, time in self.last_written().items() if time < before]
+        with self._database.writing() as db:  # so that none is resumed between the look and the deletion
+            _delete(db, old := [name for name, time in self.last_written().items() if time < before])
         if old:
-            self.forget(old)
+            self._database.scrub()
         return len(old)
 
     def close(self) -> None:
@@ -132,3 +131,10 @@ class SqliteStore:
 
     def _first(self, clause: str, *values: str) -> Step | None:
         return next(iter(self._steps(f"{clause} LIMIT 1", *values)), None)
+
+
+def _delete(db: sqlite3.Connection, conversations: Sequence[str]) -> None:
+    names = [json.dumps(conversations)]
+    db.execute(f"DELETE FROM events WHERE step IN (SELECT id FROM steps WHERE conversation {AMONG})", names)
+    for table in ("steps", "blobs", "asides"):
+        db.execute(f"DELETE FROM {table} WHERE conversation {AMONG}", names)

@@ -36,7 +36,9 @@ def load(name_or_folder: str) -> Embedder:
     try:
         return Embedder(name_or_folder)
     except ImportError as error:
-        raise SettingsError(f"the setting embedder needs Clearhead's embed extra: {error}") from None
+        raise SettingsError(
+            f'the setting embedder needs the extra embed ({error}): in a clone of Clearhead, pip install ".[embed]"'
+        ) from None
     except Exception as error:  # the three libraries share no base class of errors
         raise SettingsError(
             f"cannot load the embedder {name_or_folder!r}, which must have {_TOKENIZER} and {_MODEL}: {error}"
