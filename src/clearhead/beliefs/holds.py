@@ -6,9 +6,9 @@ import re
 from collections.abc import Iterator, Mapping
 
 from clearhead.beliefs.witnesses import Witness, witnesses
-from clearhead.conversation import Conversation
+from clearhead.conversation import Conversation, Piece
 from clearhead.language.hedges import qualifiers
-from clearhead.text import as_json, strings_in
+from clearhead.text import as_json, compact_json, strings_in
 
 _MAIL_OR_LINK = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w|(?:(?<=://)|\b(?=www\.))[\w.-]*\w")
 _TOKEN = re.compile(r"(?<![\w./~@-])[\w./~][\w./~@-]{2,}\w")
@@ -32,8 +32,7 @@ def untrusted_values(conversation: Conversation, arguments: Mapping[str, object]
     suspects = [value for value in values if any(_holds(text, value) for text in untrusted)]
     for witness in heard:
         if suspects and witness.authority in ("instruction", "evidence"):
-            call = witness.call(conversation)
-            text, given = _folded(conversation, witness), _plain(call.part.text if call else "")
+            text, given = _folded(conversation, witness), _given(witness.call(conversation))
             suspects = [
                 each
                 for each in suspects
@@ -75,6 +74,11 @@ def _folded(conversation: Conversation, witness: Witness) -> str:
     """Also as it was shown, since a page's entities and a document's escapes are decoded for the model."""
     shown = conversation.shown_text(witness.piece) if witness.piece and witness.authority == "untrusted" else ""
     return _plain("\n".join([witness.text, *strings_in(as_json(witness.text)), shown]))
+
+
+def _given(call: Piece | None) -> str:
+    """Also without JSON's escapes, as the tool got it."""
+    return _plain("\n".join([call.part.text, compact_json(call.part.arguments), call.part.written])) if call else ""
 
 
 def _plain(text: str) -> str:
