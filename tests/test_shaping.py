@@ -32,6 +32,12 @@ def test_a_marker_under_a_key_that_ends_in_a_space_can_be_followed():
     assert restored(json.loads(text)["Notes "], context) == noise(0, 900)
 
 
+@pytest.mark.parametrize("empty", [[], {}, ""])
+def test_an_empty_value_under_a_long_key_stays_as_it_is(empty):
+    text, rule, _ = shaped(json.dumps({noise(number, 14): empty for number in range(60)}), cap=400)
+    assert rule == "json" and json.loads(text)[noise(0, 14)] == empty
+
+
 def test_a_small_object_is_untouched():
     small = json.dumps({"names": ["a" * 30] * 10, "price": 1.10}, indent=2)
     assert shaped(small)[:2] == (small, None)

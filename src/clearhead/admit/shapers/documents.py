@@ -80,7 +80,7 @@ class _Shrinker:
         return None
 
     def _shrink(self, value: Any, original: Any, source: Source, cap: int) -> Any:
-        if not isinstance(value, str | list | dict) or _size(value, cap) <= cap:
+        if not value or not isinstance(value, str | list | dict) or _size(value, cap) <= cap:
             return value
         self.marked = True
         if isinstance(value, str):
