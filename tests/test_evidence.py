@@ -121,3 +121,21 @@ def test_in_a_small_budget_a_flood_gets_more_room_than_another_result_unless_the
 
     assert sent(150) < 1_000 and 1_400 < sent(3_000) < 1_700
     assert sent(3_000, cap=800) < 1_000
+
+
+def test_two_scripts_are_not_called_the_same_for_their_first_line():
+    script = Script("chat", "Compare the totals.")
+    for name in ("net_total", "gross_total"):
+        script.round(f"{name}_in_cents = 100", command=f"python3 <<'EOF'\nprint(report({name!r}))\nEOF")
+    assert quoted(script).count(" from python3 <<'EOF':") == 2
+
+
+def test_what_the_last_folded_call_printed_is_quoted_though_it_names_nothing():
+    script = Script("chat", "Fit the curve.")
+    for number in range(7):
+        script.round("ok", command=f"echo {noise(number, 60)}")
+    script.round("peak 1580.3\nwidth 9.06\nresidual 0.002", command="python fit.py")
+    packet = Context(budget=6_000).prepare(script.round("ok", command=f"echo {noise(9, 60)}").request())
+    assert packet.checkpoint and "from python fit.py:\n1|peak 1580.3\n|width 9.06\n|residual 0.002" in text_of(
+        packet.request
+    )

@@ -71,7 +71,7 @@ def subject(call: Part) -> str:
     if " " not in command:
         return describe(call)
     words = _CHANGE_OF_FOLDER.sub("", command).split()
-    files = [word for word in words if file_names(word)]
+    files = [word for word in words if file_names(word) and word.count('"') != 1]
     if len(files) == 1 and files[0] != words[0] and ">" not in words:
         return f"{words[0]} {files[0]}"
     return clipped(" ".join(words), _WIDTH // 3)

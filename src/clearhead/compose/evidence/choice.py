@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import heapq
+import itertools
 import math
 import re
 from collections import defaultdict
@@ -16,6 +17,7 @@ from clearhead.compose.evidence.quotes import LIKELY, Quotes
 from clearhead.compose.evidence.readings import Reading, last_readings
 from clearhead.compose.evidence.recollection import Recollection, recollect
 from clearhead.compose.evidence.upkeep import Upkeep
+from clearhead.compose.evidence.usage import ages
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.retrieval import history
@@ -29,6 +31,7 @@ _FAILURE_MESSAGES = 30
 _FAILURE_SHARE = 0.05
 _NAMED_SHARE, _FEW_MENTIONS = 0.1, 3
 _CODE = re.compile(r"\b(?:[A-Z]{1,6}-?\d{2,12}|\d{5,12})\b")
+_LATEST_SHARE, _LATEST_TURNS = 0.06, 3
 _RECORDS_SHARE = 0.8
 # Against the names in it. A name can be had from any line, but an edit fails without the very lines that it replaces.
 _LINE_WORTH = 2
@@ -49,6 +52,7 @@ def evidence(conversation: Conversation, cut: int, allowance: int, in_view: str,
     _quote_the_open_failure(conversation, cut, quotes)
     _quote_what_the_user_named(conversation, readings, quotes)
     _quote_records(conversation, cut, quotes)
+    _quote_the_latest_findings(conversation, readings, quotes)
     _quote_what_is_in_use(Forecast(conversation, readings), readings, quotes, upkeep)
     quotes.close_gaps(readings)
     rest = quotes.section()
@@ -124,6 +128,18 @@ def _quote_records(conversation: Conversation, cut: int, quotes: Quotes) -> None
         if quotes.left - piece.part.tokens - 2 * len(lines) >= floor:
             for order in range(len(lines)):
                 quotes.add(Reading(piece, lines[order], order), "a record", whole=True)
+
+
+def _quote_the_latest_findings(conversation: Conversation, readings: list[Reading], quotes: Quotes) -> None:
+    """What the last few calls printed is what the agent is thinking about, though it will hardly copy any of it."""
+    floor, age = quotes.left - quotes.allowance * _LATEST_SHARE, ages(conversation)
+    recent = itertools.takewhile(lambda reading: age[reading.piece.place] <= _LATEST_TURNS, readings)
+    for _, output in itertools.groupby(recent, key=lambda reading: reading.piece[:2]):
+        lines = list({reading.line.text: reading for reading in output}.values())
+        fits = quotes.left - sum(each.line.size for each in lines) >= floor
+        if fits and len(lines) > 1 and not is_file(conversation, lines[0].piece):  # one line stands beside its call
+            for reading in lines:
+                quotes.add(reading, "one of the latest results")
 
 
 def _quote_what_is_in_use(forecast: Forecast, readings: list[Reading], quotes: Quotes, upkeep: Upkeep) -> None:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from clearhead import phrases
+from clearhead.beliefs.calls import files_of, reads_a_file
 from clearhead.compose.evidence.lines import is_file
 from clearhead.compose.evidence.readings import Reading
 from clearhead.compose.evidence.recollection import origin, safe, title
@@ -68,12 +69,12 @@ class Quotes:
 
     def section(self) -> Section:
         """The outputs of one origin, such as the reads of a file, stand together. The last one read comes last."""
-        origins = {group: origin(self._conversation, self._piece(group)) for group in sorted(self._groups)}
+        origins = {group: self._origin(group) for group in sorted(self._groups)}
         last = {name: group for group, name in origins.items()}
         text, places, before = [], set(), ""
         for group in sorted(origins, key=lambda group: last[origins[group]]):
             lines, name = self._groups[group], origins[group]
-            text.append(self._title(group, phrases.SAME_ORIGIN if name == before else name))
+            text.append(self._title(group, phrases.SAME_ORIGIN if name == before else ""))
             before = name
             numbers = {number for number, _ in lines.values()}
             for _, (number, line) in sorted(lines.items()):
@@ -81,6 +82,15 @@ class Quotes:
             call = self._conversation.call_of(self._piece(group))
             places |= {group.place, call.place if call else group.place}
         return Section("\n".join(text), places, reasons=self._reasons)
+
+    def _origin(self, group: _Group) -> str:
+        """Two scripts are not the same for having the same first line."""
+        conversation, piece = self._conversation, self._piece(group)
+        call, name = conversation.call_of(piece), origin(conversation, piece)
+        if call is None:
+            return conversation.label(piece)
+        is_read = reads_a_file(call.part) and any(name.endswith(file) for file in files_of(call.part))
+        return name if is_read else call.part.name + call.part.text
 
     def _piece(self, group: _Group) -> Piece:
         return Piece(group.place, group.number, self._conversation.messages[group.place].parts[group.number])
