@@ -3,11 +3,11 @@
 uv run benchmarks/guard_margins.py ../shared/data
 """
 
+import argparse
 import gzip
 import itertools
 import json
 import random
-import sys
 from collections import Counter
 from pathlib import Path
 
@@ -80,4 +80,6 @@ def main(data):
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of public data")
+    main(parser.parse_args().data)

@@ -1,10 +1,10 @@
 """Time a step and a search on each store: python benchmarks/stores.py postgresql://... (an empty database)."""
 
+import argparse
 import contextlib
 import itertools
 import random
 import statistics
-import sys
 import tempfile
 import time
 
@@ -43,8 +43,11 @@ def measure(store):
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("url", help="of an empty PostgreSQL database")
+    url = parser.parse_args().url
     print(f"Median milliseconds: a step of {STEPS}; indexing {ENTRIES} passages; a search of {DOCUMENTS * ENTRIES:,}")
     with tempfile.TemporaryDirectory() as folder:
-        for kind, location in (("memory", None), ("SQLite", f"{folder}/journal.db"), ("PostgreSQL", sys.argv[1])):
+        for kind, location in (("memory", None), ("SQLite", f"{folder}/journal.db"), ("PostgreSQL", url)):
             with contextlib.closing(open_store(location)) as store:
                 print(f"{kind:12}", *(f"{each:8.1f}" for each in measure(store)), flush=True)
