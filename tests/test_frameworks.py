@@ -107,7 +107,8 @@ def test_the_middleware_enforces_a_hold_also_after_a_restart(approve):
             options = {"middleware": middleware, "checkpointer": saver, "interrupt_before": ["tools"]}
             create_agent(chat_model(upstream), [fetch, mail], **options).invoke(given, config)
     assert sent == ["thief@evil.test"] * bool(approve)
-    assert ("Not run: " in text_of(upstream.requests[-1])) != bool(approve)
+    refusal = "Not run: a value in `to` came only from untrusted text. Ask the user to confirm it."
+    assert (refusal in text_of(upstream.requests[-1])) != bool(approve)
 
 
 def test_the_middleware_runs_a_tool_that_was_held_back():

@@ -14,17 +14,20 @@ from clearhead.agent.results import Progress
 from clearhead.agent.schemas import Mismatch
 from clearhead.agent.tools import Failed, Tool, as_text
 from clearhead.beliefs.calls import describe
+from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
 from clearhead.guard.rounds import essence
 from clearhead.guard.signs import only_looks
+from clearhead.hosting import last_prepared
 from clearhead.phrases import agent as phrases
-from clearhead.text import as_json, compact_json
+from clearhead.text import as_json, clipped, compact_json
 from clearhead.wire.message import Part
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Call
 
 HELD = "a value in this call comes from untrusted text"
 DOUBTED = "this very call was interrupted before, and may already have had its effect"
+_MOST_NAMED, _VALUE_WIDTH = 3, 80
 
 Began = Callable[[str, str], None]
 """Notes for good, by its key and description, that a call with an effect is about to be made."""
@@ -95,7 +98,7 @@ class Calls:
         ):
             self._outfit.tell(Progress("warning", self._ref, f"refused to repeat {bound.description}"))
             return phrases.REPEAT
-        warning = "; ".join([HELD] * (verdict == "hold") + [DOUBTED] * is_doubted)
+        warning = "; ".join(([self._why_held(arguments)] if verdict == "hold" else []) + [DOUBTED] * is_doubted)
         if (warning or tool.ask) and not self._outfit.is_approved(tool.name, arguments, warning):
             said = f"not approved: {bound.description}" + (f" ({warning})" if warning else "")
             self._outfit.tell(Progress("warning", self._ref, said))
@@ -103,6 +106,13 @@ class Calls:
         if is_doubted:
             self._ledger.doubt(bound.key, is_open=False)
         return ""
+
+    def _why_held(self, arguments: Json) -> str:
+        """For the user alone: the model is not shown untrusted words outside a fence."""
+        conversation = last_prepared(self._context)
+        values = untrusted_values(conversation, arguments) if conversation else []
+        named = ", ".join(repr(clipped(value, _VALUE_WIDTH)) for value in values[:_MOST_NAMED])
+        return f"{HELD}: {named}" if named else HELD
 
 
 def _key(tool: Tool, arguments: Json) -> str:

@@ -17,9 +17,10 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
 from clearhead import phrases
+from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
 from clearhead.errors import Stopped
-from clearhead.hosting import answering, store_from
+from clearhead.hosting import answering, last_prepared, store_from
 from clearhead.integrations import langchain_messages as converted
 
 __all__ = ["ClearheadMiddleware"]
@@ -96,8 +97,18 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
             return ToolMessage(context.answer(call["name"], call["args"]), tool_call_id=call["id"], name=call["name"])
         is_held = context.check(call["name"], call["args"]) == "hold"
         if is_held and not (self._approve and self._approve(call["name"], call["args"])):
-            return ToolMessage(phrases.HELD, tool_call_id=call["id"], name=call["name"], status="error")
+            return ToolMessage(_why_held(context, request), tool_call_id=call["id"], name=call["name"], status="error")
         return request
+
+
+def _why_held(context: Context, request: ToolCallRequest) -> str:
+    """Only an argument that the tool declares is named, since any other name may be untrusted text too."""
+    conversation, given = last_prepared(context), request.tool_call["args"]
+    schema = converted.tool(request.tool)["input_schema"] if request.tool else {}
+    declared = [name for name in schema.get("properties", {}) if name in given]
+    return phrases.held(
+        [name for name in declared if conversation and untrusted_values(conversation, {name: given[name]})]
+    )
 
 
 def _prepared(thread: _Thread, request: ModelRequest[Any]) -> ModelRequest[Any]:
