@@ -10,6 +10,7 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.postgres import lasting
 from support.recall import recalled
 from support.script import Script, extends, noise, results_of, text_of
 from support.validators import signature, validate
@@ -17,10 +18,6 @@ from support.validators import signature, validate
 from clearhead import Context, StoreError
 from clearhead.journal import migrations
 from clearhead.journal.events import Fork
-
-lasting = pytest.mark.parametrize(
-    "location", ["file", pytest.param("postgres", marks=pytest.mark.external)], indirect=True
-)
 
 
 def query(statement, path="journal.db"):
@@ -213,7 +210,8 @@ def test_a_migration_that_fails_changes_nothing(monkeypatch):
     monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, ("DROP TABLE blobs", "NOT SQL")])
     with pytest.raises(StoreError, match="syntax error"):
         Context(store="journal.db")
-    assert query("SELECT count(*), user_version FROM blobs, pragma_user_version")[0][0] == 0
+    assert query("SELECT count(*) FROM blobs")[0][0] == 0
+    assert query("PRAGMA user_version") == [(len(migrations.MIGRATIONS) - 1,)]
 
 
 @pytest.mark.parametrize(

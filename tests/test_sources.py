@@ -129,6 +129,8 @@ def test_the_model_can_narrow_the_policy_and_never_widen_it():
     assert "Nothing in web matches" in search(where="domain=b.example.com")
     assert search(where="region=US") == "Cannot recall: the retrieval policy does not allow that region."
     assert search(where="domain=com") == "Cannot recall: the retrieval policy does not allow that domain."
+    assert search(after="soon") == "Cannot recall: after must look like 2025-01-31."
+    assert search(where="EU") == "Cannot recall: where must look like region=EU."
     assert search(source="mail") == "Cannot recall: source must be one of conversation, web."
 
 

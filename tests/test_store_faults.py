@@ -10,14 +10,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
+from support.postgres import lasting
 from support.script import Script, noise, text_of
 
 from clearhead import Context, StoreError
 from clearhead.journal import database
-
-lasting = pytest.mark.parametrize(
-    "location", ["file", pytest.param("postgres", marks=pytest.mark.external)], indirect=True
-)
 
 
 def opened(location="journal.db", **settings):

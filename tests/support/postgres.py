@@ -9,11 +9,17 @@ import tempfile
 from pathlib import Path
 
 import psycopg
+import pytest
 
 from support.programs import free_port, program
 
 PASSWORD = "qz-sesame-4471"
 _SETTINGS = "listen_addresses = '127.0.0.1'\nunix_socket_directories = ''\nfsync = off\nshared_buffers = 32MB\n"
+
+lasting = pytest.mark.parametrize(
+    "location", ["file", pytest.param("postgres", marks=pytest.mark.external)], indirect=True
+)
+"""Runs a test on each store that outlives its process."""
 
 
 class Postgres:

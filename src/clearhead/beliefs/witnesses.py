@@ -12,12 +12,11 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Authority, Citation
 from clearhead.language.hedges import qualifiers
 from clearhead.language.sentences import spans
-from clearhead.retrieval.refs import text_of
+from clearhead.retrieval.refs import REF, text_of
 from clearhead.text import as_json, strings_in, words
 from clearhead.wire.harness import own_words
 
 SYSTEM = "system"
-_REF = re.compile(r"e?(\d{1,9})(?:\.(\d{1,6}))?(?:/.*)?", re.I | re.S)
 _OWN_DATE = re.compile(
     r"\b(?:effective|valid from|in force|updated|published|revised|issued|dated|as of)\b[^\n\d]{0,20}(\d{4}-\d\d-\d\d)",
     re.I,
@@ -35,7 +34,7 @@ class Witness(NamedTuple):
     day: str
     piece: Piece | None = None
 
-    def citation(self, quote: str = "") -> Citation:
+    def citation(self, quote: str) -> Citation:
         dates = {*_OWN_DATE.findall(quote)} or {*_OWN_DATE.findall(self.text[:_REACH])}
         date = dates.pop() if len(dates) == 1 and self.authority != "instruction" else self.day
         return Citation(self.ref, self.author, self.authority, quote, date)
@@ -72,7 +71,7 @@ def witnesses(conversation: Conversation, stop: int, ref: str = "") -> Iterator[
         for place in reversed(range(stop)):
             for piece in conversation.pieces(place, place + 1):
                 yield from _of(conversation, piece)
-    elif (match := _REF.fullmatch(ref)) and (place := conversation.places().get(int(match[1]), stop)) < stop:
+    elif (match := REF.fullmatch(ref)) and (place := conversation.places().get(int(match[1]), stop)) < stop:
         for piece in conversation.pieces(place, place + 1):
             if not match[2] or int(match[2]) == piece.number + 1:
                 yield from _of(conversation, piece)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from clearhead import phrases, tokens
 from clearhead.conversation import Conversation
-from clearhead.phrases import Source, fence
+from clearhead.phrases import Source, fence, misses
 from clearhead.phrases.retrieval import NO_ROOM
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import findings
@@ -35,9 +35,9 @@ def recall(
         ref = written.lstrip()  # a key in JSON may end in a space
     try:
         if unknown := [key for key in arguments if key not in known]:
-            raise NoSuchText(f"{str(unknown[0])[:40]!r} is not one of {', '.join(known)}")
+            raise NoSuchText(misses.unknown_argument(str(unknown[0]), known))
         if offset and not re.fullmatch(r"[0-9]{1,12}", offset):
-            raise NoSuchText("offset must be a whole number")
+            raise NoSuchText(misses.BAD_OFFSET)
         if query and library and not ref:
             narrowing = [_given(arguments.get(key)) for key in _NARROWING]
             return _search(conversation, library, query, narrowing, int(offset or 0), cap)
@@ -61,7 +61,7 @@ def _search(
     need = Need([query[:_LONGEST_QUERY]])
     policy = library.policy(need, conversation.now).narrowed(*narrowing)
     if not policy.sources:
-        raise NoSuchText("the retrieval policy allows no source to be searched")
+        raise NoSuchText(misses.NO_SOURCES)
     hits = search(_all_texts(conversation), query) if CONVERSATION in policy.sources else None
     if hits and offset:
         return hits_page(hits, "", query, offset, cap)[0]
@@ -96,11 +96,11 @@ def _lines(text: Text, wanted: str, offset: int, cap: int) -> str:
         return _page(title, text, {}, offset, cap)
     lines, match = lines_of(text.text), _LINES.fullmatch(wanted)
     if not match:
-        raise NoSuchText("lines must look like 81-120")
+        raise NoSuchText(misses.BAD_LINES)
     first = max(int(match[1]), 1)
     last = min(int(match[3]) if match[3] else len(lines) if match[2] else first, len(lines))
     if first > last:
-        raise NoSuchText(f"{text.ref} has {phrases.counted(len(lines), 'line')}, and none in {wanted}")
+        raise NoSuchText(misses.no_lines(text.ref, len(lines), wanted))
     where = {"lines": phrases.span(first, last)}
     title += f", lines {where['lines']} of {len(lines):,}"
     return _page(title, text._replace(text="\n".join(lines[first - 1 : last])), where, offset, cap)
@@ -110,7 +110,7 @@ def _page(title: str, whole: Text, where: Mapping[str, str], offset: int, cap: i
     """A title line, the exact text, and if there is more, a last line with the call that goes on from there."""
     text, source = whole.text, Source(whole.ref, True)
     if offset and offset >= len(text):
-        raise NoSuchText(f"the text ends at offset {len(text)}")
+        raise NoSuchText(misses.past_the_text(len(text)))
     end = min(len(text), offset + cap * _LONGEST_TOKEN)
     while True:
         body = (

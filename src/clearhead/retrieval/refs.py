@@ -12,12 +12,13 @@ from clearhead.admit.shapers.documents import ITEMS_VIEW, entries
 from clearhead.admit.shapers.html import TEXT_VIEW
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Passage
+from clearhead.phrases import misses
 from clearhead.phrases import retrieval as words
 from clearhead.settings.retrieval import MEMORY
 from clearhead.text import as_json, compact_json
 from clearhead.wire.media import Media
 
-_REF = re.compile(r"e?(\d{1,9})(?:\.(\d{1,6}))?(/.*)?", re.I | re.S)
+REF = re.compile(r"e?(\d{1,9})(?:\.(\d{1,6}))?(/.*)?", re.I | re.S)
 
 
 class NoSuchText(Exception):
@@ -35,14 +36,14 @@ class Text(NamedTuple):
 def resolve(conversation: Conversation, ref: str) -> Text:
     if passage := conversation.branch.passages.get(ref.lower()):
         return Text(passage.ref, origin(passage), passage.text, is_untrusted=passage.authority == "untrusted")
-    match, places = _REF.fullmatch(ref), conversation.places()
+    match, places = REF.fullmatch(ref), conversation.places()
     if not match or int(match[1]) not in places:
-        raise NoSuchText(f"there is no ref {compact_json(ref[:40])}; the last is e{conversation.branch.last_ref}")
+        raise NoSuchText(misses.no_ref(ref, conversation.branch.last_ref))
     place = places[int(match[1])]
     pieces = list(conversation.pieces(place, place + 1))
     if match[2]:
         if not 0 < int(match[2]) <= len(pieces):
-            raise NoSuchText(f"e{match[1]} has no part {match[2]}")
+            raise NoSuchText(misses.no_part(match[1], match[2]))
         pieces = [pieces[int(match[2]) - 1]]
     if len(pieces) == 1:
         whole = text_of(conversation, pieces[0])
@@ -111,7 +112,7 @@ def _inside(whole: Text, pointer: str) -> Text:
         elif isinstance(value, str) and key == TEXT_VIEW and page.is_page(value):
             value = "\n".join(page.text_lines(page.visible(value)))
         else:
-            raise NoSuchText(f"{whole.ref} has nothing at {compact_json(pointer[:80])}")
+            raise NoSuchText(misses.nothing_at(whole.ref, pointer))
     if isinstance(value, dict | list):
         value = "\n".join(entries(value))
     return whole._replace(ref=whole.ref + pointer, text=value if isinstance(value, str) else compact_json(value))

@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 from clearhead import phrases, tokens
 from clearhead.language.terms import folded, query_terms
-from clearhead.phrases import fence
+from clearhead.phrases import fence, misses
 from clearhead.phrases.retrieval import untrusted
 from clearhead.retrieval.refs import NoSuchText, Text
-from clearhead.text import boundary, lines_of, without_colour
+from clearhead.text import boundary, clipped, lines_of, without_colour
 
 _MOST_TERMS = 20
 _MOST_HITS = 200
@@ -49,14 +49,15 @@ def search(texts: Iterable[Text], query: str) -> Hits:
     best = []
     for _, line in heapq.nlargest(_MOST_HITS, enumerate(matches), key=score):
         text, number, found = matches[line]
-        best.append((text, number, _around(line, min(found, key=frequency.__getitem__))))
+        shown = around(line, folded(line).find(min(found, key=frequency.__getitem__)), _WIDTH)
+        best.append((text, number, " ".join(without_colour(shown).splitlines())))
     return Hits(len(matches), best)
 
 
 def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[str, list[str]]:
     """Whole hits from number `offset` on, so that no page begins within untrusted text; and their refs."""
     if offset and offset >= len(hits.best):
-        raise NoSuchText(f"the hits end at offset {len(hits.best)}")
+        raise NoSuchText(misses.past_the_hits(len(hits.best)))
 
     def rest(start: int) -> str:
         left = phrases.counted(len(hits.best) - start, "line")
@@ -76,8 +77,7 @@ def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[
     return "\n".join(page), list(dict.fromkeys(refs))
 
 
-def _around(line: str, term: str) -> str:
-    start = boundary(line, max(0, folded(line).find(term) - _WIDTH // 3)) if len(line) > _WIDTH else 0
-    end = boundary(line, start + _WIDTH)
-    shown = " ".join(without_colour(line[start:end]).splitlines())
-    return "…" * bool(start) + shown + "…" * (end < len(line))
+def around(line: str, at: int, width: int) -> str:
+    """Of a long line, the stretch that holds a match."""
+    start = boundary(line, at - width // 3) if len(line) > width else 0
+    return "…" * bool(start) + clipped(line[start:], width)

@@ -10,6 +10,7 @@ from typing import Any
 
 from clearhead import phrases, tokens
 from clearhead.admit.shapers.output import Output
+from clearhead.admit.shapers.plain import LONGEST_TOKEN
 from clearhead.admit.shapers.relevance import relevant
 from clearhead.admit.shapers.tables import MOST_ROWS_COMPARED, unusual
 from clearhead.phrases import Source
@@ -19,7 +20,6 @@ from clearhead.wire.plain import MAX_DEPTH
 ITEMS_VIEW = "items"
 _GAP_KEY = "..."
 _SMALLEST_SHARE = 60
-_LONGEST_TOKEN = 16
 _ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 _ONE_A_LINE = json.JSONEncoder(ensure_ascii=False, separators=("\n", ":"))
 
@@ -38,8 +38,8 @@ def entries(value: Any) -> list[str]:
     if value and {dict, list}.isdisjoint(map(type, value.values() if isinstance(value, dict) else value)):
         return _ONE_A_LINE.encode(value)[1:-1].split("\n")
     if isinstance(value, dict):
-        return [_ENCODER.encode({key: item})[1:-1] for key, item in value.items()]
-    return list(map(_ENCODER.encode, value))
+        return [compact_json({key: item})[1:-1] for key, item in value.items()]
+    return list(map(compact_json, value))
 
 
 def fair_share(sizes: list[int], total: int) -> int:
@@ -152,7 +152,7 @@ def _with_markers(value: Any, original: Any, keys: Sequence[Any], kept: dict[int
 
 def _size(value: Any, cap: int) -> int:
     """Tokens with the separator that follows. Far past the cap, a lower bound will do."""
-    most, pieces, length = max(cap, _SMALLEST_SHARE) * _LONGEST_TOKEN * 2, [], 0
+    most, pieces, length = max(cap, _SMALLEST_SHARE) * LONGEST_TOKEN * 2, [], 0
     for piece in _ENCODER.iterencode(value):
         pieces.append(piece)
         if (length := length + len(piece)) > most:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from functools import cached_property
 
 from clearhead import phrases
 from clearhead.admit.shapers.excerpt import Excerpt, around, in_turns
@@ -13,6 +12,7 @@ from clearhead.admit.shapers.relevance import relevant
 from clearhead.admit.shapers.suspects import JUDGED_CHARACTERS, MANY_LINES, suspects, unrepeated
 from clearhead.admit.shapers.tables import MOST_ROWS_COMPARED, unusual
 from clearhead.text import lines_of, without_colour
+from clearhead.wire.lazy import lazy
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T _]|[A-Z][a-z]{2} [ \d]\d )"
@@ -63,7 +63,7 @@ class Log:
         if len(text) < len(output.text) or "\r" in text:
             self.excerpt.note(output.source.omitted(phrases.TIDIED))
 
-    @cached_property
+    @lazy
     def failed_step(self) -> range:
         """In a CI job, from the first failing step's command to the last error; the rest is set-up and clean-up."""
         failures = [number for number, line in enumerate(self.lines) if line.startswith(_STEP_FAILED)]
@@ -72,7 +72,7 @@ class Log:
         starts = (number for number in range(failures[0], -1, -1) if _STEP_START.match(self.lines[number]))
         return range(next(starts, 0), failures[-1] + 1)
 
-    @cached_property
+    @lazy
     def errors(self) -> list[tuple[int, bool]]:
         """One line for each kind of error, and whether it is severe. The most telling come first."""
         kinds: defaultdict[tuple[str, bool], list[int]] = defaultdict(list)
@@ -104,7 +104,7 @@ class Log:
             self.excerpt.keep([n for n, line in enumerate(self.lines[:200]) if _JOB_NAME.match(line)], share)
         else:
             self.excerpt.keep_edges(1)
-        self.excerpt.keep_while(self._unrepeated(step[::-1][:40]), share)
+        self.excerpt.keep_while((n for n in step[::-1][:40] if n == step[-1] or self._is_telling(n)), share)
 
     def keep_errors(self, share: float) -> None:
         self.excerpt.keep_each((self._with_location(n) for n, severe in self.errors if severe), share)
@@ -172,9 +172,6 @@ class Log:
         earlier = self.lines[max(number - _LONGEST_CYCLE, 0) : number] if len(line.strip()) > 8 else []
         return not deep and signature(line) not in map(signature, earlier)
 
-    def _unrepeated(self, numbers: range) -> list[int]:
-        return [n for n in numbers if n == numbers[0] or self._is_telling(n)]
-
     def keep_runs(self) -> None:
         """Without errors to show, the first and last line of each run of similar lines, from both ends."""
         for numbers, share in ((range(len(self.lines)), 0.6), (range(len(self.lines))[::-1], 1)):
@@ -200,10 +197,10 @@ def signature(line: str) -> str:
 
 
 def log(output: Output) -> str | None:
-    stamped = output.mostly(lambda line: _TIMESTAMP.match(line) or _LEVEL.search(line[:80]), 0.3)
-    repetitive = len({signature(line) for line in output.sample}) < len(output.sample) / 4
     if len(output.lines) < 8:
         return None
+    stamped = output.mostly(lambda line: _TIMESTAMP.match(line) or _LEVEL.search(line[:80]), 0.3)
+    repetitive = len({signature(line) for line in output.sample}) < len(output.sample) / 4
     read = Log(output)
     if not (stamped or repetitive or any(severe for _, severe in read.errors)):
         return None

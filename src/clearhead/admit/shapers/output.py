@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from clearhead.phrases import Source
 from clearhead.text import lines_of, strings_in, without_colour
+from clearhead.wire.lazy import lazy
 
 _SAMPLE_LINES = 300
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -29,15 +29,15 @@ class Output:
     """What the agent said as it made the call."""
     fields: tuple[str, ...] = ()
 
-    @cached_property
+    @lazy
     def lines(self) -> list[str]:
         return lines_of(self.text)
 
-    @cached_property
+    @lazy
     def command(self) -> str:
         return " ".join(strings_in(dict(self.arguments)))[:1000]
 
-    @cached_property
+    @lazy
     def sample(self) -> list[str]:
         """Lines from all over the text, to tell its kind by. Even steps would see one line of a repeating block."""
         step = max(1, len(self.lines) // _SAMPLE_LINES)

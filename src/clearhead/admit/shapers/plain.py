@@ -8,7 +8,7 @@ from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
 from clearhead.text import boundary
 
-_LONGEST_TOKEN = 16
+LONGEST_TOKEN = 16
 
 
 def plain(output: Output) -> str:
@@ -24,10 +24,10 @@ def plain(output: Output) -> str:
 def head_and_tail(output: Output) -> str:
     """Cut by characters, for text without useful lines. Below the size of a marker, it is the marker alone."""
     text = output.text
-    keep = min(len(text) // 2, output.cap * _LONGEST_TOKEN)
+    keep = min(len(text) // 2, output.cap * LONGEST_TOKEN)
     while True:
         head, tail = boundary(text, keep), boundary(text, len(text) - keep)
-        if keep < _LONGEST_TOKEN:
+        if keep < LONGEST_TOKEN:
             return output.source.characters(len(text))
         shaped = f"{text[:head]}\n{output.source.characters(tail - head, offset=head)}\n{text[tail:]}"
         size = tokens.count(shaped)

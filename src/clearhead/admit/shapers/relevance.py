@@ -15,11 +15,8 @@ _QUESTION_CHARACTERS = 1500
 
 
 def relevant(output: Output, lines: Sequence[str]) -> list[int]:
-    return ranked(f"{output.question[:_QUESTION_CHARACTERS]}\n{output.intent[-_QUESTION_CHARACTERS:]}", lines)
-
-
-def ranked(question: str, lines: Sequence[str]) -> list[int]:
     """Best first. A term that is all over the text tells no line from another, and is ignored."""
+    question = f"{output.question[:_QUESTION_CHARACTERS]}\n{output.intent[-_QUESTION_CHARACTERS:]}"
     weights = dict.fromkeys((name.lower() for name in names(question)), 2.0)
     for word in words(question):
         weights.setdefault(word, 1.0)

@@ -19,7 +19,8 @@ from clearhead.agent.workspace import files
 from clearhead.agent.workspace.shell import Shell
 from clearhead.errors import SettingsError
 from clearhead.phrases import agent as phrases
-from clearhead.text import boundary, clipped
+from clearhead.retrieval.search import around
+from clearhead.text import clipped
 
 _MOST_LINES = 400
 _MOST_MATCHES = 50
@@ -85,7 +86,8 @@ class Workspace:
                         if found := wanted.search(line, timeout=max(deadline - time.monotonic(), 0.001)):
                             total += 1
                             if total <= _MOST_MATCHES:
-                                shown.append(f"{name}:{number}:{_around(line, found.start())}")
+                                at = len(line[: found.start()].lstrip())
+                                shown.append(f"{name}:{number}:{around(line.strip(), at, _MATCH_WIDTH)}")
                 except TimeoutError:
                     raise Failed(phrases.SLOW_PATTERN) from None
                 except (Failed, OSError) as error:
@@ -166,8 +168,3 @@ def _alternatives(glob: str) -> list[str]:
         if len(each) > _LONGEST_PATTERN or len(done) + len(waiting) > _MOST_GLOBS:
             raise Failed(phrases.LONG_GLOB)
     return done
-
-
-def _around(line: str, at: int) -> str:
-    start = boundary(line, at - _MATCH_WIDTH // 3) if len(line) > _MATCH_WIDTH else 0
-    return "…" * bool(start) + clipped(line[start:].strip(), _MATCH_WIDTH)

@@ -35,8 +35,7 @@ class AnthropicReplies(Replies):
         return response.get("stop_reason") in _CUT
 
     def merged(self, responses: Sequence[Json], veils: Sequence[Veil]) -> Json:
-        rounds = (self.visible(objects_in(each, "content"), veil) for each, veil in zip(responses, veils, strict=True))
-        return responses[-1] | {"content": [block for blocks in rounds for block in blocks]}
+        return responses[-1] | {"content": self.visible_output(responses, veils)}
 
     def error(self, message: str, kind: str, code: str) -> Json:
         return {"type": "error", "error": {"type": kind, "message": message, "code": code}}

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from clearhead.errors import RequestError
 from clearhead.wire.base import Wire, tool_name
+from clearhead.wire.blocks import objects_in
 from clearhead.wire.marks import marks_in
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.bodies import object_in
@@ -56,10 +57,6 @@ class Replies(ABC):
         """The last response, with all that the client may see of each."""
 
     @abstractmethod
-    def error(self, message: str, kind: str, code: str) -> Json:
-        """The body of an error response."""
-
-    @abstractmethod
     def splice(self, request: Mapping[str, Any]) -> Splice: ...
 
     @abstractmethod
@@ -76,6 +73,10 @@ class Replies(ABC):
     @abstractmethod
     def with_calls(self, items: Sequence[Json], change: Callable[[Json], Json]) -> list[Json]:
         """The items, with `change` applied at each place where a call can be."""
+
+    def error(self, message: str, kind: str, code: str) -> Json:
+        """The body of an error response."""
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
 
     def is_reply(self, response: Json) -> bool:
         """Some gateways send an error with the status 200."""
@@ -138,6 +139,10 @@ class Replies(ABC):
             elif real := veil.unwrap(call.name, call.arguments):
                 shown.append(self.renamed(raw, *real))
         return shown
+
+    def visible_output(self, responses: Sequence[Json], veils: Sequence[Veil]) -> list[Json]:
+        rounds = zip(responses, veils, strict=True)
+        return [raw for response, veil in rounds for raw in self.visible(objects_in(response, self.output_key), veil)]
 
     def as_echoed(self, items: Sequence[Json], echo: Sequence[Json]) -> list[Json]:
         """The model's own items, with the arguments and the cache marker that the client's copy of them has."""

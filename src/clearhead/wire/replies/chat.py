@@ -49,9 +49,6 @@ class ChatReplies(Replies):
         choices = objects_in(responses[-1], "choices")
         return responses[-1] | {"choices": [first | {"message": message} for first in choices[:1]] + choices[1:]}
 
-    def error(self, message: str, kind: str, code: str) -> Json:
-        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
-
     def splice(self, request: Mapping[str, Any]) -> Splice:
         return _Splice(self, shows_usage=_asks_for_usage(request))
 

@@ -35,11 +35,7 @@ class ResponsesReplies(Replies):
         return response.get("status") not in (None, "completed")
 
     def merged(self, responses: Sequence[Json], veils: Sequence[Veil]) -> Json:
-        rounds = (self.visible(objects_in(each, "output"), veil) for each, veil in zip(responses, veils, strict=True))
-        return _without_our_tools(responses[-1], veils[-1]) | {"output": [item for items in rounds for item in items]}
-
-    def error(self, message: str, kind: str, code: str) -> Json:
-        return {"error": {"message": message, "type": kind, "param": None, "code": code}}
+        return _without_our_tools(responses[-1], veils[-1]) | {"output": self.visible_output(responses, veils)}
 
     def splice(self, request: Mapping[str, Any]) -> Splice:
         return _Splice(self)
