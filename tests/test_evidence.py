@@ -100,16 +100,13 @@ def test_a_token_must_be_of_more_use_the_sooner_the_next_compaction_would_come()
     assert upkeep._replace(growth=2_000).least_uses(0) > least[0] > Upkeep(46_000, 43_000, 500).least_uses(0)
 
 
-@pytest.mark.parametrize(
-    ("text", "reply"), [("I will look. Then fix.", "I will look."), ("", "[... my first steps omitted]")]
-)
-def test_a_long_task_stays_ahead_of_the_checkpoint_whether_or_not_the_assistant_spoke(text, reply):
+def test_a_long_task_stays_ahead_of_the_checkpoint_with_the_assistants_first_sentence():
     script = Script("chat", noise("task", 40))
     for number in range(12):
-        script.round(noise(number, 30), text=text)
+        script.round(noise(number, 30), text="I will look. Then fix.")
     sent = Context(budget=4000).prepare(script.request()).request
     validate("chat", sent, script.request())
-    assert sent["messages"][:3] == [*script.request()["messages"][:2], {"role": "assistant", "content": reply}]
+    assert sent["messages"][:3] == [*script.request()["messages"][:2], {"role": "assistant", "content": "I will look."}]
     sent["messages"][2]["content"] = "I have fixed it."
     with pytest.raises(Refused):
         validate("chat", sent, script.request())

@@ -23,12 +23,12 @@ from clearhead.journal.events import (
     Toolset,
 )
 from clearhead.journal.journal import Journal
+from clearhead.lazy import lazy
 from clearhead.phrases import Source
 from clearhead.text import mend
 from clearhead.wire.base import tool_name
 from clearhead.wire.detect import WIRES
 from clearhead.wire.harness import own_words
-from clearhead.wire.lazy import lazy
 from clearhead.wire.message import Change, Message, Part
 from clearhead.wire.meter import Meter, Size
 from clearhead.wire.plain import Json

@@ -140,13 +140,13 @@ def _faithful(request, original):
 
 
 def _without_divider(history, original):
-    """Between a long task and the checkpoint stands the assistant's first sentence, or a marker in its place."""
+    """Between a long task and the checkpoint stands the assistant's first sentence."""
     first = next((place for place, item in enumerate(history[:-1]) if _is_from_model(item)), None)
     if first is None or "[Checkpoint: " not in json.dumps(history[first + 1]):
         return history
     reply = history[first].get("content")
     is_theirs = isinstance(reply, str) and json.dumps(reply)[:-1] in json.dumps(_turns(original))
-    is_divider = history[first].keys() == {"role", "content"} and (is_theirs or reply == "[... my first steps omitted]")
+    is_divider = is_theirs and history[first].keys() == {"role", "content"}
     return history[:first] + history[first + 1 :] if is_divider else history
 
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from clearhead import prices
 from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
+from clearhead.lazy import lazy
 from clearhead.settings import Settings
-from clearhead.wire.lazy import lazy
 from clearhead.wire.measures import reserve_in
 from clearhead.wire.meter import Meter, Size
 

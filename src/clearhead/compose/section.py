@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from clearhead import tokens
+from clearhead.lazy import lazy
 
 
 @dataclass
@@ -17,7 +17,7 @@ class Section:
     reasons: dict[str, str] = field(default_factory=dict)
     """Why it quotes each ref."""
 
-    @cached_property
+    @lazy
     def tokens(self) -> int:
         return tokens.count(self.text) + 2 if self.text else 0
 

@@ -18,11 +18,11 @@ from clearhead.conversation import Conversation
 from clearhead.guard import signs
 from clearhead.guard.rounds import Attempt, recent
 from clearhead.journal.events import Checkpoint
+from clearhead.lazy import lazy
 from clearhead.phrases import guard as wording
 from clearhead.phrases.agent import REPEAT
 from clearhead.phrases.fence import disarmed
 from clearhead.text import clipped
-from clearhead.wire.lazy import lazy
 
 WARN_AFTER = 3
 STOP_AFTER = 8

@@ -15,9 +15,9 @@ from clearhead.admit.turns import end_of_input
 from clearhead.beliefs.calls import has_failed
 from clearhead.conversation import Conversation, Piece
 from clearhead.guard import signs
+from clearhead.lazy import lazy
 from clearhead.text import compact_json, file_names
 from clearhead.wire.harness import own_words
-from clearhead.wire.lazy import lazy
 from clearhead.wire.message import Message, Part
 from clearhead.wire.plain import sorted_json
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import functools
 import heapq
 import itertools
 import math
@@ -14,6 +13,7 @@ from typing import NamedTuple
 from clearhead.language import wording
 from clearhead.language.sentences import ITEM, Span, is_prose, spans
 from clearhead.language.wording import Wording
+from clearhead.lazy import lazy
 
 CONFIDENT = 1.5
 
@@ -53,7 +53,7 @@ class _Sentence:
         self.text, self.is_prose = text, is_prose(text)
         self.wording = wording.read(text[item.end() :] if item else text)
 
-    @functools.cached_property
+    @lazy
     def odds(self) -> float:
         return wording.odds(self.wording)
 

@@ -106,7 +106,6 @@ def late_result(call: str, ref: str, text: str) -> str:
 
 CURRENT_REQUEST = "## The user's current request, word for word (a later message may replace it)"
 REQUEST_ABOVE = "The user's request stands whole above (a later message may replace it)."
-STEPS_FOLDED = "[... my first steps omitted]"
 EARLIER_REQUESTS = "## The user's earlier messages, word for word (their rules still hold unless changed since)"
 ACTIONS = "## What you did, oldest first"
 NOTES = "## What you last said (your own words, unchecked)"

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple, Protocol, runtime_checkable
 
 from clearhead import tokens
 from clearhead.journal.claims import Authority
+from clearhead.lazy import lazy
 from clearhead.phrases import summaries
 from clearhead.text import boundary
 
@@ -36,7 +36,7 @@ class Fold:
     """Put a claim through the gate, with the arguments of `context_update`. Returns how it is held, and why."""
     _read: Callable[[], Sequence[Folded]]
 
-    @cached_property
+    @lazy
     def messages(self) -> Sequence[Folded]:
         """What is being folded, and what an earlier failure kept the policy from reading."""
         return self._read()

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping, Sequence
-from functools import cached_property
 
 from clearhead.conversation import Conversation
 from clearhead.language.sentences import spans
 from clearhead.language.terms import query_terms
+from clearhead.lazy import lazy
 from clearhead.text import clipped, mend, names
 from clearhead.wire.harness import own_words
 
@@ -53,7 +53,7 @@ class Need:
         has_subject = any(map(str.isalpha, self.terms)) and not _POINTING_BACK.search(self.text)
         return self.is_question and (len(self.terms) > 1 or has_subject)
 
-    @cached_property
+    @lazy
     def identifiers(self) -> set[str]:
         return {term for name in names(self.text) for term in query_terms(name)[:1]}
 
@@ -66,7 +66,7 @@ class Need:
         )
         return max(shares, default=0)
 
-    @cached_property
+    @lazy
     def _sentences(self) -> list[list[str]]:
         """A remark of one word, such as "Perfect.", asks for nothing."""
         texts = [part[start:end] for part in self._parts for start, end in spans(part)]

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from clearhead import tokens
 from clearhead.errors import RequestError
+from clearhead.lazy import lazy
 from clearhead.text import compact_json
 from clearhead.wire.base import tool_name, tool_text
 from clearhead.wire.blocks import objects_in
-from clearhead.wire.lazy import lazy
 from clearhead.wire.marks import marks_in, unmarked
 from clearhead.wire.plain import Json, digest, plain, size_in_bytes
 from clearhead.wire.tools import Definition, definition, is_deferring

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Literal
 
-from clearhead.wire.lazy import lazy
+from clearhead.lazy import lazy
 from clearhead.wire.plain import Json
 
 Kind = Literal["picture", "file", "sound"]

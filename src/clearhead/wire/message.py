@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from clearhead import tokens
+from clearhead.lazy import lazy
 from clearhead.text import as_json, strings_in
-from clearhead.wire.lazy import lazy
 from clearhead.wire.marks import is_marked, marks_in, unmarked
 from clearhead.wire.media import Media
 from clearhead.wire.plain import Json, digest

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from clearhead.errors import RequestError
+from clearhead.lazy import lazy
 from clearhead.wire.base import Wire
 from clearhead.wire.blocks import result_parts
 from clearhead.wire.detect import WIRES, detect
 from clearhead.wire.fields import Field, Offer, fields_of
-from clearhead.wire.lazy import lazy
 from clearhead.wire.message import Message, Part, marks_of
 from clearhead.wire.plain import Json, copied, plain
 from clearhead.wire.seen import Seen, shared_start

@@ -11,8 +11,8 @@ from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
 from clearhead.admit.shapers.suspects import JUDGED_CHARACTERS, MANY_LINES, suspects, unrepeated
 from clearhead.admit.shapers.tables import MOST_ROWS_COMPARED, unusual
+from clearhead.lazy import lazy
 from clearhead.text import lines_of, without_colour
-from clearhead.wire.lazy import lazy
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T _]|[A-Z][a-z]{2} [ \d]\d )"

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from clearhead.lazy import lazy
 from clearhead.phrases import Source
 from clearhead.text import lines_of, strings_in, without_colour
-from clearhead.wire.lazy import lazy
 
 _SAMPLE_LINES = 300
 _GOLDEN_RATIO = (1 + 5**0.5) / 2

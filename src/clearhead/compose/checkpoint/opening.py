@@ -1,7 +1,7 @@
 """Leave a long task where it stands, ahead of the checkpoint, so that no compaction pays for it again.
 
 Some providers match their cache only at the end of a message. The assistant's own first sentence stands between the
-task and the checkpoint, since some servers demand that the two sides take turns. If it made only calls, a marker does.
+task and the checkpoint, since some servers demand that the two sides take turns.
 """
 
 from __future__ import annotations
@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
-from clearhead import phrases, tokens
+from clearhead import tokens
 from clearhead.conversation import Conversation
 from clearhead.language.sentences import spans
 
@@ -32,17 +32,12 @@ def opening(conversation: Conversation, cut: int, most: int) -> Opening:
     size = meter.messages(first).tokens
     if not _LEAST_TOKENS <= size <= most or any(part.kind != "text" for message in first for part in message.parts):
         return Opening()
-    has_spoken_again = any(map(conversation.is_in_users_turn, conversation.pieces(len(first))))
-    if has_spoken_again or len(first) == cut or not wire.takes_bare_reply(messages):
+    if any(map(conversation.is_in_users_turn, conversation.pieces(len(first)))) or not wire.takes_bare_reply(messages):
         return Opening()
-    place, reply = _first_sentence(conversation, len(first), cut) or (0, phrases.STEPS_FOLDED)
-    return Opening(len(first), reply, size + meter.scale(tokens.count(reply)) + _REPLY_FRAMING, place)
-
-
-def _first_sentence(conversation: Conversation, start: int, cut: int) -> tuple[int, str] | None:
-    for piece in conversation.pieces(start, cut):
-        if piece.part.kind == "text" and conversation.messages[piece.place].role == "assistant":
-            begin, end = next(iter(spans(piece.part.text[: 2 * _LONGEST_REPLY])), (0, 0))
-            if 0 < end - begin <= _LONGEST_REPLY and "```" not in (reply := piece.part.text[begin:end]):
-                return piece.place, reply
-    return None
+    for piece in conversation.pieces(len(first), cut):
+        if piece.part.kind == "text" and messages[piece.place].role == "assistant":
+            start, end = next(iter(spans(piece.part.text[: 2 * _LONGEST_REPLY])), (0, 0))
+            if 0 < end - start <= _LONGEST_REPLY and "```" not in (reply := piece.part.text[start:end]):
+                cost = meter.scale(tokens.count(reply)) + _REPLY_FRAMING
+                return Opening(len(first), reply, size + cost, piece.place)
+    return Opening()

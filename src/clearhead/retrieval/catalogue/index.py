@@ -7,9 +7,9 @@ import re
 import threading
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
 
 from clearhead.language.terms import terms
+from clearhead.lazy import lazy
 from clearhead.text import strings_in, words
 from clearhead.wire.request import Request
 from clearhead.wire.tools import Definition
@@ -54,20 +54,20 @@ class Catalogue:
         self.tools = tools
         self.places = {tool.name: place for place, tool in enumerate(tools)}
 
-    @cached_property
+    @lazy
     def name_words(self) -> list[list[str]]:
         return [words(_CAMEL.sub(" ", tool.name)) for tool in self.tools]
 
-    @cached_property
+    @lazy
     def _summaries(self) -> list[str]:
         """The first sentence says what a tool is for. The rest is mostly about how to call it."""
         return [_SUMMARY_END.split(tool.description.strip()[:_LONGEST_SUMMARY], 1)[0] for tool in self.tools]
 
-    @cached_property
+    @lazy
     def headlines(self) -> list[str]:
         return [f"{' '.join(name)}: {summary}" for name, summary in zip(self.name_words, self._summaries, strict=True)]
 
-    @cached_property
+    @lazy
     def _postings(self) -> dict[str, dict[int, float]]:
         """For each term, how much it says of each tool, from 0 to 1: BM25F without the term's rarity."""
         counts: defaultdict[str, dict[int, float]] = defaultdict(dict)
@@ -118,7 +118,7 @@ class Catalogue:
                 found[self.places[name]] = found.get(self.places[name], 0) + _MENTIONED
         return found
 
-    @cached_property
+    @lazy
     def kinds(self) -> list[str]:
         """A few words of the tools' names that between them cover as many tools as they can."""
         having: dict[str, set[int]] = {}
@@ -133,7 +133,7 @@ class Catalogue:
             having = {word: rest for word, each in having.items() if (rest := each - covered)}
         return kinds
 
-    @cached_property
+    @lazy
     def _vectors(self) -> list[dict[str, float]]:
         vectors: list[dict[str, float]] = [{} for _ in self.tools]
         for term, strengths in self._postings.items():
