@@ -2,6 +2,8 @@ import base64
 import io
 import itertools
 import json
+import subprocess
+import sys
 
 import pypdf
 import pytest
@@ -127,3 +129,12 @@ def test_hidden_reasoning_and_the_output_schema_are_counted():
     assert cost_of(Script("responses"), lambda script: script.round("ok", signature="A" * 5000)) >= plain + 1000
     schema = {"response_format": {"type": "json_schema", "json_schema": {"description": noise(0, 50)}}}
     assert cost_of(Script("chat"), lambda script: script.extra.update(schema)) > 600
+
+
+def test_threads_that_count_first_at_the_same_time_share_one_vocabulary():
+    program = """
+from concurrent.futures import ThreadPoolExecutor
+from clearhead import tokens
+print(len(set(ThreadPoolExecutor(4).map(lambda _: tokens._encoding(), range(4)))))
+"""
+    assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "1\n"

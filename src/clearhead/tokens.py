@@ -6,6 +6,7 @@ import binascii
 import functools
 import gzip
 import hashlib
+import threading
 from collections.abc import Iterator
 from importlib import resources
 from typing import TYPE_CHECKING
@@ -25,6 +26,7 @@ _PATTERN = (
 )
 # The tokenizer's pattern overflows its stack on a very long run of one kind of character.
 _CHUNK = 20_000
+_loading = threading.Lock()
 
 
 def count(text: str) -> int:
@@ -48,6 +50,12 @@ def _chunk_counts(text: str) -> Iterator[int]:
 
 @functools.cache
 def _encoding() -> tiktoken.Encoding:
+    with _loading:  # or each thread that comes in the first half second builds a vocabulary of its own
+        return _loaded()
+
+
+@functools.cache
+def _loaded() -> tiktoken.Encoding:
     import tiktoken
 
     data = gzip.decompress((resources.files("clearhead") / "data" / "o200k_base.tiktoken.gz").read_bytes())

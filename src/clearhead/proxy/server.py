@@ -34,7 +34,7 @@ async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
     origin = origin_of(options.upstream)
     if origin.port == options.port and (origin.host == options.host or {origin.host, options.host} <= _HERE):
         raise SettingsError("bad --upstream: that is the proxy's own address. Give the provider's, or another --port")
-    tokens.count("")  # these load their tables on first use, which no request should wait for
+    tokens.count("warm")  # these load their tables on first use, which no request should wait for
     prices.window("")
     async with contextlib.AsyncExitStack() as stack:
         workers = stack.enter_context(ThreadPoolExecutor(_WORKERS, "clearhead"))
