@@ -107,7 +107,8 @@ def test_a_failure_is_quoted_until_the_same_command_has_run_again(fixed):
         "ok", command=noise(0, 900)
     )
     text, _ = folded(script.round("ok"), rounds=0)
-    assert ("e5 from pytest tests/test_a.py tests/test_b.…:\n31|FAILED totals" in text) != fixed
+    assert ("e5 from pytest tests/test_a.py tests/test_b.…:\n30|collected\n|FAILED totals" in text) != fixed
+    assert ("|FAILED totals" in text) != fixed
 
 
 def test_an_apis_records_are_quoted_whole_and_those_that_the_user_named_first():

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from clearhead import phrases
 from clearhead.admit.shapers.source import is_read
@@ -10,10 +12,15 @@ from clearhead.admit.shapers.tests import COUNTS
 from clearhead.conversation import Conversation, Piece
 from clearhead.text import as_json, clipped, compact_json, file_names, strings_in, without_colour
 from clearhead.wire.message import Part
+from clearhead.wire.plain import sorted_json
 
 _COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "input")
 _PATH_KEYS = ("path", "file_path", "filePath", "file")
+# Beside one of the subjects, these arguments are a model's remarks, and have no bearing on what the call does.
+_REMARKS = ("description", "explanation", "justification", "reason", "reasoning", "thought")
+_SUBJECTS = frozenset(("command", "cmd", "code", "path", "file_path", "query", "pattern", "url"))
 _COMMAND_READ = 300
+_SHELL = re.compile(r"^(?:\S*/)?(?:ba|z)?sh -l?c ")
 _CHANGE_OF_FOLDER = re.compile(r"^cd \S+ && ")
 _LOOKING_TOOL = re.compile(r"get|list|search|read|find|fetch|view|grep|glob|ls$|look|query|think|calcul|recall", re.I)
 _WORKSPACE_TOOL = re.compile(r"write|edit|patch|file", re.I)
@@ -21,7 +28,7 @@ _CHANGING_COMMAND = re.compile(r"\bsed -i|[^2&=-]> ?(?!/dev/|/tmp/)[\w./]|\b(?:r
 _OUTWARD_COMMAND = re.compile(
     r"\b(?:git push|publish|deploy|kubectl (?:apply|delete)|terraform apply|-X ?(?:POST|DELETE))"
 )
-# Only as a harness writes it: alone on the first or last line, or as a member of the result's object.
+# Only as a harness writes it: alone on the first or last line or in a header, or as a member of the result's object.
 _EXIT_CODE = re.compile(
     r"\W?(?:return_?code|exit[ _]?code|(?:command|process) exited with code)\W{1,3}(-?\d{1,9})(?:\W?|</\w+>)", re.I
 )
@@ -70,7 +77,7 @@ def subject(call: Part) -> str:
     command = _command(call)
     if " " not in command:
         return describe(call)
-    words = _CHANGE_OF_FOLDER.sub("", command).split()
+    words = _CHANGE_OF_FOLDER.sub("", _SHELL.sub("", command)).split()
     files = [word for word in words if file_names(word) and word.count('"') != 1]
     if len(files) == 1 and files[0] != words[0] and ">" not in words:
         return f"{words[0]} {files[0]}"
@@ -91,12 +98,27 @@ def only_looks(call: Part) -> bool:
 
 
 def reads_a_file(call: Part) -> bool:
-    return is_read(call.name, call.written[:_COMMAND_READ])
+    return is_read(call.name, _written(call))
 
 
 def files_of(call: Part) -> list[str]:
-    named = next((call.arguments[key] for key in _PATH_KEYS if key in call.arguments), call.written)
-    return file_names(str(named)[:_COMMAND_READ].partition("\n")[0])
+    paths = [path for key in _PATH_KEYS if isinstance(path := call.arguments.get(key), str)]
+    return paths[:1] or file_names(_written(call).partition("\n")[0])
+
+
+def folder_of(call: Part) -> str:
+    moved = _CHANGE_OF_FOLDER.match(_SHELL.sub("", _command(call)))
+    return str(call.arguments.get("workdir") or call.arguments.get("cwd") or "") + (moved[0] if moved else "")
+
+
+def identity(call: Part) -> str:
+    """The same for a call that is made again."""
+    return call.name + sorted_json(without_remarks(call.arguments))
+
+
+def without_remarks(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    remarks = _REMARKS if arguments.keys() & _SUBJECTS else ()
+    return {key: value for key, value in arguments.items() if key not in remarks}
 
 
 def changes_files(call: Part) -> bool:
@@ -113,7 +135,7 @@ def has_failed(result: Part) -> bool:
 def is_record(result: Part) -> bool:
     """A small JSON object that is no shell's envelope."""
     parsed = as_json(result.text) if len(result.text) <= _ENDING else None
-    return isinstance(parsed, dict) and not parsed.keys() & _EXIT_KEYS
+    return isinstance(parsed, dict) and not _status(parsed).keys() & _EXIT_KEYS
 
 
 def _outcome(call: Part, result: Part) -> str:
@@ -121,7 +143,7 @@ def _outcome(call: Part, result: Part) -> str:
     code = _exit_code(result.text, parsed)
     remarks = ["failed"] if result.failed else [f"exit {code}"] if code else []
     text = result.text
-    if isinstance(parsed, dict) and parsed.keys() & _EXIT_KEYS:
+    if isinstance(parsed, dict) and _status(parsed).keys() & _EXIT_KEYS:
         text = "\n".join(strings_in(parsed))
     elif isinstance(parsed, dict) and (error := parsed.get("error") or parsed.get("errors")):
         return ", ".join([*remarks, clipped(" ".join(compact_json({"error": error}).split()), _WIDTH)])
@@ -152,8 +174,20 @@ def _command(call: Part) -> str:
     return command_of(call)[:1000].partition("\n")[0]
 
 
+def _written(call: Part) -> str:
+    """The start of its arguments. A command that is given as a list of words is one line."""
+    is_list = isinstance(call.arguments.get("command"), list)
+    return (command_of(call) if is_list else call.written)[:_COMMAND_READ]
+
+
+def _status(envelope: dict[str, Any]) -> dict[str, Any]:
+    metadata = envelope.get("metadata")
+    return metadata if "output" in envelope and isinstance(metadata, dict) and "exit_code" in metadata else envelope
+
+
 def _exit_code(text: str, parsed: object) -> int:
     if isinstance(parsed, dict):
-        return next((code for key in _EXIT_KEYS if isinstance(code := parsed.get(key), int)), 0)
-    edges = [*text[-200:].strip().splitlines()[-1:], *text[:200].splitlines()[:1]]
+        return next((code for key in _EXIT_KEYS if isinstance(code := _status(parsed).get(key), int)), 0)
+    header, has_header, _ = text[:200].partition("\nOutput:")
+    edges = [*text[-200:].strip().splitlines()[-1:], *header.splitlines()[: None if has_header else 1]]
     return next((int(code[1]) for line in edges if (code := _EXIT_CODE.fullmatch(line))), 0)

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 
 from clearhead import phrases
 from clearhead.admit.turns import end_of_input
-from clearhead.beliefs.calls import has_failed
+from clearhead.beliefs.calls import has_failed, without_remarks
 from clearhead.conversation import Conversation, Piece
 from clearhead.guard import signs
 from clearhead.lazy import lazy
@@ -22,9 +22,6 @@ from clearhead.wire.message import Message, Part
 from clearhead.wire.plain import sorted_json
 
 WINDOW = 48
-# Beside one of the subjects, these arguments are a model's remarks, and have no bearing on what the call does.
-_REMARKS = ("description", "explanation", "justification", "reason", "reasoning", "thought")
-_SUBJECTS = frozenset(("command", "cmd", "code", "path", "file_path", "query", "pattern", "url"))
 _SHORTEST_SUBJECT = 3
 _UNFENCED_COMMAND = re.compile(r"^(?:Action:|<(?!think|thought)\w|\{)", re.M)
 _TOKEN = re.compile(r"(?<![\w./-])[\w./-]*\w")
@@ -182,9 +179,7 @@ def key_of(call: Part) -> int:
 
 def essence(given: Mapping[str, Any]) -> dict[str, Any]:
     """A call's arguments without remarks and shell comments."""
-    arguments = dict(given)
-    if arguments.keys() & _SUBJECTS:
-        arguments = {key: value for key, value in arguments.items() if key not in _REMARKS}
+    arguments = without_remarks(given)
     for key in ("command", "cmd"):
         if isinstance(command := arguments.get(key), str):
             arguments[key] = signs.bare(command)

@@ -142,7 +142,7 @@ class Draft:
         task = (piece.part.text for piece in conversation.pieces(0, self._opening.messages))
         in_view = "\n".join([*task, self._words.text, self._claims.text, done.text, said.text])
         room = meter.unscale(self._room - self._opening.tokens)
-        upkeep = Upkeep(room, free - done.tokens - said.tokens, growth(conversation))
+        upkeep = Upkeep(room, free - done.tokens - said.tokens, growth(conversation), self._shares.evidence)
         return done, said, evidence(conversation, cut, allowance, in_view, upkeep)
 
 

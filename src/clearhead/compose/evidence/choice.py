@@ -10,9 +10,10 @@ from collections import defaultdict
 
 from clearhead import phrases
 from clearhead.admit.shapers.logs import is_error, signature
-from clearhead.beliefs.calls import has_failed, is_record
+from clearhead.beliefs.calls import has_failed, identity, is_record
 from clearhead.compose.evidence.forecast import Forecast
 from clearhead.compose.evidence.lines import bare, horizon, is_file, keys, lines_in
+from clearhead.compose.evidence.outdated import Outdated
 from clearhead.compose.evidence.quotes import LIKELY, Quotes
 from clearhead.compose.evidence.readings import Reading, last_readings
 from clearhead.compose.evidence.recollection import Recollection, recollect
@@ -78,7 +79,12 @@ def _quote_the_open_failure(conversation: Conversation, cut: int, quotes: Quotes
     later: set[str] = set()
     for piece in reversed(list(conversation.pieces(max(cut - _FAILURE_MESSAGES, 0)))):
         call = conversation.call_of(piece) if piece.part.kind == "result" else None
-        if call and call.part.text not in later and has_failed(piece.part) and history.is_original(conversation, piece):
+        if (
+            call
+            and identity(call.part) not in later
+            and has_failed(piece.part)
+            and history.is_original(conversation, piece)
+        ):
             lines = lines_in(conversation, piece) if piece.place < cut else []
             errors = {signature(line.text)[:60]: order for order, line in enumerate(lines) if is_error(line.text)}
             floor = quotes.left - quotes.allowance * _FAILURE_SHARE
@@ -86,7 +92,7 @@ def _quote_the_open_failure(conversation: Conversation, cut: int, quotes: Quotes
                 if quotes.left > floor:
                     quotes.add(Reading(piece, lines[order], order), "the open failure")
             return
-        later |= {call.part.text} if call else set()
+        later |= {identity(call.part)} if call else set()
 
 
 def _quote_what_the_user_named(conversation: Conversation, readings: list[Reading], quotes: Quotes) -> None:
@@ -107,7 +113,7 @@ def _quote_what_the_user_named(conversation: Conversation, readings: list[Readin
 
 def _quote_records(conversation: Conversation, cut: int, quotes: Quotes) -> None:
     """An API's record, such as an order, is of use only whole. Those that were talked about come first."""
-    records: dict[tuple[str, str], tuple[bool, int, Piece]] = {}
+    records: dict[str, tuple[bool, int, Piece]] = {}
     pieces = list(conversation.pieces(horizon(conversation)))
     spoken = (line for piece in pieces if piece.part.kind == "text" for line in lines_in(conversation, piece))
     discussed = {name for line in spoken for name in line.names}
@@ -121,7 +127,7 @@ def _quote_records(conversation: Conversation, cut: int, quotes: Quotes) -> None
             and (call := conversation.call_of(piece))
         ):
             named = bool(keys(call.part.written) & discussed)
-            records[call.part.name, call.part.text] = named, piece.place, piece
+            records[identity(call.part)] = named, piece.place, piece
     floor = quotes.left - quotes.allowance * _RECORDS_SHARE
     for *_, piece in sorted(records.values(), key=lambda record: record[:2], reverse=True):
         lines = lines_in(conversation, piece)
@@ -133,11 +139,13 @@ def _quote_records(conversation: Conversation, cut: int, quotes: Quotes) -> None
 def _quote_the_latest_findings(conversation: Conversation, readings: list[Reading], quotes: Quotes) -> None:
     """What the last few calls printed is what the agent is thinking about, though it will hardly copy any of it."""
     floor, age = quotes.left - quotes.allowance * _LATEST_SHARE, ages(conversation)
+    outdated = Outdated(conversation)
     recent = itertools.takewhile(lambda reading: age[reading.piece.place] <= _LATEST_TURNS, readings)
-    for _, output in itertools.groupby(recent, key=lambda reading: reading.piece[:2]):
-        lines = list({reading.line.text: reading for reading in output}.values())
+    for piece in {reading.piece[:2]: reading.piece for reading in recent}.values():
+        distinct = {line.text: Reading(piece, line, order) for order, line in enumerate(lines_in(conversation, piece))}
+        lines = [] if outdated.ran_again(piece) else list(distinct.values())
         fits = quotes.left - sum(each.line.size for each in lines) >= floor
-        if fits and len(lines) > 1 and not is_file(conversation, lines[0].piece):  # one line stands beside its call
+        if fits and len(lines) > 1 and not is_file(conversation, piece):  # one line stands beside its call
             for reading in lines:
                 quotes.add(reading, "one of the latest results")
 

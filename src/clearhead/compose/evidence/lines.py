@@ -22,12 +22,14 @@ _QUOTE_TOKENS = 3
 _LONGEST_TEXT = 60_000
 _HORIZON_CHARACTERS = 1_000_000
 _WIDTH = 240
-_PARAGRAPH_WIDTH = 1_000
+# Less than the width, so that a long line is the same with a number before it and without.
+_COMPARED = 160
+_PARAGRAPH_WIDTH = 3_000
 _LINE_NUMBER = re.compile(r"^\s*(?:[\w./-]+[:-])?\d+(?:[:→|\t-])")
 _BREAK = re.compile(r"[\r\x0b\x0c\x1c-\x1e\x85\u2028\u2029]")
 _MARKUP_ONLY = re.compile(r"</?\w+>(?:\d*</\w+>)?$")
 _MEMBER = re.compile(r"(?<![\w./-])[A-Za-z_]\w*+(?:\.\w\w++)++(?![/-])")
-_WORD = regex.compile(r"\p{Lu}?\p{Ll}{3,}|\p{Lu}{3,}+(?!\p{Ll})")
+_WORD = regex.compile(r"\p{Lu}?\p{Ll}{3,}|\p{Lu}{3,}+(?!\p{Ll})|\p{Han}{2}|\p{Lo}{2,8}")
 _SMALLEST_CODE_LINE = 12
 
 
@@ -57,7 +59,8 @@ _read: WeakKeyDictionary[Message, dict[tuple[int, str], list[Line]]] = WeakKeyDi
 def lines_in(conversation: Conversation, piece: Piece) -> list[Line]:
     """Of a very long result, only the lines that were sent, or else those at its ends."""
     text, is_output = piece.part.written, piece.part.kind in ("result", "document")
-    shown = conversation.shown_text(piece) if len(text) > _LONGEST_TEXT and is_output else text
+    is_long = len(text) > _LONGEST_TEXT and is_output and conversation.authority(piece) != "untrusted"
+    shown = conversation.shown_text(piece) if is_long else text  # what was sent of untrusted text holds our fence
     known = _read.setdefault(conversation.messages[piece.place], {})
     key = piece.number, "" if shown is text else shown
     if key not in known:
@@ -86,7 +89,7 @@ def horizon(conversation: Conversation) -> int:
 
 
 def bare(line: str) -> str:
-    return _LINE_NUMBER.sub("", line[:_WIDTH]).strip()
+    return _LINE_NUMBER.sub("", line[:_WIDTH]).strip()[:_COMPARED]
 
 
 def keys(text: str) -> frozenset[str]:
@@ -101,7 +104,8 @@ def words_of(text: str) -> tuple[str, ...]:
 
 def _split(text: str, is_output: bool, is_of_a_file: bool) -> Iterator[tuple[str, int, str]]:
     if len(text) > _LONGEST_TEXT:
-        text = f"{text[: _LONGEST_TEXT // 2]}\n{text[-_LONGEST_TEXT // 2 :]}"
+        head, tail = text[: _LONGEST_TEXT // 2], text[-_LONGEST_TEXT // 2 :]
+        text = "\n".join([head.rpartition("\n")[0] or head, tail.partition("\n")[2]])  # half a line would mislead
     value = as_json(text) if is_output else None
     if value is None or (is_of_a_file and _is_laid_out(text, value)):
         yield from (("", number, line) for number, line in enumerate(lines_of(text), 1))

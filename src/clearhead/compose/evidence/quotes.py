@@ -7,7 +7,7 @@ from collections import defaultdict
 from typing import NamedTuple
 
 from clearhead import phrases
-from clearhead.beliefs.calls import files_of, reads_a_file
+from clearhead.beliefs.calls import files_of, folder_of, identity, reads_a_file
 from clearhead.compose.evidence.lines import is_file
 from clearhead.compose.evidence.readings import Reading
 from clearhead.compose.evidence.recollection import origin, safe, title
@@ -90,7 +90,7 @@ class Quotes:
         if call is None:
             return conversation.label(piece)
         is_read = reads_a_file(call.part) and any(name.endswith(file) for file in files_of(call.part))
-        return name if is_read else call.part.name + call.part.text
+        return folder_of(call.part) + name if is_read else identity(call.part)
 
     def _piece(self, group: _Group) -> Piece:
         return Piece(group.place, group.number, self._conversation.messages[group.place].parts[group.number])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from clearhead import phrases
 from clearhead.beliefs.calls import subject
+from clearhead.compose.evidence.outdated import Outdated
 from clearhead.compose.section import line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.searches import Rejection
@@ -38,16 +39,18 @@ class Recollection:
 
 def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowance: int, visible: str) -> Recollection:
     """The best remark comes with the turns around it. If it is in view, only the answer to it is worth sending."""
-    result = Recollection()
+    if not hits:
+        return Recollection()
+    result, outdated = Recollection(), Outdated(conversation)
     blocks: dict[tuple[int, int, Paragraph], str] = {}
     for hit in hits:
         reason = IN_VIEW
         around = list(_neighbours(conversation, hit.piece, cut)) if hit is hits[0] else []
-        if not _block(conversation, hit.piece, hit.paragraph, visible):
+        if not _block(conversation, hit.piece, hit.paragraph, visible, outdated):
             is_question = Need([hit.paragraph.text]).is_question
             around = [each for each in around if is_question and each[0].place > hit.piece.place]
         for quotes in ([hit[:2], *around], [hit[:2]]):
-            new = {(*piece[:2], each): _block(conversation, piece, each, visible) for piece, each in quotes}
+            new = {(*piece[:2], each): _block(conversation, piece, each, visible, outdated) for piece, each in quotes}
             new = {key: block for key, block in new.items() if block and key not in blocks}
             if (cost := sum(map(line_cost, new.values()))) <= allowance:
                 blocks, allowance, reason = blocks | new, allowance - cost, "" if new else reason
@@ -75,26 +78,25 @@ def origin(conversation: Conversation, piece: Piece) -> str:
 
 def title(conversation: Conversation, piece: Piece, pointer: str, name: str = "") -> str:
     name = name or origin(conversation, piece)
-    if conversation.authority(piece) != "untrusted":
-        return phrases.quoted_from(conversation.label(piece) + pointer, name)
-    ref = conversation.label(piece) + fence.disarmed(" ".join(pointer.split()))
-    return words.untrusted(phrases.quoted_from(ref, name))
+    text = phrases.quoted_from(conversation.label(piece) + safe(conversation, piece, " ".join(pointer.split())), name)
+    return words.untrusted(text) if conversation.authority(piece) == "untrusted" else text
 
 
 def safe(conversation: Conversation, piece: Piece, text: str) -> str:
     return fence.disarmed(text) if conversation.authority(piece) == "untrusted" else text
 
 
-def _block(conversation: Conversation, piece: Piece, paragraph: Paragraph, visible: str) -> str:
+def _block(conversation: Conversation, piece: Piece, paragraph: Paragraph, visible: str, outdated: Outdated) -> str:
     """Empty if the model sees it anyway."""
     lines = safe(conversation, piece, paragraph.text).split("\n")
     is_seen = [line.strip() in visible for line in lines]
     is_spoken = piece.part.kind == "text"
     if all(is_seen) and (len(paragraph.text) >= _LONG_LINE or not is_spoken or _is_shown(conversation, piece, visible)):
         return ""
-    block = [
-        title(conversation, piece, paragraph.pointer, _speaker(conversation, piece, paragraph) if is_spoken else "")
-    ]
+    name = _speaker(conversation, piece, paragraph) if is_spoken else origin(conversation, piece)
+    if piece.part.kind == "result" and (outdated.ran_again(piece) or any(outdated.replaced(piece, lines))):
+        name += phrases.OUTDATED  # it is still quoted, since a question may be about the past
+    block = [title(conversation, piece, paragraph.pointer, name)]
     follows = False
     for offset, (line, seen) in enumerate(zip(lines, is_seen, strict=True)):
         if is_kept := not seen or len(line) < _LONG_LINE:
