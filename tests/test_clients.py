@@ -17,7 +17,7 @@ pytestmark = pytest.mark.external
 
 MANUAL = (Path(__file__).parents[1] / "docs" / "clients.md").read_text("utf-8")
 TASK = "Read the ledgers, then write the number of the depot's key to answer.txt."
-LEDGERS = 20
+LEDGERS = 40
 QUIET_CODEX = """
 check_for_update_on_startup = false
 web_search = "disabled"
@@ -67,7 +67,7 @@ def finish(model, budget, command, set_up):
     """`set_up` takes the proxy's URL, and returns the agent's variables. It sees none of ours but PATH."""
     (work := Path("work")).mkdir()
     for number in range(LEDGERS):
-        lines = [f"order {number}-{line} left bay {line % 7} with {line * 37 % 100} parcels\n" for line in range(70)]
+        lines = [f"order {number}-{line} left bay {line % 7} with {line * 37 % 100} parcels\n" for line in range(45)]
         lines.insert(35, "the depot key is number 4471\n" * (number == 0))
         (work / f"ledger{number}.txt").write_text("".join(lines))
     log = Path("agent.log")

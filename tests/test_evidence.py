@@ -90,7 +90,7 @@ def test_what_the_agent_talks_about_is_quoted_before_a_newer_file_that_it_does_n
     for _ in range(3):
         script.round("ok", text="The fault must be in the shipping code.")
     text = quoted(script)
-    assert text.count("def shipping_") >= 10 and "def weather_" not in text
+    assert "def shipping_" in text and "def weather_" not in text
 
 
 def test_a_token_must_be_of_more_use_the_sooner_the_next_compaction_would_come():

@@ -6,6 +6,8 @@ import pty
 import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +15,7 @@ from support.agents import last_text
 from support.programs import eventually
 from support.upstream import Upstream, call
 
+from clearhead import waiting
 from clearhead.phrases import agent as phrases
 
 RUN = [sys.executable, "-m", "clearhead", "run"]
@@ -103,3 +106,21 @@ def test_after_ctrl_c_or_a_crash_it_resumes_and_does_not_repeat_the_command(how,
 def test_bad_options_get_one_line(arguments, told):
     ran = run(*arguments)
     assert ran.returncode in (1, 2) and told in ran.stderr and ran.stderr.count("\n") == 1 and "sk-" not in ran.stderr
+
+
+def test_ctrl_c_that_lands_on_a_worker_thread_is_not_put_off_until_its_work_is_done():
+    released = threading.Event()
+
+    def work():
+        time.sleep(0.1)
+        signal.pthread_kill(threading.get_ident(), signal.SIGINT)
+        released.wait(20)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            waiting.outcome(future := waiting.started(work))
+        assert not future.done()
+    finally:
+        released.set()
+        signal.signal(signal.SIGINT, before)

@@ -9,6 +9,7 @@ from concurrent.futures import Future, wait
 from typing import TypeVar
 
 _T = TypeVar("_T")
+_WAKE_SECONDS = 0.2
 
 
 def started(function: Callable[[], _T]) -> Future[_T]:
@@ -23,6 +24,13 @@ def started(function: Callable[[], _T]) -> Future[_T]:
 
     threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
     return future
+
+
+def outcome(future: Future[_T]) -> _T:
+    """Ctrl-C may land on any thread, and Python acts on it only when the main one wakes."""
+    while not future.done():
+        wait([future], _WAKE_SECONDS)
+    return future.result()
 
 
 def within(seconds: float, function: Callable[[], _T]) -> _T:

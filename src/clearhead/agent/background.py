@@ -7,6 +7,8 @@ import threading
 from collections.abc import Awaitable
 from typing import TypeVar
 
+from clearhead.waiting import outcome
+
 _T = TypeVar("_T")
 
 
@@ -32,7 +34,7 @@ class Background:
                 raise Abandoned
             future = asyncio.run_coroutine_threadsafe(finished(), self._loop)
         try:
-            return future.result()
+            return outcome(future)
         finally:
             future.cancel()
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from clearhead.agent.tools import Failed, Tool, tool
 from clearhead.phrases import agent as phrases
-from clearhead.waiting import started
+from clearhead.waiting import outcome, started
 
 MOST_AT_ONCE = 4
 
@@ -44,4 +44,4 @@ def together(jobs: Sequence[Callable[[], None]]) -> None:
             job()
 
     for future in [started(functools.partial(when_there_is_room, job)) for job in jobs]:
-        future.result()
+        outcome(future)
