@@ -22,6 +22,7 @@ from sklearn.linear_model import LogisticRegression
 
 from clearhead.compose.evidence.forecast import STEPS_AHEAD, Forecast
 from clearhead.compose.evidence.lines import lines_in
+from clearhead.compose.evidence.outdated import Outdated
 from clearhead.compose.evidence.readings import last_readings
 from clearhead.conversation import Conversation
 from clearhead.journal.branch import Branch
@@ -49,7 +50,7 @@ def examples(messages, sample):
     for number in range(2 * EVERY, len(calls) - 1, EVERY):
         now = calls[number].place
         past = conversation_of(reader, messages[: len(whole.request.lead) + now])
-        readings = last_readings(past, now - TAIL)
+        readings = last_readings(past, now - TAIL, Outdated(past))
         forecast = Forecast(past, readings)
         in_view, copied = mentioned(whole, [*whole.pieces(0, 1), *whole.pieces(now - TAIL, now)]), Counter()
         candidates = forecast.usage.told - in_view

@@ -49,11 +49,12 @@ def evidence(conversation: Conversation, cut: int, allowance: int, in_view: str,
     visible = visible.replace("\\n", "\n") + "".join(f"\n{line.partition('|')[2]}" for line in asked.text.splitlines())
     quotes.covered |= keys(visible)
     shown = set(map(bare, visible.splitlines())) - {""}
-    readings = [reading for reading in last_readings(conversation, cut) if reading.line.code not in shown]
+    outdated = Outdated(conversation)
+    readings = [reading for reading in last_readings(conversation, cut, outdated) if reading.line.code not in shown]
     _quote_the_open_failure(conversation, cut, quotes)
     _quote_what_the_user_named(conversation, readings, quotes)
     _quote_records(conversation, cut, quotes)
-    _quote_the_latest_findings(conversation, readings, quotes)
+    _quote_the_latest_findings(conversation, readings, quotes, outdated)
     _quote_what_is_in_use(Forecast(conversation, readings), readings, quotes, upkeep)
     quotes.close_gaps(readings)
     rest = quotes.section()
@@ -136,10 +137,11 @@ def _quote_records(conversation: Conversation, cut: int, quotes: Quotes) -> None
                 quotes.add(Reading(piece, lines[order], order), "a record", whole=True)
 
 
-def _quote_the_latest_findings(conversation: Conversation, readings: list[Reading], quotes: Quotes) -> None:
+def _quote_the_latest_findings(
+    conversation: Conversation, readings: list[Reading], quotes: Quotes, outdated: Outdated
+) -> None:
     """What the last few calls printed is what the agent is thinking about, though it will hardly copy any of it."""
     floor, age = quotes.left - quotes.allowance * _LATEST_SHARE, ages(conversation)
-    outdated = Outdated(conversation)
     recent = itertools.takewhile(lambda reading: age[reading.piece.place] <= _LATEST_TURNS, readings)
     for piece in {reading.piece[:2]: reading.piece for reading in recent}.values():
         distinct = {line.text: Reading(piece, line, order) for order, line in enumerate(lines_in(conversation, piece))}

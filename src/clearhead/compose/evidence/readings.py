@@ -22,10 +22,9 @@ class Reading(NamedTuple):
     order: int
 
 
-def last_readings(conversation: Conversation, cut: int) -> list[Reading]:
+def last_readings(conversation: Conversation, cut: int, outdated: Outdated) -> list[Reading]:
     """The newest result first. Of a failure that is over, only the source lines in its trace are left."""
     latest: dict[tuple[bool, str], Reading] = {}
-    outdated = Outdated(conversation)
     for piece in reversed(list(conversation.pieces(horizon(conversation), cut))):
         if piece.part.kind not in ("result", "document") or not history.is_original(conversation, piece):
             continue
