@@ -1,6 +1,7 @@
 """A real server's window and prefix cache. With `-s`, the test prints the server's counts."""
 
 import itertools
+import json
 from typing import NamedTuple
 
 import openai
@@ -31,9 +32,9 @@ def report(number):
     )
 
 
-def ask(client, messages):
+def ask(client, messages, max_tokens=12, **more):
     return client.chat.completions.with_raw_response.create(
-        model="local", messages=messages, max_tokens=12, temperature=0
+        model="local", messages=messages, max_tokens=max_tokens, temperature=0, **more
     )
 
 
@@ -52,3 +53,19 @@ def test_a_conversation_that_overflows_directly_completes_through_the_proxy_on_a
     compactions = [number for number, step in enumerate(steps) if step.compacted]
     assert 1 <= len(compactions) <= STEPS // 4 and compactions[0] + 1 not in (*compactions, STEPS)
     assert min(reused) >= 0.9
+
+
+def test_the_model_is_converted_whole_and_its_server_parses_a_tool_call():
+    town = {"type": "object", "properties": {"town": {"type": "string"}}, "required": ["town"]}
+    tools, messages = [{"type": "function", "function": {"name": "weather", "parameters": town}}], []
+    for name in TOWNS[:2]:  # so small a model calls a tool only by example
+        function = {"name": "weather", "arguments": json.dumps({"town": name})}
+        messages += [
+            {"role": "user", "content": f"Weather in {name}"},
+            {"role": "assistant", "tool_calls": [{"id": name, "type": "function", "function": function}]},
+        ]
+    with local_model(WINDOW) as server, sdk("chat", server) as client:
+        answer = ask(client, [{"role": "user", "content": "What is the capital of France?"}]).parse()
+        called = ask(client, [*messages, {"role": "user", "content": "Weather in Osaka"}], 40, tools=tools).parse()
+    assert "Paris" in answer.choices[0].message.content
+    assert json.loads(called.choices[0].message.tool_calls[0].function.arguments) == {"town": "Osaka"}

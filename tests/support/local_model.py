@@ -11,24 +11,18 @@ import os
 import subprocess
 import tempfile
 import urllib.request
-from pathlib import Path
 
-from support.programs import eventually, free_port, missing, running
-
-SERVE = Path(__file__).parents[3] / "shared" / "local-model" / "serve"
-# Read on import, before any test is given a home of its own.
-_CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+from support.programs import eventually, free_port, program, running
 
 
 @contextlib.contextmanager
-def local_model(window, size="135M"):
-    """Yields the server's origin. A test never downloads the model: `.ci/programs` does, in the size 135M."""
-    if not (SERVE.is_file() and (_CACHE / "clearhead-local-model" / f"smollm2-{size}-q8_0.gguf").is_file()):
-        missing(f"llama.cpp with SmolLM2 {size} is not installed")
+def local_model(window):
+    """Yields the server's origin. A test never downloads the model: `.ci/programs` does."""
     port = free_port()
-    url, command = f"http://127.0.0.1:{port}", ["bash", SERVE, str(port), size, str(window)]
-    # Its threads spin while they wait for each other, which is very slow beside other tests.
-    variables = {"PATH": os.environ["PATH"], "XDG_CACHE_HOME": str(_CACHE), "LLAMA_ARG_THREADS": "1"}
+    url = f"http://127.0.0.1:{port}"
+    # Several threads spin while they wait for each other, which is very slow beside other tests.
+    flags = f"--host 127.0.0.1 --port {port} --ctx-size {window} --parallel 1 --threads 1 --seed 1"
+    command, variables = [program("smollm2-server"), *flags.split()], {"PATH": os.environ["PATH"]}
     with (
         tempfile.TemporaryFile() as log,
         running(command, env=variables, stdout=log, stderr=subprocess.STDOUT) as server,
