@@ -10,6 +10,7 @@ from clearhead import phrases
 from clearhead.admit.shapers.source import is_read
 from clearhead.admit.shapers.tests import COUNTS
 from clearhead.conversation import Conversation, Piece
+from clearhead.masking import masked, masked_json
 from clearhead.text import as_json, clipped, compact_json, file_names, strings_in, without_colour
 from clearhead.wire.message import Part
 from clearhead.wire.plain import sorted_json
@@ -59,16 +60,19 @@ def ending(conversation: Conversation, call: Piece, result: Piece) -> str:
 
 
 def describe(call: Part) -> str:
-    """Long arguments are named by their size and never clipped, since models copy what they see into real files."""
+    """A call on one line, with its secrets masked before anything is clipped.
+
+    Long arguments are named by their size and never clipped, since models copy what they see into real files.
+    """
     shown = []
     for key, value in list(call.arguments.items())[:6]:
         text = value if isinstance(value, str) else compact_json(value)
         if key in _COMMAND_KEYS:
             first, *rest = text.strip().splitlines() or [""]
-            shown.append(clipped(first, _WIDTH) + (f" {phrases.long_value(text)}" if rest else ""))
+            shown.append(clipped(masked(first), _WIDTH) + (f" {phrases.long_value(text)}" if rest else ""))
         else:
             is_short = len(text) <= _WIDTH and len(text.splitlines()) <= 1
-            shown.append(f"{key}={text if is_short else phrases.long_value(text)}")
+            shown.append(f"{key}={masked_json(text, key) if is_short else phrases.long_value(text)}")
     return " ".join(f"{call.name}({', '.join(shown)})".split())
 
 
