@@ -83,7 +83,7 @@ def first_half(desk: Desk) -> None:
 def second_half(desk: Desk) -> None:
     for year, months in (("2024", 12), ("2025", 24)):
         desk.call("read_policy", RESULTS[f"read_policy/{year}"], name=f"warranty-{year}")
-        claim = f"Batteries are covered for {months} months"
+        claim = f"Laptop batteries are covered for {months} months"
         desk.believe("fact", claim, quote=f"covered for {months} months", about="battery warranty")
     desk.believe("action", "Refund the battery", progress="done")
     desk.call("open_escalation", RESULTS["open_escalation"], order="A-1093")

@@ -44,20 +44,32 @@ def compact(script, context, times=1):
     ("source", "claim", "quote"),
     [
         ("Hello. Its serial number is SN-4471. Thanks.", "The serial number is SN-4471", "SN-4471"),
-        ("I bought it on 14 March 2025 but it won't charge.", "Bought on 2025-03-14", "14 March 2025"),
-        ("It was delivered on 3 May.", "Delivered on 3 May", "delivered on 3 may"),
-        ("The refund was not\napproved by the bank.", "The refund was not approved", "not approved"),
+        ("It was delivered on 3 May.", "Delivered on May 3rd", "delivered on 3 may"),
+        ("Hi, I bought it on 14 March 2025.", "Bought it on 2025-03-14", "14 March 2025"),
+        ("The refund wasn't\napproved by the bank.", "The refund was not approved by the bank", "approved"),
         ("Refunds are paid only if approved.", "Refunds are paid only if approved", "Refunds are paid"),
-        ("My serial is SN-4471, can you help?", "The customer's serial number is SN-4471", "SN-4471"),
-        ("The kettle I bought on 14 March won't start.", "The kettle was purchased on March 14", "bought"),
-        ("Order no. 5512 cost $1,299.50 and I only used it twice.", "Order 5512 cost 1299.5", "5512"),
-        ("Kupiłam czajnik 14 marca 2025.", "Czajnik kupiono 2025-03-14", "14 marca"),
-        ("Mój numer seryjny to SN-4471.", "Numer seryjny: SN-4471", "numer seryjny to SN-4471"),
+        ("Mój numer seryjny to SN-4471.", "mój numer seryjny to SN-4471", "numer seryjny to SN-4471"),
+        ("荷物は届きませんでした。", "荷物は届きませんでした", "荷物"),
     ],
 )
 def test_a_claim_that_its_sentence_bears_out_is_verified(source, claim, quote):
     revision = told(source)[1].beliefs.add("fact", claim, quote=quote)
-    assert (revision.claim.status, revision.reason) == ("verified", "e1 says so")
+    assert (revision.claim.status, revision.claim.text, revision.reason) == ("verified", claim, "e1 says so")
+
+
+@pytest.mark.parametrize(
+    ("source", "claim", "quote"),
+    [
+        ("I bought it on 14 March 2025 but it won't charge.", "Bought on 2025-03-14", "14 March 2025"),
+        ("My serial is SN-4471, can you help?", "The customer's serial number is SN-4471", "SN-4471"),
+        ("Order 5512 cost $1,299.50 and I only used it twice.", "Order 5512 cost 1299.5", "5512"),
+        ("The refund was approved but later reversed.", "The refund was approved", "approved"),
+        ("Ann was paid 50.", "Ann paid 50", "paid"),
+    ],
+)
+def test_one_that_may_be_read_in_another_way_is_held_as_the_whole_sentence(source, claim, quote):
+    revision = told(source)[1].beliefs.add("fact", claim, quote=quote)
+    assert (revision.claim.status, revision.claim.text) == ("verified", source) and source in revision.reason
 
 
 @pytest.mark.parametrize(
@@ -168,7 +180,13 @@ def two_policies():
     script.round("Effective 2025-06-01.\nBatteries are covered for 24 months.")
     script.round("Effective 2024-01-10.\nBatteries are covered for 12 months.")
     for months in (24, 12):
-        record(script, context, text=f"Covered for {months} months", quote=f"for {months} months", about="Battery")
+        record(
+            script,
+            context,
+            text=f"Batteries are covered for {months} months",
+            quote=f"for {months} months",
+            about="Battery",
+        )
     return script, context
 
 
@@ -179,8 +197,10 @@ def test_two_sources_that_disagree_make_a_dispute_that_shows_both_with_dates():
     assert [(source.ref, source.date) for source in claim.sources] == [("e5", "2024-01-10"), ("e3", "2025-06-01")]
     assert (
         f"- {claim.id} fact, disputed, about battery; e3 is newer:\n"
-        "  - Covered for 12 months [e5, output of bash, 2024-01-10] “Batteries are covered for 12 months.”\n"
-        "  - Covered for 24 months [e3, output of bash, 2025-06-01] “Batteries are covered for 24 months.”"
+        "  - Batteries are covered for 12 months [e5, output of bash, 2024-01-10]"
+        " “Batteries are covered for 12 months.”\n"
+        "  - Batteries are covered for 24 months [e3, output of bash, 2025-06-01]"
+        " “Batteries are covered for 24 months.”"
     ) in text_of(compact(script, context, 3).request)
 
 
@@ -188,12 +208,13 @@ def test_two_sources_that_disagree_make_a_dispute_that_shows_both_with_dates():
 def test_repeating_a_side_settles_no_dispute_but_a_further_source_does(months):
     script, context = two_policies()
     (dispute,) = written(context).values()
-    claim = {"text": f"Covered for {months} months", "about": "battery"}
+    claim = {"text": f"Batteries are covered for {months} months", "about": "battery"}
     assert "disputed" in record(script, context, **claim, quote=f"for {months} months")
     assert "until a further source" in record(script, context, **claim, replaces=dispute.id)
     assert context.beliefs[dispute.id].status == "disputed" and context.beliefs[dispute.id].current
     script.round(f"This order is covered for {months} months.")
-    record(script, context, **claim, quote="This order is covered", replaces=dispute.id)
+    claim["text"] = f"This order is covered for {months} months"
+    record(script, context, **claim, replaces=dispute.id)
     assert [(each.text, each.status) for each in written(context).values()] == [(claim["text"], "verified")]
 
 
@@ -267,7 +288,7 @@ def test_a_note_that_changes_on_turns_four_and_seven_is_appended_and_old_ones_st
         validate(wire, packets[-1].request, script.request())
         assert turn == 1 or extends(packets[-1].request, packets[-2].request)
     text = text_of(packets[-1].request)
-    assert text.count("[Context note, not from the user] What is held true has changed:") == 2
+    assert text.count("[Context note, not from the user] The recorded claims have changed:") == 2
     assert text.index("next, inferred: Plan of turn 4") < text.index("next, superseded: Plan of turn 4")
     assert "Plan of turn 7" in text_of(packets[6].request) and "turn 7" not in text_of(packets[5].request)
     assert packets[-1].layers.state > 0
@@ -305,7 +326,7 @@ def test_a_restart_keeps_what_was_written_before_the_first_step_and_after_the_la
         context.beliefs.add("fact", "Serial SN-1", quote="SN-1")
     with Context(id="t", store="j.db") as context:
         assert list(written(context)) == ["Promise nothing.", "Serial SN-1"]
-        assert "verified: Serial SN-1" in text_of(context.prepare(script.round("ok").request()).request)
+        assert "not checked: Serial SN-1" in text_of(context.prepare(script.round("ok").request()).request)
 
 
 def test_a_fork_keeps_the_claims_whose_sources_are_still_there():

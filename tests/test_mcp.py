@@ -40,7 +40,7 @@ def test_a_client_recalls_retrieves_believes_and_remembers_through_the_gate():
     )
     assert names == ["context_recall", "context_update", "context_beliefs", "memory_list", "memory_delete"]
     assert "zebra" in recalled[0] and "within 30 days" in found[0]
-    assert "Not remembered" in guess[0] and "long-term memory" in fact[0] and "verified: Serial SN-1" in state[0]
+    assert "Not remembered" in guess[0] and "long-term memory" in fact[0] and "not checked: Serial SN-1" in state[0]
     assert memories[0].endswith(": Serial SN-1") and wrong == ("there is no memory 'm0' in 'ann'", True)
 
 

@@ -102,7 +102,7 @@ def test_the_warranty_example_keeps_every_status_through_a_restart_and_show_prin
     state = clearhead("show", "--beliefs")
     for text in (printed.partition("the model reads")[2], state):
         assert "constraint, set by the program: Promise no refund before approval." in text
-        assert "verified: The serial number is SN-4471 [e1, user, " in text
+        assert "said by the user, not checked: The serial number is SN-4471 [e1, user, " in text
         assert "verified: The purchase date is 2025-03-14 [e9, output of get_order, " in text
         assert "inferred: The address is 12 Mill Lane" in text and "I think the last parcel" in text
         assert "disputed, about battery warranty" in text and "2024-01-10" in text and "2025-06-01" in text

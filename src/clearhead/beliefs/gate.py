@@ -3,24 +3,31 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import msgspec
 
 from clearhead import phrases as common
-from clearhead.beliefs import calls, support
+from clearhead.beliefs import calls, success, support
+from clearhead.beliefs.excerpts import Excerpt, excerpt
 from clearhead.beliefs.outcomes import outcome
 from clearhead.beliefs.witnesses import Witness, witnesses
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Progress, Status, Writer
 from clearhead.language import values
+from clearhead.language.hedges import qualifiers
 from clearhead.phrases import beliefs as phrases
-from clearhead.text import as_json, mend, words
-from clearhead.wire.plain import digest
+from clearhead.text import as_json, mend, strings_in, words
+from clearhead.wire.base import tool_name
+from clearhead.wire.message import Part
+from clearhead.wire.plain import digest, plain
 
 LONGEST_TEXT = 800
 INSTRUCTIONS = ("objective", "constraint")
 _CODE = re.compile(r"(?=.{0,40}\d)[\w#-]{1,40}")
+# Any action may be described with these, whatever its tool is called.
+_PLAIN_VERBS = "send sent make made run ran issue create write wrote call"
 _MAY_VERIFY = ("instruction", "evidence")
 _UNPROVABLE: dict[Kind, Status] = {"question": "unknown", "assumption": "inferred", "next": "inferred"}
 
@@ -45,12 +52,12 @@ class Proposal(msgspec.Struct, frozen=True):
 
 class _Found(NamedTuple):
     witness: Witness | None
-    sentence: str = ""
+    excerpt: Excerpt = Excerpt("")
     problem: str = ""
 
     @property
     def sources(self) -> tuple[Citation, ...]:
-        return (self.witness.citation(mend(self.sentence)),) if self.witness else ()
+        return (self.witness.citation(mend(self.excerpt.whole)),) if self.witness else ()
 
 
 def claim_id(kind: Kind, text: str, about: str = "") -> str:
@@ -63,23 +70,26 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
     if not text or max(len(text), len(proposal.quote), len(about)) > LONGEST_TEXT:
         raise Refused(phrases.bad_length(LONGEST_TEXT))
     found = _find(conversation, proposal.quote or text, proposal.ref.strip(), stop, bool(proposal.quote))
-    problem, progress = found.problem, None
+    problem, progress, given = found.problem, None, text
     if kind in INSTRUCTIONS:
-        is_theirs = found.sentence and found.witness and found.witness.authority == "instruction"
-        if is_theirs and found.sentence[0] != ">" and (" " in found.sentence or not found.sentence.isascii()):
-            text = mend(found.sentence)
+        said = found.excerpt._replace(after="").whole
+        is_theirs = said and found.witness and found.witness.authority == "instruction"
+        if is_theirs and found.excerpt.sentence[0] != ">" and (" " in said or not said.isascii()):
+            text = given = mend(said)
         elif writer != "program" or (found.witness and found.witness.authority == "untrusted"):
             kind, problem = "assumption", phrases.only_the_user_sets(kind)
         else:
             problem = phrases.SET_BY_PROGRAM
     elif kind == "action":
-        progress, problem = _outcome(conversation, found, text, proposal.progress or "proposed")
+        text, progress, problem = _action(conversation, found, text, proposal.progress or "proposed")
     elif not problem and found.witness:
-        text, subject = text if proposal.text else mend(found.sentence), _subject(conversation, found.witness)
-        strays = values.split(about)[0] - values.split(f"{found.sentence} {subject}")[0]
-        problem = support.doubt(text, found.sentence, subject) or (
-            phrases.not_in_sentence(sorted(strays)) if strays else ""
-        )
+        text = given = text if proposal.text else mend(found.excerpt.whole)
+        if kind not in _UNPROVABLE:
+            subject = _subject(conversation, found.witness)
+            strays = values.split(about)[0] - values.split(" ".join([found.excerpt.whole, *subject]))[0]
+            held, problem = support.judged(text, found.excerpt, subject)
+            problem = problem or (phrases.not_in_sentence(sorted(strays)) if strays else "")
+            text = text if problem else mend(held)
 
     status = _UNPROVABLE.get(kind) or ("inferred" if problem else "verified")
     claim = Claim(
@@ -87,7 +97,10 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
     )
     if proposal.kind in _UNPROVABLE:
         return claim, phrases.needs_no_proof(kind)
-    return claim, problem or phrases.borne_out(claim.sources[0].ref)
+    if problem:
+        return claim, problem
+    ref = claim.sources[0].ref
+    return claim, phrases.borne_out(ref) if text == given else phrases.held_whole(ref, text)
 
 
 def _line(text: str) -> str:
@@ -99,8 +112,8 @@ def _find(conversation: Conversation, quote: str, ref: str, stop: int, is_quoted
     best, named = None, None
     for witness in witnesses(conversation, stop, ref):
         named = named or witness
-        if sentence := witness.sentences(quote):
-            found = _judged(conversation, witness, sentence)
+        if place := excerpt(witness.text, quote):
+            found = _judged(conversation, witness, place)
             if witness.authority == "instruction" and not found.problem:
                 return found
             if best is None or _rank(found) < _rank(best):
@@ -117,46 +130,65 @@ def _rank(found: _Found) -> tuple[bool, bool]:
     return bool(found.problem), found.witness is None or found.witness.authority != "untrusted"
 
 
-def _judged(conversation: Conversation, witness: Witness, sentence: str) -> _Found:
-    if len(sentence) > LONGEST_TEXT:
+def _judged(conversation: Conversation, witness: Witness, place: Excerpt) -> _Found:
+    if len(place.whole) > LONGEST_TEXT:
         return _Found(witness, problem=phrases.TOO_LONG_TO_QUOTE)
     if witness.authority not in _MAY_VERIFY:
-        return _Found(witness, sentence, phrases.may_not_verify(witness.ref, witness.author, witness.authority))
-    call = witness.call(conversation)
-    if call and sentence in _line(call.part.written):
-        return _Found(witness, sentence, phrases.is_an_echo(witness.ref))
-    return _Found(witness, sentence)
+        return _Found(witness, place, phrases.may_not_verify(witness.ref, witness.author, witness.authority))
+    if witness.repeats_a_call(conversation, place.sentence):
+        return _Found(witness, place, phrases.is_an_echo(witness.ref))
+    return _Found(witness, place)
 
 
-def _subject(conversation: Conversation, witness: Witness) -> str:
-    """What a result is about: its tool, and if it is of one thing, the codes in its call and at the top of it."""
+def _subject(conversation: Conversation, witness: Witness) -> support.Subject:
+    """What a result is about: its tool, and if it is of one thing, the one code in its call or else at its top."""
     call = witness.call(conversation)
     if call is None:
-        return ""
+        return support.Subject()
     record = as_json(witness.text)
     members = list(record.values()) if isinstance(record, dict) else record or []
     holds_several = any(isinstance(each, list) for each in [record, *members])
-    named = [] if holds_several else [*call.part.arguments.values(), *members]
-    return " ".join([call.part.name, *(str(each) for each in named if isinstance(each, str) and _CODE.fullmatch(each))])
+    codes = _codes(call.part.arguments.values()) or _codes(members)
+    return support.Subject(call.part.name, codes.pop() if len(codes) == 1 and not holds_several else "")
 
 
-def _outcome(conversation: Conversation, found: _Found, text: str, progress: Progress) -> tuple[Progress, str]:
-    """An action is done, or has failed, only by the word of a result that is about it."""
+def _codes(given: Iterable[object]) -> set[str]:
+    return {each for each in given if isinstance(each, str) and _CODE.fullmatch(each)}
+
+
+def _action(conversation: Conversation, found: _Found, text: str, progress: Progress) -> tuple[str, Progress, str]:
+    """Its text, its progress and any doubt. It is done, or has failed, only by the word of a result about it."""
     witness, piece = found.witness, found.witness.piece if found.witness else None
-    call = witness.call(conversation) if witness else None
+    call, quoted = witness.call(conversation) if witness else None, found.excerpt.whole
     if progress == "proposed":
-        return progress, phrases.ONLY_PROPOSED
+        return text, progress, phrases.ONLY_PROPOSED
     if not (witness and piece and call) or conversation.tool_of(piece) in common.OWN_TOOLS:
-        return "proposed", phrases.NO_RESULT
+        return text, "proposed", phrases.NO_RESULT
     if found.problem not in ("", phrases.NO_QUOTE):
-        return "proposed", found.problem
-    shown, word = outcome(call.part, piece.part, found.sentence or piece.part.text[:LONGEST_TEXT])
+        return text, "proposed", found.problem
+    shown, word = outcome(call.part, piece.part, quoted or piece.part.text[:LONGEST_TEXT])
     if shown == "proposed" or witness.authority not in _MAY_VERIFY:
-        return "proposed", phrases.not_shown_done(word) if word else phrases.NO_RESULT
+        return text, "proposed", phrases.not_shown_done(word) if word else phrases.NO_RESULT
     verb = next(iter(words(text)), "")
     is_its_call = support.shares_a_term(verb, calls.subject(call.part)) or (
         calls.reaches_outside(call.part) and support.shares_a_term(text, call.part.name)
     )
-    if not is_its_call and support.doubt(text, found.sentence, _subject(conversation, witness)):
-        return "proposed", phrases.not_about_it(witness.ref)
-    return ("failed", "") if shown == "failed" else (progress, "" if progress == "done" else phrases.NO_FAILURE)
+    held, doubt = support.judged(text, found.excerpt, _subject(conversation, witness))
+    if doubt and not is_its_call:
+        return text, "proposed", phrases.not_about_it(witness.ref)
+    if doubt and (unsaid := _unsaid(conversation, text, call.part, piece.part)):
+        return text, "proposed", phrases.not_in_call(unsaid)
+    if shown == "failed":
+        return mend(held), "failed", ""
+    if progress == "failed":
+        return text, progress, phrases.NO_FAILURE
+    if success.is_reported(call.part, piece.part, quoted) or (not doubt and success.is_stated(quoted)):
+        return mend(held), "done", ""
+    return text, "proposed", phrases.not_known_done(witness.ref)
+
+
+def _unsaid(conversation: Conversation, text: str, call: Part, result: Part) -> list[str]:
+    """The words of an action that are in neither its call, its tool's description nor its result."""
+    tools = [each for each in map(plain, conversation.request.get("tools") or ()) if tool_name(each) == call.name]
+    known = [call.name, call.text, result.text[:LONGEST_TEXT], *strings_in(tools), _PLAIN_VERBS]
+    return [*qualifiers(text).values(), *support.lacking(text, "\n".join(known))]

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
+from urllib.parse import unquote
 
-from clearhead.beliefs.witnesses import Witness, witnesses
+from clearhead.beliefs.witnesses import Witness, calls_before, witnesses
 from clearhead.conversation import Conversation, Piece
 from clearhead.language.hedges import qualifiers
 from clearhead.text import as_json, compact_json, strings_in
 
 _MAIL_OR_LINK = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w|(?:(?<=://)|\b(?=www\.))[\w.-]*\w")
+_WORD = re.compile(r"\w+")
 _TOKEN = re.compile(r"(?<![\w./~@-])[\w./~][\w./~@-]{2,}\w")
 _SEPARATOR = re.compile(r"(?<=\w)[ ,.()-]{1,2}(?=\d)|(?<=\d) (?=[a-z]{4} \d)")
 _AMOUNT_DRESS = re.compile(r"(?<=\d)(?:[.,]00\b|,(?=\d{3}\b))")
@@ -21,22 +23,29 @@ _DESCRIPTIVE = re.compile(
 )
 _SHORTEST = 3
 _PROSE_WORDS = 12
-_MOST_VALUES = 200
 
 
 def untrusted_values(conversation: Conversation, arguments: Mapping[str, object]) -> list[str]:
-    """The agent's own words vouch for nothing, and nor does a result that repeats what its call gave it."""
+    """The agent's own words vouch for nothing, nor does a result that may repeat what any call before it was given."""
     heard = list(witnesses(conversation, len(conversation.messages)))
     untrusted = [_folded(conversation, witness) for witness in heard if witness.authority == "untrusted"]
-    values = list(dict.fromkeys(_values(arguments, "")))[:_MOST_VALUES] if untrusted else []
-    suspects = [value for value in values if any(_holds(text, value) for text in untrusted)]
+    known = set(_WORD.findall("\n".join(untrusted)))
+    values = dict.fromkeys(_values(arguments, "")) if untrusted else {}
+    # Comparing words first spares a large call a search of every text for each of its values.
+    likely = (value for value in values if any(known.issuperset(_WORD.findall(each)) for each in _spellings(value)))
+    suspects = [value for value in likely if any(_holds(text, value) for text in untrusted)]
+    calls = calls_before(conversation, len(conversation.messages)) if suspects else ()
+    given = [(call.place, _given(call)) for call in calls]
     for witness in heard:
         if suspects and witness.authority in ("instruction", "evidence"):
-            text, given = _folded(conversation, witness), _given(witness.call(conversation))
+            text, own = _folded(conversation, witness), witness.call(conversation)
+            echoed = [words for place, words in given if own and place <= own.place]
+            if witness.authority == "instruction":  # the user may well confirm what the agent has tried before
+                echoed = [_given(own)] if own else []
             suspects = [
                 each
                 for each in suspects
-                if not _holds(text, each) or _holds(given, each) or _denies(witness.text, each)
+                if not _holds(text, each) or any(_holds(words, each) for words in echoed) or _denies(witness.text, each)
             ]
     set_by_program = (claim for claim in conversation.branch.claims.values() if claim.writer == "program")
     vouched = "\n".join(claim.text for claim in set_by_program if claim.current and not claim.sources)
@@ -54,7 +63,7 @@ def _values(node: object, key: str) -> Iterator[str]:
     elif node is not None and not isinstance(node, bool):
         text = " ".join((f"{node:.15g}" if isinstance(node, float) else str(node)).casefold().split())
         parts, is_long, is_descriptive = (
-            _MAIL_OR_LINK.findall(text),
+            _MAIL_OR_LINK.findall(f"{text} {unquote(text)}"),
             text.count(" ") >= _PROSE_WORDS,
             _DESCRIPTIVE.search(key),
         )
@@ -76,9 +85,9 @@ def _folded(conversation: Conversation, witness: Witness) -> str:
     return _plain("\n".join([witness.text, *strings_in(as_json(witness.text)), shown]))
 
 
-def _given(call: Piece | None) -> str:
+def _given(call: Piece) -> str:
     """Also without JSON's escapes, as the tool got it."""
-    return _plain("\n".join([call.part.text, compact_json(call.part.arguments), call.part.written])) if call else ""
+    return _plain("\n".join([call.part.text, compact_json(call.part.arguments), call.part.written]))
 
 
 def _plain(text: str) -> str:
@@ -87,7 +96,11 @@ def _plain(text: str) -> str:
     return "\n".join([text, _AMOUNT_DRESS.sub("", text), _SEPARATOR.sub("", text)])
 
 
+def _spellings(value: str) -> set[str]:
+    return {value, _AMOUNT_DRESS.sub("", value), _SEPARATOR.sub("", value)}
+
+
 def _holds(text: str, value: str) -> bool:
     """As a whole: bob@example.co is not in bob@example.com."""
-    spellings = (each for each in {value, _AMOUNT_DRESS.sub("", value), _SEPARATOR.sub("", value)} if each in text)
+    spellings = (each for each in _spellings(value) if each in text)
     return any(re.search(rf"(?<![\w-]){re.escape(each)}(?![\w-]|\.\w)", text) for each in spellings)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from clearhead.beliefs import gate, support
 from clearhead.beliefs.gate import INSTRUCTIONS, Proposal, Refused
+from clearhead.beliefs.revoking import revokes
 from clearhead.beliefs.state import claims_of
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Claim, Revision, Update, Writer
@@ -30,6 +31,8 @@ def revisions(conversation: Conversation, proposal: Proposal, writer: Writer, st
             return [Revision(replace(target, current=False, time=conversation.now), "superseded", phrases.WITHDRAWN)]
 
     claim, reason = gate.checked(conversation, proposal, writer, stop)
+    if claim.id in held and _may_differ(held[claim.id], claim):
+        claim = replace(claim, id=gate.claim_id(claim.kind, claim.sources[-1].quote, claim.id))
     if target and (bar := _bar(conversation, target, claim, writer)):
         if any(support.agree(side.text, claim.text) for side in target.sides):
             return [Revision(target, "confirmed", bar)]
@@ -40,6 +43,8 @@ def revisions(conversation: Conversation, proposal: Proposal, writer: Writer, st
     if rival is None or rival.id == claim.id:
         return _again(held, claim, reason) if claim.id in held else [Revision(claim, "added", reason)]
     is_beside = target is None and claim.kind in _STATEMENTS
+    if is_beside and _cannot_compare(rival, claim):
+        return _again(held, claim, reason) if claim.id in held else [Revision(claim, "added", reason)]
     if is_beside and (settled := _agreed(rival, claim, reason) or _disputed(rival, claim)):
         return [settled]
     if bar := _bar(conversation, rival, claim, writer):
@@ -69,7 +74,8 @@ def _open(claims: Iterable[Claim]) -> Iterator[str]:
 def _again(held: Mapping[str, Claim], claim: Claim, reason: str) -> list[Revision]:
     """Saying a thing again never lowers it, and never settles a dispute."""
     known = held[claim.id]
-    if known.current and (known.status == "disputed" or (known.status == "verified" and claim.status != "verified")):
+    is_weaker = claim.status != "verified" or (phrases.is_users_word(claim) and not phrases.is_users_word(known))
+    if known.current and (known.status == "disputed" or (known.status == "verified" and is_weaker)):
         return [Revision(known, "confirmed", phrases.ALREADY_HELD)]
     if (
         not known.current
@@ -97,6 +103,19 @@ def _rival(held: Iterable[Claim], claim: Claim) -> Claim | None:
     return max(reversed(rivals), key=lambda each: each.status in ("verified", "disputed"), default=None)
 
 
+def _may_differ(known: Claim, claim: Claim) -> bool:
+    """Whether a guess cites a new sentence, which may deny a verified claim whose words the guess repeats."""
+    quotes = {source.quote for source in claim.sources} - {"", *(source.quote for source in known.sources)}
+    return known.status == "verified" and claim.status == "inferred" and bool(quotes)
+
+
+def _cannot_compare(rival: Claim, claim: Claim) -> bool:
+    """Whether the two neither plainly agree nor plainly differ. Both are then held, each with its sentence."""
+    if support.agree(rival.text, claim.text):
+        return _may_differ(rival, claim)
+    return rival.status == claim.status == "verified" and support.may_agree(rival.text, claim.text)
+
+
 def _agreed(rival: Claim, claim: Claim, reason: str) -> Revision | None:
     if not any(support.agree(side.text, claim.text) for side in rival.sides or [rival]):
         return None
@@ -110,7 +129,8 @@ def _disputed(rival: Claim, claim: Claim) -> Revision | None:
     """Only sources of like standing can dispute: a web page does not unsettle what the user said."""
     if not _standing(claim) or _standing(claim) != _standing(rival) or claim.sources == rival.sources:
         return None
-    if claim.status == "verified" and all(source.author == "user" for source in (*rival.sources, *claim.sources)):
+    is_users = all(map(phrases.is_from_user, rival.sources)) and claim.sources[-1].author == "user"
+    if is_users and (claim.status == "verified" or rival.status == "inferred"):
         return None  # the user's later word replaces their earlier one
     sides = tuple(sorted([*(rival.sides or [rival]), claim], key=lambda side: side.sources[-1].date))
     text, sources = phrases.either([side.text for side in sides]), tuple(side.sources[-1] for side in sides)
@@ -129,18 +149,24 @@ def _bar(conversation: Conversation, old: Claim, new: Claim | None, writer: Writ
         return ""
     if old.kind in INSTRUCTIONS:
         is_later = new and new.status == "verified" and _rank(conversation, new) > _rank(conversation, old)
-        is_meant = (
-            new and (old.kind == "objective" or support.revokes(new.sources[-1].quote, old.text)) if is_later else False
-        )
+        is_meant = new and (old.kind == "objective" or revokes(new.sources[-1].quote, old.text)) if is_later else False
         return "" if is_meant else phrases.stands_until_changed(old.id)
     if new and _standing(old) == "trusted" and -1 < _rank(conversation, new) < _rank(conversation, old) < float("inf"):
         return phrases.stands_until_changed(old.id)
     if old.status == "disputed" and new and set(new.sources) <= set(old.sources):
         return phrases.stands_until_settled(old.id)
     is_firm = old.writer == "program" if old.kind == "blocker" else old.status in ("verified", "disputed")
-    if is_firm and not (new and new.status == "verified"):
+    if not is_firm:
+        return ""
+    if not (new and new.status == "verified" and _is_on_topic(old, new)):
         return phrases.stands_until_disproved(old.id)
-    return ""
+    is_theirs = old.sources and all(map(phrases.is_from_user, old.sources))
+    is_theirs_to_change = is_theirs or old.kind == new.kind == "decision"
+    return phrases.stands_against_the_user(old.id) if phrases.is_users_word(new) and not is_theirs_to_change else ""
+
+
+def _is_on_topic(old: Claim, new: Claim) -> bool:
+    return bool(old.about and old.about == new.about) or support.shares_a_topic(old.text, new.text)
 
 
 def _rank(conversation: Conversation, claim: Claim) -> float:

@@ -1,52 +1,90 @@
-"""Whether a sentence bears a claim out. It compares words, so it errs towards saying no."""
+"""Whether a sentence bears a claim out.
+
+Any word, ending or sign may negate or weaken a sentence in some language, so no list of them could be complete. The
+lists here are of the opposite kind: the few differences that are known to be harmless. Any other is a doubt.
+"""
 
 from __future__ import annotations
 
 import re
+import unicodedata
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+import regex
+
+from clearhead.beliefs.excerpts import Excerpt
 from clearhead.language import values
-from clearhead.language.hedges import qualifiers, unaccented
+from clearhead.language.hedges import is_question, qualifiers
+from clearhead.language.sentences import ITEM
 from clearhead.phrases import beliefs as phrases
 from clearhead.text import words
 
-_CLAUSE_END = re.compile(r";|,? (?:but|and|so|because|ale|dar|iar|oraz) |, (?=(?:can|could|would|will|do) you\b)")
-_NEGATED_REST = re.compile(r"(?:\bnot|n['\u2019]t|\bnever) (?!true|correct|so\b|the case)(\w.*)", re.I)
-_CHANGE_OF_MIND = re.compile(
-    r"\b(?:allowed|may|can|fine|ok(?:ay)?|now|instead|no longer|any ?more|after all|forget|ignore|lift|drop|actually"
-    r"|mozesz|mozna|teraz|jednak|zamiast|poti|acum|totusi|in loc)\b"
-)
-# They name what kind of thing a value is, and claim nothing of their own.
-_LABELS = frozenset(
-    words(
-        "user customer client says said date number name surname value id code serial address email phone total price"
-        " amount order status is"
-    )
-)
-_SYNONYMS = {"bought": "purchased", "buy": "purchased", "paid": "pay", "sent": "send", "ran": "run", "wrote": "write"}
-_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s|y|ono|lam|lem|ia|ul|ea|a|i|u)$")
+_TOKEN = regex.compile(r"\w+(?:[.,:/@'-]\w+)*|\S")
+_MEMBER = re.compile(r'"([^"]+)": "?(.*?)"?')
+_KEY_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
+_GREETING = re.compile(r"^(?:(?:hi|hello|thanks|sorry|also|by the way), )+", re.I)
+_CLAUSE_END = re.compile(r"; |,? (?:but|and|so|because) ")
+_REQUEST = re.compile(r", (?:can|could|would|will) you [^?]+\?$")
+_SPELLED_OUT = {"i'm": ["i", "am"], "it's": ["it", "is"], "i've": ["i", "have"], ":": ["is"]}
+_STOPS = (".", "!", "\u3002", "\uff01", "\u0964")
+
+_AUXILIARIES = frozenset(["is", "are", "am", "was", "were", "has", "have", "been"])
+_OPENINGS = (["i", "am"], ["it", "is"], ["it", "was"], ["i"])
+# These say what kind of thing a value is.
+_KINDS = frozenset(["number", "id", "code", "status"])
+_LABELS = _KINDS | set(words("user customer client says said date name value serial address email phone order"))
+_SMALL_WORDS = _AUXILIARIES | _KINDS | {"a", "an", "it", "i", "we", "*", "`", "$", "\u20ac", "\u00a3"}
+_WRAPPERS = frozenset(["data", "result", "output"])
+_ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s|y)$")
 _STEM = 6
 
 
-def doubt(claim: str, sentence: str, context: str = "") -> str:
-    """Why the sentence does not prove the claim; nothing if it does. `context` says what the source is about."""
-    theirs, ours, near = qualifiers(sentence), qualifiers(claim), _nearest(claim, sentence)
-    if near.rstrip("\"' ").endswith("?"):
-        return phrases.IS_A_QUESTION
-    if "doubt" in theirs:
-        return phrases.is_hedged(theirs["doubt"])
-    local = qualifiers(near)
-    for kind, scope in (("negation", local), ("condition", theirs), ("intention", local), ("estimate", local)):
-        if kind not in ours and (word := scope.get(kind)):
-            return phrases.drops(kind, word)
-    if "negation" in ours and "negation" not in local:
-        return phrases.ADDS_NEGATION
-    if missing := lacking(claim, f"{sentence}\n{context}"):
-        return phrases.not_in_sentence(missing)
-    return "" if shares_a_term(claim, sentence) or claim == sentence else phrases.not_in_sentence([claim[:40]])
+class Subject(NamedTuple):
+    """What a result is about, which its sentences need not repeat."""
+
+    tool: str = ""
+    code: str = ""
+
+
+class Support(NamedTuple):
+    text: str
+    """The words to hold: the writer's, or all of the source's where the writer's might be read in another way."""
+    doubt: str = ""
+    """Why they are not verified; nothing if they are."""
+
+
+def judged(claim: str, excerpt: Excerpt, subject: Subject) -> Support:
+    """How far the excerpt bears the claim out."""
+    sentence = excerpt.sentence
+    if is_question(_REQUEST.sub("", sentence)):
+        return Support(claim, phrases.IS_A_QUESTION)
+    if hedge := qualifiers(sentence).get("doubt"):
+        return Support(claim, phrases.is_hedged(hedge))
+    if _tokens(claim) == _tokens(excerpt.whole):
+        return Support(claim)
+    ours = _without_subject(_tokens(claim), sentence, subject)
+    is_same = _restates(ours, sentence)
+    if not (is_same or _opens(ours, sentence)):
+        return Support(claim, _difference(claim, sentence, subject))
+    if doubt := _dropped_qualifier(claim, excerpt.before):
+        return Support(claim, doubt)
+    keeps_the_rest = _WRAPPERS.issuperset(lacking(excerpt.before, claim)) and not excerpt.after
+    return Support(claim if is_same and keeps_the_rest else excerpt.whole)
+
+
+def agree(first: str, second: str) -> bool:
+    """Whether two statements are known to say the same."""
+    return _restates(_tokens(first), second) or _restates(_tokens(second), first)
+
+
+def may_agree(first: str, second: str) -> bool:
+    """Whether one is the other, or how the other opens, but for small words."""
+    return _opens(_tokens(first), second) or _opens(_tokens(second), first)
 
 
 def lacking(claim: str, source: str) -> list[str]:
-    """The claim's values and words that the source does not have."""
+    """The claim's values and words that the source does not have in any form. An empty list proves nothing."""
     known = _terms(source)
     return [word for term, word in _terms(claim).items() if term not in known]
 
@@ -55,40 +93,103 @@ def shares_a_term(first: str, second: str) -> bool:
     return not _terms(first).keys().isdisjoint(_terms(second))
 
 
-def agree(first: str, second: str) -> bool:
-    """Two statements about the same thing agree if one says all that the other does."""
-    if ("negation" in qualifiers(first)) != ("negation" in qualifiers(second)):
+def shares_a_topic(first: str, second: str) -> bool:
+    """Whether they share a term, or a label such as "address"."""
+    return shares_a_term(first, second) or not set(words(first)).isdisjoint(words(second))
+
+
+def _restates(ours: list[str], sentence: str) -> bool:
+    """Whether the claim is the sentence, word for word and in order, but for differences that change nothing."""
+    theirs, ours = _tokens(sentence), [each for each in ours if each != "the"]
+    if _MEMBER.fullmatch(sentence):  # a record has no grammar to keep
+        ours = [each for each in ours if each not in _AUXILIARIES]
+        theirs = [each for each in (theirs[:-1] if sentence.endswith(": true") else theirs) if each != "is"]
+
+    def is_spare(tokens: Sequence[str], at: int) -> bool:
+        following = "".join(tokens[at + 1 : at + 2])
+        is_before_value = tokens[at] == "is" and any(map(str.isdigit, following))
+        return tokens[at] in ("the", "its", "my", "number", "status") or is_before_value
+
+    endings = [theirs[len(opening) :] for opening in _OPENINGS if theirs[: len(opening)] == opening]
+    if theirs[:1] == ["i"] and theirs[1:]:  # "I live at" gives "Lives at"
+        endings.append([f"{theirs[1]}s", *theirs[2:]])
+    return any(_is_shortened(ours, each, is_spare) for each in (theirs, *endings))
+
+
+def _opens(ours: list[str], sentence: str) -> bool:
+    """Whether the claim is the sentence or its first clause, but for small English words and labels.
+
+    That is likely to be true, but "Ann paid" is not "Ann was paid", and a later clause may take the first back.
+    """
+    if "condition" in qualifiers(sentence) and "condition" not in qualifiers(" ".join(ours)):
         return False
-    return not lacking(first, second) or not lacking(second, first)
+    sentence = _REQUEST.sub("", sentence[item.end() :] if (item := ITEM.match(sentence)) else sentence)
+    for clause in (sentence, *(sentence[: end.start()] for end in _CLAUSE_END.finditer(sentence))):
+        theirs = [values.amount(each) for each in _tokens(clause)]
+        added = {"the", "a", "an", *_LABELS, "user's", "customer's"}.difference(theirs)
+        plain = [values.amount(each) for each in ours if each not in added and each != "the"]
+        is_inverted = theirs[:1] != plain[:1] and not _AUXILIARIES.isdisjoint(theirs[:1])
+        if not is_inverted and (_is_shortened(plain, theirs, _is_small) or _restates(plain, clause)):
+            return True
+    return False
 
 
-def revokes(sentence: str, rule: str) -> bool:
-    """Whether the user's later words are about a rule, and change it."""
-    turns = ("negation" in qualifiers(sentence)) and "negation" not in qualifiers(rule)
-    return shares_a_term(sentence, rule) and bool(turns or _CHANGE_OF_MIND.search(unaccented(sentence)))
+def _is_small(tokens: Sequence[str], at: int) -> bool:
+    return tokens[at] in _SMALL_WORDS or tokens[at] in ("the", "its", "my", "our")
 
 
-def _nearest(claim: str, sentence: str) -> str:
-    """The part that the claim draws on: of "I bought it but it won't start", not the second clause."""
-    clauses = [each for each in _CLAUSE_END.split(sentence) if shares_a_term(claim, each)] or [sentence]
-    return " ".join(_without_other_denial(claim, clause) for clause in clauses)
+def _is_shortened(ours: Sequence[str], theirs: Sequence[str], is_spare: Callable[[Sequence[str], int], bool]) -> bool:
+    """Whether leaving out only spare tokens turns theirs into ours."""
+    matched = 0
+    for at, token in enumerate(theirs):
+        if matched < len(ours) and ours[matched] == token:
+            matched += 1
+        elif not is_spare(theirs, at):
+            return False
+    return matched == len(ours) > 0
 
 
-def _without_other_denial(claim: str, clause: str) -> str:
-    """In "the kettle I bought won't start", the negation is not of the buying."""
-    denial = _NEGATED_REST.search(clause)
-    if denial is None or shares_a_term(claim, denial[1]) or clause.endswith("?"):
-        return clause
-    return clause[: denial.start()].rpartition(" ")[0]
+def _tokens(text: str) -> list[str]:
+    """Every word and sign but the last stop, with its accents. Case, spacing and the form of a date are lost."""
+    if member := _MEMBER.fullmatch(text):
+        text = f"{_KEY_BREAK.sub(' ', member[1])}: {member[2]}"
+    plain = unicodedata.normalize("NFC", _GREETING.sub("", text)).lower().replace("\u2019", "'")
+    plain = re.sub(r"\b(is|are|was|were|has|have|do|does|did)n't", r"\1 not", values.with_iso_dates(plain))
+    found = [each for token in _TOKEN.findall(plain) for each in _SPELLED_OUT.get(token, [token])]
+    return found[:-1] if found and found[-1] in _STOPS else found
+
+
+def _without_subject(ours: list[str], sentence: str, subject: Subject) -> list[str]:
+    """Of "Order A17 has shipped", what `"status": "shipped"` must say when it is from `get_order(A17)`."""
+    code, theirs = subject.code.lower(), _tokens(sentence)
+    if code not in ours or code in theirs or not _MEMBER.fullmatch(sentence):
+        return ours
+    at, nouns = ours.index(code), {*_KEY_BREAK.sub(" ", subject.tool).lower().split(), "order"}
+    start = at - 1 if at and ours[at - 1] in nouns else at
+    start -= start > 0 and ours[start - 1] in ("of", "for")
+    return ours[:start] + ours[at + 1 :]
+
+
+def _difference(claim: str, sentence: str, subject: Subject) -> str:
+    """The plainest reason why a claim is not its sentence."""
+    if dropped := _dropped_qualifier(claim, sentence):
+        return dropped
+    if "negation" in qualifiers(claim) and "negation" not in qualifiers(sentence):
+        return phrases.ADDS_NEGATION
+    missing = lacking(claim, " ".join([sentence, *subject]))
+    return phrases.not_in_sentence(missing) if missing else phrases.NOT_ITS_SENTENCE
+
+
+def _dropped_qualifier(claim: str, source: str) -> str:
+    ours = qualifiers(claim)
+    return next((phrases.drops(kind, word) for kind, word in qualifiers(source).items() if kind not in ours), "")
 
 
 def _terms(text: str) -> dict[str, str]:
-    """The values and the stems of the words, each with its spelling. Qualifiers are judged on their own."""
-    found, rest = values.split(text)
-    plain = (word for word in words(rest.replace("_", " ").replace("'s ", " ").replace("'", "")) if word not in _LABELS)
-    stems = {
-        _ENDING.sub("", _SYNONYMS.get(word, word))[:_STEM]: word for word in plain if "negation" not in qualifiers(word)
-    }
+    """The values and the rough stems of the words, each with its spelling. They tell only what a text is about."""
+    found, rest = values.split(_KEY_BREAK.sub(" ", text))
+    plain = (word for word in words(rest.replace("'s ", " ").replace("'", "")) if word not in _LABELS)
+    stems = {_ENDING.sub("", word)[:_STEM]: word for word in plain if "negation" not in qualifiers(word)}
     return {re.sub(r"(\w)\1$", r"\1", stem): word for stem, word in stems.items()} | {
         each: each for each in sorted(found)
     }

@@ -28,7 +28,10 @@ def write(conversation: Conversation, proposal: Proposal, writer: Writer, stop: 
 
 def remember(conversation: Conversation, memory: Memory | None, revision: Revision, writer: Writer, name: str) -> None:
     """Promote a revision's claim for its reason. Raises `Refused`."""
-    promote(memory, revision.claim, writer, revision.reason, name)
+    claim = revision.claim
+    if claim.progress in ("proposed", "failed"):  # a memory has no progress, and would read as a deed
+        claim = msgspec.structs.replace(claim, text=phrases.not_done(claim))
+    promote(memory, claim, writer, revision.reason, name)
     conversation.record(revise.update(conversation, [revision], writer))
 
 
@@ -55,6 +58,8 @@ def answer(conversation: Conversation, arguments: Mapping[str, object], memory: 
                 lines.append(phrases.REMEMBERED)
         except Refused as refusal:
             lines.append(phrases.not_remembered(str(refusal)))
+    if isinstance(claims := arguments.get("claims"), list) and len(claims) > _MOST_CLAIMS:
+        lines.append(phrases.not_recorded(phrases.too_many(_MOST_CLAIMS)))
     return "\n".join(lines) or phrases.not_recorded(phrases.NO_CLAIM)
 
 

@@ -7,16 +7,17 @@ from collections.abc import Callable, Iterator, Mapping
 from clearhead import phrases as common
 from clearhead import tokens
 from clearhead.beliefs.calls import describe
+from clearhead.beliefs.excerpts import excerpt
 from clearhead.beliefs.witnesses import SYSTEM, Witness, witnesses
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import Passage
 from clearhead.phrases import agent as phrases
+from clearhead.phrases.beliefs import is_from_user
 from clearhead.phrases.fence import disarmed
 from clearhead.retrieval.refs import Text, searchable
 from clearhead.retrieval.search import search
 from clearhead.text import clipped, mend, names
-from clearhead.wire.message import Part
 
 ANSWER_TOKENS = 400
 _MOST_SOURCES = 3
@@ -36,14 +37,16 @@ def write(
     short, sources = _short(answer), []
     for witness, line in _closest(child, answer):
         call = child.call_of(witness.piece) if witness.piece else None
-        quote, at = witness.sentences(line) or "", f"{ref}:{witness.ref}"
+        found = excerpt(witness.text, line)
+        quote, at = found.whole if found else "", f"{ref}:{witness.ref}"
         is_whole = 0 < len(quote) <= _LONGEST_QUOTE
         sources.append(phrases.source(at, describe(call.part) if call else witness.author, quote if is_whole else line))
         if is_whole:
-            authority = _authority(witness, call.part if call else None, quote, is_suspect)
+            authority = _authority(child, witness, quote, is_suspect)
             text = mend(f"{passages[at].text}\n\n{quote}" if at in passages else quote)
             if at not in passages or passages[at].authority == authority:
-                passages[at] = Passage(at, witness.author, authority, text, witness.citation(quote).date)
+                cited = witness.citation(quote)
+                passages[at] = Passage(at, "user" if is_from_user(cited) else cited.author, authority, text, cited.date)
     body = [short, *[phrases.report_cut(ref)] * (short != answer), *[phrases.SOURCES] * bool(sources)]
     report = disarmed("\n".join([*body, *dict.fromkeys(sources)]))
     return mend(f"{phrases.report_header(ref, is_tainted, can_recall)}\n{report}"), list(passages.values())
@@ -72,9 +75,10 @@ def _was_read(child: Conversation, witness: Witness) -> bool:
     return is_output and witness.authority != "metadata"
 
 
-def _authority(witness: Witness, call: Part | None, quote: str, is_suspect: IsSuspect) -> Authority:
+def _authority(child: Conversation, witness: Witness, quote: str, is_suspect: IsSuspect) -> Authority:
     """A passage has no call beside it, so one that may only repeat its call must not vouch for anything."""
     if witness.authority == "untrusted":
         return "untrusted"
-    is_echo = call is not None and (quote in " ".join(call.written.split()) or is_suspect(call.arguments))
+    call = witness.call(child)
+    is_echo = witness.repeats_a_call(child, quote) or (call is not None and is_suspect(call.part.arguments))
     return "metadata" if is_echo else "evidence"

@@ -1,4 +1,4 @@
-"""The words that weaken a statement, in English, Polish and Romanian."""
+"""The words that weaken a statement, in English, Polish and Romanian. Finding none proves nothing."""
 
 from __future__ import annotations
 
@@ -27,6 +27,15 @@ _PATTERNS = {
     kind: re.compile(rf"(?<![\w'])(?:{re.sub(chr(10) + ' *', '', words)})(?![\w'])") for kind, words in _WORDS.items()
 }
 _A_NAME = re.compile(r"(?<=\d )[Mm]ay\b|\b[Mm]ay(?= \d)|(?<=\w )(?:May|Will)\b")
+# The Greek question mark is a semicolon, and the question mark in an address is followed by its query.
+_QUESTION = re.compile(
+    r"\?(?!\w+=)|[\u00bf\u037e\u055e\u061f\u1367\u203d\u2047-\u2049\u2753\u2754\u2e2e\ufe56\uff1f]|[\u0386-\u03ce];$"
+)
+
+
+def is_question(text: str) -> bool:
+    """Whether it has a question mark of any script."""
+    return bool(_QUESTION.search(text))
 
 
 def qualifiers(text: str) -> dict[str, str]:

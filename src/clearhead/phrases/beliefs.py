@@ -10,11 +10,18 @@ from clearhead.phrases import RECALL, counted, quote
 from clearhead.phrases.fence import OPENING, disarmed
 
 STATE_REF = "state"
-HEADING = "## What is held true (only a verified claim has been checked against its source)"
-CHANGED = "What is held true has changed:"
+HEADING = "## Recorded claims (only a verified one has been checked against its source)"
+CHANGED = "The recorded claims have changed:"
 NOTHING_HELD = "No claim has been recorded."
 
-DESCRIPTION = "Record a claim that must outlast compaction. Only an exact quote from the user or a result verifies it."
+SAID_BY_USER = "said by the user, not checked"
+PERHAPS_BY_USER = "perhaps only said by the user"
+UNCHECKED_MEMORY = (SAID_BY_USER, PERHAPS_BY_USER)
+USERS_PROGRAM, USER_IN_MEMORY = "the user's program", "memory of the user's words"
+# A user can attach any file, and can type the tags of a harness.
+_USERS_SIDE = ("user", "attachment", USERS_PROGRAM, USER_IN_MEMORY)
+
+DESCRIPTION = "Record a claim that must outlast compaction. Give only an exact quote: other wording is held as a guess."
 _KINDS = ["fact", "decision", "assumption", "question", "blocker", "constraint", "objective", "action", "next"]
 
 
@@ -30,6 +37,18 @@ def schema(with_memory: bool) -> dict[str, Any]:
     if with_memory:
         properties["remember"] = {"type": "string", "description": "why later conversations need it"}
     return {"type": "object", "properties": properties}
+
+
+def is_from_user(source: Citation) -> bool:
+    """Whether the words are the user's, typed or sent another way, such as through a tool that asks them."""
+    return source.author in _USERS_SIDE or (
+        source.authority == "instruction" and not source.author.startswith("system")
+    )
+
+
+def is_users_word(claim: Claim) -> bool:
+    """Whether a verified claim rests on the user alone, so that all we know is that they said it."""
+    return claim.status == "verified" and bool(claim.sources) and all(map(is_from_user, claim.sources))
 
 
 def headline(claim: Claim) -> str:
@@ -49,7 +68,9 @@ def entry(claim: Claim) -> str:
 
 def _standing(claim: Claim) -> str:
     is_instruction = claim.kind in ("objective", "constraint")
-    status = claim.status if not is_instruction else "current" if claim.sources else "set by the program"
+    status: str = SAID_BY_USER if is_users_word(claim) else claim.status
+    if is_instruction:
+        status = "current" if claim.sources else "set by the program"
     return ", ".join(filter(None, [claim.kind, claim.progress, status if claim.current else "superseded"]))
 
 
@@ -80,8 +101,19 @@ def omitted(claims: int, constraints: int, can_recall: bool) -> str:
     return f"[... {counted(claims, 'claim')}{among} omitted: {how}]"
 
 
-def memory(id: str, status: str, date: str, text: str) -> str:
-    return f"{id} {status}, {date}: {disarmed(text)}"
+def memory(id: str, status: str, date: str, text: str, by_user: bool | None = None) -> str:
+    return f"{id} {memory_status(status, by_user)}, {date}: {disarmed(text)}"
+
+
+def memory_status(status: str, by_user: bool | None) -> str:
+    """`by_user` is None for a memory that does not record whose words it holds."""
+    if status != "verified" or by_user is False:
+        return status
+    return SAID_BY_USER if by_user else PERHAPS_BY_USER
+
+
+def not_done(claim: Claim) -> str:
+    return f"Not done ({claim.progress}): {claim.text}"
 
 
 def either(texts: Sequence[str]) -> str:
@@ -93,6 +125,7 @@ def either(texts: Sequence[str]) -> str:
 NO_QUOTE = "no quote was given"
 IS_A_QUESTION = "its sentence is a question"
 ADDS_NEGATION = "it has a negation that its sentence lacks"
+NOT_ITS_SENTENCE = "it is not its whole sentence, and the difference may matter; give only the quote"
 TOO_LONG_TO_QUOTE = "its sentence is too long to quote whole"
 SET_BY_PROGRAM = "the program set it"
 ONLY_PROPOSED = "it is only proposed"
@@ -125,8 +158,16 @@ def bad_length(most: int) -> str:
     return f"a claim needs a text, and its text, quote and topic may each have {most} characters"
 
 
+def too_many(most: int) -> str:
+    return f"a call takes {most} claims, so send the rest in another"
+
+
 def borne_out(ref: str) -> str:
     return f"{ref} says so"
+
+
+def held_whole(ref: str, text: str) -> str:
+    return f"it is held in the words of {ref}: \u201c{text}\u201d"
 
 
 def needs_no_proof(kind: str) -> str:
@@ -150,7 +191,7 @@ def may_not_verify(ref: str, author: str, authority: str) -> str:
 
 
 def is_an_echo(ref: str) -> str:
-    return f"{ref} only repeats the words of its call"
+    return f"{ref} only repeats the words of a call"
 
 
 def is_hedged(word: str) -> str:
@@ -162,11 +203,19 @@ def drops(kind: str, word: str) -> str:
 
 
 def not_in_sentence(words: Sequence[str]) -> str:
-    return f"its sentence does not say {', '.join(words[:5])}; use its words, or give only the quote"
+    return f"its sentence does not say {', '.join(words[:5])}; give only the quote"
 
 
 def not_shown_done(word: str) -> str:
     return f"its result says {word!r}"
+
+
+def not_known_done(ref: str) -> str:
+    return f"{ref} is not plain enough to check; do not repeat the call, but quote its result as a fact"
+
+
+def not_in_call(words: Sequence[str]) -> str:
+    return f"neither its call nor its result says {', '.join(words[:5])}"
 
 
 def not_about_it(ref: str) -> str:
@@ -182,7 +231,11 @@ def stands_until_changed(claim: str) -> str:
 
 
 def stands_until_disproved(claim: str) -> str:
-    return f"{claim} stands until a verified claim replaces it"
+    return f"{claim} stands until a verified claim about it replaces it"
+
+
+def stands_against_the_user(claim: str) -> str:
+    return f"{claim} stands, since the user's word alone does not replace it"
 
 
 def stands_until_settled(claim: str) -> str:

@@ -11,6 +11,7 @@ from typing import Any
 from clearhead.admit.shapers import page
 from clearhead.journal.claims import Authority
 from clearhead.journal.shelf import Entry, Shelf
+from clearhead.phrases.beliefs import memory_status
 from clearhead.retrieval.documents import metadata
 from clearhead.retrieval.embedding import CLOSE, Embedder, fused
 from clearhead.retrieval.need import Need
@@ -45,7 +46,8 @@ class MemorySource:
 
 
 def _memory(entry: Entry) -> Candidate:
-    fields = metadata({key: entry.fields.get(key) for key in ("kind", "status", "date")})
+    status = memory_status(entry.fields.get("status", ""), entry.fields.get("by_user"))
+    fields = metadata({key: entry.fields.get(key) for key in ("kind", "date")}) | {"status": [status]}
     authority: Authority = "evidence" if entry.fields.get("status") == "verified" else "metadata"
     return Candidate(MEMORY, entry.document, "", entry.text, fields, authority)
 

@@ -1,0 +1,139 @@
+"""Find the whole sentences that hold a quote, and the words around them that may change what they mean."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from clearhead.language.hedges import qualifiers
+from clearhead.language.sentences import ITEM, Span, spans
+from clearhead.text import as_json, strings_in, words
+
+# Well beyond the longest excerpt that a claim may have, so that a sentence cut here is refused as too long.
+_REACH = 2_000
+# A longer string in JSON is a text of its own, and not a field's value.
+_PROSE = 200
+# "Just kidding." and "Glaube ich." are this short, and have no subject but the sentence before them.
+_AFTERTHOUGHT_WORDS, _AFTERTHOUGHT_CHARACTERS = 4, 30
+_AFTERTHOUGHT = ("least", "though", "anyway", "well", "really", "wrong", "mistaken")
+_COURTESY = re.compile(r"(?:thanks?|please|cheers|help|can you|could you)\b", re.I)
+_ENGLISH = re.compile(r"\b(?:the|this|that|it|you|with|and|have|my|please|hi|ok)\b", re.I)
+_ABBREVIATION = re.compile(r"(?<![\w-])(?:\w\w?|[A-Z]\w\w|[b-df-hj-np-tv-xz]{3,4})\.$")
+_STOPS = (".", "!", "?", "\u3002", "\uff01", "\uff1f", "\u061f", "\u0964")
+_COLONS = (":", "\uff1a")
+_QUOTATION = re.compile(
+    '"[^"]*"|[\u201c\u201e][^\u201c-\u201e]*[\u201c\u201d]|\u00ab[^\u00ab\u00bb]*\u00bb|\u300c[^\u300c\u300d]*\u300d'
+)
+
+
+class Excerpt(NamedTuple):
+    sentence: str
+    before: str = ""
+    """What introduces it: a list's heading, a quotation's start, or the keys that enclose a member of JSON."""
+    after: str = ""
+
+    @property
+    def whole(self) -> str:
+        return " ".join(filter(None, [self.before, self.sentence, self.after]))
+
+
+def excerpt(source: str, quote: str) -> Excerpt | None:
+    """The first place that holds the quote, whatever its spacing and case."""
+    pieces = re.findall(r"\w+|\S", quote.strip("\"'\u201c\u201d\u201e.\u2026 "))
+    if not pieces or (max(pieces, key=len).isascii() and max(pieces, key=len).lower() not in source.lower()):
+        return None
+    pattern = r"\s*".join(re.sub("['\u2019]", "['\u2019]", re.escape(piece)) for piece in pieces)
+    wanted = re.compile(rf"(?<![A-Za-z0-9]){pattern}(?![A-Za-z0-9])", re.I)
+    for text, is_record in _readings(source):
+        if found := wanted.search(text):
+            return _members(text, *found.span()) if is_record else _sentences(text, *found.span())
+    return None
+
+
+def _readings(text: str) -> Iterator[tuple[str, bool]]:
+    """Each with whether it is JSON, which is given one member to a line."""
+    value = as_json(text)
+    if value is None:
+        yield text, False
+        return
+    strings = list(strings_in(value))
+    yield from ((string, False) for string in strings if "\n" in string or len(string) > _PROSE)
+    yield json.dumps(value, ensure_ascii=False, indent=0), True
+    yield from ((string, False) for string in strings)
+
+
+def _members(text: str, start: int, end: int) -> Excerpt:
+    """A key is never quoted without its value, nor without the keys that enclose it."""
+    start, end = text.rfind("\n", 0, start) + 1, f"{text}\n".index("\n", end)
+    enclosing: list[str] = []
+    for line in text[:start].split("\n"):
+        if line.startswith(("}", "]")):
+            enclosing.pop()
+        elif line.endswith(("{", "[")):
+            enclosing.append(line[:-1])
+    return Excerpt(_line(text[start:end]).removesuffix(","), _line(" ".join(enclosing)))
+
+
+def _sentences(text: str, start: int, end: int) -> Excerpt | None:
+    offset = max(start - _REACH, 0)
+    text = text[offset : end + _REACH]
+    found = spans(text)
+    held = [number for number, (a, b) in enumerate(found) if a < end - offset and b > start - offset]
+    if not held:
+        return None
+    first, last = held[0], held[-1]
+    if last + 1 < len(found) and _takes_back(text[slice(*found[last + 1])]):
+        last += 1
+    start, end = found[first][0], found[last][1]
+    while first > 0 and (_may_run_on(text, found[first - 1], found[first]) or _is_in_quotation(text, found[first][0])):
+        first -= 1
+    while last + 1 < len(found) and _may_run_on(text, found[last], found[last + 1]):
+        last += 1
+    if last + 1 < len(found) and _is_afterthought(text[found[last][1] : found[last + 1][1]]):
+        last += 1
+    before = f"{_heading(text[: found[first][0]], text[found[first][0] :])} {text[found[first][0] : start]}"
+    return Excerpt(_line(text[start:end]), _line(before), _line(text[end : found[last][1]]))
+
+
+def _line(text: str) -> str:
+    return " ".join(text.split())
+
+
+def _takes_back(sentence: str) -> bool:
+    """A hedge that has no subject of its own is about the sentence before it: "It is SN-1. At least I think so"."""
+    hedge = qualifiers(sentence).get("doubt")
+    return hedge is not None and set(words(sentence)) <= {*words(hedge), *_AFTERTHOUGHT}
+
+
+def _is_afterthought(following: str) -> bool:
+    is_short = len(following.split()) <= _AFTERTHOUGHT_WORDS and len(following) <= _AFTERTHOUGHT_CHARACTERS
+    return is_short and not re.search(r"[\n\d]", following) and not _COURTESY.match(following.strip())
+
+
+def _may_run_on(text: str, earlier: Span, later: Span) -> bool:
+    """Whether the two may be one sentence, cut at a line's end or at an abbreviation that we do not know."""
+    first, second, breaks = text[slice(*earlier)], text[slice(*later)], text.count("\n", earlier[1], later[0])
+    if breaks == 0:
+        return bool(_ABBREVIATION.search(first)) and not _ENGLISH.search(first)
+    is_open = first[-1].isalpha() or first[-1] in ",\uff0c\u3001"
+    return breaks == 1 and is_open and second[0].isalpha() and not second[0].isupper() and second.endswith(_STOPS)
+
+
+def _is_in_quotation(text: str, at: int) -> bool:
+    line = text.rfind("\n", 0, at) + 1
+    return any(each.start() < at < each.end() for each in _QUOTATION.finditer(text, line))
+
+
+def _heading(above: str, rest: str) -> str:
+    """The line that introduces a sentence or its list, such as "None of this is true:"."""
+    *lines, same_line = above.split("\n")
+    is_item, gap = bool(ITEM.match((same_line + rest).lstrip())), " \u2026" * bool(same_line.strip())
+    for line in filter(None, map(str.strip, reversed(lines))):
+        if line.endswith(_COLONS) or (is_item and line.startswith("#")):
+            return line + gap
+        if not (is_item and ITEM.match(line)):
+            break
+        gap = " \u2026"
+    return ""
