@@ -141,7 +141,7 @@ def test_pauses_grow_unless_the_server_names_one():
 
 def test_a_refused_key_is_an_error_at_once_and_is_not_shown():
     refusal = Raw(401, {"error": {"message": "bad key sk-dummy"}})
-    with Upstream([refusal]) as upstream, pytest.raises(ClearheadError, match=r"answered 401: bad key \[key\]$"):
+    with Upstream([refusal]) as upstream, pytest.raises(ClearheadError, match=r"answered 401: bad key \[masked\]$"):
         Agent("m", upstream.url, api_key="sk-dummy").run("Hi")
 
 
@@ -241,6 +241,19 @@ def test_an_interrupted_call_needs_approval_however_it_is_spelled(again):
         agent.run("Deploy.", id="a")
     assert agent.resume("a").text == "Done."
     assert made == ["deploy"] and model.heard.endswith(phrases.DECLINED)
+
+
+def test_a_run_that_is_resumed_while_it_still_runs_makes_its_call_once(store):
+    made = []
+    tools = [tool(lambda: made.append("refund"), name="refund")]
+
+    def slow(_):
+        assert Model([call("refund"), "Done."]).agent(tools=tools, store=store).resume("a").text == "Done."
+        return call("refund")
+
+    with pytest.raises(ClearheadError, match="resumed elsewhere"):
+        Model(slow).agent(tools=tools, store=store).run("Refund the order.", id="a")
+    assert made == ["refund"]
 
 
 def test_reading_again_after_a_change_in_the_same_reply_is_no_repeat():

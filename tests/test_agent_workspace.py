@@ -40,6 +40,18 @@ def test_read_gives_a_range_and_says_how_to_go_on(root, use):
     assert use("read", path="a.txt", lines=10**9).endswith("start=401]")
 
 
+def test_a_file_for_secrets_is_masked_to_read_and_grep_and_an_edit_keeps_them(root, use):
+    text = "PORT=80\r\nDB_PASSWORD=hunter2\r\n"
+    for name in (".env", "prod.env", "settings.py"):
+        (root / name).write_bytes(text.encode())
+    (root / "link").symlink_to(".env")
+    for name in (".env", "prod.env", "link"):
+        assert use("read", path=name) == "1\tPORT=80\n2\tDB_PASSWORD=[masked]"
+    assert use("grep", pattern="hunter") == "settings.py:2:DB_PASSWORD=hunter2"
+    use("edit", path=".env", old="PORT=80", new="PORT=81")
+    assert (root / ".env").read_bytes() == text.replace("80", "81").encode()
+
+
 def test_a_glob_may_have_alternatives_and_start_at_the_path(root, use):
     (root / "src/sub").mkdir(parents=True)
     for name in ("a.txt", "b.md", "src/sub/c.py"):

@@ -2,11 +2,17 @@
 
 import functools
 import json
+import os
+import signal
+import subprocess
+import sys
 from contextlib import closing
 from pathlib import Path
+from urllib.parse import urljoin, urlsplit
 
 import httpx2
 import pytest
+from support.programs import eventually
 from support.script import Script, noise
 from support.servers import inspector
 
@@ -141,8 +147,42 @@ def test_the_server_answers_only_to_a_loopback_host_and_origin():
         assert "default-src 'none'" in get(url).headers["Content-Security-Policy"]
         assert get(url, headers={"Host": "localhost:1"}).status_code == 200
         for headers in ({"Host": "evil.example"}, {"Host": "localhost.evil.example"}, {"Origin": "https://a.example"}):
-            for path in ("/", "/api/conversations"):
+            for path in ("", "api/conversations"):
                 assert get(url + path, headers=headers).status_code == 403
+
+
+def test_nothing_is_served_without_the_token_of_this_run():
+    drive(Context(id="a", store=(store := open_store(None))), Script("chat"), 1)
+    with inspector(store) as url, inspector(store) as other:
+        reply, token = get(f"{url}api/conversations"), urlsplit(url).path
+        assert reply.json()[0]["name"] == "a" and "set-cookie" not in reply.headers
+        assert get(url.removesuffix("/"), follow_redirects=True).url == url
+        for start in ("/", "/é/", urlsplit(other).path, f"{token[:-2]}/", f"{token[:-1]}a/"):
+            for path in ("", "api/conversations", "api/conversation?name=a", "api/summary?name=a", "api/why"):
+                refusal = get(urljoin(url, start) + path)
+                assert refusal.status_code == 403 and token[1:-1] not in refusal.text
+
+
+def test_ui_opens_the_address_that_it_prints_and_no_argument_holds_the_token():
+    with Context(id="a", store="j.db") as context:
+        drive(context, Script("chat"), 1)
+    (browser := Path("browser").resolve()).write_text(
+        '#!/bin/sh\necho "$@" > arguments.new; mv arguments.new arguments'
+    )
+    browser.chmod(0o700)
+    line = [sys.executable, "-m", "clearhead", "ui", "a", "--store", "j.db", "--port", "0"]
+    with subprocess.Popen(line, stdout=subprocess.PIPE, text=True, env=os.environ | {"BROWSER": str(browser)}) as ui:
+        try:
+            address = ui.stdout.readline().split()[4]
+            assert address.endswith("/#c=a") and get(address).status_code == 200
+            eventually(Path("arguments").exists)
+            arguments = Path("arguments").read_text().strip()
+            opened = Path(urlsplit(arguments).path)
+            assert urlsplit(address).path not in arguments and address in opened.read_text()
+            assert opened.stat().st_mode & 0o077 == 0
+        finally:
+            ui.send_signal(signal.SIGINT)
+    assert not opened.exists()
 
 
 def test_the_server_names_what_is_wrong_with_a_question_or_a_port():
@@ -150,13 +190,13 @@ def test_the_server_names_what_is_wrong_with_a_question_or_a_port():
     drive(Context(id="a", store=store), Script("chat"), 1)
     with inspector(store) as url:
         tip = store.newest().key
-        assert get(f"{url}/api/why?tip={tip}&step=1&text=totals").json()["layer"] == "history"
+        assert get(f"{url}api/why?tip={tip}&step=1&text=totals").json()["layer"] == "history"
         for query, error in [
             ("conversation?name=b", "no conversation 'b'"),
             (f"why?tip={tip}&step=-1&text=a", "step must be a whole number"),
             (f"why?tip={tip}&step=1", "needs some text"),
         ]:
-            reply = get(f"{url}/api/{query}")
+            reply = get(f"{url}api/{query}")
             assert (reply.status_code, error in reply.text) == (400, True)
-        with pytest.raises(SettingsError, match="choose another --port"), inspector(store, int(url.rpartition(":")[2])):
+        with pytest.raises(SettingsError, match="choose another --port"), inspector(store, urlsplit(url).port):
             pass

@@ -58,6 +58,8 @@ NAMED = [
     ("deploy --password § --force", "swordfish"),
     ("deploy --api-key=§", "swordfish"),
     ("aws configure set aws_secret_access_key §", made_up(20) + "/" + made_up(19)),
+    ("machine git.test\n  login ann\n  password §\n", "swordfish"),
+    ("//npm.test/:_authToken=§", UUID),
     ("PGPASSWORD=§ psql", "swordfish"),
     ("export STRIPE_KEY=§", HEX),
     ("KEY=§", TOKEN),

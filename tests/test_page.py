@@ -192,6 +192,25 @@ def test_forks_subagents_and_stops_can_be_seen(page, store):
     expect(page.locator("#panel")).to_contain_text("from the child")
 
 
+def test_a_link_is_followed_though_the_last_address_was_about_to_be_written(page, store):
+    context = Context(id="a", store=store)
+    child = context.child("Count the units.")
+    drive(context, Script("chat"), "from the parent")
+    drive(child, Script("chat", child.task), "from the child")
+    show(page, store, "a")
+    # As on a busy machine, the page's timer comes between the click and its hashchange event.
+    page.evaluate("""() => {
+        const [later, due] = [setTimeout, []];
+        window.setTimeout = (work) => due.push(work);
+        go({ at: 1 });
+        window.setTimeout = later;
+        document.querySelector("nav ul ul a").click();
+        due.forEach((work) => work());
+    }""")
+    expect(page.locator("#panel")).to_contain_text("from the child")
+    page.wait_for_url("**sub-1&s=1&t=Packet")
+
+
 def test_the_live_page_follows_the_agent_until_you_step_back(page, store):
     context, script, step = Context(id="a", store=store), Script("chat"), page.locator("#step")
     with inspector(store) as url:

@@ -21,10 +21,11 @@ def test_each_step_is_a_span_with_no_message_text_unless_asked(monkeypatch):
     with pytest.raises(BudgetError):
         Context(budget=10).prepare(script.request())
     monkeypatch.setenv("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT", "true")
-    context.prepare(script.round("ok").request())
+    context.prepare(script.round("DB_PASSWORD=hunter2", arguments={"password": "hunter2"}).request())
 
     plain, failed, captured = exporter.get_finished_spans()
     assert plain.name == "prepare_context gpt-4o" and "secret" not in plain.to_json() + failed.to_json()
     wanted = {"gen_ai.conversation.id": "t", "gen_ai.usage.input_tokens": packet.tokens, "clearhead.step": 1}
     assert wanted.items() <= plain.attributes.items() and failed.attributes["error.type"] == "BudgetError"
     assert json.loads(captured.attributes["gen_ai.input.messages"])[0]["parts"][0]["content"] == "A secret task."
+    assert "DB_PASSWORD=[masked]" in captured.to_json() and "hunter2" not in captured.to_json()

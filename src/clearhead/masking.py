@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 MARKER = "[masked]"
@@ -20,9 +20,10 @@ _Span = tuple[int, int]
 _ESCAPE = re.compile(r"\\(?:\\{0,7}[nrt]|u001[bB]\[[0-9;]{0,20}m|u[\da-fA-F]{4})")
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}m")
 
-# Keys that are known by their shape. They are looked for in words as long as the shortest, AWS's, of 20 characters.
+# Keys that are known by their shape. They are looked for in words as long as the shortest, which is AWS's.
+_SHORTEST_SHAPE = 20
 _AS_WORDS = bytes(ord("w" if re.match(r"[\w-]", chr(byte), re.A) else " ") for byte in range(256))
-_LONG_WORD = re.compile(b"w" * 20 + b"w*")
+_LONG_WORD = re.compile(b"w" * _SHORTEST_SHAPE + b"w*")
 _SHAPE = re.compile(
     r"""(?:[-_]{1,2}|(?<=%)\w\w)?(
         sk-(?:ant|proj|svcacct|admin|or|lf|live|test)-[\w-]+ | (?:sk|csk|xai|pplx)-[\w-]{0,40}?[^\W_]{16}[\w-]*
@@ -52,6 +53,7 @@ _IN_URL = re.compile(
     re.X,
 )
 _SIGNATURE = re.compile(r"sig(?<=[?&-]sig)(?:nature)?=([\w%+/=-]{20,})")
+_NETRC = re.compile(r"machine \S{1,200}\s+login \S{1,200}\s+password (\S+)")
 _BEARER = re.compile(r"bearer +([\w.~+/=|-]{8,})")
 
 # An option of one letter gives a password only to some programs: their commands, and what comes before the password.
@@ -99,7 +101,7 @@ _PUBLIC_NAME = re.compile(
 
 _QUOTED = re.compile(r"""[bfru]?(\\{0,7})(["'`])([^\n]{0,4000}?(?<!\\)(?:\1\1\\\\){0,4})\1\2""")
 _OPEN_QUOTE = re.compile(r"""\\{0,7}["'`]?""")
-_BARE_CHARACTER = r"""(?:[^\s"'`\\<&;,]|[&;,](?!amp;|[\w.%\[\]-]{1,40}[=:]))"""
+_BARE_CHARACTER = r"""(?:[^\s"'`\\<&;,…]|[&;,](?!amp;|[\w.%\[\]-]{1,40}[=:]))"""
 # A value is judged by its start, so that a long line of names costs no more than a short one for each.
 _BARE_START = re.compile(_BARE_CHARACTER + "{0,200}")
 _BARE = re.compile(_BARE_CHARACTER + "*")
@@ -132,30 +134,41 @@ _SHORTEST_PASSWORD = 4
 _SHORTEST_BARE_WORD = 6
 
 
-def masked(text: str) -> str:
-    """The text with `MARKER` in place of each secret. Names and line breaks stay, and masking twice changes nothing."""
+def masked(text: str, known: Sequence[str] = ()) -> str:
+    """The text with `MARKER` in place of each secret, and of each `known` one. Names and line breaks stay."""
     kept: list[str] = []
     end = 0
     for start, stop in sorted(_secrets(text)):
         if start >= end:
             kept += text[end:start], MARKER
         end = max(end, stop)
-    return "".join([*kept, text[end:]]) if kept else text
+    text = "".join([*kept, text[end:]]) if kept else text
+    for secret in known:
+        text = text.replace(secret, MARKER)
+    return text
 
 
-def masked_json(value: Any, name: str = "") -> Any:
+def secrets_in(text: str) -> set[str]:
+    """The values that `masked` replaces."""
+    return {text[start:stop] for start, stop in _secrets(text)}
+
+
+def masked_json(value: Any, name: str = "", known: Sequence[str] = ()) -> Any:
     """A copy of a JSON document with every string masked, by its own text and by the name of its member."""
     if isinstance(value, dict):
-        return {key: masked_json(each, str(key)) for key, each in value.items()}
+        return {
+            masked(key, known) if len(str(key)) >= _SHORTEST_SHAPE else key: masked_json(each, str(key), known)
+            for key, each in value.items()
+        }
     if isinstance(value, list | tuple):
-        return [masked_json(each, name) for each in value]
-    if not isinstance(value, str):
+        return [masked_json(each, name, known) for each in value]
+    if not isinstance(value, str) or len(value) < _SHORTEST_PASSWORD:
         return value
     if name and '"' not in value and "\n" not in value and any(each.search(f"{name.lower()}=x") for each in _NAMED):
         before = f'{name}: "'
-        if (member := masked(f'{before}{value}"')).startswith(before):
+        if (member := masked(f'{before}{value}"', known)).startswith(before):
             return member[len(before) :].removesuffix('"')
-    return masked(value)
+    return masked(value, known)
 
 
 def _mask_record(record: logging.LogRecord) -> bool:
@@ -179,7 +192,7 @@ def _secrets(text: str) -> Iterator[_Span]:
     yield from _shaped(plain, encoded)
     yield from _private_keys(plain)
     yield from _in_options(text, plain)
-    for found in (*_IN_URL.finditer(lower), *_SIGNATURE.finditer(lower)):
+    for found in (*_IN_URL.finditer(lower), *_SIGNATURE.finditer(lower), *_NETRC.finditer(lower)):
         if not _STAND_IN.match(text[slice(*(span := found.span(found.lastindex or 0)))]):
             yield span
     yield from (found.span(1) for found in _BEARER.finditer(lower) if _is_token(plain[slice(*found.span(1))]))

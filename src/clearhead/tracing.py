@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING
 from clearhead.compose.packet import Packet
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
+from clearhead.masking import masked
+from clearhead.wire.message import Part
 
 if TYPE_CHECKING:
     from opentelemetry.trace import Span, Tracer
@@ -71,7 +73,7 @@ def _describe(span: Span, conversation: Conversation, packet: Packet) -> None:
             "gen_ai.operation.name": _OPERATION,
             "gen_ai.provider.name": "anthropic" if request.wire.name == "anthropic" else "openai",
             "gen_ai.request.model": request.model,
-            "gen_ai.conversation.id": conversation.branch.steps[-1].conversation,
+            "gen_ai.conversation.id": masked(conversation.branch.steps[-1].conversation),
             "gen_ai.usage.input_tokens": packet.tokens,
             "clearhead.step": packet.step,
             "clearhead.budget": packet.budget,
@@ -84,7 +86,11 @@ def _describe(span: Span, conversation: Conversation, packet: Packet) -> None:
     )
     if os.environ.get(_CAPTURE, "").lower() in ("true", "span_only", "span_and_event"):
         messages = [
-            {"role": each.role, "parts": [{"type": "text", "content": part.text} for part in each.parts if part.text]}
+            {"role": each.role, "parts": [_captured(part) for part in each.parts if part.text]}
             for each in (*request.lead, *view(conversation))
         ]
         span.set_attribute("gen_ai.input.messages", json.dumps(messages))
+
+
+def _captured(part: Part) -> dict[str, str]:
+    return {"type": "text", "content": masked(part.text)}

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from clearhead.agent.background import Background
 from clearhead.errors import ClearheadError, SettingsError
+from clearhead.masking import masked
 from clearhead.relay.retries import pause
 from clearhead.text import clipped
 from clearhead.wire import asking
@@ -61,7 +62,8 @@ class Local:
             if not (status or names & {"ConnectionError", "TimeoutError", "APIConnectionError"}):
                 raise
             headers = getattr(getattr(error, "response", None), "headers", None)
-            raise NoReply(f"the model failed: {error!r:.300}", status, ascii(str(error)).encode(), headers) from error
+            said = clipped(masked(repr(error)), _MESSAGE_WIDTH)
+            raise NoReply(f"the model failed: {said}", status, ascii(str(error)).encode(), headers) from error
         if not (isinstance(response, dict) and self._replies.is_reply(response)):
             wire = self._replies.wire.name
             raise SettingsError(f"the endpoint function must return a response in the {wire} format: {response!r:.200}")
@@ -130,5 +132,5 @@ class Remote:
         if response is not None and self._replies.is_reply(response):
             return response
         said = str((error_in(body) or {}).get("error", {}).get("message") or body[:10_000].decode(errors="replace"))
-        said = clipped(" ".join((said.replace(self._key, "[key]") if self._key else said).split()), _MESSAGE_WIDTH)
+        said = clipped(" ".join(masked(said, [self._key] if self._key else []).split()), _MESSAGE_WIDTH)
         raise NoReply(f"{url} answered {reply.status}: {said}", reply.status, body, reply.headers)

@@ -6,13 +6,16 @@ effect before it is made, and each result.
 
 from __future__ import annotations
 
+import secrets
 import time
 from dataclasses import dataclass, field
 
+from clearhead.errors import ClearheadError
 from clearhead.journal.store import Store
 from clearhead.wire.plain import Json
 
 _DOUBTS = "agent doubts"
+_OWNERS = "agent owners"
 
 
 @dataclass
@@ -33,6 +36,13 @@ class Turn:
 class Ledger:
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
+        self._owner = ""
+        """Empty for the run that began the conversation."""
+
+    def take_over(self) -> None:
+        """Make any other run of this conversation, in any process, end before its next call with an effect."""
+        self._owner = secrets.token_hex(8)
+        self._store.set_aside(self._name, _OWNERS, {"owner": self._owner}, time.time())
 
     def turn(self, after: int) -> Turn | None:
         turn = None
@@ -50,6 +60,7 @@ class Ledger:
 
     def began(self, turn: Turn, call: int, key: str, description: str) -> None:
         self._write(_anchor(turn.after), call=call, key=key, description=description)
+        self._check_owner()  # a run that has taken over may have read the ledger just before this record
 
     def ended(self, turn: Turn, call: int, result: str) -> None:
         self._write(_anchor(turn.after), call=call, result=result)
@@ -63,7 +74,12 @@ class Ledger:
         return bool(states and states[-1])
 
     def _write(self, anchor: str, **record: object) -> None:
+        self._check_owner()
         self._store.set_aside(self._name, anchor, record, time.time())
+
+    def _check_owner(self) -> None:
+        if any(last["owner"] != self._owner for _, last in self._store.asides(self._name, [_OWNERS])[-1:]):
+            raise ClearheadError(f"the run {self._name} has been resumed elsewhere, and goes on there")
 
 
 def _anchor(after: int) -> str:

@@ -60,6 +60,8 @@ class Run:
 
     def restore(self) -> bool:
         """Take up the conversation where the store has it. False if it has none."""
+        if self._outfit.store.newest(self._asker.name):
+            self._ledger.take_over()
         conversation = last_prepared(self._asker.context)
         if conversation is None:
             return False

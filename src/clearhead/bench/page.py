@@ -16,6 +16,7 @@ from clearhead.bench.scenario import File
 from clearhead.errors import SettingsError
 from clearhead.inspector import export
 from clearhead.journal.store import Store
+from clearhead.masking import masked, masked_json
 
 PAGE, STEPS, RESULTS = "bench.html", "bench-steps.html", "bench.json"
 
@@ -30,15 +31,19 @@ def prepare(folder: Path) -> None:
 
 
 def write(report: Report, files: Sequence[File], store: Store, folder: Path) -> None:
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, finalize=_shown
+    )
     template = environment.from_string(resources.files("clearhead.bench").joinpath("page.html").read_text("utf-8"))
     html = template.render(report=report, about={file.name: file.template.about for file in files}, link=_link)
-    try:
-        (folder / RESULTS).write_text(json.dumps(report.as_json(), indent=2), "utf-8")
-        (folder / PAGE).write_text(html, "utf-8", "replace")
-    except OSError as error:
-        raise SettingsError(f"cannot write to {folder}: {error.strerror}") from None
+    export.write_private(folder / RESULTS, json.dumps(masked_json(report.as_json()), indent=2))
+    export.write_private(folder / PAGE, html)
     export.write(store, [run.conversation for run in report.runs if run.steps], folder / STEPS)
+
+
+def _shown(value: object) -> object:
+    """Each plain string is masked before it is escaped. A macro's markup has been through here already."""
+    return masked(value) if type(value) is str else value
 
 
 def _link(conversation: str, step: int) -> str:

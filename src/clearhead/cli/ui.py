@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlencode
 
@@ -48,5 +51,28 @@ async def _serve(store: Store, port: int, name: str) -> None:
     from clearhead.inspector.server import serving
 
     async with serving(store, port) as url:
-        say(f"The inspector is at {url}/{'#' + urlencode({'c': name}) if name else ''} (Ctrl-C ends it)")
-        await asyncio.Event().wait()
+        address = url + (f"#{urlencode({'c': name})}" if name else "")
+        say(f"The inspector is at {address} (Ctrl-C ends it)")
+        with _in_a_browser(address) if _has_a_browser() else contextlib.nullcontext():
+            await asyncio.Event().wait()
+
+
+def _has_a_browser() -> bool:
+    """Whether one was named, or a person sits at a desktop. Elsewhere a text browser would take over the terminal."""
+    has_desktop = sys.platform in ("darwin", "win32") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY")))
+    return bool(os.environ.get("BROWSER")) or (has_desktop and sys.stdout.isatty())
+
+
+@contextlib.contextmanager
+def _in_a_browser(address: str) -> Iterator[None]:
+    """Open an address by way of a private file that leads there, since anyone can read a browser's arguments."""
+    import html
+    import tempfile
+    import threading
+    import webbrowser
+
+    with tempfile.TemporaryDirectory(prefix="clearhead-") as folder:
+        (file := Path(folder, "inspector.html")).touch(0o600)
+        file.write_text(f'<meta http-equiv="refresh" content="0; url={html.escape(address)}">', "utf-8")
+        threading.Thread(target=webbrowser.open, args=[file.as_uri()], daemon=True).start()  # some wait for their end
+        yield

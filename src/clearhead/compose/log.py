@@ -9,6 +9,7 @@ from clearhead.compose.squeeze import size_from
 from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Envelope, Layers, Sent
+from clearhead.masking import masked
 from clearhead.wire.marks import unmarked
 
 
@@ -36,13 +37,13 @@ def packet(conversation: Conversation, budget: Budget, compaction: str) -> Sent:
         checkpoint=branch.checkpoint.number if branch.checkpoint else 0,
         compaction=compaction,
         unmanaged=conversation.request.is_server_held,
-        warnings=tuple(dict.fromkeys(conversation.warnings)),
+        warnings=tuple(dict.fromkeys(map(masked, conversation.warnings))),
     )
 
 
 def blobs(conversation: Conversation, known: int, before: Envelope | None) -> dict[str, Any]:
-    """The content behind this step's digests, without cache markers."""
-    values = {message.digest: message.unmarked for message in conversation.messages[known:]}
+    """The content behind this step's digests, without cache markers and credentials."""
+    values = {message.digest: message.stored for message in conversation.messages[known:]}
     if (envelope := conversation.branch.envelope) and envelope is not before:
         control = {field.digest: field.value for field in conversation.request.fields.values()}
         control[envelope.own_tools] = conversation.own_tools

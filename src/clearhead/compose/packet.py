@@ -10,6 +10,8 @@ from clearhead.admit.results import FENCED
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Layers
+from clearhead.masking import masked
+from clearhead.wire.credentials import without_credentials
 from clearhead.wire.plain import Json, copied
 from clearhead.wire.request import items_of
 from clearhead.wire.tools import offered
@@ -54,13 +56,15 @@ class Packet:
 def packet_of(conversation: Conversation, given: Mapping[str, Any] | None = None) -> Packet:
     """The packet of the branch's last step. It follows from the journal alone: nothing is decided here.
 
-    `given` is the caller's own dict, whose objects are sent where we leave them alone.
+    `given` is the caller's own dict, whose objects are sent where we leave them alone. Without it the packet is only
+    to be shown, and has no credentials. Secrets are masked here too, since a store of version 0.1 holds them.
     """
     sent, step = conversation.branch.sent, conversation.branch.tip
     assert sent and step, "only a committed step has a packet"
     left_out = tuple(_left_out(conversation))
+    body = _write(conversation, conversation.request.as_body() if given is None else given)
     return Packet(
-        _write(conversation, conversation.request.as_body() if given is None else given),
+        without_credentials(body) if given is None else body,
         step.number,
         sent.layers.total,
         sent.budget,
@@ -69,8 +73,8 @@ def packet_of(conversation: Conversation, given: Mapping[str, Any] | None = None
         sent.compaction,
         left_out,
         sent.unmanaged,
-        sent.warnings,
-        sent.handoff,
+        tuple(map(masked, sent.warnings)),
+        sent.handoff and masked(sent.handoff),
         sent.enforce,
         tuple(sorted(conversation.branch.held_back)),
     )

@@ -10,6 +10,7 @@ from clearhead.conversation import Conversation
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Arrival, Envelope, Event, Step
 from clearhead.journal.store import Store
+from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.detect import WIRES
 from clearhead.wire.measures import control_of
 from clearhead.wire.message import Message
@@ -65,7 +66,8 @@ class Walk:
 
         arrivals = branch.arrivals[self.known :]
         previous = [message.raw for message in messages[-1:]]  # whether a message is a result depends on it
-        messages += _parsed(envelope, previous + [blobs[each.digest] for each in arrivals])[len(previous) :]
+        arrived = [item_without_credentials(blobs[each.digest]) for each in arrivals]  # version 0.1 stored them
+        messages += _parsed(envelope, previous + arrived)[len(previous) :]
         self.places |= {arrival.ref: place for place, arrival in enumerate(arrivals, self.known)}
         self.conversation = Conversation(request, branch, ours, step.time)
 

@@ -10,6 +10,7 @@ from clearhead.guard import earlier, handoff, limits, loops, repeats
 from clearhead.guard.limits import Spent, spent
 from clearhead.journal.events import Sent
 from clearhead.journal.journal import Journal
+from clearhead.masking import masked
 from clearhead.phrases import guard as wording
 from clearhead.settings.limits import Limits
 
@@ -38,7 +39,7 @@ def verdict(
     conversation.record(totals)
     used, stretch = limits.as_spent(totals, conversation.now), loops.telling_stretch(conversation)
     if stretch.evidence:
-        sent = replace(sent, warnings=(*sent.warnings, f"no progress: {stretch.evidence}"))
+        sent = replace(sent, warnings=(*sent.warnings, masked(f"no progress: {stretch.evidence}")))
     if why := limits.reached(set_limits, totals, conversation.request.model, conversation.now):
         return replace(sent, handoff=handoff.write(conversation, why, wording.RAISE_LIMIT, used), enforce=True)
     if stretch.steps >= loops.STOP_AFTER:

@@ -11,6 +11,7 @@ from clearhead.conversation import Conversation
 from clearhead.guard import signs
 from clearhead.guard.limits import Spent, spent
 from clearhead.journal.claims import Claim
+from clearhead.masking import masked
 from clearhead.phrases import guard as wording
 from clearhead.phrases.beliefs import entry
 from clearhead.phrases.fence import disarmed
@@ -20,7 +21,10 @@ _MOST_ENTRIES = 10
 
 
 def write(conversation: Conversation, why: str, resume: str = wording.GO_ON, used: Spent | None = None) -> str:
-    """`used` is for a step that is still being decided; otherwise it is what the run has spent so far."""
+    """The handoff, with its secrets masked.
+
+    `used` is for a step that is still being decided; otherwise it is what the run has spent so far.
+    """
     claims = claims_of(conversation)
     current = [claim for claim in claims if claim.current]
     beliefs = [claim for claim in current if claim.kind in ("fact", "decision", "assumption") and not claim.sides]
@@ -41,7 +45,7 @@ def write(conversation: Conversation, why: str, resume: str = wording.GO_ON, use
         wording.RESUME: [resume],
     }
     body = (f"## {title}\n" + "\n".join(lines) for title, lines in sections.items() if lines)
-    return mend("\n\n".join([wording.stopped(why), *body]))
+    return masked(mend("\n\n".join([wording.stopped(why), *body])))
 
 
 def _objective(claims: Sequence[Claim]) -> str:

@@ -1,11 +1,13 @@
-"""Save the page as one file."""
+"""Save the page as one file, with its secrets masked, for its owner only."""
 
 from __future__ import annotations
 
 import base64
 import gzip
 import json
-from collections.abc import Iterable
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from clearhead.errors import SettingsError, StoreError
@@ -13,8 +15,13 @@ from clearhead.inspector.document import render
 from clearhead.inspector.recording import Recording, listing
 from clearhead.journal.journal import CHILD
 from clearhead.journal.store import Store
+from clearhead.masking import masked, masked_json, secrets_in
+from clearhead.text import compact_json
+from clearhead.wire.plain import Json
 
 _LEVEL = 6
+# A shorter secret, or one without both letters and digits, may well be an ordinary word or number elsewhere.
+_SHORTEST_UNMISTAKABLE = 7
 
 
 def write(store: Store, names: Iterable[str], path: Path) -> None:
@@ -25,12 +32,45 @@ def write(store: Store, names: Iterable[str], path: Path) -> None:
         raise StoreError(f"the store has no conversation {missing[0]!r}")
     families = tuple(name + CHILD for name in chosen)
     chosen |= dict.fromkeys(name for name in stored if name.startswith(families))
-    conversations, packed = [], []
-    for name in chosen:
-        data = Recording(store, name).refresh().data()
-        conversations.append(stored[name] | {"summary": data["summary"]})
-        packed.append(base64.b64encode(gzip.compress(json.dumps(data).encode(), _LEVEL, mtime=0)).decode())
+    recordings = [Recording(store, name).refresh().data() for name in chosen]
+    known = _unmistakable_secrets(text for data in recordings for text in data["strings"])
+    conversations = [stored[name] | {"summary": data["summary"]} for name, data in zip(chosen, recordings, strict=True)]
+    packed = [gzip.compress(json.dumps(_masked(data, known)).encode(), _LEVEL, mtime=0) for data in recordings]
+    write_private(path, render(conversations, [base64.b64encode(each).decode() for each in packed]).html)
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file that only its owner can read. An old file is replaced, since others may have that one open."""
+    data = text.encode(errors="replace")
     try:
-        path.write_text(render(conversations, packed).html, "utf-8")
+        if path.exists() and not path.is_file():  # such as /dev/stdout
+            path.write_bytes(data)
+            return
+        target = Path(os.path.realpath(path))
+        handle, name = tempfile.mkstemp(dir=target.parent, prefix=".clearhead-")
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(data)
+            Path(name).replace(target)
+        finally:
+            Path(name).unlink(missing_ok=True)
     except OSError as error:
         raise SettingsError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _unmistakable_secrets(texts: Iterable[str]) -> list[str]:
+    """Longest first. They are masked also where nothing marks them, as in a quoted line of a private key."""
+    found = {secret for text in texts for secret in secrets_in(text) if len(secret) >= _SHORTEST_UNMISTAKABLE}
+    mixed = (secret for secret in found if any(map(str.isdigit, secret)) and any(map(str.isalpha, secret)))
+    return sorted(mixed, key=lambda secret: (-len(secret), secret))
+
+
+def _masked(data: Json, known: Sequence[str]) -> Json:
+    """A recording without its secrets. The page parses some of its strings, so those are masked as documents."""
+    steps, strings = data["steps"], data["strings"]
+    documents = {number for step in steps for number in (*step["added"], *dict(step.get("frame", ())).values())}
+    shown = [
+        compact_json(masked_json(json.loads(text), known=known)) if number in documents else masked(text, known)
+        for number, text in enumerate(strings)
+    ]
+    return data | {"strings": shown} | {key: masked_json(data[key], known=known) for key in ("steps", "asides")}

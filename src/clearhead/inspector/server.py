@@ -1,4 +1,4 @@
-"""Serve the page on loopback. It only reads the store."""
+"""Serve the page on loopback. It only reads the store, and only for those who know this run's token."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import contextlib
 import dataclasses
 import functools
 import json
+import secrets
 from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 
@@ -22,6 +23,7 @@ from clearhead.proxy.listening import listening
 
 HOST = "127.0.0.1"
 _RECORDINGS_KEPT = 16
+_TOKEN_BYTES = 24
 _HEADERS = {
     "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
@@ -62,8 +64,8 @@ class _Api:
 
 @contextlib.asynccontextmanager
 async def serving(store: Store, port: int) -> AsyncIterator[str]:
-    """Yields the page's origin."""
-    api, document = _Api(store), render()
+    """Yields the page's address, whose path is the token. A cookie would go to every other port of the host too."""
+    api, document, token = _Api(store), render(), secrets.token_urlsafe(_TOKEN_BYTES)
     headers = _HEADERS | {"Content-Security-Policy": f"{document.policy}; frame-ancestors 'none'"}
 
     async def handle(request: web.Request) -> web.Response:
@@ -71,9 +73,14 @@ async def serving(store: Store, port: int) -> AsyncIterator[str]:
             Access().admit({name.lower(): value for name, value in request.headers.items()})
         except Denied:
             return web.Response(status=403, text="The inspector serves only a loopback Host and Origin.")
-        if request.path == "/":
+        given, slash, path = request.path.removeprefix("/").partition("/")
+        if not secrets.compare_digest(ascii(given), ascii(token)):
+            return web.Response(status=403, text="Open the whole address that clearhead ui printed, with its token.")
+        if not slash:  # the page's own addresses are relative to it
+            raise web.HTTPFound(f"/{token}/", headers=headers)
+        if not path:
             return web.Response(text=document.html, content_type="text/html", headers=headers)
-        if (route := api.routes.get(request.path)) is None:
+        if (route := api.routes.get(f"/{path}")) is None:
             raise web.HTTPNotFound
         try:
             body = await asyncio.get_running_loop().run_in_executor(worker, lambda: json.dumps(route(request.query)))
@@ -85,7 +92,7 @@ async def serving(store: Store, port: int) -> AsyncIterator[str]:
     app.router.add_get("/{path:.*}", handle)
     with ThreadPoolExecutor(1, "clearhead") as worker:
         async with listening(app, HOST, port) as url:
-            yield url
+            yield f"{url}/{token}/"
 
 
 def _number(query: Query, key: str) -> int:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from clearhead import tokens
@@ -13,6 +13,7 @@ from clearhead.lazy import lazy
 from clearhead.text import compact_json
 from clearhead.wire.base import tool_name, tool_text
 from clearhead.wire.blocks import objects_in
+from clearhead.wire.credentials import without_credentials
 from clearhead.wire.marks import marks_in, unmarked
 from clearhead.wire.plain import Json, digest, plain, size_in_bytes
 from clearhead.wire.tools import Definition, definition, is_deferring
@@ -36,6 +37,9 @@ class Field:
     """A top-level field of a request. The history's field holds only the leading system messages."""
 
     value: Any
+    """Without credentials. A packet takes those from the caller's own request."""
+    given: Any = field(repr=False)
+    """With them: only to be measured, and compared with the next request's."""
     _offered: tuple[frozenset[str], list[Json], Offer] | None = None
 
     @lazy
@@ -44,7 +48,7 @@ class Field:
 
     @lazy
     def bytes(self) -> int:
-        return size_in_bytes(self.value)
+        return size_in_bytes(self.given)
 
     @lazy
     def marks(self) -> list[Json]:
@@ -88,13 +92,14 @@ class Field:
 def fields_of(values: Mapping[str, Any], known: dict[str, Field]) -> dict[str, Field]:
     fields: dict[str, Field] = {}
     for key, value in values.items():
-        if key in known and known[key].value == value:
+        if key in known and known[key].given == value:
             fields[key] = known[key]
         elif key not in _NOT_SENT and type(value).__name__ not in ("NotGiven", "Omit"):
             try:
-                fields[key] = Field(plain(value))
+                given = plain(value)
             except RequestError as error:
                 raise RequestError(f"{key}: {error}") from None
+            fields[key] = Field(given if (kept := without_credentials(given, str(key))) == given else kept, given)
     if "tools" in fields and fields["tools"] is not known.get("tools"):
         objects_in({"tools": fields["tools"].value}, "tools")
     return fields

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from clearhead import tokens
 from clearhead.lazy import lazy
-from clearhead.text import as_json, strings_in
+from clearhead.text import as_json, compact_json, strings_in
+from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.marks import is_marked, marks_in, unmarked
 from clearhead.wire.media import Media
 from clearhead.wire.plain import Json, digest
@@ -79,11 +81,15 @@ class Message:
     def __post_init__(self) -> None:
         self.unmarked: Json = unmarked(self.raw) if is_marked(self.raw) else self.raw
         self.marks = [] if self.unmarked is self.raw else marks_in(self.raw)
+        self.stored = item_without_credentials(self.unmarked)
+        """As the journal keeps it: without cache markers and credentials."""
+        if self.stored is not self.unmarked:
+            self.parts = tuple(map(_without_credentials, self.parts))
 
     @lazy
     def digest(self) -> str:
-        """The same for every layout of the same message."""
-        return digest(_canonical(self.unmarked))
+        """The same for every layout of the same message, whatever its credentials."""
+        return digest(_canonical(self.stored))
 
     @lazy
     def remarks(self) -> str:
@@ -102,6 +108,12 @@ class Message:
 
 def marks_of(messages: Iterable[Message]) -> list[Json]:
     return [mark for message in messages for mark in message.marks]
+
+
+def _without_credentials(part: Part) -> Part:
+    """The text of an item that we only count is its JSON, which recall, `why` and traces would show."""
+    item = as_json(part.text) if part.kind == "other" else None
+    return replace(part, text=compact_json(item_without_credentials(item))) if isinstance(item, dict) else part
 
 
 def _canonical(holder: Json) -> Json:

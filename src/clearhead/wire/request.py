@@ -20,7 +20,7 @@ from clearhead.wire.seen import Seen, shared_start
 from clearhead.wire.tools import Definition
 
 MAX_MESSAGES = 200_000
-_NO_TOOLS = Field([])
+_NO_TOOLS = Field([], [])
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class Request:
         return self.fields.get("tools", _NO_TOOLS).offer(held_back, added)
 
     def as_body(self) -> Json:
-        """As the caller sent it, but for what was never part of the body."""
+        """As the caller sent it, but for its fields' credentials and what was never part of the body."""
         body = {key: copied(field.value) for key, field in self.fields.items()}
         body[self.wire.history_key] += [copied(message.raw) for message in self.messages]
         return body

@@ -60,7 +60,7 @@ class Workspace:
 
     def _read(self, path: str, start: Positive = 1, lines: Positive = 100) -> str:
         with self._at(path) as file:
-            every = files.load(file, path).lines
+            every = files.shown_lines(file, path)
         if not every:
             return phrases.EMPTY_FILE
         if start > len(every):
@@ -82,7 +82,7 @@ class Workspace:
             top.stat()
             for name, file in self._walk(top, glob):
                 try:
-                    for number, line in enumerate(files.load(file, name).lines, 1):
+                    for number, line in enumerate(files.shown_lines(file, name), 1):
                         if found := wanted.search(line, timeout=max(deadline - time.monotonic(), 0.001)):
                             total += 1
                             if total <= _MOST_MATCHES:

@@ -4,15 +4,24 @@ from __future__ import annotations
 
 import codecs
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
 from clearhead.agent.tools import Failed
+from clearhead.masking import masked
 from clearhead.phrases import agent as phrases
 
 LARGEST_FILE = 10_000_000
+# Other files are shown exactly, or the model would copy the marker into the code that it moves.
+_FOR_SECRETS = re.compile(
+    r"""(?:/\.env[^/]*|\.(?:env|pem|key|tfvars|tfstate)|/id_(?:rsa|dsa|ecdsa|ed25519)[^/]*|/\.git/config|/\.?kube/?config
+        |/\.(?:netrc|npmrc|pypirc|git-credentials|dev\.vars|mcp\.json)|/\.docker/config\.json
+        |[/._-](?:secrets?|credentials|service[_-]?account)(?:\.(?:json|ya?ml|toml|ini))?)$""",
+    re.I | re.X,
+)
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -50,6 +59,13 @@ def load(file: Path, name: str) -> TextFile:
         if "\0" not in text:
             return TextFile(text, mark, encoding)
     raise NotText(f"{name} {phrases.NOT_TEXT}")
+
+
+def shown_lines(file: Path, name: str) -> list[str]:
+    """The lines that the model gets without anyone being asked. A file that is made for secrets has them masked."""
+    content = load(file, name)
+    is_for_secrets = any(_FOR_SECRETS.search(f"/{each}") for each in (file.as_posix(), name))
+    return (TextFile(masked(content.text)) if is_for_secrets else content).lines
 
 
 def replace(file: Path, content: TextFile) -> None:

@@ -32,7 +32,14 @@ function go(changes, isPanelKept = false) {
   const isNewest = app.line.tip === app.line.run.leaves.at(-1);
   const address = { c: app.name, s: app.at, t: app.tab, ...(isNewest ? {} : { f: app.line.tip.key }) };
   clearTimeout(app.addressing); // browsers refuse to change the address as fast as a held key repeats
-  app.addressing = setTimeout(() => history.replaceState(null, "", `#${new URLSearchParams(address)}`), 150);
+  app.addressing = setTimeout(() => writeAddress(address), 150);
+}
+
+// A link changes the address at once, and its hashchange event comes later. Until then the address must stay.
+function writeAddress(address) {
+  if (location.hash !== app.hash) return;
+  history.replaceState(null, "", `#${new URLSearchParams(address)}`);
+  app.hash = location.hash;
 }
 
 function drawTabs(step, isPanelKept) {
@@ -70,7 +77,8 @@ const visit = (name) => (location.hash = new URLSearchParams({ c: name }));
 
 async function openAddress() {
   clearTimeout(app.addressing);
-  const address = new URLSearchParams(location.hash.slice(1));
+  app.hash = location.hash;
+  const address = new URLSearchParams(app.hash.slice(1));
   const name =
     address.get("c") ??
     app.conversations.find((each) => !each.name.includes(GIVEN.child))?.name ??
