@@ -54,6 +54,7 @@ _IN_URL = re.compile(
 )
 _SIGNATURE = re.compile(r"sig(?<=[?&-]sig)(?:nature)?=([\w%+/=-]{20,})")
 _NETRC = re.compile(r"machine \S{1,200}\s+login \S{1,200}\s+password (\S+)")
+_IN_SQL = re.compile(r"D (?:(?<=PASSWORD )|(?<=IDENTIFIED )BY )'([^'\s]{4,200})'")
 _BEARER = re.compile(r"bearer +([\w.~+/=|-]{8,})")
 
 # An option of one letter gives a password only to some programs: their commands, and what comes before the password.
@@ -71,14 +72,16 @@ _PROGRAMS = [
     )
 ]
 
-# A name ends in one of these words. A sign or a tag gives it a value, and so may a comma, "is" or a space.
+# A name ends in one of these words, or in a suffix such as _PROD after one.
+# A sign or a tag gives it a value, and so may a comma, "is" or a space.
 _ENDINGS = ("key", "token", "secret", "pass(?:word|wd|phrase)?", "pwd", "auth(?:orization)?", "cookie", "credentials?")
-_JOINT = r"""(?P<joint>(?:\\{0,7}["'`]\]?|\*\*)?(?:
+_JOINT = r"""(?P<suffix>(?:_[a-z\d]{1,12}){1,2})?(?P<joint>(?:\\{0,7}["'`]\]?|\*\*)?(?:
     (?P<sign>(?::\ ?[\w\[\]|.]{1,30}(?:\ \|\ none)?(?=\ =\ ))?[ \t]{0,40}(?::=|=>|=(?!=)|:(?!:))(?:\*\*\ )?[ \t]{0,40}
-        | >(?=[^<\s]{1,200}</))
+        | >(?=[^<\s]{1,200}</) | ,?\s{1,40}\\{0,7}"?value\\{0,7}"?:\ )
     | ,\ ?(?=\\{0,7}["']) | \ is:?\ | \ (?![a-z]{1,5}\b)))(?=\S)"""
 _NAMED = [re.compile(ending + _JOINT, re.X) for ending in _ENDINGS]
-_NAME_BACKWARDS = re.compile(r"[\w-]*")
+_NAME_BACKWARDS = re.compile(r"[\w-]*(?: (?i:ipa|terces|ssecca)\b)?")  # "API key" is one name
+_ABOUT_A_SECRET = re.compile(r"_(?:ids?|name|hash|sha\d*|digest|fingerprint|ur[il]|path|file|dir|arn|version|prefix)\b")
 _LONGEST_NAME = 60
 _PIECE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
@@ -124,9 +127,11 @@ _EXPRESSION = re.compile(
 _SECRET_WORDS = frozenset(("password", "passwd", "pass", "pw", "pwd", "secret", "key", "token", "auth", "credentials"))
 _EXAMPLE_WORDS = frozenset(("x", "test", "dummy", "fake", "mock", "example", "sample", "placeholder"))
 _TYPE = re.compile(r"number|boolean|object|unknown|integer|default|(?:u?int|float|bytes?|sha|base)\d*|[A-Z]\w*[a-z]")
-_MIXED = re.compile(r"(?<![A-Za-z\d])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z\d]{12}")
+_MIXED = re.compile(r"(?<![A-Za-z\d])(?=[A-Za-z]*+\d)(?=\d*+[A-Za-z])[A-Za-z\d]{12}|(?:\d[A-Za-z]{1,9}){3}")
+_DIGITS_FOR_LETTERS = re.compile(r"[A-Z][A-Za-z]*+\d[a-z][^\W_]*$")
+_DESCRIPTION = re.compile(r"[A-Za-z][a-z]{0,20}-[a-z-]{1,20},? [A-Za-z]")
 _TOKEN = re.compile(r"[\w.~+/=|:%-]+", re.A)
-_HASH = re.compile(r"(?:[a-z\d]{1,12}[:_-])?[a-f\d-]+", re.I)
+_HASH = re.compile(r"[a-f\d]{16}|[a-f\d]{8}(?:-[a-f\d]{4}){3}", re.I)
 # The words of a name average five letters. A random string changes between capitals, letters and digits every two.
 _RANDOM_PIECE_LENGTH = 3
 _SHORTEST_RANDOM = 16
@@ -192,7 +197,12 @@ def _secrets(text: str) -> Iterator[_Span]:
     yield from _shaped(plain, encoded)
     yield from _private_keys(plain)
     yield from _in_options(text, plain)
-    for found in (*_IN_URL.finditer(lower), *_SIGNATURE.finditer(lower), *_NETRC.finditer(lower)):
+    for found in (
+        *_IN_URL.finditer(lower),
+        *_SIGNATURE.finditer(lower),
+        *_NETRC.finditer(lower),
+        *_IN_SQL.finditer(plain),
+    ):
         if not _STAND_IN.match(text[slice(*(span := found.span(found.lastindex or 0)))]):
             yield span
     yield from (found.span(1) for found in _BEARER.finditer(lower) if _is_token(plain[slice(*found.span(1))]))
@@ -253,7 +263,10 @@ def _span(text: str, value: _Value) -> _Span:
 
 def _named(text: str, plain: str, found: re.Match[str]) -> _Span | None:
     """The place of the value that follows a name, if the two together make a secret."""
-    end, sign = found.start("joint"), found["sign"] or ""
+    suffix, sign = found["suffix"] or "", found["sign"] or ""
+    end = found.start("joint") - len(suffix)
+    if suffix and (not sign or not plain[found.start() : end].isupper() or _ABOUT_A_SECRET.search(suffix)):
+        return None
     name = _matched(_NAME_BACKWARDS, plain[max(end - _LONGEST_NAME, 0) : end][::-1], 0)[::-1]
     is_given = bool(sign) or (name.startswith("--") and found["joint"] == " ")
     value = _value(text, found.end())
@@ -264,6 +277,8 @@ def _named(text: str, plain: str, found: re.Match[str]) -> _Span | None:
         value = _Value(start, value.text[len(scheme) :], True) if value.is_quoted else _value(text, start)
     literal = value.text if value.is_quoted else value.text.rstrip(_CLOSERS)
     if len(literal) < _SHORTEST_PASSWORD or (_STAND_IN.match(literal) and not _is_random(literal)):
+        return None
+    if suffix and not _is_token(literal):
         return None
     # In a shell, a URL, a header or XML a bare word is a value. In source code it would be a variable.
     is_setting = name.startswith("-") or bool(scheme) or sign == ">"
@@ -286,13 +301,17 @@ def _is_secret(name: str, literal: str, joint: str, is_given: bool, is_setting: 
         has_both = any(map(str.isdigit, literal)) and any(map(str.isalpha, literal))
         return has_both if " is" in joint else _is_token(literal)
     if words.endswith("pass") or (words.endswith("key") and not name.isupper()):
-        return is_given and _is_random(literal) and not _HASH.fullmatch(literal) and not literal.islower()
+        return is_given and _is_random(literal) and not _HASH.search(literal) and not literal.islower()
     return (is_given or " is" in joint) and _is_token(literal)
 
 
 def _is_code(value: _Value, plain: str, sign: str, is_setting: bool) -> bool:
-    """Whether a value without quotes is a call, a variable or a type."""
+    """Whether a value without quotes is a call, a variable, a type, or the start of a parameter's description."""
+    if sign == ": " and not is_setting and _DESCRIPTION.match(plain, value.start):
+        return True
     if not (found := _EXPRESSION.match(value.text)) or _is_random(word := found["name"]):
+        return False
+    if not found["call"] and _DIGITS_FOR_LETTERS.match(word):
         return False
     names_a_secret = not _SECRET_WORDS.isdisjoint(_pieces(word)) and not word[-2:].isdigit()
     if found["call"] or (names_a_secret and not (is_setting and word.isidentifier())):
@@ -300,7 +319,7 @@ def _is_code(value: _Value, plain: str, sign: str, is_setting: bool) -> bool:
     if is_setting:
         return False
     if not word.isalnum() or _TYPE.fullmatch(word):
-        return not _MIXED.search(word) or bool(_TYPE.fullmatch(word))
+        return "." in word or not _MIXED.search(word) or bool(_TYPE.fullmatch(word))
     if not word.isalpha():
         return len(word) < _SHORTEST_BARE_WORD
     ends_its_line = plain[(end := value.start + len(word)) : end + 1] in ("", "\n", "\r")
