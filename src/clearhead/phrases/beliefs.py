@@ -21,7 +21,7 @@ USERS_PROGRAM, USER_IN_MEMORY = "the user's program", "memory of the user's word
 # A user can attach any file, and can type the tags of a harness.
 _USERS_SIDE = ("user", "attachment", USERS_PROGRAM, USER_IN_MEMORY)
 
-DESCRIPTION = "Record a claim that must outlast compaction. Give only an exact quote: other wording is held as a guess."
+DESCRIPTION = "Record a claim that must outlast compaction. Give only an exact quote: other wording counts as a guess."
 _KINDS = ["fact", "decision", "assumption", "question", "blocker", "constraint", "objective", "action", "next"]
 
 
