@@ -9,6 +9,7 @@ from support.script import Script, noise, results_of, text_of
 from support.validators import validate
 
 from clearhead import Context
+from clearhead.journal.journal import open_store
 
 
 def written(wire, turns, system):
@@ -24,7 +25,7 @@ def written(wire, turns, system):
 def test_edited_histories_fit_stay_valid_and_forget_what_was_removed(wire, seed):
     rng, turns, removed, system = random.Random(seed), [], set(), "Be careful."
     settings = {"id": rng.choice([None, "job"]), "budget": 2500, "own_tools": True}
-    live = Context(**settings)
+    live = Context(store=open_store(None), **settings)
     for name in range(1, 45):
         roll, place = rng.random(), rng.randrange(len(turns) or 1)
         before = {said for _, said, _ in turns}

@@ -86,7 +86,7 @@ def test_a_shaped_result_and_its_ref_survive_the_removal_of_an_earlier_turn(stor
 
 
 def test_a_checkpoint_survives_an_edit_of_what_it_does_not_quote(store):
-    script, context = Script("anthropic"), Context(budget=3000, store=store, shares={"evidence": 0})
+    script, context = Script("anthropic"), Context(id="c", budget=3000, store=store, shares={"evidence": 0})
     packet = context.prepare(script.request())
     while packet.checkpoint < 4 or packet.compaction:
         packet = context.prepare(script.round(noise(packet.step, 25), signature=signature(packet.request)).request())

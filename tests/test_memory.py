@@ -122,5 +122,3 @@ def test_a_new_conversation_without_an_id_is_not_given_what_was_found_for_one_th
         Path("kb/returns.md").write_text(f"Laptops can be returned within {days} days.")
         settings = {"retrieval": {"folders": ["kb"]}, "clock": lambda now=now: now}
         assert f"within {days} days" in customer(None, "When can laptops be returned?", **settings)[1]
-    with pytest.raises(SettingsError, match="give an id, a namespace or a tenant"):
-        Context(store="j.db", sources=[lambda query: []])

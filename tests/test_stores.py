@@ -81,6 +81,24 @@ def test_asides_come_oldest_first_from_their_own_conversation(store):
     assert store.last_written() == {"c": 10.0, "d": 8.0}
 
 
+def test_the_newest_asides_under_an_anchor_are_found_in_any_conversation_until_it_is_forgotten(store):
+    assert store.append(Step("k", "c", "", 1, 1, "h", "f", 1.0), [Fork("")], {}, also=[("a", {"n": 0})])
+    store.set_aside("d", "a", {"n": 1}, 1.0, also=[("b", {"n": 2}), ("a", {"n": 3})])
+    assert store.find(["b", "a", "a", "z"], 2) == [("d", "a", {"n": 1}), ("d", "b", {"n": 2}), ("d", "a", {"n": 3})]
+    store.forget(["d"])
+    assert store.find(["a", "b"], 9) == [("c", "a", {"n": 0})]
+
+
+def test_nothing_is_written_once_the_step_that_it_requires_is_forgotten(store):
+    add(store, "a")
+    assert store.set_aside("c", "x", {}, 1.0, requires="a")
+    store.forget(["c"])
+    assert not store.set_aside("c", "x", {}, 1.0, requires="a")
+    assert not store.append(Step("b", "c", "", 1, 1, "h", "f", 1.0), [Fork("")], {}, also=[("x", {})], requires="a")
+    store.check()
+    assert store.last_written() == {}
+
+
 @pytest.mark.parametrize("name", ODD_NAMES)
 def test_any_name_and_any_json_come_back_exactly(store, name):
     value = {"z": ODD_TEXT, ODD_TEXT: [1.0, 1, 10**30, float("inf"), None], "a": {}}

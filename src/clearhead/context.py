@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
@@ -11,9 +12,12 @@ from urllib.parse import quote
 import msgspec
 
 from clearhead import guard, own_tools, phrases, tracing
+from clearhead.admit import identity, ownership, sliding
 from clearhead.admit.between import call_key
+from clearhead.admit.ownership import Claimant
 from clearhead.admit.results import Shaping
 from clearhead.admit.shapers.output import Shaper
+from clearhead.admit.sliding import Slide
 from clearhead.beliefs.handle import Beliefs
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.beliefs.memory import COLLECTION, Memory
@@ -25,9 +29,10 @@ from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError
 from clearhead.explain.answer import Explanation
 from clearhead.explain.why import why
+from clearhead.journal.branch import Branch
 from clearhead.journal.database import IN_MEMORY
-from clearhead.journal.journal import Journal, open_store
-from clearhead.journal.store import Store
+from clearhead.journal.journal import Frame, Journal, key_of, open_store, owner_anchor
+from clearhead.journal.store import Records, Store
 from clearhead.phrases.beliefs import not_recorded
 from clearhead.policies import POLICIES
 from clearhead.policies.fold import Policy
@@ -38,9 +43,11 @@ from clearhead.session import Session
 from clearhead.settings import Settings, load
 from clearhead.step import Stages
 from clearhead.text import as_json, compact_json, mend
-from clearhead.wire.base import tool_name
-from clearhead.wire.plain import digest, plain
-from clearhead.wire.request import Reader, Request
+from clearhead.wire.base import Wire, tool_name
+from clearhead.wire.message import Message
+from clearhead.wire.plain import Json, digest, plain
+from clearhead.wire.replies import REPLIES
+from clearhead.wire.request import Reader, Request, items_of
 from clearhead.wire.usage import usage_of
 
 if TYPE_CHECKING:
@@ -95,17 +102,19 @@ class Context:
         self._reader = Reader(chosen.wire, chosen.user_results)
         self._journal = Journal(store if isinstance(store, Store) else open_store(chosen.store))
         alone = bool(id) or (not self._is_lent and chosen.store in (None, IN_MEMORY))
-        if sources and not (alone or self._is_lent or tenant or chosen.namespace):
-            raise SettingsError(
-                "with sources and a store, give an id, a namespace or a tenant: conversations without one that open"
-                " with the same message share their first step, and so what was found for it"
-            )
-        self._session = Session(self._journal, self._prefix + id if id else None, alone, clock)
-        self._memory = (
-            Memory(self._journal.store.shelf, self._prefix + chosen.namespace, clock) if chosen.namespace else None
-        )
-        memories = chosen.namespace and COLLECTION + self._prefix + chosen.namespace
-        self._library = Library(chosen, self._journal.store.shelf, sources, memories)
+        namespace = chosen.namespace and self._prefix + chosen.namespace
+        self._memory = Memory(self._journal.store.shelf, namespace, clock) if namespace else None
+        owner: Records = [(owner_anchor(namespace), {})] if namespace else []
+        self._session = Session(self._journal, self._prefix + id if id else None, alone, clock, self._memory, owner)
+        self._library = Library(chosen, self._journal.store.shelf, sources, namespace and COLLECTION + namespace)
+        # A function may search what only the present user may see. A namespace says who that is.
+        is_personal = sources and not namespace
+        self._sources = "" if is_personal else digest([msgspec.to_builtins(chosen.retrieval), self._library.names])[:12]
+        self._scope = digest([self._prefix, namespace, id])
+        self._given_name = ""
+        """The conversation's name, where the relay has found it from replies that the request does not hold."""
+        self._whole_reader = Reader(chosen.wire, chosen.user_results)
+        """For a request with the messages that its client has dropped put back."""
         self._stages = Stages(
             chosen,
             _digest(chosen, policy),
@@ -123,17 +132,18 @@ class Context:
             read = self._reader.read(request)
             if not self._id:
                 guard.limits.check_nameless(read, self._settings.limits)
-            name, frame = self._name(read), digest([self._stages.settings_digest, read.wire.name, read.digests])
-            self._session.begin(name)
-            if self._id and read.get("conversation") and (newest := self._journal.store.newest(name)):
-                frame = digest([frame, newest.key])  # the server appends each request, so none is a retry
-            elif not self._stages.alone and self._library.names:
-                frame = digest([frame, self._edition()])
+            name, frame = self._given_name or self._name(read), self._frame(read)
             conversation = None
             while conversation is None:  # another process may decide this step first, and then its packet stands
-                conversation = self._retried(read, name, frame) or self._stages.step(read, name, frame, self._clock())
+                slide = sliding.find(self._journal, read, name, frame, self._scope, self._stages.alone) or Slide(name)
+                whole = self._put_back(request, read, slide) if slide.may_put_back else request
+                self._session.begin(slide.name)
+                if whole is request:
+                    conversation = self._step(read, frame, slide)
+                else:
+                    conversation = self._step(self._whole_reader.read(whole), frame, Slide(slide.name))
             self._session.end(conversation)
-            describe(conversation, packet := packet_of(conversation, request))
+            describe(conversation, packet := packet_of(conversation, whole))
             return packet
 
     def observe(self, response: object, seconds: float | None = None, retries: int = 0) -> None:
@@ -141,13 +151,17 @@ class Context:
         body = plain(response)
         if not isinstance(body, dict):
             raise RequestError(f"a response is a dict or an SDK's object, not a {type(response).__name__}")
-        with self._session.now() as conversation:
-            if conversation.branch.tip is None:
+        with self._session.lock:
+            last = self._session.prepared()
+            if last is None or (tip := last.branch.tip) is None:
                 raise RequestError("there is no packet that this could be the response to: call prepare first")
-            if usage := usage_of(body):
-                conversation.record(spend := spending.spend(conversation, usage, seconds, retries))
-                if self._stages.alone:
-                    guard.earlier.forward(self._journal.store, conversation.branch.tip, spend, conversation.now)
+            reply = [] if self._stages.alone else _reply_in(body, last.request.wire)
+            hashed, receipts = identity.print_of(reply) if reply else "", ownership.receipts(reply, tip)
+            with self._session.now(reply=hashed, also=receipts) as conversation:
+                if usage := usage_of(body):
+                    conversation.record(spend := spending.spend(conversation, usage, seconds, retries))
+                    if self._stages.alone:
+                        guard.earlier.forward(self._journal.store, tip, spend, conversation.now)
 
     def owns(self, name: str) -> bool:
         """Whether the last packet declared this tool as one of ours, which `answer` answers."""
@@ -243,10 +257,46 @@ class Context:
         """A new conversation that opens like an old one must not be given what was found for that."""
         return self._clock() // _FRESH_SECONDS, [(each.id, each.text) for each in self._memory or ()]
 
-    def _retried(self, request: Request, name: str, frame: str) -> Conversation | None:
-        branch = self._journal.retried(name, request.chain, frame)
-        if branch is None or branch.envelope is None or branch.tip is None:
-            return None
+    def _frame(self, request: Request) -> Frame:
+        whole = digest([self._stages.settings_digest, request.wire.name, request.digests])
+        prompt = digest(identity.personal(request.digests, request.get("metadata")))
+        return Frame(whole, self._sources, prompt, request.fields["model"].digest[:8] if request.model else "")
+
+    def _put_back(self, request: Mapping[str, Any], read: Request, slide: Slide) -> Mapping[str, Any]:
+        """The request with the messages that its client has dropped."""
+        assert slide.branch
+        dropped, last = slice(slide.kept, slide.kept + slide.dropped), self._session.prepared()
+        if last and last.branch.tip == slide.branch.tip:
+            raws = [message.unmarked for message in last.messages[dropped]]
+        else:
+            digests = [arrival.digest for arrival in slide.branch.arrivals[dropped]]
+            raws = list(map(self._journal.store.blobs(slide.name, digests).__getitem__, digests))
+        items, place = items_of(request, read.wire), len(read.lead) + slide.kept
+        return {**request, read.wire.history_key: [*items[:place], *raws, *items[place:]]}
+
+    def _step(self, request: Request, frame: Frame, slide: Slide) -> Conversation | None:
+        """The journalled step of an identical request, or a new one. None if another process was quicker."""
+        journal, name, alone = self._journal, slide.name, self._stages.alone
+        claimant = Claimant(journal, request, name, frame)
+        if self._id and request.get("conversation") and (newest := journal.store.newest(name)):
+            salt: object = newest.key  # the server appends each request, so none is a retry
+        elif alone or not self._library.names:
+            salt = None
+        else:  # an identical request may be another user's, for whom a personal source finds other passages
+            salt = self._edition() if self._sources or claimant.answered else secrets.token_hex()
+        found = journal.retried(
+            name, request.chain, frame._replace(whole=digest([frame.whole, salt])) if salt else frame
+        )
+        if isinstance(found, Branch):
+            return self._retried(request, name, found)
+        start = journal.start(name, request.chain, found) if alone else claimant.start(slide.branch, slide.is_sure)
+        filed = sliding.filed(request, self._scope, key_of(name, request.chain, found))
+        return self._stages.step(
+            request, start._replace(frame=found, also=filed, owner=self._session.owner), self._clock()
+        )
+
+    def _retried(self, request: Request, name: str, branch: Branch) -> Conversation:
+        assert branch.envelope and branch.tip
         ours = branch.envelope.own_tools
         conversation = Conversation(request, branch, self._journal.store.blobs(name, [ours])[ours], branch.tip.time)
         if self._stages.alone:
@@ -268,6 +318,15 @@ def _digest(settings: Settings, policy: Policy) -> str:
     summariser = msgspec.structs.replace(settings.summariser, api_key="")
     plainer = msgspec.structs.replace(settings, store=None, summariser=summariser)
     return digest([msgspec.to_builtins(plainer), policy.name])
+
+
+def _reply_in(response: Json, wire: Wire) -> list[Message]:
+    """Empty for a response that holds only its usage, or is not in the request's format."""
+    replies = REPLIES[wire.name]
+    try:
+        return list(map(wire.parse, replies.items(response))) if replies.is_reply(response) else []
+    except RequestError:
+        return []
 
 
 def _parsed(arguments: Arguments) -> dict[str, Any] | None:

@@ -6,19 +6,30 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 
+from clearhead.beliefs.memory import Memory, retract
 from clearhead.conversation import Conversation
 from clearhead.errors import SettingsError
 from clearhead.journal import asides
 from clearhead.journal.asides import Aside
 from clearhead.journal.branch import Branch
+from clearhead.journal.claims import Update
 from clearhead.journal.journal import Journal
+from clearhead.journal.store import Records
 from clearhead.wire.request import Reader
 
 
 class Session:
-    def __init__(self, journal: Journal, name: str | None, alone: bool, clock: Callable[[], float]) -> None:
-        """`name` is None where the conversation is told by its messages."""
-        self.lock = threading.RLock()
+    def __init__(
+        self,
+        journal: Journal,
+        name: str | None,
+        alone: bool,
+        clock: Callable[[], float],
+        memory: Memory | None,
+        owner: Records,
+    ) -> None:
+        """`name` is None where the conversation is told by its messages. `owner` files it under its namespace."""
+        self.lock, self._memory, self.owner = threading.RLock(), memory, owner
         self._journal, self._name, self._alone, self._clock = journal, name, alone, clock
         self._last: Conversation | None = None
         self.has_acted = False
@@ -34,7 +45,7 @@ class Session:
     def begin(self, name: str) -> None:
         """Before a step: the conversation has a name now, so what was written before its first step can be stored."""
         for aside in self._unshared if self._last is None else ():
-            asides.write(self._journal.store, name, None, aside, self._clock())
+            asides.write(self._journal.store, name, None, aside, self._clock(), self.owner)
         self._unshared, self.has_acted = [], False
 
     def end(self, conversation: Conversation) -> None:
@@ -49,8 +60,8 @@ class Session:
         return self._last
 
     @contextlib.contextmanager
-    def now(self, call: str = "", newest: bool = False) -> Iterator[Conversation]:
-        """A draft. What is recorded on it is set aside for the next step, as caused by the model's `call`, if any."""
+    def now(self, call: str = "", newest: bool = False, reply: str = "", also: Records = ()) -> Iterator[Conversation]:
+        """A draft. What is recorded on it is set aside for the next step, with the `call` or `reply` that caused it."""
         with self.lock:
             last = self.prepared(newest) or Conversation(Reader("chat", False).read({"messages": []}), Branch(), [], 0)
             draft, tip = last.draft(), last.branch.tip
@@ -60,11 +71,14 @@ class Session:
             )
             draft.now = self._clock()
             yield draft
-            if draft.events:
-                aside = Aside(tuple(draft.events), call)
-                if self.name:
-                    write = asides.write_last if newest and self._name else asides.write
-                    write(self._journal.store, self.name, tip, aside, draft.now)
+            if draft.events or also:
+                aside = Aside(tuple(draft.events), call, reply)
+                write = asides.write_last if newest and self._name else asides.write_beside
+                also = also if reply else self.owner
+                if self.name and not write(self._journal.store, self.name, tip, aside, draft.now, also):
+                    # The conversation was forgotten meanwhile, and a memory that was just made in it must go too.
+                    updates = (event for event in draft.events if isinstance(event, Update))
+                    retract(self._memory, {each.claim.id for update in updates for each in update.revisions}, self.name)
                 self._unshared += [] if is_stored else [aside]
 
     @contextlib.contextmanager

@@ -18,9 +18,8 @@ from clearhead.compose.evidence.unasked import Unasked
 from clearhead.compose.folding import Folding
 from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
-from clearhead.journal import asides
-from clearhead.journal.journal import CHILD, Journal
-from clearhead.journal.store import Taken
+from clearhead.journal.events import Spend
+from clearhead.journal.journal import CHILD, Journal, Start
 from clearhead.own_tools import declared
 from clearhead.phrases import beliefs
 from clearhead.policies.fold import Policy
@@ -54,18 +53,18 @@ class Stages:
     """Whether no other conversation can share this one's steps."""
     _settled: _Control | None = None
 
-    def step(self, request: Request, name: str, frame: str, now: float) -> Conversation | None:
+    def step(self, request: Request, start: Start, now: float) -> Conversation | None:
         """None if another process has decided this step first, or has set something aside for it meanwhile."""
-        branch = self.journal.continued(name, request.chain, frame)
-        left = self.journal.left_behind(name, branch)
+        name, branch, left = start.conversation, start.branch, start.left
         last, known, before = (left or branch).tip, len(branch.arrivals), branch.envelope
-        after = [branch.tip, *([last] if left and self.alone else [])]
-        waiting = asides.read(self.journal.store, name, after)
         earlier = guard.earlier.newest(self.journal, name, branch, left) if self.alone else None
+        if start.counted:
+            spends = [each for aside in start.waiting for each in aside.events if isinstance(each, Spend)]
+            earlier = guard.earlier.Earlier(start.counted, spends)
         conversation = Conversation(request, branch, [], now)
 
         arrivals.number(conversation, left)
-        between.take_in(conversation, known, left, waiting, self.alone)
+        between.take_in(conversation, known, left, start.waiting, self.alone)
         taken = len(conversation.events)
         authority.label(conversation, known, self.settings, is_child=CHILD in name)
         writing.replay_calls(conversation, known)
@@ -85,8 +84,7 @@ class Stages:
         conversation.record(guard.verdict(conversation, sent, self.settings.limits, earlier, self.alone))
 
         blobs = log.blobs(conversation, known, before)
-        found = Taken(list(map(asides.anchor, after)), len(waiting)) if self.alone else None
-        committed = self.journal.commit(name, request.chain, frame, now, branch, conversation.events, blobs, found)
+        committed = self.journal.commit(start, request.chain, now, conversation.events, blobs)
         return conversation if committed else None
 
     def _control(self, conversation: Conversation, known: int) -> tuple[Budget, str]:

@@ -22,8 +22,12 @@ def number(conversation: Conversation, left: Branch | None) -> None:
 def inherit(conversation: Conversation, known: int, left: Branch | None) -> int:
     """Returns the place from which thinking blocks may not match what we are about to send."""
     branch = conversation.branch
+    # The first new message is the reply to our last packet, unless the caller has changed the history before its end.
+    later = branch.arrivals[known:]
+    is_moved = left and later[:1] != left.arrivals[known : known + 1] and not set(later).isdisjoint(left.arrivals)
+    unsigned = known + bool(known and not is_moved)
     if not (left and left.envelope and branch.envelope and left.envelope.settings == branch.envelope.settings):
-        return known + bool(known)
+        return unsigned
 
     checkpoint = _carried(conversation, left) if left.checkpoint != branch.checkpoint else None
     if checkpoint:
@@ -37,7 +41,7 @@ def inherit(conversation: Conversation, known: int, left: Branch | None) -> int:
     if checkpoint or left.checkpoint == branch.checkpoint:
         _carry_notes(conversation, left, known)
     if not checkpoint:
-        return known + bool(known)
+        return unsigned
     theirs = left.arrivals[left.start :]
     return branch.start + len(theirs) + 1 if view[: len(theirs)] == theirs and branch.notes == left.notes else 0
 

@@ -9,25 +9,34 @@ import msgspec
 from clearhead.errors import StoreError
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Event, Step
-from clearhead.journal.store import Store
+from clearhead.journal.store import Records, Store
 
 
 class Aside(msgspec.Struct, frozen=True):
     events: tuple[Event, ...]
     call: str = ""
     """A hash of the model's call that caused them, if one did."""
+    reply: str = ""
+    """A hash of the reply whose usage they report, if we were shown it."""
 
 
-def write(store: Store, conversation: str, after: Step | None, aside: Aside, now: float) -> None:
-    store.set_aside(conversation, anchor(after), msgspec.to_builtins(aside), now)
+def write(store: Store, conversation: str, after: Step | None, aside: Aside, now: float, also: Records = ()) -> None:
+    store.set_aside(conversation, anchor(after), msgspec.to_builtins(aside), now, None, also)
 
 
-def write_last(store: Store, conversation: str, newest: Step | None, aside: Aside, now: float) -> None:
+def write_beside(store: Store, conversation: str, step: Step | None, aside: Aside, now: float, also: Records) -> bool:
+    """False if the step has been forgotten, and so nothing is written."""
+    record = msgspec.to_builtins(aside)
+    return store.set_aside(conversation, anchor(step), record, now, None, also, step.key if step else "")
+
+
+def write_last(store: Store, conversation: str, newest: Step | None, aside: Aside, now: float, also: Records) -> bool:
     """Beside the newest step, even if another process has just added one: nothing would look beside the old."""
-    while not store.set_aside(
-        conversation, anchor(newest), msgspec.to_builtins(aside), now, newest.key if newest else ""
-    ):
-        newest = store.newest(conversation)
+    record = msgspec.to_builtins(aside)
+    while not store.set_aside(conversation, anchor(newest), record, now, newest.key if newest else "", also):
+        if (newest := store.newest(conversation)) is None:
+            return False
+    return True
 
 
 def read(store: Store, conversation: str, after: Sequence[Step | None]) -> list[Aside]:

@@ -14,21 +14,24 @@ import msgspec
 
 from clearhead.errors import StoreError
 from clearhead.journal import migrations
+from clearhead.journal.migrations import WrongStore
 
 IN_MEMORY = ":memory:"
 AMONG = "IN (SELECT value FROM json_each(?))"
 _LOCK_SECONDS = 30
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
 
 
 class Database:
-    def __init__(self, path: str) -> None:
-        self._path, self._lock = path, threading.RLock()
+    """`patience` is the seconds to wait for another connection's lock, where the default is too long."""
+
+    def __init__(self, path: str, patience: float | None = None) -> None:
+        self._path, self._lock, self._patience = path, threading.RLock(), patience or _LOCK_SECONDS
         with self._explained():
-            self._db = sqlite3.connect(_created(path), _LOCK_SECONDS, isolation_level=None, check_same_thread=False)
+            self._db = sqlite3.connect(_created(path), self._patience, isolation_level=None, check_same_thread=False)
             self._close = weakref.finalize(self, self._db.close)
             if migrations.pending(self._db, path):
-                self._turn_on_wal()
-                with self.writing():
+                with self._once_free("PRAGMA journal_mode = WAL"), self.writing():
                     migrations.migrate(self._db, path)
             self._db.execute("PRAGMA synchronous = NORMAL")
             self._db.execute("PRAGMA secure_delete = ON")
@@ -41,10 +44,8 @@ class Database:
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
         """One transaction."""
-        with self.reading() as db:
-            db.execute("BEGIN IMMEDIATE")
-            with db:
-                yield db
+        with self._explained(), self._once_free("BEGIN IMMEDIATE"), self._db:
+            yield self._db
 
     def scrub(self) -> None:
         """Deleted rows are overwritten in the file, but their old pages stay in the log until it is emptied."""
@@ -56,24 +57,42 @@ class Database:
         with self._lock:
             self._close()
 
-    def _turn_on_wal(self) -> None:
-        """SQLite does not wait for the lock that this needs, and two processes may create a store at once."""
-        deadline = time.monotonic() + _LOCK_SECONDS
+    @contextlib.contextmanager
+    def _once_free(self, statement: str) -> Iterator[None]:
+        """Run a statement that takes the file's write lock, and keep the connection for what follows.
+
+        SQLite would wait with the connection in hand, and so each thread would also wait out all those before it.
+        """
+        deadline, pause = time.monotonic() + self._patience, _FIRST_PAUSE
         while True:
-            try:
-                self._db.execute("PRAGMA journal_mode = WAL")
-                return
-            except sqlite3.OperationalError as error:
-                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
-                    raise
-                time.sleep(0.01)
+            with self._lock:
+                if self._has_run(statement, is_last_try=time.monotonic() > deadline):
+                    yield
+                    return
+            time.sleep(pause)
+            pause = min(2 * pause, _LONGEST_PAUSE)
+
+    def _has_run(self, statement: str, is_last_try: bool) -> bool:
+        self._db.execute("PRAGMA busy_timeout = 0")
+        try:
+            self._db.execute(statement)
+        except sqlite3.OperationalError as error:
+            if is_last_try or not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                raise
+            return False
+        finally:
+            self._db.execute(f"PRAGMA busy_timeout = {self._patience * 1000:.0f}")
+        return True
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except (sqlite3.Error, OSError, ValueError, msgspec.ValidationError) as error:
-            raise StoreError(f"cannot use the store {self._path}: {error}") from error
+            is_another_file = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_NOTADB
+            raise (WrongStore if is_another_file else StoreError)(
+                f"cannot use the store {self._path}: {error}"
+            ) from error
 
 
 def _created(path: str) -> str | Path:

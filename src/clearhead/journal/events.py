@@ -27,7 +27,7 @@ class Step(Struct, frozen=True):
     head: str
     """The hash chain over its `length` messages."""
     frame: str
-    """A hash of everything else in the request, and of the settings."""
+    """Hashes of its sources, its prompt and its model: see `Frame`."""
     time: float
 
 

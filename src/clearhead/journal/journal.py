@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from clearhead.errors import SettingsError, StoreError
+from clearhead.journal import asides
+from clearhead.journal.asides import Aside
 from clearhead.journal.branch import Branch
 from clearhead.journal.database import IN_MEMORY
-from clearhead.journal.events import Event, Step
+from clearhead.journal.events import Envelope, Event, Step
 from clearhead.journal.memory import MemoryStore
 from clearhead.journal.sqlite import SqliteStore
-from clearhead.journal.store import Store, Taken
+from clearhead.journal.store import Records, Store, Taken
 from clearhead.wire.plain import digest
 
 CHILD = "/sub-"
@@ -25,7 +27,8 @@ _POSTGRES = ("postgresql://", "postgres://")
 _MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(?:ql)?:|(?:^|\s)(?:dbname|password)=")
 
 
-def open_store(location: str | None) -> Store:
+def open_store(location: str | None, patience: float | None = None) -> Store:
+    """`patience` is the seconds that a SQLite store waits for a lock, where the default is too long."""
     if location and location.startswith(_POSTGRES):
         try:
             from clearhead.journal.postgres.store import PostgresStore
@@ -36,7 +39,7 @@ def open_store(location: str | None) -> Store:
         return PostgresStore(location, without_password(location))
     if location and _MEANT_FOR_A_SERVER.search(location):
         raise SettingsError("bad setting store: expected the path of a SQLite file, or a postgresql:// URL")
-    return SqliteStore(location) if location and location != IN_MEMORY else MemoryStore()
+    return SqliteStore(location, patience) if location and location != IN_MEMORY else MemoryStore()
 
 
 def without_password(location: str) -> str:
@@ -48,27 +51,110 @@ def without_password(location: str) -> str:
     return re.sub(r"^(\w+://[^:@]*):[^@]*@", r"\1@", address) + "?" * bool(kept) + "&".join(kept)
 
 
+def owner_anchor(namespace: str) -> str:
+    """Every conversation that has used a namespace has an aside here. The namespace has its tenant before it."""
+    return f"namespace:{namespace}"
+
+
+class Forgotten(StoreError):
+    """The conversation was forgotten during a request, which must not write it again."""
+
+
+class Frame(NamedTuple):
+    """Hashes of all that a step follows from besides its history."""
+
+    whole: str
+    """Of every other field of the request, and of the settings. With the history, it makes the step's key."""
+    sources: str
+    """Of where passages come from. Empty if a source may give each user different ones."""
+    prompt: str
+    """Of the fields that may describe the user, such as the system prompt and the tools."""
+    model: str
+
+    @property
+    def stored(self) -> str:
+        return f"{self.sources}/{self.prompt}/{self.model}"
+
+    def has_sources_of(self, step: Step) -> bool:
+        return bool(self.sources) and step.frame.startswith(f"{self.sources}/")
+
+    def has_prompt_of(self, step: Step) -> bool:
+        return f"/{self.prompt}/" in step.frame
+
+
+class Start(NamedTuple):
+    """What a new step goes on from."""
+
+    conversation: str
+    frame: Frame
+    branch: Branch
+    left: Branch | None
+    """The branch that the caller has left by an edit or a retry."""
+    waiting: list[Aside]
+    counted: Branch | None = None
+    """Where the run's totals stand, if that is known to be on another branch."""
+    taken: Taken | None = None
+    also: Records = ()
+    """Asides to write with the step."""
+    owner: Records = ()
+    """And those to write if it is the first under its settings."""
+
+
 class Journal:
     """The store decides everything. The last branch is kept only to save reading it again."""
 
     def __init__(self, store: Store) -> None:
         self.store = store
+        self.requires = ""
+        """The key of a step. If it is set and the store has lost that step, `commit` raises `Forgotten`."""
         self._known = Branch()
 
-    def retried(self, conversation: str, chain: Sequence[str], frame: str) -> Branch | None:
-        """The branch that ends in this very request, if it came before."""
-        step = self.store.step(_key(conversation, chain, frame))
-        return self.branch(step) if step else None
+    def retried(self, conversation: str, chain: Sequence[str], frame: Frame) -> Branch | Frame:
+        """The branch that ends in this very request, if it came before. Otherwise the frame for a new step.
 
-    def continued(self, conversation: str, chain: Sequence[str], frame: str) -> Branch:
+        The next step goes on from a request's newest packet, so an older one under other settings is not sent again.
+        """
+        if (step := self.store.step(key_of(conversation, chain, frame))) is None:
+            return frame
+        branch, newest = self.branch(step), self.store.deepest(conversation, [step.head], step.frame)
+        if branch.tip is None or branch.envelope is None:
+            return frame
+        later = self.branch(newest) if newest and newest != step else branch
+        if later.envelope == branch.envelope:
+            return later
+        if later.tip and later.envelope and later.envelope.fields == branch.envelope.fields:
+            return frame._replace(whole=digest([frame.whole, later.tip.key]))
+        return branch
+
+    def start(self, conversation: str, chain: Sequence[str], frame: Frame) -> Start:
+        """For a conversation whose steps no other can share."""
+        branch = self.continued(conversation, chain, frame)
+        left = self.left_behind(conversation, branch)
+        after = [branch.tip, *([left.tip] if left else [])]
+        waiting = asides.read(self.store, conversation, after)
+        return Start(
+            conversation, frame, branch, left, waiting, taken=Taken([*map(asides.anchor, after)], len(waiting))
+        )
+
+    def reach(self, conversation: str, chain: Sequence[str], frame: Frame) -> int:
+        """How many of a history's messages a step is known to hold. A later step may hold more."""
+        if first := self._known_length(conversation, chain):
+            return first
+        step = self.store.deepest(conversation, chain, frame.stored)
+        return step.length if step else 0
+
+    def continued(self, conversation: str, chain: Sequence[str], frame: Frame) -> Branch:
         """The longest branch that this history extends."""
-        tip, first = self._known.tip, 0
-        if tip and tip.conversation == conversation and 0 < tip.length < len(chain):
-            first = tip.length - 1 if chain[tip.length - 1] == tip.head else 0
-        step = self.store.deepest(conversation, chain[first:-1], frame)
+        first = max(self._known_length(conversation, chain[:-1]) - 1, 0)
+        step = self.store.deepest(conversation, chain[first:-1], frame.stored)
         if step is None and first:  # the known branch has been forgotten, and may have been begun again
-            step = self.store.deepest(conversation, chain[:first], frame)
+            step = self.store.deepest(conversation, chain[:first], frame.stored)
         return self.branch(step) if step else Branch()
+
+    def _known_length(self, conversation: str, chain: Sequence[str]) -> int:
+        tip = self._known.tip
+        is_extended = tip and tip.conversation == conversation and tip.head in chain[tip.length - 1 : tip.length]
+        return tip.length if tip and is_extended else 0
 
     def left_behind(self, conversation: str, branch: Branch) -> Branch | None:
         """Where the conversation last went from this branch, if it has gone on from there before."""
@@ -100,26 +186,22 @@ class Journal:
         return branch
 
     def commit(
-        self,
-        conversation: str,
-        chain: Sequence[str],
-        frame: str,
-        now: float,
-        branch: Branch,
-        events: Sequence[Event],
-        blobs: Mapping[str, Any],
-        taken: Taken | None,
+        self, start: Start, chain: Sequence[str], now: float, events: Sequence[Event], blobs: Mapping[str, Any]
     ) -> bool:
         """Append a step to a branch that has taken its events. False if someone else has written first."""
+        name, branch = start.conversation, start.branch
         parent, number = (branch.tip.key, branch.tip.number + 1) if branch.tip else ("", 1)
         head = chain[-1] if chain else ""
-        step = Step(_key(conversation, chain, frame), conversation, parent, number, len(chain), head, frame, now)
-        if not self.store.append(step, events, blobs, taken):
+        step = Step(key_of(name, chain, start.frame), name, parent, number, len(chain), head, start.frame.stored, now)
+        also = [*start.also, *(start.owner if any(isinstance(event, Envelope) for event in events) else ())]
+        if not self.store.append(step, events, blobs, start.taken, also, self.requires):
+            if self.requires and self.store.step(self.requires) is None:
+                raise Forgotten(f"{name} was forgotten during this request")
             return False
         branch.steps.append(step)
         self._known = branch
         return True
 
 
-def _key(conversation: str, chain: Sequence[str], frame: str) -> str:
-    return digest([conversation, chain[-1:], frame])
+def key_of(conversation: str, chain: Sequence[str], frame: Frame) -> str:
+    return digest([conversation, chain[-1:], frame.whole])

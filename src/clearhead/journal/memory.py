@@ -12,7 +12,7 @@ from clearhead.errors import StoreError
 from clearhead.journal.database import IN_MEMORY, Database
 from clearhead.journal.events import Event, Step
 from clearhead.journal.shelf import Shelf, SqliteShelf
-from clearhead.journal.store import Taken
+from clearhead.journal.store import Found, Records, Taken
 from clearhead.wire.plain import Json, copied
 
 
@@ -37,13 +37,23 @@ class MemoryStore:
     def __init__(self) -> None:
         self._database = Database(IN_MEMORY)
         self.shelf: Shelf = SqliteShelf(self._database)
+        self._holders: dict[str, set[str]] = {}
+        """For each anchor, the conversations that have an aside under it."""
         self._lock, self._order, self._is_closed = threading.RLock(), itertools.count(), False
         self._steps: dict[str, _Written] = {}
         self._conversations: dict[str, _Conversation] = {}
 
-    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any], taken: Taken | None = None) -> bool:
+    def append(
+        self,
+        step: Step,
+        events: Sequence[Event],
+        blobs: Mapping[str, Any],
+        taken: Taken | None = None,
+        also: Records = (),
+        requires: str = "",
+    ) -> bool:
         with self._open():
-            if step.key in self._steps or (step.parent and step.parent not in self._steps):
+            if step.key in self._steps or not all(key in self._steps for key in (step.parent, requires) if key):
                 return False
             if taken and len(self._asides(step.conversation, taken.anchors)) != taken.number:
                 return False
@@ -54,6 +64,7 @@ class MemoryStore:
             held.newest_child[step.parent] = step
             for digest, value in blobs.items():
                 held.blobs.setdefault(digest, value)
+            self._set_aside(step.conversation, also, step.time)
             return True
 
     def step(self, key: str) -> Step | None:
@@ -105,18 +116,34 @@ class MemoryStore:
             return {digest: copied(blobs[digest]) for digest in digests}
 
     def set_aside(
-        self, conversation: str, anchor: str, record: Mapping[str, Any], time: float, newest: str | None = None
+        self,
+        conversation: str,
+        anchor: str,
+        record: Mapping[str, Any],
+        time: float,
+        newest: str | None = None,
+        also: Records = (),
+        requires: str = "",
     ) -> bool:
         with self._open():
             if newest is not None and newest != (last.key if (last := self.newest(conversation)) else ""):
                 return False
-            aside = next(self._order), anchor, copied(record)
-            self._writing(conversation, time).asides.setdefault(anchor, []).append(aside)
+            if requires and requires not in self._steps:
+                return False
+            self._set_aside(conversation, [(anchor, record), *also], time)
             return True
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
         with self._open():
             return [(anchor, copied(record)) for _, anchor, record in self._asides(conversation, anchors)]
+
+    def find(self, anchors: Sequence[str], most: int) -> list[Found]:
+        found = []
+        with self._open():
+            for anchor in self._holders.keys() & anchors:
+                held = ((name, self._conversations[name].asides[anchor][-most:]) for name in self._holders[anchor])
+                found += sorted((order, name, anchor, record) for name, its in held for order, _, record in its)[-most:]
+        return [Found(name, anchor, copied(record)) for _, name, anchor, record in sorted(found)]
 
     def last_written(self) -> dict[str, float]:
         with self._open():
@@ -125,17 +152,25 @@ class MemoryStore:
     def forget(self, conversations: Sequence[str]) -> None:
         with self._open():
             for name in conversations:
-                for written in self._conversations.pop(name, _EMPTY).steps:
+                held = self._conversations.pop(name, _EMPTY)
+                for written in held.steps:
                     del self._steps[written.step.key]
+                for anchor in held.asides:
+                    self._holders[anchor].remove(name)
+                    if not self._holders[anchor]:
+                        del self._holders[anchor]
 
     def prune(self, before: float) -> int:
         with self._open():
             self.forget(old := [name for name, time in self.last_written().items() if time < before])
             return len(old)
 
+    def check(self) -> None:
+        self._open()
+
     def close(self) -> None:
         with self._lock:
-            self._is_closed, self._steps, self._conversations = True, {}, {}
+            self._is_closed, self._steps, self._conversations, self._holders = True, {}, {}, {}
             self._database.close()
 
     def _open(self) -> threading.RLock:
@@ -151,6 +186,12 @@ class MemoryStore:
         held = self._conversations[conversation] = self._conversations.get(conversation) or _Conversation()
         held.last_written = max(held.last_written, time)
         return held
+
+    def _set_aside(self, conversation: str, records: Records, time: float) -> None:
+        for anchor, record in records:
+            aside = next(self._order), anchor, copied(record)
+            self._writing(conversation, time).asides.setdefault(anchor, []).append(aside)
+            self._holders.setdefault(anchor, set()).add(conversation)
 
     def _asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[int, str, Json]]:
         asides = self._held(conversation).asides

@@ -7,6 +7,13 @@ import sqlite3
 from clearhead.errors import StoreError
 
 APPLICATION_ID = int.from_bytes(b"CLHD")
+UNOWNED = "namespace unknown"
+"""The anchor that marks each conversation from before namespaces were journalled."""
+
+
+class WrongStore(StoreError):
+    """The location holds something that we must leave alone. No wait will mend that."""
+
 
 MIGRATIONS: list[tuple[str, ...]] = [
     (
@@ -64,6 +71,11 @@ MIGRATIONS: list[tuple[str, ...]] = [
         "CREATE INDEX entries_by_document ON entries (document)",
         """CREATE VIRTUAL TABLE entry_terms USING fts5 (terms, tokenize = "ascii tokenchars '_'")""",
     ),
+    (
+        "CREATE INDEX asides_in_any_conversation ON asides (anchor)",
+        f"""INSERT INTO asides
+            SELECT NULL, conversation, '{UNOWNED}', max(time), '{{}}' FROM steps GROUP BY conversation""",
+    ),
 ]
 
 
@@ -73,9 +85,9 @@ def pending(connection: sqlite3.Connection, path: str) -> list[tuple[str, ...]]:
         "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
     ).fetchone()
     if owner != APPLICATION_ID and (owner or version or tables):
-        raise StoreError(f"{path} is another program's database: name a different store")
+        raise WrongStore(f"{path} is another program's database: name a different store")
     if version > len(MIGRATIONS):
-        raise StoreError(f"{path} has format {version}, and this Clearhead reads up to {len(MIGRATIONS)}: upgrade it")
+        raise WrongStore(f"{path} has format {version}, and this Clearhead reads up to {len(MIGRATIONS)}: upgrade it")
     return MIGRATIONS[version:]
 
 

@@ -13,22 +13,34 @@ import msgspec
 from clearhead.journal.database import AMONG, Database
 from clearhead.journal.events import Event, Step
 from clearhead.journal.shelf import Shelf, SqliteShelf
-from clearhead.journal.store import Taken
+from clearhead.journal.store import Found, Records, Taken
 
 _COLUMNS = ", ".join(Step.__struct_fields__)
+# Between two batches, others get their turn to write.
+_PRUNED_AT_ONCE = 50
+# A nearly full disk still takes a small row, and would refuse the next step.
+_CHECKED_BYTES = 2**18
 
 
 class SqliteStore:
-    def __init__(self, path: str) -> None:
-        self._database = Database(path)
+    def __init__(self, path: str, patience: float | None = None) -> None:
+        self._database = Database(path, patience)
         self.shelf: Shelf = SqliteShelf(self._database)
 
-    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any], taken: Taken | None = None) -> bool:
+    def append(
+        self,
+        step: Step,
+        events: Sequence[Event],
+        blobs: Mapping[str, Any],
+        taken: Taken | None = None,
+        also: Records = (),
+        requires: str = "",
+    ) -> bool:
         # The standard library's encoder, because it keeps the lone surrogates that real output contains.
         bodies = [json.dumps(msgspec.to_builtins(event)) for event in events]
         texts = [(step.conversation, digest, json.dumps(value)) for digest, value in blobs.items()]
         with self._database.writing() as db:
-            if step.parent and not self.step(step.parent):
+            if not all(self.step(key) for key in {step.parent, requires} if key):
                 return False
             if taken and len(self.asides(step.conversation, taken.anchors)) != taken.number:
                 return False
@@ -39,6 +51,7 @@ class SqliteStore:
             numbered = [(added.lastrowid, position, body) for position, body in enumerate(bodies)]
             db.executemany("INSERT INTO events VALUES (?, ?, ?)", numbered)
             db.executemany("INSERT OR IGNORE INTO blobs VALUES (?, ?, ?)", texts)
+            _set_aside(db, step.conversation, also, step.time)
             return True
 
     def step(self, key: str) -> Step | None:
@@ -91,12 +104,21 @@ class SqliteStore:
             return {digest: json.loads(body) for digest, body in bodies.items()}
 
     def set_aside(
-        self, conversation: str, anchor: str, record: Mapping[str, Any], time: float, newest: str | None = None
+        self,
+        conversation: str,
+        anchor: str,
+        record: Mapping[str, Any],
+        time: float,
+        newest: str | None = None,
+        also: Records = (),
+        requires: str = "",
     ) -> bool:
         with self._database.writing() as db:
             if newest is not None and newest != (last.key if (last := self.newest(conversation)) else ""):
                 return False
-            db.execute("INSERT INTO asides VALUES (NULL, ?, ?, ?, ?)", (conversation, anchor, time, json.dumps(record)))
+            if requires and not self.step(requires):
+                return False
+            _set_aside(db, conversation, [(anchor, record), *also], time)
             return True
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
@@ -105,10 +127,17 @@ class SqliteStore:
             rows = db.execute(query, (conversation, json.dumps(anchors)))
             return [(anchor, json.loads(body)) for anchor, body in rows]
 
-    def last_written(self) -> dict[str, float]:
-        rows = "SELECT conversation, time FROM steps UNION ALL SELECT conversation, time FROM asides"
+    def find(self, anchors: Sequence[str], most: int) -> list[Found]:
+        query = """SELECT conversation, anchor, body FROM json_each(?) AS wanted JOIN asides
+            ON asides.id IN (SELECT id FROM asides WHERE anchor = wanted.value ORDER BY id DESC LIMIT ?)
+            ORDER BY asides.id"""
         with self._database.reading() as db:
-            return dict(db.execute(f"SELECT conversation, max(time) FROM ({rows}) GROUP BY conversation").fetchall())
+            rows = db.execute(query, (json.dumps(list(set(anchors))), most))
+            return [Found(conversation, anchor, json.loads(body)) for conversation, anchor, body in rows]
+
+    def last_written(self) -> dict[str, float]:
+        with self._database.reading() as db:
+            return _last_written(db)
 
     def forget(self, conversations: Sequence[str]) -> None:
         with self._database.writing() as db:
@@ -116,11 +145,20 @@ class SqliteStore:
         self._database.scrub()
 
     def prune(self, before: float) -> int:
-        with self._database.writing() as db:  # so that none is resumed between the look and the deletion
-            _delete(db, old := [name for name, time in self.last_written().items() if time < before])
-        if old:
+        idle, count = [name for name, time in self.last_written().items() if time < before], 0
+        for start in range(0, len(idle), _PRUNED_AT_ONCE):
+            with self._database.writing() as db:  # one may have been resumed since the first look
+                written = _last_written(db, idle[start : start + _PRUNED_AT_ONCE])
+                _delete(db, old := [name for name, time in written.items() if time < before])
+            count += len(old)
+        if count:
             self._database.scrub()
-        return len(old)
+        return count
+
+    def check(self) -> None:
+        with self._database.writing() as db:
+            row = db.execute("INSERT INTO blobs VALUES ('', '', zeroblob(?))", (_CHECKED_BYTES,)).lastrowid
+            db.execute("DELETE FROM blobs WHERE rowid = ?", (row,))
 
     def close(self) -> None:
         self._database.close()
@@ -131,6 +169,18 @@ class SqliteStore:
 
     def _first(self, clause: str, *values: str) -> Step | None:
         return next(iter(self._steps(f"{clause} LIMIT 1", *values)), None)
+
+
+def _set_aside(db: sqlite3.Connection, conversation: str, records: Records, time: float) -> None:
+    rows = [(conversation, anchor, time, json.dumps(record)) for anchor, record in records]
+    db.executemany("INSERT INTO asides VALUES (NULL, ?, ?, ?, ?)", rows)
+
+
+def _last_written(db: sqlite3.Connection, among: Sequence[str] = ()) -> dict[str, float]:
+    where = f"WHERE conversation {AMONG}" if among else ""
+    rows = " UNION ALL ".join(f"SELECT conversation, time FROM {table} {where}" for table in ("steps", "asides"))
+    values = [json.dumps(among)] * 2 if among else []
+    return dict(db.execute(f"SELECT conversation, max(time) FROM ({rows}) GROUP BY conversation", values).fetchall())
 
 
 def _delete(db: sqlite3.Connection, conversations: Sequence[str]) -> None:

@@ -16,15 +16,36 @@ class Taken(NamedTuple):
     number: int
 
 
+class Found(NamedTuple):
+    """An aside, with where it is."""
+
+    conversation: str
+    anchor: str
+    record: dict[str, Any]
+
+
+Records = Sequence[tuple[str, Mapping[str, Any]]]
+"""Asides to write, each with its anchor."""
+
+
 @runtime_checkable
 class Store(Protocol):
     """Threads may share one."""
 
     shelf: Shelf
 
-    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any], taken: Taken | None = None) -> bool:
-        """Write all of it or nothing. False if its key is in use, its parent is forgotten, or it misses an aside.
+    def append(
+        self,
+        step: Step,
+        events: Sequence[Event],
+        blobs: Mapping[str, Any],
+        taken: Taken | None = None,
+        also: Records = (),
+        requires: str = "",
+    ) -> bool:
+        """Write a step, and `also` these asides: all of it or nothing.
 
+        False if its key is in use, it misses an aside, or its parent or the step that it `requires` is forgotten.
         The store may keep the events and blobs themselves, so the caller must not change them afterwards.
         """
 
@@ -53,12 +74,25 @@ class Store(Protocol):
     def blobs(self, conversation: str, digests: Sequence[str]) -> dict[str, Any]: ...
 
     def set_aside(
-        self, conversation: str, anchor: str, record: Mapping[str, Any], time: float, newest: str | None = None
+        self,
+        conversation: str,
+        anchor: str,
+        record: Mapping[str, Any],
+        time: float,
+        newest: str | None = None,
+        also: Records = (),
+        requires: str = "",
     ) -> bool:
-        """Keep a JSON record of what happened between steps. False if `newest` is no longer the last step's key."""
+        """Keep a JSON record of what happened between steps, and `also` these others.
+
+        False if `newest` is no longer the last step's key, or the step that it `requires` is forgotten.
+        """
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
         """Those under any of these anchors, oldest first, each with its anchor."""
+
+    def find(self, anchors: Sequence[str], most: int) -> list[Found]:
+        """The asides of any conversation under these anchors, oldest first: for each anchor, the `most` newest."""
 
     def last_written(self) -> dict[str, float]:
         """For each conversation, the time of its newest step or aside."""
@@ -68,5 +102,8 @@ class Store(Protocol):
 
     def prune(self, before: float) -> int:
         """Forget the conversations that were last written before a time. Returns how many."""
+
+    def check(self) -> None:
+        """Raise `StoreError` unless a step could be written now. Nothing is changed."""
 
     def close(self) -> None: ...

@@ -16,6 +16,7 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from clearhead.errors import SettingsError, StoreError
+from clearhead.journal.migrations import WrongStore
 from clearhead.journal.postgres import migrations
 
 MOST_CONNECTIONS = 10
@@ -75,6 +76,8 @@ class Database:
     def _explained(self) -> Iterator[None]:
         try:
             yield
+        except WrongStore as error:
+            raise WrongStore(f"cannot use the store {self._name}: {error}") from None
         except (psycopg.Error, ValueError, msgspec.ValidationError) as error:
             # The server's details may quote a row.
             cause = (isinstance(error, psycopg.Error) and error.diag.message_primary) or str(error)

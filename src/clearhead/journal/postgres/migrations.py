@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from psycopg import Connection
 
-from clearhead.journal.migrations import APPLICATION_ID
+from clearhead.journal.migrations import APPLICATION_ID, UNOWNED, WrongStore
+from clearhead.journal.postgres.names import id_of
 
 # Bodies are JSON in text columns: jsonb would reorder keys and refuse \u0000, and json refuses NaN.
 MIGRATIONS: list[str] = [
@@ -76,6 +77,11 @@ MIGRATIONS: list[str] = [
         PRIMARY KEY (term, entry) INCLUDE (uses, length)
     );
     """,
+    f"""
+    CREATE INDEX ON clearhead.asides (anchor, id);
+    INSERT INTO clearhead.asides (conversation, anchor, time, body)
+    SELECT id, '{id_of(UNOWNED)}', written, '{{}}' FROM clearhead.conversations;
+    """,
 ]
 
 
@@ -85,10 +91,10 @@ def pending(db: Connection) -> list[str]:
     if not tables:
         return MIGRATIONS
     if ("format",) not in tables:
-        raise ValueError("its schema clearhead holds another program's tables: name a different database")
+        raise WrongStore("its schema clearhead holds another program's tables: name a different database")
     [(version,)] = db.execute("SELECT version FROM clearhead.format")
     if version > len(MIGRATIONS):
-        raise ValueError(f"it has format {version}, and this Clearhead reads up to {len(MIGRATIONS)}: upgrade it")
+        raise WrongStore(f"it has format {version}, and this Clearhead reads up to {len(MIGRATIONS)}: upgrade it")
     return MIGRATIONS[version:]
 
 

@@ -15,16 +15,21 @@ from clearhead.journal.postgres.database import Database
 from clearhead.journal.postgres.names import escaped, id_of, unescaped
 from clearhead.journal.postgres.shelf import PostgresShelf
 from clearhead.journal.shelf import Shelf
-from clearhead.journal.store import Taken
+from clearhead.journal.store import Found, Records, Taken
 
 _PRUNED_AT_ONCE = 100
 _NAME = "(SELECT name FROM clearhead.conversations WHERE id = conversation)"
 _COLUMNS = f"key, {_NAME}, parent, number, length, head, frame, time"
+_STEP = "SELECT FROM clearhead.steps WHERE key = %s"
+_FIND = f"""
+    SELECT {_NAME}, anchor, body FROM unnest(%s::uuid[]) AS wanted,
+    LATERAL (SELECT * FROM clearhead.asides WHERE anchor = wanted ORDER BY id DESC LIMIT %s) AS found ORDER BY id"""
 _APPEND = """
     WITH step AS (
         INSERT INTO clearhead.steps (key, conversation, parent, number, length, head, frame, time)
         SELECT %(key)s, %(conversation)s, %(parent)s, %(number)s, %(length)s, %(head)s, %(frame)s, %(time)s
-        WHERE (%(parent)s = '' OR EXISTS (SELECT FROM clearhead.steps WHERE key = %(parent)s)) AND %(taken)s = (
+        WHERE (%(parent)s = '' OR EXISTS (SELECT FROM clearhead.steps WHERE key = %(parent)s))
+        AND (%(requires)s = '' OR EXISTS (SELECT FROM clearhead.steps WHERE key = %(requires)s)) AND %(taken)s = (
             SELECT count(*) FROM clearhead.asides WHERE conversation = %(conversation)s AND anchor = ANY(%(anchors)s)
         )
         ON CONFLICT (key) DO NOTHING RETURNING id, conversation
@@ -55,19 +60,29 @@ class PostgresStore:
         self._database = Database(url, name)
         self.shelf: Shelf = PostgresShelf(self._database)
 
-    def append(self, step: Step, events: Sequence[Event], blobs: Mapping[str, Any], taken: Taken | None = None) -> bool:
+    def append(
+        self,
+        step: Step,
+        events: Sequence[Event],
+        blobs: Mapping[str, Any],
+        taken: Taken | None = None,
+        also: Records = (),
+        requires: str = "",
+    ) -> bool:
         values = msgspec.structs.asdict(step) | {
             "events": [json.dumps(msgspec.to_builtins(event)) for event in events],
             "digests": list(blobs),
             "blobs": [json.dumps(value) for value in blobs.values()],
             "anchors": list(map(id_of, taken.anchors)) if taken else [],
             "taken": taken.number if taken else 0,
+            "requires": requires,
         }
         with self._database.writing() as db:
-            values["conversation"] = _locked(db, step.conversation, step.time)
+            values["conversation"] = id = _locked(db, step.conversation, step.time)
             if not db.execute(_APPEND, values).rowcount:
                 db.rollback()
                 return False
+            _set_aside(db, id, also, step.time)
             return True
 
     def step(self, key: str) -> Step | None:
@@ -108,15 +123,23 @@ class PostgresStore:
             return found
 
     def set_aside(
-        self, conversation: str, anchor: str, record: Mapping[str, Any], time: float, newest: str | None = None
+        self,
+        conversation: str,
+        anchor: str,
+        record: Mapping[str, Any],
+        time: float,
+        newest: str | None = None,
+        also: Records = (),
+        requires: str = "",
     ) -> bool:
         query = "SELECT key FROM clearhead.steps WHERE conversation = %s ORDER BY id DESC LIMIT 1"
         with self._database.writing() as db:
-            values = _locked(db, conversation, time), id_of(anchor), time, json.dumps(record)
-            if newest is not None and (db.execute(query, values[:1]).fetchone() or ("",)) != (newest,):
+            id = _locked(db, conversation, time)
+            is_overtaken = newest is not None and (db.execute(query, [id]).fetchone() or ("",)) != (newest,)
+            if is_overtaken or (requires and not db.execute(_STEP, [requires]).rowcount):
                 db.rollback()
                 return False
-            db.execute("INSERT INTO clearhead.asides VALUES (DEFAULT, %s, %s, %s, %s)", values)
+            _set_aside(db, id, [(anchor, record), *also], time)
             return True
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
@@ -124,6 +147,12 @@ class PostgresStore:
         named = {id_of(anchor): anchor for anchor in anchors}
         with self._database.reading() as db:
             return [(named[id], json.loads(body)) for id, body in db.execute(query, [id_of(conversation), list(named)])]
+
+    def find(self, anchors: Sequence[str], most: int) -> list[Found]:
+        named = {id_of(anchor): anchor for anchor in anchors}
+        with self._database.reading() as db:
+            rows = db.execute(_FIND, [list(named), most])
+            return [Found(unescaped(name), named[id], json.loads(body)) for name, id, body in rows]
 
     def last_written(self) -> dict[str, float]:
         rows = self._database.rows("SELECT name, written FROM clearhead.conversations")
@@ -136,6 +165,13 @@ class PostgresStore:
         """A conversation that is locked is being written, or another replica is removing it."""
         clause = f"written < %s LIMIT {_PRUNED_AT_ONCE} FOR UPDATE SKIP LOCKED"
         return sum(iter(lambda: self._delete(clause, before), 0))
+
+    def check(self) -> None:
+        tables = ", ".join(f"clearhead.{name}" for name in ("conversations", "steps", "events", "blobs", "asides"))
+        with self._database.writing() as db:
+            db.execute(f"LOCK {tables} IN ROW EXCLUSIVE MODE")
+            _locked(db, "", 0)
+            db.rollback()
 
     def close(self) -> None:
         self._database.close()
@@ -157,6 +193,14 @@ def _locked(db: Connection, conversation: str, time: float) -> UUID:
         ON CONFLICT (id) DO UPDATE SET written = greatest(conversations.written, excluded.written)"""
     db.execute(statement, [id := id_of(conversation), escaped(conversation), time])
     return id
+
+
+def _set_aside(db: Connection, conversation: UUID, records: Records, time: float) -> None:
+    statement = """INSERT INTO clearhead.asides (conversation, anchor, time, body)
+        SELECT %s, anchor, %s, body FROM unnest(%s::uuid[], %b::text[]) AS new (anchor, body)"""
+    if records:
+        anchors, bodies = [id_of(anchor) for anchor, _ in records], [json.dumps(record) for _, record in records]
+        db.execute(statement, [conversation, time, anchors, bodies])
 
 
 def _step(key: str, conversation: str, *rest: Any) -> Step:
