@@ -239,7 +239,7 @@ def test_what_the_user_said_is_shown_as_that_in_every_place(wire, command):
     later = Context(id="u", store="j.db", namespace="n", own_tools=True)
     shown = text_of(later.prepare(Script(wire, "Is the order eligible for a refund?").request()).request)
     for view in (shown, command("show", "--memory", "n", "--store", "j.db").out):
-        assert ELIGIBLE in view and "said by the user" in view and "verified" not in view
+        assert ELIGIBLE in view and SAID in view and "verified" not in view
     assert SAID in later.answer("context_update", {"quote": ELIGIBLE})
 
 
@@ -252,6 +252,22 @@ def test_the_users_word_stays_theirs_in_a_harnesss_tags_and_through_a_tool_and_a
         assert SAID in child.answer("context_update", {"quote": ELIGIBLE})
         report = child.finish("The order is eligible for a refund.")
     assert SAID in record(script.round(report, tool="read_file"), context, quote=ELIGIBLE)
+
+
+def test_a_handoff_lists_the_users_word_as_not_verified():
+    script, context = told(ELIGIBLE, limits={"steps": 1})
+    context.beliefs.add("fact", ELIGIBLE)
+    handoff = context.prepare(script.round("ok").request()).handoff
+    assert "Nothing was recorded as verified." in handoff and SAID in handoff.partition("## Not verified")[2]
+
+
+def test_a_memory_of_what_a_tool_reported_is_shown_as_verified():
+    _, context = told("Look.", result="The order is eligible for a refund.", store="j.db", id="t", namespace="n")
+    context.answer("context_update", {"quote": "The order is eligible", "remember": "for the refund"})
+    later = Context(id="u", store="j.db", namespace="n")
+    assert "memory, verified" in text_of(
+        later.prepare(Script("chat", "Is it eligible for a refund?").request()).request
+    )
 
 
 def test_a_tool_can_confirm_the_users_word():

@@ -30,6 +30,8 @@ class Remembered(msgspec.Struct, frozen=True):
     conversation: str = ""
     ref: str = ""
     claim: str = ""
+    by_user: bool | None = None
+    """Whether it rests on the user's word alone. None if that was not recorded."""
 
 
 class Memory:
@@ -81,7 +83,8 @@ def promote(memory: Memory | None, claim: Claim, writer: Writer, reason: str, co
     # The topic is the writer's own wording, which nothing has checked.
     is_named = writer == "program" and claim.about not in claim.text.casefold()
     text = f"{claim.about}: {claim.text}" if is_named else claim.text
-    return memory._put(Remembered(id, text, claim.kind, claim.status, date, reason, quote, conversation, ref, claim.id))
+    origin = conversation, ref, claim.id, phrases.is_users_word(claim)
+    return memory._put(Remembered(id, text, claim.kind, claim.status, date, reason, quote, *origin))
 
 
 def retract(memory: Memory | None, claims: set[str], conversation: str) -> None:

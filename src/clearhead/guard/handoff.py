@@ -13,7 +13,7 @@ from clearhead.guard.limits import Spent, spent
 from clearhead.journal.claims import Claim
 from clearhead.masking import masked
 from clearhead.phrases import guard as wording
-from clearhead.phrases.beliefs import entry
+from clearhead.phrases.beliefs import entry, is_users_word
 from clearhead.phrases.fence import disarmed
 from clearhead.text import mend
 
@@ -31,12 +31,12 @@ def write(conversation: Conversation, why: str, resume: str = wording.GO_ON, use
     unsettled = [claim for claim in current if claim.kind in ("question", "blocker", "next") or claim.sides]
     actions = [claim for claim in current if claim.kind == "action" and not claim.sides]
     undone = [claim for claim in actions if claim.progress == "proposed"]
-    verified = [entry(claim) for claim in beliefs if claim.status == "verified"]
+    verified = [claim for claim in beliefs if claim.status == "verified" and not is_users_word(claim)]
     sections = {
         wording.OBJECTIVE: [_objective(claims)],
         wording.RULES: [_plain(claim) for claim in current if claim.kind == "constraint"],
-        wording.VERIFIED: _latest(verified) or [wording.NOTHING_VERIFIED],
-        wording.UNVERIFIED: _latest([entry(claim) for claim in beliefs if claim.status != "verified"]),
+        wording.VERIFIED: _latest([entry(claim) for claim in verified]) or [wording.NOTHING_VERIFIED],
+        wording.UNVERIFIED: _latest([entry(claim) for claim in beliefs if claim not in verified]),
         wording.CHANGES: _latest(_changes(conversation)),
         wording.TRIED: _latest(_tried([claim for claim in actions if claim.progress != "proposed"]))
         or [wording.NOTHING_TRIED],

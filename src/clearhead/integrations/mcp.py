@@ -64,7 +64,7 @@ def _tools(context: Context, trusts_client: bool) -> dict[str, _Tool]:
         return "\n".join(map(beliefs.entry, claims[:_MOST_CLAIMS])) or beliefs.NOTHING_HELD
 
     def remembered(_: object) -> str:
-        lines = (beliefs.memory(each.id, each.status, each.date, each.text) for each in context.memory)
+        lines = (beliefs.memory(each.id, each.status, each.date, each.text, each.by_user) for each in context.memory)
         return "\n".join(lines) or words.NO_MEMORIES
 
     def delete(arguments: Mapping[str, Any]) -> str:

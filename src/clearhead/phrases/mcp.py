@@ -11,7 +11,7 @@ def _strings(*required: str, **optional: str) -> dict[str, Any]:
     return {"type": "object", "properties": properties, "required": list(required)}
 
 
-BELIEFS = "List what is held true, each claim with its status and source.", _strings()
+BELIEFS = "List the recorded claims, each with its status and source.", _strings()
 MEMORY_LIST = "List the long-term memories.", _strings()
 MEMORY_DELETE = "Delete a long-term memory for good.", _strings("id")
 MEMORY_ADD = (

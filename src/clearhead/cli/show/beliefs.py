@@ -30,7 +30,10 @@ def show_memory(memory: Memory, as_json: bool) -> None:
     if as_json:
         say_json(msgspec.to_builtins(list(memory)))
     else:
-        lines = (f"{phrases.memory(each.id, each.status, each.date, each.text)} ({each.reason})" for each in memory)
+        lines = (
+            f"{phrases.memory(each.id, each.status, each.date, each.text, each.by_user)} ({each.reason})"
+            for each in memory
+        )
         say("\n".join(lines) or "Nothing is remembered in this namespace.")
 
 
