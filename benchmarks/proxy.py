@@ -1,7 +1,7 @@
 """What `clearhead serve` adds to a request, beside the same requests sent directly: `python benchmarks/proxy.py`.
 
 The client, the proxy and an upstream that does no work are three processes on loopback. The store is a SQLite file.
-Memory and CPU time are read from /proc, so this needs Linux.
+Memory and CPU time are read from /proc, so this needs Linux. Name any of `PARTS` to run only those.
 """
 
 import asyncio
@@ -11,12 +11,14 @@ import json
 import multiprocessing
 import random
 import socket
+import sqlite3
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import aiohttp
 from aiohttp import web
@@ -30,8 +32,16 @@ STREAMS = 200
 WAVES = 8
 EVENTS, EVENT_SECONDS = 40, 0.05
 HUGE_BYTES = 20_000_000
+COMPACTIONS = 20
+KEPT_TURNS, SLID_TURNS = 20, 82
 WORDS = ["order", "cache", "parse", "value", "queue", "failed", "load_config", "src/app/main.py", "total", "line"]
 TOOLS = [{"type": "function", "function": {"name": "bash", "parameters": {"type": "object"}}}]
+
+
+class Served(NamedTuple):
+    url: str
+    pid: int
+    store: Path
 
 
 def run_upstream(listener):
@@ -68,7 +78,7 @@ def proxy(upstream, *flags):
         command += ["--store", f"{folder}/journal.db"]
         with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as server:
             try:
-                yield server.stdout.readline().split()[2], server.pid
+                yield Served(server.stdout.readline().split()[2], server.pid, Path(folder, "journal.db"))
             finally:
                 server.terminate()
 
@@ -128,7 +138,7 @@ def cpu_milliseconds(pid):
 
 async def appended_steps(session, upstream, label, *flags, query=""):
     messages, direct, added, cpu = history("Fix the totals.", HISTORY_TOKENS), [], [], []
-    with proxy(upstream, *flags) as (url, pid):
+    with proxy(upstream, *flags) as (url, pid, _):
         for _ in range(STEPS + 1):
             data = body(messages)
             without, _ = await timed(session, upstream, data, query)
@@ -148,7 +158,7 @@ async def appended_steps(session, upstream, label, *flags, query=""):
 
 async def concurrent_streams(session, upstream):
     shared = history("", 10_000)[1:]
-    with proxy(upstream) as (through, pid):
+    with proxy(upstream) as (through, pid, _):
         resident = [megabytes(pid, "VmRSS")]
         for label, url in (("direct", upstream), ("proxy", through)):
             errors, durations = 0, []
@@ -166,7 +176,7 @@ async def concurrent_streams(session, upstream):
 async def beside_a_huge_result(session, upstream):
     small = body(history("Talk.", 0), stream=True)
     huge = body([{"role": "user", "content": "Read."}, *with_result(turn("huge"), HUGE_BYTES // 50)])
-    with proxy(upstream) as (through, _):
+    with proxy(upstream) as (through, *_):
         for label, url in (("direct", upstream), ("proxy", through)):
             talking = asyncio.create_task(stream(session, url, small, events=400))
             await asyncio.sleep(1)
@@ -175,14 +185,71 @@ async def beside_a_huge_result(session, upstream):
             print(f"a result of {len(huge) / 1e6:.0f} MB, {label}: {took:.0f} ms; a stream's worst delay {gap:.3f} s")
 
 
+async def beside_compactions(session, upstream):
+    """Each large conversation is new to the proxy and twice its budget. Then all outgrow it again, at the same step."""
+    histories = [history(f"Task {number}.", HISTORY_TOKENS) for number in range(COMPACTIONS)]
+    tiny, more = itertools.count(), history("", HISTORY_TOKENS // 2)[1:]
+    with proxy(upstream) as (through, *_):
+        for label, url, added in (
+            ("direct", upstream, []),
+            ("proxy, new", through, []),
+            ("proxy, grown", through, more),
+        ):
+            bodies, started, waits = [body(each + added) for each in histories], time.perf_counter(), []
+            large = asyncio.gather(*(timed(session, url, data) for data in bodies))
+            while not large.done():
+                waits.append((await timed(session, url, body(history(f"Hi {next(tiny)}.", 0))))[0])
+                await asyncio.sleep(0.05)
+            await large
+            print(
+                f"{len(waits)} tiny requests beside {COMPACTIONS} compactions, {label}: median "
+                f"{statistics.median(waits):.0f} ms, worst {max(waits):.0f} ms; all done in "
+                f"{time.perf_counter() - started:.1f} s"
+            )
+
+
+async def sliding_window(session, upstream):
+    """No id, and about 70,000 tokens in the turns that are sent."""
+    for label, kept in (("all its turns", SLID_TURNS), (f"its last {KEPT_TURNS} turns", KEPT_TURNS)):
+        turns, compactions = [], 0
+        with proxy(upstream) as (url, pid, store):
+            before = cpu_milliseconds(pid)
+            for number in range(SLID_TURNS):
+                turns.append([{"role": "user", "content": f"Now part {number}."}])
+                data = body([message for each in turns[-kept:] for message in each])
+                async with session.post(url + PATH, data=data, raise_for_status=True) as response:
+                    compactions += "x-clearhead-compaction" in response.headers
+                    turns[-1] += with_result((await response.json())["choices"][0]["message"], lines=250)
+                turns[-1].append({"role": "assistant", "content": f"Part {number} is done."})
+            spent = cpu_milliseconds(pid) - before
+            with contextlib.closing(sqlite3.connect(store)) as db:
+                [(names,)] = db.execute("SELECT count(DISTINCT conversation) FROM steps")
+                [(size,)] = db.execute("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")
+        print(
+            f"a client that sends {label}: {names} conversations, {compactions} compactions, a journal of "
+            f"{size / 1e6:.1f} MB from {len(json.dumps(turns)) / 1e6:.1f} MB, {spent / 1000:.1f} s of CPU time"
+        )
+
+
+async def steps(session, upstream):
+    await appended_steps(session, upstream, "default budget")
+    await appended_steps(session, upstream, "all of it sent", "--budget", "200000")
+    await appended_steps(session, upstream, "a hidden call in each", query="?recall")
+
+
+PARTS = {
+    "steps": steps,
+    "streams": concurrent_streams,
+    "huge": beside_a_huge_result,
+    "compactions": beside_compactions,
+    "sliding": sliding_window,
+}
+
+
 async def measure(upstream):
     async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        await appended_steps(session, upstream, "default budget")
-        await appended_steps(session, upstream, "all of it sent", "--budget", "200000")
-        await appended_steps(session, upstream, "a hidden call in each", query="?recall")
-        if "--steps-only" not in sys.argv:
-            await concurrent_streams(session, upstream)
-            await beside_a_huge_result(session, upstream)
+        for name in sys.argv[1:] or PARTS:
+            await PARTS[name](session, upstream)
 
 
 if __name__ == "__main__":

@@ -279,7 +279,7 @@ def test_retention_forgets_idle_conversations_at_the_start():
     store = open_store(None)
     for name, days in (("old", 3), ("new", 1)):
         Context(id=name, store=store, clock=lambda days=days: time.time() - days * 86_400).prepare(request())
-    with Upstream() as upstream, proxy(upstream.url, store, retain_days=2):
+    with Upstream() as upstream, proxy(upstream.url, store, settings={"retain": 2}):
         assert [step.conversation for step in store.conversations()] == ["new"]
 
 

@@ -1,18 +1,19 @@
 """Windows, overflow, long runs and faults, through the relay."""
 
+import contextlib
 import json
-import logging
 
 import httpx2
 import pytest
 from support.clients import API_ERRORS, WIRES, Agent, endpoint, through
 from support.replies import whole
-from support.script import extends, history_of, noise, results_of
+from support.script import extends, history_of, noise
 from support.servers import proxy
 from support.upstream import PATHS, Raw, Reply, Upstream, call, prompt_tokens
 
-from clearhead import ClearheadError, Context, Stopped, StoreError
+from clearhead import Context, Stopped
 from clearhead.journal.journal import open_store
+from clearhead.relay import windows
 from clearhead.wire.replies.bodies import encoded
 from clearhead.wire.replies.errors import overflow_in
 
@@ -99,7 +100,127 @@ def test_a_second_overflow_is_relayed_as_it_came():
     ],
 )
 def test_each_servers_overflow_gives_its_figures(message, window, prompt):
-    assert overflow_in(message.encode()) == (window, prompt)
+    assert overflow_in(json.dumps({"error": {"message": message}}).encode())[:2] == (window, prompt)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": {"code": 400, "type": "exceed_context_size_error", "message": "No.", "n_ctx": 2048}},
+        {"object": "error", "message": "This model's maximum context length is 2048 tokens."},
+        [{"error": {"message": "It exceeds the maximum number of tokens allowed (2048)."}}],
+        {
+            "error": {
+                "message": "No.",
+                "metadata": {"raw": json.dumps({"error": "prompt is too long: 9 tokens > 2048"})},
+            }
+        },
+    ],
+)
+def test_an_overflow_is_found_wherever_a_server_or_a_gateway_puts_its_message(body):
+    assert overflow_in(json.dumps(body).encode()).window.tokens == 2_048
+
+
+ECHOED = "ValueError: This model's maximum context length is 4097 tokens, so\nthe prompt is too long"
+
+
+def budget_of(agent):
+    """What the packet of a long new conversation may hold."""
+    other = Agent(agent.wire, agent.client, task="Another task.")
+    for number in range(24):
+        other.round(noise(number, 30))
+    return int(headers_of(other)["x-clearhead-tokens"])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"error": {"message": f"Invalid value for messages[3].content: {ECHOED!r}"}},
+        {"error": {"message": ECHOED}},
+        {"error": {"message": "Invalid content.", "param": ECHOED, "failed_generation": ECHOED}},
+        {"detail": [{"msg": "Invalid content.", "input": ECHOED}]},
+        f"Bad request: {ECHOED}",
+    ],
+)
+def test_an_error_that_only_echoes_an_overflow_is_relayed_and_teaches_nothing(body):
+    with Upstream([Raw(400, body), "Done."]) as upstream, through("proxy", "chat", upstream) as client:
+        agent = Agent("chat", client).round(noise(0, 400)).round(ECHOED)
+        with pytest.raises(API_ERRORS):
+            agent.ask()
+        assert budget_of(agent) > 8_000
+
+
+def test_a_real_overflow_counts_although_the_agent_has_read_of_one(wire):
+    with Upstream(lambda _: WORK, window=4_097) as upstream, through("wrap", wire, upstream) as client:
+        work(Agent(wire, client).round(f"{ECHOED}. It exceeds the context window."), 12, lines=50)
+    assert upstream.overflows
+
+
+STATED = Raw(400, {"error": {"message": "This model's maximum context length is 4097 tokens."}})
+BLIND = Raw(400, {"error": {"message": "No.", "code": "context_length_exceeded"}})
+
+
+def overflow_once(client):
+    with contextlib.suppress(*API_ERRORS):
+        Agent("chat", client).ask()
+    return Agent("chat", client)
+
+
+@pytest.mark.parametrize("way", ["wrap", "proxy"])
+def test_a_learned_window_shrinks_what_it_can_refuses_nothing_and_goes_once_it_is_proved_wrong(way):
+    with Upstream(lambda _: "Done." if upstream.requests[1:] else STATED) as upstream:  # noqa: SIM117
+        with through(way, "chat", upstream) as client:
+            agent = overflow_once(client)
+            assert budget_of(agent) < 4_097
+            Agent("chat", client, system=noise(0, 500)).ask()
+            assert budget_of(agent) > 8_000
+
+
+@pytest.mark.parametrize("then", ["is set", "was set", "has lapsed"])
+def test_a_learned_window_gives_way_to_the_setting_and_to_time(then, monkeypatch):
+    store, window = open_store(None), {"window": 100_000}
+    with Upstream(lambda _: "Done." if upstream.requests[1:] else STATED) as upstream:
+        with through("wrap", "chat", upstream, store, **window if then == "was set" else {}) as client:
+            overflow_once(client)
+        if then == "has lapsed":
+            monkeypatch.setattr(windows, "_KEPT_SECONDS", 0)
+        with through("wrap", "chat", upstream, store, **{} if then == "has lapsed" else window) as client:
+            assert budget_of(Agent("chat", client)) > 8_000
+
+
+@pytest.mark.parametrize("settings", [{}, {"window": 100_000}])
+def test_after_overflows_with_no_figure_the_conversation_recovers_with_its_provider(wire, settings):
+    def model(_):
+        return BLIND if is_down else WORK
+
+    with Upstream(model) as upstream, through("wrap", wire, upstream, **settings) as client:
+        agent, is_down = Agent(wire, client, system=noise(0, 60)), False
+        work(agent, 4)
+        is_down = True
+        for _ in range(5):
+            with pytest.raises(API_ERRORS, match="No"):
+                agent.ask()
+        is_down, first = False, len(upstream.requests)
+        work(agent, 8, lines=40)
+    later = upstream.requests[first:]
+    assert upstream.refusals == [] and all(map(extends, later[1:], later))
+
+
+def test_a_window_that_is_set_too_large_costs_one_refusal_for_each_compaction(wire):
+    with Upstream(lambda _: WORK, window=5_000) as upstream, through("wrap", wire, upstream, window=50_000) as client:
+        work(Agent(wire, client), 14, lines=40)
+    rewritten = list(map(extends, upstream.requests[1:], upstream.requests)).count(False)
+    assert upstream.refusals == [] and 0 < upstream.overflows == rewritten <= 4
+
+
+def test_a_limit_that_was_inferred_for_one_user_does_not_shrink_another_who_opens_alike():
+    with Upstream([BLIND, "Done.", "Done."]) as upstream, through("wrap", "chat", upstream) as client:
+        for seed, rounds in ((0, 12), (50, 24)):
+            agent = Agent("chat", client)
+            for number in range(rounds):
+                agent.round(noise(seed + number, 30))
+            agent.ask()
+    assert history_of(upstream.requests[-1])[1:] == agent.history[:-1]
 
 
 def test_other_errors_are_no_overflow():
@@ -182,91 +303,6 @@ def test_a_compaction_trigger_stays_last_and_its_reply_is_relayed_whole(stream):
         assert [item.to_dict() for item in agent.ask().output] == [summary]
     assert upstream.requests[0]["input"][-1] == {"type": "compaction_trigger"}
     assert prompt_tokens(upstream.requests[0]) <= 2_500
-
-
-class Outage:
-    """Makes a store fail, as a full disk or a lost database would."""
-
-    def __init__(self, *methods):
-        self.store, self.is_on = open_store(None), False
-        for name in methods or ("append", "step", "deepest", "asides", "set_aside", "blobs", "lineage"):
-            setattr(self.store, name, self._failing(getattr(self.store, name)))
-
-    def _failing(self, method):
-        def attempt(*arguments, **options):
-            if self.is_on:
-                raise StoreError("the disk is full")
-            return method(*arguments, **options)
-
-        return attempt
-
-
-def test_on_a_fault_a_conversation_that_we_never_altered_is_forwarded(wire, caplog):
-    outage = Outage()
-    outage.is_on = True
-    with Upstream(lambda _: WORK) as upstream, through("proxy", wire, upstream, outage.store) as client:
-        agent = Agent(wire, client)
-        for _ in range(3):
-            original, headers = agent.request(), headers_of(agent)
-            assert upstream.requests[-1] == original
-            assert headers["x-clearhead-fault"] == "sent the original after StoreError"
-            agent.answer("ok")
-        outage.is_on = False
-        assert "x-clearhead-fault" not in headers_of(agent)
-    assert "sent the original after a fault" in caplog.text and "the disk is full" in caplog.text
-
-
-def test_on_a_fault_an_altered_conversation_goes_on_from_its_last_packet_while_that_fits(wire, caplog):
-    caplog.set_level(logging.CRITICAL)
-    outage, script = Outage(), [WORK, WORK, RECALL, WORK, WORK, WORK]
-    with Upstream(script) as upstream, through("proxy", wire, upstream, outage.store, budget=4_000, cap=200) as client:
-        agent = Agent(wire, client)
-        work(agent, 2, lines=100)
-        outage.is_on = True
-        assert "the last packet and the new messages" in headers_of(agent)["x-clearhead-fault"]
-        assert all(map(extends, upstream.requests[1:], upstream.requests))
-        with pytest.raises(API_ERRORS, match="sent nothing") as caught:
-            agent.answer(noise(0, 400)).ask()
-        assert (caught.value.status_code, len(upstream.requests)) == (503, 4)
-        assert caught.value.response.headers["x-clearhead-fault"] == "sent nothing"
-        outage.is_on = False
-        work(agent, 2)
-    assert upstream.refusals == []
-
-
-def test_a_reply_that_could_not_be_journalled_is_journalled_with_the_next():
-    outage = Outage("set_aside")
-    with Upstream([RECALL, WORK, WORK, "Done."]) as upstream:
-        with through("wrap", "chat", upstream, outage.store) as client:
-            agent, outage.is_on = Agent("chat", client), True
-            work(agent, 1)
-            outage.is_on = False
-            work(agent, 1)
-        with through("wrap", "chat", upstream, outage.store) as agent.client:
-            agent.ask()
-    assert len(results_of(upstream.requests[-1])) == 3
-
-
-def test_after_a_restart_the_last_packet_comes_from_the_journal():
-    outage = Outage("append")
-    with Upstream(lambda _: WORK) as upstream:
-        with through("wrap", "anthropic", upstream, outage.store, cap=200) as client:
-            work(agent := Agent("anthropic", client), 2, lines=100)
-        outage.is_on = True
-        with through("wrap", "anthropic", upstream, outage.store, cap=200) as agent.client:
-            assert "the last packet" in headers_of(agent)["x-clearhead-fault"]
-    assert extends(upstream.requests[2], upstream.requests[1])
-
-
-@pytest.mark.parametrize("settings", [{"limits": {"steps": 5}}, {"budget": 1_000}])
-def test_a_fault_never_skips_what_the_user_set(settings):
-    outage = Outage()
-    outage.is_on = True
-    with Upstream() as upstream, through("wrap", "chat", upstream, outage.store, **settings) as client:
-        agent = Agent("chat", client, task=noise(1, 200))
-        with pytest.raises(ClearheadError, match="sent nothing"):
-            agent.ask()
-    assert upstream.seen == []
 
 
 def test_the_reported_usage_corrects_the_count_of_later_packets():

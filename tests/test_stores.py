@@ -9,8 +9,7 @@ from support.odd import ODD_NAMES, ODD_TEXT
 from support.recall import recalled
 from support.script import Script, noise
 
-from clearhead import Context, SettingsError, StoreError
-from clearhead.beliefs.forgetting import forget
+from clearhead import Context, Erased, SettingsError, StoreError, forget
 from clearhead.journal.events import Fork, Step
 from clearhead.journal.journal import open_store
 from clearhead.journal.shelf import Entry
@@ -123,7 +122,7 @@ def test_forgetting_removes_one_conversation_with_its_subagents_and_memories(sto
         add(store, f"key of {name}", conversation=name)
         store.set_aside(name, "a", {}, 1.0)
         store.shelf.put("memory:ana", f"from {name}", "1", [Entry("", "walnut", {"conversation": name})])
-    assert [sorted(each) for each in forget(store, "c")] == [["c", "c/sub-1"], ["from c", "from c/sub-1"]]
+    assert forget(store, "c") == Erased(["c", "c/sub-1"], ["from c", "from c/sub-1"])
     assert (store.step("key of c"), store.asides("c", ["a"]), list(store.last_written())) == (None, [], ["c2"])
     assert [entry.document for entry in store.shelf.search("memory:ana", "walnut", 9)] == ["from c2"]
     assert (store.blobs("c2", ["d"]), store.asides("c2", ["a"])) == ({"d": "key of c2"}, [("a", {})])

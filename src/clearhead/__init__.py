@@ -9,6 +9,7 @@ from clearhead.integrations.wrap import wrap
 if TYPE_CHECKING:
     from clearhead.admit.shapers.output import Output
     from clearhead.agent import Agent
+    from clearhead.beliefs.forgetting import Erased, forget
     from clearhead.compose.packet import Packet
     from clearhead.context import Context
     from clearhead.explain.answer import Explanation
@@ -22,6 +23,7 @@ __all__ = [
     "Claim",
     "ClearheadError",
     "Context",
+    "Erased",
     "Explanation",
     "Fold",
     "Output",
@@ -32,6 +34,7 @@ __all__ = [
     "SettingsError",
     "Stopped",
     "StoreError",
+    "forget",
     "wrap",
 ]
 
@@ -40,12 +43,14 @@ _HOMES = {
     "Agent": "agent",
     "Claim": "journal.claims",
     "Context": "context",
+    "Erased": "beliefs.forgetting",
     "Explanation": "explain.answer",
     "Fold": "policies.fold",
     "Output": "admit.shapers.output",
     "Packet": "compose.packet",
     "Policy": "policies.fold",
     "Query": "retrieval.policy",
+    "forget": "beliefs.forgetting",
 }
 
 

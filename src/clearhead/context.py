@@ -7,7 +7,6 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
-from urllib.parse import quote
 
 import msgspec
 
@@ -26,12 +25,14 @@ from clearhead.compose import budget as budgets
 from clearhead.compose import spending, toolset
 from clearhead.compose.packet import Packet, packet_of
 from clearhead.conversation import Conversation
-from clearhead.errors import RequestError, SettingsError
+from clearhead.errors import RequestError, SettingsError, StoreError
 from clearhead.explain.answer import Explanation
 from clearhead.explain.why import why
+from clearhead.journal import retention
 from clearhead.journal.branch import Branch
 from clearhead.journal.database import IN_MEMORY
-from clearhead.journal.journal import Frame, Journal, key_of, open_store, owner_anchor
+from clearhead.journal.journal import Frame, Journal, key_of, name_by_opening, open_store, owner_anchor
+from clearhead.journal.names import prefix_of
 from clearhead.journal.store import Records, Store
 from clearhead.phrases.beliefs import not_recorded
 from clearhead.policies import POLICIES
@@ -40,7 +41,7 @@ from clearhead.policies.summariser import Function, Summariser
 from clearhead.retrieval.catalogue import calls
 from clearhead.retrieval.library import Functions, Library
 from clearhead.session import Session
-from clearhead.settings import Settings, load
+from clearhead.settings import fingerprint, load
 from clearhead.step import Stages
 from clearhead.text import as_json, compact_json, mend
 from clearhead.wire.base import Wire, tool_name
@@ -98,7 +99,7 @@ class Context:
         if chosen.policy == "summary" and not (function or chosen.summariser.url):
             raise SettingsError("the policy summary needs a summariser: give a function, or set summariser.url")
         policy = policy if isinstance(policy, Policy) else POLICIES[chosen.policy]
-        self._id, self._clock, self._prefix = id, clock, f"{quote(tenant, safe='')}:" if tenant else ""
+        self._id, self._clock, self._prefix = id, clock, prefix_of(tenant)
         self._reader = Reader(chosen.wire, chosen.user_results)
         self._journal = Journal(store if isinstance(store, Store) else open_store(chosen.store))
         alone = bool(id) or (not self._is_lent and chosen.store in (None, IN_MEMORY))
@@ -117,7 +118,7 @@ class Context:
         """For a request with the messages that its client has dropped put back."""
         self._stages = Stages(
             chosen,
-            _digest(chosen, policy),
+            fingerprint(chosen, policy.name),
             self._journal,
             Shaping(chosen, tuple(shapers)),
             self._library,
@@ -125,10 +126,12 @@ class Context:
             Summariser(chosen.summariser, function),
             alone,
         )
+        self._prune()
 
     def prepare(self, request: Mapping[str, Any]) -> Packet:
         """Take the dict that you were about to send, with the whole history. It is not changed."""
         with self._session.lock, tracing.step() as describe:
+            self._prune()
             read = self._reader.read(request)
             if not self._id:
                 guard.limits.check_nameless(read, self._settings.limits)
@@ -246,16 +249,23 @@ class Context:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _prune(self) -> None:
+        if self._settings.retain:
+            retention.keep(self._journal.store, self._settings.retain, self._clock())
+
     def _called(self, name: str, arguments: Arguments) -> tuple[str, dict[str, Any]]:
         parsed = _parsed(arguments)
         return self.unwrap(name, arguments) or (name, {"input": arguments} if parsed is None else parsed)
 
     def _name(self, request: Request) -> str:
-        return self._prefix + (self._id or f"c-{digest([request.chain[:1], self._settings.namespace])[:12]}")
+        return self._prefix + (self._id or name_by_opening(request.chain[:1], self._settings.namespace))
 
     def _edition(self) -> object:
         """A new conversation that opens like an old one must not be given what was found for that."""
-        return self._clock() // _FRESH_SECONDS, [(each.id, each.text) for each in self._memory or ()]
+        try:
+            return self._clock() // _FRESH_SECONDS, [(each.id, each.text) for each in self._memory or ()]
+        except StoreError:  # the step is on a copy of the journal, and its search will report the fault
+            return secrets.token_hex()
 
     def _frame(self, request: Request) -> Frame:
         whole = digest([self._stages.settings_digest, request.wire.name, request.digests])
@@ -267,7 +277,7 @@ class Context:
         assert slide.branch
         dropped, last = slice(slide.kept, slide.kept + slide.dropped), self._session.prepared()
         if last and last.branch.tip == slide.branch.tip:
-            raws = [message.unmarked for message in last.messages[dropped]]
+            raws = [message.stored for message in last.messages[dropped]]
         else:
             digests = [arrival.digest for arrival in slide.branch.arrivals[dropped]]
             raws = list(map(self._journal.store.blobs(slide.name, digests).__getitem__, digests))
@@ -311,13 +321,6 @@ def _split(summariser: Function | Mapping[str, object] | None) -> tuple[Function
     if isinstance(summariser, Mapping) and callable(function := summariser.get("function")):
         return function, {key: value for key, value in summariser.items() if key != "function"}
     return None, summariser
-
-
-def _digest(settings: Settings, policy: Policy) -> str:
-    """Of what can change a packet. A key that is rotated must not fork the conversation."""
-    summariser = msgspec.structs.replace(settings.summariser, api_key="")
-    plainer = msgspec.structs.replace(settings, store=None, summariser=summariser)
-    return digest([msgspec.to_builtins(plainer), policy.name])
 
 
 def _reply_in(response: Json, wire: Wire) -> list[Message]:

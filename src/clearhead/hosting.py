@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
+from clearhead.compose import log
 from clearhead.context import Context
 from clearhead.conversation import Conversation
 from clearhead.guard import handoff
-from clearhead.journal.events import Spend
+from clearhead.journal.events import Spend, Step
 from clearhead.journal.journal import Journal, open_store
 from clearhead.journal.store import Store
 from clearhead.phrases.agent import RESUME
@@ -18,6 +21,11 @@ from clearhead.settings import Settings, load
 def store_from(given: object) -> Store:
     """For many contexts to share: the one that was given open, else the one that the settings name."""
     return given if isinstance(given, Store) else open_store(load(store=given).store)
+
+
+def open_or_location(given: object) -> Store | str | None:
+    """The store that was given open, else the location that the settings name, if they name one."""
+    return given if isinstance(given, Store) else load(store=given).store
 
 
 def answering(options: Mapping[str, Any]) -> tuple[Settings, dict[str, Any]]:
@@ -40,6 +48,44 @@ def journal_of(context: Context) -> Journal:
 
 def last_prepared(context: Context) -> Conversation | None:
     return context._session.prepared()
+
+
+def tip_of(context: Context) -> Step:
+    """The step of the packet that it has just made."""
+    last = last_prepared(context)
+    assert last and last.branch.tip
+    return last.branch.tip
+
+
+def scope_of(context: Context) -> str:
+    """A hash of its tenant, namespace and id."""
+    return context._scope
+
+
+def reach_of(context: Context) -> str:
+    """A hash of where its passages come from. Empty if a source may give each user different ones."""
+    return context._sources
+
+
+def steer(context: Context, name: str, requires: str) -> None:
+    """Name the conversation of the next requests, and the step whose loss makes them raise `Forgotten`. Or neither."""
+    context._given_name, context._journal.requires = name, requires
+
+
+def copy_last_step(context: Context, request: Mapping[str, Any], copy: Store) -> None:
+    """Write to another store the line of steps that was last prepared, or else that the request goes on from."""
+    journal, last = context._journal, context._session.last
+    if last is None:
+        read = context._reader.read(request)
+        name = context._given_name or context.name_of(request)
+        if (step := journal.store.deepest(name, read.chain, context._frame(read).stored)) is None:
+            return
+        last = Conversation.restore(journal, step)
+    *earlier, tip = last.branch.steps
+    # Only the last step can be gone on from, so it may hold the events of all.
+    for step in earlier:
+        copy.append(replace(step, head=""), [], {})
+    copy.append(tip, [*last.branch.arrivals, *last.branch.log], log.blobs(last, 0, None))
 
 
 def spends_of(context: Context) -> list[Spend]:

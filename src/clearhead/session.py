@@ -31,7 +31,7 @@ class Session:
         """`name` is None where the conversation is told by its messages. `owner` files it under its namespace."""
         self.lock, self._memory, self.owner = threading.RLock(), memory, owner
         self._journal, self._name, self._alone, self._clock = journal, name, alone, clock
-        self._last: Conversation | None = None
+        self.last: Conversation | None = None
         self.has_acted = False
         """Whether a call has been allowed since the last step. It may have changed what the next one finds."""
         self._unshared: list[Aside] = []
@@ -39,25 +39,25 @@ class Session:
 
     @property
     def name(self) -> str:
-        tip = self._last.branch.tip if self._last else None
+        tip = self.last.branch.tip if self.last else None
         return self._name or (tip.conversation if tip else "")
 
     def begin(self, name: str) -> None:
         """Before a step: the conversation has a name now, so what was written before its first step can be stored."""
-        for aside in self._unshared if self._last is None else ():
+        for aside in self._unshared if self.last is None else ():
             asides.write(self._journal.store, name, None, aside, self._clock(), self.owner)
         self._unshared, self.has_acted = [], False
 
     def end(self, conversation: Conversation) -> None:
-        self._last = conversation
+        self.last = conversation
 
     def prepared(self, newest: bool = False) -> Conversation | None:
         """As last prepared here. With a name, as last prepared anywhere if `newest`, or after a restart."""
-        if self._name and (newest or self._last is None):
+        if self._name and (newest or self.last is None):
             step = self._journal.store.newest(self._name)
-            if step is None or self._last is None or step != self._last.branch.tip:
+            if step is None or self.last is None or step != self.last.branch.tip:
                 return Conversation.restore(self._journal, step) if step else None
-        return self._last
+        return self.last
 
     @contextlib.contextmanager
     def now(self, call: str = "", newest: bool = False, reply: str = "", also: Records = ()) -> Iterator[Conversation]:

@@ -81,7 +81,8 @@ class Stages:
             budget = toolset.renew(conversation, self.settings, budget, left)
         sent = log.packet(conversation, budget, reason or retooled)
         earlier = earlier and earlier.plus(conversation.events[taken:])
-        conversation.record(guard.verdict(conversation, sent, self.settings.limits, earlier, self.alone))
+        is_own = self.alone or start.is_past_opening
+        conversation.record(guard.verdict(conversation, sent, self.settings.limits, earlier, is_own))
 
         blobs = log.blobs(conversation, known, before)
         committed = self.journal.commit(start, request.chain, now, conversation.events, blobs)

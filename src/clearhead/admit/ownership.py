@@ -73,15 +73,20 @@ class Claimant:
         if not is_sure:
             waiting = [self._without_doubtful(aside, branch.tip) for aside in waiting]
         waiting = [aside for aside in waiting if aside.call] + self._usage(branch, waiting, is_sure)
-        other = slid_from or (found if branch is not found else None)
-        left = other or self.journal.left_behind(self.name, branch)
-        if left and not ((slid_from and is_sure_of_it) or self.holds_an_id_of(left)):
+        passed_over = found if branch is not found else None
+        left = slid_from or passed_over or self.journal.left_behind(self.name, branch)
+        if left and not (is_sure_of_it or self.holds_an_id_of(left)):
             left = self._stripped(left)
-        if not (other and other.tip and (self.frame.has_prompt_of(other.tip) or not self._is_opening(other))):
-            return Start(self.name, self.frame, branch, left, waiting)
-        # The limits must hold although the steps are not this request's line.
-        reported = self._usage(other, asides.read(self.journal.store, self.name, [other.tip]), False)
-        return Start(self.name, self.frame, branch, left, reported + [each for each in waiting if each.call], other)
+        start = Start(self.name, self.frame, branch, left, waiting)
+        # The limits must hold although the run's last step is on another branch.
+        if (counted := slid_from if is_sure_of_it else passed_over) is None or counted.tip is None:
+            return start
+        is_past_opening = is_sure_of_it or not self._is_opening(counted)
+        if not (is_past_opening or self.frame.has_prompt_of(counted.tip)):
+            return start
+        reported = self._usage(counted, asides.read(self.journal.store, self.name, [counted.tip]), is_sure_of_it)
+        waiting = [aside for aside in waiting if aside.call] + reported
+        return start._replace(waiting=waiting, counted=counted, is_past_opening=is_past_opening)
 
     def _own(self, found: Branch) -> tuple[Branch, bool]:
         """The branch to go on from, and whether all that it holds is surely for this request's user."""

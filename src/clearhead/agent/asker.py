@@ -12,7 +12,7 @@ from clearhead.agent.outfit import Outfit
 from clearhead.agent.results import Progress, Usage, added_up
 from clearhead.compose.packet import Packet
 from clearhead.context import Context
-from clearhead.errors import Stopped
+from clearhead.errors import BudgetError, Stopped
 from clearhead.hosting import settings_of, spends_of
 from clearhead.journal.journal import CHILD
 from clearhead.relay.windows import Windows
@@ -33,9 +33,9 @@ class Asker:
         self._fitted: dict[str, Any] = {}
         self.context = make(self._fitted)
         self.name = self.context.name_of({})
-        self._windows = Windows(
-            outfit.store, settings_of(self.context), self.name.partition(CHILD)[0], self.name, outfit.endpoint.name
-        )
+        run = self.name.partition(CHILD)[0]
+        self._windows = Windows(outfit.store, settings_of(self.context), outfit.replies, run, outfit.endpoint.name)
+        self._is_over_the_window = False
 
     def ask(self, request: Json) -> tuple[Json, Veil]:
         outfit, retries, overflows = self._outfit, 0, 0
@@ -46,28 +46,36 @@ class Asker:
                 response = outfit.endpoint.send(packet.request)
                 break
             except NoReply as failure:
-                if failure.overflow and overflows < _MOST_OVERFLOWS:
-                    self._windows.learn(outfit.replies.wire, request, failure.overflow, packet.tokens)
-                    overflows, packet = overflows + 1, self._prepare(request)
+                overflow = failure.overflow and failure.overflow.less_echoes(packet.request)
+                if overflow and overflows < _MOST_OVERFLOWS:
+                    self._windows.learn(self.name, request, overflow, packet.tokens)
+                    overflows, packet = overflows + 1, self._prepare(request, is_refused=True)
                     continue
                 if retries >= outfit.retries or (pause := failure.pause(retries)) is None:
                     raise
                 outfit.tell(Progress("retry", self._ref, f"{failure}; trying again in {pause:.1f} s"))
                 outfit.background.pause(pause)
                 retries += 1
+        if overflows:
+            self._windows.confirm(self.name, request)
+        elif self._is_over_the_window:
+            self._windows.refute(self.name, request)
         self.context.observe(self._metered(response, packet), time.monotonic() - started, retries + overflows)
         return response, Veil(outfit.replies.added_tools(request, packet.request), self.context.unwrap)
 
     def usage(self) -> Usage:
         return added_up(spends_of(self.context), time.monotonic() - self._outfit.began)
 
-    def _prepare(self, request: Json) -> Packet:
+    def _prepare(self, request: Json, is_refused: bool = False) -> Packet:
         outfit = self._outfit
         outfit.background.pause()
-        fitted = self._windows.settings(outfit.replies.wire, request, outfit.endpoint.window(request["model"]))
-        if fitted != self._fitted:
-            self.context, self._fitted = self._make(fitted), fitted
-        packet = self.context.prepare(request)
+        fitted = self._windows.settings(self.name, request, outfit.endpoint.window(request["model"]))
+        try:
+            packet, self._is_over_the_window = self._fitted_to(fitted).prepare(request), False
+        except BudgetError:  # what we have learned may shrink a packet, but only the server may refuse it
+            if is_refused or not fitted:
+                raise
+            packet, self._is_over_the_window = self._fitted_to({}).prepare(request), True
         if packet.verdict == "stop":
             raise Stopped(packet.handoff)
         if outfit.watch:
@@ -75,6 +83,11 @@ class Asker:
         for warning in packet.warnings:
             outfit.tell(Progress("warning", self._ref, warning))
         return packet
+
+    def _fitted_to(self, fitted: dict[str, Any]) -> Context:
+        if fitted != self._fitted:
+            self.context, self._fitted = self._make(fitted), fitted
+        return self.context
 
     def _metered(self, response: Json, packet: Packet) -> Json:
         """Where the server reports no usage, our own count goes on the bill."""

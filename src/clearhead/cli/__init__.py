@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli import bench, forget, mcp, replay, run, serve, show, ui, why
+from clearhead.cli import bench, forget, mcp, prune, replay, run, serve, show, ui, why
 from clearhead.cli.terminal import complain, say
 from clearhead.errors import ClearheadError
 
@@ -23,7 +23,8 @@ app.command(short_help="Serve recall, beliefs and memory to an MCP client.")(mcp
 app.command(short_help="Print what was sent to the model at one step.")(show.show)
 app.command(short_help="Say whether the model saw a text, and if not, why.")(why.why)
 app.command(short_help="Show every step on a local page.")(ui.ui)
-app.command(short_help="Remove a conversation or a memory for good.")(forget.forget)
+app.command(short_help="Erase a conversation, a memory, a customer or a tenant.")(forget.forget)
+app.command(short_help="Forget the conversations that have been idle too long.")(prune.prune)
 app.command(short_help="Compare the policies on scenarios.")(bench.bench)
 
 

@@ -2,45 +2,52 @@
 
 from __future__ import annotations
 
-import time
+import dataclasses
 from typing import Annotated
 
 import typer
 
-from clearhead.cli import names
 from clearhead.cli.options import JsonOption, StoreOption, option
 from clearhead.cli.terminal import existing_store, say, say_json
-from clearhead.errors import StoreError
+from clearhead.journal.names import listed, prefix_of
 from clearhead.phrases import counted
+
+_ALWAYS_PRINTED = ("conversations", "memories")
 
 
 def forget(
     id: Annotated[str | None, typer.Argument(help="A conversation's id; with --namespace, a memory's.")] = None,
-    namespace: Annotated[str | None, option("NAME", "Forget from long-term memory.")] = None,
-    everything: Annotated[bool, typer.Option("--all", help="Forget every memory of the namespace.")] = False,
+    namespace: Annotated[str | None, option("NAME", "A customer's or a project's.")] = None,
+    tenant: Annotated[str | None, option("NAME", "Whose conversation or namespace it is.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Erase all of the namespace, or of the tenant.")] = False,
+    memories: Annotated[bool, typer.Option("--memories", help="Forget only the namespace's memories.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List what would go, and remove nothing.")] = False,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Remove a conversation, with its subagents and the memories made in it, or remove a memory. There is no undo."""
+    """Remove a conversation, a memory, a customer or a tenant, with all that was drawn from them. There is no undo."""
     from clearhead.beliefs import forgetting
-    from clearhead.beliefs.memory import Memory
 
-    if (id is None) != everything or (everything and namespace is None):
-        raise typer.BadParameter("give a conversation's id, or --namespace with either a memory's id or --all")
+    is_clear = [id is not None, everything, memories].count(True) == 1 and "" not in (id, namespace, tenant)
+    if not is_clear or (everything and not (namespace or tenant)) or (memories and not namespace):
+        raise typer.BadParameter(
+            "give a conversation's id; or --all with --namespace or --tenant;"
+            " or --namespace with a memory's id or --memories"
+        )
     with existing_store(store) as opened:
-        if namespace is None:
-            try:
-                conversations, memories = forgetting.forget(opened, str(id))
-            except StoreError:  # only now, since a conversation that has expired may have left memories
-                names.check_whole(str(id), opened.last_written())
-                raise
+        if namespace and not everything:
+            erased = forgetting.forget_memories(opened, prefix_of(tenant) + namespace, id, dry_run)
         else:
-            names.check_whole(namespace, names.namespaces(opened))
-            memory = Memory(opened.shelf, namespace, time.time)
-            conversations, memories = [], [id] if id else [each.id for each in memory]
-            memory.delete(*memories)
+            erased = forgetting.forget(opened, id, namespace=namespace, tenant=tenant, dry_run=dry_run)
     if as_json:
-        say_json({"conversations": conversations, "memories": memories})
-    else:
-        remembered = "1 memory" if len(memories) == 1 else f"{len(memories):,} memories"
-        say(f"Forgot {counted(len(conversations), 'conversation')} and {remembered}.")
+        say_json({key: each for key, each in dataclasses.asdict(erased).items() if each or key in _ALWAYS_PRINTED})
+        return
+    remembered = "1 memory" if len(erased.memories) == 1 else f"{len(erased.memories):,} memories"
+    verb = "Would forget" if dry_run else "Forgot"
+    say(f"{verb} {counted(len(erased.conversations), 'conversation')} and {remembered}.")
+    for name in [*erased.conversations, *erased.memories] if dry_run else ():
+        say(f"  {name}")
+    if erased.shown_in:
+        say(f"What was remembered was also shown in {listed(erased.shown_in)}. Forget those to remove the copies.")
+    if erased.undecided:
+        say(f"Version 0.1 did not record whose these are, so they were left: {listed(erased.undecided)}.")

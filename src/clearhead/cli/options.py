@@ -24,4 +24,5 @@ HtmlOption = Annotated[Path | None, option("FILE", "Write the inspector as one H
 StoreOption = Annotated[
     str | None, option("FILE|URL", "A SQLite file or a PostgreSQL URL. [default: in your data folder]")
 ]
+RetainOption = Annotated[float | None, option("DAYS", "Forget conversations idle this long.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print JSON.")]

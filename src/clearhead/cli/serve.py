@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import os
 import signal
+import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clearhead.cli.options import BudgetOption, PortOption, StoreOption, UserResultsOption, option
-from clearhead.cli.terminal import opened_store, say
+from clearhead.cli.options import BudgetOption, PortOption, RetainOption, StoreOption, UserResultsOption, option
+from clearhead.cli.terminal import say, store_path
 from clearhead.proxy.access import Access
 from clearhead.proxy.options import Options
 from clearhead.settings import ACCESS_TOKEN
@@ -21,6 +23,8 @@ if TYPE_CHECKING:
 # One request parses into thousands of objects, and at the default of 700 would set off several collections.
 _OBJECTS_PER_COLLECTION = 20_000
 _LARGE_BLOCK = 2**24
+# A small request gives up Python's lock hundreds of times, and by default waits 5 ms for a busy thread each time.
+_SWITCH_SECONDS = 0.0005
 
 
 def serve(
@@ -31,7 +35,7 @@ def serve(
     window: Annotated[int | None, option("TOKENS", "The model's window.")] = None,
     user_results: UserResultsOption = False,
     store: StoreOption = None,
-    retain: Annotated[float | None, option("DAYS", "Forget conversations idle this long.")] = None,
+    retain: RetainOption = None,
     observe: Annotated[bool, typer.Option("--observe", help="Change nothing; report what would be saved.")] = False,
     tenant: Annotated[str | None, option("NAME", "One tenant for all, whatever the key.")] = None,
     tenant_header: Annotated[str | None, option("NAME", "The header that names the tenant.")] = None,
@@ -47,19 +51,20 @@ def serve(
     from clearhead.relay.pool import Pool
 
     access = Access(os.environ.get(ACCESS_TOKEN, "").strip() or None, tenant, tenant_header)
-    options = Options(upstream, host, port, access, retain, max_body, max_requests, timeout, drain)
+    options = Options(upstream, host, port, access, max_body, max_requests, timeout, drain)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("clearhead").setLevel(logging.INFO)
     chosen = {"budget": budget, "window": window, "user_results": user_results or None, "tenant": tenant}
-    with opened_store(store) as opened:
-        asyncio.run(_until_signalled(Pool(opened, chosen, observe), options))
+    pool = Pool(store_path(store), chosen | {"retain": retain}, observe)
+    with contextlib.closing(pool.store):
+        asyncio.run(_until_signalled(pool, options))
 
 
 async def _until_signalled(pool: Pool, options: Options) -> None:
     import asyncio
 
     from clearhead.proxy.server import serving
-    from clearhead.relay.desk import log
+    from clearhead.relay.logs import log
 
     signalled, loop = asyncio.Event(), asyncio.get_running_loop()
 
@@ -72,6 +77,7 @@ async def _until_signalled(pool: Pool, options: Options) -> None:
     async with serving(pool, options) as url:
         gc.freeze()  # or each full collection walks the price tables again, while all streams wait
         gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        sys.setswitchinterval(_SWITCH_SECONDS)
         bytes(_LARGE_BLOCK)  # once it has freed one, glibc keeps a body's pages in place of faulting them in each time
         say(f"{'Observing' if pool.observes else 'Serving'} on {url} for {options.upstream}")
         log.info("the base URL is %s/v1 for OpenAI's clients, and %s for Anthropic's", url, url)

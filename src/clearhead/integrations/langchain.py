@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -19,9 +20,12 @@ from langgraph.types import Command
 from clearhead import phrases
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
-from clearhead.errors import Stopped
-from clearhead.hosting import answering, last_prepared, store_from
+from clearhead.errors import Stopped, StoreError
+from clearhead.hosting import answering, last_prepared, open_or_location
 from clearhead.integrations import langchain_messages as converted
+from clearhead.journal.memory import MemoryStore
+from clearhead.relay.standby import Standby
+from clearhead.relay.watched import watch
 
 __all__ = ["ClearheadMiddleware"]
 
@@ -30,32 +34,39 @@ _MOST_THREADS = 256
 
 @dataclass
 class _Thread:
-    context: Context
+    standby: Standby
+    given: tuple[tuple[str, str], ...]
+    """The id and the namespace, where the run has them."""
     tools: dict[str, BaseTool] = field(default_factory=dict)
     is_prepared: bool = False
+
+    @property
+    def context(self) -> Context:
+        return self.standby.context
 
 
 class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
     """The settings are those of `Context`. A call that is held runs only if `approve(name, arguments)` says so."""
 
     def __init__(self, *, approve: Callable[[str, dict[str, Any]], bool] | None = None, **settings: Any) -> None:
-        _, self._options = answering(settings | {"store": store_from(settings.get("store")), "wire": "anthropic"})
+        chosen, self._options = answering(settings | {"store": MemoryStore(), "wire": "anthropic"})
+        self._watched = watch(open_or_location(settings.get("store")), chosen)
         self._approve, self._lock = approve, threading.Lock()
         self._threads: dict[object, _Thread] = {}
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        thread = self._thread(request.state["messages"])
+        thread = self._thread(request.state["messages"], takes=True)
         request, started = _prepared(thread, request), time.monotonic()
-        return _observed(thread, handler(request), started)
+        return self._observed(thread, handler(request), started)
 
     async def awrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]]
     ) -> ModelResponse[Any]:
-        thread = self._thread(request.state["messages"])
+        thread = self._thread(request.state["messages"], takes=True)
         request, started = await asyncio.to_thread(_prepared, thread, request), time.monotonic()
-        return await asyncio.to_thread(_observed, thread, await handler(request), started)
+        return await asyncio.to_thread(self._observed, thread, await handler(request), started)
 
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], ToolMessage | Command[Any]]
@@ -69,35 +80,60 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
         checked = await asyncio.to_thread(self._checked, request)
         return checked if isinstance(checked, ToolMessage) else await handler(checked)
 
-    def _thread(self, messages: Sequence[AnyMessage]) -> _Thread:
-        """A run with no `thread_id` has a context to itself, and is told by its messages."""
+    def _thread(self, messages: Sequence[AnyMessage], takes: bool = False) -> _Thread:
+        """A run with no `thread_id` is told by its last reply. It `takes` the context for a call of the model.
+
+        Its first message would not do: an app may start every user's run with the same object.
+        """
         configured = get_config().get("configurable", {})
         named = {"id": configured.get("thread_id"), "namespace": configured.get("clearhead_namespace")}
-        given: dict[str, Any] = {key: str(value) for key, value in named.items() if value is not None}
-        key = tuple(given.items()), "id" in given or (messages[0].id if messages else None)
+        given = tuple((key, str(value)) for key, value in named.items() if value is not None)
+        reply = next((each.id for each in reversed(messages) if isinstance(each, AIMessage)), None)
+        key = given, None if named["id"] is not None else reply
         with self._lock:
-            self._threads[key] = thread = self._threads.pop(key, None) or _Thread(Context(**self._options | given))
-            if len(self._threads) > _MOST_THREADS:
-                del self._threads[next(iter(self._threads))]
+            thread = self._threads.pop(key, None) or _Thread(Standby(self._watched, self._options | dict(given)), given)
+            if named["id"] is not None or (reply and not takes):
+                self._keep(key, thread)
         return thread
+
+    def _keep(self, key: object, thread: _Thread) -> None:
+        self._threads[key] = thread
+        if len(self._threads) > _MOST_THREADS:
+            del self._threads[next(iter(self._threads))]
+
+    def _observed(self, thread: _Thread, response: ModelResponse[Any], started: float) -> ModelResponse[Any]:
+        for message in (each for each in response.result if isinstance(each, AIMessage)):
+            body = converted.history([message])[0]
+            if usage := message.usage_metadata:
+                cached = {"cached_tokens": usage.get("input_token_details", {}).get("cache_read", 0)}
+                body["usage"] = {**usage, "input_tokens_details": cached}
+            with contextlib.suppress(StoreError):  # the model has replied, and the fault has been logged
+                thread.context.observe(body, time.monotonic() - started)
+            if message.id and "id" not in dict(thread.given):
+                with self._lock:
+                    self._keep((thread.given, message.id), thread)
+        return response
 
     def _checked(self, request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
         """The call to run, or its result where that is ours to give."""
         call, thread = request.tool_call, self._thread(request.state["messages"])
-        context = thread.context
         if not thread.is_prepared:  # the graph has resumed in another process, and a hold must not be missed
             thread.tools = {tool.name: tool for tool in request.runtime.tools}
             tools = list(map(converted.tool, thread.tools.values()))
-            context.prepare({"messages": converted.history(request.state["messages"][:-1]), "tools": tools})
+            thread.standby.prepare({"messages": converted.history(request.state["messages"][:-1]), "tools": tools}, {})
             thread.is_prepared = True
+        context = thread.context
         if real := context.unwrap(call["name"], call["args"]):
             call = {**call, "name": real[0], "args": real[1]}
             request = request.override(tool_call=call, tool=thread.tools[real[0]])
         elif context.owns(call["name"]):
-            return ToolMessage(context.answer(call["name"], call["args"]), tool_call_id=call["id"], name=call["name"])
-        is_held = context.check(call["name"], call["args"]) == "hold"
+            answer = thread.standby.answer(call["name"], call["args"])
+            return ToolMessage(answer, tool_call_id=call["id"], name=call["name"])
+        is_held = thread.standby.ask(lambda each: each.check(call["name"], call["args"])) == "hold"
         if is_held and not (self._approve and self._approve(call["name"], call["args"])):
-            return ToolMessage(_why_held(context, request), tool_call_id=call["id"], name=call["name"], status="error")
+            return ToolMessage(
+                _why_held(thread.context, request), tool_call_id=call["id"], name=call["name"], status="error"
+            )
         return request
 
 
@@ -122,7 +158,8 @@ def _prepared(thread: _Thread, request: ModelRequest[Any]) -> ModelRequest[Any]:
     }
     if isinstance(request.tool_choice, str):
         body["tool_choice"] = {"type": "tool", "name": request.tool_choice}
-    packet = thread.context.prepare(body)
+    thread.standby.witness, thread.standby.is_forgotten = None, False  # the graph sends its whole history anew
+    packet = thread.standby.prepare(body, {})
     if packet.enforce:
         raise Stopped(packet.handoff)
     thread.tools, thread.is_prepared = {each.name: each for each in request.tools if isinstance(each, BaseTool)}, True
@@ -131,11 +168,3 @@ def _prepared(thread: _Thread, request: ModelRequest[Any]) -> ModelRequest[Any]:
         messages=converted.restored(packet.request["messages"], history, request.messages),
         tools=[theirs.get(id(raw)) or converted.as_function(raw) for raw in packet.request["tools"]],
     )
-
-
-def _observed(thread: _Thread, response: ModelResponse[Any], started: float) -> ModelResponse[Any]:
-    for message in response.result:
-        if isinstance(message, AIMessage) and (usage := message.usage_metadata):
-            cached = {"cached_tokens": usage.get("input_token_details", {}).get("cache_read", 0)}
-            thread.context.observe({"usage": {**usage, "input_tokens_details": cached}}, time.monotonic() - started)
-    return response

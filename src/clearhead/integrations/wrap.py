@@ -2,16 +2,9 @@
 
 from __future__ import annotations
 
-import os
-import shutil
-import tempfile
-import weakref
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from clearhead.errors import SettingsError
-
-if TYPE_CHECKING:
-    from clearhead.journal.store import Store
 
 Client = TypeVar("Client")
 
@@ -24,10 +17,9 @@ def wrap(client: Client, **settings: Any) -> Client:
 
     The settings are those of `Context`. The client that you pass is not changed, and shares its connections.
     """
-    from clearhead.hosting import store_from
+    from clearhead.hosting import open_or_location
     from clearhead.integrations.http import Route, relayed
     from clearhead.relay.pool import Pool
-    from clearhead.settings import load
 
     ancestors = type(client).__mro__
     sdk = next((name for each in ancestors if (name := each.__module__.partition(".")[0]) in _SDKS), None)
@@ -37,24 +29,8 @@ def wrap(client: Client, **settings: Any) -> Client:
         raise SettingsError(f"wrap cannot rewrite the requests of {type(client).__name__}: use Context.prepare")
 
     given, names = settings.pop("store", None), {key: settings.pop(key, None) for key in ("id", "tenant")}
-    store = store_from(given) if given or load().store else _temporary_store()
-    pool = Pool(store, settings | names)
+    pool = Pool(open_or_location(given), settings | names)
     sdk_client: Any = client
     http = relayed(sdk_client._client, Route(pool, sdk, **names))  # noqa: SLF001
     wrapped: Client = sdk_client.with_options(http_client=http)
     return wrapped
-
-
-def _temporary_store() -> Store:
-    """On disk, so that memory does not grow with the number of conversations."""
-    from clearhead.journal.journal import open_store
-
-    folder = tempfile.mkdtemp(prefix="clearhead-")
-    store = open_store(f"{folder}/journal.db")
-    weakref.finalize(store, _remove, folder, os.getpid())
-    return store
-
-
-def _remove(folder: str, owner: int) -> None:
-    if os.getpid() == owner:  # not when a forked worker exits
-        shutil.rmtree(folder, ignore_errors=True)

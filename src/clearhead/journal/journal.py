@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
@@ -29,7 +30,7 @@ _MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(?:ql)?:|(?:^|\s)(?:dbname|passw
 
 def open_store(location: str | None, patience: float | None = None) -> Store:
     """`patience` is the seconds that a SQLite store waits for a lock, where the default is too long."""
-    if location and location.startswith(_POSTGRES):
+    if location and is_on_a_server(location):
         try:
             from clearhead.journal.postgres.store import PostgresStore
         except ImportError as error:
@@ -42,13 +43,31 @@ def open_store(location: str | None, patience: float | None = None) -> Store:
     return SqliteStore(location, patience) if location and location != IN_MEMORY else MemoryStore()
 
 
+def open_existing(location: str | None) -> Store:
+    """For a removal, which a misspelt path must not answer with a new, empty store."""
+    if not location:
+        raise SettingsError("name the store: without one, each Context and wrapper has a journal of its own")
+    if not (_MEANT_FOR_A_SERVER.search(location) or Path(location).expanduser().exists()):
+        raise StoreError(f"there is no store at {location}")
+    return open_store(location)
+
+
+def is_on_a_server(location: str) -> bool:
+    return location.startswith(_POSTGRES)
+
+
 def without_password(location: str) -> str:
     """A location that `open_store` accepts, as it may be shown."""
-    if not location.startswith(_POSTGRES):
+    if not is_on_a_server(location):
         return location
     address, _, query = location.partition("?")
     kept = [pair for pair in query.split("&") if unquote(pair.partition("=")[0]) in ("host", "port", "dbname", "user")]
     return re.sub(r"^(\w+://[^:@]*):[^@]*@", r"\1@", address) + "?" * bool(kept) + "&".join(kept)
+
+
+def name_by_opening(first_link: Sequence[str], namespace: str | None) -> str:
+    """For a conversation without an id, from the first link of its history's chain, if it has one."""
+    return f"c-{digest([first_link, namespace])[:12]}"
 
 
 def owner_anchor(namespace: str) -> str:
@@ -93,6 +112,8 @@ class Start(NamedTuple):
     waiting: list[Aside]
     counted: Branch | None = None
     """Where the run's totals stand, if that is known to be on another branch."""
+    is_past_opening: bool = False
+    """Whether that branch is too long for its clock to have been started by another conversation."""
     taken: Taken | None = None
     also: Records = ()
     """Asides to write with the step."""

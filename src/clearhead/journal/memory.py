@@ -37,6 +37,7 @@ class MemoryStore:
     def __init__(self) -> None:
         self._database = Database(IN_MEMORY)
         self.shelf: Shelf = SqliteShelf(self._database)
+        self.identity = object()
         self._holders: dict[str, set[str]] = {}
         """For each anchor, the conversations that have an aside under it."""
         self._lock, self._order, self._is_closed = threading.RLock(), itertools.count(), False

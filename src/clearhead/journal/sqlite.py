@@ -6,6 +6,7 @@ import itertools
 import json
 import sqlite3
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -26,6 +27,7 @@ class SqliteStore:
     def __init__(self, path: str, patience: float | None = None) -> None:
         self._database = Database(path, patience)
         self.shelf: Shelf = SqliteShelf(self._database)
+        self.identity: object = Path(path).expanduser().resolve()
 
     def append(
         self,

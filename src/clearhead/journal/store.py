@@ -33,6 +33,8 @@ class Store(Protocol):
     """Threads may share one."""
 
     shelf: Shelf
+    identity: object
+    """Equal for two that were opened on the same file or database."""
 
     def append(
         self,

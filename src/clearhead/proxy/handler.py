@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,13 +12,16 @@ import aiohttp
 from aiohttp import web
 
 from clearhead.errors import BudgetError, ClearheadError, RequestError, Stopped
+from clearhead.masking import masked
 from clearhead.proxy.access import Access, Denied
 from clearhead.proxy.metrics import Metrics
 from clearhead.proxy.upstream import Upstream, forwarded
+from clearhead.proxy.workers import Workers
 from clearhead.relay.caller import PREFIX
-from clearhead.relay.desk import Fault, log
+from clearhead.relay.desk import Fault
 from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Steps, Work, drive_async
 from clearhead.relay.exchange import Exchange
+from clearhead.relay.logs import log
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import printable
 from clearhead.wire.replies import REPLIES, served_at
@@ -36,7 +38,7 @@ class Proxy:
     pool: Pool
     upstream: Upstream
     access: Access
-    workers: Executor
+    workers: Workers
     metrics: Metrics
     most_requests: int
     in_flight: int = 0
@@ -47,13 +49,17 @@ class Proxy:
         while self.in_flight and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
 
+    async def is_degraded(self) -> bool:
+        """Whether the store is out of use. Asking also checks whether it is back."""
+        return self.pool.watched.has_failed and await asyncio.to_thread(self.pool.watched.is_degraded)
+
     async def handle(self, request: web.Request) -> web.StreamResponse:
         if self.is_draining:
             refusal = web.json_response({"error": {"message": "the proxy is shutting down"}}, status=503)
             refusal.force_close()
             return refusal
         if request.path == "/healthz":
-            return web.json_response({"status": "ok"})
+            return web.json_response({"status": "degraded" if await self.is_degraded() else "ok"})
         self.in_flight += 1
         try:
             return await _Visit(self, request).serve()
@@ -93,6 +99,7 @@ class _Visit:
                 gauges = {
                     "requests_in_flight": self._proxy.in_flight - 1,
                     "conversations_cached": len(self._proxy.pool),
+                    "store_degraded": int(await self._proxy.is_degraded()),
                 }
                 return web.Response(text=self._proxy.metrics.text(**gauges))
             return await self._relay(await self._steps())
@@ -172,13 +179,13 @@ class _Visit:
                 assert self._reply
                 return await self._reply.content.readany()
             case Work():
-                return await asyncio.get_running_loop().run_in_executor(self._proxy.workers, effect.function)
+                return await self._proxy.workers.run(effect.function, effect.size)
             case Pause():
                 return await asyncio.sleep(effect.seconds)
 
     async def _fail(self, status: int, message: str, code: str) -> web.StreamResponse:
         replies = self._replies or REPLIES["anthropic" if "anthropic-version" in self._headers else "chat"]
-        body = replies.error(message, _KINDS.get(status, "api_error"), f"clearhead_{code}")
+        body = replies.error(masked(message), _KINDS.get(status, "api_error"), f"clearhead_{code}")
         if self._response:
             await _written(self._response.write(self._exchange.failure(body) if self._exchange else b""))
             return self._response

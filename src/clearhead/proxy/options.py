@@ -15,7 +15,6 @@ class Options:
     host: str = "127.0.0.1"
     port: int = 8787
     access: Access = field(default_factory=Access)
-    retain_days: float | None = None
     max_body: int = 64 * 2**20
     max_requests: int = 512
     timeout: float = 600
@@ -24,7 +23,5 @@ class Options:
     def __post_init__(self) -> None:
         if not is_loopback(self.host) and not self.access.token:
             raise SettingsError(f"other machines can reach {self.host!r}: set {ACCESS_TOKEN} to a secret")
-        if self.retain_days is not None and not self.retain_days > 0:
-            raise SettingsError("bad --retain: expected a number of days above 0")
         if self.access.tenant and self.access.tenant_header:
             raise SettingsError("give --tenant or --tenant-header, not both")

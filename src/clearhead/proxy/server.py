@@ -6,25 +6,23 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
-from concurrent.futures import ThreadPoolExecutor
 
 from aiohttp import web
 
 from clearhead import prices, tokens
 from clearhead.errors import SettingsError
+from clearhead.journal import retention
 from clearhead.proxy.handler import Proxy
 from clearhead.proxy.listening import listening
 from clearhead.proxy.metrics import Metrics
 from clearhead.proxy.options import Options
 from clearhead.proxy.upstream import Upstream, origin_of
-from clearhead.relay.desk import log
+from clearhead.proxy.workers import Workers
+from clearhead.relay.logs import log
 from clearhead.relay.pool import Pool
 
-_WORKERS = 16
-_PRUNE_SECONDS = 3600
 _FLUSH_SECONDS = 1
 _READ_BYTES = 2**20
-_DAY = 24 * 3600
 _HERE = {"localhost", "127.0.0.1", "0.0.0.0"}
 
 
@@ -37,15 +35,14 @@ async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
     tokens.count("warm")  # these load their tables on first use, which no request should wait for
     prices.window("")
     async with contextlib.AsyncExitStack() as stack:
-        workers = stack.enter_context(ThreadPoolExecutor(_WORKERS, "clearhead"))
+        workers = stack.enter_context(contextlib.closing(Workers()))
         upstream = Upstream(origin, options.timeout)
         stack.push_async_callback(upstream.close)
         proxy = Proxy(pool, upstream, options.access, workers, Metrics(), options.max_requests)
         app = web.Application(client_max_size=options.max_body)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
-        if options.retain_days is not None:
-            await _prune(pool, options.retain_days)
-            stack.callback(asyncio.create_task(_keep_pruning(pool, options.retain_days)).cancel)
+        if pool.settings.retain:
+            stack.callback(asyncio.create_task(_keep_pruning(pool, pool.settings.retain)).cancel)
         tuning = {"handler_cancellation": True, "shutdown_timeout": _FLUSH_SECONDS, "read_bufsize": _READ_BYTES}
         async with listening(app, options.host, options.port, **tuning) as url:
             yield url
@@ -55,15 +52,7 @@ async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
 
 
 async def _keep_pruning(pool: Pool, days: float) -> None:
+    """Requests prune too, but there may be none."""
     while True:
-        await asyncio.sleep(_PRUNE_SECONDS)
-        try:
-            await _prune(pool, days)
-        except Exception:
-            log.exception("could not prune the store")
-
-
-async def _prune(pool: Pool, days: float) -> None:
-    if count := await asyncio.to_thread(pool.store.prune, time.time() - days * _DAY):
-        pool.clear()
-        log.info("forgot %d conversations that were idle for more than %g days", count, days)
+        await asyncio.sleep(retention.interval(days))
+        await asyncio.to_thread(retention.keep, pool.store, days, time.time())

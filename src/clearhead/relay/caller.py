@@ -8,6 +8,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qs
 
 from clearhead.errors import RequestError
+from clearhead.journal.journal import OBSERVED
 from clearhead.text import mend
 
 PREFIX = "x-clearhead-"
@@ -31,6 +32,8 @@ def caller_of(headers: Mapping[str, str], query: str, tenant: str | None) -> Cal
     names.append(headers.get(f"{PREFIX}namespace", ""))
     if any(len(name) > _LONGEST_NAME or mend(name) != name for name in names):
         raise RequestError(f"a tenant, conversation or namespace must be UTF-8, in at most {_LONGEST_NAME} characters")
+    if names[0].endswith(OBSERVED):
+        raise RequestError(f"a tenant's name may not end in {OBSERVED}: what is only observed is kept under such names")
     return Caller(names[0], names[1] or None, names[2] or None)
 
 

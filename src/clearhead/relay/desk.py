@@ -3,30 +3,38 @@
 from __future__ import annotations
 
 import contextlib
-import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from clearhead import hosting
+from clearhead.admit import identity
 from clearhead.compose.packet import Packet
-from clearhead.context import Context
-from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped
-from clearhead.journal.store import Store
+from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
+from clearhead.journal.names import tenant_of
 from clearhead.phrases.relay import UNAVAILABLE
 from clearhead.relay import faults
-from clearhead.relay.history import History
+from clearhead.relay.history import Audience, History
+from clearhead.relay.logs import Repeats, log
 from clearhead.relay.loop import Round
 from clearhead.relay.savings import Savings
+from clearhead.relay.standby import Standby
+from clearhead.relay.watched import Watched
 from clearhead.relay.windows import Windows
-from clearhead.settings import Settings
 from clearhead.wire.marks import unmarked
-from clearhead.wire.plain import Json, digest
+from clearhead.wire.plain import Json, digest, size_in_bytes
 from clearhead.wire.replies.base import Replies, Veil
 from clearhead.wire.replies.errors import Overflow, Window
 
-log = logging.getLogger("clearhead")
+WITHOUT_THE_STORE = "made the packet without the store"
 
 _USERS_TO_FIX = (BudgetError, RequestError, SettingsError, Stopped)
+# Dense text, such as digits or Chinese in JSON escapes, has about this many bytes for each token.
+_FEWEST_BYTES_A_TOKEN = 2
+# A compaction may also come early, when notes find no room or the provider's cache has expired.
+_NEARLY_FULL, _SHORTEST_CACHE_SECONDS = 0.9, 300
+_MOST_TENANTS_WITH_AN_ID = 16
+_repeats = Repeats()
 
 
 class Fault(ClearheadError):
@@ -37,75 +45,109 @@ class Outgoing(NamedTuple):
     request: Json
     packet: Packet | None = None
     fault: str = ""
-    """Where there is no packet: what is sent instead, and why."""
+    """What was done after a fault, and why."""
+    is_over_the_window: bool = False
+    """Whether it could not be made to fit the window that we have learned, and so is left to the upstream to judge."""
 
 
 class Desk:
-    """It serves one request at a time."""
+    """It serves one request at a time. `options` are keyword arguments of `Context`."""
 
-    def __init__(
-        self,
-        replies: Replies,
-        store: Store,
-        settings: Settings,
-        make: Callable[..., Context],
-        opening: Json,
-        tenant_wide: str,
-        upstream: str,
-    ) -> None:
-        self._replies, self._store, self._settings = replies, store, settings
-        self._make, self._tenant_wide = make, tenant_wide
-        self._context, self._fitted = make(), dict[str, int]()
-        self.name = self._context.name_of(opening)
-        self.history = History(replies, store, self.name)
-        self._windows = Windows(store, settings, tenant_wide, self.name, upstream)
-        self.savings = Savings(replies, settings)
+    def __init__(self, replies: Replies, watched: Watched, options: Mapping[str, Any], upstream: str) -> None:
+        self._replies, self._watched, self._options, self._upstream = replies, watched, options, upstream
+        self._store = watched.store
         self.is_metered = True
         """Whether the upstream accepts being asked for a stream's usage."""
+        self._start_afresh()
+
+    def _start_afresh(self) -> None:
+        self._standby = Standby(self._watched, self._options)
+        context, tenant = self._standby.context, self._options["tenant"]
+        self._settings = hosting.settings_of(context)
+        self.history = History(self._replies, self._store, hosting.scope_of(context), bool(self._options["id"]))
+        self._windows = Windows(self._store, self._settings, self._replies, tenant, self._upstream)
+        self.savings = Savings(self._replies, self._settings)
+        self.name = ""
+        self._opening: tuple[object, str] = None, ""
+        self._fields: tuple[Json, Audience] = {}, Audience("", "")
+        """The last request's first message and personal fields, each with what follows from it."""
         self._last: faults.Sent | None = None
+        self._prepared_at = 0.0
+
+    @property
+    def is_forgotten(self) -> bool:
+        return self._standby.is_forgotten
+
+    def effort(self, items: Sequence[Any], size: int) -> int:
+        """About how many of a request's `size` bytes need work: the new ones, or all if a compaction may be due."""
+        known = self.history.items
+        if self._last is None or self.history.shared(items) < len(known) - 2:  # a cache marker may have moved
+            return size
+        return size if self.may_compact(new := size_in_bytes(items[len(known) :])) else new
+
+    def may_compact(self, new_bytes: int) -> bool:
+        if self._last is None or time.monotonic() - self._prepared_at > _SHORTEST_CACHE_SECONDS:
+            return True
+        return self._last.tokens + new_bytes // _FEWEST_BYTES_A_TOKEN > _NEARLY_FULL * (self._last.budget or 0)
 
     def restore(self, request: Json) -> Json:
         """The client's request with the true history."""
-        replies = self._replies
-        try:
-            items = replies.history(request)
-            wire = replies.wire
-            lead = items[: wire.lead_count(items)]
-            prompts = [unmarked(each) for each in (list(lead), *map(request.get, wire.prompt_keys))]
-            true = self.history.restore(items, digest(prompts))
-            # Without tools ours are not declared either, and calls to them would be refused, or copied by the model.
-            if isinstance(request.get(wire.history_key), list) and request.get("tools"):
-                request = request | {wire.history_key: true}
+        replies, wire, items = self._replies, self._replies.wire, self._replies.history(request)
+        with self._forgiven("read the store"):  # what was forgotten must not come back from our caches
+            if (witness := self._standby.witness) and self._store.step(witness.key) != witness:
+                self._start_afresh()
+        name, audience = self._name_of(request, items), self._audience_of(request, items)
+        true, self.name = items, name
+        with self._forgiven("put the hidden rounds back"):
+            true, self.name = self.history.restore(items, name, audience), self.history.name
+        # Without tools ours are not declared either, and calls to them would be refused, or copied by the model.
+        if isinstance(request.get(wire.history_key), list) and request.get("tools"):
+            request = request | {wire.history_key: true}
+        with self._forgiven("read the store"):
+            if not (self._standby.witness and self._standby.witness.conversation == self.name):
+                self._standby.witness = self._store.newest(self.name)
             if previous := replies.continued_id(request):
-                for _, pointer in self._store.asides(self._tenant_wide, [f"response:{previous}"])[-1:]:
-                    for _, record in self._store.asides(pointer["conversation"], [f"response:{previous}"])[-1:]:
-                        request = replies.continuing(request, record["id"], record["results"])
-        except Exception as error:
-            raise self._fault(error, "the conversation's hidden rounds cannot be read") from error
+                for name, _, record in self._store.find([f"response:{previous}"], _MOST_TENANTS_WITH_AN_ID)[::-1]:
+                    if tenant_of(name) == tenant_of(self.name) and "results" in record:
+                        return replies.continuing(request, record["id"], record["results"])
         return request
 
     def prepare(self, request: Json, advertised: Window | None) -> Outgoing:
+        name, is_over = self.name if self.history.has_slid else "", False
         try:
-            fitted = self._windows.settings(self._replies.wire, request, advertised)
-            if fitted != self._fitted:
-                self._context, self._fitted = self._make(**fitted), fitted
-            packet = self._context.prepare(request)
+            fitted = self._windows.settings(self.name, request, advertised)
+            try:
+                packet = self._standby.prepare(request, fitted, name)
+            except BudgetError:
+                if not fitted:
+                    raise
+                packet, is_over = self._standby.prepare(request, {}, name), True
         except _USERS_TO_FIX:
             raise
         except Exception as error:
             return self._instead(request, error)
-        self._last = faults.Sent(request, packet.request, packet.budget)
+        self._last = faults.Sent(request, packet.request, packet.budget, packet.tokens)
+        self._prepared_at = time.monotonic()
+        self.name = self.history.name = hosting.tip_of(self._standby.context).conversation
         if packet.enforce:
             raise Stopped(packet.handoff)
-        return Outgoing(packet.request, packet)
+        is_faulty = self._standby.is_on_a_copy and not self.is_forgotten
+        return Outgoing(packet.request, packet, WITHOUT_THE_STORE * is_faulty, is_over)
 
     def learn(self, request: Json, overflow: Overflow, counted: int) -> None:
+        self._windows.learn(self.name, request, overflow, counted, self._requires)
+
+    def review_window(self, request: Json, taken: Outgoing, has_overflowed: bool) -> None:
+        """Call this once the upstream has taken a packet that was shrunk after an overflow, or could not be shrunk."""
         with self._forgiven("note the window"):
-            self._windows.learn(self._replies.wire, request, overflow, counted)
+            if has_overflowed:
+                self._windows.confirm(self.name, request, self._requires)
+            elif taken.is_over_the_window:
+                self._windows.refute(self.name, request, self._requires)
 
     def veil(self, request: Json, sent: Json) -> Veil:
         """It remembers what it has unwrapped, since the context answers only for its last packet."""
-        context, known = self._context, dict[tuple[str, str], Any]()
+        context, known = self._standby.context, dict[tuple[str, str], Any]()
 
         def unwrap(name: str, arguments: str) -> Any:
             if (name, arguments) not in known:
@@ -118,12 +160,12 @@ class Desk:
 
     def answer(self, name: str, arguments: str) -> str:
         with self._forgiven(f"answer {name}"):
-            return self._context.answer(name, arguments)
+            return self._standby.answer(name, arguments)
         return UNAVAILABLE
 
     def observe(self, response: Json, seconds: float, retries: int) -> None:
         with self._forgiven("log the usage"):
-            self._context.observe(response, seconds=seconds, retries=retries)
+            self._standby.context.observe(response, seconds=seconds, retries=retries)
 
     def remember(self, rounds: Sequence[Round], shown: Json) -> None:
         last = rounds[-1]
@@ -131,38 +173,72 @@ class Desk:
             true = [item for each in rounds[:-1] for item in each.items + each.results] + last.items
             items, could_hide = self._replies.items(shown), any(each.veil.names for each in rounds)
             self.history.remember(items, true if could_hide else items, last.results, could_hide)
+            if not self._standby.is_on_a_copy:
+                self.history.save(self._requires)
             if self._replies.is_held(last.response) and (last.results or shown.get("id") != last.response.get("id")):
-                # A request that goes on from this id will have no history to name the conversation by.
-                anchor, now = f"response:{shown.get('id')}", time.time()
-                self._store.set_aside(self.name, anchor, {"id": last.response.get("id"), "results": last.results}, now)
-                self._store.set_aside(self._tenant_wide, anchor, {"conversation": self.name}, now)
+                # A request that goes on from this id will have no history to find the hidden results by.
+                anchor, record = f"response:{shown.get('id')}", {"id": last.response.get("id"), "results": last.results}
+                self._store.set_aside(self.name, anchor, record, time.time(), None, (), self._requires)
+
+    @property
+    def _requires(self) -> str:
+        return self._standby.witness.key if self._standby.witness else ""
+
+    def _name_of(self, request: Json, items: list[Any]) -> str:
+        wire = self._replies.wire
+        lead = wire.lead_count(items)
+        if not items or self._opening[0] != items[lead : lead + 1]:
+            opening = {wire.history_key: items[: lead + 1]} if items else request
+            self._opening = items[lead : lead + 1], self._standby.context.name_of(opening)
+        return self._opening[1]
+
+    def _audience_of(self, request: Json, items: list[Any]) -> Audience:
+        wire = self._replies.wire
+        lead = items[: wire.lead_count(items)]
+        fields = identity.personal(request | {wire.history_key: lead}, request.get("metadata"))
+        if fields != self._fields[0]:
+            prompt = digest([unmarked(each) for each in (lead, *map(request.get, wire.prompt_keys))])
+            sources = hosting.reach_of(self._standby.context)
+            rest = sources and digest([sources, {key: unmarked(value) for key, value in fields.items()}])
+            if Audience(prompt, rest) != self._fields[1] and not self._options["id"]:
+                self._last = None  # it may be another user's
+            self._fields = fields, Audience(prompt, rest)
+        return self._fields[1]
 
     def _instead(self, request: Json, error: Exception) -> Outgoing:
         if self._settings.limits.any:
             raise self._fault(error, "the limits cannot be checked") from error
         replies, last, sent = self._replies, self._last, None
         with contextlib.suppress(Exception):
-            if not (last and faults.is_extended(replies, last, request)):
+            is_own = self._options["id"] or self._fields[1].rest
+            if not (last and is_own and faults.is_extended(replies, last, request)):
                 last = None
                 if earlier := faults.previous(replies, request):
-                    packet = self._context.prepare(earlier)  # a retry, which the journal answers
+                    packet = self._standby.prepare(earlier, {})  # a retry, which the journal answers
                     last = faults.Sent(earlier, packet.request, packet.budget)
+        with contextlib.suppress(Exception):
             sent = faults.substitute(replies, last, request, self._settings)
         if sent is None:
-            raise self._fault(error, "nothing else is known to be safe and to fit") from error
+            raise self._fault(error, "nothing else is known to fit the budget") from error
         self._last = sent
         what = "the original" if sent.packet is request else "the last packet and the new messages"
-        log.error("%s: sent %s after a fault", self.name, what, exc_info=error)
+        self._log(f"sent {what} after a fault", error)
         return Outgoing(sent.packet, fault=f"sent {what} after {type(error).__name__}")
 
     def _fault(self, error: Exception, reason: str) -> Fault:
-        log.error("%s: sent nothing after a fault", self.name, exc_info=error)
+        self._log("sent nothing after a fault", error)
         return Fault(f"Clearhead failed with {type(error).__name__} (see its log) and sent nothing, as {reason}")
+
+    def _log(self, what: str, error: Exception) -> None:
+        """The store's faults have had their one line."""
+        is_told = isinstance(error, StoreError) and self._watched.has_failed
+        if not is_told and _repeats.is_new(f"{what} {type(error)}"):
+            log.error("%s: %s", self.name, what, exc_info=error)
 
     @contextlib.contextmanager
     def _forgiven(self, task: str) -> Iterator[None]:
-        """The model has replied, and the client should get that reply."""
+        """For work that a request can do without."""
         try:
             yield
-        except Exception:
-            log.exception("%s: could not %s", self.name, task)
+        except Exception as error:
+            self._log(f"could not {task}", error)

@@ -6,6 +6,9 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+LARGE_BYTES = 16_000
+"""Work on this much text takes about ten milliseconds. From here on, the proxy has it wait its turn."""
+
 T = TypeVar("T")
 
 
@@ -40,6 +43,8 @@ class Work:
     """Call something that may take long, and so must not run on an event loop. The answer is its result."""
 
     function: Callable[[], Any]
+    size: int = 0
+    """About how many bytes of text it works on, if that may be many."""
 
 
 @dataclass(frozen=True)

@@ -5,25 +5,31 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
+from typing import TypeVar
 
-from clearhead.errors import BudgetError, ClearheadError, RequestError
+from clearhead.errors import ClearheadError, RequestError
+from clearhead.masking import masked
 from clearhead.relay.caller import PREFIX, Caller
-from clearhead.relay.desk import Desk, Outgoing, log
-from clearhead.relay.effects import Head, Pause, Read, Send, Steps, Work
+from clearhead.relay.desk import Desk, Outgoing
+from clearhead.relay.effects import LARGE_BYTES, Head, Pause, Read, Send, Steps, Work
+from clearhead.relay.logs import log
 from clearhead.relay.loop import Round, converse
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import Report
 from clearhead.relay.retries import pause
-from clearhead.wire.plain import Json
+from clearhead.wire.plain import Json, size_in_bytes
 from clearhead.wire.replies.base import TOTAL, Replies, Splice, Veil
 from clearhead.wire.replies.bodies import decoded, encoded, object_in
-from clearhead.wire.replies.errors import Window, error_in, overflow_in, refuses_metering
+from clearhead.wire.replies.errors import Overflow, Window, error_in, overflow_in, refuses_metering
 from clearhead.wire.replies.sse import Decoder
 
 MOST_REPLY_BYTES = 256 * 2**20
 _OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
 _MOST_RETRIES = 2
 _LONGEST_PAUSE = 20
+# Reading a body, with no other work on it, takes about this share of the time.
+_READING_SHARE = 64
+_T = TypeVar("_T")
 _OF_THE_BODY = ("content-length", "content-encoding", "transfer-encoding")
 
 
@@ -53,7 +59,7 @@ class Exchange:
         }
         self._body, self._advertised = body, advertised
         self.report = Report()
-        self._taken: tuple[Desk, Hashable] | None = None
+        self._taken: tuple[Desk, Hashable, str] | None = None
         self._splice: Splice | None = None
         """Set once the client's stream has begun."""
         self._sends = 0
@@ -73,7 +79,7 @@ class Exchange:
         return self._splice.fail(body) if self._splice else b""
 
     def _relay(self) -> Steps[None]:
-        request, self._ready = yield Work(self._begin)
+        request, self._ready = yield from self._started(self._begin)
         try:
             rounds = yield from converse(self._replies, request, self._ask, self._desk.answer)
         except _Refused as refused:
@@ -91,12 +97,24 @@ class Exchange:
             head, body = self._whole
             yield from self._send_whole(head, body if shown == rounds[-1].response else encoded(shown))
 
+    def _started(self, function: Callable[[], _T]) -> Steps[_T]:
+        """Take a desk, and then call the function. Each trip to a thread has its cost, so small work makes only one."""
+
+        def attempt() -> tuple[_T] | int:
+            effort = self._open()
+            return (function(),) if effort < LARGE_BYTES else effort
+
+        done = yield Work(attempt, len(self._body) // _READING_SHARE)
+        result: _T = done[0] if isinstance(done, tuple) else (yield Work(function, done))
+        return result
+
     def _begin(self) -> tuple[Json, tuple[Outgoing, bytes]]:
-        """Each trip to a worker thread has its cost, so a request without a hidden round makes only two."""
-        request = self._open()
+        request = self._desk.restore(self._request)
+        self.report.conversation = self._desk.name
         return request, self._prepare(request)
 
-    def _open(self) -> Json:
+    def _open(self) -> int:
+        """Returns about how many bytes of the request need work."""
         try:
             request = decoded(self._body)
         except (ValueError, RecursionError) as error:
@@ -106,11 +124,13 @@ class Exchange:
         self._request = request
         self._taken = self._pool.take(self._replies, self._caller, self._upstream, request)
         self._desk = self._taken[0]
-        self.report.conversation = self._desk.name
-        return self._desk.restore(request)
+        return self._desk.effort(self._replies.history(request), len(self._body))
 
     def _ask(self, request: Json) -> Steps[tuple[Json, Veil]]:
-        (outgoing, body), self._ready = self._ready or (yield Work(partial(self._prepare, request))), None
+        if not self._ready:
+            may_compact = self._desk.may_compact(size_in_bytes(self._replies.history(request)[-1:]))
+            self._ready = yield Work(partial(self._prepare, request), len(self._body) * may_compact)
+        (outgoing, body), self._ready = self._ready, None
         has_overflowed, retries = False, 0
         while True:
             veil, started = self._desk.veil(request, outgoing.request), time.monotonic()
@@ -122,7 +142,9 @@ class Exchange:
                 if has_output:
                     raise
                 seconds = pause(head.status, head.get, retries, _LONGEST_PAUSE)
-                if not has_overflowed and (smaller := (yield Work(partial(self._shrink, request, outgoing, refused)))):
+                overflow = None if has_overflowed else _overflow(refused)
+                shrinking = partial(self._shrink, request, outgoing, overflow)
+                if overflow and (smaller := (yield Work(shrinking, len(self._body)))):
                     has_overflowed, (outgoing, body) = True, smaller
                 elif self._desk.is_metered and head.status in (400, 422) and refuses_metering(refused.body):
                     self._desk.is_metered = False
@@ -133,6 +155,8 @@ class Exchange:
                 else:
                     raise
                 retries += 1
+        if has_overflowed or outgoing.is_over_the_window:
+            yield Work(partial(self._desk.review_window, request, outgoing, has_overflowed))
         if outgoing.packet:
             self._unlogged = partial(self._desk.observe, response, time.monotonic() - started, retries)
         self.report.add(response)
@@ -143,6 +167,7 @@ class Exchange:
         started = time.monotonic()
         advertised = self._advertised.get(str(request.get("model"))) or self._advertised.get("")
         outgoing = self._desk.prepare(request, advertised)
+        self.report.conversation = self._desk.name
         self.report.note(outgoing, time.monotonic() - started)
         return outgoing, self._encode(outgoing)
 
@@ -155,18 +180,14 @@ class Exchange:
         sent = self._replies.metered(outgoing.request) if self._desk.is_metered else outgoing.request
         return self._body if sent == self._request else encoded(sent)
 
-    def _shrink(self, request: Json, refused: Outgoing, refusal: _Refused) -> tuple[Outgoing, bytes] | None:
+    def _shrink(self, request: Json, refused: Outgoing, claimed: Overflow | None) -> tuple[Outgoing, bytes] | None:
         """A smaller packet, if the last one overflowed the window. Otherwise the upstream's error stands."""
-        overflow = overflow_in(refusal.body) if refusal.head.status in _OVERFLOW_STATUSES else None
+        overflow = claimed and claimed.less_echoes(refused.request)
         if not overflow or not refused.packet or refused.packet.unmanaged:
             return None
         self.report.overflows += 1
         self._desk.learn(request, overflow, refused.packet.tokens)
-        try:
-            outgoing, body = self._prepare(request)
-        except BudgetError as error:
-            log.warning("%s: %s", self._desk.name, error)
-            return None
+        outgoing, body = self._prepare(request)
         return (outgoing, body) if outgoing.packet and outgoing.packet.tokens < refused.packet.tokens else None
 
     def _round(self, body: bytes, veil: Veil) -> Steps[Json]:
@@ -219,23 +240,24 @@ class Exchange:
         elif refused.is_stream:
             yield self._splice.finish(None)
         else:
-            message = f"the upstream answered {refused.head.status}: {refused.body[:1000].decode(errors='replace')}"
+            said = masked(refused.body[:10_000].decode(errors="replace"))[:1000]
+            message = f"the upstream answered {refused.head.status}: {said}"
             yield self.failure(error_in(refused.body) or self._replies.error(message, "api_error", "upstream_error"))
 
     def _observe(self) -> Steps[None]:
-        yield Work(self._compare)
+        try:
+            yield from self._started(self._compare)
+        except Exception as error:
+            log.warning("could not observe a request: %s", error, exc_info=not isinstance(error, ClearheadError))
+            self.report.fault = f"not observed after {type(error).__name__}"
         self._give_back()
         yield self._head((yield from self._send(self._body)))
         while chunk := (yield Read()):
             yield chunk
 
     def _compare(self) -> None:
-        try:
-            outgoing, _ = self._prepare(self._open())
-            self.report.costs = self._desk.savings.compare(self._request, outgoing.request)
-        except Exception as error:
-            log.warning("could not observe a request: %s", error, exc_info=not isinstance(error, ClearheadError))
-            self.report.fault = f"not observed after {type(error).__name__}"
+        _, (outgoing, _) = self._begin()
+        self.report.costs = self._desk.savings.compare(self._request, outgoing.request)
 
     def _send(self, body: bytes) -> Steps[Head]:
         headers = dict(self._headers)
@@ -257,6 +279,10 @@ class Exchange:
         if self._taken:
             self._pool.give_back(*self._taken, len(self._body))
         self._taken = None
+
+
+def _overflow(refused: _Refused) -> Overflow | None:
+    return overflow_in(refused.body) if refused.head.status in _OVERFLOW_STATUSES else None
 
 
 def _checked(size: int) -> int:

@@ -17,6 +17,7 @@ class Sent(NamedTuple):
     """With the true history."""
     packet: Json
     budget: int | None
+    tokens: int = 0
 
 
 def is_extended(replies: Replies, last: Sent, request: Json) -> bool:
@@ -33,7 +34,10 @@ def previous(replies: Replies, request: Json) -> Json | None:
 
 
 def substitute(replies: Replies, last: Sent | None, request: Json, settings: Settings) -> Sent | None:
-    """The original if we never altered the conversation, else the last packet with the new messages, if that fits."""
+    """The original if we never altered the conversation, else the last packet with the new messages.
+
+    None if that is above a budget that the user set. The default one is our own choice, and refuses nothing.
+    """
     if last is None or last.packet == last.request:
         sent = Sent(request, request, settings.budget)
     else:
@@ -42,7 +46,7 @@ def substitute(replies: Replies, last: Sent | None, request: Json, settings: Set
         changed = {replies.wire.history_key: (unmarked(shown) if marks_in(new) else shown) + new}
         changed |= {"tools": last.packet["tools"]} if "tools" in request else {}
         sent = Sent(request, request | changed, last.budget)
-    if sent.budget is None:
+    if sent.budget is None or settings.budget is None:
         return sent
     size = size_of(Reader(replies.wire.name, settings.user_results).read(sent.packet))
     return sent if size.tokens <= sent.budget and size.bytes <= settings.max_bytes else None

@@ -6,9 +6,12 @@ from dataclasses import dataclass, field
 from urllib.parse import quote
 
 from clearhead.compose.packet import Packet
+from clearhead.errors import StoreError
+from clearhead.masking import masked
 from clearhead.prices import Usage
 from clearhead.relay.caller import PREFIX
-from clearhead.relay.desk import Outgoing, log
+from clearhead.relay.desk import Outgoing
+from clearhead.relay.logs import log
 from clearhead.relay.savings import Cost
 from clearhead.wire.plain import Json
 from clearhead.wire.usage import usage_of
@@ -38,7 +41,8 @@ class Report:
         if self.packet:
             self.compactions += bool(self.packet.compaction)
             for warning in self.packet.warnings:
-                log.warning("%s: %s", self.conversation, warning)
+                if not (outgoing.fault and StoreError.__name__ in warning):  # the store's fault has had its line
+                    log.warning("%s: %s", self.conversation, warning)
 
     def add(self, response: Json) -> None:
         self.rounds += 1
@@ -64,5 +68,5 @@ class Report:
 
 
 def printable(text: str) -> str:
-    """One line of ASCII, with the rest percent-encoded."""
-    return quote(text[:_LONGEST_HEADER], _KEPT_IN_HEADERS, errors="replace").strip()
+    """One line of ASCII without secrets, with the rest percent-encoded."""
+    return quote(masked(text)[:_LONGEST_HEADER], _KEPT_IN_HEADERS, errors="replace").strip()

@@ -1,71 +1,125 @@
-"""The window that an upstream really has, from its own word or from its refusals."""
+"""The window that an upstream really has, from its own word or from its refusals.
+
+Whatever we learn is a guess that lapses. Learning it again costs one refused request, which the client never sees.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from clearhead.errors import StoreError
 from clearhead.journal.store import Store
 from clearhead.settings import Settings
-from clearhead.wire.base import Wire
+from clearhead.wire.marks import unmarked
 from clearhead.wire.measures import reserve_in
-from clearhead.wire.plain import digest
+from clearhead.wire.plain import Json, digest
+from clearhead.wire.replies.base import Replies
 from clearhead.wire.replies.errors import Overflow, Window
 
-_KEPT_SECONDS = 24 * 3600
+_KEPT_SECONDS = 3600
+_KEPT_ITEMS = 40
+"""An inferred limit lapses once the history has grown by so many."""
+# So many items, with the system prompt while the history is shorter, tell a conversation from those that open alike.
+_TELLING_ITEMS = 8
+_MOST_RECORDS = 4
 _MARGIN = 0.95
 _BLIND_CUT = 0.75
 
 
 class Windows:
-    """What a server states holds for all of a tenant's conversations; what we infer, for the one that it is from."""
+    """What a server states holds for all of a tenant's conversations; what we infer, for the one that it is from.
 
-    def __init__(self, store: Store, settings: Settings, tenant_wide: str, conversation: str, upstream: str) -> None:
-        self._store, self._settings, self._upstream = store, settings, upstream
-        self._tenant_wide, self._conversation = tenant_wide, conversation
+    The setting `window` beats both. Then only the very request that was refused is made smaller.
+    """
 
-    def settings(self, wire: Wire, request: Mapping[str, Any], advertised: Window | None) -> dict[str, int]:
+    def __init__(self, store: Store, settings: Settings, replies: Replies, tenant: str, upstream: str) -> None:
+        self._store, self._settings, self._replies = store, settings, replies
+        self._scope = tenant, upstream, settings.window
+        self._learned: deque[tuple[str, Json]] = deque(maxlen=_MOST_RECORDS)
+        """Our own last records, for while the store is down."""
+
+    def settings(self, name: str, request: Json, advertised: Window | None) -> dict[str, int]:
         """What to give the `Context` for this request, beyond the user's settings."""
-        learned = []
-        for name in (self._tenant_wide, self._conversation):
-            for _, record in self._store.asides(name, [self._anchor(request)])[-1:]:
-                if record["time"] > time.time() - _KEPT_SECONDS:
-                    learned.append(Window(*record["window"]))
-        if advertised and not self._settings.window:
-            learned.append(advertised)
-        windows = [window for window in learned if window.tokens < (self._settings.window or window.tokens + 1)]
-        if not windows:
+        stated, inferred = self._anchor(request), self._anchor(request, name)
+        saved = list(self._learned)
+        with contextlib.suppress(StoreError):
+            saved += [(anchor, record) for _, anchor, record in self._store.find([stated, inferred], _MOST_RECORDS)]
+        fresh = sorted((each for each in saved if each[1]["time"] > time.time() - _KEPT_SECONDS), key=_time)
+        marks = self._marks(request) if any(anchor == inferred for anchor, _ in fresh) else []
+        records = [record for anchor, record in fresh if anchor == stated][-1:]
+        records += [each for anchor, each in fresh if anchor == inferred and each["mark"] in marks[: each["reach"]]][
+            -1:
+        ]
+        windows = [Window(*record["window"]) for record in records if record["window"]]
+        windows += [advertised] if advertised and not self._settings.window else []
+        if not windows or (window := min(windows)).tokens >= (self._settings.window or window.tokens + 1):
             return {}
-        window = min(windows)
-        reserve = self._reserve(window, wire, request)
-        return {"window": window.tokens} | ({} if reserve == wire.reply_tokens(request.get) else {"reserve": reserve})
+        reserve, asked = self._reserve(window, request), self._replies.wire.reply_tokens(request.get)
+        return {"window": window.tokens} | ({} if reserve == asked else {"reserve": reserve})
 
-    def learn(self, wire: Wire, request: Mapping[str, Any], overflow: Overflow, counted: int) -> None:
-        """`counted` is our count of the refused packet."""
+    def learn(self, name: str, request: Json, overflow: Overflow, counted: int, requires: str = "") -> None:
+        """`counted` is our count of the refused packet. What we infer holds for this request only, until `confirm`."""
         window, fitting = overflow.window, int(counted * _BLIND_CUT)
         if window:
-            self._note(self._tenant_wide, request, window)
-            room = window.tokens - self._reserve(window, wire, request)
-            if room < counted and (overflow.prompt or 0) <= counted:
-                return
+            room = window.tokens - self._reserve(window, request)
+            is_explained = room < counted and (overflow.prompt or 0) <= counted
+            if not self._settings.window:
+                self._note(name, self._anchor(request), {"window": list(window)}, requires)
+                if is_explained:
+                    return
             if overflow.prompt and overflow.prompt > room:
-                fitting = int(counted * room / overflow.prompt * _MARGIN)
+                fitting = int(min(counted * room / overflow.prompt * _MARGIN, room))
+            fitting = room if is_explained else fitting
         # The window that leaves this much once the reply's reserve has come off it.
         holds_reply = bool(window and window.holds_reply)
-        reserve = self._reserve(Window(fitting * 4 // 3, holds_reply), wire, request)
-        self._note(self._conversation, request, Window(max(fitting + reserve, 1), holds_reply))
+        reserve = self._reserve(Window(fitting * 4 // 3, holds_reply), request)
+        record = {"window": [max(fitting + reserve, 1), holds_reply], "mark": self._marks(request)[0], "reach": 1}
+        self._note(name, self._anchor(request, name), record, requires)
 
-    def _reserve(self, window: Window, wire: Wire, request: Mapping[str, Any]) -> int:
+    def confirm(self, name: str, request: Json, requires: str = "") -> None:
+        """The upstream has taken the smaller packet right after refusing the larger: its size was the cause."""
+        anchor, record = self._learned[-1]
+        if anchor == self._anchor(request, name):
+            self._note(name, anchor, record | {"window": None} if self._settings.window else _lasting(record), requires)
+
+    def refute(self, name: str, request: Json, requires: str = "") -> None:
+        """The upstream has taken a packet that what we had learned could not hold."""
+        if self.settings(name, request, None):
+            cleared = {"window": None, "mark": self._marks(request)[0]}
+            self._note(name, self._anchor(request), cleared, requires)
+            self._note(name, self._anchor(request, name), _lasting(cleared), requires)
+
+    def _reserve(self, window: Window, request: Mapping[str, Any]) -> int:
         """Clients made for large models allow replies that are longer than a small model's whole window."""
-        reply = wire.reply_tokens(request.get)
+        reply = self._replies.wire.reply_tokens(request.get)
         if self._settings.reserve is not None:
             return self._settings.reserve
         return reply if reply and window.holds_reply else reserve_in(window.tokens, reply)
 
-    def _note(self, name: str, request: Mapping[str, Any], window: Window) -> None:
-        now = time.time()
-        self._store.set_aside(name, self._anchor(request), {"window": list(window), "time": now}, now)
+    def _marks(self, request: Json) -> Sequence[str]:
+        """A hash of the history's end, then of the end that it had one item earlier, and so on."""
+        prompt = [request.get(key) for key in self._replies.wire.prompt_keys]
+        items = [prompt, *self._replies.history(request)][-(_KEPT_ITEMS + _TELLING_ITEMS) :]
+        hashes = [digest(unmarked(item)) for item in items]
+        return [digest(hashes[max(end - _TELLING_ITEMS, 0) : end]) for end in range(len(hashes), 0, -1)]
 
-    def _anchor(self, request: Mapping[str, Any]) -> str:
-        return f"window:{digest([self._upstream, request.get('model')])}"
+    def _note(self, name: str, anchor: str, record: Json, requires: str) -> None:
+        record = record | {"time": time.time()}
+        self._learned.append((anchor, record))
+        with contextlib.suppress(StoreError):
+            self._store.set_aside(name, anchor, record, record["time"], None, (), requires)
+
+    def _anchor(self, request: Json, name: str = "") -> str:
+        return f"window:{digest([*self._scope, request.get('model'), name])}"
+
+
+def _lasting(record: Json) -> Json:
+    return record | {"reach": _KEPT_ITEMS}
+
+
+def _time(saved: tuple[str, Json]) -> float:
+    return float(saved[1]["time"])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import fnmatch
+import hashlib
 import json
 import os
 from collections.abc import Iterable, Mapping
@@ -78,6 +79,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     own_tools: bool | None = None
     user_results: bool = False
     store: str | None = None
+    retain: Annotated[float, msgspec.Meta(gt=0)] | None = None
     namespace: Annotated[str, msgspec.Meta(min_length=1)] | None = None
     policy: Literal["belief", "summary", "full"] = "belief"
     summariser: SummariserSettings = SummariserSettings()
@@ -108,6 +110,13 @@ def load(**given: object) -> Settings:
         merged |= values | tables
         settings = _convert(merged, place)
     return settings
+
+
+def fingerprint(settings: Settings, policy: str) -> str:
+    """A hash of what can change a packet. A rotated key or another retention must not fork a conversation."""
+    summariser = msgspec.structs.replace(settings.summariser, api_key="")
+    plainer = msgspec.structs.replace(settings, store=None, retain=None, summariser=summariser)
+    return hashlib.sha256(json.dumps([msgspec.to_builtins(plainer), policy], sort_keys=True).encode()).hexdigest()[:32]
 
 
 def _with_text_paths(value: object) -> object:

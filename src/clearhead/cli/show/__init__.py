@@ -7,11 +7,10 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli import names
 from clearhead.cli.options import ConversationArgument, ForkOption, JsonOption, StepOption, StoreOption, option
 from clearhead.cli.terminal import OTHER_STORES, existing_store, say, say_json
 from clearhead.errors import StoreError
-from clearhead.journal import asides
+from clearhead.journal import asides, names
 from clearhead.journal.events import Step
 from clearhead.journal.journal import Journal
 from clearhead.journal.searches import Search
@@ -31,6 +30,7 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Print the packet of one step, with its layers, its searches and what it left out."""
+    from clearhead.beliefs.forgetting import namespaces
     from clearhead.beliefs.memory import Memory
     from clearhead.cli.show.beliefs import show_beliefs, show_memory
     from clearhead.cli.show.packets import show_original, show_packet
@@ -38,10 +38,11 @@ def show(
 
     with existing_store(store) as opened:
         if memory is not None:
-            show_memory(Memory(opened.shelf, names.to_read(memory, names.namespaces(opened)), time.time), as_json)
+            show_memory(Memory(opened.shelf, names.to_read(memory, namespaces(opened)), time.time), as_json)
             return
         if listing:
             steps = {last.conversation: last.number for last in opened.conversations()}
+            steps = dict.fromkeys(sorted(opened.last_written().keys() - steps.keys()), 0) | steps
             lines = [f"{name}  ({counted(number, 'step')})" for name, number in steps.items()]
             say_json([{"conversation": n, "steps": s} for n, s in steps.items()]) if as_json else say("\n".join(lines))
             return

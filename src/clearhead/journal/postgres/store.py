@@ -59,6 +59,7 @@ class PostgresStore:
     def __init__(self, url: str, name: str) -> None:
         self._database = Database(url, name)
         self.shelf: Shelf = PostgresShelf(self._database)
+        self.identity: object = name
 
     def append(
         self,

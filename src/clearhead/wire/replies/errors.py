@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
-from clearhead.text import as_json
+from clearhead.text import as_json, strings_in
 from clearhead.wire.plain import Json
 
 WINDOW_PAGES = ("/props", "/v1/models")
 _READ = 10_000
+_HOLDERS = ("response", "error", "message", "detail", "metadata", "raw")
+_CODES = ("code", "type", "n_ctx", "n_prompt_tokens")
 _SIGNS = re.compile(
     r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length|"
     r"exceeds? the (?:available )?context (?:window|size)|exceeds the maximum number of tokens|exceed context limit",
@@ -35,17 +38,58 @@ class Overflow(NamedTuple):
     window: Window | None
     prompt: int | None
     """The size of the refused prompt, by the server's count."""
+    message: str = ""
+    code: str = ""
+    """The error's code, type and figures, which cannot be an echo."""
+
+    def less_echoes(self, request: Json) -> Overflow | None:
+        """What is left of it without the words that the error may only have quoted from the request."""
+        sent = _flat(" ".join(strings_in(request))).lower()
+        return _overflow(self.message, self.code, lambda phrase: phrase.lower() in sent)
 
 
 def overflow_in(body: bytes) -> Overflow | None:
-    text = body[-_READ:].decode(errors="replace").replace("\\u003e", ">")
-    if not _SIGNS.search(text):
+    """Only the error's own message and code are read. Its other fields may repeat the request or a model's output."""
+    text = body.decode(errors="replace")
+    is_event = text.lstrip().startswith(("data:", "event:"))
+    parsed = as_json(text.partition("data:")[2] if is_event else text)
+    messages, codes = _said(parsed) if isinstance(parsed, dict | list) else ([text], [])
+    return _overflow(_flat(" ".join(messages)[:_READ]), " ".join(codes), lambda _: False)
+
+
+def _said(node: object) -> tuple[list[str], list[str]]:
+    """An error's messages and codes. Gemini wraps it in a list, and a gateway passes its provider's on as `raw`."""
+    node = node[0] if isinstance(node, list) and node else node
+    if not isinstance(node, dict):
+        return [node] if isinstance(node, str) else [], []
+    messages: list[str] = []
+    codes = [f'"{key}":{node[key]}' for key in _CODES if isinstance(node.get(key), str | int)]
+    for key in _HOLDERS:
+        if isinstance(inner := node.get(key), dict | str):
+            inner_messages, inner_codes = _said((key == "raw" and as_json(str(inner))) or inner)
+            messages, codes = messages + inner_messages, codes + inner_codes
+    return messages, codes
+
+
+def _overflow(message: str, code: str, is_echo: Callable[[str], bool]) -> Overflow | None:
+    def own(pattern: re.Pattern[str]) -> re.Match[str] | None:
+        return pattern.search(code) or next((each for each in pattern.finditer(message) if not is_echo(each[0])), None)
+
+    window, prompt = own(_WINDOW), own(_PROMPT)
+    # An agent may well have read of an overflow before it has one. Then the figures of this one differ.
+    if not (own(_SIGNS) or (_SIGNS.search(message) and (window or prompt))):
         return None
-    window, prompt = _WINDOW.search(text), _PROMPT.search(text)
     return Overflow(
-        Window(int(window[1]), bool(_WITH_REPLY.search(text))) if window else None,
+        Window(int(window[1]), bool(_WITH_REPLY.search(message))) if window else None,
         int(prompt[1] or prompt[2]) if prompt else None,
+        message,
+        code,
     )
+
+
+def _flat(text: str) -> str:
+    """With the spaces and escapes evened out that an echo may have changed."""
+    return " ".join(text.replace("\\u003e", ">").replace("&gt;", ">").replace("\\n", " ").replace("\\", "").split())
 
 
 def refuses_metering(body: bytes) -> bool:

@@ -3,17 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from urllib.parse import quote
 
 from clearhead.errors import StoreError
-from clearhead.journal.store import Store
 
 _MOST_LISTED = 5
 
 
-def namespaces(store: Store) -> list[str]:
-    from clearhead.beliefs.memory import COLLECTION
+def prefix_of(tenant: str | None) -> str:
+    return f"{quote(tenant, safe='')}:" if tenant else ""
 
-    return [name.removeprefix(COLLECTION) for name in store.shelf.collections() if name.startswith(COLLECTION)]
+
+def tenant_of(name: str) -> str:
+    """The prefix that a stored name has, with its colon."""
+    return name[: name.find(":") + 1]
+
+
+def listed(names: list[str]) -> str:
+    more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
+    return ", ".join(names[:_MOST_LISTED]) + more
 
 
 def to_read(name: str, stored: Collection[str]) -> str:
@@ -35,5 +43,4 @@ def _with_tenants(name: str, stored: Collection[str]) -> list[str]:
 
 
 def _ambiguous(name: str, fuller: list[str]) -> StoreError:
-    more = f" and {len(fuller) - _MOST_LISTED:,} more" if len(fuller) > _MOST_LISTED else ""
-    return StoreError(f"give {name!r} with its tenant: the store has {', '.join(fuller[:_MOST_LISTED])}{more}")
+    return StoreError(f"give {name!r} with its tenant: the store has {listed(fuller)}")

@@ -1,0 +1,33 @@
+"""`clearhead prune`."""
+
+from __future__ import annotations
+
+import time
+from typing import Annotated
+
+import typer
+
+from clearhead import settings
+from clearhead.cli.options import JsonOption, RetainOption, StoreOption
+from clearhead.cli.terminal import existing_store, say, say_json
+from clearhead.journal.retention import DAY
+from clearhead.phrases import counted
+
+
+def prune(
+    retain: RetainOption = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Count what would go, and remove nothing.")] = False,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Forget the conversations that have been idle for longer than the retention. Memories stay. There is no undo."""
+    if (days := settings.load(retain=retain).retain) is None:
+        raise typer.BadParameter("give --retain with a number of days, or set retain in clearhead.toml")
+    before = time.time() - days * DAY
+    with existing_store(store) as opened:
+        count = sum(written < before for written in opened.last_written().values()) if dry_run else opened.prune(before)
+    if as_json:
+        say_json({"conversations": count})
+    else:
+        verb = "Would forget" if dry_run else "Forgot"
+        say(f"{verb} {counted(count, 'conversation')} that had been idle for more than {days:g} days.")
