@@ -9,13 +9,15 @@ from pathlib import Path
 import pytest
 from support.clients import Agent, sdk, through
 from support.postgres import lasting
-from support.script import Script, text_of
+from support.script import Script, extends, text_of
 from support.servers import proxy
 from support.stored import SETTINGS
 from support.upstream import Upstream, call
 
 from clearhead import Context, SettingsError, StoreError, forget
-from clearhead.journal.journal import open_store
+from clearhead.conversation import Conversation
+from clearhead.journal import retention
+from clearhead.journal.journal import Journal, open_store
 from clearhead.proxy.access import Access
 
 DAY = 86_400
@@ -205,6 +207,48 @@ def test_a_context_that_lives_on_keeps_pruning_and_retention_forks_nothing():
         now += DAY
         packet = context.prepare(script.round("ok").request())
     assert (packet.step, listed()) == (4, ["c"])
+
+
+def test_a_conversation_without_an_id_expires_although_others_that_open_alike_go_on(store, monkeypatch):
+    def model(request):
+        said = text_of(request).rpartition("\n")[2]
+        return call("context_update", text=f"Hidden: {said}") if said.startswith("I like") else "Noted."
+
+    def chat(agent, days_ago, words):
+        with monkeypatch.context() as patched:
+            patched.setattr(time, "time", lambda: now - days_ago * DAY)
+            with through("wrap", "chat", upstream, store, clock=time.time) as agent.client:
+                (agent.user(words) if words else agent).ask()
+
+    now, gone, stays = time.time(), Agent("chat", None, task="Hi"), Agent("chat", None, task="Hi")
+    with Upstream(model) as upstream:
+        for agent, word in ((gone, "zzpeanuts"), (stays, "zzwalnuts")):
+            chat(agent, 5, "")
+            chat(agent, 5, f"I like {word}.")
+        chat(stays, 1, "Still there?")
+        assert [retention.prune(store, now - 2 * DAY, dry_run) for dry_run in (True, False, False)] == [1, 1, 0]
+        assert b"zzpeanut" not in stored()
+        chat(stays, 0, "Thanks.")
+        assert extends(upstream.requests[-1], upstream.requests[-2]) and "Hidden" in text_of(upstream.requests[-1])
+        assert Conversation.restore(Journal(store), store.newest()).messages
+        chat(gone, 0, "Thanks.")
+    assert "Hidden" not in text_of(upstream.requests[-1])
+
+
+@pytest.mark.parametrize("resumed", ["its step", "its message"])
+def test_a_line_that_is_resumed_while_it_is_being_pruned_is_left(store, resumed):
+    old, script = Context(store=store, clock=lambda: 0), Script("chat", "Hi")
+    old.prepare(Script("chat", "Hi").say("Hello.").user("Again.").request())
+    Context(store=store).prepare(script.request())
+
+    def overtaken(name, idle):
+        Context(store=store).prepare(
+            script.say("Hello." if "step" in resumed else "Hey.").user("Again.").say("Yes.").request()
+        )
+        return trim(name, idle)
+
+    trim, store.trim = store.trim, overtaken
+    assert retention.prune(store, DAY) == 0 and Conversation.restore(Journal(store), store.newest()).messages
 
 
 @lasting

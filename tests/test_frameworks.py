@@ -5,18 +5,21 @@ import os
 import runpy
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 from langchain.agents import create_agent
 from langchain_anthropic import ChatAnthropic
+from langchain_core.messages import HumanMessage
 from langchain_core.tools import StructuredTool
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from support.script import noise, results_of, text_of
 from support.upstream import Reply, Upstream, call
 
-from clearhead import Stopped
+from clearhead import BudgetError, Stopped
 from clearhead.integrations.langchain import ClearheadMiddleware
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples" / "frameworks").glob("*.py"))
@@ -132,6 +135,41 @@ def test_the_middleware_leaves_our_tools_out_if_the_settings_file_says_so():
             {"messages": ["Go."]}
         )
     assert [tool["function"]["name"] for tool in upstream.requests[0]["tools"]] == ["read_file"]
+
+
+def test_runs_that_start_with_the_same_message_object_recall_only_their_own():
+    def model(request):
+        if results := results_of(request):
+            return next(iter(results.values()))
+        if "ALPHA" not in text_of(request):
+            both_asked.set()
+        ana_asked.set()
+        return Reply(calls=[("context_recall", {"query": "code"})], gate=both_asked)
+
+    def run(code):
+        return agent.invoke({"messages": [opening, f"My code is {code}."]})["messages"][-1].text
+
+    opening, ana_asked, both_asked = HumanMessage("Hi", id="opening"), threading.Event(), threading.Event()
+    with Upstream(model) as upstream, ThreadPoolExecutor(1) as threads:
+        agent = create_agent(chat_model(upstream), [read_file], middleware=[ClearheadMiddleware()])
+        ana = threads.submit(run, "ALPHA")
+        assert ana_asked.wait(30) and "BRAVO" in run("BRAVO")
+        assert "ALPHA" in ana.result() and "BRAVO" not in ana.result()
+
+
+def test_the_middleware_goes_on_without_its_store():
+    Path("in the way").touch()
+    with Upstream(reader(), window=3000) as upstream:
+        middleware = [ClearheadMiddleware(budget=2500, store="in the way/journal.db")]
+        state = create_agent(chat_model(upstream), [read_file], middleware=middleware).invoke({"messages": ["Read."]})
+    check_across_a_compaction_and_a_recall(upstream, state["messages"][-1].text)
+
+
+def test_the_schema_of_a_structured_reply_counts_in_the_budget():
+    schema = {"title": "answer", "type": "object", "description": noise(0, 100), "properties": {}}
+    with Upstream() as upstream, pytest.raises(BudgetError, match="output schema"):
+        middleware = [ClearheadMiddleware(budget=1000)]
+        create_agent(chat_model(upstream), middleware=middleware, response_format=schema).invoke({"messages": ["Go."]})
 
 
 def test_the_middleware_stops_at_the_users_limit():

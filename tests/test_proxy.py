@@ -1,5 +1,6 @@
 """The proxy as an HTTP server."""
 
+import asyncio
 import gzip
 import importlib
 import json
@@ -9,6 +10,8 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -25,6 +28,8 @@ from clearhead.journal.journal import open_store
 from clearhead.proxy.access import Access
 from clearhead.proxy.options import Options
 from clearhead.proxy.upstream import origin_of
+from clearhead.proxy.workers import Workers
+from clearhead.relay.effects import LARGE_BYTES
 
 zstd = importlib.import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
 CHAT = PATHS["chat"]
@@ -170,6 +175,48 @@ def test_slow_work_on_one_request_does_not_hold_up_another(http):
         assert "[DONE]" in http.post(url + CHAT, json=request(stream=True)).text and not slow.done()
         release.set()
         assert slow.result().status_code == 200
+
+
+def test_large_work_waits_its_turn_while_small_work_goes_on_and_work_that_only_waits_makes_room():
+    async def run(is_busy):
+        with closing(Workers()) as workers:
+            over, begun = threading.Event(), []
+
+            def large(number):
+                begun.append(number)
+                while not over.wait(0 if is_busy else 1):
+                    pass
+
+            sizes = [1_000_000] * 4 + [LARGE_BYTES]
+            jobs = [asyncio.create_task(workers.run(partial(large, n), size)) for n, size in enumerate(sizes)]
+            try:
+                while len(begun) < (2 if is_busy else len(jobs)):
+                    await asyncio.sleep(0.01)
+                jobs.pop(0).cancel()
+                seen = await workers.run(begun.copy, LARGE_BYTES - 1)
+            finally:
+                over.set()
+            await asyncio.gather(*jobs)
+            return seen
+
+    assert sorted(asyncio.run(asyncio.wait_for(run(True), 60))) == [0, 1]
+    assert asyncio.run(asyncio.wait_for(run(False), 60))[2:] == [4, 2, 3]
+
+
+def test_no_secret_is_in_a_header_an_error_or_a_line_of_the_log(http, caplog):
+    def failing(*_, **__):
+        raise KeyError(f"Authorization: Bearer {secret}")
+
+    caplog.set_level(logging.INFO, "clearhead")
+    secret, store = "sk-proj-" + "Zq8x" * 3 + "R7mN2pLw5Vt9Bc4Hd6Jf", open_store(None)
+    script = [call("context_recall"), Raw(400, f"bad key {secret}"), "Done."]
+    with Upstream(script) as upstream, proxy(upstream.url, store) as url:
+        answers = [http.post(url + CHAT, json=request(stream=True)), http.get(f"{url}/v1/keys/{secret}")]
+        answers.append(http.post(url + CHAT, json={"messages": [{"role": secret}]}))
+        store.append = failing
+        answers.append(http.post(url + CHAT, json=request(temperature=0)))
+    assert "bad key" in answers[0].text and answers[2].status_code == 400 and "x-clearhead-fault" in answers[3].headers
+    assert secret[8:] not in caplog.text + "".join(each.text + str(each.headers) for each in answers)
 
 
 def recalled_by(second_key, access, headers=({}, {})):

@@ -6,7 +6,7 @@ import json
 import httpx2
 import pytest
 from support.clients import API_ERRORS, WIRES, Agent, endpoint, through
-from support.replies import whole
+from support.replies import streamed, whole
 from support.script import extends, history_of, noise
 from support.servers import proxy
 from support.upstream import PATHS, Raw, Reply, Upstream, call, prompt_tokens
@@ -241,6 +241,22 @@ def test_llama_cpp_and_vllm_are_asked_for_their_window_once(pages):
         work(agent, 14, lines=40)
     assert upstream.overflows == 0
     assert sorted(seen.target for seen in upstream.seen if seen.method == "GET") == ["/props", "/v1/models"]
+
+
+@pytest.mark.parametrize(("way", "stream"), [("wrap", False), ("wrap", True), ("proxy", True)])
+@pytest.mark.parametrize("loaded", [{"name": "gpt-5:latest", "context_length": 4_096}, {"name": "gpt-5"}])
+def test_ollama_never_refuses_and_so_is_asked_for_its_window_after_its_first_reply(way, stream, loaded):
+    def model(request):
+        response = whole("chat", WORK, request, len(upstream.requests), prompt_tokens(request))
+        if not stream:
+            return Raw(200, response | {"system_fingerprint": "fp_ollama"})
+        signed = b'"system_fingerprint": "fp_ollama", "object"'
+        return Raw(200, [event.replace(b'"object"', signed) for event in streamed("chat", response, request)])
+
+    with Upstream(model, pages={"/api/ps": {"models": [loaded]}}) as upstream, through(way, "chat", upstream) as client:
+        work(Agent("chat", client, stream), 12, lines=50)
+    assert [seen.target for seen in upstream.seen].count("/api/ps") == 1
+    assert (max(map(prompt_tokens, upstream.requests)) < 4_096) == ("context_length" in loaded)
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -15,6 +15,7 @@ from clearhead.context import Context
 from clearhead.errors import BudgetError, Stopped
 from clearhead.hosting import settings_of, spends_of
 from clearhead.journal.journal import CHILD
+from clearhead.masking import masked
 from clearhead.relay.windows import Windows
 from clearhead.text import strings_in
 from clearhead.wire.plain import Json
@@ -53,7 +54,7 @@ class Asker:
                     continue
                 if retries >= outfit.retries or (pause := failure.pause(retries)) is None:
                     raise
-                outfit.tell(Progress("retry", self._ref, f"{failure}; trying again in {pause:.1f} s"))
+                outfit.tell(Progress("retry", self._ref, f"{masked(str(failure))}; trying again in {pause:.1f} s"))
                 outfit.background.pause(pause)
                 retries += 1
         if overflows:

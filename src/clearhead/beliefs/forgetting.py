@@ -16,7 +16,7 @@ from clearhead.beliefs.memory import COLLECTION
 from clearhead.errors import SettingsError, StoreError
 from clearhead.journal import asides, names
 from clearhead.journal.events import Arrival, Envelope, Event, Passage
-from clearhead.journal.journal import CHILD, OBSERVED, name_by_opening, open_existing, owner_anchor
+from clearhead.journal.journal import CHILD, OBSERVED, is_by_opening, name_by_opening, open_existing, owner_anchor
 from clearhead.journal.migrations import UNOWNED
 from clearhead.journal.store import Store
 from clearhead.settings import Settings, fingerprint, load
@@ -213,5 +213,4 @@ def _is_of(store: Store, name: str, spaces: list[str], settings: Settings) -> bo
 
     if fits(bare):
         return True
-    is_by_opening = name.removeprefix(names.tenant_of(name)).startswith("c-") and len(name.rpartition("-")[2]) == 12
-    return False if is_by_opening or fits(None) else None
+    return False if is_by_opening(name) or fits(None) else None

@@ -10,7 +10,7 @@ import typer
 from clearhead import settings
 from clearhead.cli.options import JsonOption, RetainOption, StoreOption
 from clearhead.cli.terminal import existing_store, say, say_json
-from clearhead.journal.retention import DAY
+from clearhead.journal import retention
 from clearhead.phrases import counted
 
 
@@ -23,9 +23,9 @@ def prune(
     """Forget the conversations that have been idle for longer than the retention. Memories stay. There is no undo."""
     if (days := settings.load(retain=retain).retain) is None:
         raise typer.BadParameter("give --retain with a number of days, or set retain in clearhead.toml")
-    before = time.time() - days * DAY
+    before = time.time() - days * retention.DAY
     with existing_store(store) as opened:
-        count = sum(written < before for written in opened.last_written().values()) if dry_run else opened.prune(before)
+        count = retention.prune(opened, before, dry_run)
     if as_json:
         say_json({"conversations": count})
     else:

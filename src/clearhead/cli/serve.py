@@ -54,6 +54,7 @@ def serve(
     options = Options(upstream, host, port, access, max_body, max_requests, timeout, drain)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("clearhead").setLevel(logging.INFO)
+    logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # we report an outage ourselves, once
     chosen = {"budget": budget, "window": window, "user_results": user_results or None, "tenant": tenant}
     pool = Pool(store_path(store), chosen | {"retain": retain}, observe)
     with contextlib.closing(pool.store):

@@ -63,8 +63,10 @@ def say_json(value: object) -> None:
 
 
 def complain(level: str, message: str) -> None:
-    """Always one line."""
-    typer.echo(_printable(f"{level}: {message}".replace("\n", " "), sys.stderr.encoding), err=True)
+    """Always one line, and without secrets."""
+    from clearhead.masking import masked
+
+    typer.echo(_printable(f"{level}: {masked(message)}".replace("\n", " "), sys.stderr.encoding), err=True)
 
 
 def _printable(text: str, encoding: str) -> str:

@@ -14,6 +14,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 from clearhead.errors import ClearheadError
+from clearhead.masking import masked
 from clearhead.relay.caller import PREFIX, caller_of
 from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Work, drive, drive_async
 from clearhead.relay.exchange import Exchange
@@ -48,6 +49,7 @@ class Route(NamedTuple):
             yield
         except ClearheadError as error:
             kind: type = type(error)
+            error.args = tuple(masked(each) if isinstance(each, str) else each for each in error.args)
             error.__class__ = _also(kind, getattr(sys.modules[self.sdk], _SDK_ERRORS[self.sdk]))
             raise
 
@@ -96,7 +98,9 @@ class _Call:
         self.parts: Any = None
 
     def outgoing(self, send: Send) -> Any:
-        request = self.client.library.Request("POST", self.request.url, headers=send.headers, content=send.body)
+        url = self.request.url
+        method, url = ("GET", url.join(url.path.partition("/v1/")[0] + send.page)) if send.page else ("POST", url)
+        request = self.client.library.Request(method, url, headers=send.headers, content=send.body)
         request.extensions = self.request.extensions  # the same object: the SDK changes timeouts in it later
         return request
 

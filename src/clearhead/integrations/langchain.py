@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
 from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
 from langchain_core.tools import BaseTool
 from langgraph.config import get_config
@@ -147,6 +148,14 @@ def _why_held(context: Context, request: ToolCallRequest) -> str:
     )
 
 
+def _schemas(strategy: Any) -> list[dict[str, Any]]:
+    if isinstance(strategy, AutoStrategy):
+        strategy = ToolStrategy(strategy.schema)
+    if isinstance(strategy, ProviderStrategy):
+        return [strategy.schema_spec.json_schema]
+    return [each.json_schema for each in strategy.schema_specs] if isinstance(strategy, ToolStrategy) else []
+
+
 def _prepared(thread: _Thread, request: ModelRequest[Any]) -> ModelRequest[Any]:
     tools, history = list(map(converted.tool, request.tools)), converted.history(request.messages)
     model = getattr(request.model, "model_name", None) or getattr(request.model, "model", "")
@@ -156,6 +165,8 @@ def _prepared(thread: _Thread, request: ModelRequest[Any]) -> ModelRequest[Any]:
         "messages": history,
         "tools": tools,
     }
+    if schemas := _schemas(request.response_format):
+        body["output_config"] = {"format": schemas}  # so that they count in the budget
     if isinstance(request.tool_choice, str):
         body["tool_choice"] = {"type": "tool", "name": request.tool_choice}
     thread.standby.witness, thread.standby.is_forgotten = None, False  # the graph sends its whole history anew

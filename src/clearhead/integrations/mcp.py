@@ -14,6 +14,7 @@ from clearhead import phrases
 from clearhead.context import Context
 from clearhead.errors import ClearheadError, RequestError
 from clearhead.hosting import settings_of, sources_of
+from clearhead.masking import masked
 from clearhead.phrases import beliefs
 from clearhead.phrases import mcp as words
 from clearhead.phrases.retrieval import recall_tool
@@ -52,7 +53,7 @@ def server(context: Context, trusts_client: bool) -> Server[Any]:
                 raise RequestError(f"there is no tool {call.name!r:.60}: the tools are {', '.join(tools)}")
             text, failed = await asyncio.to_thread(tools[call.name].run, call.arguments or {}), False
         except ClearheadError as error:
-            text, failed = str(error), True
+            text, failed = masked(str(error)), True
         return types.CallToolResult(content=[types.TextContent(text=mend(text))], is_error=failed)
 
     return Server("clearhead", on_list_tools=list_tools, on_call_tool=call_tool)

@@ -23,6 +23,7 @@ CHILD = "/sub-"
 """A subagent's conversation is named after its parent's, with this between."""
 OBSERVED = "-observed"
 """Ends the tenant under which `serve --observe` journals."""
+_BY_OPENING = re.compile(r"(?:[^:]*:)?c-[0-9a-f]{12}")
 _POSTGRES = ("postgresql://", "postgres://")
 # As a file's name, one of these would put a password on the disk and in errors.
 _MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(?:ql)?:|(?:^|\s)(?:dbname|password)=")
@@ -68,6 +69,10 @@ def without_password(location: str) -> str:
 def name_by_opening(first_link: Sequence[str], namespace: str | None) -> str:
     """For a conversation without an id, from the first link of its history's chain, if it has one."""
     return f"c-{digest([first_link, namespace])[:12]}"
+
+
+def is_by_opening(name: str) -> bool:
+    return bool(_BY_OPENING.fullmatch(name))
 
 
 def owner_anchor(namespace: str) -> str:

@@ -12,7 +12,7 @@ from clearhead.errors import StoreError
 from clearhead.journal.database import IN_MEMORY, Database
 from clearhead.journal.events import Event, Step
 from clearhead.journal.shelf import Shelf, SqliteShelf
-from clearhead.journal.store import Found, Records, Taken
+from clearhead.journal.store import Found, Idle, Records, Taken
 from clearhead.wire.plain import Json, copied
 
 
@@ -22,14 +22,21 @@ class _Written(NamedTuple):
     events: tuple[Event, ...]
 
 
+class _Aside(NamedTuple):
+    order: int
+    anchor: str
+    record: Json
+    time: float
+
+
 @dataclass
 class _Conversation:
     steps: list[_Written] = field(default_factory=list)
     by_head: dict[str, list[_Written]] = field(default_factory=dict)
     newest_child: dict[str, Step] = field(default_factory=dict)
     blobs: dict[str, Any] = field(default_factory=dict)
-    asides: dict[str, list[tuple[int, str, Json]]] = field(default_factory=dict)
-    """By anchor: the order, the anchor again, and the record."""
+    asides: dict[str, list[_Aside]] = field(default_factory=dict)
+    """By anchor."""
     last_written: float = float("-inf")
 
 
@@ -59,10 +66,7 @@ class MemoryStore:
             if taken and len(self._asides(step.conversation, taken.anchors)) != taken.number:
                 return False
             held = self._writing(step.conversation, step.time)
-            written = self._steps[step.key] = _Written(next(self._order), step, tuple(events))
-            held.steps.append(written)
-            held.by_head.setdefault(step.head, []).append(written)
-            held.newest_child[step.parent] = step
+            self._hold(held, _Written(next(self._order), step, tuple(events)))
             for digest, value in blobs.items():
                 held.blobs.setdefault(digest, value)
             self._set_aside(step.conversation, also, step.time)
@@ -136,14 +140,16 @@ class MemoryStore:
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
         with self._open():
-            return [(anchor, copied(record)) for _, anchor, record in self._asides(conversation, anchors)]
+            return [(anchor, copied(record)) for _, anchor, record, _ in self._asides(conversation, anchors)]
 
     def find(self, anchors: Sequence[str], most: int) -> list[Found]:
         found = []
         with self._open():
             for anchor in self._holders.keys() & anchors:
                 held = ((name, self._conversations[name].asides[anchor][-most:]) for name in self._holders[anchor])
-                found += sorted((order, name, anchor, record) for name, its in held for order, _, record in its)[-most:]
+                found += sorted((order, name, anchor, record) for name, its in held for order, _, record, _ in its)[
+                    -most:
+                ]
         return [Found(name, anchor, copied(record)) for _, name, anchor, record in sorted(found)]
 
     def last_written(self) -> dict[str, float]:
@@ -165,6 +171,24 @@ class MemoryStore:
         with self._open():
             self.forget(old := [name for name, time in self.last_written().items() if time < before])
             return len(old)
+
+    def trim(self, conversation: str, idle: Idle) -> bool:
+        with self._open():
+            held, newest = self._held(conversation), self._steps.get(idle.newest)
+            later = (each for each in held.steps if newest and each.order > newest.order)
+            if newest is None or idle.is_resumed_by((each.step.parent, repr(each.events)) for each in later):
+                return False
+            self.forget([conversation])
+            kept = self._writing(conversation, held.last_written)
+            kept.blobs = {digest: value for digest, value in held.blobs.items() if digest not in idle.blobs}
+            for written in (each for each in held.steps if each.step.key not in idle.steps):
+                self._hold(kept, written)
+            for anchor, asides in held.asides.items():
+                if needed := [each for each in asides if each.time >= idle.before or idle.keeps(each.record)]:
+                    kept.asides[anchor] = needed
+                    self._holders.setdefault(anchor, set()).add(conversation)
+            self._steps = {each.step.key: each for each in sorted(self._steps.values())}
+            return True
 
     def check(self) -> None:
         self._open()
@@ -188,13 +212,19 @@ class MemoryStore:
         held.last_written = max(held.last_written, time)
         return held
 
+    def _hold(self, held: _Conversation, written: _Written) -> None:
+        self._steps[written.step.key] = written
+        held.steps.append(written)
+        held.by_head.setdefault(written.step.head, []).append(written)
+        held.newest_child[written.step.parent] = written.step
+
     def _set_aside(self, conversation: str, records: Records, time: float) -> None:
         for anchor, record in records:
-            aside = next(self._order), anchor, copied(record)
+            aside = _Aside(next(self._order), anchor, copied(record), time)
             self._writing(conversation, time).asides.setdefault(anchor, []).append(aside)
             self._holders.setdefault(anchor, set()).add(conversation)
 
-    def _asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[int, str, Json]]:
+    def _asides(self, conversation: str, anchors: Sequence[str]) -> list[_Aside]:
         asides = self._held(conversation).asides
         return sorted(each for anchor in set(anchors) for each in asides.get(anchor, ())) if asides else []
 

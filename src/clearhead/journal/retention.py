@@ -8,7 +8,9 @@ from collections import OrderedDict
 from concurrent.futures import wait
 
 from clearhead.errors import StoreError
-from clearhead.journal.store import Store
+from clearhead.journal.events import Arrival, Envelope, Step
+from clearhead.journal.journal import is_by_opening
+from clearhead.journal.store import Idle, Store
 from clearhead.waiting import started
 
 DAY = 24 * 3600
@@ -41,9 +43,43 @@ def keep(store: Store, days: float, now: float) -> None:
     wait([started(lambda: _prune(store, days, now))], _WAIT_SECONDS)
 
 
+def prune(store: Store, before: float, dry_run: bool = False) -> int:
+    """Forget the conversations that were last written before a time. Returns how many.
+
+    Those without an id that open alike have one name, which new ones keep in use. So each of their lines counts alone.
+    """
+    written = store.last_written()
+    count = sum(time < before for time in written.values()) if dry_run else store.prune(before)
+    for name in (name for name, time in written.items() if time >= before and is_by_opening(name)):
+        steps = store.steps(name)
+        parents, live = {step.key: step.parent for step in steps}, {""}
+        for key in (step.key for step in steps if step.time >= before or step is steps[-1]):
+            while key not in live:
+                live.add(key)
+                key = parents.get(key, "")
+        if (idle := parents.keys() - live) and (dry_run or store.trim(name, _idle(store, steps, live, before))):
+            count += len(idle - set(parents.values()))
+    return count
+
+
+def _idle(store: Store, steps: list[Step], live: set[str], before: float) -> Idle:
+    used: dict[bool, set[str]] = {True: set(), False: set()}
+    for step in steps:
+        for event in (event for _, events in store.lineage(step, step.number - 1) for event in events):
+            if isinstance(event, Arrival):
+                used[step.key in live].add(event.digest)
+            elif isinstance(event, Envelope):
+                used[step.key in live].update((*event.fields.values(), event.own_tools))
+    keys = {step.key for step in steps} - live
+    # An empty record files the conversation under its namespace.
+    return Idle(
+        keys, used[False] - used[True], before, lambda each: not each or each.get("step") in live, steps[-1].key
+    )
+
+
 def _prune(store: Store, days: float, now: float) -> None:
     try:
-        if count := store.prune(now - days * DAY):
+        if count := prune(store, now - days * DAY):
             _log.info("forgot %d conversations that were idle for more than %g days", count, days)
     except StoreError as error:
         _log.warning("could not prune the store: %s", error)

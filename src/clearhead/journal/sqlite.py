@@ -14,7 +14,7 @@ import msgspec
 from clearhead.journal.database import AMONG, Database
 from clearhead.journal.events import Event, Step
 from clearhead.journal.shelf import Shelf, SqliteShelf
-from clearhead.journal.store import Found, Records, Taken
+from clearhead.journal.store import Found, Idle, Records, Taken
 
 _COLUMNS = ", ".join(Step.__struct_fields__)
 # Between two batches, others get their turn to write.
@@ -156,6 +156,22 @@ class SqliteStore:
         if count:
             self._database.scrub()
         return count
+
+    def trim(self, conversation: str, idle: Idle) -> bool:
+        later = """SELECT parent, body FROM steps JOIN events ON step = steps.id
+            WHERE conversation = ? AND steps.id > (SELECT id FROM steps WHERE key = ?)"""
+        old = "SELECT id, body FROM asides WHERE conversation = ? AND time < ?"
+        keys, blobs = json.dumps(list(idle.steps)), json.dumps(list(idle.blobs))
+        with self._database.writing() as db:
+            if not self.step(idle.newest) or idle.is_resumed_by(db.execute(later, (conversation, idle.newest))):
+                return False
+            ids = [id for id, body in db.execute(old, (conversation, idle.before)) if not idle.keeps(json.loads(body))]
+            db.execute(f"DELETE FROM asides WHERE id {AMONG}", [json.dumps(ids)])
+            db.execute(f"DELETE FROM events WHERE step IN (SELECT id FROM steps WHERE key {AMONG})", [keys])
+            db.execute(f"DELETE FROM steps WHERE key {AMONG}", [keys])
+            db.execute(f"DELETE FROM blobs WHERE conversation = ? AND digest {AMONG}", (conversation, blobs))
+        self._database.scrub()
+        return True
 
     def check(self) -> None:
         with self._database.writing() as db:

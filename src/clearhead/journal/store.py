@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from clearhead.journal.events import Event, Step
@@ -22,6 +22,23 @@ class Found(NamedTuple):
     conversation: str
     anchor: str
     record: dict[str, Any]
+
+
+class Idle(NamedTuple):
+    """The part of a conversation that has expired."""
+
+    steps: Collection[str]
+    blobs: Collection[str]
+    """Those that only these steps use."""
+    before: float
+    keeps: Callable[[Mapping[str, Any]], bool]
+    """Whether an aside from before that time is still needed."""
+    newest: str
+    """The key of the newest step when this was worked out."""
+
+    def is_resumed_by(self, later: Iterable[tuple[str, str]]) -> bool:
+        """Given the parent and the events' text of each step that has been written since."""
+        return any(parent in self.steps or any(each in text for each in self.blobs) for parent, text in later)
 
 
 Records = Sequence[tuple[str, Mapping[str, Any]]]
@@ -104,6 +121,9 @@ class Store(Protocol):
 
     def prune(self, before: float) -> int:
         """Forget the conversations that were last written before a time. Returns how many."""
+
+    def trim(self, conversation: str, idle: Idle) -> bool:
+        """Remove a part of a conversation for good. False if a newer step needs some of it, and so all is left."""
 
     def check(self) -> None:
         """Raise `StoreError` unless a step could be written now. Nothing is changed."""

@@ -173,6 +173,7 @@ class _Visit:
             case Send():
                 self._drop()
                 method, target = self._request.method, self._request.rel_url.raw_path_qs
+                method, target = ("GET", effect.page) if effect.page else (method, target)
                 self._reply = await self._proxy.upstream.send(method, target, effect.headers, effect.body)
                 return Head(self._reply.status, list(self._reply.headers.items()))
             case Read():

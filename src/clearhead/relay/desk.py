@@ -72,13 +72,13 @@ class Desk:
         self._fields: tuple[Json, Audience] = {}, Audience("", "")
         """The last request's first message and personal fields, each with what follows from it."""
         self._last: faults.Sent | None = None
-        self._prepared_at = 0.0
+        self._prepared_at, self._is_fitted, self._has_asked = 0.0, False, False
 
     @property
     def is_forgotten(self) -> bool:
         return self._standby.is_forgotten
 
-    def effort(self, items: Sequence[Any], size: int) -> int:
+    def effort(self, items: list[Any], size: int) -> int:
         """About how many of a request's `size` bytes need work: the new ones, or all if a compaction may be due."""
         known = self.history.items
         if self._last is None or self.history.shared(items) < len(known) - 2:  # a cache marker may have moved
@@ -127,7 +127,7 @@ class Desk:
         except Exception as error:
             return self._instead(request, error)
         self._last = faults.Sent(request, packet.request, packet.budget, packet.tokens)
-        self._prepared_at = time.monotonic()
+        self._prepared_at, self._is_fitted = time.monotonic(), bool(fitted)
         self.name = self.history.name = hosting.tip_of(self._standby.context).conversation
         if packet.enforce:
             raise Stopped(packet.handoff)
@@ -136,6 +136,18 @@ class Desk:
 
     def learn(self, request: Json, overflow: Overflow, counted: int) -> None:
         self._windows.learn(self.name, request, overflow, counted, self._requires)
+
+    def lacks_a_window(self, taken: Outgoing) -> bool:
+        """Whether the upstream is worth asking for its window. A desk asks again only if that has helped."""
+        is_lacking = not (
+            self._settings.window or self._has_asked or (self._is_fitted and not taken.is_over_the_window)
+        )
+        self._has_asked |= is_lacking
+        return is_lacking
+
+    def take_window(self, request: Json, window: Window) -> None:
+        self._has_asked = False
+        self._windows.state(self.name, request, window, self._requires)
 
     def review_window(self, request: Json, taken: Outgoing, has_overflowed: bool) -> None:
         """Call this once the upstream has taken a packet that was shrunk after an overflow, or could not be shrunk."""
@@ -178,6 +190,7 @@ class Desk:
             if self._replies.is_held(last.response) and (last.results or shown.get("id") != last.response.get("id")):
                 # A request that goes on from this id will have no history to find the hidden results by.
                 anchor, record = f"response:{shown.get('id')}", {"id": last.response.get("id"), "results": last.results}
+                record["step"] = self._requires
                 self._store.set_aside(self.name, anchor, record, time.time(), None, (), self._requires)
 
     @property

@@ -31,6 +31,8 @@ class Send:
 
     body: bytes
     headers: dict[str, str]
+    page: str = ""
+    """A path on the same server, to `GET` instead."""
 
 
 @dataclass(frozen=True)

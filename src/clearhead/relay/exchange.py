@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
@@ -20,7 +21,16 @@ from clearhead.relay.retries import pause
 from clearhead.wire.plain import Json, size_in_bytes
 from clearhead.wire.replies.base import TOTAL, Replies, Splice, Veil
 from clearhead.wire.replies.bodies import decoded, encoded, object_in
-from clearhead.wire.replies.errors import Overflow, Window, error_in, overflow_in, refuses_metering
+from clearhead.wire.replies.errors import (
+    OLLAMA_PAGE,
+    Overflow,
+    Window,
+    error_in,
+    is_ollamas,
+    ollama_window,
+    overflow_in,
+    refuses_metering,
+)
 from clearhead.wire.replies.sse import Decoder
 
 MOST_REPLY_BYTES = 256 * 2**20
@@ -157,10 +167,21 @@ class Exchange:
                 retries += 1
         if has_overflowed or outgoing.is_over_the_window:
             yield Work(partial(self._desk.review_window, request, outgoing, has_overflowed))
+        if is_ollamas(response) and self._desk.lacks_a_window(outgoing):
+            yield from self._ask_ollama(request)
         if outgoing.packet:
             self._unlogged = partial(self._desk.observe, response, time.monotonic() - started, retries)
         self.report.add(response)
         return response, veil
+
+    def _ask_ollama(self, request: Json) -> Steps[None]:
+        page = b""
+        with contextlib.suppress(Exception):  # each driver has its own errors, and the reply is not to be lost for one
+            yield Send(b"", dict(self._headers), OLLAMA_PAGE)
+            while chunk := (yield Read()):
+                _checked(len(page := page + chunk))
+        if window := ollama_window(object_in(page) or {}, str(request.get("model"))):
+            yield Work(partial(self._desk.take_window, request, window))
 
     def _prepare(self, request: Json) -> tuple[Outgoing, bytes]:
         self._log_usage()

@@ -50,6 +50,7 @@ class History:
         """Whether the client has dropped its oldest turns."""
         self.items: list[Any] = []
         """As the client last sent them."""
+        self._compared: tuple[object, object, int] | None = None
         self._units: list[Unit] = []
         self._audience, self._is_whole = Audience("", ""), False
         self._unsaved: list[Records] = []
@@ -58,7 +59,14 @@ class History:
 
     def shared(self, items: Sequence[Any]) -> int:
         """How many of these items start the last history too."""
-        return shared_start(operator.ne, items, self.items)
+        # A request is asked about twice, each time as a new list of the same objects.
+        if not (items and (asked := self._compared) and asked[0] is items[-1] and asked[1] is self.items):
+            self._compared = asked = (
+                items[-1] if items else None,
+                self.items,
+                shared_start(operator.ne, items, self.items),
+            )
+        return asked[2]
 
     def is_like(self, items: Sequence[Any]) -> bool:
         """A quick guess at whether these go on from the last history. Clients change its two ends most."""
@@ -95,7 +103,7 @@ class History:
             saved = [*((unit.anchor, unit.record) for unit in self._units if unit.record), *self._latest]
             unknown, self._is_whole = units, False
         self._resolve(units, unknown, [*saved, *(records[0] for records in self._unsaved)])
-        self.items, self._units = items, units
+        self.items, self._units, self._compared = items, units, None
         return self._true()
 
     def remember(self, shown: list[Json], true: list[Json], results: list[Json], could_hide: bool) -> None:
@@ -128,10 +136,12 @@ class History:
         self._unsaved.append([*self._latest, *reading.filed(self._scope, earlier + units)])
 
     def save(self, requires: str) -> None:
-        """Write the replies that are not yet in the store, unless the step with this key has been forgotten."""
+        """Write the replies that are not yet in the store, as part of the step with this key, unless it is forgotten."""
         with contextlib.suppress(StoreError):  # they wait for the next reply
             while self._unsaved:
-                (anchor, record), *also = self._unsaved[0]
+                (anchor, record), *also = (
+                    (anchor, {**record, "step": requires}) for anchor, record in self._unsaved[0]
+                )
                 if self._store.asides(self.name, [anchor])[-1:] != [(anchor, record)]:
                     self._store.set_aside(self.name, anchor, record, time.time(), None, also, requires)
                 del self._unsaved[0]

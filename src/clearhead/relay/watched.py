@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import shutil
 import tempfile
@@ -29,12 +30,24 @@ from clearhead.waiting import started, within
 PATIENCE = 2.0
 """The seconds that a request waits for the store. Another process's step holds the lock for milliseconds."""
 _WRITES = ("append", "set_aside", "put", "check")
-_ERASURES = ("forget", "prune", "remove")
+_ERASURES = ("forget", "prune", "trim", "remove")
 _SECONDS_BETWEEN_CHECKS = 0.5
 # A request that starts a check waits this long for it, so that it is not the last to go without the store.
 _CHECK_SECONDS = 0.1
 # A check that has not ended by then is given up: its server hangs, or its thread was lost in a fork.
 _STALE_CHECK_SECONDS = 30
+
+
+_watched: weakref.WeakSet[Watched] = weakref.WeakSet()
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """PostgreSQL's driver logs each attempt to connect, all through an outage that has had its line."""
+    is_ours = isinstance(record.args, tuple) and "clearhead" in record.args
+    return not (is_ours and any(each.has_failed and each.is_remote for each in _watched))
+
+
+logging.getLogger("psycopg.pool").addFilter(_is_news)
 
 
 def watch(given: Store | str | None, settings: Settings) -> Watched:
@@ -53,11 +66,12 @@ class Watched:
 
     def __init__(self, given: Store | str | None, patience: float | None) -> None:
         self._given, self._patience, self._lock = given, patience, threading.Lock()
-        self._is_remote = isinstance(given, str) and is_on_a_server(given)
+        self.is_remote = isinstance(given, str) and is_on_a_server(given)
         self._opened = given if isinstance(given, Store) else None
         self._fault, self._can_read, self._repeats, self._was_logged = "", True, Repeats(), False
         self._check: Future[None] | None = None
         self._checked_at = float("-inf")
+        _watched.add(self)
         store = self._forwarding(Store, lambda opened: opened)
         store.shelf, store.close = self._forwarding(Shelf, lambda opened: opened.shelf), self.close
         store.identity = given.identity if isinstance(given, Store) else object()
@@ -111,13 +125,13 @@ class Watched:
         try:
             return self._in_time(call)
         except StoreError as error:
-            self._fail(error, can_read=is_write and not self._is_remote)
+            self._fail(error, can_read=is_write and not self.is_remote)
             raise
 
     def _in_time(self, call: Callable[[], Any]) -> Any:
         """A server may hang in ways that no timeout of its driver covers. SQLite keeps to the patience itself."""
         try:
-            return within(self._patience, call) if self._patience and self._is_remote else call()
+            return within(self._patience, call) if self._patience and self.is_remote else call()
         except TimeoutError as error:
             raise StoreError(f"cannot use the store: {error}") from None
 

@@ -68,7 +68,7 @@ class Windows:
             room = window.tokens - self._reserve(window, request)
             is_explained = room < counted and (overflow.prompt or 0) <= counted
             if not self._settings.window:
-                self._note(name, self._anchor(request), {"window": list(window)}, requires)
+                self.state(name, request, window, requires)
                 if is_explained:
                     return
             if overflow.prompt and overflow.prompt > room:
@@ -79,6 +79,10 @@ class Windows:
         reserve = self._reserve(Window(fitting * 4 // 3, holds_reply), request)
         record = {"window": [max(fitting + reserve, 1), holds_reply], "mark": self._marks(request)[0], "reach": 1}
         self._note(name, self._anchor(request, name), record, requires)
+
+    def state(self, name: str, request: Json, window: Window, requires: str = "") -> None:
+        """The upstream has said what its window is."""
+        self._note(name, self._anchor(request), {"window": list(window)}, requires)
 
     def confirm(self, name: str, request: Json, requires: str = "") -> None:
         """The upstream has taken the smaller packet right after refusing the larger: its size was the cause."""

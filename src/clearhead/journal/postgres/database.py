@@ -97,6 +97,7 @@ class _Pool:
         self.process, self._is_down = os.getpid(), False
         self._connections: ConnectionPool = ConnectionPool(
             kwargs=options,
+            name="clearhead",
             min_size=1,
             max_size=MOST_CONNECTIONS,
             open=True,

@@ -15,7 +15,7 @@ from clearhead.journal.postgres.database import Database
 from clearhead.journal.postgres.names import escaped, id_of, unescaped
 from clearhead.journal.postgres.shelf import PostgresShelf
 from clearhead.journal.shelf import Shelf
-from clearhead.journal.store import Found, Records, Taken
+from clearhead.journal.store import Found, Idle, Records, Taken
 
 _PRUNED_AT_ONCE = 100
 _NAME = "(SELECT name FROM clearhead.conversations WHERE id = conversation)"
@@ -166,6 +166,25 @@ class PostgresStore:
         """A conversation that is locked is being written, or another replica is removing it."""
         clause = f"written < %s LIMIT {_PRUNED_AT_ONCE} FOR UPDATE SKIP LOCKED"
         return sum(iter(lambda: self._delete(clause, before), 0))
+
+    def trim(self, conversation: str, idle: Idle) -> bool:
+        later = """SELECT parent, body FROM clearhead.steps JOIN clearhead.events ON step = steps.id
+            WHERE conversation = %s AND steps.id > (SELECT id FROM clearhead.steps WHERE key = %s)"""
+        old = "SELECT id, body FROM clearhead.asides WHERE conversation = %s AND time < %s"
+        with self._database.writing() as db:
+            id = _locked(db, conversation, 0)
+            if not db.execute(_STEP, [idle.newest]).rowcount or idle.is_resumed_by(
+                db.execute(later, [id, idle.newest])
+            ):
+                db.rollback()
+                return False
+            rows = [row for row, body in db.execute(old, [id, idle.before]) if not idle.keeps(json.loads(body))]
+            db.execute("DELETE FROM clearhead.asides WHERE id = ANY(%s)", [rows])
+            db.execute("DELETE FROM clearhead.steps WHERE key = ANY(%s)", [list(idle.steps)])
+            db.execute(
+                "DELETE FROM clearhead.blobs WHERE conversation = %s AND digest = ANY(%s)", [id, list(idle.blobs)]
+            )
+            return True
 
     def check(self) -> None:
         tables = ", ".join(f"clearhead.{name}" for name in ("conversations", "steps", "events", "blobs", "asides"))

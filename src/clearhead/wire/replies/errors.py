@@ -10,6 +10,8 @@ from clearhead.text import as_json, strings_in
 from clearhead.wire.plain import Json
 
 WINDOW_PAGES = ("/props", "/v1/models")
+OLLAMA_PAGE = "/api/ps"
+"""It lists only the models that are loaded, so it is of use only after a reply."""
 _READ = 10_000
 _HOLDERS = ("response", "error", "message", "detail", "metadata", "raw")
 _CODES = ("code", "type", "n_ctx", "n_prompt_tokens")
@@ -101,6 +103,20 @@ def error_in(body: bytes) -> Json | None:
     parsed = as_json(body.decode(errors="replace"))
     first = parsed[0] if isinstance(parsed, list) and parsed else parsed
     return first if isinstance(first, dict) and isinstance(first.get("error"), dict) else None
+
+
+def is_ollamas(response: Json) -> bool:
+    """Ollama never refuses a prompt that is too long. It drops the oldest messages and says nothing."""
+    return response.get("system_fingerprint") == "fp_ollama"
+
+
+def ollama_window(description: Json, model: str) -> Window | None:
+    loaded = description.get("models")
+    for each in loaded if isinstance(loaded, list) else []:
+        is_it = isinstance(each, dict) and each.get("name") in (model, f"{model}:latest")
+        if is_it and isinstance(size := each.get("context_length"), int) and size > 0:
+            return Window(size, False)
+    return None
 
 
 def windows_in(description: Json) -> dict[str, Window]:
