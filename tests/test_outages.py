@@ -118,6 +118,19 @@ def test_a_recall_is_answered_when_the_store_fails_after_its_packet_and_nothing_
     assert "totals are wrong" in recalled and "long-term memory" not in updated
 
 
+@pytest.mark.parametrize("begins", ["before the reply", "after it"])
+def test_a_client_may_go_on_from_the_id_of_a_reply_with_a_hidden_call(begins):
+    outage = Outage()
+    outage.is_on = begins == "before the reply"
+    with Upstream([Reply(calls=RECALL.calls + WORK.calls), "Done."]) as upstream:  # noqa: SIM117
+        with through("wrap", "responses", upstream, outage.store) as client:
+            agent = Agent("responses", client)
+            agent.extra["previous_response_id"], outage.is_on = agent.ask().id, True
+            agent.history.clear()
+            agent.answer("ok").ask()
+    assert (agent.text, len(results_of(upstream.requests[-1]))) == ("Done.", 2)
+
+
 def test_limits_are_never_skipped():
     outage = Outage()
     outage.is_on = True

@@ -11,9 +11,9 @@ from clearhead import hosting
 from clearhead.admit import identity
 from clearhead.compose.packet import Packet
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
-from clearhead.journal.names import tenant_of
 from clearhead.phrases.relay import UNAVAILABLE
 from clearhead.relay import faults
+from clearhead.relay.continuations import Continuations
 from clearhead.relay.history import Audience, History
 from clearhead.relay.logs import Repeats, log
 from clearhead.relay.loop import Round
@@ -33,7 +33,6 @@ _USERS_TO_FIX = (BudgetError, RequestError, SettingsError, Stopped)
 _FEWEST_BYTES_A_TOKEN = 2
 # A compaction may also come early, when notes find no room or the provider's cache has expired.
 _NEARLY_FULL, _SHORTEST_CACHE_SECONDS = 0.9, 300
-_MOST_TENANTS_WITH_AN_ID = 16
 _repeats = Repeats()
 
 
@@ -53,9 +52,16 @@ class Outgoing(NamedTuple):
 class Desk:
     """It serves one request at a time. `options` are keyword arguments of `Context`."""
 
-    def __init__(self, replies: Replies, watched: Watched, options: Mapping[str, Any], upstream: str) -> None:
+    def __init__(
+        self,
+        replies: Replies,
+        watched: Watched,
+        continuations: Continuations,
+        options: Mapping[str, Any],
+        upstream: str,
+    ) -> None:
         self._replies, self._watched, self._options, self._upstream = replies, watched, options, upstream
-        self._store = watched.store
+        self._store, self._continuations = watched.store, continuations
         self.is_metered = True
         """Whether the upstream accepts being asked for a stream's usage."""
         self._start_afresh()
@@ -106,10 +112,8 @@ class Desk:
         with self._forgiven("read the store"):
             if not (self._standby.witness and self._standby.witness.conversation == self.name):
                 self._standby.witness = self._store.newest(self.name)
-            if previous := replies.continued_id(request):
-                for name, _, record in self._store.find([f"response:{previous}"], _MOST_TENANTS_WITH_AN_ID)[::-1]:
-                    if tenant_of(name) == tenant_of(self.name) and "results" in record:
-                        return replies.continuing(request, record["id"], record["results"])
+        if (previous := replies.continued_id(request)) and (record := self._continuations.find(self.name, previous)):
+            return replies.continuing(request, record["id"], record["results"])
         return request
 
     def prepare(self, request: Json, advertised: Window | None) -> Outgoing:
@@ -188,10 +192,8 @@ class Desk:
             if not self._standby.is_on_a_copy:
                 self.history.save(self._requires)
             if self._replies.is_held(last.response) and (last.results or shown.get("id") != last.response.get("id")):
-                # A request that goes on from this id will have no history to find the hidden results by.
-                anchor, record = f"response:{shown.get('id')}", {"id": last.response.get("id"), "results": last.results}
-                record["step"] = self._requires
-                self._store.set_aside(self.name, anchor, record, time.time(), None, (), self._requires)
+                record = {"id": last.response.get("id"), "results": last.results}
+                self._continuations.keep(self.name, str(shown.get("id")), record, self._requires)
 
     @property
     def _requires(self) -> str:

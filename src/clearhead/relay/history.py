@@ -136,12 +136,10 @@ class History:
         self._unsaved.append([*self._latest, *reading.filed(self._scope, earlier + units)])
 
     def save(self, requires: str) -> None:
-        """Write the replies that are not yet in the store, as part of the step with this key, unless it is forgotten."""
+        """Write the replies that the store lacks, as part of the step with this key, unless it is forgotten."""
         with contextlib.suppress(StoreError):  # they wait for the next reply
             while self._unsaved:
-                (anchor, record), *also = (
-                    (anchor, {**record, "step": requires}) for anchor, record in self._unsaved[0]
-                )
+                (anchor, record), *also = ((its, {**each, "step": requires}) for its, each in self._unsaved[0])
                 if self._store.asides(self.name, [anchor])[-1:] != [(anchor, record)]:
                     self._store.set_aside(self.name, anchor, record, time.time(), None, also, requires)
                 del self._unsaved[0]

@@ -11,6 +11,7 @@ from clearhead.journal.journal import OBSERVED
 from clearhead.journal.memory import MemoryStore
 from clearhead.journal.store import Store
 from clearhead.relay.caller import Caller
+from clearhead.relay.continuations import Continuations
 from clearhead.relay.desk import Desk
 from clearhead.relay.watched import watch
 from clearhead.wire.marks import unmarked
@@ -32,6 +33,7 @@ class Pool:
         self.settings, self._options = answering({**options, "store": MemoryStore()})
         self.watched, self.observes = watch(store, self.settings), observes
         self.store = self.watched.store
+        self._continuations = Continuations(self.store)
         self._idle: dict[Desk, tuple[Hashable, str, int]] = {}
         """With each, whom it serves, the hash of its first message, and the size of its last request."""
         self._lock = threading.Lock()
@@ -56,7 +58,7 @@ class Pool:
         given: dict[str, Any] = {"wire": wire.name, "tenant": tenant, "id": caller.id}
         given |= {"namespace": caller.namespace} if caller.namespace else {}
         options: dict[str, Any] = self._options | given | ({} if can_hide else {"own_tools": False})
-        return Desk(replies, self.watched, options, upstream), key, opening
+        return Desk(replies, self.watched, self._continuations, options, upstream), key, opening
 
     def give_back(self, desk: Desk, key: Hashable, opening: str, size: int) -> None:
         if desk.is_forgotten:
