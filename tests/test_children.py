@@ -132,7 +132,7 @@ def test_a_grandchilds_source_is_recalled_and_forgotten_with_the_tree():
     assert "s1:s1:e3" in last_text(top.packet.request)
     assert top.context.answer("context_recall", {"ref": "s1:s1:e3"}).endswith(CONFIG)
     assert top.context.answer("context_recall", {"ref": "s1:s1"}).endswith("The retry limit is 7.")
-    assert sorted(forget(store, "top")[0]) == ["top", "top/sub-1", "top/sub-1/sub-1"]
+    assert forget(store, "top").conversations == ["top", "top/sub-1", "top/sub-1/sub-1"]
 
 
 def test_a_childs_prose_verifies_nothing_and_its_source_does(wire):
