@@ -148,14 +148,14 @@ def test_keys_reach_steps_checkpoints_tabs_and_the_question(page, store):
 def test_a_step_shows_its_report_its_shortened_result_and_its_search(page, store):
     hits = [{"text": "Order totals include tax.", "region": region, "id": f"tax-{region}"} for region in ("EU", "US")]
     context = Context(id="a", store=store, sources={"wiki": lambda _: hits}, retrieval={"filters": {"region": "EU"}})
-    drive(context, Script("chat"), f"{noise(1, 200)}\nburied line\n{noise(2, 200)}")
+    drive(context, Script("chat"), "\n".join(f"buried line {number}" for number in range(1500)))
     context.observe({"usage": {"prompt_tokens": 1800, "completion_tokens": 40}}, seconds=1.25, retries=2)
     show(page, store, "a")
     for fact in ("latency 1.25 s", "retries 2", "1,800 in, 40 out"):
         expect(page.locator("#facts")).to_contain_text(fact)
     sides = open_tab(page, "Shortened").locator("pre")
-    expect(sides.first.locator(".gone").first).to_contain_text("buried line")
-    expect(sides.last).not_to_contain_text("buried line")
+    expect(sides.first.locator(".gone").first).to_contain_text("buried line 700")
+    expect(sides.last).not_to_contain_text("buried line 700")
     expect(open_tab(page, "Retrieval")).to_contain_text("region: EU")
     expect(page.locator("#panel table")).to_contain_text("its region is US")
 

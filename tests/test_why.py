@@ -1,5 +1,6 @@
 """Each kind of answer that `why` gives, and that the setting which it names does change it."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from clearhead.journal.events import Checkpoint, Restore
 from clearhead.journal.journal import open_store
 
 NEEDLE = "the spare key is under the mat"
-BURIED = f"{noise(1, 300)}\n{NEEDLE}\n{noise(2, 300)}"
+# Among lines like it, since one that stood out would be kept.
+PLACES = ["".join(letters) for letters in itertools.product("bcdfmghr", "aeiouy", "bcdfgklmnprstvwxz")]
+BURIED = "\n".join(NEEDLE.replace("mat", place) for place in PLACES)
 
 
 def after(script, rounds=0, **settings):

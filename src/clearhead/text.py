@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import json
 import math
 import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import regex
 
@@ -23,6 +25,16 @@ _FILE_NAME = re.compile(
     r"[A-Za-z]/\w|/[A-Za-z]|\.(?:py|[jt]sx?|json|md|txt|c|h|go|rs|java|sh|toml|ya?ml|csv|png|html)$"
 )
 _LONGEST_NAME = 160
+_JSON_START = re.compile(r"""(?:^\ufeff?[ \t]*|: |>)(?=\{\s*["}]|\[\s*[]\[{"\dtfnNI-])""", re.M)
+_SPACE = re.compile(r"[ \t\r\n]*")
+# Room for a shell's exit code and notices, or a response's headers, on either side of a document.
+_LONGEST_ENVELOPE = 3000
+# Past this length it pays to leave whole numbers to Python, which writes all but `-0` as it found them.
+_HUGE, _MINUS_ZERO = 1_000_000, re.compile(r"-0(?![\d.eE])")
+# A false start may read the whole text before it fails.
+_MOST_STARTS = 5
+# No string that is decoded from mended text holds this: the decoder joins an escaped pair into one character.
+_UNQUOTE = chr(0xD800) + chr(0xDC00)
 _COMMON = frozenset(
     re.findall(
         r"\w+",
@@ -114,6 +126,91 @@ def _number(literal: str) -> float | str:
 
 _decode = json.JSONDecoder(strict=False, parse_float=_number).decode
 compact_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
+
+
+@dataclass(frozen=True, slots=True)
+class Numeral:
+    """A JSON number that Python would write in another way, such as `1.10`, `1e3` or `-0`."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+class Document(NamedTuple):
+    """JSON as it was found in a text."""
+
+    value: Any
+    is_series: bool = False
+    """Whether `value` lists several documents that follow one another, as in JSON Lines."""
+    before: str = ""
+    after: str = ""
+
+
+def find_json(text: str) -> Document | None:
+    """The JSON that makes up most of a text, with its numbers as written. `exact_json` writes it again."""
+    if text.startswith('"') and (found := _document_at(text, 0)) and not found.after.strip():
+        return found
+    for start in itertools.islice(_JSON_START.finditer(text, 0, _LONGEST_ENVELOPE), _MOST_STARTS):
+        found = _document_at(text, start.end())
+        if found and len(found.after) <= _LONGEST_ENVELOPE and 2 * len(found.before + found.after) < len(text):
+            return found
+    return None
+
+
+def _document_at(text: str, start: int) -> Document | None:
+    values, at, end = [], start, start
+    is_plain = len(text) > _HUGE and not _MINUS_ZERO.search(text)
+    decode = _decode_with_plain_ints if is_plain else _decode_exactly
+    with contextlib.suppress(ValueError, RecursionError):
+        while at == start or text.startswith(("{", "["), at):
+            value, end = decode(text, at)
+            values.append(value)
+            at = _SPACE.match(text, end).end()  # type: ignore[union-attr]
+    if not values:
+        return None
+    if 2 * (end - start) > len(text) and mend(text) != text:
+        return _document_at(mend(text), start)
+    return Document(values if len(values) > 1 else values[0], len(values) > 1, text[:start], text[end:])
+
+
+def exact_json(value: object) -> str:
+    """Compact JSON, in which each `Numeral` stands as it was written."""
+    return _unquoted(_encode_flagged(value))
+
+
+def exact_members(items: list[Any]) -> list[str]:
+    """`exact_json` of each item. One call with breaks between them is several times faster than a call for each."""
+    if {dict, list}.isdisjoint(map(type, items)):
+        return _unquoted(_encode_on_lines(items))[1:-1].split("\n") if items else []
+    broken: list[Any] = [_UNQUOTE] * (2 * len(items) + 1)
+    broken[:-1:2] = items
+    return _unquoted(_encode_flagged(broken).replace(f',"{_UNQUOTE}",', "\n"))[1:].split("\n")[:-1]
+
+
+def _flagged(numeral: Numeral) -> str:
+    return f"{_UNQUOTE}{numeral.text}{_UNQUOTE}"
+
+
+def _unquoted(encoded: str) -> str:
+    return encoded.replace(f'"{_UNQUOTE}', "").replace(f'{_UNQUOTE}"', "")
+
+
+_encode_flagged = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"), default=_flagged).encode
+_encode_on_lines = json.JSONEncoder(ensure_ascii=False, separators=("\n", ":"), default=_flagged).encode
+
+
+def _exact_float(literal: str) -> float | Numeral:
+    return number if repr(number := float(literal)) == literal else Numeral(literal)
+
+
+def _exact_int(literal: str) -> int | Numeral:
+    return int(literal) if len(literal) < 20 and literal != "-0" else Numeral(literal)
+
+
+_decode_exactly = json.JSONDecoder(strict=False, parse_float=_exact_float, parse_int=_exact_int).raw_decode
+_decode_with_plain_ints = json.JSONDecoder(strict=False, parse_float=_exact_float).raw_decode
 
 
 def strings_in(value: object) -> Iterator[str]:

@@ -66,7 +66,12 @@ NARROWER_SEARCH = "A narrower pattern or folder would show every hit."
 NARROWER_LISTING = "List one folder to see all of it."
 NARROWER_READ = "Read a line range to see a part whole."
 NARROWER_DIFF = "Diff one file to see all of it."
+MORE_LIKE_THIS = " [more like this omitted]"
+OUTLINE_GAP = " · "
 TIDIED = "timestamps, colour codes or spacing"
+SPACING = "only spacing"
+OMITTED = " omitted: "
+"""What every marker holds."""
 MARKUP = "markup, scripts and hidden text"
 FULL_OUTPUT = "the full output"
 OTHER_FIELDS = "other fields"
@@ -80,6 +85,10 @@ def note(text: str) -> str:
 
 def repeated(times: int) -> str:
     return f" [{times:,} lines like this]"
+
+
+def outline(openings: list[str]) -> str:
+    return note("Outline of the omitted lines: " + OUTLINE_GAP.join(openings))
 
 
 def tally(failed: int, passed: int) -> str:

@@ -8,14 +8,13 @@ import re
 from typing import Any, NamedTuple
 
 from clearhead.admit.shapers import page
-from clearhead.admit.shapers.documents import ITEMS_VIEW, entries
-from clearhead.admit.shapers.html import TEXT_VIEW
+from clearhead.admit.shapers.documents import ITEMS_VIEW, TEXT_VIEW, entries
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Passage
 from clearhead.phrases import misses
 from clearhead.phrases import retrieval as words
 from clearhead.settings.retrieval import MEMORY
-from clearhead.text import as_json, compact_json
+from clearhead.text import as_json, exact_json, find_json
 from clearhead.wire.media import Media
 
 REF = re.compile(r"e?(\d{1,9})(?:\.(\d{1,6}))?(/.*)?", re.I | re.S)
@@ -92,27 +91,30 @@ def readable(text: str) -> list[tuple[str, str, bool]]:
     if page.is_page(text):
         return [(f"/{TEXT_VIEW}", _inside(whole, f"/{TEXT_VIEW}").text, True)]
     views = [(view.ref, view.text, True) for view in searchable(whole)]
-    if isinstance(value := as_json(text), dict):
+    if as_json(text) is not None and (document := find_json(text)) and isinstance(value := document.value, dict):
         unpacked = {pointer[1:] for pointer, _, _ in views[:-1]}
         views[-1] = "", "\n".join(entries({key: value[key] for key in value if key not in unpacked})), False
     return views
 
 
 def _inside(whole: Text, pointer: str) -> Text:
-    value: Any = as_json(whole.text)
-    keys = [key.replace("~1", "/").replace("~0", "~") for key in pointer.split("/")[1:]]
-    value = whole.text if value is None else value
-    for key in keys:
+    value: Any = whole.text
+    for key in (key.replace("~1", "/").replace("~0", "~") for key in pointer.split("/")[1:]):
+        if isinstance(value, str) and key == TEXT_VIEW and page.is_page(value):
+            value = "\n".join(page.text_lines(page.visible(value)))
+            continue
+        if isinstance(value, str) and (document := find_json(value)):
+            value = document.value
+            if isinstance(value, str) and key == TEXT_VIEW:
+                continue
         if isinstance(value, dict) and key in value:
             value = value[key]
         elif isinstance(value, list) and re.fullmatch(r"[0-9]{1,9}", key) and int(key) < len(value):
             value = value[int(key)]
         elif isinstance(value, list) and key == ITEMS_VIEW:
             continue
-        elif isinstance(value, str) and key == TEXT_VIEW and page.is_page(value):
-            value = "\n".join(page.text_lines(page.visible(value)))
         else:
             raise NoSuchText(misses.nothing_at(whole.ref, pointer))
     if isinstance(value, dict | list):
         value = "\n".join(entries(value))
-    return whole._replace(ref=whole.ref + pointer, text=value if isinstance(value, str) else compact_json(value))
+    return whole._replace(ref=whole.ref + pointer, text=value if isinstance(value, str) else exact_json(value))

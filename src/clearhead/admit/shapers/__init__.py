@@ -21,12 +21,11 @@ class Shaped(NamedTuple):
 
 def shape(output: Output) -> Shaped:
     """The first shaper that knows the output's kind, held to the cap."""
-    if output.cap >= _SMALLEST_STRUCTURED_CAP:
-        # A ref can lead into a JSON document, but not into another one inside a string of it.
-        inside = "/" in output.source.ref
-        for rule, shaper in SHAPERS.items():
-            if not (inside and rule == "json") and (text := _within_cap(shaper, output)) is not None:
-                return Shaped(text, rule)
+    for rule, shaper in SHAPERS.items():
+        if rule == "json" and (text := shaper(output)) is not None:  # holds itself to the cap, and always parses
+            return Shaped(mend(text), rule)
+        if rule != "json" and output.cap >= _SMALLEST_STRUCTURED_CAP and (text := _within_cap(shaper, output)):
+            return Shaped(text, rule)
     return Shaped(mend(plain.head_and_tail(output)), "text")
 
 

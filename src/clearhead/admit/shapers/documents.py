@@ -1,45 +1,65 @@
-"""JSON: still valid JSON afterwards, with a marker in place of each run of items, or inside a long string."""
+"""JSON: still JSON afterwards, with its numbers as written and a marker in place of each part that is left out."""
 
 from __future__ import annotations
 
 import itertools
-import json
-from collections.abc import Callable, Iterator, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from clearhead import phrases, tokens
+from clearhead.admit.shapers import logs, outliers
+from clearhead.admit.shapers.kinds import rare_first
+from clearhead.admit.shapers.outliers import FEWEST_ROWS, Path
 from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.plain import LONGEST_TOKEN
+from clearhead.admit.shapers.plain import head_and_tail
 from clearhead.admit.shapers.relevance import relevant
-from clearhead.admit.shapers.tables import MOST_ROWS_COMPARED, unusual
 from clearhead.phrases import Source
-from clearhead.text import as_json, compact_json
-from clearhead.wire.plain import MAX_DEPTH
+from clearhead.text import Document, exact_json, exact_members, find_json, lines_of
 
-ITEMS_VIEW = "items"
+ITEMS_VIEW, TEXT_VIEW = "items", "text"
 _GAP_KEY = "..."
+# In tokens. With less, a shortened member would be little but its marker.
 _SMALLEST_SHARE = 60
-_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
-_ONE_A_LINE = json.JSONEncoder(ensure_ascii=False, separators=("\n", ":"))
+# In characters. A member this short is not worth shortening.
+_SHORT_MEMBER = 160
+# JSON of more characters than this for each token of a cap is taken not to fit, without counting.
+_SURELY_OVER = 7
+# A marker's ref grows with each level, and so does the time spent on reading the same text again.
+_DEEPEST = 16
+# Members that may be tried in vain before the rest are given up.
+_PATIENCE = 5
+_MOST_NAMED = 10
+_NAMING_KEY = re.compile(r"(?i:(?:^|_)(?:id|name|title|key))$|[a-z](?:Id|ID|Name)$")
+_TRIES = 3
 
 
 def document(output: Output, shape_text: Callable[[Output], str]) -> str | None:
-    value = as_json(output.text)
-    if value is None or _depth(value) > MAX_DEPTH:
+    """Shorten the JSON that an output holds. `shape_text` shortens a long string in it."""
+    if (found := find_json(output.text)) is None:
         return None
-    shrinker = _Shrinker(output, shape_text)
-    shaped = compact_json(shrinker.shrink(value, output.source, output.cap))
-    return shaped if shrinker.marked else f"{shaped}\n{output.source.omitted(phrases.TIDIED)}"
+    before, after = _envelope(output, found)
+    shrinker = _Shrinker(output, found, shape_text)
+    cap = room = output.cap - tokens.count(before + after) - 1
+    for _ in range(_TRIES):
+        value = shrinker.shrunk(room)
+        if phrases.OMITTED not in exact_json(value):
+            value = _with_marker(value, output.source.omitted(phrases.SPACING))
+        body = "\n".join(exact_members(value)) if found.is_series else exact_json(value)
+        if (size := tokens.count(body)) <= cap:
+            return before + body + after
+        room = int(room * 0.95 * cap / size)
+    marker = output.source.characters(len(output.text))
+    return exact_json({_GAP_KEY: marker} if isinstance(found.value, dict) or found.is_series else [marker])
 
 
 def entries(value: Any) -> list[str]:
     """The lines by which markers and recall count the members of an array or object."""
-    if value and {dict, list}.isdisjoint(map(type, value.values() if isinstance(value, dict) else value)):
-        return _ONE_A_LINE.encode(value)[1:-1].split("\n")
     if isinstance(value, dict):
-        return [compact_json({key: item})[1:-1] for key, item in value.items()]
-    return list(map(compact_json, value))
+        return [line[1:-1] for line in exact_members([{key: item} for key, item in value.items()])]
+    return exact_members(value)
 
 
 def fair_share(sizes: list[int], total: int) -> int:
@@ -51,22 +71,46 @@ def fair_share(sizes: list[int], total: int) -> int:
     return max(sizes, default=0)
 
 
+def _envelope(output: Output, found: Document) -> tuple[str, str]:
+    """The text before and after the JSON, each held to a quarter of the cap."""
+    before, after = (text if text.strip("\ufeff \t\r\n") else "" for text in (found.before, found.after))
+    if tokens.count(before) > output.cap // 4:
+        before = head_and_tail(replace(output, text=before, cap=output.cap // 4)).rstrip("\n") + "\n"
+    if tokens.count(after) > output.cap // 4:
+        last = lines_of(after)[-1][-(output.cap // 4) :]
+        left_out = after[: after.rindex(last)]
+        after = f"\n{output.source.characters(len(left_out), offset=len(output.text) - len(after))}\n{last}"
+    return before, after
+
+
+class _Place(NamedTuple):
+    """Where a value stands in the document."""
+
+    source: Source
+    wanted: Sequence[Path] = ()
+    """The fields within it that must be seen."""
+    is_covered: bool = False
+    """Whether the marker of a record around it also stands for the keys that it loses."""
+    depth: int = 0
+
+    def within(self, key: str | int, wanted: Sequence[Path], is_covered: bool = False) -> _Place:
+        return _Place(self.source.within(key), wanted, is_covered, self.depth + 1)
+
+
 class _Shrinker:
-    def __init__(self, output: Output, shape_text: Callable[[Output], str]) -> None:
-        self._output, self._shape_text = output, shape_text
+    def __init__(self, output: Output, found: Document, shape_text: Callable[[Output], str]) -> None:
+        self._output, self._found, self._shape_text = output, found, shape_text
         self._fields = {field.lower() for field in output.fields}
-        self.marked = False
 
-    def shrink(self, value: Any, source: Source, cap: int) -> Any:
-        if self._fields and source == self._output.source and (picked := self._picked(value)) is not None:
-            return self._only_fields(value, picked, source, cap)
-        return self._shrink(value, value, source, cap)
-
-    def _only_fields(self, value: Any, picked: Any, source: Source, cap: int) -> Any:
+    def shrunk(self, cap: int) -> Any:
+        source, value = self._output.source, self._found.value
+        if isinstance(value, str):
+            return self._string(value, source.within(TEXT_VIEW), cap)
+        if not self._fields or (picked := self._picked(value)) is None:
+            return self._container(value, _Place(source), cap)
         marker = source.omitted(phrases.OTHER_FIELDS)
-        shrunk = self._shrink(picked, value, source, cap - _size(marker, cap) - 4)
-        self.marked = True
-        return [*shrunk, marker] if isinstance(shrunk, list) else {"": marker} | shrunk
+        shrunk = self._container(picked, _Place(source), cap - _size(marker) - 4)
+        return _with_marker(shrunk, marker)
 
     def _picked(self, value: Any) -> Any:
         """Only the named fields and the way down to them. Arrays keep their length, so that refs stay true."""
@@ -79,91 +123,167 @@ class _Shrinker:
             return named | {key: item for key, item in deeper.items() if item} or None
         return None
 
-    def _shrink(self, value: Any, original: Any, source: Source, cap: int) -> Any:
-        if not value or not isinstance(value, str | list | dict) or _size(value, cap) <= cap:
-            return value
-        self.marked = True
-        if isinstance(value, str):
-            return self._text(value, source, cap)
-        keys: Sequence[Any] = list(value) if isinstance(value, dict) else range(len(value))
-        marker = _size(source.lines(len(keys), 2 * len(keys), "item"), cap) + 6
-        if share := _share(value, keys, cap):
-            kept = {place: self._member(value, original, key, source, share) for place, key in enumerate(keys)}
+    def _member(self, key: str | int, value: Any, text: str, place: _Place, cap: int) -> tuple[Any, int]:
+        """A member, shortened to the cap if it can be, and its tokens with its key. `text` is its entry."""
+        size = tokens.count(text) + 1 if len(text) <= max(cap * _SURELY_OVER, _SHORT_MEMBER) else len(text)
+        if size <= cap or len(text) <= _SHORT_MEMBER or not isinstance(value, str | list | dict) or not value:
+            return value, size
+        label = _size(key) if isinstance(key, str) else 0
+        if place.depth > _DEEPEST:
+            value = place.source.characters(len(text))
+        elif isinstance(value, str):
+            value = self._string(value, place.source, cap - label)
         else:
-            kept, used = {}, marker + 2
-            for place in self._by_importance(value):
-                item = self._member(value, original, keys[place], source, max(cap // 3, _SMALLEST_SHARE))
-                gaps = 1 - (place == 0 or place - 1 in kept) - (place == len(keys) - 1 or place + 1 in kept)
-                used += _size(item, cap) + (_size(keys[place], cap) if isinstance(value, dict) else 1) + marker * gaps
-                if used > cap:
-                    break
-                kept[place] = item
-        return _with_markers(value, original, keys, kept, source)
+            value = self._container(value, place, cap - label)
+        return value, label + _size(value)
 
-    def _member(self, value: Any, original: Any, key: Any, source: Source, cap: int) -> Any:
-        return self._shrink(value[key], original[key], source.within(key), cap - _size(key, cap))
-
-    def _text(self, text: str, source: Source, cap: int) -> str:
+    def _string(self, text: str, source: Source, cap: int) -> str:
         """JSON's escapes cost tokens that the inner shaper cannot see, so it may need a second, tighter try."""
-        inner = replace(self._output, text=text, source=source, cap=int(cap * 0.9), fields=())
+        inner = replace(self._output, text=text, source=source, cap=int(cap * 0.88), fields=())
         shaped = self._shape_text(inner)
-        if (size := _size(shaped, cap)) > cap:
-            shaped = self._shape_text(replace(inner, cap=int(inner.cap * 0.95 * cap / size)))
+        if (size := _size(shaped)) > cap:
+            shaped = self._shape_text(replace(inner, cap=int(inner.cap * 0.92 * cap / size)))
         return shaped
 
-    def _by_importance(self, value: Any) -> Iterator[int]:
-        odd: list[int] = []
-        if isinstance(value, list) and all(isinstance(item, dict) for item in value):
-            odd = unusual([[str(field)[:80] for field in item.values()] for item in value[:MOST_ROWS_COMPARED]])
-        first = dict.fromkeys([0, *relevant(self._output, entries(value))[:10], *odd[:10], len(value) - 1])
-        return itertools.chain(first, (place for place in range(len(value)) if place not in first))
-
-
-def _share(value: Any, keys: Sequence[Any], cap: int) -> int:
-    """The cap under which every member can stay, or 0 if that would leave each too little."""
-    if not 0 < len(keys) <= cap // 4:
-        return 0
-    enough = max(_SMALLEST_SHARE, cap // 4 if isinstance(value, list) else 0)
-    sizes, least = [], 0
-    for key in keys:
-        sizes.append(_size(value[key], cap) + _size(key, cap))
-        if (least := least + min(sizes[-1], enough)) > cap:
-            return 0
-    return share if (share := fair_share(sizes, cap - 2)) >= enough else 0
-
-
-def _with_markers(value: Any, original: Any, keys: Sequence[Any], kept: dict[int, Any], source: Source) -> Any:
-    if isinstance(value, dict):
-        members = {keys[place]: kept[place] for place in sorted(kept)}
-        if len(kept) == len(keys):
+    def _container(self, value: Any, place: _Place, cap: int) -> Any:
+        texts = entries(value)
+        if sum(map(len, texts)) <= cap * _SURELY_OVER and _size(value) <= cap:
+            return value
+        keys: Sequence[Any] = list(value) if isinstance(value, dict) else range(len(value))
+        wanted = defaultdict[Any, list[Path]](list)
+        for path in place.wanted:
+            wanted[path[0]] += [path[1:]] if path[1:] else []
+        choose = self._some_items if _is_collection(value, texts) else self._some_fields
+        kept = choose(value, keys, texts, wanted, place, cap)
+        if isinstance(value, list):
+            return _items_with_markers(kept, len(value), place)
+        members = {keys[number]: kept[number] for number in sorted(kept)}
+        if place.is_covered:
             return members
-        gap_key = next(key for dots in itertools.count(1) if (key := _GAP_KEY * dots) not in original)
-        return members | {gap_key: source.omitted(phrases.counted(len(keys) - len(kept), "key"))}
-    # The lines of a bare ref are those of its text, so the items of a whole document need a ref of their own.
-    source = source if "/" in source.ref else source.within(ITEMS_VIEW)
+        missing = len(keys) - len(kept)
+        what = phrases.OTHER_FIELDS if _covers(value, place, cap) else missing and phrases.counted(missing, "key")
+        return _with_marker(members, place.source.omitted(what), value) if what else members
+
+    def _some_items(
+        self, value: Any, keys: Sequence[Any], texts: list[str], wanted: dict[Any, list[Path]], place: _Place, cap: int
+    ) -> dict[int, Any]:
+        """Of many like members: those asked for, those that stand out, both ends, and then the first."""
+        is_list = isinstance(value, list)
+        marker = _size(place.source.within(ITEMS_VIEW).lines(len(keys), 2 * len(keys), "item"))
+        groups, fields = outliers.in_records(value if is_list else list(value.values()))
+        typical = min(len(texts[0]) // 3, cap // 8)
+        odd, others = rare_first(groups, cap // (typical + marker))
+        named = relevant(self._output, texts)[:_MOST_NAMED]
+        given = [number for number, key in enumerate(keys) if key in wanted] if wanted else []
+        is_log = self._found.is_series and not place.depth
+        errors = logs.telling_errors(replace(self._output, text="\n".join(texts))) if is_log else []
+        first = list(dict.fromkeys([*given, *named[:2], *odd[:3], *errors, 0, *_in_turns(named, odd), len(keys) - 1]))
+        each = max(cap // min(len(first), 6) - marker, _SMALLEST_SHARE * 2)
+        kept: dict[int, Any] = {}
+        used, patience = marker + 2, _PATIENCE
+        for number in itertools.chain(first, others, range(len(keys))):
+            if number in kept:
+                continue
+            key = keys[number]
+            paths = [*wanted.get(key, ()), *filter(None, fields.get(number, ())), *_naming(value[key])]
+            gaps = 1 - (number == 0 or number - 1 in kept) - (number == len(keys) - 1 or number + 1 in kept)
+            room = cap - used - marker * gaps * is_list
+            share = max(min(room, max(each, cap // 3) if number in named[:1] else each), _SMALLEST_SHARE * 2)
+            item, size = self._member(key, value[key], texts[number], place.within(key, paths), share)
+            if size <= room:
+                kept[number], used = item, cap - room + size
+            elif not (patience := patience - 1):
+                break
+        return kept
+
+    def _some_fields(
+        self, value: Any, keys: Sequence[Any], texts: list[str], wanted: dict[Any, list[Path]], place: _Place, cap: int
+    ) -> dict[int, Any]:
+        """Of a few unlike members: the short ones whole, and the long ones shortened to share the rest."""
+        covers = _covers(value, place, cap)
+        whole = sum(map(len, texts))
+        chosen = {number for number, key in enumerate(keys) if key in wanted or 2 * len(texts[number]) > whole}
+        chosen.update(relevant(self._output, texts)[:3] if len(texts) > 3 else ())
+        short = [number for number, text in enumerate(texts) if len(text) <= _SHORT_MEMBER]
+        long = sorted(set(range(len(texts))).difference(short), key=lambda number: (len(texts[number]), number))
+        short.sort(key=lambda number: (keys[number] not in wanted, number not in chosen))
+        room = cap - 2
+        is_tight = room < len(long) * _SMALLEST_SHARE * 2 + sum(len(texts[number]) for number in short)
+        if (is_tight or covers) and not place.is_covered:
+            room -= _size(place.source.lines(len(keys), len(keys), "item")) + 3
+        if room < len(long) * _SMALLEST_SHARE * 2:
+            long.sort(key=lambda number: (keys[number] not in wanted, number not in chosen, number))
+            del long[max(room // (_SMALLEST_SHARE * 2), len(chosen.intersection(long)), 1) :]
+            long.sort(key=lambda number: len(texts[number]))
+        reserve = room * 2 // 3 if chosen.intersection(long) else min(room // 3, len(long) * _SMALLEST_SHARE)
+        reserve = min(reserve, max(room - 2 * _SMALLEST_SHARE, 0))
+        kept: dict[int, Any] = {}
+        patience, waiting = _PATIENCE, len(long)
+        for number in short + long:
+            key, is_long = keys[number], len(texts[number]) > _SHORT_MEMBER
+            share = room // waiting if is_long else room - reserve * (key not in wanted)
+            waiting -= is_long
+            if not is_long and not patience:
+                continue
+            inner = place.within(key, wanted.get(key, ()), covers and isinstance(value[key], dict))
+            item, size = self._member(key, value[key], texts[number], inner, share)
+            if size <= (room if is_long else share) and (item or not value[key]):
+                kept[number], room = item, room - size
+            else:
+                patience -= 1
+        return kept
+
+
+def _is_collection(value: Any, texts: list[str]) -> bool:
+    """Whether the members are many and alike, as rows are, and not the fields of one record."""
+    if len(value) < FEWEST_ROWS or isinstance(value, list):
+        return len(value) >= FEWEST_ROWS
+    types = list(map(type, value.values()))
+    is_even = 4 * max(map(len, texts)) < sum(map(len, texts))
+    return is_even and (
+        len(value) > 10 * FEWEST_ROWS or types.count(dict) == len(types) or types.count(list) == len(types)
+    )
+
+
+def _covers(value: Any, place: _Place, cap: int) -> bool:
+    """Whether a record has so little room that one marker must do for the objects inside it too."""
+    return isinstance(value, dict) and bool(place.wanted) and cap < 5 * _SMALLEST_SHARE
+
+
+def _naming(record: Any) -> list[Path]:
+    """The fields that say which record this is: its own, or else those of an object in it."""
+    if not isinstance(record, dict):
+        return []
+    own: list[Path] = [(key,) for key in itertools.islice(record, 50) if _NAMING_KEY.search(key)]
+    inner = ((key, item) for key, item in itertools.islice(record.items(), 50) if isinstance(item, dict))
+    nested = ((key, name) for key, item in inner for name in ("name", "id") if name in item)
+    return own[:3] or list(itertools.islice(nested, 1))
+
+
+def _in_turns(*orders: Sequence[int]) -> Iterable[int]:
+    return (number for turn in itertools.zip_longest(*orders) for number in turn if number is not None)
+
+
+def _with_marker(value: Any, marker: str, taken: Container[str] = ()) -> Any:
+    """A value with a marker at its end. An object gets it under a key of dots that is not taken."""
+    if not isinstance(value, dict):
+        return [*value, marker] if isinstance(value, list) else f"{value}\n{marker}"
+    keys = (_GAP_KEY * dots for dots in itertools.count(1))
+    return value | {next(key for key in keys if key not in value and key not in taken): marker}
+
+
+def _items_with_markers(kept: dict[int, Any], length: int, place: _Place) -> list[Any]:
+    # The lines of a document's own ref are those of its text, so its items need a ref of their own.
+    source = place.source if place.depth else place.source.within(ITEMS_VIEW)
     items, last = [], -1
-    for place in [*sorted(kept), len(keys)]:
-        if place > last + 1:
-            items.append(source.lines(last + 2, place, "item"))
-        items += [kept[place]] if place in kept else []
-        last = place
+    for number in [*sorted(kept), length]:
+        if number > last + 1:
+            items.append(source.lines(last + 2, number, "item"))
+        items += [kept[number]] if number in kept else []
+        last = number
     return items
 
 
-def _size(value: Any, cap: int) -> int:
-    """Tokens with the separator that follows. Far past the cap, a lower bound will do."""
-    most, pieces, length = max(cap, _SMALLEST_SHARE) * LONGEST_TOKEN * 2, [], 0
-    for piece in _ENCODER.iterencode(value):
-        pieces.append(piece)
-        if (length := length + len(piece)) > most:
-            break
-    return tokens.count("".join(pieces)[:most]) + 1
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level and depth <= MAX_DEPTH:
-        children = (node.values() if isinstance(node, dict) else node for node in level)
-        level = [child for each in children for child in each if type(child) in (dict, list)]
-        depth += 1
-    return depth
+def _size(value: Any) -> int:
+    """Tokens, with the separator that follows."""
+    return tokens.count(exact_json(value)) + 1

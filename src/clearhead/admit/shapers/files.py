@@ -7,18 +7,21 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from clearhead import phrases
-from clearhead.admit.shapers.excerpt import Excerpt
+from clearhead.admit.shapers.excerpt import Excerpt, plain_lines
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
-from clearhead.text import without_colour
+from clearhead.admit.shapers.suspects import MANY_LINES
+from clearhead.admit.shapers.variety import Variety
 
 _HIT = re.compile(r"((?:[A-Z]:)?[^\s:]{0,300}[./\\][^\s:.]{1,60})(?::(?!:)|-\d+-)")
+_AFTER_FILE = re.compile(r":|-\d+-")
 _NUMBERED_HIT = re.compile(r"[^\s:]{1,300}\.\w{1,10}:\d+:")
 _DIAGNOSTIC = re.compile(r":\d+:? (?:fatal )?(?:error|warning|note)\b")
 _NUMBERED = re.compile(r"\d+[:-](?!\d\d[:-])")
 _SEARCH_COMMAND = re.compile(r"grep|\brg\b|\bag\b|search", re.I)
 _PATH = re.compile(r"(?:[A-Z]:)?[^\s:,<>\"]*[./\\][^:,<>\"=;()]*$")
 _LONG_ENTRY = re.compile(r"[-dlcbps][-rwxsStT]{9}|[│ \xa0|]*[├└`|][─-]")
+_LONG_ENTRY_STARTS = tuple("-dlcbps│ \xa0|├└`")
 _LISTING_COMMAND = re.compile(r"\b(?:ls|find|fd|tree|dir)\b|glob|list_?(?:dir|file)", re.I)
 _CLUTTER = re.compile(r"node_modules|__pycache__|\.git/|\.venv|site-packages|\.pyc\b")
 _NAMED_GROUPS = 8
@@ -27,12 +30,13 @@ _NAMED_GROUPS = 8
 def hits(output: Output) -> str | None:
     searched = _SEARCH_COMMAND.search(f"{output.tool} {output.command}")
     if searched:
-        is_hits = output.mostly(lambda line: _HIT.match(line) or _NUMBERED.match(line))
+        is_hits = output.mostly(lambda line: _file(line) or _NUMBERED.match(line))
     else:
         is_hits = output.mostly(_NUMBERED_HIT.match, 0.9) and not output.mostly(_DIAGNOSTIC.search, 0.1)
     if not is_hits:
         return None
-    return _spread(output, lambda line: hit[1] if (hit := _HIT.match(line)) else "", "file", phrases.NARROWER_SEARCH)
+    # What a search finds is of every kind, and its rare lines mean nothing. Those of a linter do.
+    return _spread(output, _file, "file", phrases.NARROWER_SEARCH, has_kinds=not searched)
 
 
 def listing(output: Output) -> str | None:
@@ -40,17 +44,21 @@ def listing(output: Output) -> str | None:
     is_entry = output.mostly(lambda line: _LONG_ENTRY.match(line) or (line.count(" ") < 2 and _PATH.match(line)), 0.7)
     if not is_entry and not (listed and output.mostly(lambda line: " " not in line.strip(), 0.8)):
         return None
-    return _spread(output, _folder, "folder", phrases.NARROWER_LISTING)
+    return _spread(output, _folder, "folder", phrases.NARROWER_LISTING, has_kinds=True)
+
+
+def _file(line: str) -> str:
+    return hit[1] if _AFTER_FILE.search(line) and (hit := _HIT.match(line)) else ""
 
 
 def _folder(line: str) -> str:
-    if line.startswith("d") and _LONG_ENTRY.match(line):
-        return "."
-    return "" if _LONG_ENTRY.match(line) else line.replace("\\", "/").rstrip("/").rpartition("/")[0]
+    if line.startswith(_LONG_ENTRY_STARTS) and _LONG_ENTRY.match(line):
+        return "." if line.startswith("d") else ""
+    return line.replace("\\", "/").rstrip("/").rpartition("/")[0]
 
 
-def _spread(output: Output, group_of: Callable[[str], str], noun: str, advice: str) -> str:
-    lines = [without_colour(line).rstrip("\r") for line in output.lines]
+def _spread(output: Output, group_of: Callable[[str], str], noun: str, advice: str, has_kinds: bool) -> str:
+    lines = plain_lines(output)
     groups: defaultdict[str, list[int]] = defaultdict(list)
     for number, line in enumerate(lines):
         groups[group_of(line[:500])].append(number)
@@ -62,6 +70,10 @@ def _spread(output: Output, group_of: Callable[[str], str], noun: str, advice: s
     excerpt.note(phrases.note(advice), 0.05)
     excerpt.keep_edges(1)
     excerpt.keep_any(relevant(output, lines), 0.45)
+    if has_kinds:
+        variety = Variety(excerpt, lines[:MANY_LINES])
+        variety.keep_rare(0.8)
+        variety.keep_others(0.5)
     wanted = [groups[name] for name in sorted(groups, key=lambda name: name.count("/")) if not _CLUTTER.search(name)]
     for depth in (1, 2, 4, 8, 16, 32, 64, 128):
         excerpt.keep_each(group[:depth] for group in wanted)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from clearhead import phrases, tokens
 from clearhead.admit.shapers import fields, page
+from clearhead.admit.shapers.documents import TEXT_VIEW
 from clearhead.admit.shapers.excerpt import Excerpt, around
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
@@ -16,7 +17,6 @@ from clearhead.admit.shapers.relevance import relevant
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser
 
-TEXT_VIEW = "text"
 _ABOUT_LINKS = re.compile(r"\b(?:links?|urls?|hrefs?|download)\b", re.I)
 _MOST_LINKS = 12
 _FIELDS_SHARE = 0.6

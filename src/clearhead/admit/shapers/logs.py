@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections import defaultdict
 
@@ -9,19 +10,21 @@ from clearhead import phrases
 from clearhead.admit.shapers.excerpt import Excerpt, around, in_turns
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
-from clearhead.admit.shapers.suspects import JUDGED_CHARACTERS, MANY_LINES, suspects, unrepeated
-from clearhead.admit.shapers.tables import MOST_ROWS_COMPARED, unusual
+from clearhead.admit.shapers.suspects import JUDGED_CHARACTERS, suspects, unrepeated
+from clearhead.admit.shapers.variety import Variety
 from clearhead.lazy import lazy
 from clearhead.text import lines_of, without_colour
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
 _DATE = r"(?:\d{4}[-/]\d\d[-/]\d\d[T _]|[A-Z][a-z]{2} [ \d]\d )"
-_TIMESTAMP = re.compile(rf"^\ufeff?(?:\[{_DATE}?{_CLOCK}\]|{_DATE}?{_CLOCK}|\[ {{0,6}}\d+\.\d{{3,6}}\])(?: |$)", re.M)
+_STAMP = rf"\ufeff?(?:\[{_DATE}?{_CLOCK}\]|{_DATE}?{_CLOCK}|\[ {{0,6}}\d+\.\d{{3,6}}\])(?: |$)"
+# A pattern that opens with a newline is searched for much faster than one that opens with `^`.
+_TIMESTAMP, _NEXT_TIMESTAMP = re.compile(_STAMP), re.compile(rf"\n(?=[\d\[A-Z\ufeff][^\n]{{7}}){_STAMP}", re.M)
 _ABOUT_TIME = re.compile(r"\b(?:what time|when (?:did|was|were)|timestamps?|how long|timeline|\d\d:\d\d)\b", re.I)
 _TIME_ASKED = re.compile(r"(?<![\d:])\d\d:\d\d\b")
 _COUNTER = re.compile(r"(?<![\w:(./-])\d[\d.]*")
 _LEVEL = re.compile(r"\b(?:TRACE|DEBUG|INFO|WARN|WARNING|ERROR|FATAL)\b|\"(?:level|severity)\"")
-_VARYING = re.compile(r"[0-9a-f]{0,40}\d[0-9a-f]*")
+_VARYING = re.compile(r"[\da-f](?:(?<=\d)|[a-f]{0,39}+\d)[0-9a-f]*")
 _SEVERE = re.compile(
     r"\b(?:ERROR|FATAL|CRITICAL|FAIL|FAILED|FAILURE)\b|ERR!|\[error\]|^E {3}|[✕✗✖×❌]|^not ok|: \*\*\* "  # noqa: RUF001
     r"|(?<![\w/.:-])(?i:error|fatal|panic)(?:\[\w+\]| [A-Z]+\d+)?:(?!:)|(?:Error|Exception|Failure)(?::(?!:)|$)"
@@ -37,36 +40,41 @@ _HARMLESS = re.compile(
     r"|\b0 (?:errors?|failed|failures?)(?![:\w])|(?i:errors?|failures?|failed)[:=] ?0\b(?!.{0,40}[:=] ?[1-9])"
 )
 _FRAME = re.compile(r"\s*(?:at \S|\d+: +(?:0x|<|\S+::)|\.\.\. \d+ more)")
-_WARNING = re.compile(r"warn(?:ing)?\b", re.I)
 _STEP_FAILED = ("##[error]", "ERROR: Job failed", "Exited with code")
+_FAILED_LINE = re.compile(rf"^(?:\S{{8,40}} |\x1b\S{{1,20}}m)?(?:{'|'.join(map(re.escape, _STEP_FAILED))})", re.M)
 _STEP_START = re.compile(r"##\[group\]Run |##\[section\]Starting: |Executing \"step_script\"")
 _JOB_NAME = re.compile(r"Complete job name: ")
 _MOST_ERRORS = 80
 _MOST_ELSEWHERE = 3
 _LONGEST_CYCLE = 4
-_MOST_UNUSUAL = 20
+_MOST_TELLING = 8
 
 
 class Log:
     """An output's lines without their noise, and the trouble in them."""
 
-    def __init__(self, output: Output, width: int = 600) -> None:
+    def __init__(self, output: Output, width: int = 600, exact: Output | None = None) -> None:
+        """With `exact`, the excerpt shows that output's lines as they are, in place of the tidied ones."""
         self.output = output
         text = without_colour(output.text)
         if not _ABOUT_TIME.search(output.question[:500]):
-            text = _TIMESTAMP.sub("", text)
+            text = _NEXT_TIMESTAMP.sub("\n", f"\n{text}")[1:]
         # A progress bar redraws its line: what stands after the last carriage return is what a terminal shows.
-        self.lines = [line.rstrip().rpartition("\r")[2] for line in lines_of(text)]
+        self.lines = list(map(str.rstrip, lines_of(text)))
+        if "\r" in text:
+            self.lines = [line.rpartition("\r")[2] for line in self.lines]
         self.lines += [""] * (len(output.lines) - len(self.lines))
         self._alike: list[list[int]] = []
-        self.excerpt = Excerpt(output, self.lines, width)
-        if len(text) < len(output.text) or "\r" in text:
+        self._signature = functools.cache(signature)
+        self.excerpt = Excerpt(exact, width=None) if exact else Excerpt(output, self.lines, width)
+        if not exact and (len(text) < len(output.text) or "\r" in text):
             self.excerpt.note(output.source.omitted(phrases.TIDIED))
 
     @lazy
     def failed_step(self) -> range:
         """In a CI job, from the first failing step's command to the last error; the rest is set-up and clean-up."""
-        failures = [number for number, line in enumerate(self.lines) if line.startswith(_STEP_FAILED)]
+        lines = self.lines if any(sign in self.output.text for sign in _STEP_FAILED) else []
+        failures = [number for number, line in enumerate(lines) if line.startswith(_STEP_FAILED)]
         if not failures:
             return range(len(self.lines))
         starts = (number for number in range(failures[0], -1, -1) if _STEP_START.match(self.lines[number]))
@@ -79,10 +87,11 @@ class Log:
         for numbers in suspects(self.lines, self.failed_step):
             line = self.lines[numbers[0]][:JUDGED_CHARACTERS]
             if (severe := is_error(line)) or (_TROUBLE.search(line) and not _is_harmless(line)):
-                kinds[signature(line), severe] += numbers
+                kinds[self._signature(line), severe] += numbers
         self._alike = [sorted(numbers) for (_, severe), numbers in kinds.items() if severe and len(numbers) > 1]
         ranked = []
         for (_, severe), numbers in kinds.items():
+            numbers.sort()
             first = next((number for number in numbers if number in self.failed_step), numbers[0])
             if len(numbers) > 2:
                 self.excerpt.suffixes[first] = phrases.repeated(len(numbers))
@@ -96,10 +105,22 @@ class Log:
             for number in self._varied(group)[: _MOST_ELSEWHERE * (not mild) if outside else _MOST_ERRORS]
         ]
 
+    @lazy
+    def variety(self) -> Variety:
+        return Variety(self.excerpt, self.lines)
+
+    @lazy
+    def is_ci_job(self) -> bool:
+        return len(self.failed_step) < len(self.lines)
+
+    @lazy
+    def _named(self) -> list[int]:
+        return relevant(self.output, self.lines)
+
     def keep_ending(self, share: float) -> None:
         """How it ended, in its own words."""
         step = self.failed_step
-        if len(step) < len(self.lines):
+        if self.is_ci_job:
             self.excerpt.keep([step[0]], share)
             self.excerpt.keep([n for n, line in enumerate(self.lines[:200]) if _JOB_NAME.match(line)], share)
         else:
@@ -108,7 +129,10 @@ class Log:
 
     def keep_errors(self, share: float) -> None:
         self.excerpt.keep_each((self._with_location(n) for n, severe in self.errors if severe), share)
-        self.excerpt.keep_any((n for n, _ in self.errors if n in self.failed_step), share)
+
+    def keep_complaints(self, share: float) -> None:
+        """The lines that speak of trouble without being errors."""
+        self.excerpt.keep_each((self._placed(n) for n, _ in self.errors if n in self.failed_step), share)
 
     def keep_surroundings(self) -> None:
         for before, after in ((1, 2), (2, 5), (4, 10)):
@@ -126,23 +150,14 @@ class Log:
         self.excerpt.keep_each(in_turns(inside), share)
 
     def keep_asked(self, share: float) -> None:
-        """Lines that the question names, those of the time that it names, and those with a rare value."""
+        """Lines that the question names, and those of the time that it names."""
         lines, times = self.lines, _TIME_ASKED.findall(self.output.question[:500])
-        self.excerpt.keep_any(relevant(self.output, lines), share)
+        self.excerpt.keep_each(map(self._placed, self._named), share)
         clock = re.compile(rf"(?<![\d:])(?:{'|'.join(times)})|(?<=\d{{4}}:)(?:{'|'.join(times)})")
         if times and (timed := [number for number, line in enumerate(lines) if clock.search(line[:80])]):
             span = unrepeated(lines, range(timed[0], timed[-1] + 1))
             kinds = {signature(lines[number]): number for number in reversed(span)}
             self.excerpt.keep_any(sorted(kinds.values()), share)
-        rows = [line[:JUDGED_CHARACTERS].split() for line in lines[:MOST_ROWS_COMPARED]]
-        self.excerpt.keep_any((number for number in unusual(rows)[:_MOST_UNUSUAL] if rows[number]), share)
-
-    def keep_warnings(self, share: float) -> None:
-        """The last of each kind."""
-        numbers = [number for number, line in enumerate(self.lines) if "arn" in line or "ARN" in line]
-        numbers = list(unrepeated(self.lines, numbers[::-1]))[:MANY_LINES]
-        kinds = {signature(self.lines[number]): number for number in reversed(numbers)}
-        self.excerpt.keep_any((n for n in kinds.values() if _WARNING.search(self.lines[n][:200])), share)
 
     def _varied(self, numbers: list[int]) -> list[int]:
         """From both ends inwards, since the cause comes first and the summary last; look-alikes wait their turn."""
@@ -150,7 +165,7 @@ class Log:
         seen: defaultdict[str, int] = defaultdict(int)
         turns = {}
         for number in (numbers[place] for place in inwards):
-            opening = signature(self.lines[number])[:16]
+            opening = self._signature(self.lines[number])[:16]
             turns[number] = seen[opening] = seen[opening] + 1
         return sorted(turns, key=lambda number: turns[number] // 3)
 
@@ -159,25 +174,30 @@ class Log:
         before = [n for n in range(max(number - 4, 0), number) if self.lines[n].lstrip().startswith('File "')]
         follower = self.lines[number + 1] if number + 1 < len(self.lines) else ""
         placed = follower.lstrip().startswith(("-->", "at ")) or self.lines[number].endswith(":")
-        return list(range(before[-1] if before else number, number + 1 + placed))
+        return [*range(before[-1] if before else number, number + 1 + placed), *self._placed(number)]
+
+    def _placed(self, number: int) -> list[int]:
+        """A line under its headings. In a CI job, the failing step is the heading."""
+        return [number] if self.is_ci_job else self.variety.sections.placed(number)
 
     def _is_telling(self, number: int) -> bool:
         """Not a passing test, a repeat of a line just before, or a stack frame below the first few."""
         if not 0 < number < self.failed_step.stop:
             return number == 0
-        if _HARMLESS.search(self.lines[number][:JUDGED_CHARACTERS]):
-            return False
+        if number in self.excerpt:
+            return True
         deep = all(_FRAME.match(line) for line in self.lines[max(number - 3, 0) : number + 1])
         line = self.lines[number]
         earlier = self.lines[max(number - _LONGEST_CYCLE, 0) : number] if len(line.strip()) > 8 else []
-        return not deep and signature(line) not in map(signature, earlier)
+        is_new = not deep and self._signature(line) not in map(self._signature, earlier)
+        return is_new and not _HARMLESS.search(line[:JUDGED_CHARACTERS])
 
     def keep_runs(self) -> None:
         """Without errors to show, the first and last line of each run of similar lines, from both ends."""
         for numbers, share in ((range(len(self.lines)), 0.6), (range(len(self.lines))[::-1], 1)):
             seen: set[str] = set()
             for number in unrepeated(self.lines, numbers):
-                if (kind := signature(self.lines[number])) not in seen:
+                if (kind := self._signature(self.lines[number])) not in seen:
                     seen.add(kind)
                     if not self.excerpt.keep([number], share):
                         break
@@ -196,23 +216,49 @@ def signature(line: str) -> str:
     return _VARYING.sub("0", line[:160].strip())
 
 
-def log(output: Output) -> str | None:
+def is_stamped(output: Output) -> bool:
+    """Whether many lines carry a time or a level, as those of a log do."""
+    return output.mostly(lambda line: _TIMESTAMP.match(line) or _LEVEL.search(line[:80]), 0.3)
+
+
+def is_failed_job(text: str) -> bool:
+    """Whether a text is the log of a failed CI job."""
+    return any(sign in text for sign in _STEP_FAILED) and bool(_FAILED_LINE.search(text))
+
+
+def telling_errors(output: Output) -> list[int]:
+    """One line for each of the most telling kinds of error."""
+    return [number for number, severe in Log(output).errors if severe][:_MOST_TELLING]
+
+
+def log(output: Output, exact: Output | None = None) -> str | None:
     if len(output.lines) < 8:
         return None
-    stamped = output.mostly(lambda line: _TIMESTAMP.match(line) or _LEVEL.search(line[:80]), 0.3)
     repetitive = len({signature(line) for line in output.sample}) < len(output.sample) / 4
-    read = Log(output)
-    if not (stamped or repetitive or any(severe for _, severe in read.errors)):
+    read = Log(output, exact=exact)
+    if not (is_stamped(output) or repetitive or any(severe for _, severe in read.errors)):
         return None
-    read.keep_ending(0.25)
-    read.keep_errors(0.7)
-    if len(read.failed_step) == len(read.lines):
-        read.keep_asked(0.8)
+    if read.is_ci_job:
+        read.keep_ending(0.25)
+        read.keep_errors(0.7)
+        read.keep_complaints(0.7)
+        read.keep_surroundings()
+        read.keep_other_places(0.9)
+        read.excerpt.keep_while(reversed(read.failed_step))
+        return read.excerpt.render()
+    has_errors = any(severe for _, severe in read.errors)
+    read.keep_ending(0.2 if has_errors else 0.1)
+    read.keep_errors(0.6)
+    read.keep_asked(read.excerpt.used + 0.2)
+    read.keep_complaints(read.excerpt.used + 0.1)
+    read.variety.keep_rare(min(read.excerpt.used + 0.25, 0.85) if has_errors else 0.95)
+    read.keep_complaints(0.85)
+    read.keep_asked(0.85)
+    read.keep_other_places(0.75)
     read.keep_surroundings()
     read.keep_other_places(0.9)
-    if len(read.failed_step) < len(read.lines):
-        read.excerpt.keep_while(reversed(read.failed_step))
-    else:
-        read.keep_warnings(0.8)
-        read.keep_runs()
+    read.variety.keep_rare(0.95)
+    read.variety.keep_others(0.95)
+    read.keep_ending(min(read.excerpt.used + 0.1, 1))
+    read.keep_runs()
     return read.excerpt.render()

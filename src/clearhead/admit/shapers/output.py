@@ -9,7 +9,7 @@ from clearhead.lazy import lazy
 from clearhead.phrases import Source
 from clearhead.text import lines_of, strings_in, without_colour
 
-_SAMPLE_LINES = 300
+_SAMPLE_LINES = 150
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 

@@ -1,24 +1,75 @@
-"""Anything else: the head, the tail, and what the question names in between."""
+"""Anything else: the head, the tail, what the question names, and each kind of line and section in between."""
 
 from __future__ import annotations
 
-from clearhead import tokens
-from clearhead.admit.shapers.excerpt import Excerpt, around
+import itertools
+import re
+from collections import Counter
+
+from clearhead import phrases, tokens
+from clearhead.admit.shapers.excerpt import LONGEST_TOKEN, Excerpt, Pieces, around, plain_lines
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
+from clearhead.admit.shapers.variety import Variety, rare_lines
 from clearhead.text import boundary
 
-LONGEST_TOKEN = 16
+# A longer text is not cut into pieces: that alone would take a tenth of a second.
+_MOST_IN_PIECES = 1_000_000
+_FIGURES = re.compile(r"\d+")
+# Lines follow formulas if half of them open or end like the first share of all, or if the second share have the
+# same word in the same place. In English prose, no word has more than a tenth.
+_SHARED_END, _SHARED_COLUMN = 0.04, 0.25
 
 
 def plain(output: Output) -> str:
-    if len(output.lines) < 8 or len(output.text) > output.cap * len(output.lines):
-        return head_and_tail(output)
-    excerpt = Excerpt(output, width=1200)
-    excerpt.keep_ends(0.3)
-    excerpt.keep_each((around(number, 1, 1) for number in relevant(output, output.lines)), 0.65)
+    if has_long_lines(output):
+        return in_pieces(output)
+    is_coloured = "\x1b" in output.text
+    excerpt = Excerpt(output, plain_lines(output) if is_coloured else None, width=1200)
+    if is_coloured:
+        excerpt.note(output.source.omitted(phrases.TIDIED))
+    excerpt.keep_edges()
+    variety = Variety(excerpt, excerpt.lines) if is_formulaic(output.sample) else None
+    excerpt.keep_ends(0.1 if variety else 0.3)
+    named = relevant(output, excerpt.lines)
+    if variety:
+        excerpt.keep_each(map(variety.sections.placed, named), 0.35)
+        variety.keep_rare(0.95)
+        variety.keep_others(0.9)
+    excerpt.keep_each((around(number, 1, 1) for number in named), 0.8 if variety else 0.65)
     excerpt.keep_ends()
     return excerpt.render()
+
+
+def is_formulaic(sample: list[str]) -> bool:
+    """Whether a program wrote these lines from a few formulas, as opposed to prose or code."""
+    rows = [words for line in sample if (words := _FIGURES.sub("", line).split() or [""])]
+    openings, endings = Counter(row[0] for row in rows), Counter(row[-1] for row in rows)
+    least = max(3, _SHARED_END * len(rows))
+    usual = sum(len(row) < 3 or openings[row[0]] >= least or endings[row[-1]] >= least for row in rows)
+    columns = Counter(itertools.chain.from_iterable(enumerate(row[:12]) for row in rows))
+    return 2 * usual > len(rows) or max(columns.values(), default=0) > _SHARED_COLUMN * len(rows)
+
+
+def has_long_lines(output: Output) -> bool:
+    """Whether most of the text is in lines too long to be shown whole."""
+    return 2 * sum(length for length in map(len, output.lines) if length > output.cap) > len(output.text)
+
+
+def in_pieces(output: Output) -> str:
+    """For text without useful lines: exact stretches of it, with markers that count characters."""
+    if len(output.text) > _MOST_IN_PIECES:
+        return head_and_tail(output)
+    excerpt = Pieces(output)
+    pieces = [piece.replace("\n", " ") for piece in excerpt.lines]
+    excerpt.keep_edges(1)
+    excerpt.keep_each((around(number, 1, 1) for number in relevant(output, pieces)), 0.6)
+    if is_formulaic(pieces[:: len(pieces) // 300 | 1]):
+        excerpt.keep_any(
+            rare_lines([piece.replace('":', '": ').replace(',"', ' "') for piece in pieces], output.cap), 0.8
+        )
+    excerpt.keep_ends()
+    return excerpt.render() if 0 in excerpt else head_and_tail(output)
 
 
 def head_and_tail(output: Output) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 JUDGED_CHARACTERS = 400
 MANY_LINES = 10_000
-"""Up to this many, each line is judged by itself."""
+"""Up to this many, each different line is judged by itself."""
 _FROM_EACH_END = 500
 _HINTS = (
     *("err", "fail", "fatal", "panic", "exception", "traceback", "denied", "not found", "cannot", "can't", "could not"),
@@ -27,7 +27,10 @@ def suspects(lines: Sequence[str], step: range) -> list[list[int]]:
     hinted = [_lines_with(hint, text) for hint in _HINTS]
     numbers = sorted(set().union(*hinted))
     if len(numbers) <= MANY_LINES:
-        return [[number] for number in numbers]
+        equal: defaultdict[str, list[int]] = defaultdict(list)
+        for number in numbers:
+            equal[lines[number]].append(number)
+        return list(equal.values())
     by_outline: defaultdict[bytes, list[int]] = defaultdict(list)
     for number, outline in zip(numbers, _outlines(lines, numbers), strict=True):
         by_outline[outline + b"\n" * (number in step)].append(number)

@@ -10,7 +10,7 @@ from clearhead import phrases
 from clearhead.admit.shapers.excerpt import in_turns
 from clearhead.admit.shapers.logs import Log, signature
 from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.suspects import ends
+from clearhead.admit.shapers.suspects import MANY_LINES, ends
 
 _SIGNS = ("Ran ", "--- FAIL", "--- PASS", "Tests run:", "FAIL\t", "= FAILURES =", "= ERRORS =")
 # The word comes before its figure here, since a pattern that starts with plain text is searched for much faster.
@@ -40,10 +40,10 @@ _LONGEST_FAILURE = 2000
 _WIDTH = 2000
 
 
-def tests(output: Output) -> str | None:
+def tests(output: Output, exact: Output | None = None) -> str | None:
     if not any(sign in output.text for sign in _SIGNS) and not any(sign.search(output.text) for sign in _COUNTED):
         return None
-    read = Log(output, _WIDTH)
+    read = Log(output, _WIDTH, exact)
     bare = [line.lstrip()[:500] for line in read.lines]
     step = read.failed_step
     counts = [number for number in step if COUNTS.match(bare[number])]
@@ -58,7 +58,7 @@ def tests(output: Output) -> str | None:
         failed = sum(not bare[title].startswith("panic") for title in titles)
         excerpt.note(phrases.tally(failed, sum(1 for line in bare if _PASSED.match(line))))
     excerpt.keep_any(sorted(counts, key=lambda n: ("ok." in bare[n], -n))[:8], 0.3)
-    is_ci_job = len(step) < len(read.lines)
+    is_ci_job = read.is_ci_job
     if is_ci_job:
         read.keep_ending(0.25)
     else:
@@ -73,12 +73,15 @@ def tests(output: Output) -> str | None:
     excerpt.keep_each((message[:4] for message in distinct), 0.9)
     if is_ci_job or not failures:
         read.keep_errors(0.9)
+        read.keep_complaints(0.9)
     excerpt.keep_any(named or [message[0] for message in messages])
     excerpt.keep_each(in_turns(distinct))
     excerpt.keep_each(messages)
     excerpt.keep_each([n for n in failure[:60] if not _STACK_FRAME.match(bare[n])] for failure in failures)
     if is_ci_job or (named and not failures):
         read.keep_surroundings()
+    if not (is_ci_job or failures or named) and len(bare) <= MANY_LINES:
+        read.variety.keep_rare(0.6)
     excerpt.keep_while(itertools.takewhile(lambda number: not _PASSED.match(bare[number]), step[::-1][:10]))
     return excerpt.render()
 
