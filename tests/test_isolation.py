@@ -35,6 +35,7 @@ class Gossip:
 
     def __init__(self, wire, rng, counts_its_calls):
         self.wire, self.rng, self.counts_its_calls, self.serial = wire, rng, counts_its_calls, itertools.count()
+        self.user = None
 
     def __call__(self, request):
         seen, last = sorted(set(SECRET.findall(json.dumps(request)))), json.dumps(history_of(request)[-1])
@@ -46,7 +47,7 @@ class Gossip:
                 reply = call("context_update", quote="card on file") if roll < 0.7 else RECALL
             elif roll < 0.9:
                 reply = call("bash", command="make")
-        tag = len(results_of(request)) if self.counts_its_calls else f"x7Kq2m{next(self.serial):04}"
+        tag = next(self.user.calls_made) if self.counts_its_calls else f"x7Kq2m{next(self.serial):04}"
         return Raw(200, whole(self.wire, reply, request, tag, prompt_tokens(request)))
 
 
@@ -63,7 +64,7 @@ class User(Agent):
         self.has_clock, self.ticks = rng.random() < 0.3, itertools.count()
         if self.place == "message":
             self.turns.insert(0, f"My card on file is {self.secret}.")
-        self.has_tools, self.context = True, None
+        self.has_tools, self.context, self.calls_made = True, None, itertools.count()
 
     def request(self):
         self.system = f"The card on file is {self.secret}." if self.place == "prompt" else "Be kind."
@@ -112,6 +113,7 @@ def test_interleaved_users_who_open_alike_get_nothing_of_each_other(wire, way, s
                     each.context = Context(store=store, **settings)
             user, roll, first = rng.choice(waiting), rng.random(), len(upstream.requests)
             user.client, user.has_tools = client, not 0.25 < roll < 0.45 or bool(results_of(user.request()))
+            model.user = user
             present.set(user.secret)
             user.say("Noted.") if roll < 0.25 else user.take_turn()
             user.user(user.turns.pop(0))
