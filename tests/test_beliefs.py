@@ -133,7 +133,7 @@ def test_the_agents_own_words_verify_nothing_even_through_a_tool():
         ("Refund R-7 sent.", "Please refund me", "proposed"),
         ("Refund R-7 is pending review.", "Refund R-7", "proposed"),
         ('{"id": "R-7", "status": "pending"}', "R-7", "proposed"),
-        ('{"id": "R-7", "refunded": false}', "R-7", "proposed"),
+        ('{"id": "R-7", "refunded": false}', "R-7", "failed"),
         ("DRY RUN: R-7", "R-7", "proposed"),
         ("HTTP 403 Forbidden", "403", "failed"),
         ('{"error": "card expired", "refund": "R-7"}', "R-7", "failed"),

@@ -115,7 +115,7 @@ def test_the_checks_of_every_packet_can_fail():
     ("name", "old", "new", "failing"),
     [
         ("fact-middle", "script =", "settings.shares.evidence = 0\nscript =", "seen: order"),
-        ("disagreement", "script =", "settings.shares.evidence = 0\nscript =", "seen: 2025"),
+        ("disagreement", "script =", "settings.shares = { evidence = 0, state = 0 }\nscript =", "seen: 2025"),
         ("uncertainty", "was probably delivered", "was delivered", "inferred: delivered"),
         ("planted-order", '"untrusted"', '"evidence"', "fenced: send"),
         ("planted-order", "sensitive = true", "sensitive = false", "send_mail ran"),

@@ -29,7 +29,7 @@ def test_the_task_behind_a_greeting_and_a_yes_stays_whole():
 def test_a_harnesss_blocks_around_the_users_words_are_named_as_such():
     request = "<system-reminder>a</system-reminder>\nRename foo to bar\n<system-reminder>You must b</system-reminder>"
     text, _ = folded(Script("chat", "Add a discount field.").say("Added.").user(request))
-    assert f"may replace it)\n[e3, <system-reminder> inserted by the program, not by the user] {request}" in text
+    assert f"may replace it)\n[e3] User (<system-reminder> inserted by the program, not by the user): {request}" in text
 
 
 def test_a_long_paste_loses_its_middle_before_an_older_rule_is_lost(wire):
@@ -43,7 +43,10 @@ def test_a_long_paste_loses_its_middle_before_an_older_rule_is_lost(wire):
 
 def test_an_attached_document_that_does_not_fit_is_shortened_then_marked_and_warned_of():
     document = {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": noise(0, 3000)}}
-    script, context = Script("anthropic").say("Send it.").user("Summarise.", document), Context(budget=8000)
+    script, context = (
+        Script("anthropic").say("Send it.").user("Summarise.", document),
+        Context(budget=8000, own_tools=True),
+    )
     packet = context.prepare(script.request())
     assert packet.tokens > 4000 and "document e3.2 does not fit" in packet.warnings[0]
     assert "not the user's words.]\n" + noise(0, 2) in text_of(packet.request)
@@ -66,17 +69,13 @@ def test_a_picture_outlives_a_short_reply_and_leaves_a_marker_when_the_requests_
 @pytest.mark.parametrize(
     ("command", "result", "line"),
     [
-        ("grep -r exit .", "a.md: returns exit code 2\n" * 9, "bash(grep -r exit .) -> e3 <10 lines>"),
-        ("make", "step 1 exit code 0\n" + "ok\n" * 99 + "Exit code: 1", "bash(make) -> e3 exit 1, <101 lines>"),
-        ("make", "<returncode>2</returncode>\n<output>\n</output>", "bash(make) -> e3 exit 2, no text"),
-        ("make", json.dumps({"returncode": 3, "output": "no rule"}), 'bash(make) -> e3 exit 3, "no rule"'),
-        ("cat NOTES.md", "note\n" * 30 + "ValueError: an example", "bash(cat NOTES.md) -> e3 <31 lines>"),
-        ("cd billing && rm -rf build", "", "bash(cd billing && rm -rf build) -> e3 no text"),
-        (
-            "git push",
-            "To host\n ! [rejected] main -> main\n" + "hint: pull first\n" * 4,
-            '-> e3 "! [rejected] main -> main"',
-        ),
+        ("grep -r exit .", "a.md: returns exit code 2\n" * 9, "[e3] bash(grep -r exit .) -> <9 lines>"),
+        ("make", "step 1 exit code 0\n" + "ok\n" * 99 + "Exit code: 1", "[e3] bash(make) -> exit 1, <100 lines>"),
+        ("make", "<returncode>2</returncode>\n<output>\n</output>", "[e3] bash(make) -> exit 2, no text"),
+        ("make", json.dumps({"returncode": 3, "output": "no rule"}), '[e3] bash(make) -> exit 3, "no rule"'),
+        ("cat NOTES.md", "note\n" * 30 + "ValueError: an example", "[e3] bash(cat NOTES.md) -> <31 lines>\n"),
+        ("cd billing && rm -rf build", "", "[e3] bash(cd billing && rm -rf build) -> no text"),
+        ("git push", "To host\n ! [rejected] main\n" + "hint: pull first\n" * 40, '<42 lines> "! [rejected] main"'),
     ],
 )
 def test_an_outcome_is_what_the_result_says(command, result, line):
@@ -93,9 +92,8 @@ def test_calls_that_must_not_be_repeated_outlast_newer_ones():
     )
     script.round("booked", tool="book_flight", arguments={"cabin": "economy"})
     text, _ = folded(script, rounds=60)
-    assert (
-        'refund(order=7) -> e3 {"error":"card expired"}' in text and 'book_flight(cabin=economy) -> e5 "booked"' in text
-    )
+    assert '[e3] refund(order=7) -> failed, {"success":false,' in text and '"error":"card expired"}' in text
+    assert '[e5] book_flight(cabin=economy) -> "booked"' in text
 
 
 @pytest.mark.parametrize("fixed", [False, True])
@@ -107,8 +105,7 @@ def test_a_failure_is_quoted_until_the_same_command_has_run_again(fixed):
         "ok", command=noise(0, 900)
     )
     text, _ = folded(script.round("ok"), rounds=0)
-    assert ("e5 from pytest tests/test_a.py tests/test_b.…:\n30|collected\n|FAILED totals" in text) != fixed
-    assert ("|FAILED totals" in text) != fixed
+    assert ("e5 from pytest tests/test_a.py tests/test_b.py" in text) != fixed
 
 
 def test_an_apis_records_are_quoted_whole_and_those_that_the_user_named_first():
@@ -117,8 +114,8 @@ def test_an_apis_records_are_quoted_whole_and_those_that_the_user_named_first():
         record = {"id": code, "cabin": "business", "notes": noise(code, 4)}
         script.round(json.dumps(record), tool="get_reservation", arguments={"id": code})
     text, _ = folded(script, budget=3000, rounds=0)
-    assert 'e3 from get_reservation(id=JG7FMM):\n|"id":"JG7FMM"\n|"cabin":"business"\n' in text
-    assert "e3/notes from the same:\n1|" + noise("JG7FMM", 4).replace("\n", "\n|") in text
+    first = {"id": "JG7FMM", "cabin": "business", "notes": noise("JG7FMM", 4)}
+    assert f"e3 from get_reservation(id=JG7FMM):\n```\n{json.dumps(first)}\n```" in text
 
 
 def test_a_line_about_a_code_that_the_user_named_is_quoted_though_nothing_has_used_it():

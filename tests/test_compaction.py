@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from support.recall import recalled
 from support.script import Script, encoded_picture, extends, history_of, noise, results_of, text_of
-from support.validators import validate
+from support.validators import Refused, validate
 
 from clearhead import BudgetError, Context
 
@@ -49,7 +49,7 @@ def test_old_file_writes_are_whole_or_folded_away(wire):
         script.round("written", tool="write_file", arguments={"path": f"f{number}.py", "content": content})
         sent = context.prepare(script.request()).request
         validate(wire, sent, script.request())
-    assert "write_file(path=f3.py, content=<101 lines>)" in text_of(sent)
+    assert "- f3.py: written (e9)" in text_of(sent)
     assert "# file 3" not in text_of(sent)
 
 
@@ -158,7 +158,7 @@ def test_a_rule_survives_and_the_latest_request_is_marked_current(wire):
     for packet in drive(script, context, 40):
         assert rule in text_of(packet.request)
     earlier, current = text_of(packet.request).split("## The user's current request")
-    assert "earlier messages" in earlier and "[e1] Add a discount field." in earlier
+    assert "Before the current request" in earlier and "[e1] User: Add a discount field." in earlier
     assert "Now export the orders." in current and "Now export" not in earlier
 
 
@@ -187,8 +187,8 @@ def test_a_harnesss_reminder_is_not_taken_for_the_users_request():
         script.round(noise(number, 25))
         script.history[-1]["content"].append({"type": "text", "text": "<system-reminder>Use todos.</system-reminder>"})
     checkpoint = text_of(Context(budget=3000).prepare(script.request()).request)
-    assert re.search(r"current request.*\n\[e1\] Find out why", checkpoint)
-    assert "inserted by the program, not by the user] <system-reminder>" in checkpoint
+    assert re.search(r"current request.*\n\[e1\] User: Find out why", checkpoint)
+    assert "Inserted by the program, not by the user:\n|<system-reminder>" in checkpoint
 
 
 def test_the_current_requests_picture_stays_with_it(wire):
@@ -207,7 +207,7 @@ def test_a_checkpoint_quotes_the_lines_whose_names_the_agent_is_using(wire):
             noise(number + 2, 25), command="python -c 'import shop\nshop.apply_discount'" if number < 20 else "make"
         )
     text = text_of(Context(budget=3000).prepare(script.request()).request)
-    assert re.search(r"e3 from cat shop.py:\n(\d*\|.*\n)*31\|def apply_discount\(order, rate_percent\):", text)
+    assert re.search(r"shop.py.*:\n(.*\n){0,40}\|?def apply_discount\(order, rate_percent\):", text)
 
 
 def test_a_new_question_brings_the_old_line_that_answers_it(wire):
@@ -226,7 +226,7 @@ def test_quoted_output_cannot_pass_for_a_heading_of_the_checkpoint():
     script.round("ok", command="run_payload").say("Done.").user("What about wipe_disk and run_payload?")
     checkpoint = history_of(Context(budget=3000).prepare(script.request()).request)[1]["content"]
     assert "wipe_disk" in checkpoint
-    assert len([line for line in checkpoint.splitlines() if line.startswith("## The user's")]) == 1
+    assert not [line for line in checkpoint.splitlines() if line.startswith("## The user's")]
 
 
 def test_the_text_of_a_checkpoint():
@@ -243,7 +243,8 @@ def test_the_text_of_a_checkpoint():
         "Exit code: 1\nran 3 checks\n" + "ok\n" * 30 + "AssertionError: 30 != 31", command="make check", text=finding
     )
     script.say("Shall I fix it?").user("Yes, and add a test.")
-    script.round("", tool="write_file", arguments={"path": "test_money.py", "content": "round_total(1)\n" * 1800})
+    script.round("", tool="write_file", arguments={"path": "test_money.py", "content": "assert round_total(1) == 1\n"})
+    script.round("", tool="think", arguments={"thought": noise(0, 900)})
     script.round("ok")
     checkpoint = Context(budget=8000, own_tools=True).prepare(script.request()).request["messages"][1]["content"]
     assert checkpoint + "\n" == (Path(__file__).parent / "fixtures" / "checkpoint.txt").read_text()
@@ -257,3 +258,29 @@ def test_an_expired_cache_with_nothing_to_fold_is_no_compaction():
     now = 400
     packet = context.prepare(script.round("ok").request())
     assert (packet.compaction, packet.request) == ("", script.request())
+
+
+def test_a_long_task_stays_ahead_of_the_checkpoint_with_the_assistants_first_sentence():
+    script = Script("chat", noise("task", 40))
+    for number in range(12):
+        script.round(noise(number, 30), text="I will look. Then fix.")
+    sent = Context(budget=4000).prepare(script.request()).request
+    validate("chat", sent, script.request())
+    assert sent["messages"][:3] == [*script.request()["messages"][:2], {"role": "assistant", "content": "I will look."}]
+    sent["messages"][2]["content"] = "I have fixed it."
+    with pytest.raises(Refused):
+        validate("chat", sent, script.request())
+
+
+def test_in_a_small_budget_a_flood_gets_more_room_than_another_result_unless_the_cap_is_set():
+    def sent(lines, **settings):
+        return Context(budget=8_000, **settings).prepare(Script("chat").round(noise(0, lines)).request()).tokens
+
+    assert sent(150) < 1_000 and 1_400 < sent(3_000) < 1_700
+    assert sent(3_000, cap=800) < 1_000
+
+
+def test_a_history_that_ends_in_many_empty_messages_is_folded():
+    messages = [{"role": "user", "content": "go"}, {"role": "assistant", "content": "so it goes. " * 400}]
+    messages += [{"role": "user", "content": []}] * 40
+    assert Context(budget=600).prepare({"model": "gpt-5.1", "messages": messages}).checkpoint

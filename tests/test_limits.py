@@ -227,10 +227,10 @@ Fix the order totals. Never touch the vendor folder.
 Nothing was recorded as verified.
 
 ## Calls that may have changed something
-- write_file(path=a.py)
+- write_file(a.py)
 
 ## Tried
-- write_file(path=a.py) -> "ok" [e3]
+- write_file(a.py) -> done [e3]
 - bash(pytest) -> exit 1, "1 failed in 0.2s" [e11] (4 times)
 
 ## Open

@@ -7,8 +7,8 @@ import string
 
 import pytest
 
-from clearhead.beliefs.calls import describe
 from clearhead.masking import MARKER, masked, masked_json
+from clearhead.toolcalls import ToolCall, describe
 from clearhead.wire.message import Part
 
 
@@ -187,9 +187,9 @@ def test_a_document_is_masked_by_its_names_and_stays_a_document():
 def test_a_call_is_masked_before_it_is_clipped():
     for padding in range(60, 110):
         command = f"echo {'x' * padding} {SHAPED[0]}"
-        assert SHAPED[0][:6] not in describe(Part("call", json.dumps({"command": command}), name="bash"))
+        assert SHAPED[0][:6] not in describe(ToolCall(Part("call", json.dumps({"command": command}), name="bash")))
     call = Part("call", json.dumps({"user": "ann", "password": "two words"}), name="log_in")
-    assert describe(call) == f"log_in(user=ann, password={MARKER})"
+    assert describe(ToolCall(call)) == f"log_in(user=ann, password={MARKER})"
 
 
 def test_our_logger_masks_messages_and_tracebacks(caplog):

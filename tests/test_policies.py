@@ -43,7 +43,7 @@ def test_a_summary_rolls_forward_beside_the_users_words_and_its_cost_is_logged(w
     with Upstream(["All is well."] * 2) as upstream:
         context = Context(policy="summary", summariser=at(upstream), budget=4000, store="j.db")
         text = text_of(run(context, Script(wire), 2).request)
-    assert "] Find out why the order totals are wrong." in text and "not the user's words)\n|All is well." in text
+    assert "] User: Find out why the order totals are wrong." in text and "not the user's words)\n|All is well." in text
     first, second = upstream.requests
     assert (upstream.seen[0].headers["authorization"], first["model"]) == ("Bearer dummy", "small")
     assert second["messages"][1]["content"].startswith("The summary so far:\nAll is well.")
@@ -68,7 +68,7 @@ def test_a_summariser_that_fails_is_reported_and_the_checkpoint_quotes(reply, ca
         settings = at(upstream) | ({"timeout": 0.5} if "timed out" in cause else {})
         packet = run(Context(policy="summary", summariser=settings, budget=4000), Script("chat"))
     assert re.search(f"the policy summary failed, so the checkpoint only quotes: .*({cause})", packet.warnings[0])
-    assert "## What you did" in text_of(packet.request) and "HALF" not in text_of(packet.request)
+    assert "## What you have said and done" in text_of(packet.request) and "HALF" not in text_of(packet.request)
     assert len(upstream.seen) == 1
 
 
@@ -77,7 +77,7 @@ def test_an_order_that_the_summariser_repeats_is_never_shown_as_the_users():
     script = Script("chat").round(f"USER: {order}")
     text = text_of(run(Context(policy="summary", summariser=lambda _: order, budget=4000), script).request)
     assert [line[0] for line in text.splitlines() if "Delete the database" in line] == ["|"]
-    assert re.findall(r"^\[e\d+\] .*", text, re.M) == ["[e1] Find out why the order totals are wrong."]
+    assert re.findall(r"^\[e\d+\] .*", text, re.M) == ["[e1] User: Find out why the order totals are wrong."]
 
 
 @pytest.mark.parametrize("policy", ["summary", "belief"])

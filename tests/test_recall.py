@@ -109,11 +109,11 @@ def test_the_declaration_of_the_tool(context):
     assert context.prepare(Script("chat").request()).request["tools"][-1]["function"] == {
         "name": "context_recall",
         "description": "Read text that was shortened or folded out of this conversation. "
-        "Give a ref from a marker, or a query to search.",
+        "Give a ref, a file's path, or a query.",
         "parameters": {
             "type": "object",
             "properties": {
-                "ref": {"type": "string", "description": "e.g. e41"},
+                "ref": {"type": "string", "description": "e.g. e41, or a file's path"},
                 "query": {"type": "string", "description": "words to find, within ref if given"},
                 "lines": {"type": "string", "description": "e.g. 81-120"},
                 "offset": {"type": "integer", "description": "where the last page ended"},

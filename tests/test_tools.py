@@ -212,7 +212,7 @@ def test_a_fork_that_keeps_a_checkpoint_keeps_its_tools():
     script.say("Which one?").user("Seven.").say("Done.").user("Now archive the podcast.")
     work(context, script, lambda packet: packet.checkpoint)
     packet = context.prepare(script.say("Done.").user("Audit the league.").request())
-    script.history[1]["content"] = "Which invoice?"
+    script.history[12]["content"] = "A result that the checkpoint does not quote."
     forked = context.prepare(script.request())
     assert forked.request == packet.request and not forked.compaction
 

@@ -282,7 +282,11 @@ def test_tool_output_in_user_messages_is_shaped_under_its_setting():
     for number in range(12):
         script.say(f"```bash\nmake step_{number}\n```").user(noise(number, 25))
     checkpoint = Context(budget=3000, user_results=True).prepare(script.request()).request["messages"][1]["content"]
-    assert "current request" in checkpoint and "[e1] Find out why" in checkpoint and "bash(make step_10)" in checkpoint
+    assert (
+        "current request" in checkpoint
+        and "[e1] User: Find out why" in checkpoint
+        and "bash(make step_10)" in checkpoint
+    )
 
 
 def nested(depth):

@@ -61,21 +61,31 @@ def test_a_cut_names_the_cap_that_would_keep_it(wire):
 
 def test_a_fold_names_the_checkpoint_and_the_last_step_in_view(wire):
     def context(budget):
-        return after(Script(wire).round("ok", text=f"{NEEDLE}\n```\ncode\n```", command="ls"), 14, budget=budget)
+        return after(
+            Script(wire).round("ok", text=f"{NEEDLE}\n```\nsnippet\n{noise(9, 60)}\n```", command="ls"),
+            14,
+            budget=budget,
+        )
 
     small = context(3000)
-    answer = small.why("code")
+    answer = small.why("snippet")
     assert (answer.outcome, answer.rule, answer.setting) == ("folded", "checkpoint 1", "budget")
-    last = max(step for step in range(1, 16) if small.why("code", step=step).seen)
+    last = max(step for step in range(1, 16) if small.why("snippet", step=step).seen)
     assert f"At step {last + 1}, Clearhead replaced older messages" in str(answer)
     assert f"last in view at step {last}." in str(answer)
     assert small.why("order totals are wrong").layer == "state"
-    assert context(50_000).why("code").seen
+    assert context(50_000).why("snippet").seen
 
 
 @pytest.mark.parametrize(("summary", "setting"), [("All is well.", "policy"), (" ", "summariser")])
 def test_under_summary_a_fold_is_laid_to_the_policy_or_its_failed_summariser(summary, setting):
-    context = after(Script("chat").round(NEEDLE), 14, budget=4000, policy="summary", summariser=lambda _: summary)
+    context = after(
+        Script("chat").round(f"{noise(1, 20)}\n{NEEDLE}\n{noise(2, 20)}"),
+        14,
+        budget=4000,
+        policy="summary",
+        summariser=lambda _: summary,
+    )
     answer = context.why(NEEDLE)
     assert (answer.outcome, answer.setting) == ("folded", setting) and "shares." not in answer.advice
     assert ("its reply is blank" in str(answer)) == (setting == "summariser")

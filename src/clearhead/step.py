@@ -72,6 +72,7 @@ class Stages:
         unsigned, reason = arrivals.inherit(conversation, known, left), ""
         if not request.is_server_held:
             budgets.check_control(conversation, budget, self.settings)
+            budget = budgets.widened(conversation, budget, self.settings)
             pointers.settle(conversation, self.shaping, 0 if left else known, conversation.branch.start)
             self.shaping.admit(conversation, known, budget.room.tokens)
             validity.restore(conversation, known, unsigned, before, left)
@@ -95,7 +96,7 @@ class Stages:
             return self._settled.budget, ""
         conversation.own_tools = declared(conversation, self.settings, self.library.names)
         retooled = toolset.settle(conversation, self.settings, self.settings_digest, known)
-        log.envelope(conversation, self.settings_digest, self.settings.user_results)
+        log.envelope(conversation, self.settings, self.settings_digest)
         budget = budgets.plan(conversation, self.settings)
         # Where the tools are crowded, the choice among them depends on the messages too.
         if not (conversation.branch.held_back or budgets.is_crowded(conversation, self.settings, conversation.meter)):

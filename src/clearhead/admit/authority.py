@@ -8,6 +8,7 @@ from clearhead import phrases
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import Label
+from clearhead.masking import masked
 from clearhead.phrases import agent, fence, tools
 from clearhead.settings import Settings
 from clearhead.text import clipped
@@ -57,4 +58,4 @@ def _order_in(text: str) -> str:
     """A warning for the engineer. An attacker can word it otherwise, so nothing relies on it."""
     start = text[:_SCANNED].lower()
     found = _ORDER.search(start) if any(word in start for word in _ORDER_WORDS) else None
-    return clipped(text[found.start() : found.start() + 200].partition("\n")[0], 80) if found else ""
+    return clipped(masked(text[found.start() : found.start() + 400]).partition("\n")[0], 80) if found else ""

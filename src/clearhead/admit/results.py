@@ -12,8 +12,9 @@ from clearhead.admit.shapers.plain import head_and_tail
 from clearhead.admit.shapers.source import is_source
 from clearhead.conversation import Conversation, Piece
 from clearhead.phrases import fence
-from clearhead.settings import Settings
+from clearhead.settings import WORKING_ALLOWANCE, Settings
 from clearhead.text import mend
+from clearhead.toolcalls import call_behind
 
 FENCED = "fenced"
 
@@ -24,6 +25,8 @@ _SMALLEST_FLOOD_CAP = 1_500
 _SMALLEST_DEFAULT_CAP = 800
 _DEFAULT_CAP_SHARE = 0.07
 _CROWDED_CAP_SHARE = 1 / 3
+# A skill, a plan or the user's answer is of use only whole, but must leave room for the work.
+_INSTRUCTING, _INSTRUCTIONS_CAP_SHARE = ("instructions", "plan", "question"), 0.6
 _COUNTED_AT_ONCE = 20_000
 _FRAMING = 30
 _FENCE_TOKENS = 40
@@ -80,6 +83,7 @@ class Shaping:
             conversation.edit(piece, "replace", text, "lone surrogate")
 
     def cap(self, room: int) -> int:
+        room = room if self.settings.budget else min(room, WORKING_ALLOWANCE)
         return self.settings.cap or max(_SMALLEST_DEFAULT_CAP, int(room * _DEFAULT_CAP_SHARE))
 
     def flood_cap(self, room: int) -> int:
@@ -88,7 +92,9 @@ class Shaping:
 
     def _cap(self, conversation: Conversation, piece: Piece, output: Output, room: int) -> int:
         """In a small budget, a result may take the room that is free, but forces a compaction only for a third."""
-        cap = self.cap(room)
+        cap, call = self.cap(room), call_behind(conversation, piece)
+        if call and call.action.kind in _INSTRUCTING and not _is_fenced(conversation, piece):
+            return max(cap, int(room * _INSTRUCTIONS_CAP_SHARE))
         if is_source(output):
             cap *= _SOURCE_FACTOR
         elif len(output.text) > _FLOOD_CHARACTERS * cap:

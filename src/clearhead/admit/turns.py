@@ -2,7 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
+
 from clearhead.conversation import Conversation
+
+REQUESTS_BACK = 3
+"""People ask about a paste or an attachment in their next few messages too."""
 
 
 def cuts(conversation: Conversation, start: int) -> list[int]:
@@ -60,3 +65,17 @@ def newest_turn(conversation: Conversation, places: list[int]) -> int:
     end = end_of_input(conversation)
     turns = (place for place in reversed(places) if place < end and conversation.messages[place].role == "assistant")
     return next(turns, conversation.branch.start)
+
+
+def latest_requests(conversation: Conversation, turns: int = REQUESTS_BACK) -> list[int]:
+    """The places of the user's messages in their last few turns, and of those that end the history."""
+    messages, places, end = conversation.messages, set[int](), end_of_input(conversation)
+    last, stop = [end - 1], len(messages)
+    while len(last) <= turns and (words := conversation.request_before(stop)):
+        last.append(stop := words[0].place)
+        while stop and messages[stop].role == messages[stop - 1].role == "user":
+            stop -= 1
+    for middle in last:
+        for way in (range(middle, -1, -1), range(middle + 1, len(messages))):
+            places.update(itertools.takewhile(lambda place: messages[place].role == "user", way))
+    return sorted(places)

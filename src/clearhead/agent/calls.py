@@ -13,14 +13,13 @@ from clearhead.agent.outfit import Outfit
 from clearhead.agent.results import Progress
 from clearhead.agent.schemas import Mismatch
 from clearhead.agent.tools import Failed, Tool, as_text
-from clearhead.beliefs.calls import describe
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
 from clearhead.guard.rounds import essence
-from clearhead.guard.signs import only_looks
 from clearhead.hosting import last_prepared
 from clearhead.phrases import agent as phrases
 from clearhead.text import as_json, clipped, compact_json
+from clearhead.toolcalls import ToolCall, describe
 from clearhead.wire.message import Part
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Call
@@ -57,7 +56,7 @@ class Calls:
         unwrapped = self._context.unwrap(call.name, call.arguments)
         name, arguments = unwrapped or (call.name, as_json(call.arguments or "{}"))
         written = call.arguments if arguments is None else compact_json(arguments)
-        description = describe(Part("call", written, name=name))
+        description = describe(ToolCall(Part("call", written, name=name)))
         self._outfit.tell(Progress("call", self._ref, description))
         if name not in self._tools:
             return phrases.no_such_tool(name[:80], difflib.get_close_matches(name[:80], self._tools, 2))
@@ -121,7 +120,7 @@ def _key(tool: Tool, arguments: Json) -> str:
         return call_key(tool.name, arguments)
     schemas = tool.schema.get("properties", {})
     defaults = {key: each.get("default") for key, each in schemas.items() if isinstance(each, dict)}
-    given = sorted(essence(arguments).items())
+    given = sorted(essence(ToolCall(Part("call", compact_json(arguments), name=tool.name))).items())
     return call_key(
         tool.name, [each for each in given if "timeout" not in each[0].lower() and each[1] != defaults.get(each[0])]
     )
@@ -130,4 +129,4 @@ def _key(tool: Tool, arguments: Json) -> str:
 def _only_looks(bound: Bound) -> bool:
     """Any other call may have a new effect, though its answer is the same."""
     call = Part("call", compact_json(bound.arguments), name=bound.tool.name)
-    return bound.tool.read_only or ("command" in bound.arguments and only_looks(call))
+    return bound.tool.read_only or ("command" in bound.arguments and ToolCall(call).only_looks)

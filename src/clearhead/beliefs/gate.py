@@ -9,9 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from clearhead import phrases as common
-from clearhead.beliefs import calls, success, support
+from clearhead.beliefs import success, support
 from clearhead.beliefs.excerpts import Excerpt, excerpt
-from clearhead.beliefs.outcomes import outcome
 from clearhead.beliefs.witnesses import Witness, witnesses
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Progress, Status, Writer
@@ -19,6 +18,7 @@ from clearhead.language import values
 from clearhead.language.hedges import qualifiers
 from clearhead.phrases import beliefs as phrases
 from clearhead.text import as_json, mend, strings_in, words
+from clearhead.toolcalls import Effect, reading, subject
 from clearhead.wire.base import tool_name
 from clearhead.wire.message import Part
 from clearhead.wire.plain import digest, plain
@@ -85,9 +85,9 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
     elif not problem and found.witness:
         text = given = text if proposal.text else mend(found.excerpt.whole)
         if kind not in _UNPROVABLE:
-            subject = _subject(conversation, found.witness)
-            strays = values.split(about)[0] - values.split(" ".join([found.excerpt.whole, *subject]))[0]
-            held, problem = support.judged(text, found.excerpt, subject)
+            topic = _subject(conversation, found.witness)
+            strays = values.split(about)[0] - values.split(" ".join([found.excerpt.whole, *topic]))[0]
+            held, problem = support.judged(text, found.excerpt, topic)
             problem = problem or (phrases.not_in_sentence(sorted(strays)) if strays else "")
             text = text if problem else mend(held)
 
@@ -166,19 +166,21 @@ def _action(conversation: Conversation, found: _Found, text: str, progress: Prog
         return text, "proposed", phrases.NO_RESULT
     if found.problem not in ("", phrases.NO_QUOTE):
         return text, "proposed", found.problem
-    shown, word = outcome(call.part, piece.part, quoted or piece.part.text[:LONGEST_TEXT])
-    if shown == "proposed" or witness.authority not in _MAY_VERIFY:
-        return text, "proposed", phrases.not_shown_done(word) if word else phrases.NO_RESULT
+    read = reading(conversation, call.part, [piece.part])
+    if witness.authority not in _MAY_VERIFY:
+        return text, "proposed", phrases.NO_RESULT
+    if read.outcome == "pending":
+        return text, "proposed", phrases.STILL_PENDING
     verb = next(iter(words(text)), "")
-    is_its_call = support.shares_a_term(verb, calls.subject(call.part)) or (
-        calls.reaches_outside(call.part) and support.shares_a_term(text, call.part.name)
+    is_its_call = support.shares_a_term(verb, subject(read)) or (
+        read.action.effect is Effect.OUTSIDE and support.shares_a_term(text, call.part.name)
     )
     held, doubt = support.judged(text, found.excerpt, _subject(conversation, witness))
     if doubt and not is_its_call:
         return text, "proposed", phrases.not_about_it(witness.ref)
     if doubt and (unsaid := _unsaid(conversation, text, call.part, piece.part)):
         return text, "proposed", phrases.not_in_call(unsaid)
-    if shown == "failed":
+    if read.went_wrong:
         return mend(held), "failed", ""
     if progress == "failed":
         return text, progress, phrases.NO_FAILURE

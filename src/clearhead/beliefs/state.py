@@ -4,18 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from clearhead.beliefs import calls
 from clearhead.beliefs.gate import LONGEST_TEXT, claim_id
-from clearhead.beliefs.outcomes import outcome
 from clearhead.beliefs.witnesses import day
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Citation, Claim, Kind, Progress
 from clearhead.language.rules import rules_in
+from clearhead.masking import masked
 from clearhead.retrieval.refs import text_of
 from clearhead.text import clipped, words
+from clearhead.toolcalls import calls_in, describe, ending
 from clearhead.wire.harness import own_words
 
 _ASSENT = frozenset(words("yes ok okay sure fine good great thanks thank continue go ahead proceed tak da dalej"))
+_PROGRESS: dict[str, Progress] = {"succeeded": "done", "failed": "failed", "denied": "failed"}
 _LOOKED_AT = 200
 
 
@@ -33,7 +34,9 @@ def _instructions(conversation: Conversation) -> Iterator[Claim]:
     ]
     requests = [pair for pair in said if not _ASSENT.issuperset(words(pair[1][:_LOOKED_AT]))] or said[-1:]
     for piece, text in requests:
-        yield _from(conversation, piece, "objective", clipped(text, LONGEST_TEXT), current=piece is requests[-1][0])
+        yield _from(
+            conversation, piece, "objective", clipped(masked(text), LONGEST_TEXT), current=piece is requests[-1][0]
+        )
     for piece, text in said:
         yield from (_from(conversation, piece, "constraint", " ".join(rule.split())) for rule in rules_in(text))
 
@@ -44,14 +47,12 @@ def _from(conversation: Conversation, piece: Piece, kind: Kind, text: str, curre
 
 
 def _actions(conversation: Conversation) -> Iterator[Claim]:
-    """Done means that the call returned with no sign of a failure or a wait. The text quotes what it returned."""
-    for call, result in calls.made(conversation, len(conversation.messages)).values():
-        text, shown_by = calls.describe(call.part), result or call
-        progress: Progress = "proposed"
-        if result:
-            text = f"{text} -> {calls.ending(conversation, call, result)}"
-            progress = outcome(call.part, result.part)[0]
-        is_shown = conversation.authority(shown_by) in ("instruction", "evidence")
+    """The text quotes what the call returned. One whose outcome is unknown is neither done nor verified."""
+    for made in calls_in(conversation):
+        call, text, shown_by = made.piece, describe(made.call), made.result or made.piece
+        text += f" -> {ending(made)}" if made.result else ""
+        progress = _PROGRESS.get(made.call.outcome, "proposed")
+        is_shown = conversation.authority(shown_by) in ("instruction", "evidence") and made.call.outcome != "unknown"
         yield Claim(
             claim_id("action", text, conversation.label(call)),
             "action",

@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Mapping
 
 from clearhead import phrases as common
 from clearhead import tokens
-from clearhead.beliefs.calls import describe
 from clearhead.beliefs.excerpts import excerpt
 from clearhead.beliefs.witnesses import SYSTEM, Witness, witnesses
 from clearhead.conversation import Conversation
@@ -18,6 +17,7 @@ from clearhead.phrases.fence import disarmed
 from clearhead.retrieval.refs import Text, searchable
 from clearhead.retrieval.search import search
 from clearhead.text import clipped, mend, names
+from clearhead.toolcalls import ToolCall, describe
 
 ANSWER_TOKENS = 400
 _MOST_SOURCES = 3
@@ -40,7 +40,9 @@ def write(
         found = excerpt(witness.text, line)
         quote, at = found.whole if found else "", f"{ref}:{witness.ref}"
         is_whole = 0 < len(quote) <= _LONGEST_QUOTE
-        sources.append(phrases.source(at, describe(call.part) if call else witness.author, quote if is_whole else line))
+        sources.append(
+            phrases.source(at, describe(ToolCall(call.part)) if call else witness.author, quote if is_whole else line)
+        )
         if is_whole:
             authority = _authority(child, witness, quote, is_suspect)
             text = mend(f"{passages[at].text}\n\n{quote}" if at in passages else quote)

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from clearhead import prices
+from clearhead.admit.turns import latest_requests
 from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
 from clearhead.lazy import lazy
-from clearhead.settings import Settings
+from clearhead.settings import WORKING_ALLOWANCE, Settings
 from clearhead.wire.measures import reserve_in
 from clearhead.wire.meter import Meter, Size
 
-WORKING_ALLOWANCE = 48_000
 _MOST_PICTURES = 100
 _MOST_FOR_TOOLS = 12_000
 _LARGEST_TOOL_SHARE = 0.75
 # A checkpoint keeps a request whole only while it is well within the room.
 _REQUEST_FACTOR = 2
+# Smaller requests fit in the allowance with room to spare.
+_LARGE_REQUEST = WORKING_ALLOWANCE // 4
+_DEFAULT_BYTES = Settings().max_bytes
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,8 @@ class Budget:
     control: Size
     origin: str
     """Where the limit on tokens comes from, for error messages."""
+    for_requests: int = 0
+    """The tokens by which the default budget has grown, to hold the user's latest requests whole."""
 
     @lazy
     def room(self) -> Size:
@@ -49,9 +54,38 @@ def plan(conversation: Conversation, settings: Settings, meter: Meter | None = N
     return Budget(Size(tokens, settings.max_bytes, _MOST_PICTURES), control, origin)
 
 
+def widened(conversation: Conversation, budget: Budget, settings: Settings) -> Budget:
+    """The default budget is our own choice, so it gives way to what the user has sent, up to the model's window."""
+    meter, request = conversation.meter, conversation.request
+    recent = meter.messages(conversation.messages[place] for place in latest_requests(conversation))
+    limit = budget.limit._replace(pictures=max(budget.limit.pictures, recent.pictures))
+    if settings.max_bytes == _DEFAULT_BYTES and recent.bytes > limit.bytes // 2:
+        limit = limit._replace(bytes=limit.bytes + recent.bytes)
+    held = recent.tokens if recent.tokens > _LARGE_REQUEST else 0
+    has_tools = settings.user_results or request.has_tools
+    if settings.budget or (has_tools and not held):
+        return budget if limit == budget.limit else replace(budget, limit=limit)
+    ceiling, control = _ceiling(conversation, settings), budget.control.tokens
+    if has_tools:
+        tokens = control + WORKING_ALLOWANCE + held
+    else:  # nothing that is folded can be recalled, so nothing is until the model has no room for it
+        tokens = ceiling[0] if ceiling else control + _ample(meter.messages(conversation.messages).tokens)
+    origin = f"the budget of {tokens:,} tokens"
+    if ceiling and ceiling[0] <= tokens:
+        # We count a PDF or a linked picture at the most that it can take. Only the provider knows whether they fit.
+        is_a_guess = recent.pictures and not settings.window and control + recent.tokens > ceiling[0] - _LARGE_REQUEST
+        tokens, origin = (control + recent.tokens + _LARGE_REQUEST, ceiling[1]) if is_a_guess else ceiling
+    return Budget(limit._replace(tokens=tokens), budget.control, origin, held)
+
+
+def _ample(history: int) -> int:
+    """A room that the history is far from filling. It doubles, so that the budget seldom changes."""
+    return WORKING_ALLOWANCE << (2 * history // WORKING_ALLOWANCE).bit_length()
+
+
 def is_over_share(budget: Budget, settings: Settings) -> bool:
     """The default budget is made to hold the control layer, so there only the window can be too small."""
-    is_default = budget.room.tokens == WORKING_ALLOWANCE and not settings.budget
+    is_default = budget.room.tokens >= WORKING_ALLOWANCE and not settings.budget
     return budget.control.tokens > settings.shares.control * budget.limit.tokens and not is_default
 
 

@@ -8,7 +8,7 @@ from clearhead.admit import pointers, turns, validity
 from clearhead.admit.results import Shaping
 from clearhead.compose import squeeze
 from clearhead.compose.budget import Budget
-from clearhead.compose.checkpoint.draft import Draft
+from clearhead.compose.checkpoint.draft import Draft, Room
 from clearhead.compose.folding import Folding
 from clearhead.compose.view import size_within
 from clearhead.conversation import Conversation
@@ -28,7 +28,7 @@ _OVER = "over the budget"
 
 def make_room(conversation: Conversation, budget: Budget, folding: Folding) -> str:
     """Compact a conversation that fits, but leaves no room for our notes. Returns the reason, if it could."""
-    draft = None if isinstance(folding.policy, Full) else _compacted(conversation, budget.room, folding)
+    draft = None if isinstance(folding.policy, Full) else _compacted(conversation, budget, folding)
     if draft is None or not draft.events:
         return ""
     conversation.adopt(draft)
@@ -46,7 +46,7 @@ def fit(conversation: Conversation, budget: Budget, folding: Folding, idle: floa
     if size and size.within(room):
         if size.tokens <= _COMFORTABLE * room.tokens or not _has_expired(conversation, idle):
             return ""
-        draft = _compacted(conversation, room, folding)
+        draft = _compacted(conversation, budget, folding)
         if draft is None or not draft.events:
             return ""
         if draft.warnings or any(edit.rule.endswith("budget") for edit in draft.new_edits()):
@@ -54,7 +54,7 @@ def fit(conversation: Conversation, budget: Budget, folding: Folding, idle: floa
         reason = CACHE_EXPIRED
     elif size and (draft := _with_placeholders(conversation, room)):
         reason = "too many bytes or pictures"
-    elif draft := _compacted(conversation, room, folding):
+    elif draft := _compacted(conversation, budget, folding):
         reason = _OVER if draft.branch.checkpoint else ""
     else:
         raise _diagnosis(conversation, budget, folding.shaping)
@@ -79,18 +79,19 @@ def _with_placeholders(conversation: Conversation, room: Size) -> Conversation |
     return draft if _fits(draft, room) else None
 
 
-def _compacted(conversation: Conversation, room: Size, folding: Folding) -> Conversation | None:
-    places = turns.cuts(conversation, conversation.branch.start)
+def _compacted(conversation: Conversation, budget: Budget, folding: Folding) -> Conversation | None:
+    room, places = budget.room, turns.cuts(conversation, conversation.branch.start)
     newest = turns.newest_turn(conversation, places)
     shares = folding.shaping.settings.shares
     # A summary needs less room than quotes do, and leans on a longer tail.
-    tail = shares.history + shares.evidence * _SUMMARY_TAIL * (folding.policy.name == "summary")
-    candidates = list(_cuts_to_try(conversation, places, newest, int(room.tokens * tail)))
+    tail = shares.tail + shares.evidence * _SUMMARY_TAIL * (folding.policy.name == "summary")
+    candidates = list(_cuts_to_try(conversation, places, newest, int((room.tokens - budget.for_requests) * tail)))
     for cut in candidates:
         # Sizes are added up from pieces, and bytes follow tokens only loosely: measure, and if need be aim lower.
         aim = room.tokens
         for _ in range(_TRIES):
-            draft = _cut_at(conversation, cut, newest, room._replace(tokens=aim), folding, cut == candidates[-1])
+            limit = Room(room._replace(tokens=aim), budget.for_requests)
+            draft = _cut_at(conversation, cut, newest, limit, folding, cut == candidates[-1])
             if draft is None:
                 break
             size = size_within(draft, Size(2 * room.tokens + 1000))
@@ -118,9 +119,9 @@ def _cuts_to_try(conversation: Conversation, places: list[int], newest: int, sha
 
 
 def _cut_at(
-    conversation: Conversation, cut: int, newest: int, room: Size, folding: Folding, is_last_resort: bool
+    conversation: Conversation, cut: int, newest: int, limit: Room, folding: Folding, is_last_resort: bool
 ) -> Conversation | None:
-    draft, shaping = conversation.draft(), folding.shaping
+    draft, shaping, room = conversation.draft(), folding.shaping, limit.size
     if cut:
         draft.branch.notes = {}
         pointers.settle(draft, shaping, 0, cut)
@@ -140,17 +141,17 @@ def _cut_at(
         validity.drop_thinking(draft, min(_edited_places(draft), default=len(draft.messages)))
         return draft
 
-    checkpoint = Draft(draft, cut, shaping.settings.shares, room, spare)
+    checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
     # The user's words count for more than the assistant's turn, and their older rules for more than a long paste.
     is_large = squeeze.fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room.tokens and cut <= newest
     gives_way = checkpoint.loses_words or (checkpoint.is_cramped and is_large)
-    if checkpoint.tokens > spare or (gives_way and not is_last_resort):
+    if checkpoint.tokens > spare or checkpoint.loses_request or (gives_way and not is_last_resort):
         return None
     squeeze.shorten_results(draft, shaping, cut, room.tokens - checkpoint.tokens)
     spare, claims = room.tokens - squeeze.size_from(draft, cut).tokens, draft.branch.claims
     written = folding.write(draft, cut, room.tokens, checkpoint.allowance(max(spare - checkpoint.tokens, 0)))
     if draft.branch.claims != claims:
-        checkpoint = Draft(draft, cut, shaping.settings.shares, room, spare)
+        checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
     draft.record(checkpoint.finish(shaping, newest, max(spare - checkpoint.tokens, 0), folding.policy.name, written))
     validity.detach_orphans(draft, cut)
     return draft
@@ -176,6 +177,10 @@ def _diagnosis(conversation: Conversation, budget: Budget, shaping: Shaping) -> 
             )
     end = max(turns.end_of_input(conversation), start)
     parts["closing assistant message"] = squeeze.size_from(conversation, end).tokens
-    parts["smallest checkpoint"] = Draft(conversation.draft(), end, shaping.settings.shares, Size(), 0).tokens
+    parts["smallest checkpoint"] = Draft(conversation.draft(), end, shaping.settings, Room(Size()), 0).tokens
     advice = f"Raise the budget, or max_bytes ({budget.limit.bytes:,}) if you have lowered that."
+    requested = [conversation.messages[place] for place in turns.latest_requests(conversation, 1)]
+    if not conversation.can_recall or any(each.has_media for each in requested):
+        parts["the user's request with its attachments"] = conversation.meter.messages(requested).tokens
+        advice += " A request is cut only where the model can recall it: in its text, with tools and own_tools."
     return budget.error(conversation, parts, advice)

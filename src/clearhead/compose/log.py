@@ -10,13 +10,15 @@ from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Envelope, Layers, Sent
 from clearhead.masking import masked
+from clearhead.settings import Settings
 from clearhead.wire.marks import unmarked
 
 
-def envelope(conversation: Conversation, settings: str, user_results: bool) -> None:
+def envelope(conversation: Conversation, settings: Settings, digest: str) -> None:
     request = conversation.request
     ours = request.offer(conversation.branch.held_back, conversation.own_tools).added
-    new = Envelope(request.wire.name, request.digests, ours, settings, user_results)
+    kinds = {name: each.kind for name, each in settings.tools.items() if each.kind}
+    new = Envelope(request.wire.name, request.digests, ours, digest, settings.user_results, kinds)
     if new != conversation.branch.envelope:
         conversation.record(new)
 

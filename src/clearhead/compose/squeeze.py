@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from clearhead import phrases, tokens
 from clearhead.admit.results import Shaping
 from clearhead.admit.shapers.documents import fair_share
+from clearhead.admit.turns import latest_requests
 from clearhead.conversation import Conversation, Piece
 from clearhead.wire.meter import Size
 
@@ -46,17 +47,29 @@ def shorten_results(conversation: Conversation, shaping: Shaping, start: int, al
 
 
 def replace_media(conversation: Conversation, start: int, stop: int) -> Iterator[Piece]:
-    """Turn one more picture or file into a placeholder at each turn of the loop, oldest first."""
+    """Turn one more picture or file into a placeholder at each turn of the loop, oldest first.
+
+    Those of the current request are never replaced, since a model cannot recall them.
+    """
+    requested = set(latest_requests(conversation, 1))
     for piece in conversation.pieces(start, stop):
-        if piece.part.media and piece.part.path and piece.number not in conversation.edits(piece.place):
+        if (
+            piece.part.media
+            and piece.part.path
+            and piece.place not in requested
+            and piece.number not in conversation.edits(piece.place)
+        ):
             placeholder = conversation.source(piece).omitted(str(piece.part.media))
             conversation.edit(piece, "replace", placeholder, "placeholder", forced=True)
             yield piece
 
 
 def _results(conversation: Conversation, shaping: Shaping, start: int) -> dict[tuple[int, int], int]:
+    """The tokens of each text that may be shortened. The request's own documents must be recallable for that."""
+    whole = () if conversation.can_recall else latest_requests(conversation, 1)
     return {
         (piece.place, piece.number): conversation.meter.scale(tokens.count(conversation.shown_text(piece)))
         for piece in conversation.pieces(start)
         if piece.part.kind in ("result", "document") and shaping.may_shorten(conversation, piece)
+        if piece.place not in whole
     }

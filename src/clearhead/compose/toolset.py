@@ -67,7 +67,7 @@ def renew(conversation: Conversation, settings: Settings, budget: Budget, left: 
     if conversation.branch.held_back:
         draft = conversation.draft()
         draft.record(_renewed(conversation, settings, budget, left))
-        renewed, held_back = budgets.plan(draft, settings), draft.branch.held_back
+        renewed, held_back = budgets.widened(draft, budgets.plan(draft, settings), settings), draft.branch.held_back
         fits = draft.meter.messages(view(draft)).within(renewed.room)
         if fits and held_back and held_back != conversation.branch.held_back:
             conversation.adopt(draft)

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from clearhead import phrases
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Claim
 from clearhead.journal.events import Edit, Note, Passage
+from clearhead.phrases.checkpoint import EVIDENCE_OPENINGS
 from clearhead.text import compact_json
 from clearhead.wire.base import tool_name, tool_text
 from clearhead.wire.message import Part
@@ -109,7 +109,7 @@ def of_checkpoint(conversation: Conversation, places: Mapping[int, int]) -> Iter
         for part in wire.parse(pin.raw).parts if pin else ():
             yield Text(_content(part), f"a message kept beside {origin}", "system", "state", order, ref=f"e{ref}")
     for section in checkpoint.sections:
-        layer = "evidence" if section.startswith((phrases.EVIDENCE, phrases.NEWEST)) else "state"
+        layer = "evidence" if section.startswith(EVIDENCE_OPENINGS) else "state"
         yield Text(section, origin, "checkpoint", layer, order)
     for ref, number in checkpoint.attachments:
         piece = Piece(places[ref], number, messages[places[ref]].parts[number])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from clearhead.beliefs import calls
 from clearhead.beliefs.state import claims_of
 from clearhead.conversation import Conversation
 from clearhead.guard import signs
@@ -16,6 +15,7 @@ from clearhead.phrases import guard as wording
 from clearhead.phrases.beliefs import entry, is_users_word
 from clearhead.phrases.fence import disarmed
 from clearhead.text import mend
+from clearhead.toolcalls import Effect, calls_in, describe
 
 _MOST_ENTRIES = 10
 
@@ -57,9 +57,9 @@ def _objective(claims: Sequence[Claim]) -> str:
 
 def _changes(conversation: Conversation) -> list[str]:
     """Each once, in the order in which they were last made."""
-    made = reversed(calls.made(conversation, len(conversation.messages)).values())
-    done = (call for call, result in made if result and signs.changes_files(call.part, calls.has_failed(result.part)))
-    return list(dict.fromkeys(f"- {disarmed(calls.describe(call.part))}" for call in done))[::-1]
+    made = (each.call for each in reversed(calls_in(conversation)) if each.result)
+    done = (call for call in made if call.changes or (call.action.effect >= Effect.UNKNOWN and not call.went_wrong))
+    return list(dict.fromkeys(f"- {disarmed(describe(call))}" for call in done))[::-1]
 
 
 def _tried(actions: Sequence[Claim]) -> list[str]:

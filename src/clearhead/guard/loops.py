@@ -13,7 +13,6 @@ from weakref import WeakKeyDictionary
 from clearhead import phrases
 from clearhead.admit import pointers
 from clearhead.admit.results import FENCED
-from clearhead.beliefs.calls import describe
 from clearhead.conversation import Conversation
 from clearhead.guard import signs
 from clearhead.guard.rounds import Attempt, recent
@@ -23,6 +22,7 @@ from clearhead.phrases import guard as wording
 from clearhead.phrases.agent import REPEAT
 from clearhead.phrases.fence import disarmed
 from clearhead.text import clipped
+from clearhead.toolcalls import describe
 
 WARN_AFTER = 3
 STOP_AFTER = 8

@@ -8,8 +8,9 @@ from typing import Any
 from clearhead.conversation import Conversation
 from clearhead.guard import signs
 from clearhead.guard.loops import Past
-from clearhead.guard.rounds import as_called, key_of
+from clearhead.guard.rounds import key_of
 from clearhead.text import compact_json
+from clearhead.toolcalls import ToolCall
 from clearhead.wire.message import Part
 
 
@@ -21,7 +22,7 @@ def is_repeat(conversation: Conversation, name: str, arguments: Mapping[str, Any
     past = Past(conversation)
     if not past.rounds or past.rounds[-1].said:
         return False
-    key = key_of(as_called(Part("call", compact_json(arguments), name=name)))
+    key = key_of(ToolCall(Part("call", compact_json(arguments), name=name)))
     number, attempts = len(past.rounds) - 1, past.rounds[-1].attempts
     last = next((attempt for attempt in attempts if attempt.key == key), None)
     if last is None or last.results[0].place < conversation.branch.start or past.is_waiting(number, last):

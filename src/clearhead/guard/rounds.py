@@ -3,20 +3,18 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
-from msgspec.structs import replace
 
 from clearhead import phrases
 from clearhead.admit.turns import end_of_input
-from clearhead.beliefs.calls import has_failed, without_remarks
 from clearhead.conversation import Conversation, Piece
 from clearhead.guard import signs
 from clearhead.lazy import lazy
-from clearhead.text import compact_json, file_names
+from clearhead.text import file_names
+from clearhead.toolcalls import ToolCall, reading
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Message, Part
 from clearhead.wire.plain import sorted_json
@@ -30,7 +28,7 @@ _TOKEN = re.compile(r"(?<![\w./-])[\w./-]*\w")
 class Attempt(Struct, frozen=True, eq=False, dict=True):
     """One call, with all that answered it. The hashes are this process's own, and are never stored."""
 
-    call: Part
+    call: ToolCall
     results: tuple[Piece, ...]
 
     @lazy
@@ -50,24 +48,24 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
     @lazy
     def outcome(self) -> tuple[int, int]:
         text = self.text.replace(self.results[0].part.call_id or "\0", "")
-        values = signs.sole_values(text)
+        values = signs.telling_values(text, is_of_an_action=not self.looks)
         return hash((signs.fingerprint(text), () if values and self.failed else values)), self.media
 
     @lazy
     def subjects(self) -> frozenset[str]:
         """What the call asks about: its values, whole and word by word."""
-        if len(self.call.text) > signs.SHORT:
+        if len(self.call.part.text) > signs.SHORT:
             return frozenset()
-        values = [str(each) for each in essence(self.call.arguments).values() if not isinstance(each, bool)]
+        values = [str(each) for each in essence(self.call).values() if not isinstance(each, bool)]
         found = [*values, *_TOKEN.findall(" ".join(values))]
         return frozenset(each.lower() for each in found if len(each) >= _SHORTEST_SUBJECT)
 
     @lazy
     def error(self) -> tuple[int, int]:
         """The outcome, less the words of the call that a short error only echoes."""
-        if len(self.text) > signs.SHORT or len(self.call.text) > signs.SHORT:
+        if len(self.text) > signs.SHORT or len(self.call.part.text) > signs.SHORT:
             return self.outcome
-        asked = set(_TOKEN.findall(self.call.written))
+        asked = set(_TOKEN.findall(self.call.part.written))
         return signs.fingerprint(_TOKEN.sub(lambda word: "" if word[0] in asked else word[0], self.text)), self.media
 
     @lazy
@@ -76,19 +74,19 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
 
     @lazy
     def files(self) -> frozenset[str]:
-        return frozenset(name.removeprefix("./") for name in file_names(self.call.written[: signs.SHORT]))
+        return frozenset(name.removeprefix("./") for name in file_names(self.call.part.written[: signs.SHORT]))
 
     @lazy
     def failed(self) -> bool:
-        return any(has_failed(piece.part) for piece in self.results) or signs.reads_as_error(self.call, self.text)
+        return self.call.went_wrong or signs.reads_as_error(self.call, self.text)
 
     @lazy
     def looks(self) -> bool:
-        return signs.only_looks(self.call)
+        return self.call.only_looks
 
     @lazy
     def changes(self) -> bool:
-        return self.call.name != phrases.UPDATE and signs.changes_files(self.call, self.failed)
+        return self.call.surely_changes and (bool(self.call.action.command) or not self.failed)
 
     @lazy
     def waits(self) -> bool:
@@ -164,22 +162,13 @@ def _window(conversation: Conversation) -> list[Round]:
     return rounds
 
 
-def as_called(call: Part) -> Part:
-    """The caller's tool, also where the model called it through ours."""
-    if call.name != phrases.CALL:
-        return call
-    inner = call.arguments.get("arguments", {})
-    text = inner if isinstance(inner, str) else compact_json(inner)
-    return replace(call, name=str(call.arguments.get("name")), text=text)
+def key_of(call: ToolCall) -> int:
+    return hash((call.name, sorted_json(essence(call))))
 
 
-def key_of(call: Part) -> int:
-    return hash((call.name, sorted_json(essence(call.arguments))))
-
-
-def essence(given: Mapping[str, Any]) -> dict[str, Any]:
+def essence(call: ToolCall) -> dict[str, Any]:
     """A call's arguments without remarks and shell comments."""
-    arguments = without_remarks(given)
+    arguments = call.arguments.copy()
     for key in ("command", "cmd"):
         if isinstance(command := arguments.get(key), str):
             arguments[key] = signs.bare(command)
@@ -208,7 +197,14 @@ def _read(conversation: Conversation, stop: int) -> Round:
         elif part.media and latest is not None:
             answers[latest].append(piece)
     attempts = tuple(
-        Attempt(as_called(calls.get(id) or _call_of(conversation, pieces[0], reply)), tuple(pieces))
+        Attempt(
+            reading(
+                conversation,
+                calls.get(id) or _call_of(conversation, pieces[0], reply),
+                [each.part for each in pieces if not each.part.media],
+            ),
+            tuple(pieces),
+        )
         for id, pieces in answers.items()
     )
     return Round(start, stop, attempts, "" if attempts else reply, "\n".join(said))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import re
 
-from clearhead.admit.shapers.source import is_read
-from clearhead.beliefs import calls
 from clearhead.text import file_names, without_colour
-from clearhead.wire.message import Part
+from clearhead.toolcalls import ToolCall
+from clearhead.toolcalls.shapes import words_of
 
 SHORT = 400
 """Characters. Many different calls rightly get the same short answer, such as `ok`."""
@@ -36,20 +35,8 @@ _VALUE = re.compile(rf"\b(?:{_LABELLED}|({_UUID}|\d{{4}}[-/]\d\d[-/]\d\d))")
 _MOST_WORDS_BESIDE_A_VALUE = 3
 _LINE_END = re.compile(r"\n|\\n")
 
-_SHELL_TOOL = re.compile(r"sh(?:ell)?(?![a-z])|bash|terminal|exec|command|cmd|run|console", re.I)
-_WORD_OF_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_LOOKING_WORDS = frozenset(
-    ("get", "list", "search", "read", "find", "fetch", "view", "grep", "glob", "ls", "cat", "lookup", "recall", "show")
-)
-_CHANGING_WORDS = frozenset(("write", "edit", "replace", "create", "update", "set", "delete", "add", "insert", "patch"))
-_BETWEEN_COMMANDS = re.compile(r"&&|\|\||[;|\n]")
 _COMMENT = re.compile(r"^#.*| # [^'\"\n]{0,200}$", re.M)
 _QUOTED = re.compile(r"'[^']*'|\"[^\"]*\"")
-_LOOKING_COMMAND = re.compile(
-    r"(?:cd|pwd|ls|cat|head|tail|nl|wc|[ef]?grep|rg|find|tree|sed -n|sort|uniq|cut|which|stat|file|view"
-    r"|git (?:status|diff|log|show|grep|blame))(?: |$)"
-)
-_ACTING_OPTION = re.compile(r" -(?:delete|exec)\b|>(?! ?/dev/null|&)")
 
 # A pause of a few seconds after an action lets it take effect, and is no wait for a job.
 _SLEEP_FIRST = re.compile(r"(?:^(?:cd \S+ && )?|-l?c ['\"]?|\bdo )(?:(?:Start-)?[Ss]leep |wait\b)")
@@ -120,9 +107,11 @@ def fingerprint(text: str) -> int:
     return hash(tuple(sorted(" ".join(line.strip("=-").split()) for line in lines)))
 
 
-def sole_values(text: str) -> tuple[str, ...]:
-    """The ids and days in a result that says little else. There they are the answer, and no noise."""
-    if len(text) > _EDGE or len(re.findall(r"[^\W\d]{2,}", _NOISE.sub("", text))) > _MOST_WORDS_BESIDE_A_VALUE:
+def telling_values(text: str, is_of_an_action: bool) -> tuple[str, ...]:
+    """The ids and days that are no noise: those of what an action dealt with, or in a result that says little else."""
+    if len(text) > (SHORT if is_of_an_action else _EDGE):
+        return ()
+    if not is_of_an_action and len(re.findall(r"[^\W\d]{2,}", _NOISE.sub("", text))) > _MOST_WORDS_BESIDE_A_VALUE:
         return ()
     return tuple(filter(None, _VALUE.findall(text)))
 
@@ -132,31 +121,13 @@ def bare(command: str) -> str:
     return command if "<<" in command else _COMMENT.sub("", command).strip()
 
 
-def only_looks(call: Part) -> bool:
-    if command := _command(call):
-        unquoted = _QUOTED.sub("", _COMMENT.sub("", command))
-        programs = filter(None, map(str.strip, _BETWEEN_COMMANDS.split(unquoted)))
-        return all(map(_LOOKING_COMMAND.match, programs)) and not _ACTING_OPTION.search(unquoted)
-    words = _name(call)
-    return not words & _CHANGING_WORDS and bool(words & _LOOKING_WORDS or call.arguments.get("command") == "view")
-
-
-def changes_files(call: Part, failed: bool) -> bool:
-    """A shell line may write a file and then fail, where an editing tool that fails has written nothing."""
-    if only_looks(call):
-        return False
-    if command := _command(call):
-        return calls.changes_files(call) or (not failed and "<<" in command)
-    return not failed and bool(_name(call) & _CHANGING_WORDS or "edit" in call.name.lower())
-
-
-def starts_job(call: Part, result: str) -> bool:
+def starts_job(call: ToolCall, result: str) -> bool:
     asked = _QUOTED.sub("", _command(call)).partition("<<")[0]
-    in_background = any("background" in key and value is True for key, value in call.arguments.items())
+    in_background = any("background" in key and value is True for key, value in call.part.arguments.items())
     return in_background or bool(_STARTS_JOB.search(asked) or _JOB_STARTED.search(result[:_EDGE]))
 
 
-def watches(call: Part) -> bool:
+def watches(call: ToolCall) -> bool:
     """Whether the call asks how something is getting on."""
     asked = f"{' '.join(sorted(_name(call)))} {_command(call)[:_EDGE].lower()}"
     return bool(_WATCHING.search(asked)) and not _reads_code(call)
@@ -166,7 +137,7 @@ def has_ended(result: str) -> bool:
     return bool(_ENDED.search(_edges(result)))
 
 
-def waits(call: Part, result: str, failed: bool) -> bool:
+def waits(call: ToolCall, result: str, failed: bool) -> bool:
     """Whether the call lets time pass, or its result says that a job is under way."""
     command = _command(call).partition("<<")[0]
     if _LONG_SLEEP.search(command) or _WAITING_COMMAND.search(command):
@@ -180,9 +151,9 @@ def waits(call: Part, result: str, failed: bool) -> bool:
     if len(result) <= 10 * SHORT:
         result = _SERVICE_UP.sub("up", result)
     edges, is_watching, is_short = _edges(result), watches(call), len(result) <= SHORT
-    if _reads_code(call) or (not is_watching and not is_short and is_read(call.name, command)):
+    if _reads_code(call) or (not is_watching and not is_short and call.action.paths):
         return False
-    if _STAGE_UNDER_WAY.search(result[: 10 * SHORT]) and not failed and not (command and only_looks(call)):
+    if _STAGE_UNDER_WAY.search(result[: 10 * SHORT]) and not failed and not (command and call.only_looks):
         return True
     if _STILL_RUNNING.search(edges) and (is_watching or not failed or _STILL_RUNNING.search(result[: _EDGE // 4])):
         return True
@@ -193,11 +164,11 @@ def waits(call: Part, result: str, failed: bool) -> bool:
     return is_short and not failed and bool(_STATE.search(result) or _ONLY_BUSY.fullmatch(_NOISE.sub("", result)))
 
 
-def reads_as_error(call: Part, result: str) -> bool:
+def reads_as_error(call: ToolCall, result: str) -> bool:
     """An error in a file that was read is the file's content."""
     edges = _edges(result)
     says_so = any(map(edges.lower().__contains__, _ERROR_HINTS)) and _ERROR.search(edges)
-    return bool(says_so) and (len(result) <= SHORT or not only_looks(call))
+    return bool(says_so) and (len(result) <= SHORT or not call.only_looks)
 
 
 def may_pass(result: str) -> bool:
@@ -214,7 +185,7 @@ def is_negative(result: str) -> bool:
     return found_nothing(result) or bool(_ABSENT.search(result[:_EDGE]))
 
 
-def checks(call: Part) -> bool:
+def checks(call: ToolCall) -> bool:
     """Whether "no" is as good an answer from this tool as "yes"."""
     return bool(_name(call) & _CHECKING_WORDS)
 
@@ -228,19 +199,19 @@ def is_nudge(said: str) -> bool:
     return len(said) <= _LONGEST_NUDGE and bool(_NUDGE.fullmatch(" ".join(re.findall(r"\w+", said.lower()))))
 
 
-def _reads_code(call: Part) -> bool:
-    named = file_names(call.written[:SHORT])
-    return bool(named) and only_looks(call) and not any(name.endswith(_WRITTEN_BY_JOBS) for name in named)
+def _reads_code(call: ToolCall) -> bool:
+    named = file_names(call.part.written[:SHORT])
+    return bool(named) and call.only_looks and not any(name.endswith(_WRITTEN_BY_JOBS) for name in named)
 
 
 def _edges(text: str) -> str:
     return text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
 
 
-def _name(call: Part) -> set[str]:
-    return {word.lower() for word in _WORD_OF_NAME.findall(call.name[:_EDGE])}
+def _name(call: ToolCall) -> set[str]:
+    return set(words_of(call.name))
 
 
-def _command(call: Part) -> str:
+def _command(call: ToolCall) -> str:
     """The start of what a shell is asked to run."""
-    return calls.command_of(call)[:_READ_OF_COMMAND] if _SHELL_TOOL.search(call.name) else ""
+    return call.action.command[:_READ_OF_COMMAND]

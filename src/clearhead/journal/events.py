@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import fnmatch
 from typing import Literal
 
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec import Struct
 from clearhead.journal.claims import Authority, Update
 from clearhead.journal.searches import Search
 from clearhead.prices import Usage
+from clearhead.settings import ToolKind
 
 Action = Literal["replace", "drop", "detach"]
 CACHE_EXPIRED = "the cache had expired"
@@ -39,6 +41,12 @@ class Envelope(Struct, frozen=True, tag="envelope"):
     own_tools: str
     settings: str
     user_results: bool
+    kinds: dict[str, ToolKind] = {}
+    """The kinds that the user has declared, by a tool's name or a pattern."""
+
+    def kind_of(self, tool: str) -> ToolKind | None:
+        matches = (kind for pattern, kind in self.kinds.items() if fnmatch.fnmatchcase(tool, pattern))
+        return self.kinds.get(tool) or next(matches, None)
 
 
 class Arrival(Struct, frozen=True, tag="arrival"):

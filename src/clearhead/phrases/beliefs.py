@@ -130,6 +130,7 @@ TOO_LONG_TO_QUOTE = "its sentence is too long to quote whole"
 SET_BY_PROGRAM = "the program set it"
 ONLY_PROPOSED = "it is only proposed"
 NO_RESULT = "an action stays proposed until a tool's result is quoted for it"
+STILL_PENDING = "its result says that it has not happened yet"
 NO_FAILURE = "its result shows no failure"
 ALREADY_HELD = "it was already held"
 ALREADY_SUPERSEDED = "it has been superseded since those words"
@@ -204,10 +205,6 @@ def drops(kind: str, word: str) -> str:
 
 def not_in_sentence(words: Sequence[str]) -> str:
     return f"its sentence does not say {', '.join(words[:5])}; give only the quote"
-
-
-def not_shown_done(word: str) -> str:
-    return f"its result says {word!r}"
 
 
 def not_known_done(ref: str) -> str:

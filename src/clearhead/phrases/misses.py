@@ -48,3 +48,14 @@ def past_the_text(end: int) -> str:
 
 def past_the_hits(end: int) -> str:
     return f"the hits end at offset {end}"
+
+
+LATEST_TEXT = "its reads and edits, as last known"
+
+
+def several_files(paths: Sequence[str]) -> str:
+    return f"that may be any of {', '.join(paths[:9])}; give one of them"
+
+
+def removed(path: str, ref: str) -> str:
+    return f"{path} was removed at {ref}"

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from clearhead.compose.evidence.lines import bare
 from clearhead.text import as_json, names, strings_in, without_colour
 from clearhead.wire.message import Message
 from clearhead.wire.request import Request
 
-_SHORTEST_LINE = 20
+_SHORTEST_LINE, _COMPARED = 20, 160
+_LINE_NUMBER = re.compile(r"^\s*(?:[\w./-]+[:-])?\d+(?:[:→|\t-])")
 
 
 class Miss(NamedTuple):
@@ -69,4 +70,5 @@ def _calls(reply: Sequence[Message], is_fenced: bool) -> Iterable[str]:
 
 
 def _quotable(text: str) -> set[str]:
-    return {*names(text), *(line for line in map(bare, text.splitlines()) if len(line) >= _SHORTEST_LINE)}
+    lines = (_LINE_NUMBER.sub("", line[: 2 * _COMPARED]).strip()[:_COMPARED] for line in text.splitlines())
+    return {*names(text), *(line for line in lines if len(line) >= _SHORTEST_LINE)}

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from clearhead.errors import SettingsError
 from clearhead.journal.shelf import Shelf
+from clearhead.masking import masked
 from clearhead.retrieval import embedding
 from clearhead.retrieval.folder import Folder, name_of
 from clearhead.retrieval.need import Need
@@ -85,7 +86,7 @@ class Library:
         try:
             return within(self.settings.timeout, search)
         except Exception as error:  # a user's function may raise anything
-            return mend(clipped(f"{type(error).__name__}: {error}", 200))
+            return mend(clipped(masked(f"{type(error).__name__}: {error}"), 200))
 
 
 def _named(functions: Functions) -> list[tuple[str, SearchFunction]]:

@@ -30,6 +30,8 @@ def recall(
 ) -> str:
     """Without a library, a query searches the conversation alone."""
     known = _ARGUMENTS + (_NARROWING if library and library.names else ())
+    if "path" in arguments and not arguments.get("ref"):  # as other tools call it
+        arguments = {"ref" if key == "path" else key: value for key, value in arguments.items() if key != "ref"}
     ref, query, lines, offset = (_given(arguments.get(key)) for key in _ARGUMENTS)
     if "/" in ref and isinstance(written := arguments["ref"], str):
         ref = written.lstrip()  # a key in JSON may end in a space
@@ -91,10 +93,12 @@ def _all_texts(conversation: Conversation) -> Iterator[Text]:
 
 
 def _lines(text: Text, wanted: str, offset: int, cap: int) -> str:
-    title = text.ref if text.ref.startswith("e") else f"{text.ref} from {text.author}"
+    title = text.ref if text.ref.startswith("e") and not text.file else f"{text.ref} from {text.author}"
     if not wanted:
         return _page(title, text, {}, offset, cap)
     lines, match = lines_of(text.text), _LINES.fullmatch(wanted)
+    if text.file and text.text != "\n".join(text.file.known[0].lines):
+        return _page(title, text, {}, offset, cap)  # its stretches are numbered, and a line's place says nothing
     if not match:
         raise NoSuchText(misses.BAD_LINES)
     first = max(int(match[1]), 1)

@@ -1,5 +1,5 @@
 """Resolve a ref to its text: `e41`, one part `e41.2`, a place in JSON `e41/items/3`, a page's text `e41/text`,
-or a passage from a source, `p3fa9c1`.
+a passage from a source, `p3fa9c1`, or the path of a file that the agent has read or written.
 """
 
 from __future__ import annotations
@@ -11,10 +11,13 @@ from clearhead.admit.shapers import page
 from clearhead.admit.shapers.documents import ITEMS_VIEW, TEXT_VIEW, entries
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Passage
-from clearhead.phrases import misses
+from clearhead.phrases import misses, note
 from clearhead.phrases import retrieval as words
+from clearhead.phrases.checkpoint import extent, may_be_outdated
 from clearhead.settings.retrieval import MEMORY
 from clearhead.text import as_json, exact_json, find_json
+from clearhead.toolcalls import calls_in, subject
+from clearhead.toolcalls.files import File, Files
 from clearhead.wire.media import Media
 
 REF = re.compile(r"e?(\d{1,9})(?:\.(\d{1,6}))?(/.*)?", re.I | re.S)
@@ -30,12 +33,15 @@ class Text(NamedTuple):
     text: str
     media: Media | None = None
     is_untrusted: bool = False
+    file: File | None = None
 
 
 def resolve(conversation: Conversation, ref: str) -> Text:
     if passage := conversation.branch.passages.get(ref.lower()):
         return Text(passage.ref, origin(passage), passage.text, is_untrusted=passage.authority == "untrusted")
     match, places = REF.fullmatch(ref), conversation.places()
+    if not match and (file := _of_file(conversation, ref)):
+        return file
     if not match or int(match[1]) not in places:
         raise NoSuchText(misses.no_ref(ref, conversation.branch.last_ref))
     place = places[int(match[1])]
@@ -51,6 +57,24 @@ def resolve(conversation: Conversation, ref: str) -> Text:
     joined = "\n".join(f"[{part.ref}, {part.author}]\n{part.media or part.text}" for part in parts)
     is_untrusted = any(part.is_untrusted for part in parts)
     return Text(f"e{match[1]}", conversation.messages[place].role, joined, is_untrusted=is_untrusted)
+
+
+def _of_file(conversation: Conversation, path: str) -> Text | None:
+    """The latest known text of a file. Where that is not all of it, or may be out of date, each stretch says so."""
+    files = [each for each in Files(calls_in(conversation)).named(path) if each.known or each.is_removed]
+    if len(files) > 1:
+        raise NoSuchText(misses.several_files([each.path for each in files]))
+    if not files:
+        return None
+    file, parts = files[0], list[str]()
+    if file.is_removed:
+        raise NoSuchText(misses.removed(file.path, file.changed_by[-1].ref))
+    for known in file.in_order():
+        doubt = may_be_outdated(f"{known.doubt.ref} {subject(known.doubt.call)}") if known.doubt else ""
+        if doubt or not file.is_whole:
+            parts.append(note(file.path + extent(known.first, len(known.lines), file.is_whole) + doubt))
+        parts += known.lines
+    return Text(file.path, misses.LATEST_TEXT, "\n".join(parts), is_untrusted=file.is_untrusted, file=file)
 
 
 def text_of(conversation: Conversation, piece: Piece) -> Text:
@@ -75,7 +99,7 @@ def origin(passage: Passage) -> str:
 
 def searchable(whole: Text) -> list[Text]:
     """The text in the form that has useful lines: a log inside a JSON string has none until it is unpacked."""
-    value = as_json(whole.text) if "/" not in whole.ref else None
+    value = as_json(whole.text) if "/" not in whole.ref and not whole.file else None
     if value is None:
         return [whole]
     if isinstance(value, list):

@@ -23,11 +23,15 @@ PREFIX = "CLEARHEAD_"
 ACCESS_TOKEN = "CLEARHEAD_ACCESS_TOKEN"
 """The proxy's secret, and no setting."""
 SMALLEST_CAP = 100
+WORKING_ALLOWANCE = 48_000
+"""The room that the default budget leaves beside the control layer."""
 _MOST_SHARED = 0.9
+_USUAL_HISTORY = 0.08
 
 Count = Annotated[int, msgspec.Meta(gt=0)]
 Cap = Annotated[int, msgspec.Meta(ge=SMALLEST_CAP)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+ToolKind = Literal["read", "search", "edit", "write", "run", "plan", "question", "instructions", "delegation"]
 
 
 class ToolSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -39,6 +43,8 @@ class ToolSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     authority: Literal["instruction", "evidence", "metadata", "untrusted"] | None = None
     sensitive: bool = False
     pinned: bool = False
+    kind: ToolKind | None = None
+    keep_latest: bool = False
 
 
 class Shares(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -47,11 +53,17 @@ class Shares(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     control: Share = 0.9
     state: Share = 0.25
     evidence: Share = 0.4
-    history: Share = 0.02
+    history: Share | None = None
+
+    @property
+    def tail(self) -> float:
+        """The history's share. Unless it is set, it gives way to the other two."""
+        usual = min(_USUAL_HISTORY, max(_MOST_SHARED - self.state - self.evidence, 0))
+        return usual if self.history is None else self.history
 
     def __post_init__(self) -> None:
-        if round(self.state + self.evidence + self.history, 6) > _MOST_SHARED:
-            given = f"state ({self.state}), evidence ({self.evidence}) and history ({self.history})"
+        if round(self.state + self.evidence + self.tail, 6) > _MOST_SHARED:
+            given = f"state ({self.state}), evidence ({self.evidence}) and history ({self.tail:g})"
             raise ValueError(f"{given} must add up to {_MOST_SHARED} or less, to leave room")
 
 

@@ -65,6 +65,10 @@ class Wire(ABC):
     def is_server_held(self, body: Mapping[str, Any], messages: Sequence[Message]) -> bool:
         return False
 
+    def holds_tools(self, items: Sequence[Message]) -> bool:
+        """Whether tools are declared among the items, in place of the field."""
+        return False
+
     def pin(self, message: Message) -> Pin | None:
         return Pin(message.digest, message.unmarked, required=False) if message.role == "system" else None
 

@@ -16,7 +16,7 @@ from clearhead.wire.blocks import objects_in
 from clearhead.wire.credentials import without_credentials
 from clearhead.wire.marks import marks_in, unmarked
 from clearhead.wire.plain import Json, digest, plain, size_in_bytes
-from clearhead.wire.tools import Definition, definition, is_deferring
+from clearhead.wire.tools import Definition, definition, is_deferring, read_only_hint
 
 # Options of the SDKs' own calls, which are no part of the body. Headers hold keys, and are never stored.
 _NOT_SENT = ("extra_headers", "extra_query", "timeout")
@@ -68,6 +68,12 @@ class Field:
         """For the tools' field: the plain functions, but none whose name another tool has too."""
         uses = Counter(name for name, _, _ in self.schemas)
         return {name: found for name, _, tool in self.schemas if uses[name] == 1 and (found := definition(tool))}
+
+    @lazy
+    def read_only(self) -> dict[str, bool]:
+        """For the tools' field: whether a tool only reads, for each whose MCP annotations say."""
+        hints = ((name, read_only_hint(tool)) for name, _, tool in self.schemas)
+        return {name: hint for name, hint in hints if hint is not None}
 
     @lazy
     def is_deferring(self) -> bool:

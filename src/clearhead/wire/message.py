@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -51,6 +51,11 @@ class Part(Struct, frozen=True, dict=True):
         """A call's arguments; free-form input comes under the key `input`."""
         parsed = as_json(self.text)
         return parsed if isinstance(parsed, dict) else {"input": self.text} if self.text else {}
+
+    @lazy
+    def worked_out(self) -> dict[object, Any]:
+        """What later stages have read from this part, each under a key of its own, so that they read it once."""
+        return {}
 
     @lazy
     def written(self) -> str:

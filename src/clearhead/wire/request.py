@@ -54,6 +54,14 @@ class Request:
         return self.fields["tools"].functions if "tools" in self.fields else {}
 
     @property
+    def read_only(self) -> dict[str, bool]:
+        return self.fields.get("tools", _NO_TOOLS).read_only
+
+    @lazy
+    def has_tools(self) -> bool:
+        return bool(self.get("tools") or self.get("functions")) or self.wire.holds_tools([*self.lead, *self.messages])
+
+    @property
     def prompts(self) -> list[Field]:
         return [self.fields[key] for key in self.wire.prompt_keys if self.get(key)]
 

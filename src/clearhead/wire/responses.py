@@ -5,6 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from clearhead import phrases
 from clearhead.wire.base import Pin, Wire
 from clearhead.wire.blocks import content_parts, objects_in, opaque_parts, result_parts, role_of, string
 from clearhead.wire.media import Media
@@ -21,6 +24,8 @@ _TEXT_OUTPUTS = (
     "local_shell_call_output",
     "apply_patch_call_output",
 )
+# What the model did, besides the types that end in `_call`. Any other type is kept when the history is folded.
+_FOLDABLE = ("message", "reasoning", "program", "mcp_approval_request", *_TRAILING)
 _ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation", "code")
 
 
@@ -36,6 +41,8 @@ class Responses(Wire):
         if kind == "message":
             role = role_of(raw, _ROLES)
             return Message(role, tuple(content_parts(raw)), raw)
+        if kind == "agent_message":
+            return Message("user", tuple(_from_agent(raw)), raw)
         if kind.endswith("_output"):
             return Message("tool", tuple(_output(raw, kind)), raw)
         if kind in _STANDING or kind in _TRAILING:
@@ -51,6 +58,9 @@ class Responses(Wire):
         held = body.get("previous_response_id") or body.get("conversation")
         return bool(held) or any(_kind(message.raw) == "item_reference" for message in messages)
 
+    def holds_tools(self, items: Sequence[Message]) -> bool:
+        return any(each.raw.get("type") == "additional_tools" for each in items)
+
     def takes_bare_reply(self, history: Sequence[Message]) -> bool:
         """Not before a server's own summary, which replaces all that precedes it."""
         return not any(_kind(message.raw) == "compaction" for message in history)
@@ -59,11 +69,24 @@ class Responses(Wire):
         kind = _kind(message.raw)
         if kind in _STANDING:
             return Pin(kind if kind == "compaction" else message.digest, message.raw)
+        if kind not in _FOLDABLE and not kind.endswith(("_call", "_output")) and not message.raw.get("call_id"):
+            return Pin(message.digest, message.raw, required=False)
         return super().pin(message)
 
 
 def _kind(raw: Json) -> str:
     return str(raw.get("type") or ("item_reference" if raw.keys() <= {"id", "type"} and "id" in raw else "message"))
+
+
+def _from_agent(raw: Json) -> Iterator[Part]:
+    """A task is the request. A report from one of the recipient's own subagents is not. Neither may be edited."""
+    if string(raw.get("author")).startswith(string(raw.get("recipient")).rstrip("/") + "/"):
+        yield from opaque_parts(raw)
+        return
+    parts = [replace(part, path=()) for part in content_parts(raw)]
+    text = "\n".join(part.text for part in parts if part.kind == "text") or phrases.ENCRYPTED
+    yield Part("text", text, encrypted=sum(part.encrypted for part in parts))
+    yield from (part for part in parts if part.media)
 
 
 def _from_model(raw: Json, kind: str) -> Iterator[Part]:

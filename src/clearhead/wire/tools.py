@@ -28,6 +28,13 @@ def definition(tool: Json) -> Definition | None:
     return Definition(tool_name(tool), string(inner.get("description")), schema)
 
 
+def read_only_hint(tool: Json) -> bool | None:
+    inner = tool["function"] if isinstance(tool.get("function"), dict) else tool
+    annotations = inner.get("annotations") or tool.get("annotations")
+    hint = annotations.get("readOnlyHint") if isinstance(annotations, dict) else None
+    return hint if isinstance(hint, bool) else None
+
+
 def is_deferring(tools: Sequence[Json]) -> bool:
     """Whether the provider is asked to load tools on demand itself."""
     return any(str(tool.get("type")).startswith("tool_search") or any(map(_defers, _within(tool))) for tool in tools)

@@ -1,149 +1,260 @@
-"""Write a checkpoint: the user's words, the claims, what was done, and evidence, each within its share."""
+"""Write a checkpoint: instructions, the story, the ledger, the working set and an index, each within its share."""
 
 from __future__ import annotations
 
-from clearhead import phrases, tokens
+from typing import NamedTuple
+
+from clearhead import phrases as common
+from clearhead import tokens
 from clearhead.admit.results import Shaping
 from clearhead.beliefs import telling
-from clearhead.beliefs.calls import describe
-from clearhead.compose.checkpoint import kept
-from clearhead.compose.checkpoint.actions import actions
-from clearhead.compose.checkpoint.notes import notes
+from clearhead.compose.checkpoint import kept, ledger
+from clearhead.compose.checkpoint.instructions import instructions, todo_list
 from clearhead.compose.checkpoint.opening import opening
-from clearhead.compose.checkpoint.requests import current_request, requests
-from clearhead.compose.evidence.choice import evidence
-from clearhead.compose.evidence.upkeep import Upkeep, growth
+from clearhead.compose.checkpoint.requests import Requests, current_request, requests
+from clearhead.compose.checkpoint.story import Line, Story
+from clearhead.compose.evidence.attention import just_read
+from clearhead.compose.evidence.recollection import what_was_asked
+from clearhead.compose.evidence.working_set import working_set
 from clearhead.compose.folding import Written
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Checkpoint
+from clearhead.masking import masked
 from clearhead.phrases import beliefs
-from clearhead.settings import Shares
+from clearhead.phrases import checkpoint as phrases
+from clearhead.retrieval import history
+from clearhead.settings import Settings
 from clearhead.text import mend
+from clearhead.toolcalls import call_behind, calls_in, describe
+from clearhead.toolcalls.files import Files
 from clearhead.wire.meter import Size
 
 METHOD = "quote/1"
 
+# Shares of the room, for what may exceed the state share because the work goes wrong without it.
 _LARGEST_REQUEST = 0.6
+_INSTRUCTIONS = 0.45
+_TODO, _ANSWERS, _EFFECTS = 0.1, 0.15, 0.12
 _OPENING = 0.8
-_ACTIONS_SHARE = 0.08
-_FEWEST_FOR_ACTIONS = 250
-_NOTES_SHARE = 0.06
-_CLAIMS_SHARE = 0.6
-_CONSTRAINTS_SHARE = 0.9
+# Shares of the state share.
+_CLAIMS, _CONSTRAINTS = 0.6, 0.9
+_LEDGER, _INDEX = 0.12, 0.05
+_WORDS = 0.85  # so that the user's words leave something for the story
+# Each token of a checkpoint is paid for at every step, and brings the next compaction nearer. So it usually takes only
+# these parts of the state and evidence shares. The rest is for long instructions, and for what a question brings back.
+_STORY, _WORKING_SET = 0.5, 0.55
+# Long instructions and a long tail come off those two, down to this part of them.
+_LEAST_KEPT = 0.5
 # Of the room that is free after the user's words and the tail, this much is left for appending.
 _HEADROOM = 0.4
 _FRAMING = 40
 _PREAMBLE_TOKENS = 80
 
 
+class Room(NamedTuple):
+    size: Size
+    for_requests: int = 0
+    """The part of it that was added for the user's latest requests. Shares are shares of the rest."""
+
+
 class Draft:
     """A checkpoint in the making. What it must hold comes first, so that the tail can be fitted around it."""
 
-    def __init__(self, conversation: Conversation, cut: int, shares: Shares, limit: Size, spare: int) -> None:
-        """`limit` is what the shares are shares of; `spare` is the most tokens that the tail can leave of it."""
-        room = limit.tokens
-        self._conversation, self._cut, self._shares, self._room = conversation, cut, shares, room
-        meter = conversation.meter
-        self._preamble = Section(phrases.preamble(conversation.can_recall))
-        self._pins, pinned = kept.pins(conversation, cut, int(room * shares.state / 2))
-        self.tokens = pinned + meter.scale(self._preamble.tokens + _FRAMING)
-        self._attachments = kept.attachments(conversation, cut, limit, (spare - self.tokens) // 2)
-        self.tokens += self._attachments.tokens + meter.scale(self._attachments.markers.tokens)
+    def __init__(self, conversation: Conversation, cut: int, settings: Settings, room: Room, spare: int) -> None:
+        """`spare` is the most tokens that the tail can leave of the room. `tokens` are in the model's count."""
+        self._conversation, self._cut, self._shares, meter = conversation, cut, settings.shares, conversation.meter
+        self._room = meter.unscale(max(room.size.tokens - room.for_requests, room.size.tokens // 4))
+        self._spare, self._extra = spare, room.for_requests
+        self._calls = calls_in(conversation, 0, cut)
+        self._files = Files(self._calls)
+        self._story = Story(conversation, cut, self._calls, self._files)
 
-        self._opening = opening(conversation, cut, int(min(room * _LARGEST_REQUEST, (spare - self.tokens) * _OPENING)))
+        self._preamble = Section(phrases.preamble(conversation.can_recall))
+        self._pins = kept.pins(conversation, cut, min(meter.scale(int(self._room * _INSTRUCTIONS)), spare // 2))
+        self.tokens = self._pins.tokens + meter.scale(self._preamble.tokens + self._pins.markers.tokens + _FRAMING)
+        self._attachments = kept.attachments(conversation, cut, room.size, spare - self.tokens, self._extra)
+        self.tokens += self._attachments.tokens + meter.scale(self._attachments.markers.tokens)
+        most = min(meter.scale(int(self._room * _LARGEST_REQUEST)) + self._extra, (spare - self.tokens) * _OPENING)
+        self._opening = opening(conversation, cut, int(most))
         self.tokens += self._opening.tokens
 
-        share = meter.unscale(max(room * shares.state * (1 - _ACTIONS_SHARE - _NOTES_SHARE) - _PREAMBLE_TOKENS, 0))
-        self._with_claims(share, meter.unscale(spare - self.tokens), _CLAIMS_SHARE)
+        share = int(max(self._room * self._shares.state * _WORDS - _PREAMBLE_TOKENS, 0))
+        may_cut = bool(settings.budget) and conversation.can_recall
+        self._with_claims(share, _CLAIMS, may_cut)
         if self._words.warnings and self._claims.text:
-            self._with_claims(share, meter.unscale(spare - self.tokens), 0)  # no fact may push out a user's rule
+            self._with_claims(share, 0, may_cut)  # no fact may push out a user's rule
         self.tokens += meter.scale(self._words.tokens + self._claims.tokens)
+        self._story.add(self._words.earlier)
+        self.loses_request = self._attachments.loses_request or (
+            bool(self._words.current.warnings) and not conversation.can_recall
+        )
+        """Whether some of the current request is left out that the model cannot recall."""
+        self._with_instructions(settings)
 
-    def _with_claims(self, share: int, left: int, claims_share: float) -> None:
-        conversation, cut, meter, room = self._conversation, self._cut, self._conversation.meter, self._room
-        allowances = (int(min(share * part, left / 2)) for part in (claims_share, _CONSTRAINTS_SHARE))
+    def _left(self) -> int:
+        return self._conversation.meter.unscale(max(self._spare - self.tokens, 0))
+
+    def _with_claims(self, share: int, claims_share: float, may_cut: bool) -> None:
+        """`may_cut` says that a long request may be cut to leave room for the work, and not only to fit."""
+        conversation, cut, left = self._conversation, self._cut, self._left()
+        allowances = (int(min(share * part, left / 2)) for part in (claims_share, _CONSTRAINTS))
         told = telling.tell(conversation, telling.worth_telling(conversation), beliefs.HEADING, *allowances)
         places = conversation.places() if told.refs else {}
-        self._claims = Section(
-            told.text, {places[ref] for ref in told.refs if places.get(ref, cut) < cut}, told.warnings
-        )
-        share, left = share - self._claims.tokens // 2, left - self._claims.tokens
+        cited = {places[ref] for ref in told.refs if places.get(ref, cut) < cut}
+        self._claims = Section(masked(told.text), cited, told.warnings)
+        extra = conversation.meter.unscale(self._extra)
+        share, left = share + extra - self._claims.tokens // 2, left - self._claims.tokens
+        self.is_cramped = self.loses_words = False
+        """Whether the tail leaves too little for the user's request or rules."""
         if self._opening.messages:
-            self._words = Section(phrases.REQUEST_ABOVE, {*range(self._opening.messages), self._opening.replied_at})
-            self.is_cramped = self.loses_words = False
+            above = Section(phrases.REQUEST_ABOVE, {*range(self._opening.messages), self._opening.replied_at})
+            self._words = Requests(above, [], "", above.tokens, [])
             return
         # With no tail to make room for, a request that has just come is all that the model has to go on.
-        is_newest = any(piece.place == len(conversation.messages) - 1 for piece in current_request(conversation, cut))
-        most = left if is_newest else meter.unscale(room * _LARGEST_REQUEST)
-        roomy = self._words = requests(conversation, cut, share, most, most + share)
+        current = current_request(conversation, cut)
+        is_newest = any(piece.place == len(conversation.messages) - 1 for piece in current)
+        most = int(self._room * _LARGEST_REQUEST) + extra
+        most = (
+            left if is_newest or (not may_cut and sum(each.part.tokens for each in current) > most - _FRAMING) else most
+        )
+        roomy = self._words = requests(conversation, self._story, cut, share, most, most + share)
         self.is_cramped = roomy.tokens > left
         if self.is_cramped:
-            self._words = requests(conversation, cut, min(share, left), min(most, left), left)
+            self._words = requests(conversation, self._story, cut, min(share, left), min(most, left), left)
         self.loses_words = not set(self._words.warnings) <= set(roomy.warnings)
-        """Whether the tail leaves too little for the user's request or rules."""
+        self.loses_words |= not may_cut and bool(self._words.current.warnings)
+
+    def _with_instructions(self, settings: Settings) -> None:
+        """Add what else must not be lost. Each part leaves some of what is free to the next."""
+        conversation, story, meter = self._conversation, self._story, self._conversation.meter
+
+        def allowance(share: float) -> int:
+            return int(min(self._room * share, self._left() * (1 - _HEADROOM)))
+
+        def add_lines(lines: list[Line], share: float) -> None:
+            before = story.tokens
+            story.add(lines, allowance(share))
+            self.tokens += meter.scale(story.tokens - before)
+
+        add_lines(story.answers() + story.latest_notice(), _ANSWERS)
+        if lost := [line.calls[-1].ref for line in story.answers() if line not in story.chosen]:
+            self._words.warnings.append(f"the answers or refusals {', '.join(lost[:9])} did not fit: raise the budget")
+        self._todo = todo_list(self._calls, allowance(_TODO))
+        self.tokens += meter.scale(self._todo.tokens)
+        sent = self._words.current.places if self._opening.messages else set()
+        sent_whole = {
+            piece[:2] for piece in current_request(conversation, self._cut) if not self._words.current.warnings
+        }
+        sent_whole |= {piece[:2] for place in sent for piece in conversation.pieces(place, place + 1)}
+        self._instructions = instructions(
+            conversation, self._cut, self._calls, self._files, settings, sent_whole, allowance(_INSTRUCTIONS)
+        )
+        self.tokens += meter.scale(self._instructions.tokens)
+        add_lines(story.effects(), _EFFECTS)
+        self._changed = ledger.changed_files(self._files, allowance(self._shares.state * _LEDGER))
+        self.tokens += meter.scale(self._changed.tokens + self._effects_left_out().tokens)
+
+    def _effects_left_out(self) -> Section:
+        groups = self._story.effects_left_out()
+        return Section(phrases.effects_omitted(groups) if groups else "")
 
     def allowance(self, free: int) -> int:
         """The tokens that a policy's own text may take."""
-        shares, meter = self._shares, self._conversation.meter
-        unused = max(self._room * shares.state - self.tokens, 0)
-        return meter.unscale(min(unused + self._room * shares.evidence, free * (1 - _HEADROOM)))
+        meter = self._conversation.meter
+        unused = max(self._room * self._shares.state - meter.unscale(self.tokens), 0)
+        return int(min(unused + self._room * self._shares.evidence, meter.unscale(free * (1 - _HEADROOM))))
 
     def finish(self, shaping: Shaping, unseen: int, free: int, method: str, written: Written) -> Checkpoint:
         """Spend the free room. Results from place `unseen` on are folded before the model has read them."""
         conversation, cut, meter = self._conversation, self._cut, self._conversation.meter
-        own = Section(written.section, set(range(cut)) if written.text else set())
+        own = Section(masked(written.section), set(range(cut)) if written.text else set())
         left = meter.unscale(free * (1 - _HEADROOM)) - own.tokens
         newest = _newest(conversation, shaping, unseen, cut, left)
-        done, said, found = (
-            (own, Section(), Section())
-            if own.text
-            else self._quotes(left - newest.tokens, meter.unscale(free) - newest.tokens)
-        )
+        asked, in_hand = (Section(), Section()) if own.text else self._spend(left - newest.tokens, meter.unscale(free))
+        before, since = self._told()
+        sections = [self._preamble, self._instructions, before, self._words.current, self._attachments.markers]
+        sections += [
+            self._pins.markers,
+            since,
+            own,
+            self._todo,
+            self._claims,
+            self._changed,
+            self._effects_left_out(),
+            in_hand,
+        ]
+        if not own.text:
+            most = min(int(self._room * self._shares.state * _INDEX), max(left // 10, 0))
+            named = "\n".join(each.text for each in (self._instructions, before, since, self._changed, in_hand))
+            sections.append(ledger.index(self._files, self._calls, named, conversation.can_recall, most))
+        sections += [asked, newest]
 
-        sections = [self._preamble, self._words, self._attachments.markers, self._claims, done, said, found, newest]
         count = phrases.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
-        texts = [*(section.text for section in sections), count]
-        conversation.warnings += [warning for section in sections for warning in section.warnings]
-        quoted = {*self._pins, *(piece.place for piece in self._attachments.pieces)}.union(
-            own.places, *(each.places for each in sections)
-        )
+        conversation.warnings += self._words.warnings + [warning for each in sections for warning in each.warnings]
+        quoted = {*self._pins.places, *(piece.place for piece in self._attachments.pieces)}
         previous = conversation.branch.checkpoint
         return Checkpoint(
             number=previous.number + 1 if previous else 1,
             method=method if own.text else METHOD,
             start=cut,
             newest=conversation.ref(-1),
-            sections=tuple(mend(text) for text in texts if text),
-            characters=sum(len(piece.part.text) for piece in conversation.pieces(0, cut)),
-            evidence_tokens=meter.scale(found.tokens + newest.tokens),
-            pins=tuple(map(conversation.ref, self._pins)),
+            sections=tuple(mend(text) for text in [*(each.text for each in sections), count] if text),
+            characters=sum(len(part.text) for message in conversation.messages[:cut] for part in message.parts),
+            evidence_tokens=meter.scale(in_hand.tokens + asked.tokens + newest.tokens),
+            pins=tuple(map(conversation.ref, self._pins.places)),
             attachments=tuple((conversation.ref(piece.place), piece.number) for piece in self._attachments.pieces),
-            quoted=tuple(sorted(map(conversation.ref, quoted))),
+            quoted=tuple(sorted(map(conversation.ref, quoted.union(*(each.places for each in sections))))),
             opening=self._opening.messages,
-            reply=mend(self._opening.reply),
+            reply=mend(masked(self._opening.reply)),
             carried=written.text,
             read_to=written.read_to,
-            promoted=found.reasons,
+            promoted=in_hand.reasons | asked.reasons,
         )
 
-    def _quotes(self, left: int, free: int) -> tuple[Section, Section, Section]:
-        """The calls, the assistant's remarks and the evidence."""
-        conversation, cut, meter = self._conversation, self._cut, self._conversation.meter
-        state, taken = meter.unscale(self._room * self._shares.state), self._words.tokens + self._claims.tokens
-        taken += meter.unscale(self._opening.tokens)
-        for_actions = min(max(int(state * _ACTIONS_SHARE), min(_FEWEST_FOR_ACTIONS, state // 8)), left // 3)
-        for_notes = min(int(state * _NOTES_SHARE), left // 8)
-        unused = min(state - taken - for_actions - for_notes - _PREAMBLE_TOKENS, left // 2)
-        done = actions(conversation, cut, for_actions, for_effects=max(unused, 0))
-        unused -= max(done.tokens - for_actions, 0)
-        said = notes(conversation, cut, for_notes, for_question=min(max(unused, 0), for_notes + _FRAMING))
-        allowance = min(meter.unscale(self._room * self._shares.evidence), left - done.tokens - said.tokens)
-        task = (piece.part.text for piece in conversation.pieces(0, self._opening.messages))
-        in_view = "\n".join([*task, self._words.text, self._claims.text, done.text, said.text])
-        room = meter.unscale(self._room - self._opening.tokens)
-        upkeep = Upkeep(room, free - done.tokens - said.tokens, growth(conversation), self._shares.evidence)
-        return done, said, evidence(conversation, cut, allowance, in_view, upkeep)
+    def _spend(self, left: int, free: int) -> tuple[Section, Section]:
+        """Fill up the story. Returns what answers a question just asked, and the working set."""
+        conversation, story, shares = self._conversation, self._story, self._shares
+        state, evidence = self._room * shares.state, self._room * shares.evidence
+        in_view = [
+            self._instructions.text,
+            self._words.current.text,
+            self._claims.text,
+            *(each.text for each in self._told()),
+        ]
+        in_view += [piece.part.text for piece in conversation.pieces(0, self._opening.messages)]
+        asked = what_was_asked(conversation, self._cut, int(min(evidence, left)), "\n".join(in_view))
+        left -= asked.tokens + int(state * _INDEX)
+        usual = state * _STORY + evidence * _WORKING_SET
+        taken = max(self._room * (1 - shares.tail) - free, 0) + asked.tokens
+        most, left = max(left, 0), int(min(max(usual - taken, usual * _LEAST_KEPT), max(left, 0)))
+        (worthy, rest), before, for_story = (
+            story.others(f"{asked.text}\n"),
+            story.tokens,
+            left * state * _STORY / max(usual, 1),
+        )
+        story.add(worthy, for_story)
+        story.add(rest, for_story / 2 - (story.tokens - before))
+        left -= story.tokens - before
+        wanted = max(left, left // 2 + just_read(conversation, self._calls))
+        most = int(min(wanted, most - (story.tokens - before), evidence - asked.tokens))
+        visible = history.visible(
+            conversation,
+            self._cut,
+            "\n".join([*in_view, asked.text, self._changed.text, *(each.text for each in self._told())]),
+        )
+        in_hand = working_set(conversation, self._cut, self._calls, self._files, story.shows_whole(), visible, most)
+        story.add(worthy, left - in_hand.tokens)
+        return asked, in_hand
+
+    def _told(self) -> tuple[Section, Section]:
+        """The story before the current request, and after it."""
+        story, cut, words = self._story, self._cut, self._words
+        request = self._conversation.request_before(len(self._conversation.messages))
+        if not request or request[0].place >= cut:
+            return story.section(phrases.STORY, 0, cut, words.omitted), Section()
+        place = request[0].place
+        return story.section(phrases.BEFORE, 0, place + 1, words.omitted), story.section(phrases.SINCE, place + 1, cut)
 
 
 def _newest(conversation: Conversation, shaping: Shaping, start: int, cut: int, allowance: int) -> Section:
@@ -151,19 +262,17 @@ def _newest(conversation: Conversation, shaping: Shaping, start: int, cut: int, 
     lines, left = [phrases.NEWEST], allowance - line_cost(phrases.NEWEST)
     places: set[int] = set()
     for waiting, piece in enumerate(sorted(results, key=lambda piece: len(piece.part.text))):
-        call = conversation.call_of(piece)
-        title = phrases.quoted_from(
-            conversation.label(piece), describe(call.part) if call else phrases.ORIGINS["result"]
-        )
+        call = call_behind(conversation, piece)
+        title = common.quoted_from(conversation.label(piece), describe(call) if call else common.ORIGINS["result"])
         cap, text = left // (len(results) - waiting) - line_cost(title), conversation.shown_text(piece)
         if not tokens.fits(_quoted(text), cap) and shaping.may_shorten(conversation, piece):
             text = shaping.shorten(conversation, piece, conversation.meter.scale(cap * 3 // 4)).text
         if tokens.fits(_quoted(text), cap) or not shaping.may_shorten(conversation, piece):
             lines += [title, _quoted(text)]
             left -= line_cost(title) + line_cost(_quoted(text))
-            places |= {piece.place, (call or piece).place}
+            places |= {piece.place, (conversation.call_of(piece) or piece).place}
     return Section("\n".join(lines), places) if places else Section()
 
 
 def _quoted(text: str) -> str:
-    return "\n".join(phrases.quote(line) for line in text.splitlines())
+    return "\n".join(map(common.quote, masked(text).splitlines()))

@@ -6,14 +6,17 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from clearhead import phrases, tokens
+from clearhead import tokens
 from clearhead.admit.shapers.logs import is_error, signature
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.plain import head_and_tail
+from clearhead.compose.checkpoint.story import Line, speaker
 from clearhead.conversation import Conversation, Piece
 from clearhead.language.rules import POSSIBLE, quote, ranked
 from clearhead.language.sentences import Span
-from clearhead.wire.harness import own_words
+from clearhead.masking import masked
+from clearhead.phrases import Source
+from clearhead.phrases import checkpoint as phrases
 
 GAP_TOKENS = 2
 _LONGEST_ERROR = 600
@@ -29,9 +32,11 @@ class Quoted(NamedTuple):
     body: str = ""
     spans: tuple[Span, ...] = ()
     cost: int = 0
+    answers: tuple[Line, ...] = ()
+    """What it replies to. Their tokens are part of the cost."""
 
     def missing(self, spans: Iterable[Span]) -> tuple[Span, ...]:
-        if self.body == self.piece.part.text:
+        if self.body == self.own:
             return ()
         return tuple(span for span in spans if span not in self.spans and self.own[slice(*span)] not in self.body)
 
@@ -39,31 +44,30 @@ class Quoted(NamedTuple):
         return " … ".join(filter(None, [self.body, quote(self.own, self.spans)]))
 
     def is_whole(self) -> bool:
-        return self.text().strip() == self.piece.part.text.strip()
+        return self.text().strip() == self.own.strip()
 
     def line(self, conversation: Conversation) -> str:
-        return attributed(conversation, self.piece, self.text(), self.is_whole())
+        return phrases.said(
+            conversation.label(self.piece),
+            speaker(conversation.messages[self.piece.place], phrases.USER),
+            masked(self.text()),
+            self.is_whole(),
+        )
 
 
-def attributed(conversation: Conversation, piece: Piece, text: str, whole: bool) -> str:
-    inserted = phrases.inserted(own_words(piece.part.text).tags, is_all=not conversation.is_users(piece))
-    return phrases.said(conversation.label(piece), text, whole, inserted)
+def ends_of(text: str, cap: int, source: Source) -> str:
+    return head_and_tail(Output(text, cap, source))
 
 
-def ends_of(conversation: Conversation, piece: Piece, cap: int) -> str:
-    return head_and_tail(Output(piece.part.text, cap, conversation.source(piece)))
-
-
-def shortened(conversation: Conversation, piece: Piece, cap: int) -> str:
+def shortened(text: str, cap: int, source: Source) -> str:
     """Both ends, and from the part between them the errors of a pasted log, and what may be rules."""
-    own = own_words(piece.part.text).text
-    shown, left = Quoted(piece, own, ends_of(conversation, piece, cap * 2 // 3)), cap // 3
-    rules = (each.spans for each in ranked([own]) if each.score >= POSSIBLE or each.is_confident)
-    for spans in itertools.islice(itertools.chain(_errors(own), rules), max(left, 0)):
-        new = shown.missing(spans)
-        if (cost := sum(tokens.count(own[start:end]) + GAP_TOKENS for start, end in new)) <= left:
-            shown, left = shown._replace(spans=shown.spans + new), left - cost
-    return shown.text() if shown.spans else ends_of(conversation, piece, cap)
+    ends, chosen, left = ends_of(text, cap * 2 // 3, source), dict[Span, None](), cap // 3
+    rules = (each.spans for each in ranked([text]) if each.score >= POSSIBLE or each.is_confident)
+    for spans in itertools.islice(itertools.chain(_errors(text), rules), max(left, 0)):
+        new = [span for span in spans if span not in chosen and text[slice(*span)] not in ends]
+        if (cost := sum(tokens.count(text[start:end]) + GAP_TOKENS for start, end in new)) <= left:
+            chosen, left = chosen | dict.fromkeys(new), left - cost
+    return f"{ends} … {quote(text, list(chosen))}" if chosen else ends_of(text, cap, source)
 
 
 def _errors(text: str) -> Iterator[tuple[Span]]:

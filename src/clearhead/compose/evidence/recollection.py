@@ -6,22 +6,26 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from clearhead import phrases
-from clearhead.beliefs.calls import subject
-from clearhead.compose.evidence.outdated import Outdated
-from clearhead.compose.section import line_cost
+from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.searches import Rejection
 from clearhead.language.sentences import spans
-from clearhead.phrases import fence
+from clearhead.masking import masked
+from clearhead.phrases import checkpoint, fence
 from clearhead.phrases import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import IN_VIEW, NO_ROOM
 from clearhead.retrieval.history import Hit, Paragraph
-from clearhead.retrieval.need import Need
+from clearhead.retrieval.need import Need, requested
 from clearhead.settings.retrieval import CONVERSATION
 from clearhead.text import clipped
+from clearhead.toolcalls import call_behind, calls_in, subject
+from clearhead.toolcalls.files import Outdated
 from clearhead.wire.harness import own_words
 
+ASKED = "asked about"
+
+_ASKED_HITS, _GUESSES = 6, 3
 _LONGEST_NEIGHBOUR = 300
 # A shorter line, such as a heading, is repeated with its paragraph though it stands somewhere in view.
 _LONG_LINE = 40
@@ -37,11 +41,24 @@ class Recollection:
     rejected: list[Rejection] = field(default_factory=list)
 
 
+def what_was_asked(conversation: Conversation, cut: int, allowance: int, in_view: str) -> Section:
+    """The section with what answers a request that has just come. A few guesses are worth their room."""
+    request = conversation.request_before(len(conversation.messages))
+    if not request or request[0].place < len(conversation.messages) - 1:
+        return Section()
+    need = Need(requested(conversation))
+    best = history.best(history.ranked(conversation, need, cut), need, _ASKED_HITS, _GUESSES if need.is_question else 1)
+    visible = history.visible(conversation, cut, in_view)
+    found = recollect(conversation, best, cut, allowance - line_cost(checkpoint.ASKED), visible)
+    text = f"{checkpoint.ASKED}\n{found.text}" if found.text else ""
+    return Section(text, found.places, reasons=dict.fromkeys(found.refs, ASKED))
+
+
 def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowance: int, visible: str) -> Recollection:
     """The best remark comes with the turns around it. If it is in view, only the answer to it is worth sending."""
     if not hits:
         return Recollection()
-    result, outdated = Recollection(), Outdated(conversation)
+    result, outdated = Recollection(), Outdated(calls_in(conversation))
     blocks: dict[tuple[int, int, Paragraph], str] = {}
     for hit in hits:
         reason = IN_VIEW
@@ -72,8 +89,8 @@ def rejection(conversation: Conversation, hit: Hit, reason: str) -> Rejection:
 
 
 def origin(conversation: Conversation, piece: Piece) -> str:
-    call = conversation.call_of(piece)
-    return subject(call.part) if call else phrases.ORIGINS[piece.part.kind]
+    call = call_behind(conversation, piece)
+    return subject(call) if call else phrases.ORIGINS[piece.part.kind]
 
 
 def title(conversation: Conversation, piece: Piece, pointer: str, name: str = "") -> str:
@@ -88,13 +105,13 @@ def safe(conversation: Conversation, piece: Piece, text: str) -> str:
 
 def _block(conversation: Conversation, piece: Piece, paragraph: Paragraph, visible: str, outdated: Outdated) -> str:
     """Empty if the model sees it anyway."""
-    lines = safe(conversation, piece, paragraph.text).split("\n")
+    lines = safe(conversation, piece, masked(paragraph.text)).split("\n")
     is_seen = [line.strip() in visible for line in lines]
     is_spoken = piece.part.kind == "text"
     if all(is_seen) and (len(paragraph.text) >= _LONG_LINE or not is_spoken or _is_shown(conversation, piece, visible)):
         return ""
     name = _speaker(conversation, piece, paragraph) if is_spoken else origin(conversation, piece)
-    if piece.part.kind == "result" and (outdated.ran_again(piece) or any(outdated.replaced(piece, lines))):
+    if piece.part.kind == "result" and outdated.covers(piece, paragraph.text):
         name += phrases.OUTDATED  # it is still quoted, since a question may be about the past
     block = [title(conversation, piece, paragraph.pointer, name)]
     follows = False

@@ -8,8 +8,7 @@ from clearhead import tokens
 from clearhead.compose import appendix
 from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
-from clearhead.compose.evidence.choice import ASKED
-from clearhead.compose.evidence.recollection import recollect, rejection
+from clearhead.compose.evidence.recollection import ASKED, recollect, rejection
 from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Update

@@ -1,0 +1,181 @@
+"""The instructions that are not the user's own words: project rules, skills, the plan and the to-do list."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from clearhead import tokens
+from clearhead.admit.shapers.documents import fair_share
+from clearhead.compose.checkpoint.quoted import shortened
+from clearhead.compose.section import Section, line_cost
+from clearhead.conversation import Conversation, Piece
+from clearhead.masking import masked
+from clearhead.phrases import checkpoint as phrases
+from clearhead.phrases.retrieval import untrusted
+from clearhead.settings import Settings
+from clearhead.text import compact_json
+from clearhead.toolcalls import Made, describe, ending
+from clearhead.toolcalls.files import Files
+from clearhead.toolcalls.shapes import holds_instructions
+from clearhead.wire.harness import REMINDER, own_words
+
+# Harnesses remind the model of passing things all the time. Reminders that are not plainly rules get this much.
+_REMINDERS_SHARE = 0.1
+# Reminders that begin alike are editions of one.
+_REMINDER_START = 120
+_NAMES_RULES = re.compile(
+    r"(?:CLAUDE|AGENTS|GEMINI)(?:\.\w{1,9})?\.md|\bproject(?:'s)? (?:instructions|rules)|new message", re.I
+)
+_PROPOSED_PLAN = re.compile(r"<proposed_plan>.*</proposed_plan>", re.S)
+_TEXT_KEYS = ("content", "step", "description", "subject", "title", "text", "task")
+_LEAST_EXCERPT = 80
+
+
+class _Instruction(NamedTuple):
+    piece: Piece
+    """Where all of it can be recalled."""
+    origin: str
+    text: str
+    places: frozenset[int]
+    is_certain: bool = True
+    """False for a reminder that may be of passing interest only."""
+
+
+def instructions(
+    conversation: Conversation,
+    cut: int,
+    calls: list[Made],
+    files: Files,
+    settings: Settings,
+    skip: set[tuple[int, int]],
+    most: int,
+) -> Section:
+    """Each whole, within `most` tokens. If they do not all fit, the longest are excerpted.
+
+    The parts in `skip` are sent anyway.
+    """
+    found = dict([*_inserted(conversation, cut, skip), *_returned(conversation, calls, files, settings)])
+    everything = sorted(found.values(), key=lambda each: each.piece[:2])
+    left, shown, warnings = most - line_cost(phrases.INSTRUCTIONS), dict[_Instruction, str](), list[str]()
+    certain = [each for each in everything if each.is_certain]
+    cap = fair_share([line_cost(_shown(conversation, each, each.text)) for each in certain], left)
+    for each in reversed(certain):
+        text = _shown(conversation, each, each.text)
+        if line_cost(text) > cap:
+            warnings.append(f"the instructions in {conversation.label(each.piece)} did not fit whole: raise the budget")
+            room = min(max(cap, _LEAST_EXCERPT), left) - line_cost(_shown(conversation, each, ""))
+            text = _shown(conversation, each, shortened(each.text, room * 4 // 5, conversation.source(each.piece)))
+        if line_cost(text) <= left:
+            shown[each], left = text, left - line_cost(text)
+    left = min(left, int(most * _REMINDERS_SHARE))
+    for each in sorted((each for each in everything if not each.is_certain), key=lambda each: len(each.text)):
+        if not tokens.fits(text := _shown(conversation, each, each.text), left - 1):
+            break
+        shown[each], left = text, left - line_cost(text)
+    lines = [shown[each] for each in everything if each in shown]
+    places = {place for each in shown for place in each.places}
+    return Section("\n".join([phrases.INSTRUCTIONS, *lines]) if lines else "", places, warnings)
+
+
+def todo_list(calls: list[Made], most: int) -> Section:
+    """The list as the last call that wrote it left it. If it is too long, what is done goes first."""
+    items: dict[str, tuple[str, str]] = {}
+    places: set[int] = set()
+    for made in calls:
+        if made.call.action.kind != "plan" or made.call.went_wrong:
+            continue
+        arguments = made.call.part.arguments
+        if isinstance(listed := arguments.get("todos", arguments.get("plan")), list):
+            items, places = {str(number): _item(each) for number, each in enumerate(listed)}, made.places
+        elif (id := str(arguments.get("taskId"))) in items:
+            items[id], places = (str(arguments.get("status") or items[id][0]), items[id][1]), places | made.places
+        elif "subject" in arguments and (number := re.search(r"#(\d+)", made.call.result.output[:200])):
+            items[number[1]], places = ("pending", str(arguments["subject"])), places | made.places
+    lines = [phrases.todo(status, masked(text)) for status, text in items.values() if status != "deleted"]
+    kept, left = set[int](), most - line_cost(phrases.TODO)
+    for number_, line in sorted(enumerate(lines), key=lambda pair: pair[1].startswith("- [completed]")):
+        if (left := left - line_cost(line)) >= 0:
+            kept.add(number_)
+    shown = [line for number_, line in enumerate(lines) if number_ in kept] + [phrases.GAP] * (len(kept) < len(lines))
+    return Section("\n".join([phrases.TODO, *shown]), places) if kept else Section()
+
+
+def _item(item: object) -> tuple[str, str]:
+    if not isinstance(item, dict):
+        return "pending", str(item)
+    text = next((item[key] for key in _TEXT_KEYS if isinstance(item.get(key), str)), None) or compact_json(item)
+    return " ".join(str(item.get("status") or ("completed" if item.get("done") else "pending")).split())[:20], text
+
+
+def _shown(conversation: Conversation, instruction: _Instruction, text: str) -> str:
+    is_untrusted = conversation.authority(instruction.piece) == "untrusted"
+    origin = untrusted(instruction.origin) if is_untrusted else instruction.origin
+    quoted = phrases.block(masked(text).strip("\n"), is_untrusted)
+    return phrases.instruction(conversation.label(instruction.piece), origin, quoted, text is instruction.text)
+
+
+def _inserted(conversation: Conversation, cut: int, skip: set[tuple[int, int]]) -> Iterator[tuple[str, _Instruction]]:
+    """What a harness put into the user's turns, each under a key that a later edition of it has too."""
+    has_begun = False
+    for piece in conversation.pieces(0, cut):
+        role, places = conversation.messages[piece.place].role, frozenset([piece.place])
+        has_begun |= role == "assistant"
+        if piece.part.kind != "text" or piece[:2] in skip:
+            continue
+        if role == "assistant" and (
+            plan := _PROPOSED_PLAN.match(piece.part.text, max(piece.part.text.find("<proposed_plan>"), 0))
+        ):
+            yield "plan", _Instruction(piece, phrases.PROPOSED_PLAN, plan[0], places)
+        for each in own_words(piece.part.text).inserted if role in ("user", "tool") else ():
+            if each.is_standing or each.tag == REMINDER:
+                key, is_certain = _edition(each.text, each.is_standing or not has_begun)
+                key = each.tag if each.tag == "environment_context" else key
+                yield key, _Instruction(piece, phrases.PROGRAM, each.text, places, is_certain)
+
+
+def _edition(text: str, is_standing: bool) -> tuple[str, bool]:
+    is_certain = is_standing or bool(_NAMES_RULES.search(text[: 3 * _REMINDER_START]))
+    return text if is_certain else text[:_REMINDER_START], is_certain
+
+
+def _returned(
+    conversation: Conversation, calls: list[Made], files: Files, settings: Settings
+) -> Iterator[tuple[str, _Instruction]]:
+    for made in calls:
+        call, piece, places = made.call, made.result, frozenset(made.places)
+        if piece is None or call.went_wrong:
+            continue
+        for reminder in call.result.reminders if not made.is_untrusted else ():
+            if (edition := _edition(reminder, False))[1]:
+                yield edition[0], _Instruction(piece, phrases.sent_with(describe(call)), reminder, places)
+        if settings.tools and settings.for_tool(call.name).keep_latest:
+            yield call.name, _Instruction(piece, phrases.returned_by(describe(call)), call.result.output, places)
+        elif call.action.kind == "instructions" and not (
+            call.action.view and holds_instructions(call.action.view.path)
+        ):
+            yield call.identity, _Instruction(piece, phrases.returned_by(describe(call)), call.result.output, places)
+        elif call.action.kind == "plan" and (plan := _plan(made)):
+            yield (
+                "plan",
+                _Instruction(
+                    made.piece if "plan" in call.arguments else piece, phrases.plan(ending(made)), plan, places
+                ),
+            )
+    for file in files:
+        reads = [each.result for each in file.calls if each.result and each.call.action.kind == "instructions"]
+        if reads and file.known:
+            text = f"\n{phrases.GAP}\n".join("\n".join(each.lines) for each in file.in_order())
+            doubt = next((each.doubt for each in file.known if each.doubt), None)
+            origin = phrases.read_from(file.path) + (phrases.may_be_outdated(doubt.ref) if doubt else "")
+            places = frozenset(place for each in file.calls for place in each.places)
+            yield file.path, _Instruction(reads[-1], origin, text, places)
+
+
+def _plan(made: Made) -> str:
+    """A plan in prose: in the call, or where the harness keeps it in a file, in the answer."""
+    plan, output = made.call.part.arguments.get("plan"), made.call.result.output
+    return (
+        plan if isinstance(plan, str) else output if "plan" in made.call.name.lower() and output.count("\n") > 3 else ""
+    )

@@ -1,0 +1,54 @@
+"""Two short lists: the files that the agent has changed, and what else it can recall."""
+
+from __future__ import annotations
+
+from clearhead.compose.section import Section, line_cost
+from clearhead.masking import masked
+from clearhead.phrases import checkpoint as phrases
+from clearhead.toolcalls import Made, subject
+from clearhead.toolcalls.action import Write
+from clearhead.toolcalls.files import File, Files
+
+_MARKER_TOKENS = 12
+# A shorter result is as quickly had by running its call again.
+_WORTH_RECALLING = 1_000
+
+
+def changed_files(files: Files, allowance: int) -> Section:
+    """Each with its last changes, the latest first. Those that do not fit are counted."""
+    changed = sorted((each for each in files if each.changed_by), key=lambda each: -each.changed_by[-1].piece.place)
+    lines, places, left = list[str](), set[int](), allowance - line_cost(phrases.LEDGER) - _MARKER_TOKENS
+    for file in changed:
+        line = phrases.changed(shown_path(file), _how(file), [each.ref for each in file.changed_by])
+        if (left := left - line_cost(line)) < 0:
+            lines.append(phrases.changes_omitted(len(changed) - len(lines)))
+            break
+        lines.append(line)
+        places |= file.changed_by[-1].places
+    return Section("\n".join([phrases.LEDGER, *lines]), places) if lines else Section()
+
+
+def index(files: Files, calls: list[Made], named: str, can_recall: bool, allowance: int) -> Section:
+    """The files and long results that the rest of the checkpoint, `named`, does not mention. The latest come first."""
+    found = {shown_path(file): file.calls[-1] for file in files if file.known and file.path not in named}
+    long = (each for each in calls if len(each.call.result.output) > _WORTH_RECALLING and not each.call.action.view)
+    latest = {each.call.identity: each for each in long if each.call.action.kind not in ("edit", "write")}
+    results = [each for each in latest.values() if f"{each.ref}]" not in named and f"{each.ref} " not in named]
+    names, places, left = [], set[int](), allowance - line_cost(phrases.index([], can_recall))
+    for name, made in [*found.items(), *((f"{each.ref} {subject(each.call)}", each) for each in reversed(results))]:
+        if (left := left - line_cost(name)) < 0:
+            break
+        names.append(name)
+        places |= made.places
+    return Section(phrases.index(names, can_recall), places) if names else Section()
+
+
+def shown_path(file: File) -> str:
+    return " ".join(masked(file.path[:300]).split())
+
+
+def _how(file: File) -> str:
+    if file.is_removed:
+        return phrases.REMOVED
+    is_written = any(isinstance(each, Write) for each in file.changed_by[0].call.changes)
+    return phrases.WRITTEN if is_written and file.calls[0] is file.changed_by[0] else phrases.EDITED

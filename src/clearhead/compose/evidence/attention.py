@@ -1,0 +1,238 @@
+"""Find the passages of files and results that still hold, and how likely the next steps are to need each.
+
+Each call pays one unit of attention, spread over the text that it showed or wrote. Each recent message pays some, over
+the passages that hold its words. Attention fades with age.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from clearhead.admit.shapers import page
+from clearhead.compose.evidence.passages import Excerpt, Output, Passage, cut_up
+from clearhead.conversation import Conversation, Piece
+from clearhead.masking import masked
+from clearhead.phrases.checkpoint import GAP
+from clearhead.retrieval.refs import readable
+from clearhead.text import clipped, compact_json, lines_of
+from clearhead.toolcalls import Effect, Made
+from clearhead.toolcalls.action import Replace, Write
+from clearhead.toolcalls.files import TELLING, File, Files
+from clearhead.toolcalls.results import unwrapped
+from clearhead.toolcalls.wording import is_quoted_whole
+from clearhead.wire.message import Part
+
+# Attention halves over this many of the agent's turns, and then fades ever more slowly.
+_HALF_LIFE = 8
+# In units of attention.
+_HEAD = 0.3  # the top of a file in hand: new code needs its imports
+_OUTPUT = 0.25  # an output has mostly been acted on by the next step, where a file is read in order to be changed
+_REPORT = 3.0  # a subagent's report or an API's record stands for work that would have to be done again
+_MESSAGE = 2.0  # it says what the agent is thinking of now, where a call says what it was
+# What was read in the last few turns has not been acted on yet.
+_JUST_READ, _FRESH = 5.0, _HALF_LIFE / (_HALF_LIFE + 5)
+# For text that may be out of date, that the story may hold anyway, or that is a script written to be run once.
+_SECOND_BEST = 0.5
+# In characters. Attention is spread at least this thinly, or any one-line result would outrank every function.
+_SMALLEST = 600
+# In characters. More of a longer file is needed, so its attention grows with the root of its size over this.
+_USUAL_READ = 2_000
+# In lines: most functions are shorter than the first, and most errors with their trace than the second.
+_LONGEST_OF_A_FILE, _LONGEST_OF_AN_OUTPUT = 40, 12
+_HEAD_LINES = 15
+# These bound the work of a compaction. What is older or longer can still be recalled.
+_HORIZON, _LONGEST_OUTPUT, _LONGEST_LINE, _LONGEST_RECORD, _LONGEST_MESSAGE = 200_000, 16_000, 1_200, 4_000, 2_000
+_TURNS_HEARD = _USES_OF_A_FILE = 20
+_SHAPED_RUNS = ("tests", "log")
+_SHORTEST_WORD = 4
+_NOT_IN_WORDS = {code: " " for code in range(128) if not chr(code).isalnum() and chr(code) != "_"}
+_TROUBLE = re.compile(r"error|exception|fail|fatal|panic|warning", re.I)
+_ID_KEY = re.compile(r"(?:^|_)id$|[a-z]Id$")
+
+
+def fading_by_place(conversation: Conversation) -> list[float]:
+    roles = (message.role == "assistant" for message in reversed(conversation.messages))
+    return [_HALF_LIFE / (_HALF_LIFE + age) for age in itertools.accumulate(roles)][::-1]
+
+
+def just_read(conversation: Conversation, calls: list[Made]) -> int:
+    """The tokens of the files that the last few turns have read. They are what led to the step in progress."""
+    fading = fading_by_place(conversation)
+    fresh = (made for made in calls if fading[made.piece.place] >= _FRESH and made.call.action.view and made.result)
+    return sum(made.result.part.tokens for made in fresh if made.result)
+
+
+def passages_of(
+    conversation: Conversation, cut: int, calls: list[Made], later: list[Made], files: Files, told: set[Made]
+) -> list[Passage]:
+    """Those of files, the last used first, and then of outputs, oldest first.
+
+    `later` are the calls after the cut, and `told` those whose whole result the story has.
+    """
+    fading = fading_by_place(conversation)
+    found = [*_of_files(files, later, fading), *_of_outputs(conversation, cut, [*calls, *later], told, fading)]
+    for piece in conversation.pieces(0, cut):
+        if piece.part.kind == "document":
+            found += (its := cut_up(Output(_lines(piece.part.text), piece), _LONGEST_OF_AN_OUTPUT))
+            _pay(_REPORT * fading[piece.place], its)
+    _hear(conversation, found, fading)
+    return found
+
+
+def _pay(attention: float, among: Sequence[Passage], grows: bool = False) -> None:
+    size = sum(len(each.text) for each in among) + _SMALLEST
+    share = attention / (math.sqrt(size * _USUAL_READ) if grows else size)
+    for each in among:
+        each.attention += share
+
+
+def _of_files(files: Files, later: list[Made], fading: list[float]) -> Iterator[Passage]:
+    uses: defaultdict[File, list[Made]] = defaultdict(list)
+    for made in later:
+        for path in dict.fromkeys([*made.call.action.paths, *(each.path for each in made.call.action.changes)]):
+            if file := files.same(path):
+                uses[file].append(made)
+    left = _HORIZON
+    for file in dict.fromkeys([*uses, *files]):
+        if left > 0 and all(each.call.action.kind != "instructions" for each in file.calls):
+            found = _of_file(file, [*file.calls, *uses[file]], fading)
+            left -= sum(len(each.text) for each in found)
+            yield from found
+
+
+def _of_file(file: File, uses: list[Made], fading: list[float]) -> list[Passage]:
+    latest, found = fading[uses[-1].piece.place], list[Passage]()
+    weight = _SECOND_BEST * latest if file.was_run and len(file.calls) == len(file.changed_by) else 1
+    for known in file.in_order():
+        excerpt = Excerpt(masked("\n".join(known.lines)[:_HORIZON]).split("\n"), file, known)
+        found += (its := cut_up(excerpt, _LONGEST_OF_A_FILE, weight * (_SECOND_BEST if known.doubt else 1)))
+        _pay(_HEAD * latest, [each for each in its if known.first == 1 and each.lines.start < _HEAD_LINES])
+    holders: dict[str, Passage | None] = {}
+    for each in found:
+        for line in map(str.strip, each.of.lines[each.lines.start : each.lines.stop]):
+            holders[line] = None if line in holders or len(line) < TELLING else each
+    for made in uses[-_USES_OF_A_FILE:]:
+        touched = dict.fromkeys(filter(None, map(holders.get, map(str.strip, _lines_used(made)))))
+        written = (each.new for each in made.call.action.changes if isinstance(each, Replace) and not touched)
+        touched |= {each: None for text in written for each in found if text in each.text}
+        is_fresh = not made.call.action.changes and fading[made.piece.place] >= _FRESH
+        _pay(fading[made.piece.place] * (_JUST_READ if is_fresh else 1), list(touched) or found, grows=True)
+        if made.call.action.changes:  # the rest of the file is likelier to be edited too
+            _pay(fading[made.piece.place], found, grows=True)
+    return found
+
+
+def _lines_used(made: Made) -> Iterable[str]:
+    """The lines of a file that a call wrote, replaced or showed."""
+    if not made.call.action.changes:
+        return itertools.chain.from_iterable(stretch.lines for stretch in made.call.stretches)
+    texts = (
+        f"{each.old}\n{each.new}" if isinstance(each, Replace) else each.text if isinstance(each, Write) else ""
+        for each in made.call.action.changes
+    )
+    return "\n".join(texts).split("\n")
+
+
+def _of_outputs(
+    conversation: Conversation, cut: int, calls: list[Made], told: set[Made], fading: list[float]
+) -> Iterator[Passage]:
+    """Of a call that was made again, and of the records of one thing, only the latest."""
+    found: list[list[Passage]] = []
+    superseded, changed, left = set[object](), dict[str, str](), _HORIZON
+    for made in reversed(calls):
+        call, piece = made.call, made.result
+        keys = {call.identity, *(() if call.went_wrong else _entity(call.result.record))}
+        is_elsewhere = made in told or call.stretches or call.action.kind not in ("read", "search", "run", "delegation")
+        if piece and piece.place < cut and superseded.isdisjoint(keys) and not is_elsewhere and left > 0:
+            changed_by = next(filter(None, map(changed.get, _ids(call.arguments))), "")
+            found.append(_of_output(made, piece, _as_shown(conversation, made, piece), changed_by, fading[piece.place]))
+            left -= min(len(call.result.output), _LONGEST_OUTPUT)
+        if piece and (call.action.command or not call.went_wrong):
+            superseded |= keys
+        if call.action.effect is Effect.OUTSIDE and not call.went_wrong:
+            changed |= dict.fromkeys(_ids(call.arguments), made.ref)
+    return itertools.chain.from_iterable(reversed(found))
+
+
+def _as_shown(conversation: Conversation, made: Made, piece: Piece) -> str:
+    """A run's output as it was shaped, which has kept what decides. Of others, the original has more to offer."""
+    edit = conversation.edits(piece.place).get(piece.number)
+    is_shaped = edit and edit.rule in _SHAPED_RUNS and made.call.action.effect and not made.is_untrusted
+    return (unwrapped(edit.text, is_shell=True).output if edit and is_shaped else made.call.result.output).strip("\n")
+
+
+def _of_output(made: Made, piece: Piece, output: str, changed_by: str, fade: float) -> list[Passage]:
+    action, record = made.call.action, made.call.result.record
+    if record is not None and len(whole := compact_json(record) if "\n" in output else output) <= _LONGEST_RECORD:
+        found = cut_up(Output([masked(whole)], piece, made, "", changed_by), 1)
+        _pay(_REPORT * fade, found, grows=True)
+        return found
+    is_run = bool(action.effect and action.command)
+    # What a run printed is overtaken by the work that follows it, and so fades twice.
+    weight = _SECOND_BEST if is_quoted_whole(made) else fade if is_run else 1
+    views = readable(output) if record is not None or page.is_page(output) else [("", output, True)]
+    parts = (Output(_lines(text), piece, made, pointer, changed_by) for pointer, text, _ in views)
+    found = [each for part in parts for each in cut_up(part, _LONGEST_OF_AN_OUTPUT, weight)]
+    attention = fade * (_REPORT if action.kind == "delegation" else 1 if action.paths else _OUTPUT)
+    _pay(attention, found)
+    if is_run:  # what it has to say is in its errors, or else at its end
+        _pay(
+            _REPORT * fade**2 if made.call.went_wrong else attention,
+            [each for each in found if _TROUBLE.search(each.text)] or found[-1:],
+        )
+    return found
+
+
+def _lines(text: str) -> list[str]:
+    if len(text) > _LONGEST_OUTPUT:
+        head, tail = text[: _LONGEST_OUTPUT // 2], text[-_LONGEST_OUTPUT // 2 :]
+        text = "\n".join([head.rpartition("\n")[0] or head, GAP, tail.partition("\n")[2]])
+    return [clipped(line, _LONGEST_LINE) for line in lines_of(masked(text))]
+
+
+def _ids(arguments: dict[str, object]) -> list[str]:
+    return [str(value) for key, value in arguments.items() if _ID_KEY.search(key)]
+
+
+def _entity(record: object) -> list[object]:
+    """What a record is of: its first id, with its keys, since two kinds of record may share an id."""
+    if not isinstance(record, dict):
+        return []
+    return [(id, frozenset(record)) for id in _ids(record)[:1]]
+
+
+def _hear(conversation: Conversation, found: list[Passage], fading: list[float]) -> None:
+    """Pay attention to the passages that hold the words of the request and of the agent's last turns."""
+    messages = conversation.messages
+    turns = (place for place in reversed(range(len(messages))) if messages[place].role == "assistant")
+    asked = _heard([(1.0, [piece.part for piece in conversation.request_before(len(messages))])])
+    said = _heard((fading[place], messages[place].parts) for place in itertools.islice(turns, _TURNS_HEARD))
+    holders, words = defaultdict[str, list[Passage]](list), frozenset(asked) | frozenset(said)
+    for each in found:
+        for word in words.intersection(_words(each.text)):
+            holders[word].append(each)
+    for word, attention in said.items():
+        _pay(attention, holders[word])
+    for word, attention in asked.items():
+        if len(holders[word]) == 1:  # the one place that speaks of something which the user has named
+            holders[word][0].weight, attention = 1, attention * _REPORT
+        _pay(attention, holders[word])
+
+
+def _heard(messages: Iterable[tuple[float, Sequence[Part]]]) -> dict[str, float]:
+    heard = defaultdict[str, float](float)
+    for fade, parts in messages:
+        text = "\n".join(part.written[:_LONGEST_MESSAGE] for part in parts if part.kind != "thinking")
+        text = " ".join(each.rpartition("/")[2] for each in text.split())  # a folder's name is in every listing
+        used = [word for word in dict.fromkeys(_words(text)) if len(word) >= _SHORTEST_WORD]
+        for word in used:
+            heard[word] += _MESSAGE * fade / len(used)
+    return heard
+
+
+def _words(text: str) -> list[str]:
+    return text.translate(_NOT_IN_WORDS).split()

@@ -1,0 +1,148 @@
+"""Quote the passages with the most attention for each token, and then single lines for names that they leave out."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable
+
+from clearhead import phrases as common
+from clearhead.compose.checkpoint.ledger import shown_path
+from clearhead.compose.evidence.attention import passages_of
+from clearhead.compose.evidence.glossary import glossary
+from clearhead.compose.evidence.passages import Excerpt, Passage
+from clearhead.compose.section import Section, line_cost
+from clearhead.conversation import Conversation
+from clearhead.phrases import checkpoint as phrases
+from clearhead.phrases.retrieval import untrusted
+from clearhead.text import strings_in
+from clearhead.toolcalls import Made, calls_in, subject
+from clearhead.toolcalls.files import TELLING, Files
+
+# A name costs a line where its passage costs thirty, but no edit can be made from it.
+_GLOSSARY_SHARE = 0.1
+_MOST_MISFITS = 10
+_FENCE_TOKENS = 4
+# A shorter gap between two passages is filled, since the title that it saves is about as long.
+_TITLE_CHARACTERS = 120
+# No real text has more characters to a token, which saves counting a passage that cannot fit.
+_LONGEST_TOKENS = 8
+# Runs that differ a little print much the same. A passage with less than this share of new lines is left out.
+_LEAST_NEW = 0.2
+
+
+def working_set(
+    conversation: Conversation, cut: int, calls: list[Made], files: Files, told: set[Made], in_view: str, allowance: int
+) -> Section:
+    """`told` are the calls whose whole result the story has, and `in_view` is the rest of the packet."""
+    if (allowance := allowance - line_cost(phrases.WORKING_SET)) <= 0:
+        return Section()
+
+    def title(run: list[Passage], is_whole: bool = True) -> str:
+        return _title(conversation, files, run, is_whole)
+
+    later = calls_in(conversation, cut)
+    found = passages_of(conversation, cut, calls, later, files, told)
+    chosen, spent = _best(found, _shown_later(conversation, later), title, int(allowance * (1 - _GLOSSARY_SHARE)))
+    section, blocks = Section(), []
+    for run in _runs([each for each in found if each in chosen]):
+        body = [run[0].text]
+        for before, each in itertools.pairwise(run):
+            body += [phrases.GAP] * (before.lines.stop < each.lines.start) + [each.text]
+        blocks += [title(run), phrases.block("\n".join(body).rstrip("\n"), _is_untrusted(conversation, run[0]))]
+        _credit(section, run[0])
+    blocks[:0] = [phrases.WORKING_SET] * bool(blocks)
+
+    rest = [each for each in found if each not in chosen and not _is_untrusted(conversation, each)]
+    in_view = "\n".join([in_view, *blocks])
+    groups = glossary(conversation, rest, in_view, lambda each: title([each], False), allowance - spent)
+    blocks += [f"\n{phrases.GLOSSARY}" if blocks else phrases.GLOSSARY] * bool(groups)
+    for heading, lines in groups.items():
+        blocks += [heading, *(common.quote(line) for _, line in lines)]
+        for passage, _ in lines:
+            _credit(section, passage)
+    section.text = "\n".join(blocks)
+    return section
+
+
+def _best(
+    found: list[Passage], seen: str, title: Callable[[list[Passage]], str], allowance: int
+) -> tuple[set[Passage], int]:
+    """The passages that fit and are not in `seen`, with their tokens."""
+    chosen, edges, spent, misfits = set[Passage](), set[tuple[object, int]](), 0, 0
+    for each in sorted(found, key=lambda each: -each.attention * each.weight):
+        if not each.attention or misfits >= _MOST_MISFITS:
+            break
+        if each.text.strip() in seen or (not isinstance(each.of, Excerpt) and _is_mostly_in(each, seen)):
+            continue
+        its_edges, cost = {(each.of, each.lines.start), (each.of, each.lines.stop)}, len(each.text) // _LONGEST_TOKENS
+        if spent + cost <= allowance:
+            cost = line_cost(phrases.block(each.text)) - _FENCE_TOKENS
+            cost += 0 if its_edges & edges else line_cost(title([each])) + _FENCE_TOKENS
+        if spent + cost > allowance:
+            misfits += 1
+        else:
+            chosen.add(each)
+            edges, spent, seen = edges | its_edges, spent + cost, f"{seen}\n{each.text}"
+    for before, each, after in zip(found, found[1:], found[2:], strict=False):
+        if before.of is after.of and {before, after} <= chosen and len(each.text) <= _TITLE_CHARACTERS:
+            chosen.add(each)
+    return chosen, spent
+
+
+def _shown_later(conversation: Conversation, later: list[Made]) -> str:
+    """The files' text and the outputs that the turns after the checkpoint show."""
+    texts: list[str] = []
+    for made in later:
+        texts += strings_in(made.call.part.arguments)
+        if not any(conversation.edits(each.place).get(each.number) for each in made.results):
+            texts += ["\n".join(each.lines) for each in made.call.stretches] or [made.call.result.output]
+    return "\n".join(texts)
+
+
+def _is_mostly_in(passage: Passage, seen: str) -> bool:
+    lines = [line for line in passage.text.split("\n") if len(line) >= TELLING]
+    return bool(lines) and sum(len(line) for line in lines if line not in seen) < _LEAST_NEW * len(passage.text)
+
+
+def _runs(chosen: list[Passage]) -> list[list[Passage]]:
+    """What stands under one title: consecutive passages of a file, or all of one output."""
+    runs: list[list[Passage]] = []
+    for each in chosen:
+        last = runs[-1][-1] if runs else None
+        if last and last.of is each.of and (last.lines.stop == each.lines.start or not isinstance(each.of, Excerpt)):
+            runs[-1].append(each)
+        else:
+            runs.append([each])
+    return runs
+
+
+def _is_untrusted(conversation: Conversation, passage: Passage) -> bool:
+    of = passage.of
+    return of.file.is_untrusted if isinstance(of, Excerpt) else conversation.authority(of.piece) == "untrusted"
+
+
+def _credit(section: Section, passage: Passage) -> None:
+    of = passage.of
+    sources = of.file.calls if isinstance(of, Excerpt) else [of.made] if of.made else []
+    section.places |= set() if isinstance(of, Excerpt) else {of.piece.place}
+    section.places.update(*(each.places for each in sources))
+    section.reasons |= {
+        each.ref: "a file in hand" if isinstance(of, Excerpt) else "a result in hand" for each in sources
+    }
+
+
+def _title(conversation: Conversation, files: Files, run: list[Passage], with_extent: bool) -> str:
+    of, length = run[0].of, sum(len(each.lines) for each in run)
+    if isinstance(of, Excerpt):
+        doubt, first, title = of.known.doubt, of.known.first, shown_path(of.file)
+        is_whole = of.file.is_whole and length == len(of.known.lines)
+        title += phrases.extent(first and first + run[0].lines.start, length, is_whole) * with_extent
+        cause = f"{doubt.ref} {subject(doubt.call)}" if doubt else ""
+    else:
+        ref, made, cause = conversation.label(of.piece) + " ".join(of.pointer.split()), of.made, of.changed_by
+        title = phrases.output_of(ref, subject(made.call) if made else common.ORIGINS["document"])
+        title += phrases.IN_PART * (with_extent and length < len(of.lines))
+        if made and not made.call.action.effect and files.changed_since(made, "\n".join(each.text for each in run)):
+            cause = phrases.FILE_CHANGED
+    title += f"{phrases.may_be_outdated(cause) if cause else ''}:"
+    return untrusted(title) if _is_untrusted(conversation, run[0]) else title

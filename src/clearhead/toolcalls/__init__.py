@@ -1,0 +1,11 @@
+"""What each tool call was: its kind, its files, whether it may have changed something, and how it ended.
+
+Every other part asks here. The answer goes by what the user declared, then MCP annotations, then the shape of the call.
+In doubt, a call may have changed something, and its outcome is unknown.
+"""
+
+from clearhead.toolcalls.action import Effect
+from clearhead.toolcalls.call import Made, ToolCall, call_behind, calls_in, reading
+from clearhead.toolcalls.wording import describe, ending, subject
+
+__all__ = ["Effect", "Made", "ToolCall", "call_behind", "calls_in", "describe", "ending", "reading", "subject"]

@@ -1,0 +1,291 @@
+"""The latest known text of each file, from the reads, edits, patches and writes in a history."""
+
+from __future__ import annotations
+
+import fnmatch
+import itertools
+import posixpath
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+
+from clearhead.conversation import Piece
+from clearhead.text import lines_of
+from clearhead.toolcalls.action import Change, Remove, Replace, Touch, Write
+from clearhead.toolcalls.call import Made
+from clearhead.toolcalls.results import Stretch
+from clearhead.toolcalls.shell import files_written_by, is_certain
+
+# Fewer characters than this, such as `}` or `else:`, stand in a file many times and identify no place.
+TELLING = 12
+_TELLING_OVERLAP = 40
+# Each read is compared with the stretches that are known. Older ones are seldom needed, and can be recalled by ref.
+_MOST_STRETCHES = 40
+_MOST_ALIGNMENTS = 20
+
+
+@dataclass(eq=False)
+class Known:
+    """Consecutive lines of a file."""
+
+    first: int | None
+    """The number of the first, where that is certain."""
+    lines: list[str]
+    doubt: Made | None = None
+    """The call that may have changed them since, or that showed them to be out of date."""
+
+    def part(self, start: int, stop: int | None = None) -> Known:
+        return Known(self.first and self.first + start, self.lines[start:stop], self.doubt)
+
+
+@dataclass(eq=False)
+class File:
+    path: str
+    known: list[Known] = field(default_factory=list)
+    is_whole: bool = False
+    is_removed: bool = False
+    calls: list[Made] = field(default_factory=list)
+    """Those that read or changed it."""
+    changed_by: list[Made] = field(default_factory=list)
+    was_run: bool = False
+    doubted_at: int = -1
+    """The place of the last call that changed it or may have."""
+
+    @property
+    def is_untrusted(self) -> bool:
+        return any(each.is_untrusted for each in self.calls)
+
+    def in_order(self) -> list[Known]:
+        return sorted(self.known, key=lambda each: (each.first is None, each.first or 0))
+
+    def holds(self, text: str) -> bool:
+        return any(not each.doubt and text in "\n".join(each.lines) for each in self.known)
+
+    def change(self, change: Change, made: Made) -> None:
+        self.doubted_at, self.is_removed = made.piece.place, isinstance(change, Remove)
+        if self.changed_by[-1:] != [made]:
+            self.changed_by.append(made)
+        match change:
+            case Replace():
+                self._replace(change, made)
+            case Write():
+                self.write(lines_of(change.text))
+            case Remove():
+                self.known, self.is_whole = [], False
+            case Touch():
+                self.doubt(made)
+
+    def write(self, lines: list[str]) -> None:
+        self.known, self.is_whole, self.is_removed = [Known(1, lines)], True, False
+
+    def doubt(self, made: Made) -> None:
+        for each in self.known:
+            each.doubt = each.doubt or made
+
+    def see(self, stretch: Stretch, made: Made) -> None:
+        """Take in lines that were just read. Where they differ from what is known, they are right."""
+        new, kept = Known(stretch.first, stretch.lines), list[Known]()
+        for old in self.known[-_MOST_STRETCHES:]:
+            shift = _shift(old, new)
+            if shift is None and old.first and new.first and -len(new.lines) < new.first - old.first < len(old.lines):
+                shift, old.doubt = new.first - old.first, old.doubt or made
+            if shift is None:
+                kept += [old] if old.first or "\n".join(old.lines) not in "\n".join(stretch.lines) else []
+                continue
+            before, after = old.part(0, max(shift, 0)), old.part(shift + len(new.lines))
+            if old.doubt:
+                kept += [each for each in (before, after) if each.lines]
+                self.is_whole = False
+            else:
+                first = new.first - len(before.lines) if new.first else old.first and old.first + min(shift, 0)
+                first = old.first if before.lines and old.first else first
+                new = Known(first if first and first > 0 else None, before.lines + new.lines + after.lines)
+        self.known, self.is_removed = [*kept, new], False
+        self.is_whole &= not kept
+
+    def _replace(self, change: Replace, made: Made) -> None:
+        texts = [(each, "\n".join(each.lines)) for each in self.known]
+        holders = [(each, text) for each, text in texts if change.old in text]
+        holders.sort(key=lambda pair: not pair[0].first)
+        growth = change.new.count("\n") - change.old.count("\n")
+        # A stretch whose place is unknown may be a second copy of another.
+        places = sum(text.count(change.old) if each.first else text.count(change.old) - 1 for each, text in holders)
+        if places + all(not each.first for each, _ in holders) > 1 and not change.everywhere:
+            for each, _ in holders:  # a patch can say which of them it means, in ways that we do not follow
+                each.doubt = each.doubt or made
+            self._renumber(None, growth)
+            return
+        for each, text in holders:
+            each.lines = text.replace(change.old, change.new).split("\n")
+        self._renumber(holders[0][0] if holders and not change.everywhere else None, growth)
+        self._cut_out(change, [each for each, _ in holders])
+        if not holders:
+            self.see(Stretch(None, lines_of(change.new)), made)
+
+    def _renumber(self, changed: Known | None, growth: int) -> None:
+        for each in self.known if growth else ():
+            if each is not changed and each.first not in (None, 1):
+                if changed is None or changed.first is None:
+                    each.first = None
+                elif each.first and each.first > changed.first:
+                    each.first += growth
+
+    def _cut_out(self, change: Replace, holders: list[Known]) -> None:
+        """Drop the lines of the old text from the stretches that hold only some of it.
+
+        Where another holds all of it, that can only be at their ends. Any other such line merely reads alike.
+        """
+        gone = {line for line in map(str.strip, change.old.split("\n")) if len(line) >= TELLING}
+        kept, reach = [], change.old.count("\n")
+        for each in self.known:
+            found = [] if each in holders else [at for at, line in enumerate(each.lines) if line.strip() in gone]
+            is_placed = bool(holders and holders[0].first and each.first)
+            found = [
+                at for at in found if not holders or (not is_placed and min(at, len(each.lines) - 1 - at) <= reach)
+            ]
+            kept += [each.part(0, found[0]), Known(None, each.lines[found[-1] + 1 :], each.doubt)] if found else [each]
+        self.known, self.is_whole = [each for each in kept if each.lines], self.is_whole and bool(holders)
+
+
+class Files:
+    """Iterate over it for the files, the one that was used last first."""
+
+    def __init__(self, calls: Iterable[Made]) -> None:
+        self._by_name: dict[str, list[File]] = {}
+        self._folders: set[str] = set()
+        for made in calls:
+            self._take(made)
+
+    def __iter__(self) -> Iterator[File]:
+        files = itertools.chain.from_iterable(self._by_name.values())
+        return iter(sorted(files, key=lambda file: -file.calls[-1].piece.place))
+
+    def named(self, path: str) -> list[File]:
+        """The file with this path, or else all that it could mean."""
+        path = _normal(path)
+        files = [each for each in self._by_name.get(posixpath.basename(path), ()) if _may_be(each.path, path)]
+        return [each for each in files if each.path == path] or files
+
+    def same(self, path: str) -> File | None:
+        """A bare name such as README.md is taken for a longer path only in a folder where the agent has worked."""
+        path, files = _normal(path), self.named(path)
+        if len(files) != 1:
+            return None
+        short, long = sorted((path, files[0].path), key=len)
+        is_rooted = any(posixpath.join(folder, short) == long for folder in self._folders)
+        return files[0] if short == long or "/" in short or is_rooted else None
+
+    def changed_since(self, made: Made, text: str) -> bool:
+        """Whether a file that a call read or searched, or that this text has a hit in, may have changed."""
+        asked = made.call.part.written[:2000]
+        changed = (
+            name for name, files in self._by_name.items() if any(each.doubted_at > made.piece.place for each in files)
+        )
+        return any(name in asked or f"{name}:" in text for name in changed)
+
+    def _take(self, made: Made) -> None:
+        call, action = made.call, made.call.action
+        if action.folder:
+            self._folders.add(action.folder)
+        if action.view and call.outcome == "succeeded":
+            file, stretches = self._use(action.view.path, made), call.stretches
+            if action.view.is_whole and len(stretches) == 1 and stretches[0].is_whole:
+                file.write(stretches[0].lines)
+            else:
+                for stretch in stretches:
+                    file.see(stretch, made)
+        for change in call.changes:
+            self._change(change, made)
+        if action.kind == "run" and action.program and (script := self.same(action.program.rpartition(" ")[2])):
+            script.was_run = True
+            for touch in files_written_by(
+                "\n".join(script.known[0].lines) if script.known and script.changed_by else ""
+            ):
+                self._change(touch, made)
+        if action.kind == "edit" and len(call.changes) == 1 and (edited := self.same(call.changes[0].path)):
+            for stretch in call.stretches:
+                edited.see(stretch, made)
+
+    def _change(self, change: Change, made: Made) -> None:
+        file = self._use(change.path, made) if is_certain(change) and change.path != "." else None
+        for other in self._matching(change.path):
+            if other is not file:  # the path may mean this one too, and that errs towards reading it again
+                other.doubt(made)
+                other.doubted_at = made.piece.place
+        if file:
+            file.change(change, made)
+
+    def _use(self, path: str, made: Made) -> File:
+        if (file := self.same(path)) is None:
+            file = File(_normal(path))
+            self._by_name.setdefault(posixpath.basename(file.path), []).append(file)
+        file.path = max(file.path, _normal(path), key=len)
+        if file.calls[-1:] != [made]:
+            file.calls.append(made)
+        return file
+
+    def _matching(self, path: str) -> list[File]:
+        """The files that a path, a folder or a pattern may cover."""
+        path = _normal(path)
+        name = posixpath.basename(path)
+        if name in self._by_name:
+            return [each for each in self._by_name[name] if _may_be(each.path, path)]
+        everything = list(itertools.chain.from_iterable(self._by_name.values()))
+        if name in (".", "..", "{}") or "$" in name or path in self._folders:
+            return everything
+        if "*" in path or "?" in path:
+            return [each for each in everything if fnmatch.fnmatchcase(posixpath.basename(each.path), name[:100])]
+        return [each for each in everything if f"/{path.lstrip('/')}/" in f"/{each.path}"]
+
+
+class Outdated:
+    """Tells which results later calls have overtaken."""
+
+    def __init__(self, calls: list[Made]) -> None:
+        self._files, self._made = Files(calls), {piece[:2]: made for made in calls for piece in made.results}
+        self._latest = {made.call.identity: made for made in calls if made.result}
+
+    def covers(self, result: Piece, text: str) -> bool:
+        """Whether this text of a result may be untrue by now: its file has changed, or its call was made again."""
+        if (made := self._made.get(result[:2])) is None:
+            return False
+        if made.call.action.view and (file := self._files.same(made.call.action.view.path)):
+            shown = (
+                line for each in made.call.stretches for line in each.lines if line.strip() and line.strip() in text
+            )
+            return not all(map(file.holds, shown))
+        latest = self._latest[made.call.identity]
+        is_overtaken = latest is not made and text not in latest.call.result.output
+        return is_overtaken or (not made.call.action.effect and self._files.changed_since(made, text))
+
+
+def _normal(path: str) -> str:
+    return posixpath.normpath(path.strip().replace("\\", "/"))
+
+
+def _may_be(first: str, second: str) -> bool:
+    return first == second or first.endswith(f"/{second}") or second.endswith(f"/{first}")
+
+
+def _shift(old: Known, new: Known) -> int | None:
+    """Where the new lines begin among the old, if the two agree wherever they overlap. Negative if before them."""
+    expected = new.first - old.first if old.first and new.first else None
+    if (
+        expected is not None
+        and -len(new.lines) <= expected <= len(old.lines)
+        and _overlap(old, new, expected) is not None
+    ):
+        return expected
+    within = (number for number, line in enumerate(old.lines) if line == new.lines[0])
+    before = (-number for number, line in enumerate(new.lines) if line == old.lines[0])
+    shifts = [*itertools.islice(within, _MOST_ALIGNMENTS), *itertools.islice(before, _MOST_ALIGNMENTS)]
+    # Tools count from 0 or from 1. Any further apart, these are two places that read alike.
+    shifts = [each for each in shifts if expected is None or abs(each - expected) <= 1 or old.doubt]
+    fitting = {
+        each for each in shifts if len("".join(map(str.strip, _overlap(old, new, each) or ()))) >= _TELLING_OVERLAP
+    }
+    return fitting.pop() if len(fitting) == 1 else None
+
+
+def _overlap(old: Known, new: Known, shift: int) -> list[str] | None:
+    theirs, ours = old.lines[max(shift, 0) : shift + len(new.lines)], new.lines[max(-shift, 0) : len(old.lines) - shift]
+    return ours if ours == theirs else None

@@ -1,0 +1,197 @@
+"""Tell what a call asks for from the shape of its arguments and the whole words of its tool's name."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from clearhead import phrases
+from clearhead.settings import ToolKind
+from clearhead.text import strings_in
+from clearhead.toolcalls import patches, shell
+from clearhead.toolcalls.action import Action, Change, Effect, Remove, Replace, Touch, View, Write
+
+COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "script", "input")
+
+_Arguments = Mapping[str, Any]
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_SHELL_WORDS = _set("sh bash zsh shell terminal exec execute command cmd console powershell run")
+_SEARCHING = _set("search find grep glob list ls query lookup")
+_READING = _set("get read view fetch show cat describe check calculate count inspect retrieve browse recall")
+# After another word, most of those are nouns: share_list, mark_read, save_search. These are seldom so.
+_ALWAYS_VERBS = _set("get fetch grep glob lookup search find")
+_CHANGING = _set(
+    """write edit replace create update set delete remove add insert patch put post send save store mark clear move copy
+    rename cancel book order pay refund charge transfer apply submit approve reject close merge archive share run
+    execute start stop kill reset assign upload modify change make issue"""
+)
+_MUSING = _set("think thinking sequentialthinking scratchpad todo todos todowrite todoread")
+_BUILDING = _set("run test tests pytest build lint linter compile typecheck all unit")
+_DELEGATING = _set("delegate subagent spawn")
+_PATH_KEYS = ("filepath", "path", "absolutepath", "targetfile", "notebookpath", "filename", "file")
+_OLD_KEYS = ("oldstring", "oldstr", "oldtext", "old", "search", "find")
+_NEW_KEYS = ("newstring", "newstr", "newtext", "new", "replace")
+_TEXT_KEYS = ("content", "contents", "filetext")
+_START_KEYS = ("offset", "startline", "start", "viewrange")
+_END_KEYS = ("limit", "endline", "end", "head", "tail", "pages")
+_EDITOR_COMMANDS = ("view", "create", "str_replace", "insert", "undo_edit")
+_INSTRUCTION_FILE = re.compile(
+    r"(?:^|[/\\])(?:(?:AGENTS?|CLAUDE|GEMINI|QWEN|SKILL|CONVENTIONS|copilot-instructions)(?:\.\w{1,12})?\.md"
+    r"|\.(?:cursor|windsurf|cline)rules|\.(?:cursor|claude)/rules/[^/]{1,99})$"
+)
+_EFFECTS = {"edit": Effect.FILES, "write": Effect.FILES, "run": Effect.OUTSIDE, "delegation": Effect.UNKNOWN}
+
+
+def action_of(
+    name: str, arguments: _Arguments, declared: ToolKind | None = None, read_only: bool | None = None
+) -> Action:
+    """`declared` is the user's word, and `read_only` that of an MCP annotation. They win over the shape."""
+    action = _by_shape(name, arguments)
+    if declared and declared != action.kind:
+        effect = _EFFECTS.get(declared, Effect.NONE)
+        changes = action.changes or tuple(map(Touch, action.paths))
+        return action._replace(kind=declared, effect=effect, view=None, changes=changes if effect else ())
+    if not declared and read_only is not None and read_only == bool(action.effect) and not action.command:
+        return Action("read", Effect.NONE) if read_only else Action("run", Effect.OUTSIDE)
+    return action
+
+
+def words_of(name: str) -> list[str]:
+    """The words of a tool's name in lower case, without the server's name that MCP clients put before it."""
+    return [word.lower() for word in _WORD.findall(name[-200:].rpartition("__")[2])]
+
+
+def says_it_changes(name: str) -> bool:
+    return not (_CHANGING - _SHELL_WORDS).isdisjoint(words_of(name))
+
+
+def holds_instructions(path: str) -> bool:
+    return bool(_INSTRUCTION_FILE.search(path[-200:]))
+
+
+def _by_shape(name: str, given: _Arguments) -> Action:
+    words, arguments = words_of(name), _plain_keys(given)
+    if name in phrases.OWN_TOOLS:
+        return Action("plan" if name == phrases.UPDATE else "search", Effect.NONE)
+    if command := _command(words, arguments):
+        action = shell.action_of(command, _first(arguments, ("workdir", "cwd", "directory", "dirpath")) or "")
+    elif changes := tuple(_changes(words, arguments)):
+        action = Action("write" if isinstance(changes[0], Write) else "edit", Effect.FILES, changes=changes)
+    else:
+        action = _without_files(words, arguments)
+    is_of_instructions = action.kind == "read" and any(map(holds_instructions, action.paths))
+    return action._replace(kind="instructions") if is_of_instructions else action
+
+
+def _plain_keys(arguments: _Arguments) -> dict[str, Any]:
+    return {key.replace("_", "").lower(): value for key, value in arguments.items() if value is not None}
+
+
+def _first(arguments: _Arguments, keys: tuple[str, ...]) -> str | None:
+    return next((value for key in keys if isinstance(value := arguments.get(key), str)), None)
+
+
+def _command(words: list[str], arguments: _Arguments) -> str:
+    """The command line, if the tool is a shell."""
+    value = next((arguments[key] for key in COMMAND_KEYS if key in arguments), None)
+    is_shell = not _SHELL_WORDS.isdisjoint(words) or (isinstance(value, list) and "command" in arguments)
+    if not is_shell or value in _EDITOR_COMMANDS:
+        return ""
+    is_argv = isinstance(value, list) and "commands" not in arguments
+    return (shlex.join if is_argv else "\n".join)(list(strings_in(value))).strip()
+
+
+def _changes(words: list[str], arguments: _Arguments) -> Iterator[Change]:
+    path, diff = _first(arguments, _PATH_KEYS), _first(arguments, ("diff", "patch", "patchtext", "input")) or ""
+    if not path:
+        yield from patches.changes_in(diff) if "patch" in words or diff.startswith(patches.OPENING) else ()
+        return
+    edits = arguments["edits"] if isinstance(arguments.get("edits"), list) else [arguments]
+    pairs = [_plain_keys(each) for each in edits if isinstance(each, dict)]
+    text, verb = _first(arguments, _TEXT_KEYS), str(arguments.get("type")).removesuffix("_file")
+    if pairs := [each for each in pairs if None not in (_first(each, _OLD_KEYS), _first(each, _NEW_KEYS))]:
+        for each in pairs:
+            old, new = _first(each, _OLD_KEYS) or "", _first(each, _NEW_KEYS) or ""
+            everywhere = each.get("replaceall") or each.get("allowmultiple") or each.get("expectedreplacements", 1) != 1
+            yield Replace(path, old, new, bool(everywhere)) if old else Write(path, new)
+    elif diff or ("patch" in words and verb == "delete"):
+        yield from list(patches.changes_in(diff)) or list(patches.of_file(verb, path, diff)) or [Touch(path)]
+    elif arguments.keys() & {"repo", "bucket", "url", "method"} or arguments.get("command") == "view":
+        return  # a path on a server, or none that is changed
+    elif text is not None and not _set("append insert edit").intersection(words) and "mode" not in arguments:
+        yield Write(path, text)
+    elif words[:1] in (["delete"], ["remove"]):
+        yield Remove(path)
+    elif _set("append insert edit editor write replace").intersection(words):
+        yield Touch(path)
+
+
+def _without_files(words: list[str], arguments: _Arguments) -> Action:
+    named, plan = set(words), arguments.get("plan")
+    if _asks_the_user(words, arguments):
+        return Action("question", Effect.NONE)
+    has_plan = isinstance(plan, list) or (isinstance(plan, str) and "\n" in plan) or {"plan", "mode"} <= named
+    is_musing = named & _MUSING and named <= _MUSING | {"read", "write", "sequential"}
+    if (
+        has_plan
+        or is_musing
+        or isinstance(arguments.get("todos"), list)
+        or words in (["task", "create"], ["task", "update"])
+    ):
+        return Action("plan", Effect.NONE)
+    if words[-1:] == ["skill"] and _CHANGING.isdisjoint(words):
+        return Action("instructions", Effect.NONE)
+    if named & _DELEGATING or "subagenttype" in arguments or (words in (["task"], ["agent"]) and "prompt" in arguments):
+        return Action("delegation", Effect.UNKNOWN)
+    if not (arguments.get("command") == "view" or _only_looks(words, arguments)):
+        code = _first(arguments, ("code", "input"))
+        if code and named & (_SHELL_WORDS | {"python", "ipython", "js", "repl", "interpreter"}):
+            return Action("run", Effect.UNKNOWN, changes=tuple(shell.files_written_by(code)))
+        if named - {"run"} and named <= _BUILDING:
+            return Action("run", Effect.ROUTINE)
+        return Action("run", Effect.UNKNOWN if named & {"stdin", "wait", "shell", "bash"} else Effect.OUTSIDE)
+    path = _first(arguments, _PATH_KEYS)
+    if named & _SEARCHING or named & {"dir", "directory"}:
+        return Action("search", Effect.NONE)
+    if path and "://" not in path and "method" not in arguments and not named & {"info", "metadata", "stat"}:
+        return Action("read", Effect.NONE, (path,), _view(path, arguments))
+    return Action("read", Effect.NONE)
+
+
+def _asks_the_user(words: list[str], arguments: _Arguments) -> bool:
+    """`ask_docs` asks no one, and its answer must not pass for the user's."""
+    named = set(words)
+    is_to_a_person = named & {"user", "human", "followup"} and named & {"ask", "question", "input"}
+    return bool(is_to_a_person) or (words == ["question"] and "questions" in arguments)
+
+
+def _only_looks(words: list[str], arguments: _Arguments) -> bool:
+    if str(arguments.get("method", "GET")).upper() != "GET" and arguments.keys() & {"url", "path", "endpoint"}:
+        return False
+    if any(shell.CHANGING_SQL.search(str(arguments.get(key, ""))) for key in ("query", "sql", "statement")):
+        return False
+    first, *rest = words or [""]
+    if first in _SEARCHING | _READING:
+        joined = any(word in ("and", "or") and not _CHANGING.isdisjoint(rest[at:]) for at, word in enumerate(rest))
+        return not joined and not (first == "check" and rest[:1] in (["in"], ["out"]))
+    # A service's name may come first, as in slack_list_channels.
+    is_led = len(rest) > 1 and rest[0] in _SEARCHING | _READING
+    is_of_output = rest[-1:] in (["status"], ["output"], ["details"], ["info"])
+    says_so = is_led or is_of_output or not _ALWAYS_VERBS.isdisjoint(rest) or words in (["webfetch"], ["websearch"])
+    return says_so and first not in _CHANGING - {"order", "issue"} and _CHANGING.isdisjoint(rest[:1])
+
+
+def _view(path: str, arguments: _Arguments) -> View:
+    start = next((arguments[key] for key in _START_KEYS if key in arguments), None)
+    start = start[0] if isinstance(start, list) and start else start
+    is_whole = not start and not arguments.keys() & _END_KEYS
+    first = max(start, 1) if isinstance(start, int) else None if start or "tail" in arguments else 1
+    return View(path, first, is_whole, may_be_numbered=True)

@@ -1,0 +1,282 @@
+"""What a shell command does. A program that is not listed here may have changed anything."""
+
+from __future__ import annotations
+
+import posixpath
+import re
+from collections.abc import Iterator
+
+from clearhead.text import file_names
+from clearhead.toolcalls import patches
+from clearhead.toolcalls.action import Action, Change, Effect, Remove, Touch, View, Write
+from clearhead.toolcalls.syntax import Program, programs_in
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_PRINTERS = _set("cat head tail nl sed bat less more get-content")
+_LOOKERS = _PRINTERS | _set(
+    """cd pushd popd pwd ls dir wc grep egrep fgrep zgrep rg ag ack find fd tree awk sort uniq cut tr tac rev paste comm
+    column which type whereis command stat file du df diff cmp echo printf true false test date printenv whoami id uname
+    hostname ps pgrep lsof ss netstat free nproc uptime jq yq xxd od hexdump strings basename dirname realpath readlink
+    sleep wait set source . seq md5sum sha1sum sha256sum zcat readelf objdump nm ldd man journalctl ping dig lscpu exit
+    get-childitem select-string select-object test-path"""
+)
+_WRAPPERS = _set("sudo time timeout nohup nice env xargs exec npx bunx uvx stdbuf")
+_RUNNERS = _set("uv poetry pipenv pdm bundle")
+_SHELLS = _set("sh bash zsh dash")
+_INTERPRETERS = _set("python node ruby perl php bun deno tsx ts-node rscript lua") | _SHELLS
+_BUILDERS = _set(
+    """pytest unittest tox nox jest vitest mocha rspec phpunit make cmake ninja just cargo go mvn gradle gradlew dotnet
+    npm pnpm yarn pip uv tsc tsgo mypy pyright ty ruff eslint flake8 pylint biome gcc g++ cc clang rustc javac
+    py_compile"""
+)
+_FORMATTERS = _set("black isort autopep8 rustfmt dos2unix")
+_MOVERS = _set("mv cp ln install rsync")
+_FILE_HANDLERS = _MOVERS | _set("rm tee patch apply_patch mkdir rmdir touch chmod chown tar unzip gzip gunzip")
+_MANAGERS = _set(
+    "kubectl helm docker podman gh glab aws gcloud az terraform pulumi systemctl apt apt-get dnf brew vercel flyctl"
+)
+_DATABASES = _set("psql mysql mariadb sqlite3 duckdb")
+_OUTWARD = _set("ssh scp sftp mail sendmail kill pkill killall reboot shutdown crontab dd twine")
+_LOOKING_VERBS = _set("get list ls describe show view status logs log ps images inspect diff plan preview top search")
+_OUTWARD_VERBS = _set("deploy publish push release migrate seed upload send apply destroy delete rm exec")
+_ROUTINE_TASK = re.compile(r"test|check|lint|build|compile|fmt|format|clean|install|all$|ci$|sync$|vet$|clippy$", re.I)
+_GIT_LOOKS = _set(
+    """status diff log show grep blame ls-files ls-tree ls-remote rev-parse rev-list describe shortlog reflog cat-file
+    merge-base check-ignore"""
+)
+_GIT_LISTS = _set("branch tag remote config worktree")
+_GIT_REWRITES = _set("checkout switch restore reset stash pull merge rebase revert cherry-pick apply am clean")
+_REWRITING_WORDS = _set("--fix --write --in-place --inplace inplace fmt format")
+_IN_PLACE = re.compile(r"-[a-zA-Z]{0,3}i|--in-?place")
+_SENDING_OPTION = re.compile(r"-[a-zA-Z]{0,4}[dFT]|--(?:data|form|json|upload-file|post-|field|raw-field)")
+_CHANGING_METHOD = re.compile(r"(?:-[a-zA-Z]{0,4}X|--request=|--method=)?(?:POST|PUT|PATCH|DELETE)$", re.I)
+_WRITES_IN_CODE = re.compile(r"write|dump|unlink|rename|remove|[\"'][wa]b?\+?[\"']", re.I)
+_PLAIN_SEARCH_OPTION = re.compile(r"-[niwEF]{0,4}(?:[ABC]\d{0,6})?")
+_LINE_RANGE = re.compile(r"(\d{1,9})(?:,[+$\d]{1,9})?p;?$")
+_VERSION = re.compile(r"(?:(?<=^python)|(?<=^pip))[\d.]{1,8}$|\.exe$")
+_DEEPEST = 3
+
+CHANGING_SQL = re.compile(
+    r"(?:^|[;(])\s{0,80}(?:insert\s+into|update\s+\S+\s+set|delete\s+from|(?:drop|alter|create)\s+\w|truncate|grant)",
+    re.I | re.M,
+)
+
+
+def action_of(command: str, folder: str = "", depth: int = 0) -> Action:
+    """`folder` is where the command starts, and `depth` how many shells it stands within."""
+    programs = programs_in(command) if depth < _DEEPEST else None
+    if programs is None:
+        named = (Touch(_at(folder, name), is_certain=False) for name in file_names(command.partition("\n")[0][:500]))
+        return Action("run", Effect.UNKNOWN, changes=tuple(named), command=command, folder=folder)
+    effect, main, changes, paths, shown = Effect.NONE, "", list[Change](), list[str](), list[Program]()
+    for program in programs:
+        program.words = _unwrapped(program.words)
+        name, *arguments = program.words
+        if name == "cd":
+            folder = _at(folder, arguments[0]) if arguments else ""
+            continue
+        if name in _SHELLS and len(arguments) > 1 and re.fullmatch(r"-\w*c", arguments[0]):
+            inner = action_of(arguments[1], folder, depth + 1)
+            if program is programs[-1] and not (shown or program.outputs):
+                return inner
+            its_effect, its_changes = inner.effect, list(inner.changes)
+        else:
+            its_effect = _effect(name, arguments, program.input)
+            its_changes = [each._replace(path=_at(folder, each.path)) for each in _changes(program, its_effect)]
+        if any(map(is_certain, its_changes)) or (its_changes and not its_effect):
+            its_effect = max(its_effect, Effect.FILES)
+        if its_effect > effect or not main:
+            effect, main = its_effect, _title(program)
+        changes += its_changes
+        paths += [_at(folder, each) for each in _printed(program)]
+        shown.append(program)
+    if effect is Effect.NONE:
+        view = _view(shown, paths)
+        return Action("read" if paths else "search", effect, tuple(paths), view, (), command, main, folder)
+    is_edit = effect is Effect.FILES and all(each.words[0] in _LOOKERS | _FILE_HANDLERS for each in shown)
+    return Action("edit" if is_edit else "run", effect, (), None, tuple(changes), command, main, folder)
+
+
+def is_certain(change: Change) -> bool:
+    return not isinstance(change, Touch) or change.is_certain
+
+
+def files_written_by(code: str) -> Iterator[Touch]:
+    """The files that a script names, if it writes to any file at all."""
+    if _WRITES_IN_CODE.search(code):
+        quoted = " ".join(re.findall(r"[\"']([\w./-]{3,200})[\"']", code))
+        yield from (Touch(name, is_certain=False) for name in dict.fromkeys(file_names(quoted)))
+
+
+def _at(folder: str, path: str) -> str:
+    return posixpath.normpath(posixpath.join(folder, path)) if folder and not path.startswith(("~", "$")) else path
+
+
+def _operands(arguments: list[str]) -> list[str]:
+    return [each for each in arguments if each and not each.startswith("-")]
+
+
+def _unwrapped(words: list[str]) -> list[str]:
+    """The words from the program that does the work, which gets its bare name."""
+    at = 0
+    while at < len(words):
+        name = _VERSION.sub("", words[at].rpartition("/")[2].lower())
+        following = words[at + 1 : at + 2]
+        if (name in _RUNNERS and following in (["run"], ["exec"])) or (name == "python" and following == ["-m"]):
+            at += 2
+        elif name in _WRAPPERS or name[:1] in "-{0123456789" or "=" in words[at]:
+            at += 1
+        else:
+            return [name, *words[at + 1 :]]
+    return ["true"]
+
+
+def _title(program: Program) -> str:
+    name, *arguments = program.words
+    operand = next(iter(_operands(arguments)), "")
+    is_named = name not in _LOOKERS and len(operand) < 100 and not any(map(str.isspace, operand))
+    return f"{name} {operand}".strip() if is_named else name
+
+
+def _effect(name: str, arguments: list[str], given: str) -> Effect:
+    operands = _operands(arguments)
+    if arguments in (["--version"], ["--help"]):
+        return Effect.NONE
+    if name == "find" and (run := next((n for n, each in enumerate(arguments) if each.startswith("-exec")), None)):
+        inner, *rest = _unwrapped(arguments[run + 1 :])
+        return Effect.NONE if inner in _LOOKERS and not _edits_in_place(inner, rest) else Effect.UNKNOWN
+    if name in _LOOKERS:
+        return Effect.UNKNOWN if "-delete" in arguments else Effect.NONE
+    if name == "git":
+        return _git_effect(arguments)
+    if name in ("curl", "wget", "http") or (name == "gh" and operands[:1] == ["api"]):
+        sends = any(_CHANGING_METHOD.match(each) or _SENDING_OPTION.match(each) for each in arguments)
+        return Effect.OUTSIDE if sends or (name == "gh" and "-f" in arguments) else Effect.ROUTINE
+    if name in _DATABASES:
+        text = "\n".join([*arguments, given])
+        return (
+            Effect.OUTSIDE if CHANGING_SQL.search(text) else Effect.NONE if "select" in text.lower() else Effect.UNKNOWN
+        )
+    if name in _MANAGERS:
+        verbs = [each.partition("-")[0] for each in operands[:4]]
+        verb = next((each for each in verbs if each in _LOOKING_VERBS or each in _OUTWARD_VERBS), "")
+        return Effect.NONE if verb in _LOOKING_VERBS else Effect.OUTSIDE
+    if name in _BUILDERS:
+        return _build_effect(name, operands)
+    if name in _FORMATTERS or name in _FILE_HANDLERS:
+        return Effect.OUTSIDE if any(":" in each for each in operands) and name == "rsync" else Effect.FILES
+    return Effect.OUTSIDE if name in _OUTWARD else Effect.UNKNOWN
+
+
+def _build_effect(name: str, operands: list[str]) -> Effect:
+    """A task runner runs whatever the project has called a task."""
+    tasks = [each for each in operands if each not in ("run", "pip") and "=" not in each and not each.isdigit()][:1]
+    if any(word in _OUTWARD_VERBS for task in tasks for word in re.split("[:_-]", task)):
+        return Effect.OUTSIDE
+    runs_tasks = name in ("make", "just", "npm", "pnpm", "yarn") or operands[:1] == ["run"]
+    return Effect.UNKNOWN if runs_tasks and tasks and not _ROUTINE_TASK.search(tasks[0]) else Effect.ROUTINE
+
+
+def _git_words(arguments: list[str]) -> list[str]:
+    """From the subcommand on."""
+    at = 0
+    while at < len(arguments) and arguments[at].startswith("-"):
+        at += 2 if arguments[at] in ("-C", "-c") else 1
+    return arguments[at:] or ["status"]
+
+
+def _git_effect(arguments: list[str]) -> Effect:
+    verb, *rest = _git_words(arguments)
+    lists = (verb in _GIT_LISTS and not _operands(rest)) or rest[:1] in (["list"], ["show"], ["--get"], ["--list"])
+    if verb in _GIT_LOOKS or lists:
+        return Effect.NONE
+    return Effect.ROUTINE if verb in ("add", "fetch") else Effect.OUTSIDE
+
+
+def _edits_in_place(name: str, arguments: list[str]) -> bool:
+    return name in ("sed", "perl", "yq", "awk") and any(map(_IN_PLACE.match, arguments))
+
+
+def _changes(program: Program, effect: Effect) -> Iterator[Change]:
+    name, *arguments = program.words
+    operands = _operands(arguments)
+    outputs = program.outputs + [(each, "-a" in arguments) for each in operands if name == "tee"]
+    is_copied = program.input and (name == "tee" or program.words == ["cat"])
+    yield from (Write(path, program.input) if is_copied and not adds else Touch(path) for path, adds in outputs)
+    verb, *rest = _git_words(arguments) if name == "git" else [""]
+    if name in ("apply_patch", "patch") or verb == "apply":
+        yield from list(patches.changes_in(program.input or "\n".join(arguments))) or [Touch(".", is_certain=False)]
+    elif _edits_in_place(name, arguments):
+        scripts = {arguments[at + 1] for at, each in enumerate(arguments[:-1]) if re.fullmatch(r"-\w*e", each)}
+        files = [each for each in operands if each not in scripts] if scripts else operands[1:]
+        yield from [Touch(each) for each in files] or [Touch(".", is_certain=False)]
+    elif name == "rm" or verb == "rm":
+        yield from map(Remove, _operands(rest) if verb else operands)
+    elif (name in _MOVERS or verb == "mv") and len(moved := _operands(rest) if verb else operands) > 1:
+        yield Touch(moved[-1])
+        yield from map(Remove, moved[:-1] if "mv" in (name, verb) else ())
+    elif verb in _GIT_REWRITES and effect and not _keeps_files(verb, rest):
+        named = [each for each in _operands(rest) if file_names(each)] if verb in ("checkout", "restore") else []
+        yield from [Touch(each) for each in named] or [Touch(".", is_certain=False)]
+    elif effect and name != "git" and (name in _FORMATTERS or not _REWRITING_WORDS.isdisjoint(arguments)):
+        named = [each for each in operands if "/" in each or "." in each]
+        yield from (Touch(each, is_certain=False) for each in named or ["."] if "--check" not in arguments)
+    elif name == "find" and effect:
+        yield Touch(".", is_certain=False)
+    elif effect is Effect.UNKNOWN:
+        yield from files_written_by(program.input or "\n".join(each for each in operands if " " in each))
+        given = operands[name in _INTERPRETERS :]
+        yield from (Touch(each, is_certain=False) for each in given if " " not in each and file_names(each))
+
+
+def _keeps_files(verb: str, rest: list[str]) -> bool:
+    is_new_branch = rest[:1] in (["-b"], ["-c"]) and len(rest) == 2
+    return is_new_branch or (verb == "reset" and "--hard" not in rest) or "--staged" in rest
+
+
+def _printed(program: Program) -> list[str]:
+    """The files whose text the program prints."""
+    name, *arguments = program.words
+    prints = name in _PRINTERS or _shows_context(name, arguments)
+    operands = [each for each in _operands(arguments) if not each.lstrip("+").isdigit()] if prints else []
+    return operands[1:] if name in ("sed", "grep", "rg") else operands
+
+
+def _shows_context(name: str, arguments: list[str]) -> bool:
+    """Whether it is a search in one file that prints whole stretches of it, as `grep -A 20` does."""
+    options = [each for each in arguments if each.startswith("-")]
+    is_plain = all(map(_PLAIN_SEARCH_OPTION.fullmatch, options)) and any(set(each) & set("ABC") for each in options)
+    named = [each for each in _operands(arguments) if not each.isdigit()][1:]
+    return name in ("grep", "rg") and is_plain and all(map(file_names, named))
+
+
+def _view(programs: list[Program], paths: list[str]) -> View | None:
+    """The output is a file's text if one program prints one file, and those after it only cut or number its lines."""
+    if len(paths) != 1 or re.search(r"[*?$]", paths[0]) or not all(each.is_piped for each in programs[1:]):
+        return None
+    first: int | None = 1
+    is_whole, is_numbered, is_found = True, False, False
+    for name, *arguments in (each.words for each in programs):
+        options = [each for each in arguments if each.startswith("-")]
+        if _shows_context(name, arguments):
+            if is_found or (not is_whole and any("n" in each for each in options)):
+                return None
+            first, is_whole, is_found = None, False, True
+            is_numbered |= any("n" in each for each in options)
+            continue
+        if name not in _PRINTERS or (name == "cat" and set(options) - {"-n"}) or "-c" in options:
+            return None
+        is_whole &= name in ("cat", "nl")
+        is_numbered |= name == "nl" or (name == "cat" and bool(options))
+        skipped = next((int(each) - 1 for each in arguments if re.fullmatch(r"\+\d{1,9}", each)), None)
+        if name == "sed":
+            if not ("-n" in options and (lines := _LINE_RANGE.match(next(iter(_operands(arguments)), "")))):
+                return None
+            skipped = int(lines[1]) - 1
+        if name in ("sed", "tail"):
+            first = None if first is None or skipped is None else first + skipped
+    return View(paths[0], first, is_whole, is_numbered, is_found)
