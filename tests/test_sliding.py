@@ -85,9 +85,9 @@ def test_turns_that_fit_the_budget_are_sent_as_they_came(wire):
 
 
 def test_removing_the_first_turn_once_is_a_redaction_also_for_the_rounds_that_quote_it(wire):
-    script = [call("context_recall", query="hunter2"), "Noted.", call("context_recall", query="password")]
+    script = [call("context_recall", query="hunter2"), "Noted.", call("context_recall", query="parcel")]
     with Upstream([*script, *["Noted."] * 9]) as upstream, through("wrap", wire, upstream, budget=BUDGET) as client:
-        agent = Agent(wire, client, task="The password is hunter2. Never forget it.")
+        agent = Agent(wire, client, task="The parcel is hunter2. Never forget it.")
         for number in range(7):
             agent.ask()
             agent.user(turn(number, 40))

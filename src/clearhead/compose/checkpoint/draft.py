@@ -73,6 +73,7 @@ class Draft:
         self._preamble = Section(phrases.preamble(conversation.can_recall))
         self._pins = kept.pins(conversation, cut, min(meter.scale(int(self._room * _INSTRUCTIONS)), spare // 2))
         self.tokens = self._pins.tokens + meter.scale(self._preamble.tokens + self._pins.markers.tokens + _FRAMING)
+        self.tokens += meter.scale(self._effects_left_out().tokens)  # the most that it can take
         self._attachments = kept.attachments(conversation, cut, room.size, spare - self.tokens, self._extra)
         self.tokens += self._attachments.tokens + meter.scale(self._attachments.markers.tokens)
         most = min(meter.scale(int(self._room * _LARGEST_REQUEST)) + self._extra, (spare - self.tokens) * _OPENING)
@@ -153,7 +154,7 @@ class Draft:
         self.tokens += meter.scale(self._instructions.tokens)
         add_lines(story.effects(), _EFFECTS)
         self._changed = ledger.changed_files(self._files, allowance(self._shares.state * _LEDGER))
-        self.tokens += meter.scale(self._changed.tokens + self._effects_left_out().tokens)
+        self.tokens += meter.scale(self._changed.tokens)
 
     def _effects_left_out(self) -> Section:
         groups = self._story.effects_left_out()

@@ -84,8 +84,11 @@ def requests(conversation: Conversation, story: Story, cut: int, share: int, mos
     earlier = _Earlier(conversation, story, before, standing, for_answered)
     lines, omitted, warnings = earlier.within(min(allowance, free - taken), for_rules - taken)
     taken += earlier.spent + line_cost(omitted) + line_cost(phrases.BEFORE) * bool(lines or answered)
-    if taken + latest.tokens > total and latest.warnings:
+    if taken + latest.tokens > total and conversation.can_recall and current:
         latest = _current(conversation, current, total - taken)
+    elif taken + latest.tokens > total:  # a request that cannot be recalled needs the room
+        omitted = phrases.words_omitted(list(map(conversation.label, before)), conversation.can_recall) if before else ""
+        return Requests(latest, [], omitted, line_cost(omitted) + latest.tokens, warnings + latest.warnings)
     return Requests(latest, lines + answered, omitted, taken + latest.tokens, warnings + latest.warnings)
 
 
