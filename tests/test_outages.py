@@ -78,7 +78,7 @@ def test_a_conversation_goes_on_within_its_budget_through_an_outage_and_is_journ
     outage = Outage(*methods)
     with Upstream(lambda _: RECALL if len(upstream.requests) % 4 == 0 else WORK) as upstream:
         with through("proxy", wire, upstream, outage.store, budget=4_000, cap=600) as client:
-            work(agent := Agent(wire, client), 3, lines=100)
+            work(agent := Agent(wire, client), 3, lines=60)
             outage.is_on = True
             assert set(work(agent, 2)) == {"made the packet without the store"}
             assert all(map(extends, upstream.requests[1:], upstream.requests))

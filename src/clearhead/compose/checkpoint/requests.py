@@ -87,7 +87,9 @@ def requests(conversation: Conversation, story: Story, cut: int, share: int, mos
     if taken + latest.tokens > total and conversation.can_recall and current:
         latest = _current(conversation, current, total - taken)
     elif taken + latest.tokens > total:  # a request that cannot be recalled needs the room
-        omitted = phrases.words_omitted(list(map(conversation.label, before)), conversation.can_recall) if before else ""
+        omitted = (
+            phrases.words_omitted(list(map(conversation.label, before)), conversation.can_recall) if before else ""
+        )
         return Requests(latest, [], omitted, line_cost(omitted) + latest.tokens, warnings + latest.warnings)
     return Requests(latest, lines + answered, omitted, taken + latest.tokens, warnings + latest.warnings)
 
