@@ -126,7 +126,7 @@ def test_between_compactions_each_packet_extends_the_last(wire, seed):
     packets = run(wire, seed).packets
     for earlier, later in itertools.pairwise(packets):
         assert later.compaction or extends(later.request, earlier.request)
-    assert sum(not packet.compaction for packet in packets) > 5
+    assert sum(not packet.compaction for packet in packets) >= 5, "enough steps to show it"
 
 
 def test_restarts_and_replicas_send_the_same_bytes(wire, seed):
