@@ -7,6 +7,7 @@ from support.sources import note_of, reasons, searches
 from support.validators import validate
 
 from clearhead import Context, tokens
+from clearhead.phrases.checkpoint import ASKED
 from clearhead.phrases.fence import OPENING
 
 TOPICS = ["garden", "recipe", "novel", "budget", "holiday", "bicycle", "concert", "lecture", "painting", "harvest"]
@@ -157,3 +158,10 @@ def test_a_long_chat_compacts_little_more_often_with_retrieval_than_without(budg
         return packet.checkpoint
 
     assert 2 < compactions() <= 1.25 * compactions(deny=["conversation"])
+
+
+@pytest.mark.parametrize("retrieval", [{}, {"deny": ["conversation"]}], ids=["allowed", "denied"])
+def test_a_checkpoint_searches_the_conversation_only_if_that_is_allowed(retrieval):
+    script, _, _ = folded(result=MANUAL.replace("check_valve", "the valve"))
+    request = script.say("Done.").user("What is the boiler's reset code?").request()
+    assert (ASKED in text_of(Context(budget=4000, retrieval=retrieval).prepare(request).request)) == (not retrieval)

@@ -131,6 +131,13 @@ def read(conversation: Conversation, piece: Piece) -> list[Paragraph]:
     return known[piece.number]
 
 
+def is_mostly_talk(conversation: Conversation) -> bool:
+    """Whether what the two sides have said outweighs the calls and their results."""
+    parts = [part for message in conversation.messages for part in message.parts]
+    work = sum(len(part.text) for part in parts if part.kind in ("call", "result", "document"))
+    return sum(len(part.text) for part in parts if part.kind == "text") > work
+
+
 def is_original(conversation: Conversation, piece: Piece) -> bool:
     """A result of our own tools is a copy, and would lend what it holds another author."""
     return piece.part.kind != "result" or conversation.tool_of(piece) not in phrases.OWN_TOOLS

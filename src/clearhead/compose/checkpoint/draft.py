@@ -14,6 +14,7 @@ from clearhead.compose.checkpoint.opening import opening
 from clearhead.compose.checkpoint.requests import Requests, current_request, requests
 from clearhead.compose.checkpoint.story import Line, Story
 from clearhead.compose.evidence.attention import just_read
+from clearhead.compose.evidence.question import open_question
 from clearhead.compose.evidence.recollection import what_was_asked
 from clearhead.compose.evidence.working_set import working_set
 from clearhead.compose.folding import Written
@@ -69,6 +70,7 @@ class Draft:
         self._calls = calls_in(conversation, 0, cut)
         self._files = Files(self._calls)
         self._story = Story(conversation, cut, self._calls, self._files)
+        self._retrieval, self._question = settings.retrieval, open_question(conversation, cut, settings)
 
         self._preamble = Section(phrases.preamble(conversation.can_recall))
         self._pins = kept.pins(conversation, cut, min(meter.scale(int(self._room * _INSTRUCTIONS)), spare // 2))
@@ -119,10 +121,11 @@ class Draft:
         most = (
             left if is_newest or (not may_cut and sum(each.part.tokens for each in current) > most - _FRAMING) else most
         )
-        roomy = self._words = requests(conversation, self._story, cut, share, most, most + share)
+        roomy = self._words = requests(conversation, self._story, cut, share, most, most + share, self._question)
         self.is_cramped = roomy.tokens > left
         if self.is_cramped:
-            self._words = requests(conversation, self._story, cut, min(share, left), min(most, left), left)
+            share, most = min(share, left), min(most, left)
+            self._words = requests(conversation, self._story, cut, share, most, left, self._question)
         self.loses_words = not set(self._words.warnings) <= set(roomy.warnings)
         self.loses_words |= not may_cut and bool(self._words.current.warnings)
 
@@ -172,7 +175,9 @@ class Draft:
         own = Section(masked(written.section), set(range(cut)) if written.text else set())
         left = meter.unscale(free * (1 - _HEADROOM)) - own.tokens
         newest = _newest(conversation, shaping, unseen, cut, left)
-        asked, in_hand = (Section(), Section()) if own.text else self._spend(left - newest.tokens, meter.unscale(free))
+        asked, in_hand = Section(), Section()
+        if not own.text and not self._question:  # a chat's question gets the free room, in a note
+            asked, in_hand = self._spend(left - newest.tokens, meter.unscale(free))
         before, since = self._told()
         sections = [self._preamble, self._instructions, before, self._words.current, self._attachments.markers]
         sections += [
@@ -224,7 +229,7 @@ class Draft:
             *(each.text for each in self._told()),
         ]
         in_view += [piece.part.text for piece in conversation.pieces(0, self._opening.messages)]
-        asked = what_was_asked(conversation, self._cut, int(min(evidence, left)), "\n".join(in_view))
+        asked = what_was_asked(conversation, self._cut, self._retrieval, int(min(evidence, left)), "\n".join(in_view))
         left -= asked.tokens + int(state * _INDEX)
         usual = state * _STORY + evidence * _WORKING_SET
         taken = max(self._room * (1 - shares.tail) - free, 0) + asked.tokens

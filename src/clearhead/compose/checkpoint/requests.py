@@ -9,6 +9,7 @@ from clearhead import tokens
 from clearhead.admit.turns import latest_requests
 from clearhead.compose.checkpoint.quoted import GAP_TOKENS, Quoted, ends_of, shortened
 from clearhead.compose.checkpoint.story import Line, Story
+from clearhead.compose.evidence.question import Question
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.language.candidates import CONFIDENT
@@ -52,7 +53,9 @@ def current_request(conversation: Conversation, cut: int) -> list[Piece]:
     return request if request and request[0].place < cut and not _is_pinned(conversation, request[0]) else []
 
 
-def requests(conversation: Conversation, story: Story, cut: int, share: int, most: int, total: int) -> Requests:
+def requests(
+    conversation: Conversation, story: Story, cut: int, share: int, most: int, total: int, question: Question | None
+) -> Requests:
     """The current request, whole up to `most` tokens; then, within `share`, what the user said before.
 
     Likely rules may go beyond `share`. The two together have `total` tokens at most, unless their markers alone need
@@ -74,6 +77,8 @@ def requests(conversation: Conversation, story: Story, cut: int, share: int, mos
     stretched = int(min(share * _STRETCH + _LEAST_STRETCH, most * _LARGEST_STRETCH))
     # Beside a request that is cut in any case, a rule is worth more than another part of it.
     for_rules = min(max(allowance, stretched), max(free, total // 2) if latest.warnings else free)
+    if question and question.looks_back:
+        for_rules = min(for_rules, allowance)
     for_answered = int(min(max(allowance * _ANSWERED_SHARE, _LEAST_ANSWERED), _MOST_ANSWERED))
     answered = []
     if newest and newest[0].place <= cut and for_rules > 2 * _LEAST_ANSWERED:

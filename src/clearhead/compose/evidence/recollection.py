@@ -17,7 +17,7 @@ from clearhead.retrieval import history
 from clearhead.retrieval.findings import IN_VIEW, NO_ROOM
 from clearhead.retrieval.history import Hit, Paragraph
 from clearhead.retrieval.need import Need, requested
-from clearhead.settings.retrieval import CONVERSATION
+from clearhead.settings.retrieval import CONVERSATION, Retrieval
 from clearhead.text import clipped
 from clearhead.toolcalls import call_behind, calls_in, subject
 from clearhead.toolcalls.files import Outdated
@@ -41,10 +41,10 @@ class Recollection:
     rejected: list[Rejection] = field(default_factory=list)
 
 
-def what_was_asked(conversation: Conversation, cut: int, allowance: int, in_view: str) -> Section:
+def what_was_asked(conversation: Conversation, cut: int, retrieval: Retrieval, allowance: int, in_view: str) -> Section:
     """The section with what answers a request that has just come. A few guesses are worth their room."""
     request = conversation.request_before(len(conversation.messages))
-    if not request or request[0].place < len(conversation.messages) - 1:
+    if not request or request[0].place < len(conversation.messages) - 1 or not retrieval.allows(CONVERSATION):
         return Section()
     need = Need(requested(conversation))
     best = history.best(history.ranked(conversation, need, cut), need, _ASKED_HITS, _GUESSES if need.is_question else 1)

@@ -8,6 +8,7 @@ from clearhead import tokens
 from clearhead.compose import appendix
 from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
+from clearhead.compose.evidence.question import open_question
 from clearhead.compose.evidence.recollection import ASKED, recollect, rejection
 from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
@@ -139,7 +140,8 @@ class Unasked:
             return []
         request = conversation.request_before(len(conversation.messages)) if cause == "request" else []
         stop = request[0].place if request else len(conversation.messages)
-        if stop == len(conversation.messages) - 1 and self._has_compacted() and not embedder:
+        is_left_to_us = open_question(conversation, conversation.branch.start, self._settings)
+        if stop == len(conversation.messages) - 1 and self._has_compacted() and not embedder and not is_left_to_us:
             return []  # the checkpoint has just made the same search
         # A request cannot call for what came after it.
         hits = history.ranked(conversation, need, conversation.branch.start, embedder)
