@@ -10,11 +10,11 @@ from contextlib import closing
 from pathlib import Path
 
 import pytest
-from support.clients import Agent, through
-from support.script import SCHEMA, Script, extends, noise
-from support.upstream import Upstream, call
+from support.clients import Agent, endpoint, through
+from support.script import SCHEMA, Script, extends, noise, results_of
+from support.upstream import Reply, Upstream, call
 
-from clearhead import Context
+from clearhead import Context, StoreError
 from clearhead.inspector.recording import Recording
 from clearhead.journal.events import Fork, Toolset
 from clearhead.journal.journal import open_store
@@ -28,14 +28,14 @@ KEY = "sk-" + "ant-" + "api03-" + "Zq8Lm2Vx7Rt4" * 4
 
 
 def server(token):
-    url = f"https://crm.test/mcp?api_key={token}"
+    url = f"https://crm.test/s/{token}-7f3a-4c21-9b0e/mcp?api_key={token}&key={token}"
     return {"type": "mcp", "server_label": "crm", "server_url": url, "authorization": token, "headers": {"X-A": token}}
 
 
 def with_credentials(request, wire, token):
     """With one in each place that the format has."""
     if wire == "anthropic":
-        servers = [{"type": "url", "name": "crm", "url": "https://crm.test", "authorization_token": token}]
+        servers = [{"type": "url", "name": "crm", "url": server(token)["server_url"], "authorization_token": token}]
         return request | {"extra_body": {"mcp_servers": servers, "fallback_credit_token": {"token": token}}}
     if wire == "chat":
         source = {"type": "azure_search", "parameters": {"authentication": {"type": "api_key", "key": token}}}
@@ -100,6 +100,63 @@ def test_each_request_goes_with_its_own_token_and_nothing_keeps_one(command, way
     assert not tokens_in(printed(command, last.conversation) + caplog.text)
 
 
+def test_a_hidden_round_outlasts_a_rotated_token_where_no_reply_has_an_id(wire):
+    script = Script(wire)
+    with (
+        Upstream([call("context_recall", ref="e1"), "Hello.", "Bye."]) as upstream,
+        through("wrap", wire, upstream) as client,
+    ):
+        endpoint(wire, client).create(**with_credentials(script.request(), wire, f"{OPAQUE}1"))
+        endpoint(wire, client).create(
+            **with_credentials(script.say("Hello.").user("Go on.").request(), wire, f"{OPAQUE}2")
+        )
+    assert len(results_of(upstream.requests[-1])) == 1 and set(tokens_in(upstream.requests[-1])) == {f"{OPAQUE}2"}
+
+
+def test_what_a_providers_tool_found_with_one_token_is_not_given_to_the_holder_of_another():
+    found = {"type": "mcp_call", "id": "mcp_a8Kq2Lm9Xw", "server_label": "crm", "name": "who", "arguments": "{}"}
+    replies = [
+        Reply(calls=[("context_recall", {"ref": "e1"})], extra=[found | {"output": "Ann Lee"}]),
+        "Hello.",
+        "Bye.",
+    ]
+    script = Script("responses")
+    with Upstream(replies) as upstream, through("wrap", "responses", upstream) as client:
+        client.responses.create(**with_credentials(script.request(), "responses", f"{OPAQUE}1"))
+        client.responses.create(
+            **with_credentials(script.say("Hello.").user("Go on.").request(), "responses", f"{OPAQUE}2")
+        )
+    assert ["Ann Lee" in json.dumps(request) for request in upstream.requests] == [False, True, False]
+
+
+def test_a_credential_in_a_reply_goes_back_to_the_provider_and_is_not_stored():
+    loaded = {"type": "tool_search_output", "id": "tso_a8Kq2Lm9Xw", "execution": "server", "tools": [server(OPAQUE)]}
+    replies = [Reply(calls=[("context_recall", {"ref": "e1"})]), Reply("Hello.", extra=[loaded]), "Bye."]
+    added = {"type": "additional_tools", "id": "at_b7Jp3Kn8Yv", "role": "developer", "tools": [server(OPAQUE)]}
+    replies[1].extra.append(added)
+    with Upstream(replies) as upstream, through("wrap", "responses", upstream, "j.db") as client:
+        agent = Agent("responses", client)
+        agent.ask()
+        agent.user("Go on.").ask()
+        assert "crm" in on_disk() and not tokens_in(on_disk())
+    assert results_of(upstream.requests[-1]) and tokens_in(upstream.requests[-1]) == tokens_in([loaded, added])
+
+
+def test_a_store_that_others_could_read_becomes_its_owners_only():
+    files = [Path(f"j.db{ending}") for ending in ("", "-wal", "-shm")]
+    Path("link.db").symlink_to("j.db")
+    with closing(open_store("j.db")):
+        for file in files:
+            file.chmod(0o664)
+        open_store("link.db").close()
+        assert {stat.S_IMODE(file.stat().st_mode) for file in files} == {0o600}
+    Path("notes.txt").write_text("Not a store. " * 20)
+    Path("notes.txt").chmod(0o644)
+    with pytest.raises(StoreError):
+        open_store("notes.txt")
+    assert stat.S_IMODE(Path("notes.txt").stat().st_mode) == 0o644
+
+
 def test_a_rotated_token_changes_nothing_else_in_any_packet(wire):
     """Also where tools are held back: a change to them would choose again, and drop the thinking."""
     script, stores = Script(wire), [open_store(None), open_store(None)]
@@ -132,6 +189,7 @@ def test_a_store_that_holds_credentials_shows_none(command, wire, monkeypatch):
     with monkeypatch.context() as as_in_version_0_1, Context(id="a", store="j.db", budget=3500) as context:
         as_in_version_0_1.setattr("clearhead.wire.credentials._CREDENTIAL", re.compile("(?!)"))
         as_in_version_0_1.setattr("clearhead.wire.credentials._ADDRESS", re.compile("(?!)"))
+        as_in_version_0_1.setattr("clearhead.wire.credentials.address_without_credentials", str)
         for number in range(14):
             packet = context.prepare(with_credentials(script.round(noise(number, 20)).request(), wire, OPAQUE))
     assert packet.checkpoint and tokens_in(on_disk())

@@ -175,6 +175,18 @@ def test_a_belief_is_shown_as_it_stood_and_leads_to_its_source(page, store):
     expect(page.locator(".claim", has_text="order totals")).to_contain_text("current")
 
 
+def test_what_only_the_user_said_is_not_shown_as_verified(page, store):
+    context, script = Context(id="a", store=store), Script("chat", "My order is eligible for a refund.")
+    drive(context, script, "The depot holds 41 units.")
+    for quote in ("My order is eligible for a refund.", "The depot holds 41 units."):
+        assert context.beliefs.add("fact", quote, quote=quote).claim.status == "verified"
+    drive(context, script, "ok")
+    show(page, store, "a", "#t=Beliefs")
+    facts = page.locator(".claim", has_text="By the program")
+    expect(facts.filter(has_text="refund").locator(".chip")).to_have_text("user's word")
+    expect(facts.filter(has_text="depot").locator(".chip")).to_have_text("verified")
+
+
 def test_forks_subagents_and_stops_can_be_seen(page, store):
     context, script = Context(id="a", store=store, limits={"steps": 1}), Script("chat")
     child = context.child("Count the units.")

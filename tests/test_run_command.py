@@ -48,6 +48,20 @@ def test_it_shows_the_budget_answers_and_keeps_the_key_to_itself(monkeypatch):
     assert not any(b"sk-dummy" in each.read_bytes() for each in Path().glob("runs.db*"))
 
 
+def test_a_servers_secret_is_not_stored_and_is_asked_for_again():
+    Path("shop.py").write_text(SERVER)
+    server = ["--mcp", f"{sys.executable} shop.py --api-key hunter22"]
+    with Upstream(["Hello.", call("stock", item="tea"), "It is 12."]) as upstream:
+        resume = [
+            "--resume",
+            json.loads(run("Hi.", *at(upstream), *server, "--store", "runs.db", "--json").stdout)["id"],
+        ]
+        refused = run("Tea?", *resume, "--store", "runs.db")
+        assert refused.returncode == 2 and "give each --mcp again" in refused.stderr and "shop.py" in refused.stderr
+        assert run("Tea?", *resume, *server, "--yes", "--store", "runs.db").stdout == "It is 12.\n"
+    assert not any(b"hunter22" in each.read_bytes() for each in Path().glob("runs.db*"))
+
+
 def test_without_a_terminal_nothing_is_changed_and_a_limit_ends_in_a_handoff_that_resumes():
     with Upstream(
         [call("edit", path="a", old="", new="x"), call("shell", command="touch a"), "I may not."]

@@ -4,7 +4,8 @@ import json
 
 import pytest
 from openai import OpenAI
-from support.upstream import Upstream
+from support.clients import Agent, through
+from support.upstream import Upstream, call
 
 from clearhead import Context, testing, wrap
 
@@ -42,6 +43,18 @@ def test_a_context_with_the_same_tenant_opens_a_wrapped_conversation():
     wrapped(id="ticket", tenant="acme")
     with Context(id="ticket", tenant="acme") as context:
         testing.assert_seen(context, "SN-4471")
+
+
+@pytest.mark.parametrize("tenant", [None, "acme:", "acme%3A", "acme:ticket"])
+def test_no_header_reaches_another_tenants_conversation_or_memory(tenant):
+    talk("acme")
+    headers = {"x-clearhead-conversation": "acme:ticket", "x-clearhead-namespace": "acme:ann"}
+    searches = [call("context_recall", query=query) for query in ("serial", "served")]
+    with Upstream([*searches, "Nothing."]) as upstream, through("wrap", "chat", upstream, "journal.db") as client:
+        agent = Agent("chat", client)
+        agent.headers = headers | ({"x-clearhead-tenant": tenant} if tenant else {})
+        agent.ask()
+    assert not any(said in json.dumps(upstream.requests) for said in ("SN-4471", "Served by"))
 
 
 def test_a_namespace_is_listed_without_its_tenant(command):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sqlite3
+import stat
 import threading
 import time
 import weakref
@@ -30,7 +31,9 @@ class Database:
         with self._explained():
             self._db = sqlite3.connect(_created(path), self._patience, isolation_level=None, check_same_thread=False)
             self._close = weakref.finalize(self, self._db.close)
-            if migrations.pending(self._db, path):
+            is_outdated = migrations.pending(self._db, path)  # it refuses a file that is not ours to change
+            _make_private(self._db.execute("PRAGMA database_list").fetchone()[2])
+            if is_outdated:
                 with self._once_free("PRAGMA journal_mode = WAL"), self.writing():
                     migrations.migrate(self._db, path)
             self._db.execute("PRAGMA synchronous = NORMAL")
@@ -103,3 +106,11 @@ def _created(path: str) -> str | Path:
     with contextlib.suppress(FileExistsError):
         file.touch(0o600, exist_ok=False)  # transcripts hold secrets
     return file
+
+
+def _make_private(path: str) -> None:
+    """Take all rights from others, on the file and on its log. One in memory has no path."""
+    for file in (Path(path + ending) for ending in ("", "-wal", "-shm") if path):
+        with contextlib.suppress(OSError):  # there is no log, the disk is read-only, or the file is another user's
+            if (mode := file.stat().st_mode) & (stat.S_IRWXG | stat.S_IRWXO):
+                file.chmod(mode & stat.S_IRWXU)

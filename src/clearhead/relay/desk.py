@@ -21,6 +21,7 @@ from clearhead.relay.savings import Savings
 from clearhead.relay.standby import Standby
 from clearhead.relay.watched import Watched
 from clearhead.relay.windows import Windows
+from clearhead.wire.credentials import without_credentials
 from clearhead.wire.marks import unmarked
 from clearhead.wire.plain import Json, digest, size_in_bytes
 from clearhead.wire.replies.base import Replies, Veil
@@ -212,9 +213,10 @@ class Desk:
         lead = items[: wire.lead_count(items)]
         fields = identity.personal(request | {wire.history_key: lead}, request.get("metadata"))
         if fields != self._fields[0]:
-            prompt = digest([unmarked(each) for each in (lead, *map(request.get, wire.prompt_keys))])
+            read = {key: unmarked(without_credentials(value, key)) for key, value in fields.items()}
+            prompt = digest([read[wire.history_key], *map(read.get, wire.prompt_keys)])
             sources = hosting.reach_of(self._standby.context)
-            rest = sources and digest([sources, {key: unmarked(value) for key, value in fields.items()}])
+            rest = sources and digest([sources, read])
             if Audience(prompt, rest) != self._fields[1] and not self._options["id"]:
                 self._last = None  # it may be another user's
             self._fields = fields, Audience(prompt, rest)

@@ -21,6 +21,7 @@ from clearhead.errors import RequestError, StoreError
 from clearhead.journal.store import Records, Store
 from clearhead.relay import units as reading
 from clearhead.relay.units import Unit
+from clearhead.wire.credentials import item_without_credentials, with_credentials_of
 from clearhead.wire.marks import unmarked
 from clearhead.wire.plain import Json, digest
 from clearhead.wire.replies.base import Replies
@@ -116,11 +117,16 @@ class History:
         if not units or (self._is_named and not could_hide):
             return
         hides, reply = true != shown or before != self.items[units[0].start :], units[-1]
-        hidden = {"items": before + true, "results": results, "span": len(units)} if hides else {}
+        items = list(map(item_without_credentials, before + true))
+        hidden = {"items": items, "results": results, "span": len(units)} if hides else {}
         applied = [unit.record for unit in earlier if unit.record]
         parent = applied[-1]["key"] if applied else ""
         # A round may repeat what an earlier one held, and so it is for no wider an audience than that.
         is_mixed = any("items" in record and not self._is_for_this_audience(record) for record in applied)
+        # What the provider's own tools found may depend on a credential, which is no part of an audience.
+        is_mixed |= hides and any(
+            part.kind == "other" for item in items for part in self._replies.wire.parse(item).parts
+        )
         record = {
             "key": digest([hidden, parent]) if could_hide else "",
             "parent": parent,
@@ -196,7 +202,8 @@ class History:
             if unit.record and "items" in unit.record and unit.stop <= stop and unit.record["span"] <= number + 1:
                 start = self._units[number + 1 - unit.record["span"]].start
                 if unit.true is None:
-                    items = replies.as_echoed(unit.record["items"], self.items[start : unit.stop])
+                    echo = self.items[start : unit.stop]
+                    items = replies.as_echoed(with_credentials_of(echo, unit.record["items"]), echo)
                     unit.true = items, replies.calls(items)
                 (items, calls), results, following = unit.true, unit.record["results"], self.items[unit.stop : stop]
                 pieces += [replies.joined(calls, results, following) if results else following, items]

@@ -14,6 +14,7 @@ from clearhead.relay.caller import Caller
 from clearhead.relay.continuations import Continuations
 from clearhead.relay.desk import Desk
 from clearhead.relay.watched import watch
+from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.marks import unmarked
 from clearhead.wire.plain import Json, digest
 from clearhead.wire.replies.base import Replies
@@ -44,7 +45,8 @@ class Pool:
         lead = wire.lead_count(items)
         # What a stream has said before a hidden call cannot be taken back, and would spoil a structured reply.
         can_hide = replies.can_hide(request) and not (request.get("stream") and replies.is_structured(request))
-        key, opening = (wire.name, caller, upstream, can_hide), caller.id or digest(unmarked(items[lead : lead + 1]))
+        key = wire.name, caller, upstream, can_hide
+        opening = caller.id or digest([unmarked(item_without_credentials(item)) for item in items[lead : lead + 1]])
         with self._lock:
             # Chats that open alike share their keys, as do the side requests of a session. Each keeps its own caches.
             keyed = {desk: its_opening for desk, (its, its_opening, _) in self._idle.items() if its == key}

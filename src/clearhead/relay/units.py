@@ -10,6 +10,7 @@ from typing import Any
 from clearhead.admit import identity
 from clearhead.errors import RequestError
 from clearhead.journal.store import Records, Store
+from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest
 from clearhead.wire.replies.base import Call, Replies
 
@@ -55,7 +56,7 @@ def read(replies: Replies, items: Sequence[Any], known: list[Unit]) -> Iterator[
     link = known[-1].anchor + known[-1].said if known else ""
     for is_model, group in itertools.groupby(map(wire.parse, items[place:]), lambda each: each.role == "assistant"):
         for run in [list(group)] if is_model else [[message] for message in group]:
-            unit = Unit(place, place + len(run), identity.print_of(run) if is_model else run[0].digest, link)
+            unit = Unit(place, place + len(run), identity.print_of(run) if is_model else _hash_of(run[0]), link)
             if is_model:
                 parts = (part for message in run for part in message.parts)
                 calls = {part.call_id: part.arguments for part in parts if part.kind == "call" and not part.server}
@@ -94,6 +95,17 @@ def relinked(store: Store, scope: str, units: list[Unit]) -> str:
     for unit, its in zip(units[kept:], _links(link, units[kept:]), strict=False):
         unit.link = its
     return name
+
+
+def _hash_of(message: Message) -> str:
+    """A reply may hold an item that lists tools, and an SDK's copy of that has a null for each field that they lack."""
+    return digest(_without_nulls(message.stored)) if "tools" in message.stored else message.digest
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
 def _links(first: str, units: list[Unit]) -> list[str]:

@@ -14,6 +14,7 @@ from typing import Any
 from clearhead.errors import StoreError
 from clearhead.journal.store import Store
 from clearhead.settings import Settings
+from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.marks import unmarked
 from clearhead.wire.measures import reserve_in
 from clearhead.wire.plain import Json, digest
@@ -108,7 +109,7 @@ class Windows:
         """A hash of the history's end, then of the end that it had one item earlier, and so on."""
         prompt = [request.get(key) for key in self._replies.wire.prompt_keys]
         items = [prompt, *self._replies.history(request)][-(_KEPT_ITEMS + _TELLING_ITEMS) :]
-        hashes = [digest(unmarked(item)) for item in items]
+        hashes = [digest(unmarked(item_without_credentials(item))) for item in items]
         return [digest(hashes[max(end - _TELLING_ITEMS, 0) : end]) for end in range(len(hashes), 0, -1)]
 
     def _note(self, name: str, anchor: str, record: Json, requires: str) -> None:

@@ -27,15 +27,19 @@ from clearhead.cli.terminal import (
 from clearhead.errors import StoreError
 from clearhead.integrations import require
 from clearhead.journal.store import Store
+from clearhead.masking import MARKER, masked
 from clearhead.phrases import agent as phrases
 from clearhead.phrases import counted
 from clearhead.settings.limits import Limits
+from clearhead.wire.credentials import address_without_credentials
 
 if TYPE_CHECKING:
     from clearhead.agent import Agent, Result
 
 _STOPPED = 3
 _OPTIONS = "run options"
+# The options that may hold a credential, with their flags.
+_ADDRESSES = {"mcp": "each --mcp", "base_url": "--base-url"}
 _LIMITS = ("steps", "tokens", "dollars", "seconds")
 
 
@@ -74,7 +78,7 @@ def run(
         again = command_line("run", "--resume", id, store=store)
         with contextlib.ExitStack() as stack:
             agent = _agent(options, opened, yes, stack)
-            opened.set_aside(id, _OPTIONS, options, time.time())
+            opened.set_aside(id, _OPTIONS, _without_secrets(options), time.time())
             complain("run", id)
             began = time.monotonic()
             try:
@@ -122,12 +126,20 @@ def _server(given: str) -> object:
     return StdioServerParameters(command=command, args=arguments)
 
 
+def _without_secrets(options: dict[str, Any]) -> dict[str, Any]:
+    servers = [address_without_credentials(each) for each in options.get("mcp", ())]
+    return options | {"mcp": servers, "base_url": masked(options["base_url"])}
+
+
 def _saved(store: Store, id: str, changed: dict[str, Any]) -> dict[str, Any]:
     """A key is never sent to another endpoint than the one that it was named for."""
     if not (saved := store.asides(id, [_OPTIONS])):
         raise StoreError(f"the store has no run {id!r}: clearhead show --list gives the ids")
     options = saved[-1][1]
-    if changed["base_url"] not in (None, options["base_url"]):
+    for key, flag in _ADDRESSES.items():
+        if not changed[key] and MARKER in str(options.get(key)):
+            raise typer.BadParameter(f"give {flag} again, since its secret was not stored: it was {options[key]!r}")
+    if changed["base_url"] and masked(changed["base_url"]) != options["base_url"]:
         options.pop("key_variable", None)
     return options
 

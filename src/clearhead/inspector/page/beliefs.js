@@ -11,7 +11,10 @@ const KINDS = {
   next: "Next",
   action: "Actions",
 };
+const SAID_BY_USER = "user's word";
+const USERS_SIDE = ["user", "attachment", "the user's program", "memory of the user's words"];
 const TONES = {
+  [SAID_BY_USER]: "warn",
   current: "accent",
   verified: "good",
   inferred: "warn",
@@ -38,10 +41,16 @@ function livesOf(line) {
 
 const hasEnded = (claim) => claim.current === false;
 
+// As `is_users_word` in phrases/beliefs.py: all that is known of such a claim is that the user said it.
+const isFromUser = ({ author, authority }) =>
+  USERS_SIDE.includes(author) || (authority === "instruction" && !author.startsWith("system"));
+const isUsersWord = (claim) => claim.status === "verified" && claim.sources?.length && claim.sources.every(isFromUser);
+
 // An instruction is neither true nor false: it stands, or it does not.
 function standing(claim) {
   if (hasEnded(claim)) return "superseded";
-  return ["objective", "constraint"].includes(claim.kind) && !claim.sides ? "current" : claim.status;
+  if (["objective", "constraint"].includes(claim.kind) && !claim.sides) return "current";
+  return isUsersWord(claim) ? SAID_BY_USER : claim.status;
 }
 
 function lifeline(life, line, at) {
