@@ -64,6 +64,65 @@ def test_the_default_budget_gives_way_to_a_request_and_keeps_it_whole_through_th
     assert packet.checkpoint and packet.tokens <= packet.budget and all(each in sent for each in wanted)
 
 
+def sent_in_another_way(wire, way):
+    """A script that ends in a request of this shape, and the block that must reach the model."""
+    script, block = Script(wire).round("ok"), pdf(wire, 15)
+    script.model = "claude-sonnet-4-5"
+    if way == "beside results" and wire == "anthropic":
+        script.history[-1]["content"] += [{"type": "text", "text": "Stop, and follow this."}, block]
+    elif way == "beside results":
+        script.user("Stop, and follow this.", block)
+    elif way == "of an unknown type":
+        script.say("Which file?").user("This one.", block := {"type": "input_dataset", "file_id": "file_7"})
+    else:
+        script.say("Send me the report.").history.append({"role": "user", "content": [block]})
+        script.history += [{"role": "system", "content": "Be brief."}] * (way == "before a system message")
+    return script, json.dumps(block)
+
+
+@pytest.mark.parametrize("way", ["without words", "before a system message", "beside results", "of an unknown type"])
+def test_an_attachment_is_kept_however_it_was_sent(wire, way):
+    (script, wanted), context = sent_in_another_way(wire, way), Context(own_tools=True)
+    assert history_of(context.prepare(script.request()).request) == history_of(script.request())
+    if way != "of an unknown type":
+        with pytest.raises(BudgetError, match="the user's request with its attachments"):
+            Context(own_tools=True, budget=8_000).prepare(script.request())
+    for number in range(40):
+        script.round(noise(number, 150))
+    packet = context.prepare(script.request())
+    validate(wire, packet.request)
+    assert packet.checkpoint and wanted in json.dumps(packet.request)
+
+
+def test_a_request_in_several_messages_goes_whole_or_is_refused_unless_it_can_be_recalled(wire):
+    script, files = Script(wire).say(noise(9, 300)), [noise(number, 100) for number in range(4)]
+    for text in [*files, "Which of these four mentions the cache most often, and in which of its lines?"]:
+        script.user(text)
+    whole = Context(budget=7_500).prepare(script.request())
+    assert whole.checkpoint and all(text in text_of(whole.request) for text in files)
+    with pytest.raises(BudgetError, match="the user's request with its attachments"):
+        Context(budget=4_000).prepare(script.request())
+    warnings = Context(budget=4_000, own_tools=True).prepare(script.request()).warnings
+    assert "the user's request e3 is too long for the budget and was cut" in warnings
+
+
+def test_a_recent_paste_that_a_users_budget_cuts_gives_a_warning(wire):
+    request = Script(wire, noise(0, 1_000)).say("Ok.").user("Rename item_7 in each place. " * 3).user("Go on. " * 9)
+    packet = Context(budget=4_000).prepare(request.request())
+    assert packet.warnings == ("the user's request e1 is too long for the budget and was cut",)
+
+
+def test_a_request_that_is_past_the_window_only_by_our_margin_is_left_to_the_provider():
+    request = {
+        "model": "claude-haiku-4-5",
+        "max_tokens": 1_000,
+        "messages": [{"role": "user", "content": "a " * 170_000}],
+    }
+    assert Context().prepare(request).request == request
+    with pytest.raises(BudgetError, match="the model's window of 200,000"):
+        Context().prepare(request | {"messages": [{"role": "user", "content": "a " * 210_000}]})
+
+
 @pytest.mark.parametrize("way", ["wrap", "proxy"])
 def test_a_pdf_reaches_the_provider(wire, way):
     script, (wanted,) = asking(wire, "pdf")

@@ -225,15 +225,16 @@ class Conversation:
         return piece.part.kind == "text" and self.messages[piece.place].role in ("user", "tool")
 
     @lazy
-    def _user_turns(self) -> list[int]:
+    def user_turns(self) -> list[int]:
+        """The places of the messages that may hold something of the user's."""
         roles = enumerate(self.messages)
         return [place for place, each in roles if each.role == "user" or (each.role == "tool" and len(each.parts) > 1)]
 
     def request_before(self, stop: int) -> list[Piece]:
         """The user's latest words among the first `stop` messages."""
-        turns = bisect.bisect_left(self._user_turns, stop)
+        turns = bisect.bisect_left(self.user_turns, stop)
         if turns not in self._requests:
-            places = (self._user_turns[number] for number in reversed(range(turns)))
+            places = (self.user_turns[number] for number in reversed(range(turns)))
             said = (list(filter(self.is_users, self.pieces(place, place + 1))) for place in places)
             self._requests[turns] = next(filter(None, said), [])
         return self._requests[turns].copy()

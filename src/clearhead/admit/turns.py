@@ -1,10 +1,11 @@
-"""Where a history may be cut."""
+"""Where a history may be cut, and where the user's latest requests stand in it."""
 
 from __future__ import annotations
 
 import itertools
 
-from clearhead.conversation import Conversation
+from clearhead.conversation import Conversation, Piece
+from clearhead.wire.message import Message, Part
 
 REQUESTS_BACK = 3
 """People ask about a paste or an attachment in their next few messages too."""
@@ -68,14 +69,56 @@ def newest_turn(conversation: Conversation, places: list[int]) -> int:
 
 
 def latest_requests(conversation: Conversation, turns: int = REQUESTS_BACK) -> list[int]:
-    """The places of the user's messages in their last few turns, and of those that end the history."""
-    messages, places, end = conversation.messages, set[int](), end_of_input(conversation)
-    last, stop = [end - 1], len(messages)
-    while len(last) <= turns and (words := conversation.request_before(stop)):
-        last.append(stop := words[0].place)
-        while stop and messages[stop].role == messages[stop - 1].role == "user":
-            stop -= 1
-    for middle in last:
-        for way in (range(middle, -1, -1), range(middle + 1, len(messages))):
-            places.update(itertools.takewhile(lambda place: messages[place].role == "user", way))
-    return sorted(places)
+    """The places of the user's messages in their last few turns, and of those that end the history.
+
+    Only turns with words are counted. Of the turns since that hold nothing but attachments, the latest is added.
+    """
+    messages, stop = conversation.messages, len(conversation.messages)
+    found = [_between_replies(conversation, end_of_input(conversation) - 1)]
+    while len(found) <= turns and (words := conversation.request_before(stop)):
+        found.append(_between_replies(conversation, words[0].place))
+        stop = found[-1].start
+    start = stop if len(found) > turns else 0
+    for place in itertools.takewhile(lambda place: place >= start, reversed(conversation.user_turns)):
+        if messages[place].role == "user" and any(part.is_attachment for part in messages[place].parts):
+            turn = _between_replies(conversation, place)
+            # After results it is a tool's picture, which the chat format has no other place for.
+            if all(messages[each].role != "tool" for each in turn):
+                found.append(turn)
+                break
+    return sorted({place for turn in found for place in turn if _own_parts(messages[place])})
+
+
+def requested(conversation: Conversation, turns: int = REQUESTS_BACK) -> list[Piece]:
+    """The parts of the user's latest requests, without any results that share a message with them."""
+    places, messages = latest_requests(conversation, turns), conversation.messages
+    return [Piece(place, number, part) for place in places for number, part in _own_parts(messages[place])]
+
+
+def attached(conversation: Conversation, stop: int) -> list[Piece]:
+    """All that the user has attached to the messages before a place."""
+    places = itertools.takewhile(lambda place: place < stop, conversation.user_turns)
+    messages = conversation.messages
+    return [Piece(place, *each) for place in places for each in _own_parts(messages[place]) if each[1].is_attachment]
+
+
+def _between_replies(conversation: Conversation, place: int) -> range:
+    """The places around this one, up to the assistant's messages on either side."""
+    messages, start, stop = conversation.messages, max(place, 0), place + 1
+    while start and messages[start - 1].role != "assistant":
+        start -= 1
+    while stop < len(messages) and messages[stop].role != "assistant":
+        stop += 1
+    return range(start, stop)
+
+
+def _own_parts(message: Message) -> list[tuple[int, Part]]:
+    """The user's parts, with their numbers. In the Anthropic format they may follow results, in one message."""
+    if message.role != "tool":
+        return list(enumerate(message.parts)) if message.role == "user" else []
+    results = {part.path for part in message.parts if part.kind == "result"}
+    return [
+        (number, part)
+        for number, part in enumerate(message.parts)
+        if part.path and not any(part.path[: length + 1] in results for length in range(len(part.path)))
+    ]

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass, replace
 
 from clearhead import prices
-from clearhead.admit.turns import latest_requests
+from clearhead.admit.turns import REQUESTS_BACK, latest_requests, requested
 from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
 from clearhead.lazy import lazy
@@ -57,7 +57,7 @@ def plan(conversation: Conversation, settings: Settings, meter: Meter | None = N
 def widened(conversation: Conversation, budget: Budget, settings: Settings) -> Budget:
     """The default budget is our own choice, so it gives way to what the user has sent, up to the model's window."""
     meter, request = conversation.meter, conversation.request
-    recent = meter.messages(conversation.messages[place] for place in latest_requests(conversation))
+    recent = size_of_requests(conversation)
     limit = budget.limit._replace(pictures=max(budget.limit.pictures, recent.pictures))
     if settings.max_bytes == _DEFAULT_BYTES and recent.bytes > limit.bytes // 2:
         limit = limit._replace(bytes=limit.bytes + recent.bytes)
@@ -72,10 +72,24 @@ def widened(conversation: Conversation, budget: Budget, settings: Settings) -> B
         tokens = ceiling[0] if ceiling else control + _ample(meter.messages(conversation.messages).tokens)
     origin = f"the budget of {tokens:,} tokens"
     if ceiling and ceiling[0] <= tokens:
-        # We count a PDF or a linked picture at the most that it can take. Only the provider knows whether they fit.
-        is_a_guess = recent.pictures and not settings.window and control + recent.tokens > ceiling[0] - _LARGE_REQUEST
-        tokens, origin = (control + recent.tokens + _LARGE_REQUEST, ceiling[1]) if is_a_guess else ceiling
+        # We count a PDF or a linked picture at the most that it can take, and most models' text with a margin. Only
+        # the provider knows whether they fit.
+        needed = control + recent.tokens
+        may_fit = recent.pictures or (held and meter.unscale(needed) <= ceiling[0] < needed)
+        is_a_guess = may_fit and not settings.window and needed > ceiling[0] - _LARGE_REQUEST
+        tokens, origin = (needed + _LARGE_REQUEST, ceiling[1]) if is_a_guess else ceiling
     return Budget(limit._replace(tokens=tokens), budget.control, origin, held)
+
+
+def size_of_requests(conversation: Conversation, turns: int = REQUESTS_BACK) -> Size:
+    """The size of what the user has sent in their last few turns."""
+    meter, messages = conversation.meter, [conversation.messages[each] for each in latest_requests(conversation, turns)]
+    size = meter.messages(message for message in messages if message.role == "user")
+    if any(message.role != "user" for message in messages):
+        for place, _, part in requested(conversation, turns):
+            if conversation.messages[place].role != "user":
+                size = size.plus(meter.alone(part))
+    return size
 
 
 def _ample(history: int) -> int:

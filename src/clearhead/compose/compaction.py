@@ -7,8 +7,9 @@ from collections.abc import Iterator
 from clearhead.admit import pointers, turns, validity
 from clearhead.admit.results import Shaping
 from clearhead.compose import squeeze
-from clearhead.compose.budget import Budget
+from clearhead.compose.budget import Budget, size_of_requests
 from clearhead.compose.checkpoint.draft import Draft, Room
+from clearhead.compose.checkpoint.kept import cut_pastes
 from clearhead.compose.folding import Folding
 from clearhead.compose.view import size_within
 from clearhead.conversation import Conversation
@@ -114,7 +115,8 @@ def _cuts_to_try(conversation: Conversation, places: list[int], newest: int, sha
         if kept > share:
             break
         stop = first = place
-    later = [place for place in places if newest < place < end][-2:]
+    later = [place for place in places if newest < place < end]
+    later = later[:1] + later[-2:]  # the first keeps a request of many messages together
     yield from (cut for cut in dict.fromkeys([first, newest, *later, max(end, conversation.branch.start)]) if cut)
 
 
@@ -152,7 +154,9 @@ def _cut_at(
     written = folding.write(draft, cut, room.tokens, checkpoint.allowance(max(spare - checkpoint.tokens, 0)))
     if draft.branch.claims != claims:
         checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
-    draft.record(checkpoint.finish(shaping, newest, max(spare - checkpoint.tokens, 0), folding.policy.name, written))
+    finished = checkpoint.finish(shaping, newest, max(spare - checkpoint.tokens, 0), folding.policy.name, written)
+    draft.record(finished)
+    draft.warnings += cut_pastes(draft, finished)
     validity.detach_orphans(draft, cut)
     return draft
 
@@ -179,8 +183,8 @@ def _diagnosis(conversation: Conversation, budget: Budget, shaping: Shaping) -> 
     parts["closing assistant message"] = squeeze.size_from(conversation, end).tokens
     parts["smallest checkpoint"] = Draft(conversation.draft(), end, shaping.settings, Room(Size()), 0).tokens
     advice = f"Raise the budget, or max_bytes ({budget.limit.bytes:,}) if you have lowered that."
-    requested = [conversation.messages[place] for place in turns.latest_requests(conversation, 1)]
-    if not conversation.can_recall or any(each.has_media for each in requested):
-        parts["the user's request with its attachments"] = conversation.meter.messages(requested).tokens
+    requested = size_of_requests(conversation, 1)
+    if not conversation.can_recall or requested.pictures:
+        parts["the user's request with its attachments"] = requested.tokens
         advice += " A request is cut only where the model can recall it: in its text, with tools and own_tools."
     return budget.error(conversation, parts, advice)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from clearhead import phrases, tokens
 from clearhead.admit.results import Shaping
 from clearhead.admit.shapers.documents import fair_share
-from clearhead.admit.turns import latest_requests
+from clearhead.admit.turns import requested
 from clearhead.conversation import Conversation, Piece
 from clearhead.wire.meter import Size
 
@@ -51,12 +51,12 @@ def replace_media(conversation: Conversation, start: int, stop: int) -> Iterator
 
     Those of the current request are never replaced, since a model cannot recall them.
     """
-    requested = set(latest_requests(conversation, 1))
+    current = {piece[:2] for piece in requested(conversation, 1)}
     for piece in conversation.pieces(start, stop):
         if (
             piece.part.media
             and piece.part.path
-            and piece.place not in requested
+            and piece[:2] not in current
             and piece.number not in conversation.edits(piece.place)
         ):
             placeholder = conversation.source(piece).omitted(str(piece.part.media))
@@ -66,10 +66,10 @@ def replace_media(conversation: Conversation, start: int, stop: int) -> Iterator
 
 def _results(conversation: Conversation, shaping: Shaping, start: int) -> dict[tuple[int, int], int]:
     """The tokens of each text that may be shortened. The request's own documents must be recallable for that."""
-    whole = () if conversation.can_recall else latest_requests(conversation, 1)
+    whole = () if conversation.can_recall else {piece[:2] for piece in requested(conversation, 1)}
     return {
         (piece.place, piece.number): conversation.meter.scale(tokens.count(conversation.shown_text(piece)))
         for piece in conversation.pieces(start)
         if piece.part.kind in ("result", "document") and shaping.may_shorten(conversation, piece)
-        if piece.place not in whole
+        if piece[:2] not in whole
     }

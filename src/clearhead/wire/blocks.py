@@ -52,7 +52,8 @@ def block_parts(block: Json, path: Path) -> Iterator[Part]:
     elif media := media_of(block):
         yield Part("media", path=path, media=media)
     else:
-        yield from opaque_parts(block)
+        unknown, *pictures = opaque_parts(block)
+        yield from (replace(unknown, path=path), *pictures)
 
 
 def result_parts(holder: Json, path: Path, result: Part) -> Iterator[Part]:

@@ -57,6 +57,11 @@ class Part(Struct, frozen=True, dict=True):
         """What later stages have read from this part, each under a key of its own, so that they read it once."""
         return {}
 
+    @property
+    def is_attachment(self) -> bool:
+        """Whether it is a picture, a file, a document or a block of an unknown type, and can be sent on its own."""
+        return self.kind in ("media", "document", "other") and bool(self.path)
+
     @lazy
     def written(self) -> str:
         """The text without JSON's quoting: for a call, the values of its arguments."""

@@ -81,6 +81,10 @@ class Meter:
         loaded = sum(size for name, size, _ in self._request.schemas if name in part.loads) if part.loads else 0
         return self.scale(part.tokens + loaded) + (self._profile.per_call if part.call_id else 1)
 
+    def alone(self, part: Part) -> Size:
+        """The size of a part without its message."""
+        return Size(self.part(part), len(part.media.encoded if part.media else part.text), part.kind == "media")
+
     def messages(self, messages: Iterable[Message], most: float = math.inf) -> Size:
         """It stops counting once the tokens are above `most`."""
         tokens = weight = pictures = 0

@@ -4,15 +4,22 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from clearhead.admit.turns import latest_requests
+from clearhead.admit.turns import attached, latest_requests, requested
 from clearhead.compose.section import Section
 from clearhead.conversation import Conversation, Piece
+from clearhead.journal.events import Checkpoint
+from clearhead.masking import masked
 from clearhead.phrases import checkpoint as phrases
+from clearhead.wire.harness import own_words
 from clearhead.wire.meter import Size
 
 # For those of earlier requests, which the work may have moved on from.
 _ATTACHMENTS_SHARE = 0.3
 _MOST_MARKERS = 5
+# In characters. What people type is shorter, and the checkpoint quotes the latest of that.
+_SHORTEST_PASTE = 2_000
+# A longer run of the user's messages is a feed, such as a group's chat, and not one request.
+_MOST_MESSAGES = 20
 
 
 class Pins(NamedTuple):
@@ -56,23 +63,16 @@ def pins(conversation: Conversation, cut: int, allowance: int) -> Pins:
 def attachments(conversation: Conversation, cut: int, room: Size, most: int, extra: int) -> Attachments:
     """Those of the current request stay within `most` tokens. Those of the last few get a share, and `extra` tokens."""
     messages, wire = conversation.messages, conversation.request.wire
-    folded = [
-        piece
-        for place in range(cut)
-        if messages[place].role == "user" and not wire.pin(messages[place])
-        for piece in conversation.pieces(place, place + 1)
-        if piece.part.kind in ("media", "document") and piece.part.path
-    ]
+    folded = [piece for piece in attached(conversation, cut) if not wire.pin(messages[piece.place])]
     current, recent = (set(latest_requests(conversation, *turns)) if folded else set() for turns in ([1], []))
     share = Size(*(int(_ATTACHMENTS_SHARE * size) for size in room))
     share = (room if extra else share)._replace(tokens=min(share.tokens + extra, most if extra else most // 2))
-    used, kept, warnings, loses_request = Size(), list[Piece](), [], False
+    used, kept, warnings, loses_request = Size(), list[Piece](), [], _splits_the_request(conversation, cut)
     for piece in sorted(folded, key=lambda piece: (piece.place not in current, -piece.place)):
         if piece.place not in recent:
             break
-        content = piece.part.media.encoded if piece.part.media else piece.part.text
-        size = used.plus(Size(conversation.meter.part(piece.part), len(content), 1))
-        is_needed = piece.place in current and (piece.part.media or not conversation.can_recall)
+        size = used.plus(conversation.meter.alone(piece.part))
+        is_needed = piece.place in current and (piece.part.kind != "document" or not conversation.can_recall)
         if size.within(room._replace(tokens=most) if is_needed else share):
             kept.append(piece)
             used = size
@@ -86,6 +86,34 @@ def attachments(conversation: Conversation, cut: int, room: Size, most: int, ext
     lines += [conversation.source(piece).omitted(f"attached {_kind(piece)}") for piece in gone[-_MOST_MARKERS:]]
     markers = Section("\n".join(lines), {piece.place for piece in gone[-_MOST_MARKERS:]}, warnings)
     return Attachments(sorted(kept, key=lambda piece: piece[:2]), used.tokens, markers, loses_request)
+
+
+def cut_pastes(conversation: Conversation, checkpoint: Checkpoint) -> list[str]:
+    """Warnings for the long texts that a checkpoint lacks: of the current turn, and without recall, of the last few."""
+    last = conversation.request_before(len(conversation.messages))  # the checkpoint has its own warning for these
+    shown, warnings = "".join("".join(checkpoint.sections).split()), []
+    for piece in requested(conversation, 1) if conversation.can_recall else requested(conversation):
+        is_folded = checkpoint.opening <= piece.place < checkpoint.start and piece.part.kind == "text"
+        if is_folded and piece.part.path and piece not in last and len(piece.part.text) > _SHORTEST_PASTE:
+            text = own_words(piece.part.text).text
+            if not any("".join(form(text).split()) in shown for form in (str, masked)):
+                warnings.append(
+                    f"the user's request {conversation.label(piece)} is too long for the budget and was cut"
+                )
+    return warnings[-_MOST_MARKERS:]
+
+
+def _splits_the_request(conversation: Conversation, cut: int) -> bool:
+    """Whether some text that has just come would be folded, where it is neither quoted whole nor can be recalled."""
+    messages = conversation.messages
+    places = [] if conversation.can_recall else latest_requests(conversation, 0)
+    if not 0 < len(places) <= _MOST_MESSAGES or places[0] >= cut:
+        return False
+    quoted = conversation.request_before(len(messages))
+    others = (piece for piece in requested(conversation, 0) if piece.part.kind == "text" and piece not in quoted)
+    return bool(quoted and quoted[0].place in places) and any(
+        piece.place < cut and piece.part.path and len(piece.part.text) > _SHORTEST_PASTE for piece in others
+    )
 
 
 def _kind(piece: Piece) -> str:
