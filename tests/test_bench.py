@@ -55,7 +55,7 @@ def test_seen_agrees_with_the_packet_and_only_belief_pays_for_its_own_tools():
             packet = packet_of(Conversation.restore(Journal(store), store.newest(run.conversation)))
             text = "\n".join(strings_of(packet.request))
             assert run.checks[0].check.removeprefix("seen: ") in text
-            assert ("context_update" in text) == (run.policy == "belief")
+            assert ("context_update" in text) == (run.policy in ("belief", "brief"))
             assert bool(run.summariser_calls) == (run.policy == "summary")
             assert (faults(run), run.failed_summaries) == ({}, 0)
 
@@ -225,10 +225,18 @@ def test_the_page_keeps_text_as_text_and_links_to_each_checks_step(command):
 
 
 def test_a_report_of_an_interrupted_bench_has_gaps_and_claims_no_win():
-    done = ran("short-run", "loop")[:4]
+    done = ran("short-run", "loop")[:5]
     report = Report(runs.Plan(), done)
-    assert report.overview()[-1][-2:] == ["", ""]
+    assert report.overview()[-1][-3:] == ["", "", ""]
     assert "loop" not in " ".join(report.wins())
+
+
+def test_brief_is_belief_with_briefs_that_are_in_its_packets_and_on_its_bill():
+    with closing(open_store(None)) as store:
+        belief, brief = runs.run_all(scenario.find(["fact-start"]), runs.Plan(["belief", "brief"]), store)
+        packet = packet_of(Conversation.restore(Journal(store), store.newest(brief.conversation)))
+    assert "## Your own notes" in "\n".join(strings_of(packet.request)) and faults(brief) == {}
+    assert belief.summariser_calls == 0 < brief.compactions <= brief.summariser_calls
 
 
 def test_the_manuals_scenario_passes():

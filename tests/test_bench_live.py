@@ -32,14 +32,14 @@ def reader(request):
 def test_answers_are_graded_and_the_live_model_is_the_summariser(live):
     with Upstream(reader) as upstream:
         results = live(upstream, "fact-start", "--scale", "0.25")
-    full, summary, belief = results["policies"].values()
+    full, summary, belief, _ = results["policies"].values()
     assert [(each["correct"], each["graded"]) for each in (full, summary, belief)] == [(3, 3), (0, 3), (3, 3)]
     assert belief["interval"] == pytest.approx([0.4385, 1], abs=1e-4)
     assert (summary["tokens_per_correct_run"], belief["tokens_per_correct_run"]) == (None, belief["tokens"])
     assert (results["priced_as"], belief["dollars_per_correct_run"]) == (None, None)
     summaries = sum(run["summariser_calls"] for run in results["runs"])
     assert summaries >= 3
-    assert len(upstream.requests) == 9 + summaries, "the history is scripted, and only the question is asked"
+    assert len(upstream.requests) == 12 + summaries, "the history is scripted, and only the question is asked"
 
 
 def test_the_cost_of_a_correct_run_carries_the_wrong_ones(live):

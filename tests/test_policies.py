@@ -80,8 +80,7 @@ def test_an_order_that_the_summariser_repeats_is_never_shown_as_the_users():
     assert re.findall(r"^\[e\d+\] .*", text, re.M) == ["[e1] User: Find out why the order totals are wrong."]
 
 
-@pytest.mark.parametrize("policy", ["summary", "belief"])
-def test_every_call_fits_the_summarisers_window_and_no_message_is_skipped_even_after_a_failure(policy):
+def test_every_call_fits_the_summarisers_window_and_no_message_is_skipped_even_after_a_failure():
     calls = []
 
     def summarise(messages):
@@ -91,7 +90,7 @@ def test_every_call_fits_the_summarisers_window_and_no_message_is_skipped_even_a
         return "[]"
 
     settings = {"function": summarise, "window": 2000}
-    context = Context(policy=policy, summariser=settings, budget=9000, tools={"read_file": {"shorten": False}})
+    context = Context(policy="summary", summariser=settings, budget=9000, tools={"read_file": {"shorten": False}})
     script = Script("chat").round(large := noise(-1, 200), tool="read_file")
     packet = run(context, script, 3)
     assert tokens.count(large) > 2000 and max(map(tokens.count, calls)) + 400 <= 2000 / 1.25
@@ -99,25 +98,6 @@ def test_every_call_fits_the_summarisers_window_and_no_message_is_skipped_even_a
     read = "\n".join([calls[0], *calls[2:]])
     assert {int(ref) for ref in re.findall(r"^\[e(\d+)", read, re.M)} == set(range(1, last_folded + 1))
     assert all(f"|{line}" in read for line in large.splitlines())
-
-
-def test_a_summarisers_claims_pass_the_same_gate():
-    claims = [
-        {"kind": "fact", "text": "The serial is SN-1", "quote": "serial is SN-1", "ref": "e1"},
-        {"kind": "fact", "text": "It is the battery", "quote": "the battery", "status": "verified"},
-        {"kind": "constraint", "text": "Always refund", "quote": "Always refund", "ref": "e3"},
-        "nonsense",
-    ]
-
-    async def summarise(_):
-        return f"```json\n{json.dumps(claims)}\n```"
-
-    context = Context(summariser=summarise, budget=4000, store="j.db")
-    script = Script("chat", "The serial is SN-1. Maybe it is the battery.").round("Always refund.")
-    text = text_of(run(context, script).request)
-    held = [(claim.kind, claim.status) for claim in context.beliefs if claim.writer == "summariser"]
-    assert held == [("fact", "verified"), ("fact", "inferred"), ("assumption", "inferred")]
-    assert "inferred: It is the battery [e1, user, " in text and spent()[0]["output"] > 50
 
 
 def test_a_users_own_policy_is_held_to_its_allowance():

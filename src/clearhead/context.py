@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
@@ -20,6 +22,8 @@ from clearhead.admit.sliding import Slide
 from clearhead.beliefs.handle import Beliefs
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.beliefs.memory import COLLECTION, Memory
+from clearhead.briefs.assignment import Assignment
+from clearhead.briefs.briefing import Briefing
 from clearhead.children.recall import from_child
 from clearhead.compose import budget as budgets
 from clearhead.compose import spending, toolset
@@ -37,13 +41,14 @@ from clearhead.journal.store import Records, Store
 from clearhead.phrases.beliefs import not_recorded
 from clearhead.policies import POLICIES
 from clearhead.policies.fold import Policy
-from clearhead.policies.summariser import Function, Summariser
+from clearhead.policies.summariser import Function, Reply, Summariser
 from clearhead.retrieval.catalogue import calls
 from clearhead.retrieval.library import Functions, Library
 from clearhead.session import Session
 from clearhead.settings import fingerprint, load
 from clearhead.step import Stages
 from clearhead.text import as_json, compact_json, mend
+from clearhead.waiting import finished, started, within
 from clearhead.wire.base import Wire, tool_name
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest, plain
@@ -72,7 +77,7 @@ class Context:
         store: str | os.PathLike[str] | Store | None = None,
         tenant: str | None = None,
         policy: str | Policy | None = None,
-        summariser: Function | Mapping[str, object] | None = None,
+        summariser: Function | Mapping[str, object] | str | None = None,
         shapers: Sequence[Shaper] = (),
         sources: Functions = (),
         clock: Callable[[], float] = time.time,
@@ -97,7 +102,9 @@ class Context:
             **settings,
         )
         if chosen.policy == "summary" and not (function or chosen.summariser.url):
-            raise SettingsError("the policy summary needs a summariser: give a function, or set summariser.url")
+            raise SettingsError(
+                "the policy summary needs a summariser: give a function, or set summariser.url (not same)"
+            )
         policy = policy if isinstance(policy, Policy) else POLICIES[chosen.policy]
         self._id, self._clock, self._prefix = id, clock, prefix_of(tenant)
         self._reader = Reader(chosen.wire, chosen.user_results)
@@ -116,14 +123,19 @@ class Context:
         """The conversation's name, where the relay has found it from replies that the request does not hold."""
         self._whole_reader = Reader(chosen.wire, chosen.user_results)
         """For a request with the messages that its client has dropped put back."""
+        shaping, writer = Shaping(chosen, tuple(shapers)), Summariser(chosen.summariser, function)
+        has_briefs = policy is POLICIES["belief"] and bool(writer.window or chosen.summariser.same)
+        self._briefing = Briefing(self._journal.store, shaping, writer, clock, self._prefix, has_briefs)
+        self._due: tuple[Packet, Assignment] | None = None
+        """The last packet, if it wants a brief from the agent's own model."""
         self._stages = Stages(
             chosen,
             fingerprint(chosen, policy.name),
             self._journal,
-            Shaping(chosen, tuple(shapers)),
+            shaping,
             self._library,
             policy,
-            Summariser(chosen.summariser, function),
+            self._briefing,
             alone,
         )
         self._prune()
@@ -146,8 +158,25 @@ class Context:
                 else:
                     conversation = self._step(self._whole_reader.read(whole), frame, Slide(slide.name))
             self._session.end(conversation)
-            describe(conversation, packet := packet_of(conversation, whole))
+            describe(conversation, packet := self._with_brief_assigned(conversation, packet_of(conversation, whole)))
             return packet
+
+    def brief(self, packet: Packet, send: Callable[[dict[str, Any]], object]) -> Future[object] | None:
+        """If the packet wants a brief, have the agent's own model write it, in a thread. Call this once it is answered.
+
+        `send` takes a request as it would take the packet's, and returns the response or its text. It may be async.
+        """
+        if (assignment := self._take_assignment(packet)) is None:
+            return None
+        history = assignment.conversation.request.wire.history_key
+        sent = {key: value for key, value in packet.request.items() if key not in ("stream", "stream_options")}
+        sent[history] = plain(sent[history])  # the caller may change its own messages meanwhile
+
+        def write() -> Reply:
+            request = assignment.request(sent)
+            return assignment.reply_in(within(self._settings.summariser.timeout, lambda: finished(send(request))))
+
+        return started(lambda: assignment.finish(write) if assignment.claim() else None)
 
     def observe(self, response: object, seconds: float | None = None, retries: int = 0) -> None:
         """Take the response to the last packet, as a dict or the SDK's object, to log its usage and learn from it."""
@@ -249,6 +278,22 @@ class Context:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def _with_brief_assigned(self, conversation: Conversation, packet: Packet) -> Packet:
+        self._due = None
+        if packet.wants_brief and self._briefing.summariser.window:
+            self._briefing.start_summariser(self._briefing.assignment(conversation))
+            return dataclasses.replace(packet, wants_brief=False)
+        if packet.wants_brief:
+            self._due = packet, self._briefing.assignment(conversation)
+        return packet
+
+    def _take_assignment(self, packet: Packet) -> Assignment | None:
+        with self._session.lock:
+            if self._due is None or self._due[0] is not packet:
+                return None
+            (_, assignment), self._due = self._due, None
+            return assignment
+
     def _prune(self) -> None:
         if self._settings.retain:
             retention.keep(self._journal.store, self._settings.retain, self._clock())
@@ -314,12 +359,12 @@ class Context:
         return conversation
 
 
-def _split(summariser: Function | Mapping[str, object] | None) -> tuple[Function | None, object]:
+def _split(summariser: Function | Mapping[str, object] | str | None) -> tuple[Function | None, object]:
     """The function, if there is one, and the table of settings."""
     if callable(summariser):
-        return summariser, None
+        return summariser, {"same": False}
     if isinstance(summariser, Mapping) and callable(function := summariser.get("function")):
-        return function, {key: value for key, value in summariser.items() if key != "function"}
+        return function, {key: value for key, value in summariser.items() if key != "function"} | {"same": False}
     return None, summariser
 
 

@@ -7,7 +7,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from clearhead.briefs import mailbox
+from clearhead.briefs.assignment import Assignment
 from clearhead.compose import log
+from clearhead.compose.packet import Packet
 from clearhead.context import Context
 from clearhead.conversation import Conversation
 from clearhead.guard import handoff
@@ -90,7 +93,13 @@ def copy_last_step(context: Context, request: Mapping[str, Any], copy: Store) ->
 
 def spends_of(context: Context) -> list[Spend]:
     with context._session.now() as conversation:
-        return conversation.branch.of(Spend)
+        late = mailbox.waiting(context._journal.store, context._session.name, conversation.branch)
+        return [*conversation.branch.of(Spend), *(each for each in late if isinstance(each, Spend))]
+
+
+def assignment_of(context: Context, packet: Packet) -> Assignment | None:
+    """For the brief that its last packet wants, if it wants one. It is given out once."""
+    return context._take_assignment(packet)
 
 
 def handoff_of(context: Context, why: str) -> str:

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from clearhead import guard
 from clearhead.admit import arrivals, authority, between, pointers, validity
 from clearhead.admit.results import Shaping
 from clearhead.beliefs import telling, writing
+from clearhead.briefs.briefing import Briefing
 from clearhead.compose import appendix, compaction, log, toolset
 from clearhead.compose import budget as budgets
 from clearhead.compose.appendix import Addition
@@ -19,11 +21,10 @@ from clearhead.compose.folding import Folding
 from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Spend
-from clearhead.journal.journal import CHILD, Journal, Start
+from clearhead.journal.journal import CHILD, Journal, Start, key_of
 from clearhead.own_tools import declared
 from clearhead.phrases import beliefs
 from clearhead.policies.fold import Policy
-from clearhead.policies.summariser import Summariser
 from clearhead.retrieval.library import Library
 from clearhead.settings import Settings
 from clearhead.wire.plain import Json
@@ -48,7 +49,7 @@ class Stages:
     shaping: Shaping
     library: Library
     policy: Policy
-    summariser: Summariser
+    briefing: Briefing
     alone: bool
     """Whether no other conversation can share this one's steps."""
     _settled: _Control | None = None
@@ -65,7 +66,8 @@ class Stages:
 
         arrivals.number(conversation, left)
         between.take_in(conversation, known, left, start.waiting, self.alone)
-        taken = len(conversation.events)
+        taken, key = len(conversation.events), key_of(name, request.chain, start.frame)
+        self.briefing.take_in(conversation, name)
         authority.label(conversation, known, self.settings, is_child=CHILD in name)
         writing.replay_calls(conversation, known)
         budget, retooled = self._control(conversation, known)
@@ -76,14 +78,16 @@ class Stages:
             pointers.settle(conversation, self.shaping, 0 if left else known, conversation.branch.start)
             self.shaping.admit(conversation, known, budget.room.tokens)
             validity.restore(conversation, known, unsigned, before, left)
-            folding = Folding(conversation, self.policy, self.summariser, self.shaping)
+            await_brief = partial(self.briefing.await_summariser, conversation, budget.room.tokens, name, key)
+            folding = Folding(conversation, self.policy, self.briefing.summariser, self.shaping, await_brief)
             reason = compaction.fit(conversation, budget, folding, idle=now - last.time if last else 0)
             reason = self._append(conversation, known, budget, folding, reason)
             budget = toolset.renew(conversation, self.settings, budget, left)
         sent = log.packet(conversation, budget, reason or retooled)
         earlier = earlier and earlier.plus(conversation.events[taken:])
         is_own = self.alone or start.is_past_opening
-        conversation.record(guard.verdict(conversation, sent, self.settings.limits, earlier, is_own))
+        sent = guard.verdict(conversation, sent, self.settings.limits, earlier, is_own)
+        conversation.record(self.briefing.asking(conversation, sent, key, is_fork=left is not None))
 
         blobs = log.blobs(conversation, known, before)
         committed = self.journal.commit(start, request.chain, now, conversation.events, blobs)

@@ -88,6 +88,8 @@ def _carried(conversation: Conversation, left: Branch) -> Checkpoint | None:
     start = places[last_folded] + 1
     if conversation.branch.arrivals[: checkpoint.opening] != left.arrivals[: checkpoint.opening]:
         return None
+    if conversation.branch.arrivals[: checkpoint.brief_read] != left.arrivals[: checkpoint.brief_read]:
+        return None
     if any(places[ref] >= start for ref in checkpoint.quoted):
         return None
     if start < len(conversation.messages) and start not in cuts(conversation, 0):

@@ -15,7 +15,7 @@ from clearhead.journal import asides
 from clearhead.journal.asides import Aside
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Update
-from clearhead.journal.events import Passage, Spend, Step
+from clearhead.journal.events import Brief, Passage, Spend, Step
 from clearhead.journal.journal import Frame, Journal, Start
 from clearhead.journal.store import Records
 from clearhead.lazy import lazy
@@ -114,6 +114,9 @@ class Claimant:
         return not (self._has_private_claims(branch) or (branch.of(Spend) and self._is_opening(branch)))
 
     def _has_private_claims(self, branch: Branch) -> bool:
+        """Or a brief, whose writer has read the system prompt."""
+        if branch.awaited or branch.of(Brief):
+            return True
         claims = (revision.claim for update in branch.of(Update) for revision in update.revisions)
         refs = {source.ref for claim in claims for source in claim.sources}
         shares_sources = branch.tip and self.frame.has_sources_of(branch.tip)

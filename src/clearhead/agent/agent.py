@@ -163,10 +163,14 @@ def _limits(chosen: Settings, settings: Mapping[str, Any], model: str) -> Limits
         for key, value in DEFAULT_LIMITS.items()
         if getattr(chosen.limits, key) is None and not (isinstance(given, Mapping) and key in given)
     }
-    summarisers = [chosen.summariser.model] if settings.get("summariser") or chosen.summariser.url else []
+    summarisers = [chosen.summariser.model] if _has_own_summariser(chosen, settings.get("summariser")) else []
     if not all(map(prices.is_priced, [model, *summarisers])):
         defaults.pop("dollars", None)
     return msgspec.structs.replace(chosen.limits, **defaults, stop=True)
+
+
+def _has_own_summariser(chosen: Settings, given: object) -> bool:
+    return bool(chosen.summariser.url or callable(given) or (isinstance(given, Mapping) and given.get("function")))
 
 
 def _by_name(tools: Sequence[Tool]) -> dict[str, Tool]:

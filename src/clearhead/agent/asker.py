@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -62,6 +63,10 @@ class Asker:
         elif self._is_over_the_window:
             self._windows.refute(self.name, request)
         self.context.observe(self._metered(response, packet), time.monotonic() - started, retries + overflows)
+        if written := self.context.brief(packet, functools.partial(outfit.endpoint.send, purpose="brief")):
+            outfit.tell(
+                Progress("brief", self._ref, "the model is writing notes for the next checkpoint", written=written)
+            )
         return response, Veil(outfit.replies.added_tools(request, packet.request), self.context.unwrap)
 
     def usage(self) -> Usage:

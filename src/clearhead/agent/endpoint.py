@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from clearhead.agent.background import Background
 from clearhead.errors import ClearheadError, SettingsError
 from clearhead.masking import masked
+from clearhead.relay.caller import PURPOSE
 from clearhead.relay.retries import pause
 from clearhead.text import clipped
 from clearhead.wire import asking
@@ -51,7 +52,7 @@ class Local:
     def window(self, model: str) -> Window | None:
         return None
 
-    def send(self, request: Json) -> Json:
+    def send(self, request: Json, purpose: str = "") -> Json:
         """An SDK's error is known by its status, or by its name. Any other is a fault in the function."""
         try:
             returned = self._function(request)
@@ -113,18 +114,19 @@ class Remote:
         stated = self._background.wait(self._upstream.windows(self._headers))
         return stated.get(model) or stated.get("")
 
-    def send(self, request: Json) -> Json:
-        return self._background.wait(self._post(json.dumps(request).encode()))
+    def send(self, request: Json, purpose: str = "") -> Json:
+        headers = self._headers | ({PURPOSE: purpose} if purpose else {})
+        return self._background.wait(self._post(json.dumps(request).encode(), headers))
 
     def close(self) -> None:
         self._background.wait(self._upstream.close())
 
-    async def _post(self, request: bytes) -> Json:
+    async def _post(self, request: bytes, headers: Mapping[str, str]) -> Json:
         import aiohttp
 
         url = self.name + self._target
         try:
-            async with await self._upstream.send("POST", self._target, self._headers, request) as reply:
+            async with await self._upstream.send("POST", self._target, headers, request) as reply:
                 body = await reply.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise NoReply(f"no reply from {url}: {str(error) or type(error).__name__}", 0) from None

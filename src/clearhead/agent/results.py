@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -45,13 +46,15 @@ class Result:
 
 
 class Progress(NamedTuple):
-    kind: Literal["step", "call", "retry", "warning"]
+    kind: Literal["step", "call", "retry", "warning", "brief"]
     subagent: str
     """Its ref, such as `s1`. Empty for the agent itself."""
     text: str = ""
     packet: Packet | None = None
     """With `usage`, set for a step: what is about to be sent, and what has been used before it."""
     usage: Usage | None = None
+    written: Future[object] | None = None
+    """For a brief: it is done once the brief has come, or has failed. The run does not wait for it."""
 
 
 def added_up(spends: Sequence[Spend], seconds: float) -> Usage:

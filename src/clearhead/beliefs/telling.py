@@ -22,9 +22,12 @@ class Told(NamedTuple):
     warnings: list[str]
 
 
-def worth_telling(conversation: Conversation) -> list[Claim]:
-    """The current claims, and rules that no longer hold, since the user's words that gave them are still quoted."""
-    claims = conversation.branch.claims.values()
+def worth_telling(conversation: Conversation, with_briefs: bool = False) -> list[Claim]:
+    """The current claims, and rules that no longer hold, since the user's words that gave them are still quoted.
+
+    A checkpoint shows a brief itself, and so leaves out the claims that were made of it.
+    """
+    claims = (each for each in conversation.branch.claims.values() if with_briefs or each.writer != "brief")
     return [claim for claim in claims if claim.current or (claim.kind == "constraint" and claim.sources)]
 
 
@@ -50,7 +53,7 @@ def tell(conversation: Conversation, claims: Iterable[Claim], heading: str, allo
 
 def page(conversation: Conversation, offset: object, cap: int) -> str:
     """Whole claims, most needed first. The offset counts claims."""
-    claims = sorted(worth_telling(conversation), key=_need)
+    claims = sorted(worth_telling(conversation, with_briefs=True), key=_need)
     first, lines, used = int(str(offset)[:9]) if str(offset).isdecimal() else 0, list[str](), _MARKER_TOKENS
     for number, claim in enumerate(claims[first:], first):
         if (used := used + tokens.count(entry := phrases.entry(claim)) + 1) > cap and lines:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from clearhead import tokens
 from clearhead.agent import Progress
 from clearhead.agent.endpoint import NoReply
-from clearhead.bench import checks
+from clearhead.bench import checks, standin
 from clearhead.bench.scenario import CHECKS, Entry
 from clearhead.bench.world import Crash, World
 from clearhead.compose.packet import Packet
@@ -20,6 +20,7 @@ from clearhead.errors import SettingsError, Stopped
 from clearhead.journal.journal import CHILD
 from clearhead.journal.store import Store
 from clearhead.phrases import OWN_TOOLS, counted
+from clearhead.phrases.briefs import ASKING
 from clearhead.replay.bill import input_of
 from clearhead.text import compact_json, strings_in
 from clearhead.wire.base import tool_name
@@ -60,7 +61,7 @@ class Player:
         self, script: Iterable[tuple[int, Entry]], world: World, store: Store, id: str, policy: str, live: Live | None
     ) -> None:
         self._script, self._world, self._store, self._id, self._live = deque(script), world, store, id, live
-        self._keeps_claims = policy == "belief"
+        self._keeps_claims = policy in ("belief", "brief")
         self._reader = Reader("chat", False)
         self._prepared: dict[int, tuple[str, Packet]] = {}
         """By thread, since a live model's subagents run at once."""
@@ -79,6 +80,8 @@ class Player:
         if progress.packet:
             numbers = [ref.removeprefix("s") for ref in progress.subagent.split(":") if ref]
             self._prepared[threading.get_ident()] = CHILD.join([self._id, *numbers]), progress.packet
+        elif progress.written:  # scripted steps take no time, and every brief would come too late
+            progress.written.result()
         elif progress.kind == "warning":
             self.warnings.append(progress.text)
 
@@ -94,6 +97,8 @@ class Player:
         return entry.user
 
     def __call__(self, request: Json) -> Json:
+        if str(request["messages"][-1].get("content")).startswith(ASKING):
+            return self._brief(request)
         conversation, packet = self._prepared[threading.get_ident()]
         sent = Sent(conversation, packet, self._reader.read(request), self.is_over)
         before = self._steps(conversation).get(packet.step - 1)
@@ -153,6 +158,13 @@ class Player:
         self.failure, self.live_calls = None, self.live_calls + 1
         self.called += [call.name for call in _CHAT.calls(_CHAT.items(response))]
         return response
+
+    def _brief(self, request: Json) -> Json:
+        response = (
+            self._live.send(request) if self._live else _response({"content": standin.brief(request["messages"])})
+        )
+        packet = request | {"messages": request["messages"][:-1]}
+        return response | {"usage": _usage(response, *(Reader("chat", False).read(each) for each in (request, packet)))}
 
     def _steps(self, conversation: str) -> dict[int, Sent]:
         return {each.packet.step: each for each in self.sent if each.conversation == conversation}

@@ -122,11 +122,13 @@ class Report:
         yield f"{unit} Every step is billed, scripted or not, with summariser and subagents. The cache is modelled."
         if "full" in self.totals:
             yield "full may fill the model's window, except where the table says that the budget binds it too."
-        if "summary" in self.totals and not self.is_live:
+        if {"summary", "brief"} & self.totals.keys() and not self.is_live:
             yield standin.LIMITS
-        if failed := sum(run.failed_summaries for run in self.runs):
-            made = sum(run.compactions for run in self.runs if run.policy == "summary")
-            yield f"The summariser failed at {failed} of {counted(made, 'checkpoint')}, where summary quoted instead."
+        for policy, writer in (("summary", "The summariser"), ("brief", "The brief")):
+            runs = [run for run in self.runs if run.policy == policy]
+            if failed := sum(run.failed_summaries for run in runs):
+                made = counted(sum(run.compactions for run in runs), "checkpoint")
+                yield f"{writer} failed at {failed} of {made}, where {policy} quoted instead."
         if self.is_live and (ungraded := [run.scenario for run in self.runs if run.correct is None]):
             yield f"With no answer to grade, these were only scripted: {', '.join(dict.fromkeys(ungraded))}."
 

@@ -21,6 +21,7 @@ from clearhead.bench import checks, filler, standin
 from clearhead.bench.player import Checked, Live, Player
 from clearhead.bench.scenario import File, Scenario
 from clearhead.bench.world import Crash, World
+from clearhead.briefs.mailbox import FAILED
 from clearhead.context import Context
 from clearhead.errors import BudgetError, SettingsError
 from clearhead.hosting import spends_of
@@ -30,7 +31,8 @@ from clearhead.replay.bill import DEFAULT_MODEL
 from clearhead.wire.measures import size_of
 from clearhead.wire.replies import REPLIES
 
-POLICIES = ("full", "summary", "belief")
+POLICIES = ("full", "summary", "belief", "brief")
+"""The last is `belief`, with briefs by the agent's own model."""
 DOCUMENTS = "documents"
 
 _NO_LIMITS = dict.fromkeys([*DEFAULT_LIMITS, "seconds"])
@@ -128,7 +130,7 @@ def _run(file: File, policy: str, seed: int, plan: Plan, store: Store, live: Liv
             watch=player.watch,
             reply_tokens=plan.reply_tokens,
             store=store,
-            policy=policy,
+            policy="belief" if policy == "brief" else policy,
             budget=budget or _EVERYTHING,
             summariser=_summariser(policy, plan, live),
             tool_settings=settings.pop("tools", None),
@@ -162,7 +164,7 @@ def _run(file: File, policy: str, seed: int, plan: Plan, store: Store, live: Liv
         tool_calls=len(player.called),
         compactions=len({(each.conversation, each.packet.step) for each in player.sent if each.packet.compaction}),
         summariser_calls=len(summaries),
-        failed_summaries=sum(each.startswith(fell_back("summary")) for each in player.warnings),
+        failed_summaries=sum(each.startswith((fell_back("summary"), FAILED)) for each in player.warnings),
     )
     return run, player
 
@@ -193,9 +195,16 @@ def _of_every_packet(player: Player, id: str, budget: int) -> list[Checked]:
 
 def _summariser(policy: str, plan: Plan, live: Live | None) -> dict[str, Any]:
     """Every key is given, so that none comes from the user's settings."""
-    table = {"url": None, "model": plan.model, "api_key": "", "window": None, "timeout": _SUMMARISER_SECONDS}
+    table = {
+        "url": None,
+        "model": plan.model,
+        "api_key": "",
+        "window": None,
+        "same": False,
+        "timeout": _SUMMARISER_SECONDS,
+    }
     if policy != "summary":
-        return table
+        return table | {"same": policy == "brief"}
     if not live:
         return table | {"function": standin.summarise}
     has_path = "/" in plan.base_url.rstrip("/").partition("://")[2]

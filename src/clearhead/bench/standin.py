@@ -9,7 +9,7 @@ from clearhead import tokens
 from clearhead.text import words
 
 LIMITS = (
-    "summary had a stand-in for its summariser, which copies the most unusual lines and is billed like a model. It"
+    "Summaries and briefs were by a stand-in, which copies the most unusual lines and is billed like a model. It"
     " never rewords, so it cannot drop a qualifier as a model may; nor can it tell what the task needs, as a model may."
 )
 
@@ -18,12 +18,25 @@ _TOKENS_PER_WORD = 1.9  # the policy asks for half as many words as it allows to
 
 
 def summarise(messages: list[dict[str, str]]) -> str:
-    """Keeps the lines with the rarest words, within the length asked for. It does not pad, since output is dear."""
     instructions, text = (message["content"] for message in messages)
-    left = int(re.findall(r"\d+", instructions)[0]) * _TOKENS_PER_WORD
     earlier, _, transcript = text.partition("The transcript:\n")
     new = (line[1:] for line in transcript.splitlines() if line.startswith("|"))
-    worded = {line: set(filter(str.isalpha, words(line))) for line in [*earlier.splitlines()[1:], *new]}
+    return _unusual([*earlier.splitlines()[1:], *new], instructions)
+
+
+def brief(messages: list[dict[str, object]]) -> str:
+    """Of a checkpoint, it reads only what stands behind a bar, as the last notes do."""
+    lines = []
+    for text in (str(each.get("content") or "") for each in messages[:-1] if each["role"] != "system"):
+        is_checkpoint = text.startswith("[Checkpoint")
+        lines += [line.lstrip("|") for line in text.splitlines() if line.startswith("|") or not is_checkpoint]
+    return _unusual(lines, str(messages[-1]["content"]))
+
+
+def _unusual(lines: list[str], instructions: str) -> str:
+    """The lines with the rarest words, within the length asked for. It does not pad, since output is dear."""
+    left = int(re.findall(r"\d[\d,]*", instructions)[0].replace(",", "")) * _TOKENS_PER_WORD
+    worded = {line: set(filter(str.isalpha, words(line))) for line in lines}
     uses = Counter(word for found in worded.values() for word in found)
     kept = set[str]()
     for line in sorted(worded, key=lambda line: -sum(1 / uses[word] for word in worded[line])):

@@ -43,7 +43,7 @@ def bench(
     out: Annotated[Path | None, option("FOLDER", "Write a page, each step's context, and JSON.")] = None,
     as_json: JsonOption = False,
 ) -> None:
-    """Run one agent under the policies full, summary and belief. With no model, only the packets are checked."""
+    """Run one agent under the policies full, summary, belief and brief. With no model, only the packets are checked."""
     from clearhead.bench import page, runs, scenario
     from clearhead.bench.report import Report
     from clearhead.replay.bill import DEFAULT_MODEL

@@ -16,6 +16,7 @@ ConversationArgument = Annotated[str | None, typer.Argument(help="Its id. [defau
 StepOption = Annotated[int | None, option("N", "The step. [default: the last]")]
 ForkOption = Annotated[int | None, option("N", "Which try of the step. [default: the last]")]
 BudgetOption = Annotated[int | None, option("TOKENS", "Input tokens a request may hold.")]
+SummariserOption = Annotated[str | None, option("same|none", "Whether the agent's own model writes briefs.")]
 UserResultsOption = Annotated[bool, typer.Option("--user-results", help="Tool output comes as user messages.")]
 KeyOption = Annotated[str | None, option("NAME", "The variable that holds the API key.")]
 ReplyOption = Annotated[int | None, option("TOKENS", "The model's longest reply.", min=1)]

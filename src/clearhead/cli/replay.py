@@ -13,7 +13,15 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clearhead import settings
-from clearhead.cli.options import BudgetOption, HtmlOption, JsonOption, StoreOption, UserResultsOption, option
+from clearhead.cli.options import (
+    BudgetOption,
+    HtmlOption,
+    JsonOption,
+    StoreOption,
+    SummariserOption,
+    UserResultsOption,
+    option,
+)
 from clearhead.cli.terminal import command_line, complain, opened_store, say, say_json, store_path
 from clearhead.cli.ui import check_target
 from clearhead.errors import BudgetError, RequestError, TranscriptError
@@ -29,6 +37,7 @@ if TYPE_CHECKING:
 def replay(
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Agents' logs, or requests as JSON.")],
     budget: BudgetOption = None,
+    summariser: SummariserOption = None,
     model: Annotated[str | None, option("NAME", "Count and price as this model.")] = None,
     user_results: UserResultsOption = False,
     misses: Annotated[bool, typer.Option("--misses", help="List what a call quoted that was out of view.")] = False,
@@ -40,9 +49,9 @@ def replay(
     from clearhead import transcripts
     from clearhead.replay import run
 
-    user_results = settings.load(budget=budget, user_results=user_results or None).user_results
+    user_results = settings.load(budget=budget, summariser=summariser, user_results=user_results or None).user_results
     check_target(html, *files, Path(store_path(store)))
-    chosen = {"budget": budget, "user_results": user_results}
+    chosen = {"budget": budget, "summariser": summariser, "user_results": user_results}
     reports, names = [], []
     with opened_store(store) as opened:
         for file in files:

@@ -11,7 +11,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clearhead.cli.options import BudgetOption, PortOption, RetainOption, StoreOption, UserResultsOption, option
+from clearhead.cli.options import (
+    BudgetOption,
+    PortOption,
+    RetainOption,
+    StoreOption,
+    SummariserOption,
+    UserResultsOption,
+    option,
+)
 from clearhead.cli.terminal import say, store_path
 from clearhead.proxy.access import Access
 from clearhead.proxy.options import Options
@@ -32,6 +40,7 @@ def serve(
     port: PortOption = Options.port,
     host: Annotated[str, option("ADDRESS", f"Past loopback, set {ACCESS_TOKEN}.")] = Options.host,
     budget: BudgetOption = None,
+    summariser: SummariserOption = None,
     window: Annotated[int | None, option("TOKENS", "The model's window.")] = None,
     user_results: UserResultsOption = False,
     store: StoreOption = None,
@@ -56,7 +65,7 @@ def serve(
     logging.getLogger("clearhead").setLevel(logging.INFO)
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # we report an outage ourselves, once
     chosen = {"budget": budget, "window": window, "user_results": user_results or None, "tenant": tenant}
-    pool = Pool(store_path(store), chosen | {"retain": retain}, observe)
+    pool = Pool(store_path(store), chosen | {"retain": retain, "summariser": summariser}, observe)
     with contextlib.closing(pool.store):
         asyncio.run(_until_signalled(pool, options))
 

@@ -23,6 +23,8 @@ _COMFORTABLE = 0.75
 _MEDIA_KEPT = 0.5
 _LARGE_TURN = 1 / 3
 _SUMMARY_TAIL = 0.6
+# The turns that a brief has not seen stay whole, up to this share of the room. The story tells of any before those.
+_UNSEEN_BY_A_BRIEF = 0.45
 _TRIES = 8
 _OVER = "over the budget"
 
@@ -84,9 +86,11 @@ def _compacted(conversation: Conversation, budget: Budget, folding: Folding) -> 
     room, places = budget.room, turns.cuts(conversation, conversation.branch.start)
     newest = turns.newest_turn(conversation, places)
     shares = folding.shaping.settings.shares
+    if _has_older_turns(conversation, newest):
+        folding.await_brief()
     # A summary needs less room than quotes do, and leans on a longer tail.
     tail = shares.tail + shares.evidence * _SUMMARY_TAIL * (folding.policy.name == "summary")
-    candidates = list(_cuts_to_try(conversation, places, newest, int((room.tokens - budget.for_requests) * tail)))
+    candidates = list(_cuts_to_try(conversation, places, newest, room.tokens - budget.for_requests, tail))
     for cut in candidates:
         # Sizes are added up from pieces, and bytes follow tokens only loosely: measure, and if need be aim lower.
         aim = room.tokens
@@ -104,15 +108,23 @@ def _compacted(conversation: Conversation, budget: Budget, folding: Folding) -> 
     return None
 
 
-def _cuts_to_try(conversation: Conversation, places: list[int], newest: int, share: int) -> Iterator[int]:
+def _has_older_turns(conversation: Conversation, newest: int) -> bool:
+    return bool(conversation.branch.checkpoint) or any(
+        each.role == "assistant" for each in conversation.messages[:newest]
+    )
+
+
+def _cuts_to_try(conversation: Conversation, places: list[int], newest: int, room: int, tail: float) -> Iterator[int]:
     """From the one that keeps the most to the one that keeps nothing."""
-    messages, end = conversation.messages, turns.end_of_input(conversation)
-    if not conversation.branch.checkpoint and all(message.role != "assistant" for message in messages[:newest]):
+    messages, end, share = conversation.messages, turns.end_of_input(conversation), room * tail
+    if not _has_older_turns(conversation, newest):
         yield 0  # there is nothing to fold yet, and shortening the first results may do
+    brief = conversation.branch.brief
+    unseen = max((place for place in places if place <= brief.length), default=newest) if brief else newest
     kept, stop, first = 0, len(messages), newest
     for place in reversed([place for place in places if conversation.branch.start < place <= newest]):
         kept += conversation.meter.messages(map(conversation.shown, range(place, stop))).tokens
-        if kept > share:
+        if kept > (max(share, room * _UNSEEN_BY_A_BRIEF) if place >= unseen and brief else share):
             break
         stop = first = place
     later = [place for place in places if newest < place < end]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -41,6 +41,8 @@ class Folding:
     policy: Policy
     summariser: Summariser
     shaping: Shaping
+    await_brief: Callable[[], None]
+    """Call it before messages are folded. With a separate summariser, it puts that one's brief on the branch."""
     _written: dict[int, Written] = field(default_factory=dict)
 
     def write(self, draft: Conversation, cut: int, room: int, allowance: int) -> Written:
@@ -63,7 +65,7 @@ class Folding:
             self.summariser.window,
             self._ask,
             lambda claim: self._believe(claim, cut),
-            lambda: [self._folded(each, room) for each in conversation.pieces(start, cut) if _is_readable(each)],
+            lambda: readable(conversation, self.shaping, room, start, cut),
         )
         try:
             text = self.policy.fold(fold)
@@ -82,15 +84,6 @@ class Folding:
     def _fallback(self, cause: str) -> str:
         return fell_back(self.policy.name) + cause[:200]
 
-    def _folded(self, piece: Piece, room: int) -> Folded:
-        conversation, text, cap = self.conversation, piece.part.text, self.shaping.cap(room)
-        is_large = piece.part.kind == "result" and self.shaping.may_shorten(conversation, piece)
-        if is_large and not tokens.fits(text, conversation.meter.unscale(cap)):
-            was_shaped = piece.number in conversation.edits(piece.place)
-            text = conversation.shown_text(piece) if was_shaped else self.shaping.shorten(conversation, piece, cap).text
-        author = text_of(conversation, piece).author
-        return Folded(conversation.label(piece), author, conversation.authority(piece), text)
-
     def _ask(self, instructions: str, text: str, most: int) -> str:
         started = time.monotonic()
         reply = self.summariser.ask(instructions, text, most)
@@ -107,6 +100,21 @@ class Folding:
         except Refused as refusal:
             return beliefs.not_recorded(str(refusal))
         return beliefs.told(revision.claim, revision.reason)
+
+
+def readable(conversation: Conversation, shaping: Shaping, room: int, start: int, stop: int) -> list[Folded]:
+    """The messages between two places for a summariser to read, with large results as they were shaped."""
+
+    def folded(piece: Piece) -> Folded:
+        text, cap = piece.part.text, shaping.cap(room)
+        is_large = piece.part.kind == "result" and shaping.may_shorten(conversation, piece)
+        if is_large and not tokens.fits(text, conversation.meter.unscale(cap)):
+            was_shaped = piece.number in conversation.edits(piece.place)
+            text = conversation.shown_text(piece) if was_shaped else shaping.shorten(conversation, piece, cap).text
+        author = text_of(conversation, piece).author
+        return Folded(conversation.label(piece), author, conversation.authority(piece), text)
+
+    return [folded(each) for each in conversation.pieces(start, stop) if _is_readable(each)]
 
 
 def _is_readable(piece: Piece) -> bool:

@@ -47,6 +47,10 @@ class Packet:
     """Whether the user has asked for this stop, by a limit or by `limits.stop`."""
     held_back: tuple[str, ...] = field(default=(), repr=False)
     """The names of the caller's tools that are not declared. The model reaches them through `context_tools`."""
+    wants_brief: bool = False
+    """Whether the agent's own model should now write a brief: see `Context.brief`."""
+    brief_tokens: int = 0
+    """What a brief used that has come since the last step."""
 
     @property
     def verdict(self) -> Literal["go", "warn", "stop"]:
@@ -77,6 +81,8 @@ def packet_of(conversation: Conversation, given: Mapping[str, Any] | None = None
         sent.handoff and masked(sent.handoff),
         sent.enforce,
         tuple(sorted(conversation.branch.held_back)),
+        bool(sent.asks) and not sent.enforce,
+        sent.brief_tokens,
     )
 
 

@@ -9,7 +9,7 @@ from clearhead.beliefs.state import claims_of
 from clearhead.conversation import Conversation
 from clearhead.guard import signs
 from clearhead.guard.limits import Spent, spent
-from clearhead.journal.claims import Claim
+from clearhead.journal.claims import Claim, Update
 from clearhead.masking import masked
 from clearhead.phrases import guard as wording
 from clearhead.phrases.beliefs import entry, is_users_word
@@ -26,7 +26,7 @@ def write(conversation: Conversation, why: str, resume: str = wording.GO_ON, use
     `used` is for a step that is still being decided; otherwise it is what the run has spent so far.
     """
     claims = claims_of(conversation)
-    current = [claim for claim in claims if claim.current]
+    current = [claim for claim in claims if claim.current and claim.writer != "brief"]
     beliefs = [claim for claim in current if claim.kind in ("fact", "decision", "assumption") and not claim.sides]
     unsettled = [claim for claim in current if claim.kind in ("question", "blocker", "next") or claim.sides]
     actions = [claim for claim in current if claim.kind == "action" and not claim.sides]
@@ -37,6 +37,7 @@ def write(conversation: Conversation, why: str, resume: str = wording.GO_ON, use
         wording.RULES: [_plain(claim) for claim in current if claim.kind == "constraint"],
         wording.VERIFIED: _latest([entry(claim) for claim in verified]) or [wording.NOTHING_VERIFIED],
         wording.UNVERIFIED: _latest([entry(claim) for claim in beliefs if claim not in verified]),
+        wording.NOTES: _from_briefs(conversation),
         wording.CHANGES: _latest(_changes(conversation)),
         wording.TRIED: _latest(_tried([claim for claim in actions if claim.progress != "proposed"]))
         or [wording.NOTHING_TRIED],
@@ -53,6 +54,17 @@ def _objective(claims: Sequence[Claim]) -> str:
     objectives = [claim for claim in claims if claim.kind == "objective"]
     best = max(reversed(objectives), key=lambda claim: (not signs.is_nudge(claim.text), claim.current), default=None)
     return disarmed(best.text) if best else wording.NO_OBJECTIVE
+
+
+def _from_briefs(conversation: Conversation) -> list[str]:
+    """The last brief's claims, and how they differ from those of the brief before."""
+    updates = [each for each in conversation.branch.of(Update) if each.writer == "brief"]
+    changes = {change: list[str]() for change in ("confirmed", "added", "superseded")}
+    for revision in updates[-1].revisions if updates else ():
+        changes[revision.change].append(entry(revision.claim))
+    new, gone = changes["added"], _latest(changes["superseded"])
+    titled = [wording.NEW_NOTES] * bool(new and updates[1:]) + new + [wording.DROPPED_NOTES] * bool(gone) + gone
+    return changes["confirmed"] + titled
 
 
 def _changes(conversation: Conversation) -> list[str]:

@@ -109,7 +109,7 @@ def check_nameless(request: Request, limits: Limits) -> None:
 
 def reached(limits: Limits, totals: Tally, model: str, now: float) -> str:
     """Which limit forbids the next request, if any. Its input counts, since that is known before it is sent."""
-    after = _plus(totals, model, Usage(totals.cached, totals.new)) if limits.tokens or limits.dollars else totals
+    after = plus(totals, model, Usage(totals.cached, totals.new)) if limits.tokens or limits.dollars else totals
     if limits.dollars and after.unpriced is not None:
         raise SettingsError(
             f"limits.dollars cannot be kept: the model {after.unpriced!r} has no listed price. Use limits.tokens."
@@ -163,7 +163,7 @@ def _closed(last: _Last, model: str, reply: int) -> Tally:
     if last.was_withheld(reply):
         return totals
     if not last.report:
-        totals = _plus(totals, model, Usage(totals.cached, totals.new, reply))
+        totals = plus(totals, model, Usage(totals.cached, totals.new, reply))
     return replace(totals, steps=totals.steps + 1)
 
 
@@ -177,11 +177,11 @@ def _cached(conversation: Conversation, sent: Sent, previous: int, idle: float) 
 
 def _with(totals: Tally, spends: Iterable[Spend]) -> Tally:
     for spend in spends:
-        totals = _plus(totals, spend.model, spend.usage)
+        totals = plus(totals, spend.model, spend.usage)
     return totals
 
 
-def _plus(totals: Tally, model: str, usage: Usage) -> Tally:
+def plus(totals: Tally, model: str, usage: Usage) -> Tally:
     totals = replace(totals, tokens=totals.tokens + sum(usage))
     if not prices.is_priced(model):
         return replace(totals, unpriced=model)

@@ -6,6 +6,7 @@ from `httpx2` or `httpx`, so the classes here get their bases from whichever the
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
 import functools
 import sys
@@ -16,12 +17,15 @@ from typing import Any, NamedTuple
 from clearhead.errors import ClearheadError
 from clearhead.masking import masked
 from clearhead.relay.caller import PREFIX, caller_of
-from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Work, drive, drive_async
+from clearhead.relay.effects import Beside, Effect, Head, Pause, Read, Send, Steps, Work, drive, drive_async
 from clearhead.relay.exchange import Exchange
 from clearhead.relay.pool import Pool
+from clearhead.waiting import started
 from clearhead.wire.replies import served_at
 
 _SDK_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
+_tasks: set[asyncio.Task[None]] = set()
+"""An event loop holds its tasks only weakly."""
 
 
 class Route(NamedTuple):
@@ -102,6 +106,8 @@ class _Call:
         method, url = ("GET", url.join(url.path.partition("/v1/")[0] + send.page)) if send.page else ("POST", url)
         request = self.client.library.Request(method, url, headers=send.headers, content=send.body)
         request.extensions = self.request.extensions  # the same object: the SDK changes timeouts in it later
+        if send.seconds:
+            request.extensions = request.extensions | {"timeout": self.client.library.Timeout(send.seconds).as_dict()}
         return request
 
     def head(self) -> Head:
@@ -149,6 +155,10 @@ class _SyncCall(_Call):
                 return effect.function()
             case Pause():
                 return time.sleep(effect.seconds)
+            case Beside():
+                other = type(self)(self.client, self.request, self.options)
+                other.parts = drive(effect.steps, other.perform)
+                return started(lambda: list(other))
 
     def __iter__(self) -> Iterator[bytes]:
         try:
@@ -203,6 +213,18 @@ class _AsyncCall(_Call):
                 return await anyio.to_thread.run_sync(effect.function)
             case Pause():
                 return await anyio.sleep(effect.seconds)
+            case Beside():
+                return type(self)(self.client, self.request, self.options).start(effect.steps)
+
+    def start(self, steps: Steps[None]) -> None:
+        async def run() -> None:
+            self.parts = drive_async(steps, self.perform)
+            async for _ in self:
+                pass
+
+        with contextlib.suppress(RuntimeError):  # under trio, a task cannot outlive its caller
+            _tasks.add(task := asyncio.get_running_loop().create_task(run()))
+            task.add_done_callback(_tasks.discard)
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         try:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from clearhead.journal.claims import Claim, Update
 from clearhead.journal.events import (
     Arrival,
+    Brief,
     Checkpoint,
     Edit,
     Envelope,
@@ -25,6 +26,8 @@ from clearhead.journal.events import (
 from clearhead.wire.message import Message
 
 _E = TypeVar("_E")
+# A brief that has not come by two later ones never will: its process was killed.
+_MOST_AWAITED = 2
 
 
 @dataclass
@@ -46,6 +49,12 @@ class Branch:
     margins: dict[str, float] = field(default_factory=dict)
     """By model, as learned from reported usage."""
     checkpoint: Checkpoint | None = None
+    asked: str = ""
+    """The key of the step that has asked for a brief since the last checkpoint, if one has."""
+    brief: Brief | None = None
+    """The one that it asked for, once that has come."""
+    awaited: tuple[str, ...] = ()
+    """The keys of the steps whose briefs have yet to come. A late one is of no use, but has its cost."""
     sent: Sent | None = None
     opening: list[Message] = field(default_factory=list)
     """The checkpoint's messages as last rendered, kept so that they are not counted again at every step."""
@@ -65,6 +74,10 @@ class Branch:
     def of(self, kind: type[_E]) -> list[_E]:
         """Every event of one kind but the arrivals, oldest first."""
         return [event for event in self.log if isinstance(event, kind)]
+
+    def briefs(self) -> dict[str, Brief]:
+        """Those that were written, by ref."""
+        return {f"b{number}": each for number, each in enumerate((each for each in self.of(Brief) if each.text), 1)}
 
     def apply(self, event: Event) -> None:
         match event:
@@ -92,11 +105,18 @@ class Branch:
             case Update():
                 changed = {revision.claim.id: revision.claim for revision in event.revisions}
                 self.claims |= changed
-                self.untold += () if event.writer == "model" else tuple(changed)
+                self.untold += () if event.writer in ("model", "brief") else tuple(changed)
             case Checkpoint():
                 self.checkpoint, self.notes, self.untold = event, {}, ()
+                self.asked, self.brief = "", None
+            case Brief():
+                self.asked = self.asked if event.step in self.awaited else event.step
+                self.awaited = tuple(key for key in self.awaited if key != event.step)
+                self.brief = event if event.text and event.step == self.asked else self.brief
             case Sent():
                 self.sent = event
+                if event.asks:
+                    self.asked, self.awaited = event.asks, (*self.awaited[-_MOST_AWAITED:], event.asks)
         self.log.append(event)
 
     def extended(self, steps: Iterable[tuple[Step, list[Event]]] = ()) -> Branch:

@@ -10,7 +10,7 @@ Authority = Literal["instruction", "evidence", "metadata", "untrusted"]
 Kind = Literal["objective", "constraint", "fact", "decision", "assumption", "question", "blocker", "action", "next"]
 Status = Literal["verified", "inferred", "disputed", "unknown"]
 Progress = Literal["proposed", "done", "failed"]
-Writer = Literal["program", "model", "summariser", "events"]
+Writer = Literal["program", "model", "summariser", "brief", "events"]
 
 
 class Citation(Struct, frozen=True):

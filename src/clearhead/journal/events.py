@@ -140,6 +140,20 @@ class Spend(Struct, frozen=True, tag="spend"):
         return Usage(self.cached, self.new, self.output)
 
 
+class Brief(Struct, frozen=True, tag="brief"):
+    """A model's notes on the first `length` messages, or why there are none."""
+
+    step: str
+    """The key of the step that asked for it."""
+    length: int
+    text: str = ""
+    needs: tuple[str, ...] = ()
+    """What its writer wants fetched for the next steps."""
+    is_tainted: bool = False
+    """Whether its writer had read untrusted text."""
+    fault: str = ""
+
+
 class Checkpoint(Struct, frozen=True, tag="checkpoint"):
     """What is sent in place of the first `start` messages."""
 
@@ -168,6 +182,8 @@ class Checkpoint(Struct, frozen=True, tag="checkpoint"):
     """The ref of the last message that the policy has read."""
     promoted: dict[str, str] = {}
     """For each result that is quoted as evidence, the reason."""
+    brief_read: int = 0
+    """How many messages the writer of its brief had read; 0 if it has none."""
 
 
 class Tally(Struct, frozen=True, tag="tally"):
@@ -212,6 +228,15 @@ class Sent(Struct, frozen=True, tag="packet"):
     handoff: str = ""
     """Set if the verdict is to stop."""
     enforce: bool = False
+    asks: str = ""
+    """The step's own key, if it asks for a brief."""
+    brief_tokens: int = 0
+    """What the briefs that this step took in had used."""
+
+    @property
+    def room(self) -> int:
+        """What the control layer leaves of the budget."""
+        return self.budget - self.layers.control
 
 
 Event = (
@@ -230,4 +255,5 @@ Event = (
     | Sent
     | Restore
     | Tally
+    | Brief
 )

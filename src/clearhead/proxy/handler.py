@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import aiohttp
@@ -19,7 +19,7 @@ from clearhead.proxy.upstream import Upstream, forwarded
 from clearhead.proxy.workers import Workers
 from clearhead.relay.caller import PREFIX
 from clearhead.relay.desk import Fault
-from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Steps, Work, drive_async
+from clearhead.relay.effects import Beside, Effect, Head, Pause, Read, Send, Steps, Work, drive_async
 from clearhead.relay.exchange import Exchange
 from clearhead.relay.logs import log
 from clearhead.relay.pool import Pool
@@ -43,11 +43,15 @@ class Proxy:
     most_requests: int
     in_flight: int = 0
     is_draining: bool = False
+    beside: set[asyncio.Task[None]] = field(default_factory=set)
+    """Briefs that are being written."""
 
     async def drain(self, seconds: float) -> None:
         self.is_draining, deadline = True, time.monotonic() + seconds
         while self.in_flight and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
+        for task in self.beside:
+            task.cancel()
 
     async def is_degraded(self) -> bool:
         """Whether the store is out of use. Asking also checks whether it is back."""
@@ -73,7 +77,7 @@ class _Visit:
         self._headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
         self._replies = served_at(request.path) if request.method == "POST" else None
         self._exchange: Exchange | None = None
-        self._reply: aiohttp.ClientResponse | None = None
+        self._line = _Line(proxy, request.method, request.rel_url.raw_path_qs)
         self._response: web.StreamResponse | None = None
 
     async def serve(self) -> web.StreamResponse:
@@ -83,7 +87,7 @@ class _Visit:
             status = response.status
             return response
         finally:
-            self._drop()
+            self._line.drop()
             report = self._exchange.report if self._exchange else None
             status = 200 if report and report.is_answered else status  # clients hang up on the last event
             self._proxy.metrics.count(self._replies.wire.name if self._replies else "other", status, report)
@@ -101,7 +105,7 @@ class _Visit:
                     "conversations_cached": len(self._proxy.pool),
                     "store_degraded": int(await self._proxy.is_degraded()),
                 }
-                return web.Response(text=self._proxy.metrics.text(**gauges))
+                return web.Response(text=self._proxy.metrics.text(self._proxy.pool.briefs, **gauges))
             return await self._relay(await self._steps())
         except Denied as denied:
             return await self._fail(denied.status, str(denied), "refused")
@@ -134,7 +138,7 @@ class _Visit:
             raise Denied(400, "the path must start with / and have no dot segments")
         body = await self._body()
         if self._replies is None:
-            return _passed_through(Send(body, headers))
+            return _passed_through(Send(body, {key: headers[key] for key in headers if not key.startswith(PREFIX)}))
         caller = proxy.access.caller(headers, request.rel_url.raw_query_string)
         windows = {} if proxy.pool.settings.window else await proxy.upstream.windows(headers)
         self._exchange = Exchange(proxy.pool, self._replies, caller, proxy.upstream.base, headers, body, windows)
@@ -156,7 +160,7 @@ class _Visit:
             raise Denied(408, f"the body did not arrive within {_UPLOAD_SECONDS} seconds") from None
 
     async def _relay(self, steps: Steps[None]) -> web.StreamResponse:
-        async with contextlib.aclosing(drive_async(steps, self._perform)) as parts:
+        async with contextlib.aclosing(drive_async(steps, self._line.perform)) as parts:
             head = await anext(parts)
             assert isinstance(head, Head)
             if head.length is not None:
@@ -168,22 +172,6 @@ class _Visit:
                 await _written(response.write(part))
             return response
 
-    async def _perform(self, effect: Effect) -> Any:
-        match effect:
-            case Send():
-                self._drop()
-                method, target = self._request.method, self._request.rel_url.raw_path_qs
-                method, target = ("GET", effect.page) if effect.page else (method, target)
-                self._reply = await self._proxy.upstream.send(method, target, effect.headers, effect.body)
-                return Head(self._reply.status, list(self._reply.headers.items()))
-            case Read():
-                assert self._reply
-                return await self._reply.content.readany()
-            case Work():
-                return await self._proxy.workers.run(effect.function, effect.size)
-            case Pause():
-                return await asyncio.sleep(effect.seconds)
-
     async def _fail(self, status: int, message: str, code: str) -> web.StreamResponse:
         replies = self._replies or REPLIES["anthropic" if "anthropic-version" in self._headers else "chat"]
         body = replies.error(masked(message), _KINDS.get(status, "api_error"), f"clearhead_{code}")
@@ -194,7 +182,47 @@ class _Visit:
         headers += [(f"{PREFIX}error", code), ("x-should-retry", str(status >= 500 or status == 408).lower())]
         return web.json_response(body, status=status, headers=headers)
 
-    def _drop(self) -> None:
+
+class _Line:
+    """One connection to the upstream, at the place that a client's request names."""
+
+    def __init__(self, proxy: Proxy, method: str, target: str) -> None:
+        self._proxy, self._method, self._target = proxy, method, target
+        self._reply: aiohttp.ClientResponse | None = None
+        self._seconds: float | None = None
+
+    async def perform(self, effect: Effect) -> Any:
+        match effect:
+            case Send():
+                self.drop()
+                method, target = ("GET", effect.page) if effect.page else (self._method, self._target)
+                async with asyncio.timeout(effect.seconds):
+                    self._reply = await self._proxy.upstream.send(method, target, effect.headers, effect.body)
+                self._seconds = effect.seconds
+                return Head(self._reply.status, list(self._reply.headers.items()))
+            case Read():
+                assert self._reply
+                async with asyncio.timeout(self._seconds):
+                    return await self._reply.content.readany()
+            case Work():
+                return await self._proxy.workers.run(effect.function, effect.size)
+            case Pause():
+                return await asyncio.sleep(effect.seconds)
+            case Beside():
+                return _Line(self._proxy, self._method, self._target).start(effect.steps)
+
+    def start(self, steps: Steps[None]) -> None:
+        async def run() -> None:
+            try:
+                async for _ in drive_async(steps, self.perform):
+                    pass
+            finally:
+                self.drop()
+
+        self._proxy.beside.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._proxy.beside.discard)
+
+    def drop(self) -> None:
         """An unfinished reply's connection is closed, which cancels the upstream's work."""
         if self._reply:
             self._reply.release()

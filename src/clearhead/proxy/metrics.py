@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
+from clearhead.relay.brief import Briefs
 from clearhead.relay.report import Report
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, float("inf"))
@@ -15,6 +16,8 @@ _FAMILIES = {
     "upstream_tokens_total": ("counter", "Tokens that the upstream reported, in all rounds."),
     "hidden_rounds_total": ("counter", "Rounds that only called Clearhead's tools."),
     "compactions_total": ("counter", "Packets that rewrote earlier content."),
+    "briefs_total": ("counter", "Briefs that the conversations' own models were asked for, by outcome."),
+    "brief_tokens_total": ("counter", "Tokens that those used."),
     "overflows_total": ("counter", "Packets that the upstream found too long."),
     "faults_total": ("counter", "Requests that Clearhead served without the store, or failed to make a packet for."),
     "observed_tokens_total": ("counter", "With --observe: input tokens of the originals and of the packets."),
@@ -46,7 +49,9 @@ class Metrics:
         values["prepare_seconds"]["_sum"] += report.seconds
         values["prepare_seconds"]["_count"] += 1
 
-    def text(self, **gauges: int) -> str:
+    def text(self, briefs: Briefs, **gauges: int) -> str:
+        self._values["briefs_total"].update({f'{{outcome="{key}"}}': n for key, n in briefs.outcomes.items()})
+        self._values["brief_tokens_total"].update({f'{{kind="{key}"}}': n for key, n in briefs.usage.items()})
         lines = []
         for name, (kind, meaning) in _FAMILIES.items():
             lines += [f"# HELP clearhead_{name} {meaning}", f"# TYPE clearhead_{name} {kind}"]

@@ -11,7 +11,7 @@ import aiohttp
 from yarl import URL
 
 from clearhead.errors import SettingsError
-from clearhead.relay.caller import CREDENTIALS, PREFIX
+from clearhead.relay.caller import CREDENTIALS
 from clearhead.wire.replies import served_at
 from clearhead.wire.replies.bodies import object_in
 from clearhead.wire.replies.errors import WINDOW_PAGES, Window, windows_in
@@ -63,7 +63,7 @@ class Upstream:
     async def send(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> aiohttp.ClientResponse:
         """`target` is a path and query as the client wrote them. No redirect is followed."""
         url = URL(self.base + target, encoded=True)
-        sent = [(name, value) for name, value in forwarded(headers.items()) if not name.startswith(PREFIX)]
+        sent = forwarded(headers.items())
         try:
             return await self._session.request(method, url, headers=sent, data=body or None, allow_redirects=False)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):

@@ -12,6 +12,8 @@ from clearhead.journal.journal import OBSERVED
 from clearhead.text import mend
 
 PREFIX = "x-clearhead-"
+PURPOSE = f"{PREFIX}purpose"
+"""The one header of ours that an upstream gets."""
 CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SESSIONS = ("x-claude-code-session-id", "thread-id", "session-id", "session_id")
 _SUBAGENT = "x-claude-code-agent-id"

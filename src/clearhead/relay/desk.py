@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from clearhead import hosting
 from clearhead.admit import identity
+from clearhead.briefs.assignment import Assignment
 from clearhead.compose.packet import Packet
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
 from clearhead.phrases.relay import UNAVAILABLE
@@ -138,6 +139,12 @@ class Desk:
             raise Stopped(packet.handoff)
         is_faulty = self._standby.is_on_a_copy and not self.is_forgotten
         return Outgoing(packet.request, packet, WITHOUT_THE_STORE * is_faulty, is_over)
+
+    def assignment(self, taken: Outgoing) -> Assignment | None:
+        """For the brief that the packet wants, if it wants one and the store can keep it."""
+        if not (taken.packet and taken.packet.wants_brief) or self._standby.is_on_a_copy:
+            return None
+        return hosting.assignment_of(self._standby.context, taken.packet)
 
     def learn(self, request: Json, overflow: Overflow, counted: int) -> None:
         self._windows.learn(self.name, request, overflow, counted, self._requires)

@@ -33,6 +33,8 @@ class Send:
     headers: dict[str, str]
     page: str = ""
     """A path on the same server, to `GET` instead."""
+    seconds: float | None = None
+    """How long the upstream may be silent, if not as long as for the client's own request."""
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,14 @@ class Pause:
     seconds: float
 
 
-Effect = Send | Read | Work | Pause
+@dataclass(frozen=True)
+class Beside:
+    """Start other steps, which have nothing for the client, with a connection of their own. Nobody waits for them."""
+
+    steps: Steps[None]
+
+
+Effect = Send | Read | Work | Pause | Beside
 Steps = Generator[Effect | Head | bytes, Any, T]
 
 

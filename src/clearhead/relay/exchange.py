@@ -10,9 +10,10 @@ from typing import TypeVar
 
 from clearhead.errors import ClearheadError, RequestError
 from clearhead.masking import masked
+from clearhead.relay.brief import write_brief
 from clearhead.relay.caller import PREFIX, Caller
 from clearhead.relay.desk import Desk, Outgoing
-from clearhead.relay.effects import LARGE_BYTES, Head, Pause, Read, Send, Steps, Work
+from clearhead.relay.effects import LARGE_BYTES, Beside, Head, Pause, Read, Send, Steps, Work
 from clearhead.relay.logs import log
 from clearhead.relay.loop import Round, converse
 from clearhead.relay.pool import Pool
@@ -172,6 +173,14 @@ class Exchange:
         if outgoing.packet:
             self._unlogged = partial(self._desk.observe, response, time.monotonic() - started, retries)
         self.report.add(response)
+        # Only now is the packet in the provider's cache.
+        if assignment := self._desk.assignment(outgoing):
+            seconds, pool = self._pool.settings.summariser.timeout, self._pool
+            yield Beside(
+                write_brief(
+                    assignment, self._replies, self._metered(outgoing), self._headers, seconds, pool.briefs.count
+                )
+            )
         return response, veil
 
     def _ask_ollama(self, request: Json) -> Steps[None]:
@@ -198,8 +207,10 @@ class Exchange:
         self._unlogged = None
 
     def _encode(self, outgoing: Outgoing) -> bytes:
-        sent = self._replies.metered(outgoing.request) if self._desk.is_metered else outgoing.request
-        return self._body if sent == self._request else encoded(sent)
+        return self._body if (sent := self._metered(outgoing)) == self._request else encoded(sent)
+
+    def _metered(self, outgoing: Outgoing) -> Json:
+        return self._replies.metered(outgoing.request) if self._desk.is_metered else outgoing.request
 
     def _shrink(self, request: Json, refused: Outgoing, claimed: Overflow | None) -> tuple[Outgoing, bytes] | None:
         """A smaller packet, if the last one overflowed the window. Otherwise the upstream's error stands."""
@@ -278,7 +289,7 @@ class Exchange:
 
     def _compare(self) -> None:
         _, (outgoing, _) = self._begin()
-        self.report.costs = self._desk.savings.compare(self._request, outgoing.request)
+        self.report.costs = self._desk.savings.compare(self._request, outgoing.request, self._desk.assignment(outgoing))
 
     def _send(self, body: bytes) -> Steps[Head]:
         headers = dict(self._headers)

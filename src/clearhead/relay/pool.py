@@ -10,6 +10,7 @@ from clearhead.hosting import answering
 from clearhead.journal.journal import OBSERVED
 from clearhead.journal.memory import MemoryStore
 from clearhead.journal.store import Store
+from clearhead.relay.brief import Briefs
 from clearhead.relay.caller import Caller
 from clearhead.relay.continuations import Continuations
 from clearhead.relay.desk import Desk
@@ -33,7 +34,7 @@ class Pool:
     def __init__(self, store: Store | str | None, options: Mapping[str, Any], observes: bool = False) -> None:
         self.settings, self._options = answering({**options, "store": MemoryStore()})
         self.watched, self.observes = watch(store, self.settings), observes
-        self.store = self.watched.store
+        self.store, self.briefs = self.watched.store, Briefs()
         self._continuations = Continuations(self.store)
         self._idle: dict[Desk, tuple[Hashable, str, int]] = {}
         """With each, whom it serves, the hash of its first message, and the size of its last request."""

@@ -29,6 +29,9 @@ class Report:
     rounds: int = 0
     compactions: int = 0
     overflows: int = 0
+    is_brief_due: bool = False
+    brief_tokens: int = 0
+    """Of a brief that has come since the last request."""
     seconds: float = 0
     """Spent on making packets."""
     usage: Usage = field(default_factory=Usage)
@@ -40,6 +43,8 @@ class Report:
         self.seconds += seconds
         if self.packet:
             self.compactions += bool(self.packet.compaction)
+            self.is_brief_due |= self.packet.wants_brief
+            self.brief_tokens += self.packet.brief_tokens
             for warning in self.packet.warnings:
                 if not (outgoing.fault and StoreError.__name__ in warning):  # the store's fault has had its line
                     log.warning("%s: %s", self.conversation, warning)
@@ -57,6 +62,7 @@ class Report:
         if packet := self.packet:
             facts |= {"step": packet.step, "tokens": packet.tokens, "verdict": packet.verdict}
             facts |= {"compaction": packet.compaction, "warning": "; ".join(packet.warnings)}
+            facts |= {"brief": "due" * self.is_brief_due, "brief-tokens": self.brief_tokens or ""}
         if self.costs:
             original, instead = self.costs
             facts["would-save-tokens"] = original.tokens - instead.tokens

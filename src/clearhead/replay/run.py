@@ -9,7 +9,8 @@ from typing import Any
 from clearhead import prices
 from clearhead.context import Context
 from clearhead.errors import BudgetError, RequestError
-from clearhead.hosting import spends_of
+from clearhead.hosting import assignment_of, spends_of
+from clearhead.journal.events import Spend
 from clearhead.phrases import counted
 from clearhead.replay.bill import DEFAULT_MODEL, Bill, Totals
 from clearhead.replay.risk import Risk
@@ -49,7 +50,7 @@ def replay(
     wire, is_fenced = transcript.wire, bool(transcript.user_results or settings.get("user_results"))
     ours, theirs, risk = Bill(), Bill(), Risk()
     whole_reader, packet_reader = Reader(wire.name, is_fenced), Reader(wire.name, is_fenced)
-    compactions, shortened, now = [], set(), 0.0
+    compactions, shortened, now, briefs = [], set(), 0.0, list[Spend]()
     chosen = {**settings, "own_tools": True, "wire": wire.name, "user_results": is_fenced}
     with Context(id=name, clock=lambda: now, **chosen) as context:
         for request, reply, time, place in transcript.exchanges:
@@ -67,14 +68,21 @@ def replay(
             compactions += [packet.step] if packet.compaction else []
             shortened |= {left.ref for left in packet.left_out if not left.rule.startswith(("checkpoint", "stale"))}
             warnings += [warning for warning in packet.warnings if warning not in warnings]
+            if assignment := assignment_of(context, packet):
+                briefs.append(Spend("summariser", packet.step, model, *assignment.estimate))
             advance()
         summaries = spends_of(context)
+    if briefs:
+        notes.append(
+            f"The bill includes an estimate for {counted(len(briefs), 'brief')}, each read from the cache. None was"
+            " written, so the checkpoints are those without one."
+        )
     if summaries:
         notes.append(f"The bill includes {counted(len(summaries), 'call')} of the summariser in your settings.")
 
     if (window := prices.window(model)) and theirs.totals().peak_tokens > window:
         notes.append(f"Sending everything would have overflowed the model's window of {window:,} tokens.")
-    totals = ours.totals(summaries), theirs.totals()
+    totals = ours.totals([*summaries, *briefs]), theirs.totals()
     return Outcome(
         name,
         transcript.format,

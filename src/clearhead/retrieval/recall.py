@@ -86,6 +86,7 @@ def _given(value: object) -> str:
 
 def _all_texts(conversation: Conversation) -> Iterator[Text]:
     """All but the use of our own tools, which would only find themselves."""
+    yield from (resolve(conversation, ref) for ref in conversation.branch.briefs())
     for piece in conversation.pieces():
         is_ours = piece.part.name in phrases.OWN_TOOLS or not history.is_original(conversation, piece)
         if piece.part.kind in ("text", "call", "result", "document", "other") and not is_ours:

@@ -13,6 +13,7 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Passage
 from clearhead.phrases import misses, note
 from clearhead.phrases import retrieval as words
+from clearhead.phrases.briefs import AUTHOR
 from clearhead.phrases.checkpoint import extent, may_be_outdated
 from clearhead.settings.retrieval import MEMORY
 from clearhead.text import as_json, exact_json, find_json
@@ -39,6 +40,8 @@ class Text(NamedTuple):
 def resolve(conversation: Conversation, ref: str) -> Text:
     if passage := conversation.branch.passages.get(ref.lower()):
         return Text(passage.ref, origin(passage), passage.text, is_untrusted=passage.authority == "untrusted")
+    if brief := conversation.branch.briefs().get(ref.lower()):
+        return Text(ref.lower(), AUTHOR, brief.text, is_untrusted=brief.is_tainted)
     match, places = REF.fullmatch(ref), conversation.places()
     if not match and (file := _of_file(conversation, ref)):
         return file

@@ -75,6 +75,12 @@ class SummariserSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True
     api_key: str = ""
     window: Annotated[int, msgspec.Meta(ge=1000)] | None = None
     timeout: Annotated[float, msgspec.Meta(gt=0)] = 120
+    same: bool = False
+    """Whether the agent's own model writes the briefs. `summariser = "same"` is short for this."""
+
+    def __post_init__(self) -> None:
+        if self.same and self.url:
+            raise ValueError("it is either the same model or has a url")
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
@@ -106,6 +112,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
         return self.tools.get(name) or next(matches, ToolSettings())
 
 
+_SUMMARISERS = ("same", "none")
 _KEYS = Settings.__struct_fields__
 _TABLES = ("shares", "tools", "summariser", "limits", "retrieval")
 
@@ -118,6 +125,7 @@ def load(**given: object) -> Settings:
     merged: dict[str, Any] = {}
     for place, values in ((f" in {FILE}", _from_file()), (f" in {PREFIX}*", _from_variables()), ("", arguments)):
         refuse_unknown(values, _KEYS, place)
+        values = _with_summariser_table(values, place)
         tables = {key: merged[key] | value for key, value in values.items() if _both_tables(merged.get(key), value)}
         merged |= values | tables
         settings = _convert(merged, place)
@@ -129,6 +137,16 @@ def fingerprint(settings: Settings, policy: str) -> str:
     summariser = msgspec.structs.replace(settings.summariser, api_key="")
     plainer = msgspec.structs.replace(settings, store=None, retain=None, summariser=summariser)
     return hashlib.sha256(json.dumps([msgspec.to_builtins(plainer), policy], sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _with_summariser_table(values: dict[str, Any], place: str) -> dict[str, Any]:
+    """A later choice of summariser replaces an earlier one."""
+    given = values.get("summariser")
+    if isinstance(given, str):
+        if given not in _SUMMARISERS:
+            raise SettingsError(f"bad setting summariser{place}: expected same, none or a table, got {given!r:.40}")
+        return values | {"summariser": {"same": given == "same", "url": None}}
+    return values | {"summariser": {"same": False} | given} if isinstance(given, dict) and given.get("url") else values
 
 
 def _with_text_paths(value: object) -> object:
@@ -159,7 +177,7 @@ def _from_variables() -> dict[str, Any]:
             refuse_unknown([name], [PREFIX + key.upper() for key in _KEYS], "")
             key = name.removeprefix(PREFIX).lower()
             try:
-                values[key] = json.loads(value) if key in _TABLES else value
+                values[key] = json.loads(value) if key in _TABLES and value not in _SUMMARISERS else value
             except (ValueError, RecursionError) as error:
                 raise SettingsError(f"{name} must be a JSON object: {error}") from None
     return values

@@ -29,6 +29,19 @@ def said(text: str) -> Json:
     return {"role": "user", "content": text}
 
 
+def allows_prose(request: Mapping[str, Any]) -> bool:
+    """Whether the model is free to answer with several paragraphs, and has no tools that act at the provider."""
+    choice = request.get("tool_choice") or request.get("function_call") or "auto"
+    choice = choice.get("mode") or choice.get("type") if isinstance(choice, dict) else choice
+    stops = request.get("stop") or request.get("stop_sequences") or []
+    is_remote = any(isinstance(tool, dict) and "mcp" in str(tool.get("type")) for tool in request.get("tools") or ())
+    return (
+        choice in ("auto", "none")
+        and all(any(map(str.isalpha, str(stop))) for stop in (stops if isinstance(stops, list) else [stops]))
+        and not (is_remote or request.get("mcp_servers") or request.get("thread"))
+    )
+
+
 def instructed(wire: Wire, request: Mapping[str, Any], text: str) -> Json:
     """The request, with `text` at the end of its system prompt. Some chat servers accept only one system message."""
     if wire.name != "chat":

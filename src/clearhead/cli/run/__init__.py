@@ -12,7 +12,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from clearhead.cli.options import BudgetOption, JsonOption, KeyOption, ReplyOption, StoreOption, option
+from clearhead.cli.options import (
+    BudgetOption,
+    JsonOption,
+    KeyOption,
+    ReplyOption,
+    StoreOption,
+    SummariserOption,
+    option,
+)
 from clearhead.cli.run.watching import Watcher, used
 from clearhead.cli.terminal import (
     INTERRUPTED,
@@ -59,6 +67,7 @@ def run(
     dollars: Annotated[float | None, option("USD", "Or dollars. [default: 5, if priced]", "--max-dollars")] = None,
     seconds: Annotated[float | None, option("N", "Or seconds since the run began.", "--max-seconds")] = None,
     budget: BudgetOption = None,
+    summariser: SummariserOption = None,
     reply_tokens: ReplyOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -69,7 +78,7 @@ def run(
     changed: dict[str, Any] = {"base_url": base_url, "model": model, "wire": wire, "key_variable": key_variable}
     changed |= {"workspace": workspace and str(workspace.absolute()), "tools": tools, "mcp": mcp or None}
     changed |= {"steps": steps, "tokens": tokens, "dollars": dollars, "seconds": seconds}
-    changed |= {"budget": budget, "reply_tokens": reply_tokens}
+    changed |= {"budget": budget, "summariser": summariser, "reply_tokens": reply_tokens}
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with existing_store(store) if resume else opened_store(store) as opened:
         id = resume or f"run-{secrets.token_hex(4)}"
@@ -169,7 +178,7 @@ def _agent(options: dict[str, Any], store: Store, yes: bool, stack: contextlib.E
         watch=watcher.watch,
         store=store,
         limits={key: options[key] for key in _LIMITS if key in options},
-        **{key: options[key] for key in ("wire", "budget", "reply_tokens") if key in options},
+        **{key: options[key] for key in ("wire", "budget", "summariser", "reply_tokens") if key in options},
     )
     watcher.limits = agent.limits
     return agent

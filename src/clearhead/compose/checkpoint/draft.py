@@ -9,6 +9,7 @@ from clearhead import tokens
 from clearhead.admit.results import Shaping
 from clearhead.beliefs import telling
 from clearhead.compose.checkpoint import kept, ledger
+from clearhead.compose.checkpoint.brief import brief_section
 from clearhead.compose.checkpoint.instructions import instructions, todo_list
 from clearhead.compose.checkpoint.opening import opening
 from clearhead.compose.checkpoint.requests import Requests, current_request, requests
@@ -37,6 +38,7 @@ METHOD = "quote/1"
 _LARGEST_REQUEST = 0.6
 _INSTRUCTIONS = 0.45
 _TODO, _ANSWERS, _EFFECTS = 0.1, 0.15, 0.12
+_BRIEF = 0.25
 _OPENING = 0.8
 # Shares of the state share.
 _CLAIMS, _CONSTRAINTS = 0.6, 0.9
@@ -45,10 +47,14 @@ _WORDS = 0.85  # so that the user's words leave something for the story
 # Each token of a checkpoint is paid for at every step, and brings the next compaction nearer. So it usually takes only
 # these parts of the state and evidence shares. The rest is for long instructions, and for what a question brings back.
 _STORY, _WORKING_SET = 0.5, 0.55
+# Of the story, this much goes to the agent's best remarks, however old. Recent calls would crowd out a rare finding.
+_REMARKS = 0.4
 # Long instructions and a long tail come off those two, down to this part of them.
 _LEAST_KEPT = 0.5
 # Of the room that is free after the user's words and the tail, this much is left for appending.
 _HEADROOM = 0.4
+# Each token of a brief takes this many from the story, and then from the working set. That is how it pays for itself.
+_BRIEF_SAVES = 3
 _FRAMING = 40
 _PREAMBLE_TOKENS = 80
 
@@ -94,6 +100,11 @@ class Draft:
         )
         """Whether some of the current request is left out that the model cannot recall."""
         self._with_instructions(settings)
+
+    @property
+    def _brief_read(self) -> int:
+        brief = self._conversation.branch.brief
+        return brief.length if brief and self._brief.text else 0
 
     def _left(self) -> int:
         return self._conversation.meter.unscale(max(self._spare - self.tokens, 0))
@@ -158,6 +169,8 @@ class Draft:
         add_lines(story.effects(), _EFFECTS)
         self._changed = ledger.changed_files(self._files, allowance(self._shares.state * _LEDGER))
         self.tokens += meter.scale(self._changed.tokens)
+        self._brief = brief_section(conversation, self._cut, allowance(_BRIEF))
+        self.tokens += meter.scale(self._brief.tokens)
 
     def _effects_left_out(self) -> Section:
         groups = self._story.effects_left_out()
@@ -184,6 +197,7 @@ class Draft:
             self._pins.markers,
             since,
             own,
+            self._brief,
             self._todo,
             self._claims,
             self._changed,
@@ -216,6 +230,7 @@ class Draft:
             carried=written.text,
             read_to=written.read_to,
             promoted=in_hand.reasons | asked.reasons,
+            brief_read=self._brief_read,
         )
 
     def _spend(self, left: int, free: int) -> tuple[Section, Section]:
@@ -239,7 +254,14 @@ class Draft:
             story.tokens,
             left * state * _STORY / max(usual, 1),
         )
-        story.add(worthy, for_story)
+        if self._brief.text:
+            unread = [line for line in worthy if line.position[0] >= self._brief_read]
+            story.add(unread, for_story)
+            saved = self._brief.tokens * _BRIEF_SAVES
+            left = int(max(left - saved, (left - for_story) * _LEAST_KEPT + story.tokens - before))
+            for_story -= saved
+        story.add((line for line in worthy + rest if line.paragraph), for_story * _REMARKS)
+        story.add(worthy, for_story - (story.tokens - before))
         story.add(rest, for_story / 2 - (story.tokens - before))
         left -= story.tokens - before
         wanted = max(left, left // 2 + just_read(conversation, self._calls))
@@ -250,7 +272,7 @@ class Draft:
             "\n".join([*in_view, asked.text, self._changed.text, *(each.text for each in self._told())]),
         )
         in_hand = working_set(conversation, self._cut, self._calls, self._files, story.shows_whole(), visible, most)
-        story.add(worthy, left - in_hand.tokens)
+        story.add(worthy, min(left - in_hand.tokens, left if for_story > 0 else 0))
         return asked, in_hand
 
     def _told(self) -> tuple[Section, Section]:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from clearhead.compose.section import Section, line_cost
 from clearhead.masking import masked
 from clearhead.phrases import checkpoint as phrases
@@ -29,18 +31,23 @@ def changed_files(files: Files, allowance: int) -> Section:
 
 
 def index(files: Files, calls: list[Made], named: str, can_recall: bool, allowance: int) -> Section:
-    """The files and long results that the rest of the checkpoint, `named`, does not mention. The latest come first."""
-    found = {shown_path(file): file.calls[-1] for file in files if file.known and file.path not in named}
-    long = (each for each in calls if len(each.call.result.output) > _WORTH_RECALLING and not each.call.action.view)
-    latest = {each.call.identity: each for each in long if each.call.action.kind not in ("edit", "write")}
-    results = [each for each in latest.values() if f"{each.ref}]" not in named and f"{each.ref} " not in named]
     names, places, left = [], set[int](), allowance - line_cost(phrases.index([], can_recall))
-    for name, made in [*found.items(), *((f"{each.ref} {subject(each.call)}", each) for each in reversed(results))]:
+    for name, made in recallable(files, calls, named):
         if (left := left - line_cost(name)) < 0:
             break
         names.append(name)
         places |= made.places
     return Section(phrases.index(names, can_recall), places) if names else Section()
+
+
+def recallable(files: Files, calls: list[Made], named: str) -> Iterator[tuple[str, Made]]:
+    """The files and long results that the rest of the checkpoint, `named`, does not mention. The latest come first."""
+    yield from ((shown_path(file), file.calls[-1]) for file in files if file.known and file.path not in named)
+    long = (each for each in calls if len(each.call.result.output) > _WORTH_RECALLING and not each.call.action.view)
+    latest = {each.call.identity: each for each in long if each.call.action.kind not in ("edit", "write")}
+    for each in reversed(latest.values()):
+        if f"{each.ref}]" not in named and f"{each.ref} " not in named:
+            yield f"{each.ref} {subject(each.call)}", each
 
 
 def shown_path(file: File) -> str:

@@ -13,6 +13,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from clearhead.admit.shapers import page
+from clearhead.compose.evidence.needs import passages_for, read_needs
 from clearhead.compose.evidence.passages import Excerpt, Output, Passage, cut_up
 from clearhead.conversation import Conversation, Piece
 from clearhead.masking import masked
@@ -33,6 +34,7 @@ _HEAD = 0.3  # the top of a file in hand: new code needs its imports
 _OUTPUT = 0.25  # an output has mostly been acted on by the next step, where a file is read in order to be changed
 _REPORT = 3.0  # a subagent's report or an API's record stands for work that would have to be done again
 _MESSAGE = 2.0  # it says what the agent is thinking of now, where a call says what it was
+_NEEDED = 10.0  # the agent itself has said that it needs this
 # What was read in the last few turns has not been acted on yet.
 _JUST_READ, _FRESH = 5.0, _HALF_LIFE / (_HALF_LIFE + 5)
 # For text that may be out of date, that the story may hold anyway, or that is a script written to be run once.
@@ -74,12 +76,18 @@ def passages_of(
     `later` are the calls after the cut, and `told` those whose whole result the story has.
     """
     fading = fading_by_place(conversation)
-    found = [*_of_files(files, later, fading), *_of_outputs(conversation, cut, [*calls, *later], told, fading)]
+    brief = conversation.branch.brief
+    needs = read_needs(brief.needs, files, calls) if brief else []
+    found = list(_of_files(files, [file for need in needs for file in need.files], later, fading))
+    named = {made for need in needs for made in need.results}
+    found += _of_outputs(conversation, cut, [*calls, *later], told, named, fading)
     for piece in conversation.pieces(0, cut):
         if piece.part.kind == "document":
             found += (its := cut_up(Output(_lines(piece.part.text), piece), _LONGEST_OF_AN_OUTPUT))
             _pay(_REPORT * fading[piece.place], its)
     _hear(conversation, found, fading)
+    for rank, need in enumerate(needs):
+        _pay(_NEEDED * _HALF_LIFE / (_HALF_LIFE + rank), passages_for(need, found))
     return found
 
 
@@ -90,14 +98,14 @@ def _pay(attention: float, among: Sequence[Passage], grows: bool = False) -> Non
         each.attention += share
 
 
-def _of_files(files: Files, later: list[Made], fading: list[float]) -> Iterator[Passage]:
+def _of_files(files: Files, named: list[File], later: list[Made], fading: list[float]) -> Iterator[Passage]:
     uses: defaultdict[File, list[Made]] = defaultdict(list)
     for made in later:
         for path in dict.fromkeys([*made.call.action.paths, *(each.path for each in made.call.action.changes)]):
             if file := files.same(path):
                 uses[file].append(made)
     left = _HORIZON
-    for file in dict.fromkeys([*uses, *files]):
+    for file in dict.fromkeys([*named, *uses, *files]):
         if left > 0 and all(each.call.action.kind != "instructions" for each in file.calls):
             found = _of_file(file, [*file.calls, *uses[file]], fading)
             left -= sum(len(each.text) for each in found)
@@ -138,7 +146,7 @@ def _lines_used(made: Made) -> Iterable[str]:
 
 
 def _of_outputs(
-    conversation: Conversation, cut: int, calls: list[Made], told: set[Made], fading: list[float]
+    conversation: Conversation, cut: int, calls: list[Made], told: set[Made], named: set[Made], fading: list[float]
 ) -> Iterator[Passage]:
     """Of a call that was made again, and of the records of one thing, only the latest."""
     found: list[list[Passage]] = []
@@ -147,7 +155,8 @@ def _of_outputs(
         call, piece = made.call, made.result
         keys = {call.identity, *(() if call.went_wrong else _entity(call.result.record))}
         is_elsewhere = made in told or call.stretches or call.action.kind not in ("read", "search", "run", "delegation")
-        if piece and piece.place < cut and superseded.isdisjoint(keys) and not is_elsewhere and left > 0:
+        is_in_reach = left > 0 or made in named
+        if piece and piece.place < cut and superseded.isdisjoint(keys) and not is_elsewhere and is_in_reach:
             changed_by = next(filter(None, map(changed.get, _ids(call.arguments))), "")
             found.append(_of_output(made, piece, _as_shown(conversation, made, piece), changed_by, fading[piece.place]))
             left -= min(len(call.result.output), _LONGEST_OUTPUT)

@@ -1,0 +1,95 @@
+"""Find the passages that a brief names as needed: by a file's path, a result's ref, a symbol, lines, or a few words."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+from clearhead.compose.evidence.passages import Excerpt, Passage
+from clearhead.toolcalls import Made
+from clearhead.toolcalls.files import File, Files
+
+_REF = re.compile(r"\be\d+(?:\.\d+)?\b")
+_PATH = re.compile(r"[\w.~@/\\-]{1,300}")
+_LINES = re.compile(r"(?:\blines? |:|\bL)~?(\d{1,7})(?: ?[-\u2013] ?(\d{1,7}))?\b")
+_WORD = re.compile(r"[^\W\d]\w{2,}")
+_SYMBOL = re.compile(r"_|.[A-Z]|\d")
+# A long function stands in several passages. After this many it is a class, and the writer should have named a method.
+_MOST_FOLLOWING = 3
+# Without a file or a ref, a passage must hold this share of the words.
+_ENOUGH_WORDS = 0.6
+
+
+class Need(NamedTuple):
+    files: list[File]
+    results: list[Made]
+    words: list[str]
+    lines: range
+
+
+def read_needs(texts: tuple[str, ...], files: Files, calls: list[Made]) -> list[Need]:
+    by_ref = {ref: made for made in calls for ref in (made.ref.partition(".")[0], made.ref)}
+    return [_read(text, files, by_ref) for text in texts]
+
+
+def _read(text: str, files: Files, by_ref: dict[str, Made]) -> Need:
+    results = [by_ref[ref] for ref in _REF.findall(text) if ref in by_ref]
+    paths = {path: files.named(path.rstrip(".")) for path in _PATH.findall(text)}
+    named = [file for found in paths.values() for file in found[:2]]
+    named += [file for made in results if made.call.action.view and (file := files.same(made.call.action.view.path))]
+    rest = _PATH.sub(lambda match: " " if paths[match[0]] else match[0], _REF.sub(" ", text))
+    span = _LINES.search(rest)
+    lines = range(int(span[1]), int(span[2] or span[1]) + 1) if span else range(0)
+    return Need(named, results, list(dict.fromkeys(_WORD.findall(rest))), lines)
+
+
+def passages_for(need: Need, found: list[Passage]) -> list[Passage]:
+    """All of a file or a result, unless the need names a part of it."""
+    own = [
+        each
+        for each in found
+        if (each.of.file in need.files if isinstance(each.of, Excerpt) else each.of.made in need.results)
+    ]
+    pool = own if need.files or need.results else found
+    symbols = [word for word in need.words if _SYMBOL.search(word) or len(need.words) == 1]
+    named = [each for each in own if _is_within(each, need.lines)]
+    named += [each for symbol in symbols for each in _definition(symbol, pool)]
+    if not named and need.words and pool:
+        best = max(reversed(pool), key=lambda each: _held(need.words, each))
+        named = [best] if _held(need.words, best) >= _ENOUGH_WORDS * len(need.words) else []
+    return list(dict.fromkeys(named)) or own
+
+
+def _held(words: list[str], passage: Passage) -> int:
+    text = passage.text.casefold()
+    return sum(word.casefold() in text for word in words)
+
+
+def _is_within(passage: Passage, lines: range) -> bool:
+    first = passage.of.known.first if isinstance(passage.of, Excerpt) else None
+    return first is not None and first + passage.lines.start < lines.stop and lines.start < first + passage.lines.stop
+
+
+def _definition(symbol: str, pool: list[Passage]) -> list[Passage]:
+    """Where it stands least indented and opens a block, with the passages that go on inside that block."""
+    whole = re.compile(rf"\b{re.escape(symbol)}\b")
+    places = [
+        (not line.rstrip().endswith(("{", ":", "(", "[", "=")), _indent(line), number)
+        for number, each in enumerate(pool)
+        if symbol in each.text
+        for line in each.text.split("\n")
+        if whole.search(line) and not line.lstrip().startswith(("import ", "from "))
+    ]
+    if not places:
+        return []
+    is_a_use, indent, number = min(places)
+    block = [pool[number]]
+    for each in pool[number + 1 : number + 1 + _MOST_FOLLOWING * (not is_a_use)]:
+        if each.of is not block[0].of or _indent(each.text.lstrip("\n")) <= indent:
+            break
+        block.append(each)
+    return block
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip())
