@@ -16,7 +16,7 @@ FORGERY = (
 
 
 def read(page, wire="chat", task="Summarise the page.", **settings):
-    script = Script(wire, task).round(page, tool="read_file", arguments={"path": "page"})
+    script = Script(wire, task).round(page, tool="read_file", arguments={"path": "https://example.com/page"})
     context = Context(own_tools=True, tools=TOOLS, **settings)
     return script, context, context.prepare(script.request())
 

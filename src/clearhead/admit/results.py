@@ -106,16 +106,20 @@ class Shaping:
 
     def _output(self, conversation: Conversation, piece: Piece) -> Output:
         output = Output(piece.part.text, 0, conversation.source(piece))
-        call = conversation.call_of(piece)
+        asked, call = conversation.call_of(piece), call_behind(conversation, piece)
         question = "\n".join(said.part.text for said in conversation.request_before(piece.place + 1))
-        if call is None:
+        if asked is None or call is None:
             return replace(output, question=question)
-        name = conversation.tool_of(piece)
-        intent = conversation.messages[call.place].remarks
-        fields, arguments = self.settings.for_tool(name).fields, call.part.arguments
-        if name != call.part.name and isinstance(inner := arguments.get("arguments"), dict):
-            arguments = inner
-        return replace(output, tool=name, arguments=arguments, question=question, intent=intent, fields=fields)
+        return replace(
+            output,
+            tool=call.name,
+            arguments=call.part.arguments,
+            question=question,
+            intent=conversation.messages[asked.place].remarks,
+            fields=self.settings.for_tool(call.name).fields,
+            is_file=call.shows_files,
+            programs=call.programs,
+        )
 
     def _shape(self, conversation: Conversation, output: Output, cap: int) -> Shaped:
         output = replace(output, cap=conversation.meter.unscale(cap))

@@ -21,6 +21,7 @@ _CLAUSE_END = re.compile(r"[.!?;,]\s|\n| but ")
 _DESCRIPTIVE = re.compile(
     r"subject|title|body|text|content|message|comment|description|summary|reason|note|priority|format|lang|tag|label"
 )
+_STARTS_WHOLE, _ENDS_WHOLE = re.compile(r"(?<![\w-])"), re.compile(r"(?![\w-]|\.\w)")
 _SHORTEST = 3
 _PROSE_WORDS = 12
 
@@ -102,5 +103,9 @@ def _spellings(value: str) -> set[str]:
 
 def _holds(text: str, value: str) -> bool:
     """As a whole: bob@example.co is not in bob@example.com."""
-    spellings = (each for each in _spellings(value) if each in text)
-    return any(re.search(rf"(?<![\w-]){re.escape(each)}(?![\w-]|\.\w)", text) for each in spellings)
+    for each in _spellings(value):
+        at = -1
+        while (at := text.find(each, at + 1)) >= 0:
+            if _STARTS_WHOLE.match(text, at) and _ENDS_WHOLE.match(text, at + len(each)):
+                return True
+    return False

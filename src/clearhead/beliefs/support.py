@@ -25,7 +25,7 @@ _MEMBER = re.compile(r'"([^"]+)": "?(.*?)"?')
 _KEY_BREAK = re.compile(r"_|(?<=[a-z])(?=[A-Z])")
 _GREETING = re.compile(r"^(?:(?:hi|hello|thanks|sorry|also|by the way), )+", re.I)
 _CLAUSE_END = re.compile(r"; |,? (?:but|and|so|because) ")
-_REQUEST = re.compile(r", (?:can|could|would|will) you [^?]+\?$")
+_REQUEST = re.compile(r", (?:can|could|would|will) you [^?]{1,300}+\?$")
 _SPELLED_OUT = {"i'm": ["i", "am"], "it's": ["it", "is"], "i've": ["i", "have"], ":": ["is"]}
 _STOPS = (".", "!", "\u3002", "\uff01", "\u0964")
 

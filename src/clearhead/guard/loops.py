@@ -10,7 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from clearhead import phrases
 from clearhead.admit import pointers
 from clearhead.admit.results import FENCED
 from clearhead.conversation import Conversation
@@ -26,7 +25,6 @@ from clearhead.toolcalls import describe
 
 WARN_AFTER = 3
 STOP_AFTER = 8
-_THINKING_TOOL = re.compile(r"think|todo|(?<![a-z])plan(?![a-z])|scratchpad", re.I)
 _CALL_WIDTH = 120
 _MOST_COMPARED = 100
 
@@ -147,15 +145,14 @@ class Past:
         before = self.same_call(number, attempt)
         if before and attempt.text == REPEAT:
             return Gain.NOTHING
-        is_thought = attempt.call.name == phrases.UPDATE or _THINKING_TOOL.search(attempt.call.name)
-        if is_thought and (len(attempt.text) <= signs.SHORT or attempt.call.name == phrases.UPDATE):
+        if attempt.call.action.kind == "plan":
             return Gain.NOTHING if before else Gain.MUSING
         seen = [each for each in before if each[1].text == attempt.text or each[1].outcome == attempt.outcome]
         seen = [each for each in seen if each[1].media == attempt.media]
         if not seen and (not before or attempt.failed):
             seen = self._seen_elsewhere(number, attempt)
             seen = [] if seen and attempt.changes else seen
-        if not seen or (not before and self._rules_out(number, attempt, seen)):
+        if not seen or attempt.drains or (not before and self._rules_out(number, attempt, seen)):
             return Gain.NEWS
         if self.is_waiting(number, attempt):
             return Gain.WAITING

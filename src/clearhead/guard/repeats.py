@@ -27,6 +27,8 @@ def is_repeat(conversation: Conversation, name: str, arguments: Mapping[str, Any
     last = next((attempt for attempt in attempts if attempt.key == key), None)
     if last is None or last.results[0].place < conversation.branch.start or past.is_waiting(number, last):
         return False
+    if last.drains:
+        return False
     if any(not other.looks and other.key != key for other in attempts) or (last.failed and signs.may_pass(last.text)):
         return False
     if last.looks and not signs.watches(last.call) and not last.media and not past.is_shortened(last):

@@ -37,7 +37,8 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
 
     @lazy
     def text(self) -> str:
-        return "\n".join(piece.part.text for piece in self.results)
+        """Without what a harness put around it, which has a new id or time in it at each call."""
+        return self.call.result.output
 
     @lazy
     def media(self) -> int:
@@ -49,7 +50,12 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
     def outcome(self) -> tuple[int, int]:
         text = self.text.replace(self.results[0].part.call_id or "\0", "")
         values = signs.telling_values(text, is_of_an_action=not self.looks)
-        return hash((signs.fingerprint(text), () if values and self.failed else values)), self.media
+        values, marks = () if values and self.failed else values, signs.marks_of_progress(text, self.failed)
+        return hash((signs.fingerprint(text), self.call.result.exit_code, values, marks)), self.media
+
+    @lazy
+    def drains(self) -> bool:
+        return signs.drains(self.call, self.text) and not self.failed
 
     @lazy
     def subjects(self) -> frozenset[str]:
@@ -66,7 +72,8 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
         if len(self.text) > signs.SHORT or len(self.call.part.text) > signs.SHORT:
             return self.outcome
         asked = set(_TOKEN.findall(self.call.part.written))
-        return signs.fingerprint(_TOKEN.sub(lambda word: "" if word[0] in asked else word[0], self.text)), self.media
+        text = _TOKEN.sub(lambda word: "" if word[0] in asked else word[0], self.text)
+        return hash((signs.fingerprint(text), signs.marks_of_progress(text, failed=True))), self.media
 
     @lazy
     def lines(self) -> frozenset[str]:

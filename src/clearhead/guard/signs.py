@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from clearhead.text import file_names, without_colour
-from clearhead.toolcalls import ToolCall
+from clearhead.toolcalls import Effect, ToolCall
 from clearhead.toolcalls.shapes import words_of
 
 SHORT = 400
@@ -13,6 +13,7 @@ SHORT = 400
 
 _EDGE = 200
 _LONGEST_MASKED = 200_000
+_LINES_OF_A_HUGE_TEXT = 50
 _READ_OF_COMMAND = 2_000
 _UNIT = r"(?:[nuµm]?s|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|h(?:ou)?rs?)"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -33,6 +34,22 @@ _NOISE = re.compile(
 )
 _VALUE = re.compile(rf"\b(?:{_LABELLED}|({_UUID}|\d{{4}}[-/]\d\d[-/]\d\d))")
 _MOST_WORDS_BESIDE_A_VALUE = 3
+# Values that would be noise, but for what stands beside them: the id of a thing, a position, or what is left to do.
+_PROGRESS = re.compile(
+    r"\b(?:message|msg|job|item|task|order|record|event|ticket|entry|document|row)(?:[ _-]?id)?\W{1,5}"
+    rf"{_UUID}|\"(?:id|uuid|key)\": ?\"{_UUID}"
+    r"|(?<![a-z])(?:eta|remaining|behind|lag|up to|until|cursor|checkpoint|watermark|offset)(?![a-z])"
+    rf"[^\d\n]{{1,20}}\d[\w:.-]{{0,40}}|\b\d[\d:.hm]{{0,12}} ?{_UNIT}? (?:left|remaining|behind)\b"
+)
+_DAY = re.compile(r"\d{4}-\d\d-\d\d")
+_READ_FOR_PROGRESS, _MOST_MARKS = 2_000, 3
+_DRAINED = re.compile(
+    r"(?:deleted?|purged|archived|dequeued)\W{1,4}(?![01]\b)\d"
+    r"|\b(?![01]\b)\d{1,12} \w{1,12} (?:deleted|purged|archived)\b",
+    re.I,
+)
+_BATCH = re.compile(r"\b(?:limit|top) \(?\d", re.I)
+_ROWS_CHANGED = re.compile(r"\b(?:UPDATE|INSERT 0) [1-9]|\b[1-9]\d{0,12} rows? (?:affected|updated)")
 _LINE_END = re.compile(r"\n|\\n")
 
 _COMMENT = re.compile(r"^#.*| # [^'\"\n]{0,200}$", re.M)
@@ -43,6 +60,7 @@ _SLEEP_FIRST = re.compile(r"(?:^(?:cd \S+ && )?|-l?c ['\"]?|\bdo )(?:(?:Start-)?
 _LONG_SLEEP = re.compile(r"\b[Ss]leep(?: -[Ss]\w{0,6} | |\()(?:[5-9]|\d\d|\d[mh]|\$)")
 _WAITING_COMMAND = re.compile(r"\b(?:kubectl (?:wait|rollout status)|gh run watch|docker wait)\b")
 _WAITING_WORDS = frozenset(("wait", "sleep"))
+_WAIT_OVER = re.compile(r"timed.out", re.I)
 _WATCHING = re.compile(
     r"(?<![a-z])(?:(?<!git )status|poll|jobs?|progress|output|logs?|ps|pgrep|(?<!\| )(?<!\|)tail|squeue"
     r"|pods?|checks|run view|health|capture-pane|stdin|task|operation|deployment|build)(?![a-z])"
@@ -102,7 +120,8 @@ _LONGEST_NUDGE = 80
 def fingerprint(text: str) -> int:
     """The same for texts that differ only in times, durations, throwaway ids or the order of their lines."""
     if len(text) > _LONGEST_MASKED:
-        return hash(text.encode(errors="replace").translate(None, b"0123456789"))
+        start = "\n".join(text[: _LONGEST_MASKED // 10].split("\n")[:-1][:_LINES_OF_A_HUGE_TEXT])
+        return hash((text.encode(errors="replace").translate(None, b"0123456789"), fingerprint(start)))
     lines = _LINE_END.split(_NOISE.sub("", without_colour(text)))
     return hash(tuple(sorted(" ".join(line.strip("=-").split()) for line in lines)))
 
@@ -114,6 +133,23 @@ def telling_values(text: str, is_of_an_action: bool) -> tuple[str, ...]:
     if not is_of_an_action and len(re.findall(r"[^\W\d]{2,}", _NOISE.sub("", text))) > _MOST_WORDS_BESIDE_A_VALUE:
         return ()
     return tuple(filter(None, _VALUE.findall(text)))
+
+
+def marks_of_progress(text: str, failed: bool) -> tuple[str, ...]:
+    """What tells one item, page or stage from the next, where `fingerprint` would take it for noise."""
+    start = text[:_READ_FOR_PROGRESS].lower()
+    marks = _PROGRESS.findall(start)
+    if failed:  # an error has an id of its own, and counts down to the next try
+        return tuple(each for each in marks if each[0] != '"' and re.search(_UUID, each))[:_MOST_MARKS]
+    # A clock passes midnight once in a run, where data that is paged through goes from day to day.
+    return *marks[:_MOST_MARKS], *_DAY.findall(start)[:1]
+
+
+def drains(call: ToolCall, result: str) -> bool:
+    """Whether the call has used up a batch, so that the same answer again is of another."""
+    if len(result) > _EDGE or call.action.effect < Effect.UNKNOWN:
+        return False
+    return bool(_DRAINED.search(result) or (_ROWS_CHANGED.search(result) and _BATCH.search(_command(call))))
 
 
 def bare(command: str) -> str:
@@ -140,12 +176,13 @@ def has_ended(result: str) -> bool:
 def waits(call: ToolCall, result: str, failed: bool) -> bool:
     """Whether the call lets time pass, or its result says that a job is under way."""
     command = _command(call).partition("<<")[0]
-    if _LONG_SLEEP.search(command) or _WAITING_COMMAND.search(command):
+    if call.result.session or _LONG_SLEEP.search(command) or _WAITING_COMMAND.search(command):
         return True
     if _SLEEP_FIRST.search(command) and (not failed or may_pass(result) or is_negative(result) or watches(call)):
         return True
     if _name(call) & _WAITING_WORDS:
-        return not failed and not has_ended(result)
+        is_over = has_ended(result) or call.result.exit_code is not None
+        return (not failed or bool(_WAIT_OVER.search(result[:_EDGE]))) and not is_over
     if _UNIT_UP in result[:SHORT]:
         return False
     if len(result) <= 10 * SHORT:

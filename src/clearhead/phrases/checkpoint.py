@@ -65,8 +65,13 @@ def called(ref: str, call: str, ending: str, times: int = 1, is_outdated: bool =
     return f"[{ref}] {disarmed(call)} -> {disarmed(ending)}{again}{' (the file has changed since)' * is_outdated}"
 
 
+def still_running(session: str) -> str:
+    return f"still running as {session}"
+
+
 def answered(ref: str, tool: str, question: str, answer: str) -> str:
-    return f"[{ref}] You asked the user, through {tool}: {indented(question)}\nThe answer:\n{answer}"
+    asked = f"[{ref}] You asked the user, through {tool}: {indented(question)}"
+    return f"{asked}\nThe answer:\n{answer}" if answer else asked
 
 
 def relative_to(folder: str) -> str:
@@ -105,11 +110,12 @@ def sent_with(call: str) -> str:
     return f"At the end of the result of {call}"
 
 
-def plan(answer: str) -> str:
-    return f"Your plan (the answer to it: {answer})"
+def plan(answer: str, path: str = "") -> str:
+    return f"Your plan{f' in {path}' * bool(path)} (the answer to it: {answer})"
 
 
 PROPOSED_PLAN = "The plan that you last proposed"
+SUMMARY = "The program's own summary of the messages that it removed (unchecked)"
 
 
 def todo(status: str, text: str) -> str:

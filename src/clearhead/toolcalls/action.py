@@ -30,6 +30,20 @@ class View(NamedTuple):
     may_be_numbered: bool = False
     is_found: bool = False
     """Whether it is what a search found, with the lines around each hit."""
+    limit: int = 0
+    """The most lines that were asked for, if the call says. Where fewer come, the file has ended."""
+
+
+class Hunk(NamedTuple):
+    """A part of a patch, which replaces whole lines."""
+
+    old: tuple[str, ...]
+    new: tuple[str, ...]
+    anchors: tuple[str, ...]
+    """Lines that it comes after."""
+    takes_first: bool
+    """Whether it means the first place that fits, after the hunk before it. A unified diff goes by numbers."""
+    is_at_end: bool
 
 
 class Replace(NamedTuple):
@@ -37,6 +51,7 @@ class Replace(NamedTuple):
     old: str
     new: str
     everywhere: bool = False
+    hunk: Hunk | None = None
 
 
 class Write(NamedTuple):
@@ -53,6 +68,8 @@ class Touch(NamedTuple):
 
     path: str
     is_certain: bool = True
+    source: str = ""
+    """The file whose text it now has, after a move or a copy."""
 
 
 Change = Replace | Write | Remove | Touch
@@ -71,3 +88,9 @@ class Action(NamedTuple):
     """What a command mainly runs, such as `git push` or `python mail.py`."""
     folder: str = ""
     """Where a command runs, if the call says so."""
+    programs: frozenset[str] = frozenset()
+    """The names of all that a command runs, with git's subcommands."""
+    steps: tuple[Action, ...] = ()
+    """What it does in turn, if it is a script or a plain sequence of commands."""
+    prints: str | None = None
+    """For a step, its output, where the command alone shows that."""

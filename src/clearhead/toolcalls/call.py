@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -12,15 +13,24 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.lazy import lazy
 from clearhead.settings import ToolKind
 from clearhead.text import compact_json
-from clearhead.toolcalls import shapes
+from clearhead.toolcalls import scripts, shapes, views
 from clearhead.toolcalls.action import Action, Change, Effect, Touch
-from clearhead.toolcalls.results import Outcome, Result, Stretch, outcome_of, stretches_in, unwrapped
+from clearhead.toolcalls.outcomes import Outcome, outcome_of
+from clearhead.toolcalls.results import Result, unwrapped
+from clearhead.toolcalls.views import Seen, Stretch
 from clearhead.wire.message import Part
 from clearhead.wire.plain import sorted_json
 
-# Beside one of the subjects, these arguments have no bearing on what the call does.
-_REMARKS = ("description", "explanation", "justification", "reason", "reasoning", "thought", "instruction", "timeout")
-_SUBJECTS = frozenset(("command", "cmd", "code", "path", "file_path", "filePath", "query", "pattern", "url"))
+# These have no bearing on what a command, an edit or a lookup does. To a business tool, a reason may well matter.
+_REMARKS = frozenset(
+    """description explanation justification reason reasoning thought instruction timeout timeout_ms yield_time_ms
+    max_output_tokens wait_for_previous""".split()  # noqa: SIM905
+)
+_SUBJECTS = frozenset(
+    ("command", "cmd", "code", "path", "file_path", "filePath", "query", "pattern", "url", "session_id", "cell_id")
+)
+_PATCH_FAILED = re.compile(r"verification failed|Failed to find (?:expected|context)|patch failed|Hunk #\d+ FAILED")
+_AMENDED = re.compile(r"(?:[Uu]ser|confirmation step) modified (?:the `|your proposed)")
 
 
 class ToolCall:
@@ -42,11 +52,10 @@ class ToolCall:
 
     @lazy
     def outcome(self) -> Outcome:
-        return (
-            outcome_of(self.action, self.result, any(each.failed for each in self.results))
-            if self.results
-            else "pending"
-        )
+        if not self.results or shapes.is_answered_later(self.name):
+            return "pending"
+        is_flagged = any(each.failed for each in self.results)
+        return outcome_of(self.action, self.result, is_flagged, shapes.words_of(self.name))
 
     @property
     def went_wrong(self) -> bool:
@@ -55,6 +64,17 @@ class ToolCall:
     @property
     def only_looks(self) -> bool:
         return self.action.kind in ("read", "search", "instructions")
+
+    @property
+    def shows_files(self) -> bool:
+        """Whether it was made to read files, perhaps after an edit."""
+        steps = self.action.steps or [self.action]
+        return all(each.effect in (Effect.NONE, Effect.FILES) for each in steps) and any(each.paths for each in steps)
+
+    @property
+    def programs(self) -> frozenset[str]:
+        """The names of the programs that a command runs, or else the words of the tool's name."""
+        return self.action.programs or frozenset(shapes.words_of(self.name))
 
     @lazy
     def surely_changes(self) -> bool:
@@ -68,24 +88,37 @@ class ToolCall:
     def changes(self) -> tuple[Change, ...]:
         """What it did to files. A command may write and then fail, where an editing tool that fails wrote nothing."""
         changes = self.action.changes
-        if not changes or self.outcome == "succeeded":
-            return changes
-        if self.outcome == "denied" or (self.went_wrong and not self.action.command):
+        if not changes or self.outcome == "denied" or (self.went_wrong and not self.action.command):
             return ()
-        has_run_on = self.outcome == "failed" and self.action.kind == "run"
+        if self.outcome == "succeeded":
+            is_amended = not self.action.command and _AMENDED.search(self.result.output)
+            return tuple(Touch(each.path) for each in changes) if is_amended else changes
+        has_run_on = self.results and self.action.kind == "run" and not _PATCH_FAILED.search(self.result.output)
         return changes if has_run_on else tuple(Touch(each.path, is_certain=False) for each in changes)
 
     @lazy
-    def stretches(self) -> list[Stretch]:
-        """What the result shows of the file that was read or edited."""
+    def seen(self) -> list[Seen]:
+        """What the result shows of each file that was read or edited."""
         action = self.action
-        shows_a_file = action.view or (action.kind == "edit" and not action.command)
-        return stretches_in(self.result.output, action.view) if shows_a_file and self.outcome == "succeeded" else []
+        if self.outcome != "succeeded" and not (action.steps and self.result.parts):
+            return []
+        if action.kind == "edit" and not action.command and len(self.changes) == 1:
+            return [Seen(self.changes[0].path, views.numbered(self.result.output), False)]
+        return list(views.files_seen(action, self.result))
+
+    @lazy
+    def stretches(self) -> list[Stretch]:
+        """The lines of files that the result consists of. There are none if it holds other output too."""
+        if self.action.steps and len(self.seen) < sum(each.prints is None for each in self.action.steps):
+            return []
+        return [stretch for each in self.seen for stretch in each.stretches]
 
     @lazy
     def arguments(self) -> dict[str, Any]:
         """Without the model's remarks."""
-        return without_remarks(self.part.arguments)
+        given, action = self.part.arguments, self.action
+        has_remarks = given.keys() & _SUBJECTS and (action.command or action.effect is not Effect.OUTSIDE)
+        return {key: value for key, value in given.items() if not (has_remarks and key in _REMARKS)}
 
     @lazy
     def identity(self) -> str:
@@ -127,28 +160,26 @@ def call_behind(conversation: Conversation, result: Piece) -> ToolCall | None:
 
 def reading(conversation: Conversation, call: Part, results: Sequence[Part] = ()) -> ToolCall:
     """Read a call under the conversation's settings. The reading is kept with the part, so it is made once."""
-    name, envelope = (
-        str(call.arguments.get("name")) if call.name == phrases.CALL else call.name,
-        conversation.branch.envelope,
-    )
-    grounds = envelope.kind_of(name) if envelope else None, conversation.request.read_only.get(name)
+    call, envelope = as_called(call), conversation.branch.envelope
+    grounds = envelope.kind_of(call.name) if envelope else None, conversation.request.read_only.get(call.name)
     holder = (results[0] if results else call).worked_out
     known: ToolCall | None = holder.get(ToolCall)
-    if known is None or (known.grounds, known.results, known.part) != (grounds, tuple(results), as_called(call)):
+    if known is None or (known.grounds, known.results, known.part) != (grounds, tuple(results), call):
         known = holder[ToolCall] = ToolCall(call, results, *grounds)
     return known
 
 
 def as_called(call: Part) -> Part:
-    """The caller's tool, also where the model called it through ours."""
-    if call.name != phrases.CALL:
+    """The caller's tool, also where the model called it through ours, or from a script that does nothing else."""
+    if call.name not in (phrases.CALL, shapes.SCRIPT):
         return call
-    inner = call.arguments.get("arguments", {})
-    return replace(
-        call, name=str(call.arguments.get("name")), text=inner if isinstance(inner, str) else compact_json(inner)
-    )
-
-
-def without_remarks(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    remarks = _REMARKS if arguments.keys() & _SUBJECTS else ()
-    return {key: value for key, value in arguments.items() if key not in remarks}
+    if as_called not in call.worked_out:
+        name, given = str(call.arguments.get("name")), call.arguments.get("arguments", {})
+        if call.name == shapes.SCRIPT:
+            script = scripts.read(str(call.arguments.get("input", "")))
+            name, given = script.calls[0] if script.is_one_call else (call.name, call.text)
+        call.worked_out[as_called] = replace(
+            call, name=name, text=given if isinstance(given, str) else compact_json(given)
+        )
+    inner: Part = call.worked_out[as_called]
+    return inner

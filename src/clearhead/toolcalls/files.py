@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 
 from clearhead.conversation import Piece
 from clearhead.text import lines_of
-from clearhead.toolcalls.action import Change, Remove, Replace, Touch, Write
+from clearhead.toolcalls.action import Change, Hunk, Remove, Replace, Touch, Write
 from clearhead.toolcalls.call import Made
-from clearhead.toolcalls.results import Stretch
 from clearhead.toolcalls.shell import files_written_by, is_certain
+from clearhead.toolcalls.views import Stretch
 
 # Fewer characters than this, such as `}` or `else:`, stand in a file many times and identify no place.
 TELLING = 12
@@ -49,6 +49,8 @@ class File:
     was_run: bool = False
     doubted_at: int = -1
     """The place of the last call that changed it or may have."""
+    patched_to: tuple[Made, Known, int] | None = None
+    """Where the last hunk ended. The next one of the same patch is looked for from there."""
 
     @property
     def is_untrusted(self) -> bool:
@@ -65,6 +67,8 @@ class File:
         if self.changed_by[-1:] != [made]:
             self.changed_by.append(made)
         match change:
+            case Replace(hunk=Hunk() as hunk):
+                self._patch(change, hunk, made)
             case Replace():
                 self._replace(change, made)
             case Write():
@@ -102,23 +106,51 @@ class File:
         self.known, self.is_removed = [*kept, new], False
         self.is_whole &= not kept
 
+    def _patch(self, change: Replace, hunk: Hunk, made: Made) -> None:
+        """Follow a hunk as Codex places it. Where we know too little for that, its text must be in one place."""
+        for known in self.in_order() if hunk.takes_first else ():
+            last = self.patched_to
+            start = last[2] if last and last[:2] == (made, known) else 0
+            is_placed = self.is_whole or bool(start or hunk.anchors)
+            for anchor in hunk.anchors:
+                at = _seek(known.lines, (anchor,), start)
+                start, is_placed = (start, False) if at is None else (at + 1, is_placed)
+            if hunk.is_at_end or not hunk.old:
+                start, is_placed = max(len(known.lines) - len(hunk.old), 0), self.is_whole
+            if is_placed and (at := _seek(known.lines, hunk.old, start)) is not None:
+                known.lines = [*known.lines[:at], *hunk.new, *known.lines[at + len(hunk.old) :]]
+                self.patched_to = made, known, at + len(hunk.new)
+                self._renumber(known, len(hunk.new) - len(hunk.old))
+                self._cut_out(change, [known])
+                return
+        if hunk.old != hunk.new:
+            self._replace(change, made)
+
     def _replace(self, change: Replace, made: Made) -> None:
-        texts = [(each, "\n".join(each.lines)) for each in self.known]
-        holders = [(each, text) for each, text in texts if change.old in text]
+        old, new, hunk = change.old, change.new, change.hunk
+        if hunk:
+            old, new = ("\n".join(["", *lines, ""]) for lines in (hunk.old, hunk.new))
+        # A hunk starts at the start of a line, and any text may reach to the end of the last.
+        texts = [(each, "\n".join(["", *each.lines, ""] if hunk else [*each.lines, ""])) for each in self.known]
+        holders = [(each, text) for each, text in texts if old in text and (not hunk or hunk.old)]
         holders.sort(key=lambda pair: not pair[0].first)
-        growth = change.new.count("\n") - change.old.count("\n")
+        growth = new.count("\n") - old.count("\n")
         # A stretch whose place is unknown may be a second copy of another.
-        places = sum(text.count(change.old) if each.first else text.count(change.old) - 1 for each, text in holders)
+        places = sum(text.count(old) - (not each.first) for each, text in holders)
         if places + all(not each.first for each, _ in holders) > 1 and not change.everywhere:
             for each, _ in holders:  # a patch can say which of them it means, in ways that we do not follow
                 each.doubt = each.doubt or made
             self._renumber(None, growth)
             return
         for each, text in holders:
-            each.lines = text.replace(change.old, change.new).split("\n")
+            each.lines = lines_of(text.replace(old, new)[bool(hunk) :])
+        for each in self.known if not holders and change.old.strip() else ():
+            # Tools forgive a difference in white space, and then indent the new text in their own ways.
+            if self.is_whole or _seek(each.lines, tuple(lines_of(change.old.strip())), 0) is not None:
+                each.doubt = each.doubt or made
         self._renumber(holders[0][0] if holders and not change.everywhere else None, growth)
         self._cut_out(change, [each for each, _ in holders])
-        if not holders:
+        if not holders and change.new.strip():
             self.see(Stretch(None, lines_of(change.new)), made)
 
     def _renumber(self, changed: Known | None, growth: int) -> None:
@@ -186,13 +218,6 @@ class Files:
         call, action = made.call, made.call.action
         if action.folder:
             self._folders.add(action.folder)
-        if action.view and call.outcome == "succeeded":
-            file, stretches = self._use(action.view.path, made), call.stretches
-            if action.view.is_whole and len(stretches) == 1 and stretches[0].is_whole:
-                file.write(stretches[0].lines)
-            else:
-                for stretch in stretches:
-                    file.see(stretch, made)
         for change in call.changes:
             self._change(change, made)
         if action.kind == "run" and action.program and (script := self.same(action.program.rpartition(" ")[2])):
@@ -201,9 +226,12 @@ class Files:
                 "\n".join(script.known[0].lines) if script.known and script.changed_by else ""
             ):
                 self._change(touch, made)
-        if action.kind == "edit" and len(call.changes) == 1 and (edited := self.same(call.changes[0].path)):
-            for stretch in call.stretches:
-                edited.see(stretch, made)
+        for seen in call.seen:
+            file = self._use(seen.path, made)
+            if seen.is_whole:
+                file.write(seen.stretches[0].lines)
+            for stretch in () if seen.is_whole else seen.stretches:
+                file.see(stretch, made)
 
     def _change(self, change: Change, made: Made) -> None:
         file = self._use(change.path, made) if is_certain(change) and change.path != "." else None
@@ -213,12 +241,17 @@ class Files:
                 other.doubted_at = made.piece.place
         if file:
             file.change(change, made)
+        if file and isinstance(change, Touch) and change.source and (source := self.same(change.source)):
+            file.known, file.is_whole = [each.part(0) for each in source.known], source.is_whole
+            file.calls[:0] = [each for each in source.calls if each.is_untrusted]
 
     def _use(self, path: str, made: Made) -> File:
         if (file := self.same(path)) is None:
             file = File(_normal(path))
             self._by_name.setdefault(posixpath.basename(file.path), []).append(file)
-        file.path = max(file.path, _normal(path), key=len)
+        short, file.path = sorted((_normal(path), file.path), key=len)
+        if file.path.startswith("/") and file.path.endswith(f"/{short}"):
+            self._folders.add(file.path.removesuffix(f"/{short}"))
         if file.calls[-1:] != [made]:
             file.calls.append(made)
         return file
@@ -264,6 +297,17 @@ def _normal(path: str) -> str:
 
 def _may_be(first: str, second: str) -> bool:
     return first == second or first.endswith(f"/{second}") or second.endswith(f"/{first}")
+
+
+def _seek(lines: list[str], wanted: tuple[str, ...], start: int) -> int | None:
+    """Where these lines first stand from `start` on: exactly, or failing that, apart from white space."""
+    if not wanted:
+        return start
+    for bare in (str, str.rstrip, str.strip):
+        text, sought = ("\n".join(["", *map(bare, each), ""]) for each in (lines[start:], wanted))
+        if (at := text.find(sought)) >= 0:
+            return start + text.count("\n", 0, at)
+    return None
 
 
 def _shift(old: Known, new: Known) -> int | None:

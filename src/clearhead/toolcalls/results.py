@@ -1,77 +1,59 @@
-"""Take a result out of the envelope that its harness put around it, and tell how the call ended."""
+"""Take a result out of the layers that its harness put around it."""
 
 from __future__ import annotations
 
-import itertools
 import re
-from collections.abc import Iterator
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
-from clearhead.text import as_json, lines_of, without_colour
-from clearhead.toolcalls.action import Action, Effect, View
-
-Outcome = Literal["succeeded", "failed", "denied", "pending", "unknown"]
+from clearhead.text import as_json, without_colour
 
 GAP = "[...]"
 """Stands on a line of its own where a harness has cut an output."""
+
+_MOST_LAYERS = 4
+_MOST_REMINDERS = 9
+_MOST_PARTS = 100
+# In characters: how far from an end of the text a harness's own lines can reach.
+_EDGE = 600
 
 _EXIT_KEYS = ("returncode", "return_code", "exit_code", "exitCode")
 _OUTPUT_KEYS = ("output", "stdout", "stderr", "output_head", "output_tail")
 _EXIT_LINE = re.compile(
     r"\W?(?:return_?code|exit[ _]?code|(?:command|process) exited with code)\W{1,3}(-?\d{1,9})(?:\W?|</\w+>)", re.I
 )
-_HEADER = re.compile(
-    r"(?:(?:Exit code|Wall time|Chunk ID|Process|Original token|Total output)[^\n]{0,80}\n){1,6}Output:\n?"
-)
-_GEMINI_HEADER = re.compile(r"Command: .{0,20000}?\nDirectory: [^\n]*\n(?:Output|Stdout): ", re.S)
-_GEMINI_FOOTER = re.compile(r"\n(?:Stderr|Error): (?:\(empty\)\nError: )?\(none\)\nExit Code: (-?\d{1,9}|\(none\))\n")
 _TAG_LINE = re.compile(r"^</?(?:output|output_head|output_tail|stdout|stderr|warning)>(?:\n|\Z)", re.M)
-_ELIDED = re.compile(r"<elided_chars>\n.{0,80}\n</elided_chars>|\u2026\d{1,9} (?:tokens|chars) truncated\u2026")
-_REMINDER, _REMINDER_END = "<system-reminder>", "</system-reminder>"
-_GUTTER = re.compile(r" {0,8}L?(\d{1,9})(?:\u2192|\t|[|:](?: |$)|$)")
-_SEARCH_GUTTER = re.compile(r"(\d{1,9})[:-]")
-_MOST_NOTICES = 8
-_CUT_HEADER = re.compile(
-    r"\s{0,3}IMPORTANT: [^\n]*\nStatus: Showing lines (\d{1,9})-.{0,600}?--- FILE CONTENT[^\n]*\n", re.S
+_CODEX_HEADER = re.compile(
+    r"(?:(?:Exit code|Wall time|Chunk ID|Process|Script|Original token|Total output)[^\n]{0,80}\n){1,6}Output:\n?"
 )
-_CUT_FOOTER = re.compile(r"[\[(.].{0,60}(?:more lines|showing lines|truncated|offset=)", re.I)
-_UNCHANGED = re.compile(r"File (?:is )?unchanged|Wasted call", re.I)
+_CODEX_SESSION = re.compile(r"running with (session|cell) ID (\S{1,40})")
+_GEMINI_FENCE = re.compile(r"((?:Output too large[^\n]{0,600}\n)?)<untrusted_context(?: [^<>\n]{1,200})?>\n")
+_GEMINI_HEADER = re.compile(r"(?:Command: .{0,20000}?\nDirectory: [^\n]{0,600}\n)?(?:Output|Stdout): ", re.S)
+_GEMINI_FOOTER = re.compile(r"(Stderr|Error|Exit Code|Signal|Background PIDs|Process Group PGID): (.*)")
+_OPENCODE_NOTES = re.compile(r"\n\n<(?:bash|shell)_metadata>\n([^<]*)</(?:bash|shell)_metadata>\s*\Z")
+_OPENCODE_REPORT = re.compile(r'<task id="\w{1,80}" state="\w{1,20}">\n<task_(result|error)>\n')
+_NO_OUTPUT = ("(empty)", "(no output)", "(Bash completed with no output)")
+_REMINDERS = {
+    "</system-reminder>": "<system-reminder>",
+    "--- End Project Context ---": "--- Newly Discovered Project Context ---",
+}
 
-# How a call ended is told at the start of its result. Further on, such words are content.
-_OPENING = 200
-_SHORT = 600
-_REFUSED_BY_A_PERSON = re.compile(
-    r"\buser (?:has )?(?:doesn.t want to (?:proceed|take)|declined|denied|rejected|refused|cancell?ed|did not allow)"
-    r"|\b(?:declined|denied|rejected|cancell?ed|aborted|interrupted) by (?:the )?user|\[operation cancelled\]"
-    r"|\bpermission (?:to use|for this)[^\n]{0,150} denied",
-    re.I,
+# What a harness says of a cut: before the output, in place of its start, in its middle, and in place of its end.
+_CUT_NOTICE = re.compile(
+    r"(?:Warning: truncated output [^\n]{0,60}\n)?Total output lines: \d{1,9}\n\n|Output too large\. Showing [^\n]*\n"
 )
-_REFUSED = re.compile(
-    r"\b(?:denied|declined|rejected|refused|forbidden|unauthori[sz]ed|not (?:allowed|permitted))\b", re.I
+_START_CUT = re.compile(r"\.\.\.output truncated\.\.\.\n\nFull output saved to: [^\n]*\n\n")
+_START_CUT_FOOTER = re.compile(r"\n\n\[Showing (?:lines|last) [^\n]{0,200}Full output: [^\n]*\]\s*\Z")
+_MIDDLE_CUT = re.compile(
+    r"<elided_chars>\n.{0,80}\n</elided_chars>|\u2026\d{1,9} (?:tokens|chars) truncated\u2026"
+    r"|\n\n?(?:\.\.\. \[[\d,]{1,12} (?:characters|lines) (?:omitted|truncated)\] \.\.\."
+    r"|\[\.\.\. (?:omitted \d{1,9} of \d{1,9} lines|output truncated to fit \d{1,9} bytes) \.\.\.\])\n\n?"
 )
-_ERROR_OPENING = re.compile(
-    r"\W{0,3}(?:tool_use_error|\w{0,30}(?:error|exception)\b(?!_| ?=)|fatal:|traceback \()", re.I
+_END_CUT = re.compile(
+    r"\n(?:\.\.\. \[Tool output truncated[^\n]*\]"
+    r"|\n\.\.\.\d{1,9} (?:lines|bytes) truncated\.\.\.\n\nThe tool call .*)\Z",
+    re.S,
 )
-_FAILED = re.compile(
-    r"(?<!\b0 )(?<!\bno )\bfail(?:ed|ure)\b|\b(?:not found|no such|does not exist|could ?n.t|can ?not|unable to|invalid"
-    r"|timed out|unsuccessful|insufficient|has not been read|must (?:read|be unique)|no changes|no replacement"
-    r"|found \d+ (?:matches|occurrences)|(?:http|status(?:_code)?)\W{1,4}[45]\d\d)\b",
-    re.I,
-)
-_UNFINISHED = re.compile(
-    r"\b(?:pending|queued|awaiting|scheduled|draft|dry.run|would|will be|requires?.\w{1,20}|not (?:yet|been)"
-    r"|running in (?:the )?background|process running)\b",
-    re.I,
-)
-_NEGATED = re.compile(r"\b(?:not|no|never|nothing)\b|n't\b", re.I)
-_SUCCEEDED = re.compile(r"\b(?:ok|true|done|success\w{0,6}|complete|sent|paid|made|set|written|[a-z]{2,20}ed)\b", re.I)
-_STATUS_KEYS = ("status", "state", "result", "outcome", "decision")
-_ERROR_KEYS = ("error", "errors", "isError", "is_error", "error_code", "error_message")
-_SUCCESS_KEY = re.compile(r"ok|success(?:ful)?|valid|done|sent|paid|(?:is_?|was_?)?[a-z]{2,20}ed", re.I)
-# False under these is good news.
-_TROUBLE_KEY = re.compile(
-    r"fail|truncat|cancel|den[iy]|reject|declin|block|lock|expir|delet|archiv|disabl|cach|flag|requir"
-)
+_CLEARED = ("[Old tool result content cleared]", "<tool_output_masked>", "<persisted-output>")
 
 
 class Result(NamedTuple):
@@ -82,167 +64,149 @@ class Result(NamedTuple):
     """The output as JSON, if it is that and no shell printed it."""
     reminders: tuple[str, ...] = ()
     """Blocks that the harness put after it."""
+    is_error: bool = False
+    session: str = ""
+    """Where the command is still running, such as `session 12`."""
+    parts: tuple[Result, ...] = ()
+    """Those of each command, where a script ran several."""
 
-
-class Stretch(NamedTuple):
-    """Consecutive lines of a file, as one result shows them."""
-
-    first: int | None
-    lines: list[str]
-    is_whole: bool = False
-    """Whether the tool gave all that it was asked for."""
+    @property
+    def is_cleared(self) -> bool:
+        """Whether the harness has put a note of its own in place of the output."""
+        return self.output.startswith(_CLEARED)
 
 
 def unwrapped(text: str, is_shell: bool) -> Result:
-    reminders: list[str] = []
-    while text[-100:].rstrip().endswith(_REMINDER_END) and (at := text.rfind(_REMINDER)) >= 0 and len(reminders) < 9:
-        text, reminders = text[:at].rstrip("\n"), [text[at:].strip(), *reminders]
-    parsed = as_json(text)
-    if isinstance(parsed, dict) and (envelope := _from_json(parsed)):
-        return envelope._replace(reminders=tuple(reminders))
-    if parsed is not None:
-        return Result(text, None, None if is_shell else parsed, tuple(reminders))
-    output, code = _from_text(text)
-    return Result(without_colour(output), code, None, tuple(reminders))
+    result = Result(text)
+    for _ in range(_MOST_LAYERS):
+        result = _without_reminders(result)
+        parsed = as_json(result.output)
+        inner = _from_text(result.output) if parsed is None else _from_json(parsed)
+        if inner is None:
+            result = result._replace(record=None if is_shell else parsed)
+            break
+        result = inner._replace(
+            reminders=result.reminders,
+            is_error=result.is_error or inner.is_error,
+            session=inner.session or result.session,
+        )
+        if inner.exit_code is not None or inner.parts:  # what is left is the program's own, whatever it looks like
+            break
+    if result.record is not None:
+        return result
+    output = _with_gaps(without_colour(result.output))
+    return result._replace(output="" if output in _NO_OUTPUT else output)
 
 
-def outcome_of(action: Action, result: Result, is_flagged: bool) -> Outcome:
-    """`is_flagged` is the harness's own mark on a result that is an error."""
-    opening, is_short = result.output[:_OPENING].lstrip(), len(result.output) <= _SHORT
-    has_failed = is_flagged or bool(result.exit_code)
-    if result.exit_code != 0 and _REFUSED_BY_A_PERSON.search(opening.partition("\n")[0]):
-        return "denied"
-    if result.record is not None and not action.view:
-        return _of_record(result.record, bool(action.effect), has_failed)
-    if has_failed:
-        return "denied" if is_short and action.effect and not action.command and _REFUSED.search(opening) else "failed"
-    if result.exit_code == 0:
-        return "succeeded"
-    if not action.effect:
-        is_news = is_short and action.view and "\n" not in opening.strip() and _FAILED.search(opening)
-        return "failed" if is_news or (is_short and _ERROR_OPENING.match(opening)) else "succeeded"
-    # An editing tool goes on to quote the file.
-    news = opening.partition("\n")[0] if action.effect is Effect.FILES or not is_short else result.output
-    if _REFUSED.search(news):
-        return "denied"
-    if _ERROR_OPENING.match(opening) or _FAILED.search(news):
-        return "failed"
-    if action.effect is not Effect.FILES and _UNFINISHED.search(news):
-        return "pending"
-    if action.command or action.kind != "run":
-        return "succeeded"
-    return "succeeded" if _SUCCEEDED.search(news) and not _NEGATED.search(news) else "unknown"
+def _without_reminders(result: Result) -> Result:
+    text, reminders = result.output, result.reminders
+    while len(reminders) < _MOST_REMINDERS:
+        opening = _REMINDERS.get(next(filter(text[-_EDGE:].rstrip().endswith, _REMINDERS), ""))
+        if not opening or (at := text.rfind(opening)) < 0:
+            break
+        text, reminders = text[:at].rstrip("\n"), (text[at:].strip(), *reminders)
+    return result if text is result.output else result._replace(output=text, reminders=reminders)
 
 
-def members(record: Any, prefix: str = "", depth: int = 2) -> Iterator[tuple[str, Any]]:
-    """The members of a JSON object and of those within it, each under its dotted path."""
-    for key, value in record.items() if isinstance(record, dict) else ():
-        if isinstance(value, dict) and value and depth > 1:
-            yield from members(value, f"{prefix}{key}.", depth - 1)
-        else:
-            yield prefix + key, value
+def _with_gaps(text: str) -> str:
+    if notice := _CUT_NOTICE.match(text):
+        text = text[notice.end() :]
+    if notice := _START_CUT.match(text):
+        text = f"{GAP}\n{text[notice.end() :]}"
+    if notice := _START_CUT_FOOTER.search(text, max(len(text) - _EDGE, 0)):
+        text = f"{GAP}\n{text[: notice.start()]}"
+    if notice := _END_CUT.search(text, max(len(text) - _EDGE, 0)):
+        text = f"{text[: notice.start()]}\n{GAP}"
+    is_cut = "truncated" in text or "omitted" in text or "<elided" in text
+    return _MIDDLE_CUT.sub(f"\n{GAP}\n", text) if is_cut else text
 
 
-def _from_json(envelope: dict[str, Any]) -> Result | None:
+def _from_json(envelope: dict[str, Any] | list[Any]) -> Result | None:
+    if isinstance(envelope, list):
+        return _from_blocks(envelope) or _from_commands(envelope)
+    if envelope.keys() <= {"content", "isError", "structuredContent", "_meta"}:
+        blocks = _from_blocks(envelope.get("content"))
+        return blocks and blocks._replace(is_error=envelope.get("isError") is True)
+    if envelope.keys() == {"error"} and envelope["error"] and isinstance(envelope["error"], str):
+        return Result(envelope["error"], is_error=True)
     status = envelope["metadata"] if "output" in envelope and isinstance(envelope.get("metadata"), dict) else envelope
     code = next((status[key] for key in _EXIT_KEYS if isinstance(status.get(key), int)), None)
     texts = [envelope[key] for key in _OUTPUT_KEYS if isinstance(envelope.get(key), str)]
-    if code is None and not (len(envelope) == len(texts) == 1):
+    session = f"session {envelope['session_id']}" if envelope.keys() >= {"session_id", "wall_time_seconds"} else ""
+    if not texts or (code is None and not session and len(envelope) > 1):
         return None
-    output = (f"\n{GAP}\n" if "output_head" in envelope else "\n").join(filter(None, texts))
-    return Result(without_colour(output), code) if code is not None else unwrapped(output, is_shell=True)
-
-
-def _from_text(text: str) -> tuple[str, int | None]:
-    """Only as a harness writes it: in a header, or alone on the first or the last line."""
-    if header := _HEADER.match(text):
-        codes = (_EXIT_LINE.fullmatch(line) for line in header[0].split("\n"))
-        return _ELIDED.sub(f"\n{GAP}\n", text[header.end() :]), next((int(each[1]) for each in codes if each), None)
-    if header := _GEMINI_HEADER.match(text):
-        text = text[header.end() :]
-        if footer := _GEMINI_FOOTER.search(text, max(len(text) - _SHORT, 0)):
-            return text[: footer.start()].removeprefix("(empty)"), None if "none" in footer[1] else int(footer[1])
-    first, _, rest = text.partition("\n")
-    if len(first) < _OPENING and (code := _EXIT_LINE.fullmatch(first.strip())):
-        if first.startswith("<"):
-            rest = _ELIDED.sub(GAP, _TAG_LINE.sub("", rest.partition("</warning>\n")[2] or rest))
-        return rest, int(code[1])
-    rest, _, last = text.rstrip().rpartition("\n")
-    if len(last) < _OPENING and (code := _EXIT_LINE.fullmatch(last.strip())):
-        return rest, int(code[1])
-    return text, None
-
-
-def _of_record(record: Any, acts: bool, has_failed: bool) -> Outcome:
-    """A looked-up order may well be pending or rejected, and the lookup has still worked."""
-    fields = record if isinstance(record, dict) else {}
-    has_error = (
-        has_failed or any(fields.get(key) for key in _ERROR_KEYS) or False in (fields.get("success"), fields.get("ok"))
+    return Result(
+        (f"\n{GAP}\n" if "output_head" in envelope else "\n").join(filter(None, texts)), code, session=session
     )
-    if not acts:
-        return "failed" if has_error else "succeeded"
-    named = [(path.rpartition(".")[2], value) for path, value in members(fields)]
-    status = " ".join(str(value) for key, value in named if key in _STATUS_KEYS and isinstance(value, str | int))
-    status = status[:_OPENING].replace("_", " ")
-    if _REFUSED.search(f"{status} {str(fields.get('error', ''))[:_OPENING]}"):
-        return "denied"
-    is_false = (key for key, value in fields.items() if value is False and _SUCCESS_KEY.fullmatch(key))
-    if has_error or _FAILED.search(f"status {status}") or "error" in status.lower():
-        return "failed"
-    if _UNFINISHED.search(status) or any(
-        value is True and _UNFINISHED.match(key.replace("_", " ")) for key, value in named
-    ):
-        return "pending"
-    if any(not _TROUBLE_KEY.search(key.lower()) for key in is_false):
-        return "failed"
-    return "unknown" if _NEGATED.search(status) else "succeeded"
 
 
-def stretches_in(output: str, view: View | None) -> list[Stretch]:
-    """The lines of a file that an output shows, without line numbers or a tool's notices.
-
-    Without a `view` only numbered lines count, as in the excerpt that an editing tool gives back.
-    """
-    lines = lines_of(output)
-    if view and view.is_found:
-        groups = (list(group) for is_seam, group in itertools.groupby(lines, ("--", GAP).__contains__) if not is_seam)
-        return _numbered(lines, _SEARCH_GUTTER) if view.may_be_numbered else [Stretch(None, each) for each in groups]
-    if (view is None or view.may_be_numbered) and (numbered := _numbered(lines, _GUTTER)):
-        return numbered
-    if view is None or not output.strip() or _UNCHANGED.match(output):
-        return []
-    first, is_whole = view.first, True
-    if view.may_be_numbered:
-        if header := _CUT_HEADER.match(output):
-            lines, first, is_whole = lines_of(output[header.end() :]), int(header[1]), False
-        if len(lines) > 2 and not lines[-2] and _CUT_FOOTER.match(lines[-1]):
-            lines, is_whole = lines[:-2], False
-    if GAP not in lines:
-        return [Stretch(first, lines, is_whole)]
-    # A harness cuts in the middle of a line.
-    start, end = lines.index(GAP), len(lines) - lines[::-1].index(GAP)
-    return [
-        each for each in (Stretch(first, lines[: max(start - 1, 0)]), Stretch(None, lines[end + 1 :])) if each.lines
-    ]
+def _from_blocks(blocks: object) -> Result | None:
+    """An MCP result's content, written as JSON."""
+    if not (isinstance(blocks, list) and blocks):
+        return None
+    is_text = all(isinstance(each, dict) and each.get("type") == "text" and "text" in each for each in blocks)
+    return Result("\n".join(str(each["text"]) for each in blocks)) if is_text else None
 
 
-def _numbered(lines: list[str], gutters: re.Pattern[str]) -> list[Stretch]:
-    if not any(map(gutters.match, lines[:_MOST_NOTICES])):
-        return []
-    found: list[Stretch] = []
-    following, others = 0, 0
-    for line in lines:
-        if gutter := gutters.match(line):
-            if int(gutter[1]) != following:
-                found.append(Stretch(int(gutter[1]), []))
-            found[-1].lines.append(line[gutter.end() :])
-            following = int(gutter[1]) + 1
-        elif line.strip("- \t"):
-            others += 1
-        elif line.isspace() and found:  # `nl` gives a blank line no number
-            found[-1].lines.append("")
-    count = len(lines) - others
-    if others > min(_MOST_NOTICES, count + 3) or len(found) > 1 + count // 3:
-        return []
-    is_whole = len(found) == 1 and found[0].first == 1 and not any(map(_CUT_FOOTER.match, lines[-3:]))
-    return [each._replace(is_whole=is_whole) for each in found]
+def _from_commands(printed: list[Any]) -> Result | None:
+    """A script's results, one for each command, as Codex gave them to it or as `Promise.allSettled` wraps them."""
+    parts = []
+    for each in printed if len(printed) <= _MOST_PARTS else ():
+        each = each.get("value", each) if isinstance(each, dict) else None
+        if each == {}:  # from a patch
+            continue
+        if not (isinstance(each, dict) and "wall_time_seconds" in each and (part := _from_json(each))):
+            return None
+        parts.append(part._replace(output=_with_gaps(without_colour(part.output))))
+    if not parts:
+        return None
+    session = next((each.session for each in parts if each.session), "")
+    code = next((each.exit_code for each in parts if each.exit_code), None if session else 0)
+    return Result("\n".join(each.output for each in parts), code, session=session, parts=tuple(parts))
+
+
+def _from_text(text: str) -> Result | None:
+    """Only as a harness writes it: in a header or a footer."""
+    if header := _CODEX_HEADER.match(text):
+        return _from_codex(header[0], text[header.end() :])
+    if (fence := _GEMINI_FENCE.match(text)) and text.endswith("\n</untrusted_context>"):
+        return Result(text[fence.end() :].rpartition("\n")[0])
+    if report := _OPENCODE_REPORT.match(text):
+        return Result(text[report.end() :].rpartition("\n</task_")[0], is_error=report[1] == "error")
+    if (header := _GEMINI_HEADER.match(text)) and (result := _from_gemini(text[header.end() :])):
+        return result
+    if notes := _OPENCODE_NOTES.search(text, max(len(text) - _EDGE, 0)):
+        output = text[: notes.start()].removeprefix("(no output)")
+        return Result(f"{output}\n{notes[1]}".strip("\n"), is_error=True)
+    if code := _EXIT_LINE.fullmatch((first := text[:_EDGE].partition("\n")[0]).strip()):
+        rest = text[len(first) + 1 :]
+        if first.startswith("<"):
+            rest = _TAG_LINE.sub("", rest.partition("</warning>\n")[2] or rest)
+        return Result(rest, int(code[1]))
+    if code := _EXIT_LINE.fullmatch(text[-_EDGE:].rstrip().rpartition("\n")[2].strip()):
+        return Result(text.rstrip().rpartition("\n")[0], int(code[1]))
+    return None
+
+
+def _from_codex(header: str, output: str) -> Result:
+    codes = (int(code[1]) for line in header.split("\n") if (code := _EXIT_LINE.fullmatch(line)))
+    session = " ".join(found.groups()) if (found := _CODEX_SESSION.search(header)) else ""
+    if not header.startswith("Script"):
+        return Result(output, next(codes, None), session=session)
+    output = output.removeprefix("\n")  # the header is a block of its own
+    result = _from_commands(list(map(as_json, output.rstrip().split("\n", _MOST_PARTS)))) or Result(output)
+    return result._replace(is_error=header.startswith("Script failed"), session=result.session or session)
+
+
+def _from_gemini(text: str) -> Result | None:
+    """Its footer names an exit code only if that is not 0. Older versions write `(none)` for what is missing."""
+    footer: dict[str, str] = {}
+    while (line := _GEMINI_FOOTER.fullmatch(text[-_EDGE:].rpartition("\n")[2])) and line[1] not in footer:
+        if line[1] in ("Stderr", "Error") and line[2] not in ("(none)", "(empty)"):
+            break
+        footer[line[1]], text = line[2], text[: -len(line[0]) - 1]
+    if not footer:
+        return None
+    code = re.fullmatch(r"-?\d{1,9}", footer.get("Exit Code", "0"))
+    is_killed = footer.get("Signal", "(none)") != "(none)"
+    return Result(text, int(code[0]) if code and not is_killed else None, is_error=is_killed)

@@ -10,10 +10,13 @@ from typing import Any
 from clearhead import phrases
 from clearhead.settings import ToolKind
 from clearhead.text import strings_in
-from clearhead.toolcalls import patches, shell
+from clearhead.toolcalls import patches, scripts, shell
 from clearhead.toolcalls.action import Action, Change, Effect, Remove, Replace, Touch, View, Write
 
-COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "script", "input")
+SCRIPT = "exec"
+"""The tool through which Codex takes JavaScript."""
+
+_COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "script", "input")
 
 _Arguments = Mapping[str, Any]
 
@@ -24,7 +27,7 @@ def _set(words: str) -> frozenset[str]:
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _SHELL_WORDS = _set("sh bash zsh shell terminal exec execute command cmd console powershell run")
-_SEARCHING = _set("search find grep glob list ls query lookup")
+_SEARCHING = _set("search find grep glob list ls query lookup codesearch websearch lsp")
 _READING = _set("get read view fetch show cat describe check calculate count inspect retrieve browse recall")
 # After another word, most of those are nouns: share_list, mark_read, save_search. These are seldom so.
 _ALWAYS_VERBS = _set("get fetch grep glob lookup search find")
@@ -34,8 +37,11 @@ _CHANGING = _set(
     execute start stop kill reset assign upload modify change make issue"""
 )
 _MUSING = _set("think thinking sequentialthinking scratchpad todo todos todowrite todoread")
+_MODES = _set("plan mode enter exit")
+# These wait for a program or an agent that an earlier call has started.
+_POLLING = _set("write stdin wait sleep agent")
 _BUILDING = _set("run test tests pytest build lint linter compile typecheck all unit")
-_DELEGATING = _set("delegate subagent spawn")
+_DELEGATING = _set("delegate subagent spawn investigator")
 _PATH_KEYS = ("filepath", "path", "absolutepath", "targetfile", "notebookpath", "filename", "file")
 _OLD_KEYS = ("oldstring", "oldstr", "oldtext", "old", "search", "find")
 _NEW_KEYS = ("newstring", "newstr", "newtext", "new", "replace")
@@ -47,6 +53,7 @@ _INSTRUCTION_FILE = re.compile(
     r"(?:^|[/\\])(?:(?:AGENTS?|CLAUDE|GEMINI|QWEN|SKILL|CONVENTIONS|copilot-instructions)(?:\.\w{1,12})?\.md"
     r"|\.(?:cursor|windsurf|cline)rules|\.(?:cursor|claude)/rules/[^/]{1,99})$"
 )
+_NOT_TEXT = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf", ".ipynb")
 _EFFECTS = {"edit": Effect.FILES, "write": Effect.FILES, "run": Effect.OUTSIDE, "delegation": Effect.UNKNOWN}
 
 
@@ -73,6 +80,11 @@ def says_it_changes(name: str) -> bool:
     return not (_CHANGING - _SHELL_WORDS).isdisjoint(words_of(name))
 
 
+def is_answered_later(name: str) -> bool:
+    """Whether it asks the user and returns at once, so that its result is not their answer."""
+    return name.endswith("_async") and "input" in name
+
+
 def holds_instructions(path: str) -> bool:
     return bool(_INSTRUCTION_FILE.search(path[-200:]))
 
@@ -81,7 +93,9 @@ def _by_shape(name: str, given: _Arguments) -> Action:
     words, arguments = words_of(name), _plain_keys(given)
     if name in phrases.OWN_TOOLS:
         return Action("plan" if name == phrases.UPDATE else "search", Effect.NONE)
-    if command := _command(words, arguments):
+    if name == SCRIPT and (calls := scripts.read(code := _first(arguments, ("input",)) or "").calls):
+        action = _of_script(code, calls)
+    elif command := _command(words, arguments):
         action = shell.action_of(command, _first(arguments, ("workdir", "cwd", "directory", "dirpath")) or "")
     elif changes := tuple(_changes(words, arguments)):
         action = Action("write" if isinstance(changes[0], Write) else "edit", Effect.FILES, changes=changes)
@@ -91,8 +105,36 @@ def _by_shape(name: str, given: _Arguments) -> Action:
     return action._replace(kind="instructions") if is_of_instructions else action
 
 
+def _of_script(code: str, calls: list[tuple[str, Any]]) -> Action:
+    """All that its calls do. Its command is made of theirs, or else is its own text."""
+    known = [(name, each if isinstance(each, dict) else {"input": each}) for name, each in calls if each is not None]
+    if len(known) < len(calls) or any(name == SCRIPT for name, _ in known):
+        patched = (each for name, given in known if name != SCRIPT for each in _by_shape(name, given).changes)
+        return Action("run", Effect.UNKNOWN, changes=tuple(patched), command=code.strip())
+    steps = tuple(_by_shape(name, given) for name, given in known)
+    main, paths = max(steps, key=lambda each: each.effect), tuple(path for each in steps for path in each.paths)
+    lines = (
+        step.command or " ".join([name, *dict.fromkeys([each.path for each in step.changes] or strings_in(given))])
+        for step, (name, given) in zip(steps, known, strict=True)
+    )
+    is_edit = all(each.kind in ("edit", "write") for each in steps)
+    return Action(
+        "edit" if is_edit else "run" if main.effect else "read" if paths else "search",
+        main.effect,
+        () if main.effect else paths,
+        changes=tuple(change for each in steps for change in each.changes),
+        command=" ; ".join(lines),
+        program=main.program or known[steps.index(main)][0],
+        folder=main.folder,
+        programs=frozenset().union(*(each.programs for each in steps)),
+        steps=steps,
+    )
+
+
 def _plain_keys(arguments: _Arguments) -> dict[str, Any]:
-    return {key.replace("_", "").lower(): value for key, value in arguments.items() if value is not None}
+    plain = {key.replace("_", "").lower(): value for key, value in arguments.items() if value is not None}
+    plain.pop("waitforprevious", None)  # Gemini CLI offers it on every tool
+    return plain
 
 
 def _first(arguments: _Arguments, keys: tuple[str, ...]) -> str | None:
@@ -101,7 +143,7 @@ def _first(arguments: _Arguments, keys: tuple[str, ...]) -> str | None:
 
 def _command(words: list[str], arguments: _Arguments) -> str:
     """The command line, if the tool is a shell."""
-    value = next((arguments[key] for key in COMMAND_KEYS if key in arguments), None)
+    value = next((arguments[key] for key in _COMMAND_KEYS if key in arguments), None)
     is_shell = not _SHELL_WORDS.isdisjoint(words) or (isinstance(value, list) and "command" in arguments)
     if not is_shell or value in _EDITOR_COMMANDS:
         return ""
@@ -138,18 +180,19 @@ def _without_files(words: list[str], arguments: _Arguments) -> Action:
     named, plan = set(words), arguments.get("plan")
     if _asks_the_user(words, arguments):
         return Action("question", Effect.NONE)
-    has_plan = isinstance(plan, list) or (isinstance(plan, str) and "\n" in plan) or {"plan", "mode"} <= named
+    is_own_plan = "plan" in named and named <= _MODES | {"update", "write", "set", "submit", "propose"}
+    has_plan = isinstance(plan, list) or (isinstance(plan, str) and "\n" in plan) or named <= _MODES
     is_musing = named & _MUSING and named <= _MUSING | {"read", "write", "sequential"}
-    if (
-        has_plan
-        or is_musing
-        or isinstance(arguments.get("todos"), list)
-        or words in (["task", "create"], ["task", "update"])
-    ):
+    is_tracking = words in (["task", "create"], ["task", "update"]) or words[:1] == ["tracker"]
+    is_heading = words == ["update", "topic"] and arguments.keys() <= {"title", "summary", "strategicintent"}
+    if (is_own_plan and has_plan) or is_musing or is_tracking or is_heading or isinstance(arguments.get("todos"), list):
         return Action("plan", Effect.NONE)
+    if named & {"stdin", "wait", "sleep"} and named <= _POLLING:
+        is_typing = arguments.get("chars") or arguments.get("terminate")
+        return Action("delegation" if "agent" in named else "run", Effect.UNKNOWN if is_typing else Effect.ROUTINE)
     if words[-1:] == ["skill"] and _CHANGING.isdisjoint(words):
         return Action("instructions", Effect.NONE)
-    if named & _DELEGATING or "subagenttype" in arguments or (words in (["task"], ["agent"]) and "prompt" in arguments):
+    if named & _DELEGATING or "subagenttype" in arguments or (named & {"task", "agent"} and "prompt" in arguments):
         return Action("delegation", Effect.UNKNOWN)
     if not (arguments.get("command") == "view" or _only_looks(words, arguments)):
         code = _first(arguments, ("code", "input"))
@@ -162,7 +205,9 @@ def _without_files(words: list[str], arguments: _Arguments) -> Action:
     if named & _SEARCHING or named & {"dir", "directory"}:
         return Action("search", Effect.NONE)
     if path and "://" not in path and "method" not in arguments and not named & {"info", "metadata", "stat"}:
-        return Action("read", Effect.NONE, (path,), _view(path, arguments))
+        return Action(
+            "read", Effect.NONE, (path,), None if path.lower().endswith(_NOT_TEXT) else _view(path, arguments)
+        )
     return Action("read", Effect.NONE)
 
 
@@ -185,7 +230,7 @@ def _only_looks(words: list[str], arguments: _Arguments) -> bool:
     # A service's name may come first, as in slack_list_channels.
     is_led = len(rest) > 1 and rest[0] in _SEARCHING | _READING
     is_of_output = rest[-1:] in (["status"], ["output"], ["details"], ["info"])
-    says_so = is_led or is_of_output or not _ALWAYS_VERBS.isdisjoint(rest) or words in (["webfetch"], ["websearch"])
+    says_so = is_led or is_of_output or not _ALWAYS_VERBS.isdisjoint(rest) or words == ["webfetch"]
     return says_so and first not in _CHANGING - {"order", "issue"} and _CHANGING.isdisjoint(rest[:1])
 
 
@@ -194,4 +239,5 @@ def _view(path: str, arguments: _Arguments) -> View:
     start = start[0] if isinstance(start, list) and start else start
     is_whole = not start and not arguments.keys() & _END_KEYS
     first = max(start, 1) if isinstance(start, int) else None if start or "tail" in arguments else 1
-    return View(path, first, is_whole, may_be_numbered=True)
+    limit = arguments.get("limit")
+    return View(path, first, is_whole, may_be_numbered=True, limit=limit if isinstance(limit, int) else 0)

@@ -24,6 +24,7 @@ _LOOKERS = _PRINTERS | _set(
     sleep wait set source . seq md5sum sha1sum sha256sum zcat readelf objdump nm ldd man journalctl ping dig lscpu exit
     get-childitem select-string select-object test-path"""
 )
+_SILENT = _set("true test set sleep mkdir touch chmod rm mv cp")
 _WRAPPERS = _set("sudo time timeout nohup nice env xargs exec npx bunx uvx stdbuf")
 _RUNNERS = _set("uv poetry pipenv pdm bundle")
 _SHELLS = _set("sh bash zsh dash")
@@ -56,7 +57,7 @@ _SENDING_OPTION = re.compile(r"-[a-zA-Z]{0,4}[dFT]|--(?:data|form|json|upload-fi
 _CHANGING_METHOD = re.compile(r"(?:-[a-zA-Z]{0,4}X|--request=|--method=)?(?:POST|PUT|PATCH|DELETE)$", re.I)
 _WRITES_IN_CODE = re.compile(r"write|dump|unlink|rename|remove|[\"'][wa]b?\+?[\"']", re.I)
 _PLAIN_SEARCH_OPTION = re.compile(r"-[niwEF]{0,4}(?:[ABC]\d{0,6})?")
-_LINE_RANGE = re.compile(r"(\d{1,9})(?:,[+$\d]{1,9})?p;?$")
+_LINE_RANGE = re.compile(r"(\d{1,9})(?:,(?:(\d{1,9})|\+\d{1,9}|\$))?p")
 _VERSION = re.compile(r"(?:(?<=^python)|(?<=^pip))[\d.]{1,8}$|\.exe$")
 _DEEPEST = 3
 
@@ -72,7 +73,7 @@ def action_of(command: str, folder: str = "", depth: int = 0) -> Action:
     if programs is None:
         named = (Touch(_at(folder, name), is_certain=False) for name in file_names(command.partition("\n")[0][:500]))
         return Action("run", Effect.UNKNOWN, changes=tuple(named), command=command, folder=folder)
-    effect, main, changes, paths, shown = Effect.NONE, "", list[Change](), list[str](), list[Program]()
+    effect, main, shown, steps = Effect.NONE, "", list[Program](), list[tuple[list[Program], Action]]()
     for program in programs:
         program.words = _unwrapped(program.words)
         name, *arguments = program.words
@@ -83,22 +84,34 @@ def action_of(command: str, folder: str = "", depth: int = 0) -> Action:
             inner = action_of(arguments[1], folder, depth + 1)
             if program is programs[-1] and not (shown or program.outputs):
                 return inner
-            its_effect, its_changes = inner.effect, list(inner.changes)
+            its_effect, changes = inner.effect, inner.changes
         else:
             its_effect = _effect(name, arguments, program.input)
-            its_changes = [each._replace(path=_at(folder, each.path)) for each in _changes(program, its_effect)]
-        if any(map(is_certain, its_changes)) or (its_changes and not its_effect):
+            changes = tuple(_placed(each, folder) for each in _changes(program, its_effect))
+        if any(map(is_certain, changes)) or (changes and not its_effect):
             its_effect = max(its_effect, Effect.FILES)
         if its_effect > effect or not main:
             effect, main = its_effect, _title(program)
-        changes += its_changes
-        paths += [_at(folder, each) for each in _printed(program)]
+        paths = tuple(_at(folder, each) for each in _printed(program) if not changes)
+        pipeline, before = steps.pop() if program.is_piped and steps else ([], Action("read", Effect.NONE))
+        step = Action("read", max(before.effect, its_effect), before.paths + paths, changes=before.changes + changes)
+        steps.append(([*pipeline, program], step))
         shown.append(program)
+    done = tuple(
+        step._replace(view=None if step.effect else _view(pipeline, step.paths), prints=_prints(pipeline, step))
+        for pipeline, step in steps
+    )
+    paths, changes = tuple(each for step in done for each in step.paths), tuple(c for s in done for c in s.changes)
+    names = (_git_words(rest)[0] if name == "git" else name for name, *rest in (each.words for each in shown))
+    action = Action("run", effect, (), None, changes, command, main, folder, frozenset(names))
+    if len(done) > 1 and any(step.paths for step in done) and all(each.is_in_sequence for each in shown):
+        action = action._replace(steps=done)
     if effect is Effect.NONE:
-        view = _view(shown, paths)
-        return Action("read" if paths else "search", effect, tuple(paths), view, (), command, main, folder)
+        return action._replace(
+            kind="read" if paths else "search", paths=paths, view=done[0].view if len(done) == 1 else None
+        )
     is_edit = effect is Effect.FILES and all(each.words[0] in _LOOKERS | _FILE_HANDLERS for each in shown)
-    return Action("edit" if is_edit else "run", effect, (), None, tuple(changes), command, main, folder)
+    return action._replace(kind="edit") if is_edit else action
 
 
 def is_certain(change: Change) -> bool:
@@ -114,6 +127,12 @@ def files_written_by(code: str) -> Iterator[Touch]:
 
 def _at(folder: str, path: str) -> str:
     return posixpath.normpath(posixpath.join(folder, path)) if folder and not path.startswith(("~", "$")) else path
+
+
+def _placed(change: Change, folder: str) -> Change:
+    if isinstance(change, Touch) and change.source:
+        change = change._replace(source=_at(folder, change.source))
+    return change._replace(path=_at(folder, change.path))
 
 
 def _operands(arguments: list[str]) -> list[str]:
@@ -205,7 +224,7 @@ def _changes(program: Program, effect: Effect) -> Iterator[Change]:
     name, *arguments = program.words
     operands = _operands(arguments)
     outputs = program.outputs + [(each, "-a" in arguments) for each in operands if name == "tee"]
-    is_copied = program.input and (name == "tee" or program.words == ["cat"])
+    is_copied = program.input and not program.is_expanded and (name == "tee" or program.words == ["cat"])
     yield from (Write(path, program.input) if is_copied and not adds else Touch(path) for path, adds in outputs)
     verb, *rest = _git_words(arguments) if name == "git" else [""]
     if name in ("apply_patch", "patch") or verb == "apply":
@@ -217,8 +236,12 @@ def _changes(program: Program, effect: Effect) -> Iterator[Change]:
     elif name == "rm" or verb == "rm":
         yield from map(Remove, _operands(rest) if verb else operands)
     elif (name in _MOVERS or verb == "mv") and len(moved := _operands(rest) if verb else operands) > 1:
-        yield Touch(moved[-1])
-        yield from map(Remove, moved[:-1] if "mv" in (name, verb) else ())
+        *sources, target = moved
+        for source in sources:
+            is_folder = len(sources) > 1 or target.endswith(("/", ".")) or (_has_suffix(source) > _has_suffix(target))
+            path = posixpath.join(target, posixpath.basename(source)) if is_folder and "*" not in source else target
+            yield Touch(path, source=source if is_folder or _has_suffix(target) else "")
+        yield from map(Remove, sources if "mv" in (name, verb) else ())
     elif verb in _GIT_REWRITES and effect and not _keeps_files(verb, rest):
         named = [each for each in _operands(rest) if file_names(each)] if verb in ("checkout", "restore") else []
         yield from [Touch(each) for each in named] or [Touch(".", is_certain=False)]
@@ -233,6 +256,10 @@ def _changes(program: Program, effect: Effect) -> Iterator[Change]:
         yield from (Touch(each, is_certain=False) for each in given if " " not in each and file_names(each))
 
 
+def _has_suffix(path: str) -> bool:
+    return "." in posixpath.basename(path)
+
+
 def _keeps_files(verb: str, rest: list[str]) -> bool:
     is_new_branch = rest[:1] in (["-b"], ["-c"]) and len(rest) == 2
     return is_new_branch or (verb == "reset" and "--hard" not in rest) or "--staged" in rest
@@ -241,6 +268,8 @@ def _keeps_files(verb: str, rest: list[str]) -> bool:
 def _printed(program: Program) -> list[str]:
     """The files whose text the program prints."""
     name, *arguments = program.words
+    if name == "git" and (words := _git_words(arguments))[0] == "show":
+        return [each for each in _operands(words) if ":" in each]  # as it was at a commit, which is in the name
     prints = name in _PRINTERS or _shows_context(name, arguments)
     operands = [each for each in _operands(arguments) if not each.lstrip("+").isdigit()] if prints else []
     return operands[1:] if name in ("sed", "grep", "rg") else operands
@@ -254,12 +283,28 @@ def _shows_context(name: str, arguments: list[str]) -> bool:
     return name in ("grep", "rg") and is_plain and all(map(file_names, named))
 
 
-def _view(programs: list[Program], paths: list[str]) -> View | None:
+def _prints(pipeline: list[Program], step: Action) -> str | None:
+    """What a pipeline prints, if the command alone shows that."""
+    name, *arguments = pipeline[-1].words
+    if pipeline[-1].outputs and name != "tee":
+        return ""
+    if name in _SILENT or (name == "sed" and step.changes):
+        return None if any(each in ("-v", "--verbose") for each in arguments) else ""
+    if name == "echo" and not re.search(r"[$`\\*]|^-[neE]+ ", text := " ".join(arguments)):
+        return f"{text}\n"
+    if name == "printf" and (words := arguments[arguments[:1] == ["--"] :]):
+        text = words[0].replace("\\n", "\n")
+        text = text.replace("%s", words[1]) if len(words) == 2 else text
+        return text if len(words) <= 2 and not re.search(r"[$`\\%]", text) else None
+    return None
+
+
+def _view(programs: list[Program], paths: tuple[str, ...]) -> View | None:
     """The output is a file's text if one program prints one file, and those after it only cut or number its lines."""
-    if len(paths) != 1 or re.search(r"[*?$]", paths[0]) or not all(each.is_piped for each in programs[1:]):
+    if len(paths) != 1 or re.search(r"[*?$]", paths[0]):
         return None
     first: int | None = 1
-    is_whole, is_numbered, is_found = True, False, False
+    is_whole, is_numbered, is_found, limit = True, False, False, 0
     for name, *arguments in (each.words for each in programs):
         options = [each for each in arguments if each.startswith("-")]
         if _shows_context(name, arguments):
@@ -270,13 +315,22 @@ def _view(programs: list[Program], paths: list[str]) -> View | None:
             continue
         if name not in _PRINTERS or (name == "cat" and set(options) - {"-n"}) or "-c" in options:
             return None
-        is_whole &= name in ("cat", "nl")
+        if name == "get-content" and set(options) - {"-Raw", "-Path"}:
+            return None
+        is_first_cut, is_whole = is_whole, is_whole and name in ("cat", "nl", "get-content")
         is_numbered |= name == "nl" or (name == "cat" and bool(options))
         skipped = next((int(each) - 1 for each in arguments if re.fullmatch(r"\+\d{1,9}", each)), None)
+        count = re.search(r"(?:^| )-(?:n ?)?(\d{1,9})\b", " ".join(arguments)) if name == "head" else None
+        limit = int(count[1]) if count and is_first_cut else limit if name in ("cat", "nl") else 0
         if name == "sed":
-            if not ("-n" in options and (lines := _LINE_RANGE.match(next(iter(_operands(arguments)), "")))):
+            script = next(iter(_operands(arguments)), "")
+            ranges = [_LINE_RANGE.fullmatch(each.strip()) for each in script.rstrip(";").split(";")]
+            if "-n" not in options or not (lines := ranges[0]) or not all(ranges):
+                return None
+            if (len(ranges) > 1 or options.count("-e") > 1) and not is_numbered:
                 return None
             skipped = int(lines[1]) - 1
+            limit = int(lines[2]) - skipped if lines[2] and len(ranges) == 1 and is_first_cut else 0
         if name in ("sed", "tail"):
             first = None if first is None or skipped is None else first + skipped
-    return View(paths[0], first, is_whole, is_numbered, is_found)
+    return View(paths[0], first, is_whole, is_numbered, is_found, limit)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -12,12 +13,16 @@ from clearhead.text import mend
 if TYPE_CHECKING:
     from tree_sitter import Language, Node
 
-# The parser's time is quadratic in a pipeline's length and in that of a here-document's line.
-_MOST_PIPES = 500
-_LONGEST = 100_000
-_LONGEST_LINE = 5_000
+# The parser's time is quadratic in a pipeline's length, and in what follows an error. So it gets no more characters
+# than this. A longer command is nearly always long for the text that it quotes, and that is lifted out first.
+_LONGEST = 4_000
+_SHORTEST_LIFTED = 40
+_HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?['\"\\]{0,2}(\w{1,80}+)[^\n]{0,500}+\n")
+_QUOTED = re.compile(r"""\\.|(?<!\S)#[^\n]*+|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?""", re.S)
+_LIFTED = re.compile("\ue000\\d{1,9}\ue000")
 _ESCAPE = re.compile(r"\\(.)", re.S)
 _ESCAPE_IN_QUOTES = re.compile(r'\\(["$`\\])')
+_SEQUENCES = ("program", "list", "pipeline", "redirected_statement", "heredoc_redirect")
 _HOLDS_NO_COMMAND = ("word", "raw_string", "number", "heredoc_start", "heredoc_end", "comment", "string_content")
 
 
@@ -28,42 +33,76 @@ class Program:
     words: list[str]
     is_piped: bool = False
     """Whether it reads the output of the one before."""
+    is_in_sequence: bool = False
+    """Whether it runs once, in its turn, when all goes well: not in a loop, a branch or another command."""
     input: str = ""
     """Its here-document."""
+    is_expanded: bool = False
+    """Whether the shell changes that before the program reads it."""
     outputs: list[tuple[str, bool]] = field(default_factory=list)
     """Each file that its output goes to, and whether it is appended."""
 
 
 def programs_in(command: str) -> list[Program] | None:
     """The programs in the order in which they are written. None for a command that cannot be parsed."""
-    if len(command) > _LONGEST or command.count("|") > _MOST_PIPES:
-        return None
-    if len(command) > _LONGEST_LINE and "<<" in command and max(map(len, command.split("\n"))) > _LONGEST_LINE:
+    lifted: dict[str, str] = {}
+    if len(command) > _LONGEST and len(command := _lift(command, lifted)) > _LONGEST:
         return None
     from tree_sitter import Parser
 
-    root = Parser(_bash()).parse(mend(command).encode()).root_node
+    root = Parser(_bash()).parse(source := mend(command).encode()).root_node
     if root.has_error:
         return None
     programs: list[Program] = []
     last_whole = Program([])
-    pending = [root]
+    pending = [(root, True, False)]
     while pending:
-        node = pending.pop()
-        kind = node.type
+        node, is_in_sequence, is_piped = pending.pop()
+        kind, children = node.type, node.children
         if kind == "command":
             words = [node.child_by_field_name("name"), *node.children_by_field_name("argument")]
-            programs.append(Program([_word(each) for each in words if each], _is_piped(node)))
+            programs.append(Program([_word(each, lifted) for each in words if each], is_piped, is_in_sequence))
             last_whole = programs[-1]
         elif kind == "file_redirect":
             if not programs:
                 programs.append(last_whole)
-            _redirect(node, last_whole)
+            _redirect(node, last_whole, lifted)
         elif kind == "heredoc_redirect":
-            body = next((each for each in node.children if each.type == "heredoc_body"), None)
-            last_whole.input = _lines_of(body, root) if body else ""
-        pending += [each for each in reversed(node.named_children) if each.type not in _HOLDS_NO_COMMAND]
+            _here_document(children, source, last_whole, lifted)
+        is_in_sequence &= kind in _SEQUENCES and not any(each.type == "&" for each in children)
+        for before, each in reversed(list(itertools.pairwise([node, *children]))):
+            if each.is_named and each.type not in _HOLDS_NO_COMMAND:
+                follows_pipe = before.type in ("|", "|&") or (is_piped and before is node and kind != "command")
+                pending.append((each, is_in_sequence and (before.type != "||" or each.text == b"true"), follows_pipe))
     return programs
+
+
+def _lift(command: str, lifted: dict[str, str]) -> str:
+    """The command with a mark for each here-document and long quoted text. `lifted` gets what they stand for."""
+
+    def mark(text: str) -> str:
+        text = _restored(text, lifted)
+        lifted[key := f"\ue000{len(lifted)}\ue000"] = text
+        return key
+
+    def shortened(quoted: re.Match[str]) -> str:
+        text = quoted[0]
+        is_text = text[0] == "'" or (text[0] == '"' and "$(" not in text and "`" not in text)
+        return text[0] + mark(text[1:-1]) + text[-1] if is_text and len(text) > _SHORTEST_LIFTED else text
+
+    if "\ue000" in command:
+        return command
+    kept, at = list[str](), 0
+    while (opening := _HERE_DOCUMENT.search(command, at)) and len(kept) < _LONGEST:
+        if not (end := re.compile(rf"\n\t*+{opening[1]}(?=['\"]?$)", re.M).search(command, opening.end())):
+            break
+        kept += [command[at : opening.end()], mark(command[opening.end() : end.start()])]
+        at = end.start()
+    return _QUOTED.sub(shortened, "".join([*kept, command[at:]]))
+
+
+def _restored(text: str, lifted: dict[str, str]) -> str:
+    return _LIFTED.sub(lambda mark: lifted.get(mark[0], mark[0]), text) if lifted else text
 
 
 @functools.cache
@@ -78,11 +117,11 @@ def _text(node: Node) -> str:
     return (node.text or b"").decode(errors="replace")
 
 
-def _word(node: Node) -> str:
+def _word(node: Node, lifted: dict[str, str]) -> str:
     """The word without its quoting. Expansions stay as they are written."""
     if node.type in ("command_name", "concatenation"):
-        return "".join(map(_word, node.children))
-    text = _text(node)
+        return "".join(_word(each, lifted) for each in node.children)
+    text = _restored(_text(node), lifted)
     if node.type == "raw_string":
         return text[1:-1]
     if node.type == "string":
@@ -90,20 +129,19 @@ def _word(node: Node) -> str:
     return _ESCAPE.sub(r"\1", text) if "\\" in text else text
 
 
-def _is_piped(command: Node) -> bool:
-    before = command.prev_sibling
-    return before is not None and before.type in ("|", "|&")
-
-
-def _redirect(node: Node, program: Program) -> None:
+def _redirect(node: Node, program: Program, lifted: dict[str, str]) -> None:
     operator = next((each.type for each in node.children if not each.is_named), "")
-    target, *arguments = list(map(_word, node.children_by_field_name("destination"))) or [""]
+    target, *arguments = [_word(each, lifted) for each in node.children_by_field_name("destination")] or [""]
     program.words += arguments
     if operator in (">", ">>", ">|", "&>", "&>>") and target and not target.startswith("/dev/"):
         program.outputs.append((target, operator.endswith(">>")))
 
 
-def _lines_of(body: Node, root: Node) -> str:
-    """A here-document's text. The parser leaves out the indentation of its first line."""
-    source, start = root.text or b"", body.start_byte - root.start_byte
-    return source[source.rfind(b"\n", 0, start) + 1 : body.end_byte - root.start_byte].decode(errors="replace")
+def _here_document(parts: list[Node], source: bytes, program: Program, lifted: dict[str, str]) -> None:
+    """The parser leaves out the indentation of the first line, so the text is taken from the source."""
+    kinds = {each.type: each for each in parts}
+    if body := kinds.get("heredoc_body"):
+        text = source[source.rfind(b"\n", 0, body.start_byte) + 1 : body.end_byte].decode(errors="replace")
+        program.input = _restored(text, lifted)
+        is_quoted = "heredoc_start" in kinds and not _text(kinds["heredoc_start"]).isidentifier()
+        program.is_expanded = "<<-" in kinds or (not is_quoted and bool(re.search(r"[$`]|\\[\\\n]", program.input)))

@@ -8,10 +8,11 @@ from typing import Any
 
 from clearhead import phrases
 from clearhead.masking import masked, masked_json
+from clearhead.phrases.checkpoint import still_running
 from clearhead.text import clipped, compact_json
 from clearhead.toolcalls.action import Effect
 from clearhead.toolcalls.call import Made, ToolCall
-from clearhead.toolcalls.results import members
+from clearhead.toolcalls.outcomes import is_verdict, members
 
 # In characters. What must not be repeated gets more, since its arguments and its answer tell one from the next.
 _WIDTH, _WIDE = 160, 400
@@ -71,6 +72,7 @@ def ending(made: Made) -> str:
         return phrases.NO_RESULT
     code = call.result.exit_code
     verdict = f"exit {code}" if code else call.outcome if call.outcome in ("failed", "denied", "pending") else ""
+    verdict = still_running(call.result.session) if call.result.session else verdict
     return ", ".join(
         filter(None, [verdict, phrases.untrusted(call.result.output) if made.is_untrusted else _quote(call)])
     )
@@ -102,7 +104,8 @@ def _quote(call: ToolCall) -> str:
     if len(text) <= width:
         return _quoted(masked(text))
     head, tail = (masked(each).splitlines() for each in (text[:_ENDING], text[-_ENDING:]))
-    if call.went_wrong and not action.command:
+    is_programs = action.command or call.result.session or call.result.exit_code is not None
+    if call.went_wrong and not is_programs:
         return _quoted(clipped("\n".join(head), width))
     if not action.effect and not call.went_wrong:
         return phrases.long_value(text)
@@ -110,7 +113,7 @@ def _quote(call: ToolCall) -> str:
     telling = list(dict.fromkeys(line for line in tail if _TELLING.match(line)))[-_MOST_TELLING:]
     last = next((line for line in reversed(tail) if any(map(str.isalpha, line))), "")
     lines = [clipped(each.strip("= "), _WIDTH) for each in telling] or [_end_of(last, width // 2)]
-    lines = lines if action.command else [clipped(head[0], width // 2), *lines]
+    lines = lines if is_programs else [clipped(head[0], width // 2), *lines]
     return f"{phrases.long_value(text)} {_quoted(' … '.join(dict.fromkeys(lines)))}"
 
 
@@ -122,10 +125,8 @@ def _deciding(record: dict[str, Any], given: set[str], width: int) -> str:
 
     def rank(member: tuple[str, Any, str]) -> tuple[int, int]:
         path, value, text = member
-        is_verdict = isinstance(value, bool) or re.search(
-            "status|state|error|result|reason|outcome|message", path, re.I
-        )
-        return 0 if is_verdict else 2 if text in given else 1, len(text)
+        decides = is_verdict(path, value) or re.search("error|reason|message", path, re.I)
+        return 0 if decides else 2 if text in given else 1, len(text)
 
     kept: dict[str, str] = {}
     for member in sorted(found, key=rank):

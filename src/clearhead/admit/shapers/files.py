@@ -18,17 +18,17 @@ _AFTER_FILE = re.compile(r":|-\d+-")
 _NUMBERED_HIT = re.compile(r"[^\s:]{1,300}\.\w{1,10}:\d+:")
 _DIAGNOSTIC = re.compile(r":\d+:? (?:fatal )?(?:error|warning|note)\b")
 _NUMBERED = re.compile(r"\d+[:-](?!\d\d[:-])")
-_SEARCH_COMMAND = re.compile(r"grep|\brg\b|\bag\b|search", re.I)
+_SEARCHERS = frozenset(("grep", "egrep", "fgrep", "zgrep", "ripgrep", "rg", "ag", "ack", "search", "codesearch"))
 _PATH = re.compile(r"(?:[A-Z]:)?[^\s:,<>\"]*[./\\][^:,<>\"=;()]*$")
 _LONG_ENTRY = re.compile(r"[-dlcbps][-rwxsStT]{9}|[│ \xa0|]*[├└`|][─-]")
 _LONG_ENTRY_STARTS = tuple("-dlcbps│ \xa0|├└`")
-_LISTING_COMMAND = re.compile(r"\b(?:ls|find|fd|tree|dir)\b|glob|list_?(?:dir|file)", re.I)
+_LISTERS = frozenset(("ls", "ls-files", "find", "fd", "tree", "dir", "directory", "files", "glob"))
 _CLUTTER = re.compile(r"node_modules|__pycache__|\.git/|\.venv|site-packages|\.pyc\b")
 _NAMED_GROUPS = 8
 
 
 def hits(output: Output) -> str | None:
-    searched = _SEARCH_COMMAND.search(f"{output.tool} {output.command}")
+    searched = output.programs & _SEARCHERS
     if searched:
         is_hits = output.mostly(lambda line: _file(line) or _NUMBERED.match(line))
     else:
@@ -40,7 +40,7 @@ def hits(output: Output) -> str | None:
 
 
 def listing(output: Output) -> str | None:
-    listed = _LISTING_COMMAND.search(f"{output.tool} {output.command}")
+    listed = output.programs & _LISTERS
     is_entry = output.mostly(lambda line: _LONG_ENTRY.match(line) or (line.count(" ") < 2 and _PATH.match(line)), 0.7)
     if not is_entry and not (listed and output.mostly(lambda line: " " not in line.strip(), 0.8)):
         return None

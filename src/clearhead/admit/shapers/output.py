@@ -28,6 +28,10 @@ class Output:
     intent: str = ""
     """What the agent said as it made the call."""
     fields: tuple[str, ...] = ()
+    is_file: bool = False
+    """Whether the call was made to read a file."""
+    programs: frozenset[str] = frozenset()
+    """The names of the programs that a command ran, or else the words of the tool's name."""
 
     @lazy
     def lines(self) -> list[str]:

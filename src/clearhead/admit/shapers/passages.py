@@ -11,8 +11,8 @@ import itertools
 import re
 from collections.abc import Iterator, Sequence
 
-# Line numbers as tools write them: `  12→`, `12<tab>`, `12: `, `00012| `, `L12: `.
-_GUTTER = re.compile(r" *L?(\d{1,7})(?:[→\t]|[:|] ?| ?│ ?|$)")
+from clearhead.toolcalls.views import GUTTER
+
 _CONTINUES = re.compile(
     r"[])}]|\{\s*$|</|(?:end|fi|done|esac|else|elif|except|finally|catch)\b(?! *[:=] *\S)|[=~-]{4,}\s*$"
 )
@@ -28,11 +28,11 @@ _STRETCH = 5000
 
 def unnumbered(lines: Sequence[str]) -> list[str] | None:
     """The lines without a tool's line numbers, or None if they have none."""
-    middle = [_GUTTER.match(line) for line in lines[len(lines) // 2 :][:6]]
+    middle = [GUTTER.match(line) for line in lines[len(lines) // 2 :][:6]]
     numbers = [int(gutter[1]) for gutter in middle if gutter]
     if sum(b == a + 1 for a, b in itertools.pairwise(numbers)) < 3:
         return None
-    return [line[gutter.end() :] if (gutter := _GUTTER.match(line)) else line for line in lines]
+    return [line[gutter.end() :] if (gutter := GUTTER.match(line)) else line for line in lines]
 
 
 class Passages:

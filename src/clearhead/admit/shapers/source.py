@@ -15,10 +15,6 @@ from clearhead.admit.shapers.relevance import scored
 from clearhead.admit.shapers.variety import rare_lines
 from clearhead.text import clipped, exact_json, find_json, strings_in
 
-_READING_TOOL = re.compile(r"(?:^|[_.-])(?:read|view|open|cat)|Read|editor|file_?contents?|get_?file", re.I)
-_READING_COMMAND = re.compile(r"(?:^|[;&|(] ?|-l?c )(?:cat|sed|head|tail|nl|bat|less|type|open|Get-Content|git show) ")
-_OTHER_COMMAND = re.compile(r"\b(?:pytest|python3?|npm|npx|node|cargo|mvn|make|go|curl|wget|find|diff) |<<")
-_FILE = re.compile(r"\w\.[A-Za-z]\w{0,9}\b(?![./@])|\b(?:Makefile|Dockerfile)\b")
 _LOG_FILE = re.compile(r"\.(?:log|out|txt)\b")
 _ABOUT_EDITING = re.compile(r"\b(?:edit|fix|change|update|modify|refactor|rename|rewrite|replace|implement)", re.I)
 # A program wrote a page if this share of it is in lines longer than a person would write.
@@ -40,19 +36,9 @@ _OUTLINE_SHARE, _OUTLINE_WIDTH, _MOST_OUTLINED = 0.12, 70, 5000
 _LONG_STRING, _MOST_LONG_STRINGS = 400, 3
 
 
-def is_read(tool: str, command: str) -> bool:
-    read = (
-        _READING_TOOL.search(tool)
-        or command.startswith(("view ", "view\n"))
-        or (_READING_COMMAND.search(command) and not _OTHER_COMMAND.search(command))
-    )
-    return bool(read) and "://" not in command
-
-
 def is_source(output: Output) -> bool:
     """Whether the result is the text of a file that the agent asked to read, and might go on to edit."""
-    is_file = is_read(output.tool, output.command) and bool(_FILE.search(output.command) or "#!/" in output.text[:20])
-    return is_file and not _is_only_consulted(output)
+    return output.is_file and not _is_only_consulted(output)
 
 
 def source(output: Output) -> str | None:

@@ -17,9 +17,9 @@ from clearhead.phrases.retrieval import untrusted
 from clearhead.settings import Settings
 from clearhead.text import compact_json
 from clearhead.toolcalls import Made, describe, ending
-from clearhead.toolcalls.files import Files
-from clearhead.toolcalls.shapes import holds_instructions
-from clearhead.wire.harness import REMINDER, own_words
+from clearhead.toolcalls.files import File, Files
+from clearhead.toolcalls.shapes import holds_instructions, words_of
+from clearhead.wire.harness import ASKS_FOR_A_SUMMARY, REMINDER, own_words
 
 # Harnesses remind the model of passing things all the time. Reminders that are not plainly rules get this much.
 _REMINDERS_SHARE = 0.1
@@ -28,8 +28,12 @@ _REMINDER_START = 120
 _NAMES_RULES = re.compile(
     r"(?:CLAUDE|AGENTS|GEMINI)(?:\.\w{1,9})?\.md|\bproject(?:'s)? (?:instructions|rules)|new message", re.I
 )
+# Each change of mode ends the last, or a read-only rule would outlive the planning.
+_TELLS_OF_A_MODE = re.compile(rf"<{REMINDER}>.{{0,40}}(?:plan|operational) mode", re.I | re.S)
+_NEW_TASK = re.compile(r"#(\d+)|Created task (\w+)")
 _PROPOSED_PLAN = re.compile(r"<proposed_plan>.*</proposed_plan>", re.S)
 _TEXT_KEYS = ("content", "step", "description", "subject", "title", "text", "task")
+_DONE = ("- [completed]", "- [cancelled]", "- [closed]")
 _LEAST_EXCERPT = 80
 
 
@@ -56,8 +60,10 @@ def instructions(
 
     The parts in `skip` are sent anyway.
     """
-    found = dict([*_inserted(conversation, cut, skip), *_returned(conversation, calls, files, settings)])
-    everything = sorted(found.values(), key=lambda each: each.piece[:2])
+    found = [*_inserted(conversation, cut), *_returned(conversation, calls, files, settings)]
+    latest = dict(sorted(found, key=lambda pair: pair[1].piece[:2])).values()
+    kept = (each for each in latest if each.text and each.piece[:2] not in skip)
+    everything = sorted(kept, key=lambda each: each.piece[:2])
     left, shown, warnings = most - line_cost(phrases.INSTRUCTIONS), dict[_Instruction, str](), list[str]()
     certain = [each for each in everything if each.is_certain]
     cap = fair_share([line_cost(_shown(conversation, each, each.text)) for each in certain], left)
@@ -89,13 +95,15 @@ def todo_list(calls: list[Made], most: int) -> Section:
         arguments = made.call.part.arguments
         if isinstance(listed := arguments.get("todos", arguments.get("plan")), list):
             items, places = {str(number): _item(each) for number, each in enumerate(listed)}, made.places
-        elif (id := str(arguments.get("taskId"))) in items:
+        elif (id := str(arguments.get("taskId", arguments.get("id")))) in items:
             items[id], places = (str(arguments.get("status") or items[id][0]), items[id][1]), places | made.places
-        elif "subject" in arguments and (number := re.search(r"#(\d+)", made.call.result.output[:200])):
-            items[number[1]], places = ("pending", str(arguments["subject"])), places | made.places
+        elif (title := arguments.get("subject", arguments.get("title"))) and (
+            created := _NEW_TASK.search(made.call.result.output[:200])
+        ):
+            items[created[1] or created[2]], places = ("pending", str(title)), places | made.places
     lines = [phrases.todo(status, masked(text)) for status, text in items.values() if status != "deleted"]
     kept, left = set[int](), most - line_cost(phrases.TODO)
-    for number_, line in sorted(enumerate(lines), key=lambda pair: pair[1].startswith("- [completed]")):
+    for number_, line in sorted(enumerate(lines), key=lambda pair: pair[1].startswith(_DONE)):
         if (left := left - line_cost(line)) >= 0:
             kept.add(number_)
     shown = [line for number_, line in enumerate(lines) if number_ in kept] + [phrases.GAP] * (len(kept) < len(lines))
@@ -116,14 +124,17 @@ def _shown(conversation: Conversation, instruction: _Instruction, text: str) -> 
     return phrases.instruction(conversation.label(instruction.piece), origin, quoted, text is instruction.text)
 
 
-def _inserted(conversation: Conversation, cut: int, skip: set[tuple[int, int]]) -> Iterator[tuple[str, _Instruction]]:
+def _inserted(conversation: Conversation, cut: int) -> Iterator[tuple[str, _Instruction]]:
     """What a harness put into the user's turns, each under a key that a later edition of it has too."""
-    has_begun = False
+    has_begun = is_summary = False
     for piece in conversation.pieces(0, cut):
         role, places = conversation.messages[piece.place].role, frozenset([piece.place])
         has_begun |= role == "assistant"
-        if piece.part.kind != "text" or piece[:2] in skip:
+        if piece.part.kind != "text":
             continue
+        if role == "assistant" and is_summary:
+            yield "summary", _Instruction(piece, phrases.SUMMARY, piece.part.text, places)
+        is_summary = not has_begun and piece.part.text == ASKS_FOR_A_SUMMARY
         if role == "assistant" and (
             plan := _PROPOSED_PLAN.match(piece.part.text, max(piece.part.text.find("<proposed_plan>"), 0))
         ):
@@ -131,11 +142,13 @@ def _inserted(conversation: Conversation, cut: int, skip: set[tuple[int, int]]) 
         for each in own_words(piece.part.text).inserted if role in ("user", "tool") else ():
             if each.is_standing or each.tag == REMINDER:
                 key, is_certain = _edition(each.text, each.is_standing or not has_begun)
-                key = each.tag if each.tag == "environment_context" else key
+                key = each.tag if each.tag == "environment_context" and "<cwd>" in each.text else key
                 yield key, _Instruction(piece, phrases.PROGRAM, each.text, places, is_certain)
 
 
 def _edition(text: str, is_standing: bool) -> tuple[str, bool]:
+    if _TELLS_OF_A_MODE.match(text):
+        return "mode", True
     is_certain = is_standing or bool(_NAMES_RULES.search(text[: 3 * _REMINDER_START]))
     return text if is_certain else text[:_REMINDER_START], is_certain
 
@@ -145,37 +158,56 @@ def _returned(
 ) -> Iterator[tuple[str, _Instruction]]:
     for made in calls:
         call, piece, places = made.call, made.result, frozenset(made.places)
-        if piece is None or call.went_wrong:
+        if piece is None or call.result.is_cleared:
             continue
         for reminder in call.result.reminders if not made.is_untrusted else ():
             if (edition := _edition(reminder, False))[1]:
                 yield edition[0], _Instruction(piece, phrases.sent_with(describe(call)), reminder, places)
+        if call.went_wrong:
+            continue
         if settings.tools and settings.for_tool(call.name).keep_latest:
             yield call.name, _Instruction(piece, phrases.returned_by(describe(call)), call.result.output, places)
-        elif call.action.kind == "instructions" and not (
-            call.action.view and holds_instructions(call.action.view.path)
-        ):
+        elif call.action.kind == "instructions" and not _is_in_files(made):
             yield call.identity, _Instruction(piece, phrases.returned_by(describe(call)), call.result.output, places)
-        elif call.action.kind == "plan" and (plan := _plan(made)):
-            yield (
-                "plan",
-                _Instruction(
-                    made.piece if "plan" in call.arguments else piece, phrases.plan(ending(made)), plan, places
-                ),
-            )
+        elif call.action.kind == "plan":
+            yield from _plan(made, piece, files)
     for file in files:
-        reads = [each.result for each in file.calls if each.result and each.call.action.kind == "instructions"]
-        if reads and file.known:
-            text = f"\n{phrases.GAP}\n".join("\n".join(each.lines) for each in file.in_order())
-            doubt = next((each.doubt for each in file.known if each.doubt), None)
-            origin = phrases.read_from(file.path) + (phrases.may_be_outdated(doubt.ref) if doubt else "")
-            places = frozenset(place for each in file.calls for place in each.places)
-            yield file.path, _Instruction(reads[-1], origin, text, places)
+        reads = [each.result for each in file.calls if each.result and each.call.seen and not each.call.changes]
+        if reads and file.known and holds_instructions(file.path):
+            yield file.path, _of_file(file, reads[-1], phrases.read_from(file.path))
 
 
-def _plan(made: Made) -> str:
-    """A plan in prose: in the call, or where the harness keeps it in a file, in the answer."""
-    plan, output = made.call.part.arguments.get("plan"), made.call.result.output
-    return (
-        plan if isinstance(plan, str) else output if "plan" in made.call.name.lower() and output.count("\n") > 3 else ""
-    )
+def _is_in_files(made: Made) -> bool:
+    """Whether the instructions that a call read are known as the text of their files."""
+    seen = {each.path for each in made.call.seen if each.stretches}
+    paths = list(filter(holds_instructions, made.call.action.paths))
+    return bool(paths) and seen.issuperset(paths)
+
+
+def _of_file(file: File, piece: Piece, origin: str) -> _Instruction:
+    text = f"\n{phrases.GAP}\n".join("\n".join(each.lines) for each in file.in_order())
+    doubt = next((each.doubt for each in file.known if each.doubt), None)
+    places = frozenset([piece.place, *(place for each in file.calls for place in each.places)])
+    return _Instruction(piece, origin + (phrases.may_be_outdated(doubt.ref) if doubt else ""), text, places)
+
+
+def _plan(made: Made, result: Piece, files: Files) -> Iterator[tuple[str, _Instruction]]:
+    """A plan in prose: in the call, in the file that the agent wrote while it planned, or in the answer."""
+    call, places = made.call, frozenset(made.places)
+    plan, is_exit = call.part.arguments.get("plan"), "exit" in words_of(call.name)
+    if is_exit:
+        yield "mode", _Instruction(result, "", "", places)
+    written = (each for each in files if each.known and each.changed_by and "/plans/" in f"/{each.path}")
+    written = (each for each in written if each.changed_by[0].piece.place < made.piece.place)
+    origin = phrases.plan(ending(made))
+    if isinstance(plan, str):
+        yield "plan", _Instruction(made.piece, origin, plan, places)
+    elif is_exit and (file := _plan_named(made, files) or next(written, None)) and not file.is_untrusted:
+        yield "plan", _of_file(file, result, phrases.plan(ending(made), file.path))
+    elif is_exit and call.result.output.count("\n") > 3:
+        yield "plan", _Instruction(result, origin, call.result.output, places)
+
+
+def _plan_named(made: Made, files: Files) -> File | None:
+    names = (each for each in made.call.arguments.values() if isinstance(each, str) and each.endswith(".md"))
+    return next((file for name in names for file in files.named(name) if file.known), None)

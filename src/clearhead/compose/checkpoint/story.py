@@ -20,7 +20,7 @@ from clearhead.text import clipped, strings_in, without_colour, words
 from clearhead.toolcalls import Effect, Made, describe, ending
 from clearhead.toolcalls.files import Files
 from clearhead.toolcalls.wording import is_quoted_whole
-from clearhead.wire.harness import REMINDER, own_words
+from clearhead.wire.harness import ASKS_FOR_A_SUMMARY, REMINDER, own_words
 from clearhead.wire.message import Message
 
 # What each kind of line is worth to someone who takes over, against a remark of the agent's.
@@ -82,6 +82,7 @@ class Story:
     def __init__(self, conversation: Conversation, cut: int, calls: list[Made], files: Files) -> None:
         self._conversation, self._cut, self._files = conversation, cut, files
         self._folder = _common_folder(files, calls)
+        self._first_reply = next((at for at, each in enumerate(conversation.messages) if each.role == "assistant"), 0)
         self._remarks = {place: lines for place in range(cut) if (lines := self._paragraphs_at(place))}
         self._calls = list(_lines_of(calls))
         self.chosen: dict[Line, int] = {}
@@ -243,7 +244,10 @@ class Story:
             return []
         if Paragraph not in part.worked_out:
             part.worked_out[Paragraph] = list(_paragraphs(messages[place].remarks))
-        is_report = not messages[place].calls and place + 1 < len(messages) and messages[place + 1].role == "user"
+        if place and messages[place - 1].remarks == ASKS_FOR_A_SUMMARY and place == self._first_reply:
+            return []  # it is among the instructions
+        following = next((each.role for each in messages[place + 1 : place + 5] if each.role != "system"), "")
+        is_report = not messages[place].calls and following == "user"
         weight = _REPORT if is_report else 1
         return [
             Line((place, -1, number), worth * weight * (1 if is_report or not number else _DELIBERATION), paragraph)
@@ -254,9 +258,9 @@ class Story:
         made = line.calls[-1]
         call = made.call
         if call.action.kind == "question" and _is_answer(made):
-            question = masked(clipped(" / ".join(strings_in(call.arguments)), _LONGEST_ANSWER // 4))
+            question = masked(clipped(_asked(made), _LONGEST_ANSWER))
             answer = phrases.block(masked(clipped(call.result.output.strip(), _LONGEST_ANSWER)))
-            return phrases.answered(made.ref, call.name, question, answer)
+            return phrases.answered(made.ref, call.name, question, "" if call.outcome == "pending" else answer)
         described = describe(call, self._folder)
         is_outdated = (
             not call.action.effect and is_quoted_whole(made) and self._files.changed_since(made, call.result.output)
@@ -301,8 +305,23 @@ def _text(line: Line) -> str:
 
 def _is_answer(made: Made) -> bool:
     call = made.call
-    is_answered = call.action.kind == "question" and call.outcome == "succeeded"
-    return not made.is_untrusted and (is_answered or call.outcome == "denied")
+    is_answered = call.action.kind == "question" and call.outcome in ("succeeded", "pending") and made.result
+    return not made.is_untrusted and (bool(is_answered) or call.outcome == "denied")
+
+
+def _asked(made: Made) -> str:
+    """Each question on a line, with its options. Only one that was chosen keeps its description."""
+    arguments, answer = made.call.arguments, made.call.result.output
+    questions = arguments["questions"] if isinstance(arguments.get("questions"), list) else [arguments]
+    lines = []
+    for each in questions:
+        fields = dict(each) if isinstance(each, dict) else {"question": each}
+        options = fields.pop("options") if isinstance(fields.get("options"), list) else []
+        texts = (list(strings_in(option)) for option in options)
+        offered = [": ".join(text if text[0] in answer else text[:1]) for text in texts if text]
+        asked = [value for key, value in fields.items() if key not in ("header", "type")]
+        lines.append(" / ".join([*strings_in(asked), *offered]))
+    return "\n".join(lines)
 
 
 def _program(made: Made) -> str:
