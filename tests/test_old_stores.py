@@ -17,6 +17,7 @@ from support.validators import validate
 from clearhead import Context
 from clearhead.compose.packet import packet_of
 from clearhead.conversation import Conversation
+from clearhead.hosting import spends_of
 from clearhead.journal.events import Event
 from clearhead.journal.journal import Journal, open_store
 
@@ -46,6 +47,12 @@ def test_the_newest_sample_holds_every_kind_of_event():
     assert kinds == set(typing.get_args(Event))
 
 
+def test_briefs_are_there_with_one_that_no_step_has_taken_in():
+    shutil.copy(FOLDERS[1] / "journal.db", "journal.db")
+    with Context(id="briefed", store="journal.db") as context:
+        assert "The replica lags." in recalled(context, ref="b1") and len(spends_of(context)) == 2
+
+
 def test_every_steps_packet_renders_as_it_was_sent(old, recorded):
     names = [last.conversation for last in old.conversations()]
     assert {name: [fingerprint(rendered(old, step)) for step in old.steps(name)] for name in names} == recorded["sent"]
@@ -53,7 +60,8 @@ def test_every_steps_packet_renders_as_it_was_sent(old, recorded):
 
 def test_beliefs_are_there_with_one_that_no_step_has_taken_in(old):
     held = {claim.text: claim.status for claim in Context(store=old, **SETTINGS).beliefs}
-    assert held["SN-4471 left the depot in Gdansk."] == "verified" and "Refund by card." in held
+    assert [held[text] for text in held if text.endswith("SN-4471 left the depot in Gdansk.")] == ["verified"]
+    assert "Refund by card." in held
 
 
 def test_a_memory_reaches_a_new_conversation(old):
