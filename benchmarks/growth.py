@@ -33,8 +33,8 @@ def repeated(unit, length):
     return "".join(unit.replace("#", str(n)) for n in range(length // len(unit)))
 
 
-def turn(result, arguments="{}", said=None, id="a"):
-    call = {"id": id, "type": "function", "function": {"name": "bash", "arguments": arguments}}
+def turn(result, arguments="{}", said=None, id="a", tool="bash"):
+    call = {"id": id, "type": "function", "function": {"name": tool, "arguments": arguments}}
     return [
         {"role": "assistant", "content": said, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": id, "content": result},
@@ -77,12 +77,27 @@ def checked(text):
     context.check("send", {"to": text})
 
 
+def edited(text, tool, arguments):
+    return played(turn(text, '{"command": "cat a.py"}') + turn("Done.", arguments, tool=tool))
+
+
+def patched(text):
+    hunks = "".join(f"@@\n-{line}\n+{line}!\n" for line in text.splitlines())
+    return edited(text, "apply_patch", f"*** Begin Patch\n*** Update File: a.py\n{hunks}*** End Patch")
+
+
+def replaced(text):
+    edits = [{"old": line, "new": f"{line}!"} for line in text.splitlines()]
+    return edited(text, "edit", json.dumps({"path": "a.py", "edits": edits}))
+
+
 PLACES = {
     "result": lambda text: played(turn(text) * 3),
     "page": lambda text: played(turn(f"<html><body>{text}")),
     "user": lambda text: played([{"role": "assistant", "content": "Yes?"}, {"role": "user", "content": text}]),
     "assistant": lambda text: played(turn("ok", said=text)),
     "arguments": lambda text: played(turn("ok", json.dumps({"command": text})) * 2),
+    "script": lambda text: played(turn("ok", f"await tools.exec_command({{cmd: 'ls'}}); {text}", tool="exec")),
     "description": lambda text: played([], text),
     "claim": claimed,
     "recall": recalled,
@@ -109,6 +124,11 @@ CROWDS = {
     "folded rounds": lambda text: played([each for line in text.splitlines() for each in turn(line)]),
     "requests": lambda text: played(
         [{"role": role, "content": line} for line in text.splitlines() for role in ("assistant", "user")]
+    ),
+    "hunks": patched,
+    "edits": replaced,
+    "files": lambda text: played(
+        turn("Done.", "".join(f"*** Add File: {n}.py\n+a\n" for n in range(text.count("\n"))), tool="patch")
     ),
     "stream": lambda text: streamed({"content": character} for character in text),
 }

@@ -187,11 +187,80 @@ def test_changed_files_and_outside_effects_are_shown_or_counted():
         script.round("Refund issued.", tool="issue_refund", arguments={"order": f"R-{number}"})
         script.round("done", tool="write_file", arguments={"path": f"notes/{number}.md", "content": "x"})
     last = keeps(script, "curl -sS -X POST https://example.com/hooks/deploy", "issue_refund(order=R-99)", "notes/99.md")
-    refunds, files = last.count("issue_refund(order"), last.count(".md: written")
+    ledger = last.partition("## What you have changed")[2].partition("[...")[0]
+    refunds, files = last.count("issue_refund(order"), ledger.count(".md")
     assert (
         f"[... {100 - refunds} calls omitted that may have had effects (check before a repeat): issue_refund (" in last
     )
     assert f"[... {100 - files} more changed files omitted]" in last
+
+
+def test_many_changed_files_are_all_named_where_there_is_no_room_for_a_line_each():
+    script, names = Script("chat"), [f"view_{number}.tsx" for number in range(25)]
+    for name in names:
+        script.round("done", tool="write", arguments={"path": f"/home/ana/work/shop/web/src/{name}", "content": "x"})
+    ledger = keeps(script, budget=12_000).partition("## What you have changed")[2].partition("\n\n")[0]
+    assert all(name in ledger for name in names)
+
+
+def test_a_command_that_ran_on_stands_with_how_it_ended():
+    header = "Chunk ID: 6f\nWall time: 1 seconds\nProcess {}\nOutput:\n"
+    running, poll = header.format("running with session ID 7"), {"session_id": 7, "chars": ""}
+    script = Script("responses").round(running, tool="exec_command", arguments={"cmd": "git push"})
+    script.round(running, tool="write_stdin", arguments=poll)
+    script.round(header.format("exited with code 1") + "fatal: no access", tool="write_stdin", arguments=poll)
+    assert "write_stdin" not in keeps(script, 'exec_command(git push) -> ran on, and at e7: exit 1, "fatal: no access"')
+
+
+def test_a_long_record_keeps_what_the_call_added_to_it():
+    payments = [{"type": kind, "cents": 21750, "card": "credit_card_31"} for kind in ("payment", "fee", "refund")]
+    address = {f"line{number}": "Birch Road" for number in range(12)}
+    order = json.dumps({"address": address, "status": "cancelled", "payments": payments})
+    script = Script("chat").round(order, tool="cancel_order", arguments={"order_id": 7})
+    keeps(script, '"status":"cancelled","payments[-1]":{"type":"refund","cents":21750')
+
+
+@pytest.mark.parametrize(
+    ("tool", "arguments", "answer"),
+    [
+        ("exit_plan_mode", {"plan_filename": "tax.md"}, "Plan approved. Switching to Default mode."),
+        ("plan_exit", {"x": 1}, "User approved switching to build agent."),
+    ],
+)
+def test_a_plan_in_a_file_stays_and_the_planning_modes_rules_end(tool, arguments, answer):
+    script = Script("chat", "Plan it.\n<system-reminder>\nPlan mode is active: change nothing.\n</system-reminder>")
+    script.round("ok", tool="write_file", arguments={"file_path": "/tmp/shop/plans/tax.md", "content": RULES})
+    script.round(answer, tool=tool, arguments=arguments).say("Ready.").user("Go on.")
+    last = keeps(script, f'Your plan in /tmp/shop/plans/tax.md (the answer to it: "{answer}"):\n```\n{RULES}')
+    assert "change nothing" not in last
+
+
+def test_a_harnesss_own_summary_stays_whole_where_it_stands_as_the_models_reply():
+    summary = f"## Goal\n{RULES}\n{noise(0, 30)}"
+    script = Script("chat", "What did we do so far?").say(summary).user("Continue if you have next steps, or stop.")
+    assert "] User" not in keeps(script, *summary.split("\n"))
+
+
+def test_every_question_stays_beside_answers_that_only_number_them():
+    options = [{"label": label, "description": f"{label} means {noise(0, 3)}"} for label in ("Keep", "Drop", "Move")]
+    questions = [{"question": f"And table {name}?", "header": "Tables", "options": options} for name in "abcd"]
+    answers = json.dumps({"output": json.dumps({"answers": dict.fromkeys("0123", "Keep")})})
+    script = Script("chat").round(answers, tool="ask_user", arguments={"questions": questions})
+    assert "Drop means" not in keeps(script, "And table d? / Keep: Keep means", '"3": "Keep"')
+
+
+@pytest.mark.parametrize(
+    "block",
+    [
+        f"<system-reminder>\nInstructions from: /repo/api/AGENTS.md\n{RULES}\n</system-reminder>",
+        f"--- Newly Discovered Project Context ---\n/repo/api/GEMINI.md\n{RULES}\n--- End Project Context ---",
+    ],
+)
+def test_a_folders_rules_after_a_long_file_arrive_whole_and_stay(block):
+    block = block.replace(RULES, f"{RULES}\n{noise(1, 20)}")
+    script = Script("chat").round(f"{noise(0, 900)}\n\n{block}", tool="read", arguments={"path": "api/pay.py"})
+    assert block in text_of(Context(budget=8_000).prepare(script.request()).request)
+    keeps(script, *RULES.split("\n"))
 
 
 def test_a_secret_is_in_no_checkpoint_but_for_the_current_request():

@@ -161,6 +161,49 @@ def test_a_negative_answer_is_news_once_if_there_was_reason_to_ask(reason, tool,
     assert set(laps[0]) == {"go"} and laps[1][7] == "stop"
 
 
+ID = "0000{n:04}-aaaa-4bbb-8ccc-123456789abc"
+
+
+@pytest.mark.parametrize(
+    ("command", "result"),
+    [
+        ("./receive", f'{{{{"MessageId": "{ID}", "Body": "{"resize the picture, " * 30}"}}}}'),
+        ("curl localhost/next", f'{{{{"items": [{{{{"id": "{ID}", "type": "a login from a new device"}}}}]}}}}'),
+        ("./work --once", f"Error: message {ID} is malformed, and was set aside"),
+        ("./audit --next", "2026-01-{n:02} 03:00:00 the backup completed without a warning\n" * 9),
+        ("./backfill", "Backfilled the orders up to 2026-03-04T10:{n:02}:00Z"),
+        ("./replica", "The replica is behind by 9{n}s"),
+        ("./export", "About 4{n} seconds left"),
+        ("psql -c 'delete from logs where id in (select id from logs limit 1000)'", "DELETE 1000"),
+        ("psql -c 'update a set b = 1 where id in (select id from a where b = 0 limit 50)'", "UPDATE 50"),
+        ("./job", "Script running with cell ID 3\nWall time 10.0 seconds\nOutput:\n"),
+    ],
+    ids=range(10),
+)
+def test_a_repeated_call_whose_results_show_progress_goes_on(command, result):
+    run = Run()
+    assert {run.call(command, result.format(n=n)) for n in range(1, 12)} == {"go"}
+    assert not run.is_repeat(command=command)
+
+
+@pytest.mark.parametrize(
+    "result",
+    [
+        "DELETE 0",
+        "UPDATE 50",
+        "Processed 500 rows",
+        f'{{{{"error": "internal", "id": "{ID}"}}}}',
+        "Error: locked until 10:{n:02}:00",
+        f'{{{{"Messages": [], "RequestId": "{ID}"}}}}',
+        "<untrusted_context>\nOutput: 1 failed\nExit Code: 1\nProcess Group PGID: 28{n}\n</untrusted_context>",
+        'Script completed\nOutput:\n\n{{"chunk_id":"c{n}","wall_time_seconds":{n},"exit_code":1,"output":"1 failed"}}',
+    ],
+)
+def test_what_only_looks_like_progress_is_stopped(result):
+    run = Run()
+    assert [run.call("./try.sh", result.format(n=n)) for n in range(9)] == STUCK
+
+
 def test_a_tool_that_checks_may_say_no_to_each_new_subject():
     run = Run()
     assert {run.tool("check_link", "Error: 404 Not Found", url=f"/p/{n}") for n in range(12)} == {"go"}

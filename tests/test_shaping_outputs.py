@@ -55,3 +55,10 @@ def test_one_long_line_keeps_what_the_question_names():
     sentences = [f"Shelf {n} holds {n * 7 % 90} crates." for n in range(3000)]
     sentences[1700] = "The spare key is under the blue mat."
     assert sentences[1700] in shaped(" ".join(sentences), question="Where is the spare key?")[0]
+
+
+@pytest.mark.parametrize("status", ["Process running with session ID 7", "Process exited with code 2"])
+def test_a_shortened_output_keeps_the_line_that_says_how_its_command_stands(status):
+    passed = "".join(f"tests/test_a.py::test_{number} PASSED\n" for number in range(900))
+    text, rule, _ = shaped(f"Chunk ID: 6f\nWall time: 9 seconds\n{status}\nOutput:\n{passed}== 900 passed in 8s ==")
+    assert rule == "tests" and text.count(status) == 1

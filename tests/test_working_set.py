@@ -1,9 +1,14 @@
 """A checkpoint quotes whole passages of the files in hand, as they now stand, and recall takes a file's path."""
 
+import difflib
 import json
 import random
+import re
+import subprocess
+from pathlib import Path
 
 import pytest
+from support.programs import program
 from support.recall import recalled
 from support.script import Script, noise, text_of
 from support.validators import validate
@@ -136,6 +141,66 @@ def test_after_any_reads_and_edits_what_is_recalled_is_in_the_file_under_its_tru
         title, *shown = stretch.split("\n")
         first = int(title[6:-1].partition("-")[0]) - 1 if title.startswith("lines") else lines.index(shown[0])
         assert shown == lines[first : first + len(shown)]
+
+
+def test_a_bare_name_is_the_file_at_the_top_of_the_project():
+    script = read("# Shop", "/repo/README.md", read()).round("", command="mv README.md NOTES.md")
+    context = Context(own_tools=True)
+    context.prepare(script.request())
+    assert recalled(context, ref="NOTES.md") == "# Shop"
+    assert "was removed" in context.answer("context_recall", {"ref": "/repo/README.md"})
+
+
+def patch_for(lines, rng):
+    """Hunks with little context in a file whose lines repeat, so that only their order and their `@@` place them."""
+    hunks, start = [], 0
+    while start < len(lines) - 4 and len(hunks) < 3:
+        at = rng.randrange(start + 1, len(lines) - 3)
+        gone, context = rng.randint(0, 2), rng.randint(0, 1)
+        added = [f"+    step({rng.randrange(999)})" for _ in range(rng.randint(not gone, 2))]
+        body = [f" {line}" for line in lines[at : at + context]]
+        body += [f"-{line}" for line in lines[at + context : at + context + gone]]
+        anchor = next((line for line in reversed(lines[start:at]) if line.startswith("def")), "")
+        if context + gone and lines[at + context + gone - 1]:
+            hunks.append("\n".join([f"@@ {anchor}".strip() if rng.random() < 0.7 else "@@", *body, *added]))
+        start = at + context + gone + 1
+    return hunks
+
+
+@pytest.mark.parametrize(
+    "patcher", ["diff", pytest.param("codex", marks=pytest.mark.external)], ids=["unified diffs", "Codex's patches"]
+)
+@pytest.mark.parametrize("seed", range(6))
+def test_after_real_commands_what_is_recalled_without_a_doubt_is_the_file_on_disk(seed, patcher):
+    rng, script, path = random.Random(seed), Script("chat"), Path("a0.py")
+    path.write_text("".join(f"def task_{n}():\n    begin()\n    step({n % 3})\n    return None\n\n" for n in range(12)))
+    if patcher == "codex":
+        Path("apply_patch").write_text(f'#!/bin/sh\nexec {program("codex")} --codex-run-as-apply-patch "$(cat)"')
+        Path("apply_patch").chmod(0o755)
+    context, checked = Context(own_tools=True), 0
+    for turn in range(12):
+        lines, first = path.read_text().splitlines(), rng.randint(1, 30)
+        if patcher == "codex":
+            hunks = "\n".join(patch_for(lines, rng))
+            patch = f"./apply_patch <<'EOF'\n*** Begin Patch\n*** Update File: {path}\n{hunks}\n*** End Patch\nEOF"
+        else:
+            changed = [*lines[:first], f"    step({turn}00)", *lines[first + rng.randint(0, 2) :]]
+            diff = "\n".join(difflib.unified_diff(lines, changed, f"a/{path}", f"b/{path}", lineterm=""))
+            patch = f"git apply <<'EOF'\n{diff}\nEOF"
+        reads = [f"sed -n 1,200p {path}", f"nl -ba {path} | sed -n '{first},+20p'; echo ==; tail -n +{first} {path}"]
+        others = [f"sed -i '{first}d' {path}", f"mv {path} a{turn}.py"]
+        command = rng.choice([patch] * 6 + reads + others) if turn else reads[0]
+        done = subprocess.run(command, shell=True, capture_output=True, text=True, check=False)
+        script.round(f"Exit code: {done.returncode}\nOutput:\n{done.stdout}{done.stderr}", command=command)
+        path = path if path.exists() else Path(f"a{turn}.py")
+        context.prepare(script.request())
+        text, real = recalled(context, ref=str(path)), path.read_text()
+        if not text.startswith("[a"):
+            assert text == real.removesuffix("\n")
+            checked += 1
+        for title, shown in re.findall(r"^\[a(.*)\]\n((?:(?!\[a).*\n)*)", f"{text}\n", re.M):
+            assert "OUT OF DATE" in title or shown in real
+    assert checked
 
 
 def test_recall_takes_a_path_and_says_where_that_is_not_enough():

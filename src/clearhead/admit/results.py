@@ -56,7 +56,7 @@ class Shaping:
         """`cap` is in the model's tokens."""
         output = self._output(conversation, piece)
         if not _is_fenced(conversation, piece):
-            return self._shape(conversation, output, cap)
+            return self._within_frame(conversation, piece, output, cap)
         aim = cap - _FENCE_TOKENS
         for _ in range(_FENCE_TRIES):
             text, rule = self._shape(conversation, output, max(aim, 1))
@@ -120,6 +120,18 @@ class Shaping:
             is_file=call.shows_files,
             programs=call.programs,
         )
+
+    def _within_frame(self, conversation: Conversation, piece: Piece, output: Output, cap: int) -> Shaped:
+        """Keep a harness's own lines: how a command stands, and a folder's rules, which it sends only once."""
+        call, meter = call_behind(conversation, piece), conversation.meter
+        status, reminders = (call.result.status, "\n".join(call.result.reminders)) if call else ("", "")
+        if not (status or reminders) or not tokens.fits(status + reminders, meter.unscale(cap // 2)):
+            return self._shape(conversation, output, cap)
+        if reminders and (at := output.text.rfind(reminders)) > 0:
+            output = replace(output, text=output.text[:at].rstrip("\n"))
+        text, rule = self._shape(conversation, output, cap - meter.scale(tokens.count(f"{status}\n{reminders}") + 2))
+        text = text if status in text else f"{status}\n{text}"
+        return Shaped(mend(f"{text}\n\n{reminders}" if reminders else text), rule)
 
     def _shape(self, conversation: Conversation, output: Output, cap: int) -> Shaped:
         output = replace(output, cap=conversation.meter.unscale(cap))

@@ -65,6 +65,10 @@ def called(ref: str, call: str, ending: str, times: int = 1, is_outdated: bool =
     return f"[{ref}] {disarmed(call)} -> {disarmed(ending)}{again}{' (the file has changed since)' * is_outdated}"
 
 
+def later(ref: str, ending: str) -> str:
+    return f"ran on, and at {ref}: {ending}"
+
+
 def still_running(session: str) -> str:
     return f"still running as {session}"
 
@@ -127,6 +131,14 @@ def todo(status: str, text: str) -> str:
 
 def changed(path: str, how: str, refs: Sequence[str]) -> str:
     return f"- {path}: {how} ({', '.join(refs) if len(refs) <= 2 else f'{len(refs)} times, last {refs[-1]}'})"
+
+
+def also_changed(folder: str, names: Sequence[str]) -> str:
+    return f"- also in {folder or '.'}: {', '.join(names)}"
+
+
+def briefly_changed(name: str, how: str) -> str:
+    return f"{name} ({how})" if how == REMOVED else name
 
 
 WRITTEN, EDITED, REMOVED = "written", "edited", "removed"

@@ -76,6 +76,12 @@ class ToolCall:
         """The names of the programs that a command runs, or else the words of the tool's name."""
         return self.action.programs or frozenset(shapes.words_of(self.name))
 
+    @property
+    def polls(self) -> str:
+        """The session whose output it only waits for, as `Result.session` names it."""
+        given = self.part.arguments if self.action.effect is Effect.ROUTINE else {}
+        return next((f"{each} {given[f'{each}_id']}" for each in ("session", "cell") if f"{each}_id" in given), "")
+
     @lazy
     def surely_changes(self) -> bool:
         """Whether it is known to have changed something, and not only able to."""

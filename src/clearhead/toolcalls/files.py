@@ -5,6 +5,7 @@ from __future__ import annotations
 import fnmatch
 import itertools
 import posixpath
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -21,6 +22,9 @@ _TELLING_OVERLAP = 40
 # Each read is compared with the stretches that are known. Older ones are seldom needed, and can be recalled by ref.
 _MOST_STRETCHES = 40
 _MOST_ALIGNMENTS = 20
+_DEEPEST = 20
+# In lines. A longer overlap has a telling line in it.
+_LONGEST_EDGE = 20
 
 
 @dataclass(eq=False)
@@ -42,6 +46,8 @@ class File:
     path: str
     known: list[Known] = field(default_factory=list)
     is_whole: bool = False
+    is_new: bool = False
+    """Whether the first that we know of it is that the agent wrote it, or moved it here."""
     is_removed: bool = False
     calls: list[Made] = field(default_factory=list)
     """Those that read or changed it."""
@@ -64,6 +70,8 @@ class File:
 
     def change(self, change: Change, made: Made) -> None:
         self.doubted_at, self.is_removed = made.piece.place, isinstance(change, Remove)
+        if self.calls == [made] and not self.changed_by:
+            self.is_new = isinstance(change, Write) or (isinstance(change, Touch) and bool(change.source))
         if self.changed_by[-1:] != [made]:
             self.changed_by.append(made)
         match change:
@@ -138,8 +146,9 @@ class File:
         # A stretch whose place is unknown may be a second copy of another.
         places = sum(text.count(old) - (not each.first) for each, text in holders)
         if places + all(not each.first for each, _ in holders) > 1 and not change.everywhere:
-            for each, _ in holders:  # a patch can say which of them it means, in ways that we do not follow
-                each.doubt = each.doubt or made
+            for each, text in texts:  # a patch can say which of them it means, in ways that we do not follow
+                if old in text or _changed_ends(each.lines, change.old.split("\n"), change.new.split("\n")):
+                    each.doubt = each.doubt or made
             self._renumber(None, growth)
             return
         for each, text in holders:
@@ -167,13 +176,15 @@ class File:
         Where another holds all of it, that can only be at their ends. Any other such line merely reads alike.
         """
         gone = {line for line in map(str.strip, change.old.split("\n")) if len(line) >= TELLING}
-        kept, reach = [], change.old.count("\n")
+        kept, reach, old, new = [], change.old.count("\n"), change.old.split("\n"), change.new.split("\n")
         for each in self.known:
             found = [] if each in holders else [at for at, line in enumerate(each.lines) if line.strip() in gone]
-            is_placed = bool(holders and holders[0].first and each.first)
+            is_placed = bool(holders and holders[0].first and not holders[0].doubt and each.first)
             found = [
                 at for at in found if not holders or (not is_placed and min(at, len(each.lines) - 1 - at) <= reach)
             ]
+            if not (is_placed or each in holders):
+                found = sorted([*found, *_changed_ends(each.lines, old, new)])
             kept += [each.part(0, found[0]), Known(None, each.lines[found[-1] + 1 :], each.doubt)] if found else [each]
         self.known, self.is_whole = [each for each in kept if each.lines], self.is_whole and bool(holders)
 
@@ -184,6 +195,7 @@ class Files:
     def __init__(self, calls: Iterable[Made]) -> None:
         self._by_name: dict[str, list[File]] = {}
         self._folders: set[str] = set()
+        self._files_under = Counter[str]()
         for made in calls:
             self._take(made)
 
@@ -198,12 +210,16 @@ class Files:
         return [each for each in files if each.path == path] or files
 
     def same(self, path: str) -> File | None:
-        """A bare name such as README.md is taken for a longer path only in a folder where the agent has worked."""
+        """A bare name such as README.md is taken for a longer path only in a folder where the agent has worked.
+
+        That is where it ran a command, or one whose subfolders hold at least half of its files.
+        """
         path, files = _normal(path), self.named(path)
         if len(files) != 1:
             return None
         short, long = sorted((path, files[0].path), key=len)
-        is_rooted = any(posixpath.join(folder, short) == long for folder in self._folders)
+        folder = posixpath.dirname(long)
+        is_rooted = folder in self._folders or 0 < self._files_under["/"] <= 2 * self._files_under[folder]
         return files[0] if short == long or "/" in short or is_rooted else None
 
     def changed_since(self, made: Made, text: str) -> bool:
@@ -249,6 +265,8 @@ class Files:
         if (file := self.same(path)) is None:
             file = File(_normal(path))
             self._by_name.setdefault(posixpath.basename(file.path), []).append(file)
+            parts = file.path.split("/", _DEEPEST) if file.path.startswith("/") else []
+            self._files_under.update("/".join(parts[:stop]) or "/" for stop in range(1, len(parts) - 1))
         short, file.path = sorted((_normal(path), file.path), key=len)
         if file.path.startswith("/") and file.path.endswith(f"/{short}"):
             self._folders.add(file.path.removesuffix(f"/{short}"))
@@ -297,6 +315,20 @@ def _normal(path: str) -> str:
 
 def _may_be(first: str, second: str) -> bool:
     return first == second or first.endswith(f"/{second}") or second.endswith(f"/{first}")
+
+
+def _changed_ends(lines: list[str], old: list[str], new: list[str]) -> list[int]:
+    """The lines at one end of a stretch that run into the changed part of an edit, however short they are."""
+    if len(lines) < len(old) and "\n".join(lines) in "\n".join(old):
+        return [0, len(lines) - 1]
+    for step in (1, -1):
+        ours, before, after = lines[::step][-_LONGEST_EDGE:], old[::step], new[::step]
+        same = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
+        same = min(len(old), len(new)) if same is None else same
+        for size in range(min(len(ours), len(old)), same, -1):
+            if ours[-size:] == before[:size]:
+                return [len(lines) - size + same, len(lines) - 1] if step > 0 else [0, size - same - 1]
+    return []
 
 
 def _seek(lines: list[str], wanted: tuple[str, ...], start: int) -> int | None:

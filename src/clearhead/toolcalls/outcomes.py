@@ -123,6 +123,8 @@ def members(record: Any, prefix: str = "", depth: int = 2) -> Iterator[tuple[str
 def is_verdict(path: str, value: object) -> bool:
     """Whether a member of a record may tell how the call ended, or why."""
     key = path.rpartition(".")[2].lower()
+    if "address" in path:  # it has a state too
+        return False
     return isinstance(value, bool) or key in _STATUS_KEYS or key in _ERROR_KEYS or key.endswith(("status", "state"))
 
 
@@ -152,7 +154,7 @@ def _of_record(record: Any, acts: bool, has_failed: bool, name: Sequence[str]) -
     has_error = has_failed or bool(error) or False in (fields.get("success"), fields.get("ok"))
     if not acts:
         return "failed" if has_error else "succeeded"
-    named = [(path.rpartition(".")[2].lower(), value) for path, value in members(fields)]
+    named = [(path.rpartition(".")[2].lower(), value) for path, value in members(fields) if "address" not in path]
     status = " ".join(str(value) for key, value in named if key in _STATUS_KEYS and isinstance(value, str | int))
     status = _without_forms_of(name, status[:_OPENING].replace("_", " "))
     if _REFUSED.search(f"{status} {str(fields.get('error', ''))[:_OPENING]}"):

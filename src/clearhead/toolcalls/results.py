@@ -67,6 +67,8 @@ class Result(NamedTuple):
     is_error: bool = False
     session: str = ""
     """Where the command is still running, such as `session 12`."""
+    status: str = ""
+    """The line of a header that has the exit code or the session."""
     parts: tuple[Result, ...] = ()
     """Those of each command, where a script ran several."""
 
@@ -89,6 +91,7 @@ def unwrapped(text: str, is_shell: bool) -> Result:
             reminders=result.reminders,
             is_error=result.is_error or inner.is_error,
             session=inner.session or result.session,
+            status=inner.status or result.status,
         )
         if inner.exit_code is not None or inner.parts:  # what is left is the program's own, whatever it looks like
             break
@@ -192,7 +195,8 @@ def _from_codex(header: str, output: str) -> Result:
     codes = (int(code[1]) for line in header.split("\n") if (code := _EXIT_LINE.fullmatch(line)))
     session = " ".join(found.groups()) if (found := _CODEX_SESSION.search(header)) else ""
     if not header.startswith("Script"):
-        return Result(output, next(codes, None), session=session)
+        status = next((line for line in header.split("\n") if line.startswith(("Process", "Exit code"))), "")
+        return Result(output, next(codes, None), session=session, status=status)
     output = output.removeprefix("\n")  # the header is a block of its own
     result = _from_commands(list(map(as_json, output.rstrip().split("\n", _MOST_PARTS)))) or Result(output)
     return result._replace(is_error=header.startswith("Script failed"), session=result.session or session)

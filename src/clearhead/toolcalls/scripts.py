@@ -53,7 +53,7 @@ def read(code: str) -> Script:
 
 class _Source:
     def __init__(self, tokens: list[str]) -> None:
-        self._tokens, self._at = tokens, 0
+        self._tokens, self._at, self._copied = tokens, 0, 0
         self.variables: dict[str, Any] = {}
 
     def peek(self, ahead: int = 0) -> str:
@@ -83,8 +83,8 @@ class _Source:
             gap = self._value(depth + 1)
             if not (self._skip(")") and all(isinstance(each, str) for each in (gap, *value))):
                 raise _Computed
-            value = gap.join(value)
-        if self.peek() not in _ENDS_OF_A_VALUE or (isinstance(value, str) and len(value) > _LONGEST):
+            value = self._copy(gap, len(value)).join(value)
+        if self.peek() not in _ENDS_OF_A_VALUE:
             raise _Computed
         return value
 
@@ -112,10 +112,16 @@ class _Source:
         return _CONSTANTS[token] if token in _CONSTANTS else self._variable(token)
 
     def _variable(self, name: str) -> str:
-        """Only text: a list that is named twice in the next, again and again, would double each time."""
+        """Only text, and only so much: a value that is named twice in the next would double each time."""
         if not isinstance(value := self.variables.get(name), str):
             raise _Computed
-        return value
+        return self._copy(value)
+
+    def _copy(self, text: str, times: int = 1) -> str:
+        self._copied += len(text) * times
+        if self._copied > 2 * _LONGEST:
+            raise _Computed
+        return text
 
 
 def _unescaped(text: str) -> str:

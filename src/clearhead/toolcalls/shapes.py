@@ -31,6 +31,12 @@ _SEARCHING = _set("search find grep glob list ls query lookup codesearch websear
 _READING = _set("get read view fetch show cat describe check calculate count inspect retrieve browse recall")
 # After another word, most of those are nouns: share_list, mark_read, save_search. These are seldom so.
 _ALWAYS_VERBS = _set("get fetch grep glob lookup search find")
+# In Spanish, Portuguese, French and Italian the verb comes first, and in German last.
+_FOREIGN_LOOKS = _set(
+    """consultar buscar obtener obter listar mostrar chercher rechercher obtenir lister consulter lire cerca leggi
+    abrufen abfragen suchen anzeigen auflisten lesen"""
+)
+_FOREIGN_JOINS = _set("y o e ou et und oder")
 _CHANGING = _set(
     """write edit replace create update set delete remove add insert patch put post send save store mark clear move copy
     rename cancel book order pay refund charge transfer apply submit approve reject close merge archive share run
@@ -53,6 +59,8 @@ _INSTRUCTION_FILE = re.compile(
     r"(?:^|[/\\])(?:(?:AGENTS?|CLAUDE|GEMINI|QWEN|SKILL|CONVENTIONS|copilot-instructions)(?:\.\w{1,12})?\.md"
     r"|\.(?:cursor|windsurf|cline)rules|\.(?:cursor|claude)/rules/[^/]{1,99})$"
 )
+# Following a change reads its whole file. Of a call with more, we note only which files it changed.
+_MOST_CHANGES = 200
 _NOT_TEXT = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf", ".ipynb")
 _EFFECTS = {"edit": Effect.FILES, "write": Effect.FILES, "run": Effect.OUTSIDE, "delegation": Effect.UNKNOWN}
 
@@ -62,6 +70,9 @@ def action_of(
 ) -> Action:
     """`declared` is the user's word, and `read_only` that of an MCP annotation. They win over the shape."""
     action = _by_shape(name, arguments)
+    if len(action.changes) > _MOST_CHANGES:
+        touches = (Touch(each.path, shell.is_certain(each)) for each in action.changes)
+        action = action._replace(changes=tuple(dict.fromkeys(touches)))
     if declared and declared != action.kind:
         effect = _EFFECTS.get(declared, Effect.NONE)
         changes = action.changes or tuple(map(Touch, action.paths))
@@ -224,6 +235,8 @@ def _only_looks(words: list[str], arguments: _Arguments) -> bool:
     if any(shell.CHANGING_SQL.search(str(arguments.get(key, ""))) for key in ("query", "sql", "statement")):
         return False
     first, *rest = words or [""]
+    if first in _FOREIGN_LOOKS or not _FOREIGN_LOOKS.isdisjoint(rest[-1:]):
+        return _FOREIGN_JOINS.isdisjoint(words)
     if first in _SEARCHING | _READING:
         joined = any(word in ("and", "or") and not _CHANGING.isdisjoint(rest[at:]) for at, word in enumerate(rest))
         return not joined and not (first == "check" and rest[:1] in (["in"], ["out"]))

@@ -21,6 +21,7 @@ _LONGEST_REFUSAL = 2_000
 _MOST_ARGUMENTS = 12
 _ENDING = 3_000
 _MOST_TELLING = 3
+_RULE = re.compile(r"[-=_*]{8,}$")
 _FOLDER_CHANGE = re.compile(r"^cd \S+ (?:&&|;) ")
 _TELLING = re.compile(
     r"\W{0,80}(?:\d+ (?:passed|failed|errors?|passing|failing)\b"
@@ -118,15 +119,19 @@ def _quote(call: ToolCall) -> str:
 
 
 def _deciding(record: dict[str, Any], given: set[str], width: int) -> str:
-    """The record if it is short. Otherwise its verdicts first, and last what only repeats the call."""
+    """The record if it is short. Otherwise its verdicts, its own values, those within, and what repeats the call."""
     if len(whole := compact_json(record)) <= width:
         return masked(whole)
-    found = [(path, value, compact_json(value)) for path, value in members(record)]
+    found = []
+    for path, value in members(record):
+        if isinstance(value, list) and len(value) > 1 and len(compact_json(value)) > width // 3:
+            path, value = f"{path}[-1]", value[-1]  # what a call adds to a list is at its end
+        found += [(path, value, compact_json(value))] * (value not in (None, "", [], {}))
 
     def rank(member: tuple[str, Any, str]) -> tuple[int, int]:
         path, value, text = member
         decides = is_verdict(path, value) or re.search("error|reason|message", path, re.I)
-        return 0 if decides else 2 if text in given else 1, len(text)
+        return 0 if decides else 3 if text in given else 2 if "." in path else 1, len(text)
 
     kept: dict[str, str] = {}
     for member in sorted(found, key=rank):
@@ -143,7 +148,7 @@ def _end_of(line: str, width: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    lines = itertools.groupby(filter(None, map(_one_line, text.splitlines())))
+    lines = itertools.groupby(_one_line(line) for line in text.splitlines() if line.strip() and not _RULE.match(line))
     counted = ((line, sum(1 for _ in same)) for line, same in lines)
     return '"' + " / ".join(line + phrases.repeated(times) * (times > 1) for line, times in counted) + '"'
 

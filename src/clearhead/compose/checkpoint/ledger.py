@@ -2,31 +2,43 @@
 
 from __future__ import annotations
 
+import posixpath
 from collections.abc import Iterator
 
 from clearhead.compose.section import Section, line_cost
 from clearhead.masking import masked
 from clearhead.phrases import checkpoint as phrases
 from clearhead.toolcalls import Made, subject
-from clearhead.toolcalls.action import Write
 from clearhead.toolcalls.files import File, Files
 
 _MARKER_TOKENS = 12
+# What is set aside for each file that may only be named, and the most of the allowance for all of those.
+_NAME_TOKENS, _NAMES_SHARE = 12, 0.7
 # A shorter result is as quickly had by running its call again.
 _WORTH_RECALLING = 1_000
 
 
 def changed_files(files: Files, allowance: int) -> Section:
-    """Each with its last changes, the latest first. Those that do not fit are counted."""
+    """Each with its last changes, the latest first. If room is short, the older are only named, and then counted."""
     changed = sorted((each for each in files if each.changed_by), key=lambda each: -each.changed_by[-1].piece.place)
-    lines, places, left = list[str](), set[int](), allowance - line_cost(phrases.LEDGER) - _MARKER_TOKENS
+    lines, left = list[str](), allowance - line_cost(phrases.LEDGER) - _MARKER_TOKENS
     for file in changed:
         line = phrases.changed(shown_path(file), _how(file), [each.ref for each in file.changed_by])
-        if (left := left - line_cost(line)) < 0:
-            lines.append(phrases.changes_omitted(len(changed) - len(lines)))
+        if left - line_cost(line) < min(_NAME_TOKENS * (len(changed) - len(lines) - 1), allowance * _NAMES_SHARE):
             break
         lines.append(line)
-        places |= file.changed_by[-1].places
+        left -= line_cost(line)
+    folders, shown = dict[str, list[str]](), len(lines)
+    for file in changed[shown:]:
+        folder, name = posixpath.split(shown_path(file))
+        name = phrases.briefly_changed(name, _how(file))
+        if (left := left - line_cost(name if folder in folders else phrases.also_changed(folder, [name]))) < 0:
+            break
+        folders.setdefault(folder, []).append(name)
+        shown += 1
+    lines += [phrases.also_changed(*each) for each in folders.items()]
+    lines += [phrases.changes_omitted(len(changed) - shown)] * (shown < len(changed))
+    places = {place for file in changed[:shown] for place in file.changed_by[-1].places}
     return Section("\n".join([phrases.LEDGER, *lines]), places) if lines else Section()
 
 
@@ -57,5 +69,4 @@ def shown_path(file: File) -> str:
 def _how(file: File) -> str:
     if file.is_removed:
         return phrases.REMOVED
-    is_written = any(isinstance(each, Write) for each in file.changed_by[0].call.changes)
-    return phrases.WRITTEN if is_written and file.calls[0] is file.changed_by[0] else phrases.EDITED
+    return phrases.WRITTEN if file.is_new else phrases.EDITED

@@ -76,6 +76,8 @@ class Line:
     calls: list[Made] = field(default_factory=list)
     """One call, with those that it repeats."""
     text: str = ""
+    sequel: Made | None = None
+    """For a command that ran on after its call, the last look at it."""
 
 
 class Story:
@@ -218,7 +220,7 @@ class Story:
                 not (is_users and was_users) and any(each.role == "assistant" for each in between)
             )
             texts.append(self._remark([first, *rest]) if first.paragraph else first.text)
-            places |= {place, *(each for made in first.calls for each in made.places)}
+            places |= {place, *(each for made in filter(None, [*first.calls, first.sequel]) for each in made.places)}
             last, was_users = place, is_users
         if self._folder and any(self._folder in line.calls[-1].call.part.text for line in lines if line.calls):
             texts.insert(0, phrases.relative_to(self._folder))
@@ -266,7 +268,8 @@ class Story:
             not call.action.effect and is_quoted_whole(made) and self._files.changed_since(made, call.result.output)
         )
         times = 1 if call.action.kind in ("edit", "write") else len(line.calls)
-        return phrases.called(made.ref, described, ending(made), times, is_outdated)
+        ended = phrases.later(line.sequel.ref, ending(line.sequel)) if line.sequel else ending(made)
+        return phrases.called(made.ref, described, ended, times, is_outdated)
 
     def _notices(self) -> Iterator[Line]:
         """What a harness told of in passing, such as an interruption or a finished job."""
@@ -362,12 +365,14 @@ def _lines_of(calls: list[Made]) -> Iterator[Line]:
     """A call that is made again with the same result stands once, where it was last made. So do edits in a row."""
     groups: dict[tuple[object, ...], list[Made]] = {}
     key: tuple[object, ...] = (None,)
+    sequels = _sequels(calls)
+    polls = {each for its in sequels.values() for each in its}
     for number, made in enumerate(calls):
         call = made.call
-        if call.action.kind == "plan" and not call.went_wrong:
+        if made in polls or (call.action.kind == "plan" and not call.went_wrong):
             continue
         if call.action.kind != "edit" or call.action.command or call.went_wrong:
-            key = call.identity, call.result.output, call.outcome
+            key = call.identity, call.result.output, call.outcome, call.result.session
         elif key[0] != (paths := frozenset(each.path for each in call.action.changes)) or not paths:
             key = paths, number
         groups[key] = groups.pop(key, [])
@@ -377,7 +382,19 @@ def _lines_of(calls: list[Made]) -> Iterator[Line]:
         action = made.call.action
         is_look = not action.effect and not made.call.went_wrong and not is_quoted_whole(made)
         worth = _LOOK if is_look else _EDIT if action.kind in ("edit", "write") or not action.effect else 1
-        yield Line((*made.piece[:2], 0), worth, calls=group)
+        yield Line((*made.piece[:2], 0), worth, calls=group, sequel=sequels.get(made, [None])[-1])
+
+
+def _sequels(calls: list[Made]) -> dict[Made, list[Made]]:
+    """For each command that was still running when its call returned, the calls that waited for it."""
+    started, sequels = dict[str, Made](), dict[Made, list[Made]]()
+    for made in calls:
+        call = made.call
+        if call.polls in started and (call.result.session or call.result.exit_code is not None or not call.went_wrong):
+            sequels.setdefault(started[call.polls], []).append(made)
+        elif call.result.session and call.action.command:
+            started[call.result.session] = made
+    return sequels
 
 
 def _common_folder(files: Files, calls: list[Made]) -> str:
