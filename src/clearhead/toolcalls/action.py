@@ -69,7 +69,7 @@ class Touch(NamedTuple):
     path: str
     is_certain: bool = True
     source: str = ""
-    """The file whose text it now has, after a move or a copy."""
+    """The file whose text it now has, after a move."""
 
 
 Change = Replace | Write | Remove | Touch

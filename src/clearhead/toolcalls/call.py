@@ -109,7 +109,8 @@ class ToolCall:
         if self.outcome != "succeeded" and not (action.steps and self.result.parts):
             return []
         if action.kind == "edit" and not action.command and len(self.changes) == 1:
-            return [Seen(self.changes[0].path, views.numbered(self.result.output), False)]
+            excerpt = views.numbered(self.result.output)
+            return [Seen(self.changes[0].path, excerpt, False)] if excerpt else []
         return list(views.files_seen(action, self.result))
 
     @lazy
@@ -122,9 +123,11 @@ class ToolCall:
     @lazy
     def arguments(self) -> dict[str, Any]:
         """Without the model's remarks."""
-        given, action = self.part.arguments, self.action
-        has_remarks = given.keys() & _SUBJECTS and (action.command or action.effect is not Effect.OUTSIDE)
-        return {key: value for key, value in given.items() if not (has_remarks and key in _REMARKS)}
+        given = dict(self.part.arguments)
+        if _REMARKS.isdisjoint(given) or _SUBJECTS.isdisjoint(given):
+            return given
+        is_business = not given.keys() & {"command", "cmd"} and self.action.effect is Effect.OUTSIDE
+        return given if is_business else {key: value for key, value in given.items() if key not in _REMARKS}
 
     @lazy
     def identity(self) -> str:

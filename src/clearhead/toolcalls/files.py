@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
 import itertools
 import posixpath
 from collections import Counter
@@ -139,7 +140,7 @@ class File:
         if hunk:
             old, new = ("\n".join(["", *lines, ""]) for lines in (hunk.old, hunk.new))
         # A hunk starts at the start of a line, and any text may reach to the end of the last.
-        texts = [(each, "\n".join(["", *each.lines, ""] if hunk else [*each.lines, ""])) for each in self.known]
+        texts = [(each, "\n" * bool(hunk) + "\n".join(each.lines) + "\n") for each in self.known]
         holders = [(each, text) for each, text in texts if old in text and (not hunk or hunk.old)]
         holders.sort(key=lambda pair: not pair[0].first)
         growth = new.count("\n") - old.count("\n")
@@ -175,6 +176,9 @@ class File:
 
         Where another holds all of it, that can only be at their ends. Any other such line merely reads alike.
         """
+        if len(holders) == len(self.known):
+            self.is_whole &= bool(holders)
+            return
         gone = {line for line in map(str.strip, change.old.split("\n")) if len(line) >= TELLING}
         kept, reach, old, new = [], change.old.count("\n"), change.old.split("\n"), change.new.split("\n")
         for each in self.known:
@@ -217,10 +221,12 @@ class Files:
         path, files = _normal(path), self.named(path)
         if len(files) != 1:
             return None
+        if files[0].path == path:
+            return files[0]
         short, long = sorted((path, files[0].path), key=len)
         folder = posixpath.dirname(long)
         is_rooted = folder in self._folders or 0 < self._files_under["/"] <= 2 * self._files_under[folder]
-        return files[0] if short == long or "/" in short or is_rooted else None
+        return files[0] if "/" in short or is_rooted else None
 
     def changed_since(self, made: Made, text: str) -> bool:
         """Whether a file that a call read or searched, or that this text has a hit in, may have changed."""
@@ -267,8 +273,8 @@ class Files:
             self._by_name.setdefault(posixpath.basename(file.path), []).append(file)
             parts = file.path.split("/", _DEEPEST) if file.path.startswith("/") else []
             self._files_under.update("/".join(parts[:stop]) or "/" for stop in range(1, len(parts) - 1))
-        short, file.path = sorted((_normal(path), file.path), key=len)
-        if file.path.startswith("/") and file.path.endswith(f"/{short}"):
+        if _normal(path) != file.path:  # one is the other within a folder, which is then where the agent works
+            short, file.path = sorted((_normal(path), file.path), key=len)
             self._folders.add(file.path.removesuffix(f"/{short}"))
         if file.calls[-1:] != [made]:
             file.calls.append(made)
@@ -309,6 +315,7 @@ class Outdated:
         return is_overtaken or (not made.call.action.effect and self._files.changed_since(made, text))
 
 
+@functools.lru_cache(4096)
 def _normal(path: str) -> str:
     return posixpath.normpath(path.strip().replace("\\", "/"))
 

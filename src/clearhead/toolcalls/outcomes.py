@@ -53,6 +53,7 @@ _NEGATED = re.compile(r"\b(?:not|no|never|nothing)\b|n't\b", re.I)
 _SUCCEEDED = re.compile(
     r"\b(?:ok|true|done|success\w{0,6}|complete|sent|paid|made|set|written|active|open|20\d|[a-z]{2,20}ed)\b", re.I
 )
+_PATH = re.compile(r"(?<!\S)(?=\S{0,300}?(?:/|\w\.[a-z]))\S++")
 _WORD = re.compile(r"[a-z]+", re.I)
 
 
@@ -130,7 +131,7 @@ def is_verdict(path: str, value: object) -> bool:
 
 def _without_paths(text: str) -> str:
     """A file may well be named `invalid.py`."""
-    return " ".join(word for word in text.split() if "/" not in word and not re.search(r"\w\.[a-z]", word))
+    return _PATH.sub("", text)
 
 
 def _is_form_of(name: Sequence[str], word: str) -> bool:

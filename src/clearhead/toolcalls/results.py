@@ -44,7 +44,7 @@ _CUT_NOTICE = re.compile(
 _START_CUT = re.compile(r"\.\.\.output truncated\.\.\.\n\nFull output saved to: [^\n]*\n\n")
 _START_CUT_FOOTER = re.compile(r"\n\n\[Showing (?:lines|last) [^\n]{0,200}Full output: [^\n]*\]\s*\Z")
 _MIDDLE_CUT = re.compile(
-    r"<elided_chars>\n.{0,80}\n</elided_chars>|\u2026\d{1,9} (?:tokens|chars) truncated\u2026"
+    r"\n<elided_chars>\n.{0,80}\n</elided_chars>\n|\u2026\d{1,9} (?:tokens|chars) truncated\u2026"
     r"|\n\n?(?:\.\.\. \[[\d,]{1,12} (?:characters|lines) (?:omitted|truncated)\] \.\.\."
     r"|\[\.\.\. (?:omitted \d{1,9} of \d{1,9} lines|output truncated to fit \d{1,9} bytes) \.\.\.\])\n\n?"
 )
@@ -85,19 +85,15 @@ def unwrapped(text: str, is_shell: bool) -> Result:
         parsed = as_json(result.output)
         inner = _from_text(result.output) if parsed is None else _from_json(parsed)
         if inner is None:
-            result = result._replace(record=None if is_shell else parsed)
+            result = result if is_shell or parsed is None else result._replace(record=parsed)
             break
-        result = inner._replace(
-            reminders=result.reminders,
-            is_error=result.is_error or inner.is_error,
-            session=inner.session or result.session,
-            status=inner.status or result.status,
-        )
+        is_error, session = result.is_error or inner.is_error, inner.session or result.session
+        result = Result(*inner[:3], result.reminders, is_error, session, inner.status or result.status, inner.parts)
         if inner.exit_code is not None or inner.parts:  # what is left is the program's own, whatever it looks like
             break
-    if result.record is not None:
+    output = result.output if result.record is not None else _with_gaps(without_colour(result.output))
+    if output is result.output and output not in _NO_OUTPUT:
         return result
-    output = _with_gaps(without_colour(result.output))
     return result._replace(output="" if output in _NO_OUTPUT else output)
 
 
@@ -112,6 +108,8 @@ def _without_reminders(result: Result) -> Result:
 
 
 def _with_gaps(text: str) -> str:
+    if not ("truncated" in text or "omitted" in text or "<elided" in text or "Full output: " in text[-_EDGE:]):
+        return text
     if notice := _CUT_NOTICE.match(text):
         text = text[notice.end() :]
     if notice := _START_CUT.match(text):
@@ -120,8 +118,7 @@ def _with_gaps(text: str) -> str:
         text = f"{GAP}\n{text[: notice.start()]}"
     if notice := _END_CUT.search(text, max(len(text) - _EDGE, 0)):
         text = f"{text[: notice.start()]}\n{GAP}"
-    is_cut = "truncated" in text or "omitted" in text or "<elided" in text
-    return _MIDDLE_CUT.sub(f"\n{GAP}\n", text) if is_cut else text
+    return _MIDDLE_CUT.sub(f"\n{GAP}\n", text)
 
 
 def _from_json(envelope: dict[str, Any] | list[Any]) -> Result | None:

@@ -37,6 +37,7 @@ _BUILDERS = _set(
 _FORMATTERS = _set("black isort autopep8 rustfmt dos2unix")
 _MOVERS = _set("mv cp ln install rsync")
 _FILE_HANDLERS = _MOVERS | _set("rm tee patch apply_patch mkdir rmdir touch chmod chown tar unzip gzip gunzip")
+_EDITORS = _LOOKERS | _FILE_HANDLERS
 _MANAGERS = _set(
     "kubectl helm docker podman gh glab aws gcloud az terraform pulumi systemctl apt apt-get dnf brew vercel flyctl"
 )
@@ -93,25 +94,30 @@ def action_of(command: str, folder: str = "", depth: int = 0) -> Action:
         if its_effect > effect or not main:
             effect, main = its_effect, _title(program)
         paths = tuple(_at(folder, each) for each in _printed(program) if not changes)
-        pipeline, before = steps.pop() if program.is_piped and steps else ([], Action("read", Effect.NONE))
-        step = Action("read", max(before.effect, its_effect), before.paths + paths, changes=before.changes + changes)
-        steps.append(([*pipeline, program], step))
+        pipeline = list[Program]()
+        if program.is_piped and steps:
+            pipeline, before = steps.pop()
+            its_effect, paths, changes = max(before.effect, its_effect), before.paths + paths, before.changes + changes
+        steps.append(([*pipeline, program], Action("read", its_effect, paths, None, changes)))
         shown.append(program)
-    done = tuple(
+    paths = tuple(each for _, step in steps for each in step.paths)
+    done = [
         step._replace(view=None if step.effect else _view(pipeline, step.paths), prints=_prints(pipeline, step))
-        for pipeline, step in steps
+        for pipeline, step in (steps if paths else ())
+    ]
+    is_edit = effect is Effect.FILES and all(each.words[0] in _EDITORS for each in shown)
+    return Action(
+        "edit" if is_edit else "run" if effect else "read" if paths else "search",
+        effect,
+        () if effect else paths,
+        done[0].view if len(done) == 1 else None,
+        tuple(each for _, step in steps for each in step.changes),
+        command,
+        main,
+        folder,
+        frozenset(_git_words(rest)[0] if name == "git" else name for name, *rest in (each.words for each in shown)),
+        tuple(done) if len(done) > 1 and all(each.is_in_sequence for each in shown) else (),
     )
-    paths, changes = tuple(each for step in done for each in step.paths), tuple(c for s in done for c in s.changes)
-    names = (_git_words(rest)[0] if name == "git" else name for name, *rest in (each.words for each in shown))
-    action = Action("run", effect, (), None, changes, command, main, folder, frozenset(names))
-    if len(done) > 1 and any(step.paths for step in done) and all(each.is_in_sequence for each in shown):
-        action = action._replace(steps=done)
-    if effect is Effect.NONE:
-        return action._replace(
-            kind="read" if paths else "search", paths=paths, view=done[0].view if len(done) == 1 else None
-        )
-    is_edit = effect is Effect.FILES and all(each.words[0] in _LOOKERS | _FILE_HANDLERS for each in shown)
-    return action._replace(kind="edit") if is_edit else action
 
 
 def is_certain(change: Change) -> bool:
@@ -236,12 +242,12 @@ def _changes(program: Program, effect: Effect) -> Iterator[Change]:
     elif name == "rm" or verb == "rm":
         yield from map(Remove, _operands(rest) if verb else operands)
     elif (name in _MOVERS or verb == "mv") and len(moved := _operands(rest) if verb else operands) > 1:
-        *sources, target = moved
+        (*sources, target), is_move = moved, "mv" in (name, verb)
         for source in sources:
             is_folder = len(sources) > 1 or target.endswith(("/", ".")) or (_has_suffix(source) > _has_suffix(target))
             path = posixpath.join(target, posixpath.basename(source)) if is_folder and "*" not in source else target
-            yield Touch(path, source=source if is_folder or _has_suffix(target) else "")
-        yield from map(Remove, sources if "mv" in (name, verb) else ())
+            yield Touch(path, source=source if is_move and (is_folder or _has_suffix(target)) else "")
+        yield from map(Remove, sources if is_move else ())
     elif verb in _GIT_REWRITES and effect and not _keeps_files(verb, rest):
         named = [each for each in _operands(rest) if file_names(each)] if verb in ("checkout", "restore") else []
         yield from [Touch(each) for each in named] or [Touch(".", is_certain=False)]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import re
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -23,7 +22,16 @@ _LIFTED = re.compile("\ue000\\d{1,9}\ue000")
 _ESCAPE = re.compile(r"\\(.)", re.S)
 _ESCAPE_IN_QUOTES = re.compile(r'\\(["$`\\])')
 _SEQUENCES = ("program", "list", "pipeline", "redirected_statement", "heredoc_redirect")
-_HOLDS_NO_COMMAND = ("word", "raw_string", "number", "heredoc_start", "heredoc_end", "comment", "string_content")
+_HOLDS_NO_COMMAND = (
+    "word",
+    "raw_string",
+    "number",
+    "heredoc_start",
+    "heredoc_end",
+    "comment",
+    "string_content",
+    "file_descriptor",
+)
 
 
 @dataclass
@@ -69,11 +77,12 @@ def programs_in(command: str) -> list[Program] | None:
             _redirect(node, last_whole, lifted)
         elif kind == "heredoc_redirect":
             _here_document(children, source, last_whole, lifted)
-        is_in_sequence &= kind in _SEQUENCES and not any(each.type == "&" for each in children)
-        for before, each in reversed(list(itertools.pairwise([node, *children]))):
-            if each.is_named and each.type not in _HOLDS_NO_COMMAND:
-                follows_pipe = before.type in ("|", "|&") or (is_piped and before is node and kind != "command")
-                pending.append((each, is_in_sequence and (before.type != "||" or each.text == b"true"), follows_pipe))
+        kinds = ["|" * (is_piped and kind != "command"), *(each.type for each in children)]
+        is_in_sequence = is_in_sequence and kind in _SEQUENCES and "&" not in kinds
+        for at in reversed(range(len(children))):
+            if kinds[at + 1] not in _HOLDS_NO_COMMAND and (each := children[at]).is_named:
+                is_sure = kinds[at] != "||" or each.text == b"true"
+                pending.append((each, is_in_sequence and is_sure, kinds[at] in ("|", "|&")))
     return programs
 
 

@@ -17,6 +17,8 @@ GUTTER = re.compile(r" {0,8}L?(\d{1,9})(?:\u2192|\t|[|:](?: |$)| ?\u2502 ?|$)")
 
 _SEARCH_GUTTER = re.compile(r"(\d{1,9})[:-]")
 _MOST_NOTICES = 8
+# A harness may trim blank lines, so a few less than were asked for do not show that the file has ended.
+_MOST_TRIMMED = 3
 _CUT_HEADER = re.compile(
     r"\s{0,3}IMPORTANT: [^\n]*\nStatus: Showing lines (\d{1,9})-.{0,600}?--- FILE CONTENT[^\n]*\n", re.S
 )
@@ -52,7 +54,8 @@ def files_seen(action: Action, result: Result) -> Iterator[Seen]:
     if view := action.view:
         stretches = _stretches(result.output, view)
         is_all = len(stretches) == 1 and stretches[0].is_whole and stretches[0].first == 1
-        yield Seen(view.path, stretches, is_all and (view.is_whole or len(stretches[0].lines) < view.limit))
+        is_all = is_all and (view.is_whole or len(stretches[0].lines) + _MOST_TRIMMED < view.limit)
+        yield Seen(view.path, stretches, is_all)
     elif action.steps:
         last = max((at for at, step in enumerate(action.steps) if step.changes), default=-1)
         for at, part in _shares(action.steps, result):

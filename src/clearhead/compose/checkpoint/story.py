@@ -313,15 +313,15 @@ def _is_answer(made: Made) -> bool:
 
 
 def _asked(made: Made) -> str:
-    """Each question on a line, with its options. Only one that was chosen keeps its description."""
+    """Each question on a line, with its options. Among many, only one that was chosen keeps its description."""
     arguments, answer = made.call.arguments, made.call.result.output
     questions = arguments["questions"] if isinstance(arguments.get("questions"), list) else [arguments]
-    lines = []
+    lines, is_short = [], len(made.call.part.written) <= _LONGEST_ANSWER // 4
     for each in questions:
         fields = dict(each) if isinstance(each, dict) else {"question": each}
         options = fields.pop("options") if isinstance(fields.get("options"), list) else []
         texts = (list(strings_in(option)) for option in options)
-        offered = [": ".join(text if text[0] in answer else text[:1]) for text in texts if text]
+        offered = [": ".join(text if is_short or text[0] in answer else text[:1]) for text in texts if text]
         asked = [value for key, value in fields.items() if key not in ("header", "type")]
         lines.append(" / ".join([*strings_in(asked), *offered]))
     return "\n".join(lines)
