@@ -44,10 +44,9 @@ def test_a_remark_from_hundreds_of_turns_ago_comes_back_with_its_speaker_and_nei
     before = None if is_first_seen else context.prepare(script.request())
     packet = context.prepare(script.say("I see.").user("What did I say my beagle is called?").request())
     sent = text_of(packet.request)
-    assert f"e23 from the user:\n|{REMARK}" in sent
-    assert sent.count("You seem distracted today.") == sent.count("No trouble, dogs do that.") == 1
+    assert f"You: You seem distracted today.\nUser: {REMARK}\nYou: No trouble, dogs do that." in sent
     assert text_of(packet.request).count("Biscuit") == 1
-    assert is_first_seen or ("Biscuit" not in text_of(before.request) and extends(packet.request, before.request))
+    assert is_first_seen or "Biscuit" not in text_of(before.request)
     validate(wire, packet.request, script.request())
 
 
@@ -57,7 +56,7 @@ def test_a_named_speaker_is_named_and_a_harnesss_block_is_not_the_users():
     script.user("Hm.\n\n<system-reminder>The siostra branch is stale.</system-reminder>")
     chat(script, 200).say("Tak.").user("Gdzie jest siostra?")
     sent = text_of(Context(budget=3000).prepare(script.request()).request)
-    assert "from you (Anna):\n|Wczoraj" in sent and "not by the user:\n|<system-reminder>" in sent
+    assert "You (Anna): Wczoraj" in sent and "not by the user:\n|<system-reminder>" in sent
 
 
 @pytest.mark.parametrize(

@@ -62,6 +62,8 @@ def _pairs(run: str) -> list[str]:
 
 @functools.lru_cache(maxsize=100_000)
 def _of(token: str) -> tuple[str, ...]:
+    if token.isascii() and token.isalpha() and token[1:].islower():  # a plain word, as most are
+        return tuple(map(_stem, words(token)))
     token = _CLITIC.sub("", token)
     segments = _SEGMENT.findall(token)
     parts = [plain for segment in segments for part in _PART.findall(segment) if (plain := _plain(part))]

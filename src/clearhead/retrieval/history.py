@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
+import heapq
+import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 from clearhead import phrases
 from clearhead.conversation import Conversation, Piece
-from clearhead.language.terms import terms
 from clearhead.retrieval.embedding import CLOSE, Embedder, fused
 from clearhead.retrieval.need import Need
-from clearhead.retrieval.paragraphs import paragraphs
+from clearhead.retrieval.paragraphs import Paragraph, paragraphs
 from clearhead.retrieval.refs import readable
 from clearhead.text import as_json, strings_in, without_colour
 from clearhead.wire.message import Message
@@ -21,24 +23,15 @@ _LONGEST_TEXT = 300_000
 _HORIZON_CHARACTERS = 2_000_000
 _SATURATION, _LENGTH_WEIGHT = 1.2, 0.6
 _PAIR_WEIGHT = 0.3
-_MOST_HITS = 40
-_MOST_EMBEDDED = 1_000
+# Finding a paragraph's terms is most of the work, so it is done only for so many, chosen by their substrings.
+# Questions are rarer than other requests, and take more hits.
+_READ_FOR_A_QUESTION, _READ_FOR_A_TASK = 40, 16
+MOST_EMBEDDED = 1_000
 _LEAST_COVERAGE = 0.3
 _SHARE_OF_THE_BEST = 0.5
 _MOST_WITHOUT_A_QUESTION = _MOST_REMARKS = 2
 _COMMON_SHARE = 0.15
 _RARE_SHARE, _RARE_COUNT = 0.05, 4
-
-
-class Paragraph(NamedTuple):
-    pointer: str
-    """The way to its string within a JSON result, or to a page's text."""
-    line: int
-    """As recall counts it; 0 where recall cannot find it by number."""
-    text: str
-    terms: str
-    """Each between two spaces of its own: a fraction of the memory that a table would take."""
-    length: int
 
 
 class Hit(NamedTuple):
@@ -57,39 +50,55 @@ def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder 
     """The best paragraphs of what is shortened or stands before `cut`, by BM25 with a bonus for adjacent terms."""
     if not need.terms:
         return []
-    distinct = {each.text: (piece, each) for piece in _pieces(conversation, cut) for each in read(conversation, piece)}
+    distinct = {each.text: (piece, each) for piece in searched(conversation, cut) for each in read(conversation, piece)}
     pool = list(distinct.values())
-    average = sum(each.length for _, each in pool) / max(len(pool), 1)
-    scores, held = [0.0] * len(pool), [set[str]() for _ in pool]
+    average = sum(map(len, distinct)) / max(len(pool), 1)
+    letters = [each.letters for _, each in pool]
+    possible = {term: [n for n, text in enumerate(letters) if term in text] for term in need.terms}
+    most = _READ_FOR_A_QUESTION if need.is_question else _READ_FOR_A_TASK
+    candidates = _most_promising(possible, letters, average, most)
+    scores, held = [0.0] * len(pool), {n: set[str]() for n in candidates}
     weights, rare, common = {}, set(), set()
-    pairs = [f"{first}  {second}" for first, second in zip(need.terms, need.terms[1:], strict=False)]
-    for term in need.terms + pairs:
-        spaced = f" {term} "
-        holders = [number for number, (_, each) in enumerate(pool) if spaced in each.terms]
-        weights[term] = math.log(1 + (len(pool) - len(holders) + 0.5) / (max(len(holders), 1) + 0.5))
-        if len(holders) <= max(min(_RARE_COUNT, len(pool) / 4), _RARE_SHARE * len(pool), 1):
+    for term, numbers in possible.items():
+        tried = [n for n in numbers if n in held]
+        holders = [n for n in tried if term in pool[n][1].counts]
+        # Those that were not read are taken to hold it as often as those that were.
+        count = len(holders) + (len(numbers) - len(tried)) * (len(holders) + 1) / (len(tried) + 1)
+        weights[term] = rarity(count, len(pool))
+        if count <= max(min(_RARE_COUNT, len(pool) / 4), _RARE_SHARE * len(pool), 1):
             rare.add(term)
-        elif len(holders) > _COMMON_SHARE * len(pool):
+        elif count > _COMMON_SHARE * len(pool):
             common.add(term)
-        for number in holders:
-            each = pool[number][1]
-            count = each.terms.count(spaced)
-            damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * each.length / average)
-            scores[number] += weights[term] * count / (count + damping) * (_PAIR_WEIGHT if " " in term else 1)
-            held[number].add(term)
+        for n in holders:
+            scores[n] += weights[term] * saturated(pool[n][1].counts[term], len(pool[n][1].text) / average)
+            held[n].add(term)
+    for pair in itertools.pairwise(need.terms):
+        holders = [n for n in candidates if held[n].issuperset(pair) and pair in itertools.pairwise(pool[n][1].terms)]
+        for n in holders:
+            scores[n] += _PAIR_WEIGHT * rarity(len(holders), len(pool)) * saturated(1, len(pool[n][1].text) / average)
 
-    order = sorted((n for n in range(len(pool)) if scores[n]), key=lambda n: (-scores[n], -n))[:_MOST_HITS]
+    order = sorted((n for n in candidates if scores[n]), key=lambda n: (-scores[n], -n))
     coverage = {n: need.coverage(held[n] - common, weights) for n in order}
     strong = {n for n in order if held[n] & rare and coverage[n] >= _LEAST_COVERAGE}
     if embedder:
-        spoken = [n for n, (piece, _) in enumerate(pool) if piece.part.kind == "text"][-_MOST_EMBEDDED:]
+        spoken = [n for n, (piece, _) in enumerate(pool) if piece.part.kind == "text"][-MOST_EMBEDDED:]
         tried = list(dict.fromkeys(order + spoken))
         cosines = dict(zip(tried, embedder.cosines(need.text, [pool[n][1].text for n in tried]), strict=True))
         close = sorted((n for n in tried if cosines[n] >= CLOSE), key=lambda n: -cosines[n])
-        order, strong = fused([order, close])[:_MOST_HITS], strong.union(close)
+        order, strong = fused([order, close])[:most], strong.union(close)
         for number in close:
             scores[number] = max(scores[number], max(scores) * cosines[number] / cosines[close[0]])
     return [Hit(*pool[n], scores[n], coverage.get(n, 0), n in strong) for n in order]
+
+
+def rarity(holders: float, among: int) -> float:
+    """BM25's weight of a term. One that stands nowhere weighs like one that stands once."""
+    return math.log(1 + (max(among - holders, 0) + 0.5) / (max(holders, 1) + 0.5))
+
+
+def saturated(count: int, length: float) -> float:
+    """BM25's worth of a term's count, where `length` is 1 for an average paragraph. Once in such a one is worth 1."""
+    return count * (_SATURATION + 1) / (count + _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * length))
 
 
 def best(hits: Sequence[Hit], need: Need, most: int, guesses: int = 0) -> list[Hit]:
@@ -143,19 +152,31 @@ def is_original(conversation: Conversation, piece: Piece) -> bool:
     return piece.part.kind != "result" or conversation.tool_of(piece) not in phrases.OWN_TOOLS
 
 
+def _most_promising(possible: dict[str, list[int]], texts: list[str], average: float, most: int) -> list[int]:
+    """The best paragraphs, if each term were wherever its letters are."""
+    rough = defaultdict[int, float](float)
+    for numbers in possible.values():
+        weight = rarity(len(numbers), len(texts))
+        for number in numbers:
+            rough[number] += weight
+    best = heapq.nlargest(most, ((each * saturated(1, len(texts[n]) / average), n) for n, each in rough.items()))
+    return [number for _, number in best]
+
+
 def _opening(conversation: Conversation) -> int:
     """How many first messages are still sent whole, though they stand before the cut."""
     return conversation.branch.checkpoint.opening if conversation.branch.checkpoint else 0
 
 
-def _pieces(conversation: Conversation, cut: int) -> Sequence[Piece]:
+def searched(conversation: Conversation, cut: int) -> Sequence[Piece]:
     """All that was said, and the newest outputs, so that the cost of a search does not grow for ever."""
     chosen, left = [], _HORIZON_CHARACTERS
     request = conversation.request_before(len(conversation.messages))
+    asked = {piece[:2] for piece in request}
     # A result that came after the request was shortened with that request in mind.
     stop = max(cut, request[0].place if request else 0)
     for piece in reversed(list(conversation.pieces(_opening(conversation), stop))):
-        if piece in request or (piece.place >= cut and piece.number not in conversation.edits(piece.place)):
+        if piece[:2] in asked or (piece.place >= cut and piece.number not in conversation.edits(piece.place)):
             continue
         if piece.part.kind == "text" and conversation.messages[piece.place].role != "system":
             chosen.append(piece)
@@ -169,8 +190,8 @@ def _paragraphs(piece: Piece) -> Iterator[Paragraph]:
     whole = piece.part.text
     for pointer, text, is_numbered in [("", whole, False)] if piece.part.kind == "text" else readable(whole):
         line, counted = 1, 0
-        for start, end in paragraphs(text[:_LONGEST_TEXT]):
+        for start, end in paragraphs(text[:_LONGEST_TEXT], by_lines=piece.part.kind != "text"):
             line, counted = line + text.count("\n", counted, start), start
             paragraph = without_colour(text[start:end]).rstrip()
-            if found := terms(paragraph):
-                yield Paragraph(pointer, line * is_numbered, paragraph, f" {'  '.join(found)} ", len(found))
+            if paragraph:
+                yield Paragraph(pointer, line * is_numbered, paragraph)

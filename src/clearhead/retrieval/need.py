@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from clearhead.conversation import Conversation
 from clearhead.language.sentences import spans
 from clearhead.language.terms import query_terms
+from clearhead.language.turns import QUESTION_MARKS
 from clearhead.lazy import lazy
 from clearhead.text import clipped, mend, names
 from clearhead.wire.harness import own_words
@@ -19,7 +20,26 @@ _WORD = re.compile(r"(?<![\w./-])\w+(?![\w/-]|\.\w)")
 _GREETING = re.compile(r"\b(?:good|nice|great) (?:day|morning|afternoon|evening|night|weekend)\b|\btake care\b", re.I)
 _POINTING_BACK = re.compile(r"\b(?:that|this|it)\b", re.I)
 _ASKING = re.compile(r"^(?:what|who|where|which|why|how)\b|\b(?:remind|tell) me\b|\bi forg[eo]t\b", re.I)
-_QUESTION_MARKS = ("?", "\uff1f", "\u061f")
+# These name the conversation, put the two sides in the past, or ask about the user's own things.
+_LOOKING_BACK = re.compile(
+    r"\b(?:remind me|(?:you|i) (?:remember|recall)|i forg[eo]t|(?:previous|earlier|last) (?:chat|conversation)"
+    r"|(?:did|had|was|were) (?:i|we)|(?:did|were) you (?:say|tell|suggest|recommend|mention)|have (?:i|we)"
+    r"|(?:i|we|you) (?:said|told|mentioned|discussed|talked|suggested|recommended))\b",
+    re.I,
+)
+_ABOUT_US = re.compile(r"\b(?:my|our|(?:do|am) i|(?:did|were) you|(?:made|gave|got|told) me)\b", re.I)
+# "My" and "remind me" in some other languages.
+_ABOUT_US_ABROAD = re.compile(
+    r"\b(?:mein(?:e[mnrs]?)?|erinnere? mich|mon|mes|rappelle-moi|mis|recuérdame|meus?|minhas?|mio|mia|ricordami"
+    r"|mój|moj(?:[aeą]|ego|ej|emu|ch|[ei]m|ich)|przypomnij|mea|mele|amintește-mi|мо[йяёеию]|моего|моей|напомни)\b"
+    r"|我的|私の",
+    re.I,
+)
+_SEEKING_ADVICE = re.compile(r"\b(?:should|shall|can|could|would|will|how do i|how to|best way|what do i do)\b", re.I)
+_FIRST_PERSON, _SECOND_PERSON = re.compile(r"\b(?:i|my|me)\b", re.I), re.compile(r"\byour?\b", re.I)
+_ASKING_TO_RECALL = re.compile(
+    r"\b(?:can|could|would) you\b|\bdo you (?:remember|recall|know)\b|\b(?:tell|told|remind|give) (?:you|me)\b", re.I
+)
 # Words of asking and of courtesy, and the commonest of some other languages. They say nothing of what is wanted.
 _FILLER = frozenset(
     """again ago ahead anything back bye cheers continue cool earlier fine go going good got great hello hey hi know
@@ -45,13 +65,32 @@ class Need:
 
     @property
     def is_question(self) -> bool:
-        return any(mark in self.text for mark in _QUESTION_MARKS) or bool(_ASKING.search(self.text))
+        return any(mark in self.text for mark in QUESTION_MARKS) or bool(_ASKING.search(self.text))
 
     @property
     def wants_an_answer(self) -> bool:
         """One word can be a subject, as in "What is the warranty?", but not in a question about the last reply."""
         has_subject = any(map(str.isalpha, self.terms)) and not _POINTING_BACK.search(self.text)
         return self.is_question and (len(self.terms) > 1 or has_subject)
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether it is one question, and nothing else."""
+        return self.is_question and len(spans(self.text)) == 1
+
+    @property
+    def looks_back(self) -> bool:
+        """Whether its wording says that it asks about what was said before."""
+        is_ours = _ABOUT_US.search(self.text) or _ABOUT_US_ABROAD.search(self.text)
+        is_about_us = self.is_bare and is_ours and not _SEEKING_ADVICE.search(self.text)
+        return self.is_question and bool(is_about_us or _LOOKING_BACK.search(self.text))
+
+    @lazy
+    def subject(self) -> str:
+        """The role of the side that it asks about, if it says "I" or "you" but not both."""
+        text = _ASKING_TO_RECALL.sub("", self.text)
+        is_first, is_second = (bool(each.search(text)) for each in (_FIRST_PERSON, _SECOND_PERSON))
+        return "" if is_first == is_second else "user" if is_first else "assistant"
 
     @lazy
     def identifiers(self) -> set[str]:
@@ -71,7 +110,7 @@ class Need:
         """A remark of one word, such as "Perfect.", asks for nothing."""
         texts = [part[start:end] for part in self._parts for start, end in spans(part)]
         found = [(text, [term for term in query_terms(text) if term in self.terms]) for text in texts]
-        asking = [each for text, each in found if len(each) > 1 or (each and text.endswith(_QUESTION_MARKS))]
+        asking = [each for text, each in found if len(each) > 1 or (each and text.endswith(QUESTION_MARKS))]
         return [*asking, self.terms] if self.terms else []
 
 
@@ -83,7 +122,7 @@ def requested(conversation: Conversation) -> list[str]:
         return [text]
     text = f"{text[:_SCANNED]}\n{text[_SCANNED:][-_SCANNED:]}"
     sentences = [clipped(text[start:end], _LONGEST // 3) for start, end in spans(text)]
-    return [each for each in sentences if each.endswith(_QUESTION_MARKS)][-3:] or sentences[:2] + sentences[2:][-1:]
+    return [each for each in sentences if each.endswith(QUESTION_MARKS)][-3:] or sentences[:2] + sentences[2:][-1:]
 
 
 def mentioned(conversation: Conversation, known: int) -> list[str]:

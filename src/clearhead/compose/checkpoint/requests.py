@@ -77,8 +77,8 @@ def requests(
     stretched = int(min(share * _STRETCH + _LEAST_STRETCH, most * _LARGEST_STRETCH))
     # Beside a request that is cut in any case, a rule is worth more than another part of it.
     for_rules = min(max(allowance, stretched), max(free, total // 2) if latest.warnings else free)
-    if question and question.looks_back:
-        for_rules = min(for_rules, allowance)
+    if question and question.for_rules is not None:
+        for_rules = min(for_rules, max(question.for_rules, allowance))
     for_answered = int(min(max(allowance * _ANSWERED_SHARE, _LEAST_ANSWERED), _MOST_ANSWERED))
     answered = []
     if newest and newest[0].place <= cut and for_rules > 2 * _LEAST_ANSWERED:
@@ -87,7 +87,7 @@ def requests(
         )
     taken = sum(map(story.cost, answered))
     earlier = _Earlier(conversation, story, before, standing, for_answered)
-    lines, omitted, warnings = earlier.within(min(allowance, free - taken), for_rules - taken)
+    lines, omitted, warnings = earlier.within(min(allowance, free - taken), for_rules - taken, bool(question))
     taken += earlier.spent + line_cost(omitted) + line_cost(phrases.BEFORE) * bool(lines or answered)
     if taken + latest.tokens > total and conversation.can_recall and current:
         latest = _current(conversation, current, total - taken)
@@ -143,7 +143,8 @@ class _Earlier:
         self._shown: dict[tuple[int, int], Quoted] = {}
         self.spent = 0
 
-    def within(self, allowance: int, for_rules: int) -> tuple[list[Line], str, list[str]]:
+    def within(self, allowance: int, for_rules: int, only_rules: bool) -> tuple[list[Line], str, list[str]]:
+        """`only_rules` leaves the rest of the allowance to the turns that answer a question."""
         allowance, for_rules = allowance - _FRAMING, for_rules - _FRAMING
         if all(self._show_whole(piece, allowance) for piece in self._theirs):
             return self._lines(lost=0)
@@ -164,7 +165,11 @@ class _Earlier:
             for piece in self._tasks:
                 self._show_whole(piece, min(self.spent + int(allowance * _BESIDE_RULES), for_rules))
             show_from(POSSIBLE)
-        allowance = min(max(allowance, self.spent + int(allowance * _BESIDE_RULES)), for_rules)
+        if not only_rules:
+            self._show_the_rest(sentences, min(max(allowance, self.spent + int(allowance * _BESIDE_RULES)), for_rules))
+        return self._lines(sum(each.is_confident and not self._has(each) for each in sentences))
+
+    def _show_the_rest(self, sentences: list[Ranked], allowance: int) -> None:
         recent = set(latest_requests(self._conversation))
         for piece in (each for each in reversed(self._theirs) if each.place in recent):
             self._show_whole(piece, allowance)
@@ -178,7 +183,6 @@ class _Earlier:
             if len(self._texts[piece[:2]]) <= _TYPED:
                 self._show_whole(piece, allowance)
         self._show_sentences(sentences, allowance)
-        return self._lines(sum(each.is_confident and not self._has(each) for each in sentences))
 
     def _is_mostly_talk(self) -> bool:
         """Then the working set has no use for its share, and a doubtful sentence takes room from nothing better."""

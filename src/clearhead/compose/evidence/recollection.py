@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 from clearhead import phrases
 from clearhead.compose.section import Section, line_cost
@@ -15,8 +16,9 @@ from clearhead.phrases import checkpoint, fence
 from clearhead.phrases import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import IN_VIEW, NO_ROOM
-from clearhead.retrieval.history import Hit, Paragraph
+from clearhead.retrieval.history import Hit
 from clearhead.retrieval.need import Need, requested
+from clearhead.retrieval.paragraphs import Paragraph
 from clearhead.settings.retrieval import CONVERSATION, Retrieval
 from clearhead.text import clipped
 from clearhead.toolcalls import call_behind, calls_in, subject
@@ -58,17 +60,17 @@ def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowan
     """The best remark comes with the turns around it. If it is in view, only the answer to it is worth sending."""
     if not hits:
         return Recollection()
-    result, outdated = Recollection(), Outdated(calls_in(conversation))
+    result, outdated = Recollection(), outdated_in(conversation)
     blocks: dict[tuple[int, int, Paragraph], str] = {}
     for hit in hits:
         reason = IN_VIEW
         around = list(_neighbours(conversation, hit.piece, cut)) if hit is hits[0] else []
-        if not _block(conversation, hit.piece, hit.paragraph, visible, outdated):
+        if not block(conversation, hit.piece, hit.paragraph, visible, outdated):
             is_question = Need([hit.paragraph.text]).is_question
             around = [each for each in around if is_question and each[0].place > hit.piece.place]
         for quotes in ([hit[:2], *around], [hit[:2]]):
-            new = {(*piece[:2], each): _block(conversation, piece, each, visible, outdated) for piece, each in quotes}
-            new = {key: block for key, block in new.items() if block and key not in blocks}
+            new = {(*piece[:2], each): block(conversation, piece, each, visible, outdated) for piece, each in quotes}
+            new = {key: text for key, text in new.items() if text and key not in blocks}
             if (cost := sum(map(line_cost, new.values()))) <= allowance:
                 blocks, allowance, reason = blocks | new, allowance - cost, "" if new else reason
                 break
@@ -81,6 +83,17 @@ def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowan
     result.places = {piece.place for piece in pieces}
     result.refs = list(dict.fromkeys(map(conversation.label, pieces)))
     return result
+
+
+def outdated_in(conversation: Conversation) -> Callable[[], Outdated]:
+    """It goes through every change to a file, so it is worked out only once a result is to be quoted."""
+    return functools.cache(lambda: Outdated(calls_in(conversation)))
+
+
+def is_programs(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> bool:
+    """Whether a harness put this in the user's turn."""
+    is_assistants = conversation.messages[piece.place].role == "assistant"
+    return not is_assistants and paragraph.text not in own_words(piece.part.text).text
 
 
 def rejection(conversation: Conversation, hit: Hit, reason: str) -> Rejection:
@@ -103,7 +116,9 @@ def safe(conversation: Conversation, piece: Piece, text: str) -> str:
     return fence.disarmed(text) if conversation.authority(piece) == "untrusted" else text
 
 
-def _block(conversation: Conversation, piece: Piece, paragraph: Paragraph, visible: str, outdated: Outdated) -> str:
+def block(
+    conversation: Conversation, piece: Piece, paragraph: Paragraph, visible: str, outdated: Callable[[], Outdated]
+) -> str:
     """Empty if the model sees it anyway."""
     lines = safe(conversation, piece, masked(paragraph.text)).split("\n")
     is_seen = [line.strip() in visible for line in lines]
@@ -111,16 +126,16 @@ def _block(conversation: Conversation, piece: Piece, paragraph: Paragraph, visib
     if all(is_seen) and (len(paragraph.text) >= _LONG_LINE or not is_spoken or _is_shown(conversation, piece, visible)):
         return ""
     name = _speaker(conversation, piece, paragraph) if is_spoken else origin(conversation, piece)
-    if piece.part.kind == "result" and outdated.covers(piece, paragraph.text):
+    if piece.part.kind == "result" and outdated().covers(piece, paragraph.text):
         name += phrases.OUTDATED  # it is still quoted, since a question may be about the past
-    block = [title(conversation, piece, paragraph.pointer, name)]
+    quoted = [title(conversation, piece, paragraph.pointer, name)]
     follows = False
     for offset, (line, seen) in enumerate(zip(lines, is_seen, strict=True)):
         if is_kept := not seen or len(line) < _LONG_LINE:
             number = None if follows or not paragraph.line else paragraph.line + offset
-            block.append(phrases.quote(" ".join(line.splitlines()), number))
+            quoted.append(phrases.quote(" ".join(line.splitlines()), number))
         follows = is_kept
-    return "\n".join(block)
+    return "\n".join(quoted)
 
 
 def _is_shown(conversation: Conversation, piece: Piece, visible: str) -> bool:
@@ -131,7 +146,7 @@ def _is_shown(conversation: Conversation, piece: Piece, visible: str) -> bool:
 
 def _speaker(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> str:
     message = conversation.messages[piece.place]
-    if message.role != "assistant" and paragraph.text not in own_words(piece.part.text).text:
+    if is_programs(conversation, piece, paragraph):
         return words.PROGRAM
     speaker, name = words.ASSISTANT if message.role == "assistant" else words.USER, message.raw.get("name")
     return words.named(speaker, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else speaker
@@ -146,4 +161,4 @@ def _neighbours(conversation: Conversation, piece: Piece, cut: int) -> Iterator[
                 text = paragraphs[end].text
                 if len(text) > _LONGEST_NEIGHBOUR:
                     text = text[slice(*spans(text)[end])]
-                yield spoken[end], paragraphs[end]._replace(text=text)
+                yield spoken[end], replace(paragraphs[end], text=text)

@@ -8,8 +8,9 @@ from clearhead import tokens
 from clearhead.compose import appendix
 from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
-from clearhead.compose.evidence.question import open_question
-from clearhead.compose.evidence.recollection import ASKED, recollect, rejection
+from clearhead.compose.evidence.question import Question, question_in
+from clearhead.compose.evidence.recollection import ASKED, Recollection, recollect, rejection
+from clearhead.compose.evidence.transcript import best_of, transcript
 from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Update
@@ -26,10 +27,12 @@ from clearhead.settings import Settings
 from clearhead.settings.retrieval import CONVERSATION
 
 _LOGGED_HITS = 10
-# Of the evidence share. By default that is a fifth of the room between two compactions.
-_RATION = 0.4
+# Of the evidence share. By default that is about a sixth of the room between two compactions.
+_RATION = 0.3
 # Left of the free room for the notes of other kinds.
 _SPARE = 50
+# Of what a checkpoint has left for appending. With all of it, the next step would compact again.
+_OF_THE_FREE = 0.7
 
 
 class Unasked:
@@ -48,18 +51,20 @@ class Unasked:
             return []
         policy = self._library.policy(need, conversation.now, unasked=True)
         policy = policy.for_a_reminder() if names else policy
+        is_searched = cause == "request" and CONVERSATION in policy.sources
+        question = question_in(conversation, conversation.branch.start, self._settings) if is_searched else None
         hits = [
             hit
-            for hit in self._hits(need, policy, cause)
+            for hit in ([] if question else self._hits(need, policy, cause))
             if wanted or any(name in hit.paragraph.text for name in names)
         ]
         answers = Answers({}, {}, [])
         if set(policy.sources) - {CONVERSATION}:
             answers = self._answers = self._answers or self._library.ask(need, policy)
             conversation.warnings += answers.warnings
-        elif not hits:
+        elif not (hits or question):
             return []
-        return self._written(cause or "step", need, policy, hits, answers, budget)
+        return self._written(cause or "step", need, policy, hits, question, answers, budget)
 
     def _written(
         self,
@@ -67,6 +72,7 @@ class Unasked:
         need: Need,
         policy: RetrievalPolicy,
         hits: list[history.Hit],
+        question: Question | None,
         answers: Answers,
         budget: Budget,
     ) -> list[Addition]:
@@ -75,10 +81,15 @@ class Unasked:
         visible = history.visible(conversation, conversation.branch.start)
         visible += "".join(f"\n{conversation.branch.claims[each].text}" for each in conversation.branch.untold)
         best = history.best(hits, need, policy.query.limit)
-        found = findings(conversation, need, policy, answers, visible, allowance // (2 if best else 1), False)
-        left = self._allowance(budget, is_rationed=True, may_compact=cause == "request" and need.is_question)
-        left -= tokens.count(f"{found.text}\n{words.RECOLLECTED}\n")
-        earlier = recollect(conversation, best, conversation.branch.start, left, visible)
+        found = findings(
+            conversation, need, policy, answers, visible, allowance // (2 if best or question else 1), False
+        )
+        taken = tokens.count(f"{found.text}\n{words.RECOLLECTED}\n")
+        if question:
+            earlier = self._answering(question, budget, taken, visible)
+        else:
+            left = self._allowance(budget, is_rationed=True, may_compact=cause == "request" and need.is_question)
+            earlier = recollect(conversation, best, conversation.branch.start, left - taken, visible)
         others = [hit for hit in hits[:_LOGGED_HITS] if hit not in best]
         found.rejected += earlier.rejected
         found.rejected += [rejection(conversation, hit, OUTRANKED if hit.is_strong else WEAK) for hit in others]
@@ -86,6 +97,17 @@ class Unasked:
         text = "\n".join(filter(None, [earlier.text and words.RECOLLECTED, earlier.text, found.text]))
         quoted = tuple(sorted(map(conversation.ref, earlier.places)))
         return [Addition("evidence", text, quoted, tuple(found.passages))] if text else []
+
+    def _answering(self, question: Question, budget: Budget, taken: int, visible: str) -> Recollection:
+        """The best turns that are not in view, even if that takes a compaction. After one, the next best follow."""
+        conversation, most = self._conversation, question.for_the_best
+        ranking = question.dialogue.ranked(self._library.embedder)
+        if not self._has_compacted():
+            return transcript(conversation, best_of(ranking, most), most - taken, visible)
+        free = self._for_text(self._free(budget)) - taken
+        if not question.takes_the_room:
+            ranking, free = best_of(ranking, most), int(free * _OF_THE_FREE)
+        return transcript(conversation, ranking, free, visible)
 
     def log(self) -> None:
         """Call this once the additions have been appended, or have found no room."""
@@ -140,8 +162,7 @@ class Unasked:
             return []
         request = conversation.request_before(len(conversation.messages)) if cause == "request" else []
         stop = request[0].place if request else len(conversation.messages)
-        is_left_to_us = open_question(conversation, conversation.branch.start, self._settings)
-        if stop == len(conversation.messages) - 1 and self._has_compacted() and not embedder and not is_left_to_us:
+        if stop == len(conversation.messages) - 1 and self._has_compacted() and not embedder:
             return []  # the checkpoint has just made the same search
         # A request cannot call for what came after it.
         hits = history.ranked(conversation, need, conversation.branch.start, embedder)
@@ -159,7 +180,15 @@ class Unasked:
             if spent := sum(note.tokens for note in notes if note.kind == "evidence"):
                 most = int(most * _RATION) - spent
         if not may_compact or self._has_compacted() or self._settings.policy == "full":
-            most = min(most, budget.room.tokens - view_size(conversation).tokens - _SPARE)
+            most = min(most, self._free(budget))
+        return self._for_text(most)
+
+    def _free(self, budget: Budget) -> int:
+        return budget.room.tokens - view_size(self._conversation).tokens - _SPARE
+
+    def _for_text(self, most: int) -> int:
+        """Of a note of `most` tokens in the model's count, those that are left for its text in ours."""
+        conversation = self._conversation
         return conversation.meter.unscale(most - appendix.size(conversation, Addition("evidence", "")).tokens)
 
 

@@ -1,0 +1,161 @@
+"""Quote the turns of a chat that best answer a question, in the order in which they were said."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from clearhead import tokens
+from clearhead.compose.checkpoint.story import speaker
+from clearhead.compose.evidence.recollection import Recollection, block, is_programs, outdated_in
+from clearhead.compose.section import line_cost
+from clearhead.conversation import Conversation
+from clearhead.language.sentences import spans
+from clearhead.language.turns import closing_question, label_of
+from clearhead.masking import masked
+from clearhead.phrases import checkpoint as phrases
+from clearhead.phrases import retrieval as words
+from clearhead.retrieval.dialogue import Found, Turn
+from clearhead.retrieval.paragraphs import Paragraph
+from clearhead.text import boundary
+
+# In characters. A bare turn means little without the one before, and a short one without a question there.
+_BARE, _SHORT = 30, 200
+_LONGEST_LEAD = 200
+_REF_TOKENS, _FRAMING = 4, 6
+_MOST_MISFITS = 20
+# Under this is little but turns that share a common word with a better one. They only fill room that is free anyway.
+_SHARE_OF_THE_BEST = 0.15
+
+
+def transcript(conversation: Conversation, ranking: list[Found], allowance: int, visible: str) -> Recollection:
+    """The best paragraphs that are not in `visible`, within `allowance` tokens. A reply comes with what it answers."""
+    draft, steps, misfits = _Draft(conversation, visible), [], 0
+    for turn, paragraph, _ in ranking:
+        if draft.has(turn, paragraph):
+            continue
+        steps.append(draft.add(turn, paragraph))
+        if draft.tokens > allowance:
+            draft.undo(steps.pop())
+            if (misfits := misfits + 1) >= _MOST_MISFITS:
+                break
+    while steps and not tokens.fits(draft.text(), allowance):  # lines were counted one by one
+        draft.undo(steps.pop())
+    pieces = [turn.piece for turn in draft.turns()]
+    return Recollection(draft.text(), {each.place for each in pieces}, list(map(conversation.label, pieces)))
+
+
+def best_of(ranking: list[Found], most: int) -> list[Found]:
+    """The first `most` tokens of a ranking, as far as they match at all well."""
+    good = itertools.takewhile(lambda each: each.score >= _SHARE_OF_THE_BEST * ranking[0].score, ranking)
+    sizes = itertools.accumulate(tokens.count(each.paragraph.text) + _FRAMING for each in good)
+    return ranking[: sum(1 for _ in itertools.takewhile(lambda size: size <= most, sizes))]
+
+
+class _Quote(NamedTuple):
+    parts: dict[Paragraph, str]
+    """Of each paragraph all, or the end that the next turn answers."""
+    text: str
+    tokens: int
+
+
+_Step = dict[Turn, _Quote | None]
+
+
+class _Draft:
+    def __init__(self, conversation: Conversation, visible: str) -> None:
+        self._conversation, self._visible = conversation, visible
+        self._quotes: dict[Turn, _Quote] = {}
+        self._outdated = outdated_in(conversation)
+        self._date_cost = functools.cache(lambda date: line_cost(words.dated(date)))
+
+    @property
+    def tokens(self) -> int:
+        quoted = self._quotes
+        dates = {turn.date for turn in quoted} - {turn.date for turn in quoted if turn.date in quoted[turn].text}
+        refs = _REF_TOKENS * sum(turn.before not in quoted for turn in quoted)
+        return sum(each.tokens for each in quoted.values()) + refs + sum(map(self._date_cost, filter(None, dates)))
+
+    def has(self, turn: Turn, paragraph: Paragraph) -> bool:
+        """A reply is in view only if what it answers is too. A bare one such as "yes" may be said many times."""
+        is_quoted = any(paragraph.text in each.parts.values() for each in self._quotes.values())
+        if is_quoted and len(paragraph.text) > _BARE:
+            return True
+        return self._shows(paragraph.text) and self._shows(_lead(turn, paragraph))
+
+    def add(self, turn: Turn, paragraph: Paragraph) -> _Step:
+        """Returns what to undo."""
+        step = {turn: self._quotes.get(turn)}
+        self._quote(turn, paragraph, paragraph.text)
+        if (before := turn.before) and (lead := _lead(turn, paragraph)):
+            step[before] = quote = self._quotes.get(before)
+            if not quote or before.paragraphs[-1] not in quote.parts:
+                self._quote(before, before.paragraphs[-1], lead)
+        return step
+
+    def undo(self, step: _Step) -> None:
+        for turn, quote in step.items():
+            if quote:
+                self._quotes[turn] = quote
+            else:
+                del self._quotes[turn]
+
+    def turns(self) -> list[Turn]:
+        return sorted(self._quotes, key=lambda turn: turn.piece[:2])
+
+    def text(self) -> str:
+        """A turn that follows straight on the one above it needs no ref."""
+        lines, turns = [], self.turns()
+        for last, turn in zip([None, *turns], turns, strict=False):
+            text = self._quotes[turn].text
+            if turn.date and turn.date not in text and not (last and last.date == turn.date):
+                lines.append(words.dated(masked(turn.date)))
+            follows = last and last.speaker and last.piece.place + 1 == turn.piece.place
+            lines.append(
+                text if follows or not turn.speaker else words.turn(self._conversation.label(turn.piece), text)
+            )
+        return "\n".join(lines)
+
+    def _shows(self, text: str) -> bool:
+        return all(line.strip() in self._visible for line in text.split("\n"))
+
+    def _quote(self, turn: Turn, paragraph: Paragraph, text: str) -> None:
+        conversation, piece = self._conversation, turn.piece
+        parts = (self._quotes[turn].parts if turn in self._quotes else {}) | {paragraph: text}
+        if turn.speaker:
+            message = conversation.messages[piece.place]
+            who = speaker(message, phrases.YOU if message.role == "assistant" else phrases.USER)
+            who = phrases.PROGRAM if any(is_programs(conversation, piece, each) for each in parts) else who
+            text = words.spoken(who, phrases.indented(masked("\n".join(_with_gaps(turn, parts)))))
+        else:
+            chosen = (each for each in turn.paragraphs if each in parts)
+            text = "\n".join(block(conversation, piece, each, "", self._outdated) for each in chosen)
+        self._quotes[turn] = _Quote(parts, text, tokens.count(f"{text}\n"))
+
+
+def _lead(turn: Turn, paragraph: Paragraph) -> str:
+    """The end of the turn before, where this one cannot be understood without it."""
+    if not (before := turn.before) or paragraph is not turn.paragraphs[0]:
+        return ""
+    text, said = turn.piece.part.text, masked(before.paragraphs[-1].text)
+    label = label_of(text)
+    if (length := len(text) - label.end) > _SHORT or before.speaker == turn.speaker or before.day != turn.day:
+        return ""
+    lead = closing_question(said) or (said[spans(said)[-1][0] :] if length <= _BARE and said.strip() else "")
+    if len(lead) > _LONGEST_LEAD:
+        lead = lead[boundary(lead, len(lead) - _LONGEST_LEAD) :].split(" ", 1)[-1]
+    return lead
+
+
+def _with_gaps(turn: Turn, parts: dict[Paragraph, str]) -> Iterator[str]:
+    gap = ""
+    for each in turn.paragraphs:
+        if parts.get(each) != each.text:
+            gap = f"{phrases.GAP} "
+        if each in parts:
+            yield gap + parts[each]
+            gap = ""
+    if gap:
+        yield phrases.GAP
