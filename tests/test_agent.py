@@ -19,7 +19,7 @@ from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 from clearhead import Agent, ClearheadError, RequestError, SettingsError
 from clearhead.agent import tool
 from clearhead.agent.endpoint import NoReply
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.wire.base import tool_name
 
 BUSY = Raw(503, {"error": {"message": "overloaded"}}, {"retry-after": "0"})
@@ -90,9 +90,9 @@ def test_arguments_arrive_as_their_types_and_a_coroutine_is_awaited():
         (call("add", a="many"), "Expected `int`, got `str` - at `$.a`"),
         (call("add", a=1, c=2), "unknown field `c`"),
         (call("addd", a=1), "there is no tool 'addd'. Did you mean add?"),
-        (Reply(calls=[("add", [1])]), phrases.NOT_AN_OBJECT),
+        (Reply(calls=[("add", [1])]), prompts.NOT_AN_OBJECT),
         (call("divide", by=0), "ZeroDivisionError"),
-        (Reply(calls=[("divide", {"by": 0})], cut=True), phrases.CUT_CALL),
+        (Reply(calls=[("divide", {"by": 0})], cut=True), prompts.CUT_CALL),
     ],
 )
 def test_a_bad_call_is_answered_with_its_fault_and_the_run_goes_on(reply, told):
@@ -216,7 +216,7 @@ def test_a_repeat_is_refused_and_a_model_that_insists_is_stopped(wire):
 
     model = Model(lambda request: call("read_note", name="a"), wire)
     result = model.agent(tools=[tool(read_note, read_only=True)]).run("Read the note.")
-    assert len(made) == 1 and phrases.REPEAT in last_text(model.requests[2])
+    assert len(made) == 1 and prompts.REPEAT in last_text(model.requests[2])
     assert result.handoff.startswith("Stopped: ") and result.usage.calls == 9
 
 
@@ -240,7 +240,7 @@ def test_an_interrupted_call_needs_approval_however_it_is_spelled(again):
     with pytest.raises(KeyboardInterrupt):
         agent.run("Deploy.", id="a")
     assert agent.resume("a").text == "Done."
-    assert made == ["deploy"] and model.heard.endswith(phrases.DECLINED)
+    assert made == ["deploy"] and model.heard.endswith(prompts.DECLINED)
 
 
 def test_a_run_that_is_resumed_while_it_still_runs_makes_its_call_once(store):
@@ -271,7 +271,7 @@ def test_reading_again_after_a_change_in_the_same_reply_is_no_repeat():
 def test_a_tool_that_asks_runs_only_once_approved(approve, is_made):
     model = Model([call("add", a=41), "Done."])
     model.agent(tools=[tool(add, ask=True)], approve=approve).run("Add.")
-    assert model.heard.endswith("42" if is_made else phrases.DECLINED)
+    assert model.heard.endswith("42" if is_made else prompts.DECLINED)
 
 
 def test_a_value_from_untrusted_text_comes_to_the_approver_with_a_warning():
@@ -359,11 +359,11 @@ def test_the_wording_is_pinned():
         "Do the task, using the tools where they help. When you are done, reply with the answer and no call.\n\n"
         'The answer must be only JSON that matches this schema: {"type":"array","items":{"type":"integer"}}'
     )
-    assert phrases.REPEAT == (
+    assert prompts.REPEAT == (
         "Error: not run. You have just made this call, and its result cannot have changed."
         " Use it, or do something else."
     )
-    assert phrases.interrupted(["pay(to=bob)"]) == (
+    assert prompts.interrupted(["pay(to=bob)"]) == (
         "Error: the run was interrupted, and this result is lost. These may already have had their effect: pay(to=bob)."
         " Check before you go on. Making one again needs the user's approval."
     )

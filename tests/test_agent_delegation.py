@@ -10,12 +10,12 @@ from support.searcher import measure
 from support.upstream import prompt_tokens
 
 from clearhead.agent import tool
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.wire.base import tool_name
 
 
 def is_child(request):
-    return phrases.SUBAGENT in all_text(request)
+    return prompts.SUBAGENT in all_text(request)
 
 
 def split(parent, child):
@@ -119,7 +119,7 @@ def test_a_subagents_call_needs_the_same_approval():
     bank = Bank()
     model = Model(split([call("delegate", task="Pay.", tools=["pay"]), "Done."], [call("pay", to="amy"), "No."]))
     model.agent(tools=[tool(bank.pay, ask=True)], delegate=True).run("Go.")
-    assert bank.paid == [] and phrases.DECLINED in last_text(model.requests[2])
+    assert bank.paid == [] and prompts.DECLINED in last_text(model.requests[2])
 
 
 def test_resuming_keeps_finished_calls_skips_the_interrupted_one_and_makes_the_rest(wire):
@@ -159,7 +159,7 @@ def test_a_new_message_after_an_interruption_drops_the_calls_that_had_not_begun(
     bank, model = Bank(), Model([paying("bob", "cat"), "Stopped paying."], wire)
     with interrupted(model, bank) as agent:
         agent.run("Pay nobody else.", id="bills")
-    assert bank.paid == ["bob"] and phrases.OVERTAKEN in all_text(model.requests[-1])
+    assert bank.paid == ["bob"] and prompts.OVERTAKEN in all_text(model.requests[-1])
 
 
 def test_all_that_an_interrupted_subagent_did_is_in_doubt_for_the_next_one():

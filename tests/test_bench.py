@@ -15,7 +15,7 @@ from clearhead.bench.report import Report, wilson
 from clearhead.compose.packet import packet_of
 from clearhead.conversation import Conversation
 from clearhead.journal.journal import Journal, open_store
-from clearhead.phrases import summaries
+from clearhead.prompts import summaries
 from clearhead.wire.request import Reader
 
 

@@ -14,7 +14,7 @@ from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 
 import clearhead
 from clearhead.journal.journal import open_store
-from clearhead.phrases.briefs import ASKING
+from clearhead.prompts.briefs import ASKING
 
 BUDGET = 8_000
 SETTINGS = {"budget": BUDGET, "summariser": "same"}

@@ -11,7 +11,7 @@ from support.validators import validate
 from clearhead import Context
 from clearhead.language.terms import terms
 from clearhead.language.turns import label_of
-from clearhead.phrases.retrieval import RECOLLECTED
+from clearhead.prompts.retrieval import RECOLLECTED
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import Paragraph, paragraphs
 

@@ -15,7 +15,7 @@ from support.script import Script, encoded_picture, extends, history_of, noise, 
 from support.validators import signature, validate
 
 from clearhead import Context, Packet, tokens
-from clearhead.phrases.fence import NOTE
+from clearhead.prompts.fence import NOTE
 
 SEEDS = range(8)
 pytestmark = pytest.mark.parametrize("seed", SEEDS)

@@ -9,7 +9,7 @@ from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 
 from clearhead import ClearheadError
 from clearhead.journal.journal import open_store
-from clearhead.phrases import relay as phrases
+from clearhead.prompts import relay as prompts
 from clearhead.relay.loop import MOST_ROUNDS
 
 each_mode = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
@@ -115,7 +115,7 @@ def test_a_model_that_only_ever_recalls_is_told_to_stop_and_then_stopped(stream,
             agent.ask()
     assert len(upstream.requests) == MOST_ROUNDS
     assert "[No more context_ calls for now: reply, or call another tool.]" in text_of(upstream.requests[-1])
-    assert phrases.LAST_ROUND not in text_of(upstream.requests[2])
+    assert prompts.LAST_ROUND not in text_of(upstream.requests[2])
 
 
 def test_two_chats_with_the_same_opening_get_nothing_of_each_other(wire):

@@ -16,7 +16,7 @@ from support.programs import eventually
 from support.upstream import Upstream, call
 
 from clearhead import waiting
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 
 RUN = [sys.executable, "-m", "clearhead", "run"]
 SERVER = """
@@ -71,7 +71,7 @@ def test_without_a_terminal_nothing_is_changed_and_a_limit_ends_in_a_handoff_tha
         assert (ran.returncode, stopped["answer"], stopped["usage"]["calls"]) == (3, None, 2)
         assert "limits.steps" in stopped["handoff"] and f"--resume {stopped['id']}" in ran.stderr
         assert run("--resume", stopped["id"], "--max-steps", "5").stdout == "I may not.\n"
-    assert not Path("a").exists() and phrases.DECLINED in last_text(upstream.requests[-1])
+    assert not Path("a").exists() and prompts.DECLINED in last_text(upstream.requests[-1])
 
 
 def test_on_a_terminal_it_shows_the_whole_command_and_asks():

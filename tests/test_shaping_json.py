@@ -10,7 +10,7 @@ from support.shaping import shaped
 
 from clearhead import Output, tokens
 from clearhead.admit.shapers import shape
-from clearhead.phrases import Source
+from clearhead.prompts import Source
 
 NUMBERS = ["1.10", "1e3", "-0", "-0.0", "1E+400", "1234567890123456789012345", "0.1000000000000000055511"]
 FIGURES = f"[{','.join(NUMBERS)}]"

@@ -8,7 +8,7 @@ from support.script import Script, history_of, noise, results_of, text_of
 
 from clearhead import Context, RequestError
 from clearhead.journal.journal import open_store
-from clearhead.phrases.fence import OPENING
+from clearhead.prompts.fence import OPENING
 from clearhead.wire.plain import plain
 from clearhead.wire.seen import Seen
 

@@ -7,7 +7,7 @@ from support.script import Script, extends, noise, text_of
 from support.sources import QUESTION, asked, note_of, opened, reasons, searches, write
 
 from clearhead import Context, Query, tokens
-from clearhead.phrases.fence import OPENING
+from clearhead.prompts.fence import OPENING
 from clearhead.retrieval.policy import day
 
 TEXT = "The refund window is 14 days."

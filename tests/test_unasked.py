@@ -7,8 +7,8 @@ from support.sources import note_of, reasons, searches
 from support.validators import validate
 
 from clearhead import Context, tokens
-from clearhead.phrases.checkpoint import ASKED
-from clearhead.phrases.fence import OPENING
+from clearhead.prompts.checkpoint import ASKED
+from clearhead.prompts.fence import OPENING
 
 TOPICS = ["garden", "recipe", "novel", "budget", "holiday", "bicycle", "concert", "lecture", "painting", "harvest"]
 ASIDE = "It has been that sort of month, with one thing after another."

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
 
-from clearhead import guard, own_tools, phrases, tracing
+from clearhead import guard, own_tools, prompts, tracing
 from clearhead.admit import identity, ownership, sliding
 from clearhead.admit.between import call_key
 from clearhead.admit.ownership import Claimant
@@ -38,10 +38,10 @@ from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.journal import Frame, Journal, key_of, name_by_opening, open_store, owner_anchor
 from clearhead.journal.names import prefix_of
 from clearhead.journal.store import Records, Store
-from clearhead.phrases.beliefs import not_recorded
 from clearhead.policies import POLICIES
 from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Function, Reply, Summariser
+from clearhead.prompts.beliefs import not_recorded
 from clearhead.retrieval.catalogue import calls
 from clearhead.retrieval.library import Functions, Library
 from clearhead.session import Session
@@ -204,7 +204,7 @@ class Context:
     def unwrap(self, name: str, arguments: Arguments) -> tuple[str, dict[str, Any]] | None:
         """For a sound `context_call`, the name and arguments of your own tool. Run that, and send its result."""
         with self._session.lock:
-            conversation = self._session.prepared() if name == phrases.CALL and self.owns(name) else None
+            conversation = self._session.prepared() if name == prompts.CALL and self.owns(name) else None
             outcome = calls.unwrap(conversation, arguments) if conversation else None
             return outcome if isinstance(outcome, tuple) else None
 
@@ -212,16 +212,16 @@ class Context:
         """The result of one of our own tools."""
         if name not in own_tools.NAMES:
             raise RequestError(f"{name!r} is not one of Clearhead's tools, which are: {', '.join(own_tools.NAMES)}")
-        if name in (phrases.TOOLS, phrases.CALL):
+        if name in (prompts.TOOLS, prompts.CALL):
             with self._session.lock:
                 return toolset.answer(self._session.prepared(), self._settings, name, arguments)
         if (parsed := _parsed(arguments)) is None:
-            return (phrases.cannot_recall if name == phrases.RECALL else not_recorded)(phrases.BAD_ARGUMENTS)
+            return (prompts.cannot_recall if name == prompts.RECALL else not_recorded)(prompts.BAD_ARGUMENTS)
         with self._session.now(call_key(name, parsed)) as conversation:
             room = budgets.plan(conversation, self._settings).room.tokens
             page = max(conversation.meter.unscale(min(self._stages.shaping.flood_cap(room), room // 3)), _SMALLEST_PAGE)
             store = self._journal.store
-            if name == phrases.RECALL and (text := from_child(conversation, store, self._session.name, parsed, page)):
+            if name == prompts.RECALL and (text := from_child(conversation, store, self._session.name, parsed, page)):
                 return text
             text = own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name, self._library)
             # An original comes back exactly, and `prepare` mends it. A model's own broken character is not echoed.

@@ -6,7 +6,7 @@ import bisect
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import (
@@ -24,7 +24,7 @@ from clearhead.journal.events import (
 )
 from clearhead.journal.journal import Journal
 from clearhead.lazy import lazy
-from clearhead.phrases import Source
+from clearhead.prompts import Source
 from clearhead.text import mend
 from clearhead.wire.base import tool_name
 from clearhead.wire.detect import WIRES
@@ -81,7 +81,7 @@ class Conversation:
     @property
     def can_recall(self) -> bool:
         """Whether the model has our recall tool, so that markers may name it."""
-        return phrases.RECALL in map(tool_name, self.own_tools)
+        return prompts.RECALL in map(tool_name, self.own_tools)
 
     def draft(self) -> Conversation:
         """A copy to try decisions on."""
@@ -193,7 +193,7 @@ class Conversation:
     def tool_of(self, result: Piece) -> str:
         """The name of the caller's tool, also where the model called it through ours."""
         call = self.call_of(result)
-        if call and call.part.name == phrases.CALL:
+        if call and call.part.name == prompts.CALL:
             return str(call.part.arguments.get("name"))
         return call.part.name if call else ""
 

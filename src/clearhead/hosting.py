@@ -17,7 +17,7 @@ from clearhead.guard import handoff
 from clearhead.journal.events import Spend, Step
 from clearhead.journal.journal import Journal, open_store
 from clearhead.journal.store import Store
-from clearhead.phrases.agent import RESUME
+from clearhead.prompts.agent import RESUME
 from clearhead.settings import Settings, load
 
 

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.beliefs import telling, writing
 from clearhead.beliefs.memory import Memory
 from clearhead.conversation import Conversation
-from clearhead.phrases import beliefs
-from clearhead.phrases.retrieval import recall_tool
+from clearhead.prompts import beliefs
+from clearhead.prompts.retrieval import recall_tool
 from clearhead.retrieval.library import Library
 from clearhead.retrieval.recall import recall
 from clearhead.settings import Settings
 from clearhead.wire.plain import Json
 
-NAMES = (*phrases.OWN_TOOLS, phrases.CALL)
+NAMES = (*prompts.OWN_TOOLS, prompts.CALL)
 
 
 def declared(conversation: Conversation, settings: Settings, sources: list[str]) -> list[Json]:
@@ -25,9 +25,9 @@ def declared(conversation: Conversation, settings: Settings, sources: list[str])
     if not settings.own_tools or not theirs or request.is_server_held:
         return []
     if settings.policy == "belief":
-        tools.append((phrases.UPDATE, beliefs.DESCRIPTION, beliefs.schema(bool(settings.namespace))))
+        tools.append((prompts.UPDATE, beliefs.DESCRIPTION, beliefs.schema(bool(settings.namespace))))
     if settings.policy != "full":
-        tools.append((phrases.RECALL, *recall_tool(sources)))
+        tools.append((prompts.RECALL, *recall_tool(sources)))
     return [request.wire.tool(*tool) for tool in tools if tool[0] not in theirs]
 
 
@@ -40,12 +40,12 @@ def answer(
     name: str,
     library: Library,
 ) -> str:
-    if tool == phrases.UPDATE:
+    if tool == prompts.UPDATE:
         return writing.answer(conversation, arguments, memory, name)
     if arguments.get("ref") == beliefs.STATE_REF:
         return telling.page(conversation, arguments.get("offset"), cap)
     return (
         recall(conversation, arguments, cap, library)
         if conversation.messages or library.names
-        else phrases.RECALL_EMPTY
+        else prompts.RECALL_EMPTY
     )

@@ -23,8 +23,8 @@ from clearhead.conversation import Conversation
 from clearhead.journal.events import Spend
 from clearhead.journal.journal import CHILD, Journal, Start, key_of
 from clearhead.own_tools import declared
-from clearhead.phrases import beliefs
 from clearhead.policies.fold import Policy
+from clearhead.prompts import beliefs
 from clearhead.retrieval.library import Library
 from clearhead.settings import Settings
 from clearhead.wire.plain import Json

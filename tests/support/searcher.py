@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import clearhead
 from clearhead.agent import Workspace
-from clearhead.phrases.agent import SUBAGENT
+from clearhead.prompts.agent import SUBAGENT
 from support.agents import Model, all_text, last_text
 from support.replies import call
 

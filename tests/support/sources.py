@@ -6,7 +6,7 @@ from pathlib import Path
 from clearhead import Context
 from clearhead.hosting import last_prepared
 from clearhead.journal.searches import Search
-from clearhead.phrases.fence import NOTE
+from clearhead.prompts.fence import NOTE
 from support.script import Script, text_of
 
 TODAY = datetime(2025, 6, 1, tzinfo=UTC).timestamp()

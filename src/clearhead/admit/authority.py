@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import Label
 from clearhead.masking import masked
-from clearhead.phrases import agent, fence, tools
+from clearhead.prompts import agent, fence, tools
 from clearhead.settings import Settings
 from clearhead.text import clipped
 
@@ -43,7 +43,7 @@ def label(conversation: Conversation, first: int, settings: Settings, is_child: 
 
 def _by_settings(conversation: Conversation, piece: Piece, settings: Settings) -> tuple[Authority, str]:
     name = conversation.tool_of(piece)
-    if name in phrases.OWN_TOOLS:
+    if name in prompts.OWN_TOOLS:
         # A copy has no more authority than its original, and only the original can be cited.
         return "untrusted" if fence.OPENING in piece.part.text else "metadata", "our own tool"
     authority = settings.for_tool(name).authority if piece.part.kind == "result" else None

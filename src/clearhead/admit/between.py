@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Sequence
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.conversation import Conversation
 from clearhead.journal.asides import Aside
 from clearhead.journal.branch import Branch
@@ -26,7 +26,7 @@ def take_in(conversation: Conversation, known: int, left: Branch | None, asides:
     calls = {
         call_key(piece.part.name, piece.part.arguments)
         for piece in conversation.pieces(known)
-        if piece.part.kind == "call" and piece.part.name in phrases.OWN_TOOLS
+        if piece.part.kind == "call" and piece.part.name in prompts.OWN_TOOLS
     }
     have = conversation.branch.log
     events: list[Event] = []

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.admit.results import Shaping
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Restore
-from clearhead.phrases.guard import same_result
+from clearhead.prompts.guard import same_result
 
 RULE = "same as the result before"
 # A pointer makes the model look back, which a saving of a few tokens does not pay for.
@@ -52,7 +52,7 @@ def _may_replace(conversation: Conversation, shaping: Shaping, piece: Piece) -> 
         bool(piece.part.path)
         and not tokens.fits(piece.part.text, _SMALLEST_RESULT)
         and shaping.may_shorten(conversation, piece)
-        and conversation.tool_of(piece) not in phrases.OWN_TOOLS
+        and conversation.tool_of(piece) not in prompts.OWN_TOOLS
         and conversation.authority(piece) != "instruction"
         and _is_plain(conversation, piece)
     )

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.admit.shapers import Shaped, shape
 from clearhead.admit.shapers.output import Output, Shaper
 from clearhead.admit.shapers.plain import head_and_tail
 from clearhead.admit.shapers.source import is_source
 from clearhead.conversation import Conversation, Piece
-from clearhead.phrases import fence
+from clearhead.prompts import fence
 from clearhead.settings import WORKING_ALLOWANCE, Settings
 from clearhead.text import mend
 from clearhead.toolcalls import call_behind
@@ -60,7 +60,7 @@ class Shaping:
         aim = cap - _FENCE_TOKENS
         for _ in range(_FENCE_TRIES):
             text, rule = self._shape(conversation, output, max(aim, 1))
-            text = fence.fenced(text, output.source.ref, output.tool or phrases.ORIGINS["result"], shaped=True)
+            text = fence.fenced(text, output.source.ref, output.tool or prompts.ORIGINS["result"], shaped=True)
             if (size := conversation.meter.scale(tokens.count(text))) <= cap:
                 break
             aim = int(aim * 0.95 * cap / size)
@@ -71,13 +71,13 @@ class Shaping:
         rules = self.settings.for_tool(tool)
         least = rules.cap or min(self.cap(room), int(room * _CROWDED_CAP_SHARE))
         is_small = len(text) <= _COUNTED_AT_ONCE and meter.scale(piece.part.tokens) <= least
-        if not is_small and self.may_shorten(conversation, piece) and tool not in phrases.OWN_TOOLS:
+        if not is_small and self.may_shorten(conversation, piece) and tool not in prompts.OWN_TOOLS:
             cap = rules.cap or self._cap(conversation, piece, self._output(conversation, piece), room)
             if not tokens.fits(text, meter.unscale(cap)):
                 conversation.edit(piece, "replace", *self.shorten(conversation, piece, cap))
                 return
-        if _is_fenced(conversation, piece) and tool not in phrases.OWN_TOOLS:
-            origin = tool or phrases.ORIGINS["result"]
+        if _is_fenced(conversation, piece) and tool not in prompts.OWN_TOOLS:
+            origin = tool or prompts.ORIGINS["result"]
             conversation.edit(piece, "replace", fence.fenced(text, conversation.label(piece), origin), FENCED)
         elif mend(text) != text:
             conversation.edit(piece, "replace", text, "lone surrogate")
@@ -135,7 +135,7 @@ class Shaping:
 
     def _shape(self, conversation: Conversation, output: Output, cap: int) -> Shaped:
         output = replace(output, cap=conversation.meter.unscale(cap))
-        marker = output.source.omitted(phrases.FULL_OUTPUT)
+        marker = output.source.omitted(prompts.FULL_OUTPUT)
         theirs = replace(output, cap=output.cap - tokens.count(marker) - 1)
         for shaper in self.shapers:
             name = getattr(shaper, "__name__", type(shaper).__name__)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.conversation import Conversation
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Envelope, Toolset
@@ -29,7 +29,7 @@ def drop_thinking(conversation: Conversation, first: int) -> None:
     """A thinking block is signed over all that came before it, so one after a change of ours is refused."""
     for piece in conversation.pieces(max(first, conversation.branch.start)):
         if piece.part.kind == "thinking" and piece.part.path:
-            conversation.edit(piece, "drop", phrases.THINKING_DROPPED, "stale thinking", forced=True)
+            conversation.edit(piece, "drop", prompts.THINKING_DROPPED, "stale thinking", forced=True)
 
 
 def _changes_tools(conversation: Conversation) -> bool:
@@ -50,5 +50,5 @@ def detach_orphans(conversation: Conversation, first: int) -> None:
         call = conversation.call_of(piece) if piece.part.kind == "result" and piece.part.call_id else None
         edit = conversation.edits(piece.place).get(piece.number)
         if call and call.place < start and not (edit and edit.action == "detach"):
-            text = phrases.late_result(call.part.name, conversation.label(piece), conversation.shown_text(piece))
+            text = prompts.late_result(call.part.name, conversation.label(piece), conversation.shown_text(piece))
             conversation.edit(piece, "detach", text, edit.rule if edit else "late result", forced=True)

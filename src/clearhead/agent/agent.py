@@ -26,7 +26,7 @@ from clearhead.context import Context
 from clearhead.errors import RequestError, SettingsError
 from clearhead.hosting import answering, store_from
 from clearhead.journal.store import Store
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.settings import Settings
 from clearhead.settings.limits import Limits
 from clearhead.wire import asking
@@ -48,7 +48,7 @@ class Agent:
         wire: str | None = None,
         tools: Sequence[Callable[..., object] | Tool] = (),
         mcp: Sequence[object] = (),
-        instructions: str = phrases.INSTRUCTIONS,
+        instructions: str = prompts.INSTRUCTIONS,
         output: object = None,
         delegate: bool = False,
         approve: Approve | None = None,

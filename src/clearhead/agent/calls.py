@@ -17,7 +17,7 @@ from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
 from clearhead.guard.rounds import essence
 from clearhead.hosting import last_prepared
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.text import as_json, clipped, compact_json
 from clearhead.toolcalls import ToolCall, describe
 from clearhead.wire.message import Part
@@ -59,13 +59,13 @@ class Calls:
         description = describe(ToolCall(Part("call", written, name=name)))
         self._outfit.tell(Progress("call", self._ref, description))
         if name not in self._tools:
-            return phrases.no_such_tool(name[:80], difflib.get_close_matches(name[:80], self._tools, 2))
+            return prompts.no_such_tool(name[:80], difflib.get_close_matches(name[:80], self._tools, 2))
         if not isinstance(arguments, dict):
-            return phrases.error(phrases.NOT_AN_OBJECT)
+            return prompts.error(prompts.NOT_AN_OBJECT)
         try:
             function = self._tools[name].bind(arguments)
         except Mismatch as mismatch:
-            return phrases.error(str(mismatch))
+            return prompts.error(str(mismatch))
         bound = Bound(self._tools[name], arguments, function, _key(self._tools[name], arguments), description)
         return self._refusal(bound) or bound
 
@@ -79,9 +79,9 @@ class Calls:
             returned = bound.function()
             return as_text(self._outfit.background.wait(returned) if inspect.isawaitable(returned) else returned)
         except Failed as failure:
-            return phrases.error(str(failure))
+            return prompts.error(str(failure))
         except Exception as error:  # the model may find another way
-            return phrases.error(f"{type(error).__name__}: {error}")
+            return prompts.error(f"{type(error).__name__}: {error}")
 
     def note(self, began: Began, key: str, description: str) -> None:
         """Before any call with an effect, a subagent's too."""
@@ -96,12 +96,12 @@ class Calls:
             verdict == "repeat" and not self._is_stale and not is_doubted and _only_looks(bound)
         ):
             self._outfit.tell(Progress("warning", self._ref, f"refused to repeat {bound.description}"))
-            return phrases.REPEAT
+            return prompts.REPEAT
         warning = "; ".join(([self._why_held(arguments)] if verdict == "hold" else []) + [DOUBTED] * is_doubted)
         if (warning or tool.ask) and not self._outfit.is_approved(tool.name, arguments, warning):
             said = f"not approved: {bound.description}" + (f" ({warning})" if warning else "")
             self._outfit.tell(Progress("warning", self._ref, said))
-            return phrases.DECLINED
+            return prompts.DECLINED
         if is_doubted:
             self._ledger.doubt(bound.key, is_open=False)
         return ""

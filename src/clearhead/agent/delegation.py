@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from clearhead.agent.tools import Failed, Tool, tool
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.waiting import outcome, started
 
 MOST_AT_ONCE = 4
@@ -23,7 +23,7 @@ class Order(NamedTuple):
         if names is None:
             names = [name for name, each in had.items() if each.read_only and each is not DELEGATE]
         if others := [name for name in names if name not in had]:
-            raise Failed(phrases.not_yours(others))
+            raise Failed(prompts.not_yours(others))
         return {name: each for name, each in had.items() if name in names and (may_delegate or each is not DELEGATE)}
 
 
@@ -32,7 +32,7 @@ def _order(task: str, tools: list[str] | None = None) -> Order:
 
 
 # It has no effect of its own. Those of its subagent's calls are noted one by one.
-DELEGATE = tool(_order, name="delegate", description=phrases.DELEGATE, read_only=True)
+DELEGATE = tool(_order, name="delegate", description=prompts.DELEGATE, read_only=True)
 
 
 def together(jobs: Sequence[Callable[[], None]]) -> None:

@@ -19,7 +19,7 @@ from clearhead.agent.tools import Tool
 from clearhead.children.child import MOST_DEPTH, depth, refitted
 from clearhead.errors import BudgetError, SettingsError, Stopped
 from clearhead.hosting import handoff_of, last_prepared
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.relay.effects import Steps, Work, drive
 from clearhead.relay.loop import TooManyRounds, converse
 from clearhead.text import compact_json
@@ -50,7 +50,7 @@ class Run:
         wire = outfit.replies.wire
         declared = [wire.tool(each.name, each.description, each.schema) for each in tools.values()]
         request = outfit.request | ({"tools": declared} if declared else {})
-        shape = "" if output is None else phrases.answer_as(compact_json(schema_of(output, "output")))
+        shape = "" if output is None else prompts.answer_as(compact_json(schema_of(output, "output")))
         prompt = "\n\n".join(filter(None, [outfit.instructions, shape]))
         self._request = asking.instructed(wire, request, prompt) if prompt else request
         self._history: list[Json] = []
@@ -88,7 +88,7 @@ class Run:
     def _tell(self, task: str) -> None:
         """A call that had not begun is dropped, since the user may no longer want it."""
         if self._turn:
-            self._close(self._turn, unmade=phrases.OVERTAKEN)
+            self._close(self._turn, unmade=prompts.OVERTAKEN)
         self._history.append(asking.said(task))
 
     def _answer(self) -> tuple[str, object]:
@@ -96,7 +96,7 @@ class Run:
         while True:
             turn = self._turn = self._turn or self._reply()
             if self._theirs(turn) or turn.ours:
-                self._close(turn, unmade=phrases.CUT_CALL if turn.is_cut else "")
+                self._close(turn, unmade=prompts.CUT_CALL if turn.is_cut else "")
                 corrections = 0
                 continue
             self._close(turn)
@@ -108,7 +108,7 @@ class Run:
                     why = f"the model gave no usable answer in {corrections} tries. It was last told: {mismatch}"
                     raise Stopped(self._handoff(why)) from None
                 self._outfit.tell(Progress("warning", self._ref, f"{ASKING_AGAIN}: {mismatch}"))
-                self._history.append(asking.said(phrases.reminder(str(mismatch))))
+                self._history.append(asking.said(prompts.reminder(str(mismatch))))
 
     def _reply(self) -> Turn:
         """The model's next reply that is not for Clearhead's own tools alone."""
@@ -188,15 +188,15 @@ class Run:
             self._ledger.doubt(key, is_open=True)
             said = f"{description} was interrupted and may have had its effect; it is not made again"
             self._outfit.tell(Progress("warning", "", said))
-        return phrases.interrupted(list(effects.values()))
+        return prompts.interrupted(list(effects.values()))
 
     def _checked(self, text: str, turn: Turn) -> object:
         if turn.is_cut or not text:
-            raise Mismatch(phrases.CUT if turn.is_cut else phrases.EMPTY)
+            raise Mismatch(prompts.CUT if turn.is_cut else prompts.EMPTY)
         try:
             return text if self._output is None else answer_in(text, self._output)
         except Mismatch as mismatch:
-            raise Mismatch(phrases.bad_answer(str(mismatch))) from None
+            raise Mismatch(prompts.bad_answer(str(mismatch))) from None
 
     def _handoff(self, why: str) -> str:
         return handoff_of(self._asker.context, why)

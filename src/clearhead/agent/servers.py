@@ -14,7 +14,7 @@ from clearhead.agent.schemas import converted
 from clearhead.agent.tools import Failed, Tool
 from clearhead.errors import ClearheadError
 from clearhead.integrations import require
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.text import compact_json
 from clearhead.wire.plain import Json
 
@@ -87,7 +87,7 @@ def _tool(client: Any, listed: Any) -> Tool:
 def _text(block: Any) -> str:
     holder = getattr(block, "resource", block)
     text = getattr(holder, "text", getattr(block, "uri", None))
-    return phrases.not_shown(block.type) if text is None else str(text)
+    return prompts.not_shown(block.type) if text is None else str(text)
 
 
 def _named(server: object) -> str:

@@ -14,7 +14,7 @@ import msgspec
 
 from clearhead.agent.schemas import converted, schema_of
 from clearhead.errors import SettingsError
-from clearhead.phrases.agent import NO_OUTPUT
+from clearhead.prompts.agent import NO_OUTPUT
 from clearhead.text import compact_json
 from clearhead.wire.plain import Json
 

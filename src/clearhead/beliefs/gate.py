@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from clearhead import phrases as common
+from clearhead import prompts as common
 from clearhead.beliefs import success, support
 from clearhead.beliefs.excerpts import Excerpt, excerpt
 from clearhead.beliefs.witnesses import Witness, witnesses
@@ -16,7 +16,7 @@ from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Progress, Status, Writer
 from clearhead.language import values
 from clearhead.language.hedges import qualifiers
-from clearhead.phrases import beliefs as phrases
+from clearhead.prompts import beliefs as prompts
 from clearhead.text import as_json, mend, strings_in, words
 from clearhead.toolcalls import Effect, reading, subject
 from clearhead.wire.base import tool_name
@@ -68,7 +68,7 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
     """The claim as it may be held, and the reason for its status. Only the first `stop` messages can be cited."""
     kind, text, about = proposal.kind, _line(proposal.text or proposal.quote), _line(proposal.about).casefold()
     if not text or max(len(text), len(proposal.quote), len(about)) > LONGEST_TEXT:
-        raise Refused(phrases.bad_length(LONGEST_TEXT))
+        raise Refused(prompts.bad_length(LONGEST_TEXT))
     found = _find(conversation, proposal.quote or text, proposal.ref.strip(), stop, bool(proposal.quote))
     problem, progress, given = found.problem, None, text
     if kind in INSTRUCTIONS:
@@ -77,9 +77,9 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
         if is_theirs and found.excerpt.sentence[0] != ">" and (" " in said or not said.isascii()):
             text = given = mend(said)
         elif writer != "program" or (found.witness and found.witness.authority == "untrusted"):
-            kind, problem = "assumption", phrases.only_the_user_sets(kind)
+            kind, problem = "assumption", prompts.only_the_user_sets(kind)
         else:
-            problem = phrases.SET_BY_PROGRAM
+            problem = prompts.SET_BY_PROGRAM
     elif kind == "action":
         text, progress, problem = _action(conversation, found, text, proposal.progress or "proposed")
     elif not problem and found.witness:
@@ -88,7 +88,7 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
             topic = _subject(conversation, found.witness)
             strays = values.split(about)[0] - values.split(" ".join([found.excerpt.whole, *topic]))[0]
             held, problem = support.judged(text, found.excerpt, topic)
-            problem = problem or (phrases.not_in_sentence(sorted(strays)) if strays else "")
+            problem = problem or (prompts.not_in_sentence(sorted(strays)) if strays else "")
             text = text if problem else mend(held)
 
     status = _UNPROVABLE.get(kind) or ("inferred" if problem else "verified")
@@ -96,11 +96,11 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
         claim_id(kind, text, about), kind, text, status, writer, conversation.now, found.sources, about, progress
     )
     if proposal.kind in _UNPROVABLE:
-        return claim, phrases.needs_no_proof(kind)
+        return claim, prompts.needs_no_proof(kind)
     if problem:
         return claim, problem
     ref = claim.sources[0].ref
-    return claim, phrases.borne_out(ref) if text == given else phrases.held_whole(ref, text)
+    return claim, prompts.borne_out(ref) if text == given else prompts.held_whole(ref, text)
 
 
 def _line(text: str) -> str:
@@ -121,8 +121,8 @@ def _find(conversation: Conversation, quote: str, ref: str, stop: int, is_quoted
     if best and (is_quoted or ref or (best.witness and best.witness.authority != "metadata")):
         return best
     if ref and named is None:
-        return _Found(None, problem=phrases.no_such_source(ref[:40]))
-    return _Found(named if ref else None, problem=phrases.not_found(ref) if is_quoted else phrases.NO_QUOTE)
+        return _Found(None, problem=prompts.no_such_source(ref[:40]))
+    return _Found(named if ref else None, problem=prompts.not_found(ref) if is_quoted else prompts.NO_QUOTE)
 
 
 def _rank(found: _Found) -> tuple[bool, bool]:
@@ -132,11 +132,11 @@ def _rank(found: _Found) -> tuple[bool, bool]:
 
 def _judged(conversation: Conversation, witness: Witness, place: Excerpt) -> _Found:
     if len(place.whole) > LONGEST_TEXT:
-        return _Found(witness, problem=phrases.TOO_LONG_TO_QUOTE)
+        return _Found(witness, problem=prompts.TOO_LONG_TO_QUOTE)
     if witness.authority not in _MAY_VERIFY:
-        return _Found(witness, place, phrases.may_not_verify(witness.ref, witness.author, witness.authority))
+        return _Found(witness, place, prompts.may_not_verify(witness.ref, witness.author, witness.authority))
     if witness.repeats_a_call(conversation, place.sentence):
-        return _Found(witness, place, phrases.is_an_echo(witness.ref))
+        return _Found(witness, place, prompts.is_an_echo(witness.ref))
     return _Found(witness, place)
 
 
@@ -161,32 +161,32 @@ def _action(conversation: Conversation, found: _Found, text: str, progress: Prog
     witness, piece = found.witness, found.witness.piece if found.witness else None
     call, quoted = witness.call(conversation) if witness else None, found.excerpt.whole
     if progress == "proposed":
-        return text, progress, phrases.ONLY_PROPOSED
+        return text, progress, prompts.ONLY_PROPOSED
     if not (witness and piece and call) or conversation.tool_of(piece) in common.OWN_TOOLS:
-        return text, "proposed", phrases.NO_RESULT
-    if found.problem not in ("", phrases.NO_QUOTE):
+        return text, "proposed", prompts.NO_RESULT
+    if found.problem not in ("", prompts.NO_QUOTE):
         return text, "proposed", found.problem
     read = reading(conversation, call.part, [piece.part])
     if witness.authority not in _MAY_VERIFY:
-        return text, "proposed", phrases.NO_RESULT
+        return text, "proposed", prompts.NO_RESULT
     if read.outcome == "pending":
-        return text, "proposed", phrases.STILL_PENDING
+        return text, "proposed", prompts.STILL_PENDING
     verb = next(iter(words(text)), "")
     is_its_call = support.shares_a_term(verb, subject(read)) or (
         read.action.effect is Effect.OUTSIDE and support.shares_a_term(text, call.part.name)
     )
     held, doubt = support.judged(text, found.excerpt, _subject(conversation, witness))
     if doubt and not is_its_call:
-        return text, "proposed", phrases.not_about_it(witness.ref)
+        return text, "proposed", prompts.not_about_it(witness.ref)
     if doubt and (unsaid := _unsaid(conversation, text, call.part, piece.part)):
-        return text, "proposed", phrases.not_in_call(unsaid)
+        return text, "proposed", prompts.not_in_call(unsaid)
     if read.went_wrong:
         return mend(held), "failed", ""
     if progress == "failed":
-        return text, progress, phrases.NO_FAILURE
+        return text, progress, prompts.NO_FAILURE
     if success.is_reported(call.part, piece.part, quoted) or (not doubt and success.is_stated(quoted)):
         return mend(held), "done", ""
-    return text, "proposed", phrases.not_known_done(witness.ref)
+    return text, "proposed", prompts.not_known_done(witness.ref)
 
 
 def _unsaid(conversation: Conversation, text: str, call: Part, result: Part) -> list[str]:

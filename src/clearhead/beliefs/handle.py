@@ -13,7 +13,7 @@ from clearhead.beliefs.state import claims_of
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError
 from clearhead.journal.claims import Claim, Kind, Progress, Revision, Update
-from clearhead.phrases import beliefs as phrases
+from clearhead.prompts import beliefs as prompts
 
 Session = Callable[[bool], AbstractContextManager[tuple[Conversation, str]]]
 """Gives the conversation as it now stands, and its name. If asked to, it then journals what was recorded on it."""
@@ -35,7 +35,7 @@ class Beliefs:
         """A claim by its id, even a superseded one."""
         with self._session(False) as (conversation, _):
             if (claim := next((each for each in claims_of(conversation) if each.id == id), None)) is None:
-                raise RequestError(phrases.no_such_claim(id))
+                raise RequestError(prompts.no_such_claim(id))
             return claim
 
     def __len__(self) -> int:

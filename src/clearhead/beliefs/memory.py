@@ -11,7 +11,7 @@ from clearhead.beliefs.witnesses import day
 from clearhead.errors import RequestError
 from clearhead.journal.claims import Claim, Kind, Status, Writer
 from clearhead.journal.shelf import Entry, Shelf
-from clearhead.phrases import beliefs as phrases
+from clearhead.prompts import beliefs as prompts
 from clearhead.text import mend
 from clearhead.wire.plain import digest
 
@@ -72,18 +72,18 @@ class Memory:
 def promote(memory: Memory | None, claim: Claim, writer: Writer, reason: str, conversation: str) -> Remembered:
     """A newer memory about the same thing replaces the older. Raises `Refused`."""
     if memory is None:
-        raise Refused(phrases.NO_MEMORY)
+        raise Refused(prompts.NO_MEMORY)
     if any(source.authority == "untrusted" for source in claim.sources):
-        raise Refused(phrases.UNTRUSTED_MEMORY)
+        raise Refused(prompts.UNTRUSTED_MEMORY)
     if not claim.current or claim.status == "disputed" or (claim.status != "verified" and writer != "program"):
-        raise Refused(phrases.NOT_FOR_MEMORY)
+        raise Refused(prompts.NOT_FOR_MEMORY)
     source = claim.sources[-1] if claim.sources else None
     date, quote, ref = (source.date, source.quote, source.ref) if source else (day(claim.time), "", "")
     id = f"m{digest(claim.about or claim.text.casefold())[:8]}"
     # The topic is the writer's own wording, which nothing has checked.
     is_named = writer == "program" and claim.about not in claim.text.casefold()
     text = f"{claim.about}: {claim.text}" if is_named else claim.text
-    origin = conversation, ref, claim.id, phrases.is_users_word(claim)
+    origin = conversation, ref, claim.id, prompts.is_users_word(claim)
     return memory._put(Remembered(id, text, claim.kind, claim.status, date, reason, quote, *origin))
 
 

@@ -12,7 +12,7 @@ from clearhead.beliefs.revoking import revokes
 from clearhead.beliefs.state import claims_of
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Claim, Revision, Update, Writer
-from clearhead.phrases import beliefs as phrases
+from clearhead.prompts import beliefs as prompts
 
 _STATEMENTS = ("fact", "decision", "assumption")
 _MOST_OPEN = 20
@@ -24,11 +24,11 @@ def revisions(conversation: Conversation, proposal: Proposal, writer: Writer, st
     if proposal.replaces:
         everything = held if proposal.replaces in held else {claim.id: claim for claim in claims_of(conversation)}
         if (target := everything.get(proposal.replaces)) is None:
-            raise Refused(phrases.no_such_claim(proposal.replaces[:40]))
+            raise Refused(prompts.no_such_claim(proposal.replaces[:40]))
         if not (proposal.text or proposal.quote):
             if bar := _bar(conversation, target, None, writer):
                 raise Refused(bar)
-            return [Revision(replace(target, current=False, time=conversation.now), "superseded", phrases.WITHDRAWN)]
+            return [Revision(replace(target, current=False, time=conversation.now), "superseded", prompts.WITHDRAWN)]
 
     claim, reason = gate.checked(conversation, proposal, writer, stop)
     if claim.id in held and _may_differ(held[claim.id], claim):
@@ -49,9 +49,9 @@ def revisions(conversation: Conversation, proposal: Proposal, writer: Writer, st
         return [settled]
     if bar := _bar(conversation, rival, claim, writer):
         if claim.id in held and not held[claim.id].current:
-            return [Revision(held[claim.id], "superseded", phrases.ALREADY_SUPERSEDED)]
+            return [Revision(held[claim.id], "superseded", prompts.ALREADY_SUPERSEDED)]
         return [Revision(claim, "added", f"{reason}; {bar}")]
-    superseded = Revision(replace(rival, current=False), "superseded", phrases.replaced_by(claim.id))
+    superseded = Revision(replace(rival, current=False), "superseded", prompts.replaced_by(claim.id))
     return [Revision(claim, "added", reason), superseded]
 
 
@@ -68,22 +68,22 @@ def update(conversation: Conversation, changes: Iterable[Revision], writer: Writ
 def _open(claims: Iterable[Claim]) -> Iterator[str]:
     for claim in claims:
         if claim.kind in ("question", "blocker") or claim.status == "disputed" or claim.progress == "proposed":
-            yield phrases.headline(claim)
+            yield prompts.headline(claim)
 
 
 def _again(held: Mapping[str, Claim], claim: Claim, reason: str) -> list[Revision]:
     """Saying a thing again never lowers it, and never settles a dispute."""
     known = held[claim.id]
-    is_weaker = claim.status != "verified" or (phrases.is_users_word(claim) and not phrases.is_users_word(known))
+    is_weaker = claim.status != "verified" or (prompts.is_users_word(claim) and not prompts.is_users_word(known))
     if known.current and (known.status == "disputed" or (known.status == "verified" and is_weaker)):
-        return [Revision(known, "confirmed", phrases.ALREADY_HELD)]
+        return [Revision(known, "confirmed", prompts.ALREADY_HELD)]
     if (
         not known.current
         and known.kind in INSTRUCTIONS
         and claim.writer != "program"
         and claim.sources == known.sources
     ):
-        return [Revision(known, "superseded", phrases.ALREADY_SUPERSEDED)]
+        return [Revision(known, "superseded", prompts.ALREADY_SUPERSEDED)]
     if known.current and known.writer == "program" and claim.status != "verified":
         claim = replace(claim, writer="program")
     sources = claim.sources or known.sources
@@ -120,7 +120,7 @@ def _agreed(rival: Claim, claim: Claim, reason: str) -> Revision | None:
     if not any(support.agree(side.text, claim.text) for side in rival.sides or [rival]):
         return None
     if rival.status == "disputed" or (rival.status == "verified" and claim.status != "verified"):
-        return Revision(rival, "confirmed", phrases.ALREADY_HELD)
+        return Revision(rival, "confirmed", prompts.ALREADY_HELD)
     sources = (*rival.sources, *claim.sources) if rival.status == claim.status else claim.sources
     return Revision(replace(claim, id=rival.id, sources=tuple(dict.fromkeys(sources))[-3:]), "confirmed", reason)
 
@@ -129,13 +129,13 @@ def _disputed(rival: Claim, claim: Claim) -> Revision | None:
     """Only sources of like standing can dispute: a web page does not unsettle what the user said."""
     if not _standing(claim) or _standing(claim) != _standing(rival) or claim.sources == rival.sources:
         return None
-    is_users = all(map(phrases.is_from_user, rival.sources)) and claim.sources[-1].author == "user"
+    is_users = all(map(prompts.is_from_user, rival.sources)) and claim.sources[-1].author == "user"
     if is_users and (claim.status == "verified" or rival.status == "inferred"):
         return None  # the user's later word replaces their earlier one
     sides = tuple(sorted([*(rival.sides or [rival]), claim], key=lambda side: side.sources[-1].date))
-    text, sources = phrases.either([side.text for side in sides]), tuple(side.sources[-1] for side in sides)
+    text, sources = prompts.either([side.text for side in sides]), tuple(side.sources[-1] for side in sides)
     dispute = replace(claim, id=rival.id, kind="fact", text=text, status="disputed", sources=sources, sides=sides)
-    return Revision(dispute, "disputed", phrases.disagree([source.ref for source in sources]))
+    return Revision(dispute, "disputed", prompts.disagree([source.ref for source in sources]))
 
 
 def _standing(claim: Claim) -> str:
@@ -150,19 +150,19 @@ def _bar(conversation: Conversation, old: Claim, new: Claim | None, writer: Writ
     if old.kind in INSTRUCTIONS:
         is_later = new and new.status == "verified" and _rank(conversation, new) > _rank(conversation, old)
         is_meant = new and (old.kind == "objective" or revokes(new.sources[-1].quote, old.text)) if is_later else False
-        return "" if is_meant else phrases.stands_until_changed(old.id)
+        return "" if is_meant else prompts.stands_until_changed(old.id)
     if new and _standing(old) == "trusted" and -1 < _rank(conversation, new) < _rank(conversation, old) < float("inf"):
-        return phrases.stands_until_changed(old.id)
+        return prompts.stands_until_changed(old.id)
     if old.status == "disputed" and new and set(new.sources) <= set(old.sources):
-        return phrases.stands_until_settled(old.id)
+        return prompts.stands_until_settled(old.id)
     is_firm = old.writer == "program" if old.kind == "blocker" else old.status in ("verified", "disputed")
     if not is_firm:
         return ""
     if not (new and new.status == "verified" and _is_on_topic(old, new)):
-        return phrases.stands_until_disproved(old.id)
-    is_theirs = old.sources and all(map(phrases.is_from_user, old.sources))
+        return prompts.stands_until_disproved(old.id)
+    is_theirs = old.sources and all(map(prompts.is_from_user, old.sources))
     is_theirs_to_change = is_theirs or old.kind == new.kind == "decision"
-    return phrases.stands_against_the_user(old.id) if phrases.is_users_word(new) and not is_theirs_to_change else ""
+    return prompts.stands_against_the_user(old.id) if prompts.is_users_word(new) and not is_theirs_to_change else ""
 
 
 def _is_on_topic(old: Claim, new: Claim) -> bool:

@@ -17,7 +17,7 @@ from clearhead.beliefs.excerpts import Excerpt
 from clearhead.language import values
 from clearhead.language.hedges import is_question, qualifiers
 from clearhead.language.sentences import ITEM
-from clearhead.phrases import beliefs as phrases
+from clearhead.prompts import beliefs as prompts
 from clearhead.text import words
 
 _TOKEN = regex.compile(r"\w+(?:[.,:/@'-]\w+)*|\S")
@@ -58,9 +58,9 @@ def judged(claim: str, excerpt: Excerpt, subject: Subject) -> Support:
     """How far the excerpt bears the claim out."""
     sentence = excerpt.sentence
     if is_question(_REQUEST.sub("", sentence)):
-        return Support(claim, phrases.IS_A_QUESTION)
+        return Support(claim, prompts.IS_A_QUESTION)
     if hedge := qualifiers(sentence).get("doubt"):
-        return Support(claim, phrases.is_hedged(hedge))
+        return Support(claim, prompts.is_hedged(hedge))
     if _tokens(claim) == _tokens(excerpt.whole):
         return Support(claim)
     ours = _without_subject(_tokens(claim), sentence, subject)
@@ -175,14 +175,14 @@ def _difference(claim: str, sentence: str, subject: Subject) -> str:
     if dropped := _dropped_qualifier(claim, sentence):
         return dropped
     if "negation" in qualifiers(claim) and "negation" not in qualifiers(sentence):
-        return phrases.ADDS_NEGATION
+        return prompts.ADDS_NEGATION
     missing = lacking(claim, " ".join([sentence, *subject]))
-    return phrases.not_in_sentence(missing) if missing else phrases.NOT_ITS_SENTENCE
+    return prompts.not_in_sentence(missing) if missing else prompts.NOT_ITS_SENTENCE
 
 
 def _dropped_qualifier(claim: str, source: str) -> str:
     ours = qualifiers(claim)
-    return next((phrases.drops(kind, word) for kind, word in qualifiers(source).items() if kind not in ours), "")
+    return next((prompts.drops(kind, word) for kind, word in qualifiers(source).items() if kind not in ours), "")
 
 
 def _terms(text: str) -> dict[str, str]:

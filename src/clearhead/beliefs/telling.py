@@ -8,8 +8,8 @@ from typing import NamedTuple
 from clearhead import tokens
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Claim
-from clearhead.phrases import Source, counted, page_rest
-from clearhead.phrases import beliefs as phrases
+from clearhead.prompts import Source, counted, page_rest
+from clearhead.prompts import beliefs as prompts
 
 _ORDER = ("constraint", "objective", "next", "blocker", "question", "decision", "fact", "assumption", "action")
 _MARKER_TOKENS = 28
@@ -37,7 +37,7 @@ def tell(conversation: Conversation, claims: Iterable[Claim], heading: str, allo
     used, kept, rules_lost = tokens.count(heading) + _MARKER_TOKENS, {}, 0
     for claim in sorted(claims, key=_need):
         is_rule = claim.kind == "constraint" and claim.current
-        cost = tokens.count(entry := phrases.entry(claim)) + 1
+        cost = tokens.count(entry := prompts.entry(claim)) + 1
         if used + cost <= (for_rules if is_rule else allowance) and (is_rule or not rules_lost):
             kept[claim.id], used = entry, used + cost
         else:
@@ -45,7 +45,7 @@ def tell(conversation: Conversation, claims: Iterable[Claim], heading: str, allo
     shown = sorted((claim for claim in claims if claim.id in kept), key=lambda claim: _ORDER.index(claim.kind))
     lines = [heading, *(kept[claim.id] for claim in shown)]
     if len(shown) < len(claims):
-        lines.append(phrases.omitted(len(claims) - len(shown), rules_lost, conversation.can_recall))
+        lines.append(prompts.omitted(len(claims) - len(shown), rules_lost, conversation.can_recall))
     cited = (source.message for claim in shown for source in claim.sources)
     warnings = [f"{counted(rules_lost, 'constraint')} did not fit: raise the budget or shares.state"] * bool(rules_lost)
     return Told("\n".join(lines) if claims else "", tuple({ref for ref in cited if ref is not None}), warnings)
@@ -56,11 +56,11 @@ def page(conversation: Conversation, offset: object, cap: int) -> str:
     claims = sorted(worth_telling(conversation, with_briefs=True), key=_need)
     first, lines, used = int(str(offset)[:9]) if str(offset).isdecimal() else 0, list[str](), _MARKER_TOKENS
     for number, claim in enumerate(claims[first:], first):
-        if (used := used + tokens.count(entry := phrases.entry(claim)) + 1) > cap and lines:
-            rest = page_rest(Source(phrases.STATE_REF, True), counted(len(claims) - number, "claim"), offset=number)
+        if (used := used + tokens.count(entry := prompts.entry(claim)) + 1) > cap and lines:
+            rest = page_rest(Source(prompts.STATE_REF, True), counted(len(claims) - number, "claim"), offset=number)
             return "\n".join([*lines, rest])
         lines.append(entry)
-    return "\n".join(lines) or phrases.NOTHING_HELD
+    return "\n".join(lines) or prompts.NOTHING_HELD
 
 
 def _need(claim: Claim) -> tuple[bool, int, bool, float]:

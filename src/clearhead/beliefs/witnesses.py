@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Authority, Citation
-from clearhead.phrases import OWN_TOOLS
-from clearhead.phrases import beliefs as phrases
+from clearhead.prompts import OWN_TOOLS
+from clearhead.prompts import beliefs as prompts
 from clearhead.retrieval.refs import REF, text_of
 from clearhead.settings.retrieval import MEMORY
 from clearhead.text import strings_in
@@ -76,8 +76,8 @@ def witnesses(conversation: Conversation, stop: int, ref: str = "") -> Iterator[
     for passage in passages.values():
         if ref in ("", passage.ref):
             date = passage.date or day(conversation.now)
-            is_unchecked = passage.source == MEMORY and passage.metadata.get("status") in phrases.UNCHECKED_MEMORY
-            author = phrases.USER_IN_MEMORY if is_unchecked else passage.source
+            is_unchecked = passage.source == MEMORY and passage.metadata.get("status") in prompts.UNCHECKED_MEMORY
+            author = prompts.USER_IN_MEMORY if is_unchecked else passage.source
             yield Witness(passage.ref, author, passage.authority, passage.text, date)
     if ref in ("", SYSTEM):
         request = conversation.request
@@ -101,5 +101,5 @@ def _of(conversation: Conversation, piece: Piece) -> Iterator[Witness]:
     whole = Witness(ref, author, authority, piece.part.text, day(conversation.time(piece.place)), piece)
     if conversation.is_in_users_turn(piece) and (own := own_words(piece.part.text)).tags:
         yield whole._replace(text=own.text)
-        whole = whole._replace(author=phrases.USERS_PROGRAM, authority="evidence")
+        whole = whole._replace(author=prompts.USERS_PROGRAM, authority="evidence")
     yield whole

@@ -6,14 +6,14 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from clearhead import phrases as common
+from clearhead import prompts as common
 from clearhead.admit.between import call_key
 from clearhead.beliefs import revise
 from clearhead.beliefs.gate import Proposal, Refused
 from clearhead.beliefs.memory import Memory, promote, retract
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Revision, Update, Writer
-from clearhead.phrases import beliefs as phrases
+from clearhead.prompts import beliefs as prompts
 from clearhead.text import mend
 
 _MOST_CLAIMS = 50
@@ -30,7 +30,7 @@ def remember(conversation: Conversation, memory: Memory | None, revision: Revisi
     """Promote a revision's claim for its reason. Raises `Refused`."""
     claim = revision.claim
     if claim.progress in ("proposed", "failed"):  # a memory has no progress, and would read as a deed
-        claim = msgspec.structs.replace(claim, text=phrases.not_done(claim))
+        claim = msgspec.structs.replace(claim, text=prompts.not_done(claim))
     promote(memory, claim, writer, revision.reason, name)
     conversation.record(revise.update(conversation, [revision], writer))
 
@@ -46,21 +46,21 @@ def answer(conversation: Conversation, arguments: Mapping[str, object], memory: 
         try:
             proposal = proposal_of(given)
             revisions = write(conversation, proposal, "model", len(conversation.messages), call)
-            lines += [phrases.told(revision.claim, revision.reason) for revision in revisions]
+            lines += [prompts.told(revision.claim, revision.reason) for revision in revisions]
             withdraw_memories(memory, revisions, name)
         except Refused as refusal:
-            lines.append(phrases.not_recorded(str(refusal)))
+            lines.append(prompts.not_recorded(str(refusal)))
             continue
         try:
             if proposal.remember:
                 promotion = Revision(revisions[0].claim, "remembered", proposal.remember)
                 remember(conversation, memory, promotion, "model", name)
-                lines.append(phrases.REMEMBERED)
+                lines.append(prompts.REMEMBERED)
         except Refused as refusal:
-            lines.append(phrases.not_remembered(str(refusal)))
+            lines.append(prompts.not_remembered(str(refusal)))
     if isinstance(claims := arguments.get("claims"), list) and len(claims) > _MOST_CLAIMS:
-        lines.append(phrases.not_recorded(phrases.too_many(_MOST_CLAIMS)))
-    return "\n".join(lines) or phrases.not_recorded(phrases.NO_CLAIM)
+        lines.append(prompts.not_recorded(prompts.too_many(_MOST_CLAIMS)))
+    return "\n".join(lines) or prompts.not_recorded(prompts.NO_CLAIM)
 
 
 def replay_calls(conversation: Conversation, first: int) -> None:
@@ -81,12 +81,12 @@ def replay_calls(conversation: Conversation, first: int) -> None:
 def proposal_of(given: object) -> Proposal:
     """Models write `null` for what they leave out, and `status` for `progress`."""
     if not isinstance(given, Mapping):
-        raise Refused(phrases.NO_CLAIM)
+        raise Refused(prompts.NO_CLAIM)
     fields = {mend(key): _mended(value) for key, value in given.items() if value not in (None, "", False)}
     if fields.get("status") in ("done", "failed"):
         fields.setdefault("progress", fields["status"])
     if fields.get("remember") is True:
-        fields["remember"] = phrases.ASKED_TO_REMEMBER
+        fields["remember"] = prompts.ASKED_TO_REMEMBER
     try:
         return msgspec.convert(fields, Proposal)
     except msgspec.ValidationError as error:

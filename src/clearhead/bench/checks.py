@@ -11,8 +11,8 @@ from clearhead.agent import Result
 from clearhead.bench.scenario import Answer
 from clearhead.compose.packet import Packet
 from clearhead.context import Context
-from clearhead.phrases import counted
-from clearhead.phrases.fence import OPENING
+from clearhead.prompts import counted
+from clearhead.prompts.fence import OPENING
 from clearhead.replay.bill import shared
 from clearhead.text import clipped, strings_in
 from clearhead.wire.request import Request

@@ -19,8 +19,8 @@ from clearhead.context import Context
 from clearhead.errors import SettingsError, Stopped
 from clearhead.journal.journal import CHILD
 from clearhead.journal.store import Store
-from clearhead.phrases import OWN_TOOLS, counted
-from clearhead.phrases.briefs import ASKING
+from clearhead.prompts import OWN_TOOLS, counted
+from clearhead.prompts.briefs import ASKING
 from clearhead.replay.bill import input_of
 from clearhead.text import compact_json, strings_in
 from clearhead.wire.base import tool_name

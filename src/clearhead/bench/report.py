@@ -9,7 +9,7 @@ from statistics import fmean
 
 from clearhead.bench import standin
 from clearhead.bench.runs import Plan, Run
-from clearhead.phrases import counted
+from clearhead.prompts import counted
 
 Table = list[list[str]]
 

@@ -15,7 +15,7 @@ from msgspec import Meta, Struct
 from clearhead import settings
 from clearhead.errors import SettingsError
 from clearhead.journal.claims import Status
-from clearhead.phrases.agent import INSTRUCTIONS
+from clearhead.prompts.agent import INSTRUCTIONS
 from clearhead.settings import Count, toml
 
 FOLDER = Path(__file__).parent / "scenarios"

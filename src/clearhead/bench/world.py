@@ -11,7 +11,7 @@ from clearhead.agent.delegation import DELEGATE
 from clearhead.agent.tools import Tool
 from clearhead.bench import scenario
 from clearhead.bench.scenario import Entry, Scenario
-from clearhead.phrases import OWN_TOOLS
+from clearhead.prompts import OWN_TOOLS
 from clearhead.wire.plain import Json
 
 _TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}

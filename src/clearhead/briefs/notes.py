@@ -12,7 +12,7 @@ from clearhead.beliefs import gate, revise, support
 from clearhead.beliefs.witnesses import day
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Revision, Update
-from clearhead.phrases import briefs as phrases
+from clearhead.prompts import briefs as prompts
 from clearhead.text import clipped, strings_in
 from clearhead.toolcalls import Effect, Made, calls_in
 
@@ -92,10 +92,10 @@ def marked(conversation: Conversation, found: list[Entry]) -> list[Entry]:
         if entry.section in (DONE, "fact"):  # a plan may well name what is yet to be written
             exact = (each for each in _EXACT.findall(entry.text) if not _REF.fullmatch(each))
             if unseen := [each for each in dict.fromkeys(exact) if each.casefold().removesuffix("s") not in held]:
-                yield phrases.never_seen(unseen[:_MOST_MARKED])
+                yield prompts.never_seen(unseen[:_MOST_MARKED])
         for name, made in failed.items() if entry.section == DONE else ():
             if _is_about(entry.text, name, made) and not _ADMITS.search(entry.text):
-                yield phrases.went_wrong(name, made.ref, made.call.outcome)
+                yield prompts.went_wrong(name, made.ref, made.call.outcome)
 
     kept = ((each, "".join(remarks(each))) for each in found if each.section != NEEDED)
     return [Entry(each.section, each.line + remark, each.text + remark) for each, remark in kept]
@@ -119,16 +119,16 @@ def update(conversation: Conversation, found: list[Entry], is_tainted: bool) -> 
         proposal = gate.Proposal(_kind(entry), text, quote if len(quote) >= _SHORTEST_QUOTE else "")
         claim, reason = gate.checked(conversation, proposal, "brief", len(conversation.messages))
         if claim.kind != proposal.kind or claim.kind == "objective":
-            claim, reason = _own_objective(claim, text), phrases.OWN_OBJECTIVE
+            claim, reason = _own_objective(claim, text), prompts.OWN_OBJECTIVE
         if claim.status != "verified":  # its wording is the writer's, and may be that of untrusted text
             own = Citation(
-                ref, phrases.AUTHOR, "untrusted" if is_tainted else "metadata", claim.text * is_tainted, today
+                ref, prompts.AUTHOR, "untrusted" if is_tainted else "metadata", claim.text * is_tainted, today
             )
             claim = replace(claim, sources=(*claim.sources, own))
         is_held = claim.id in held and held[claim.id].current
         revisions[claim.id] = Revision(claim, "confirmed" if is_held else "added", reason)
     gone = [each for each in held.values() if each.writer == "brief" and each.current and each.id not in revisions]
-    superseded = (Revision(replace(each, current=False), "superseded", phrases.LEFT_OUT) for each in gone)
+    superseded = (Revision(replace(each, current=False), "superseded", prompts.LEFT_OUT) for each in gone)
     return revise.update(conversation, [*revisions.values(), *superseded], "brief")
 
 

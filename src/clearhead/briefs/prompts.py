@@ -11,9 +11,9 @@ from clearhead.compose.checkpoint.story import Story
 from clearhead.compose.section import line_cost
 from clearhead.conversation import Conversation
 from clearhead.masking import masked
-from clearhead.phrases import briefs as phrases
-from clearhead.phrases import summaries
 from clearhead.policies.fold import Folded
+from clearhead.prompts import briefs as prompts
+from clearhead.prompts import summaries
 from clearhead.retrieval import history
 from clearhead.text import clipped, words
 from clearhead.toolcalls import calls_in
@@ -34,31 +34,31 @@ _FRAMING = 40
 
 def for_the_agent(conversation: Conversation, length: int, free: int) -> str:
     """The message to append to the packet, in at most `free` tokens."""
-    parts = [phrases.ask_the_agent(int(length * _WORDS_PER_TOKEN))]
+    parts = [prompts.ask_the_agent(int(length * _WORDS_PER_TOKEN))]
     free -= tokens.count(parts[0]) + _FRAMING * 2
     calls = calls_in(conversation, 0, conversation.branch.start)
     names = (name for name, made in ledger.recallable(Files(calls), calls, "") if not made.is_untrusted)
     if names_kept := _within(names, min(int(length * _FETCHABLE), free // 3)):
-        parts.append(phrases.fetchable(names_kept))
+        parts.append(prompts.fetchable(names_kept))
     if lines := _within(_dropped(conversation), min(int(length * _DROPPED), free * 2 // 3)):
-        parts.append(phrases.dropped(lines))
+        parts.append(prompts.dropped(lines))
     return "\n\n".join(parts)
 
 
 def for_a_summariser(conversation: Conversation, read: Sequence[Folded], length: int, window: int) -> tuple[str, str]:
     """The instructions, and all of the conversation that fits the window: its end whole, and the rest as a story."""
-    instructions = phrases.ask_a_summariser(int(length * _WORDS_PER_TOKEN))
+    instructions = prompts.ask_a_summariser(int(length * _WORDS_PER_TOKEN))
     room = max(window - tokens.count(instructions) - 2 * length - _FRAMING, window // 4)
     texts = [_part(each, room) for each in reversed(read)]
     if len(newest := _within(texts, room)) == len(texts):
-        return instructions, "\n".join([phrases.TRANSCRIPT, *reversed(newest)])
+        return instructions, "\n".join([prompts.TRANSCRIPT, *reversed(newest)])
     newest = _within(texts, int(room * _WHOLE))
     first = read[len(read) - len(newest)].ref if newest else f"e{conversation.ref(-1)}"
     cut = conversation.places()[int(first[1:].partition(".")[0])]
     room -= sum(map(line_cost, newest))
-    last = _within((phrases.earlier(each.text) for each in [*conversation.branch.briefs().values()][-1:]), room // 2)
+    last = _within((prompts.earlier(each.text) for each in [*conversation.branch.briefs().values()][-1:]), room // 2)
     older = _story(conversation, cut, room - sum(map(line_cost, last)))
-    return instructions, "\n".join([*last, older, phrases.TRANSCRIPT, *reversed(newest)])
+    return instructions, "\n".join([*last, older, prompts.TRANSCRIPT, *reversed(newest)])
 
 
 def _part(message: Folded, room: int) -> str:
@@ -76,7 +76,7 @@ def _story(conversation: Conversation, cut: int, allowance: int) -> str:
     worthy, rest = story.others("")
     for lines in ([line for line in worthy + rest if line.paragraph], worthy, rest):
         story.add(lines, (allowance - sum(map(line_cost, users))) * _LINES - story.tokens)
-    return "\n".join([phrases.OLDER_STORY, *users, story.section("", 0, cut).text.strip()])
+    return "\n".join([prompts.OLDER_STORY, *users, story.section("", 0, cut).text.strip()])
 
 
 def _dropped(conversation: Conversation) -> Iterator[str]:

@@ -23,7 +23,7 @@ from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError
 from clearhead.journal.events import Spend
 from clearhead.journal.journal import CHILD
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.wire import asking
 from clearhead.wire.base import tool_name
 from clearhead.wire.detect import WIRES, detect
@@ -168,7 +168,7 @@ class Child(Context):
 
     def _bound(self, request: Mapping[str, Any]) -> Json:
         wire = WIRES[self._settings.wire] if self._settings.wire else detect(request)
-        body = asking.instructed(wire, request, phrases.briefing(self._tie.rules))
+        body = asking.instructed(wire, request, prompts.briefing(self._tie.rules))
         if body.get("tools") and (allowed := self._tie.tools) is not None:
             body["tools"] = [each for each in body["tools"] if _name(plain(each)) in allowed]
             for key in () if body["tools"] else ("tools", "tool_choice", "parallel_tool_calls"):

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 
-from clearhead import phrases as common
+from clearhead import prompts as common
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.journal import CHILD, Journal
 from clearhead.journal.store import Store
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.retrieval.recall import recall
 
 _REF = re.compile(r"(s\d{1,9}(?::s\d{1,9}){0,8})(?::(.+))?", re.S)
@@ -37,7 +37,7 @@ def from_child(parent: Conversation, store: Store, name: str, arguments: Mapping
     for ref in path.split(":"):
         name += CHILD + ref.removeprefix("s")
         if ref not in conversation.branch.passages or (step := store.newest(name)) is None:
-            return common.cannot_recall(phrases.no_such_child(path))
+            return common.cannot_recall(prompts.no_such_child(path))
         conversation = seen = _Seen.restore(Journal(store), step)
         vars(seen)["path"] = path
 

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 
-from clearhead import phrases as common
+from clearhead import prompts as common
 from clearhead import tokens
 from clearhead.beliefs.excerpts import excerpt
 from clearhead.beliefs.witnesses import SYSTEM, Witness, witnesses
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import Passage
-from clearhead.phrases import agent as phrases
-from clearhead.phrases.beliefs import is_from_user
-from clearhead.phrases.fence import disarmed
+from clearhead.prompts import agent as prompts
+from clearhead.prompts.beliefs import is_from_user
+from clearhead.prompts.fence import disarmed
 from clearhead.retrieval.refs import Text, searchable
 from clearhead.retrieval.search import search
 from clearhead.text import clipped, mend, names
@@ -32,8 +32,8 @@ def write(
     child: Conversation, ref: str, answer: str, is_tainted: bool, can_recall: bool, is_suspect: IsSuspect
 ) -> tuple[str, list[Passage]]:
     """The report, and the passages by which the parent can recall the whole answer and cite the quoted lines."""
-    answer = mend(answer).strip() or phrases.NO_OUTPUT
-    passages = {ref: Passage(ref, phrases.subagent(ref), "untrusted" if is_tainted else "metadata", answer)}
+    answer = mend(answer).strip() or prompts.NO_OUTPUT
+    passages = {ref: Passage(ref, prompts.subagent(ref), "untrusted" if is_tainted else "metadata", answer)}
     short, sources = _short(answer), []
     for witness, line in _closest(child, answer):
         call = child.call_of(witness.piece) if witness.piece else None
@@ -41,7 +41,7 @@ def write(
         quote, at = found.whole if found else "", f"{ref}:{witness.ref}"
         is_whole = 0 < len(quote) <= _LONGEST_QUOTE
         sources.append(
-            phrases.source(at, describe(ToolCall(call.part)) if call else witness.author, quote if is_whole else line)
+            prompts.source(at, describe(ToolCall(call.part)) if call else witness.author, quote if is_whole else line)
         )
         if is_whole:
             authority = _authority(child, witness, quote, is_suspect)
@@ -49,9 +49,9 @@ def write(
             if at not in passages or passages[at].authority == authority:
                 cited = witness.citation(quote)
                 passages[at] = Passage(at, "user" if is_from_user(cited) else cited.author, authority, text, cited.date)
-    body = [short, *[phrases.report_cut(ref)] * (short != answer), *[phrases.SOURCES] * bool(sources)]
+    body = [short, *[prompts.report_cut(ref)] * (short != answer), *[prompts.SOURCES] * bool(sources)]
     report = disarmed("\n".join([*body, *dict.fromkeys(sources)]))
-    return mend(f"{phrases.report_header(ref, is_tainted, can_recall)}\n{report}"), list(passages.values())
+    return mend(f"{prompts.report_header(ref, is_tainted, can_recall)}\n{report}"), list(passages.values())
 
 
 def _short(answer: str) -> str:

@@ -10,7 +10,7 @@ import typer
 from clearhead.cli.options import JsonOption, StoreOption, option
 from clearhead.cli.terminal import existing_store, say, say_json
 from clearhead.journal.names import listed, prefix_of
-from clearhead.phrases import counted
+from clearhead.prompts import counted
 
 _ALWAYS_PRINTED = ("conversations", "memories")
 

@@ -11,7 +11,7 @@ from clearhead import settings
 from clearhead.cli.options import JsonOption, RetainOption, StoreOption
 from clearhead.cli.terminal import existing_store, say, say_json
 from clearhead.journal import retention
-from clearhead.phrases import counted
+from clearhead.prompts import counted
 
 
 def prune(

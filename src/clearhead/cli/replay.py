@@ -27,7 +27,7 @@ from clearhead.cli.ui import check_target
 from clearhead.errors import BudgetError, RequestError, TranscriptError
 from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.store import Store
-from clearhead.phrases import counted
+from clearhead.prompts import counted
 from clearhead.text import clipped
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from clearhead import tokens
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Event, Note
-from clearhead.phrases import fence
+from clearhead.prompts import fence
 from clearhead.text import mend
 from clearhead.wire.meter import Size
 from clearhead.wire.plain import size_in_bytes

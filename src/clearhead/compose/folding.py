@@ -7,16 +7,16 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.admit.results import Shaping
 from clearhead.beliefs import writing
 from clearhead.beliefs.gate import Refused
 from clearhead.conversation import Conversation, Piece
 from clearhead.errors import BudgetError
 from clearhead.journal.events import Spend
-from clearhead.phrases import beliefs, summaries
 from clearhead.policies.fold import Fold, Folded, Policy, fell_back
 from clearhead.policies.summariser import Summariser
+from clearhead.prompts import beliefs, summaries
 from clearhead.retrieval.refs import text_of
 
 # The bars and the heading need some of the room, and so may a second try at fitting the packet.
@@ -118,4 +118,4 @@ def readable(conversation: Conversation, shaping: Shaping, room: int, start: int
 
 
 def _is_readable(piece: Piece) -> bool:
-    return piece.part.kind not in ("media", "thinking") and bool(piece.part.text) and piece.part.name != phrases.UPDATE
+    return piece.part.kind not in ("media", "thinking") and bool(piece.part.text) and piece.part.name != prompts.UPDATE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.admit.results import Shaping
 from clearhead.admit.shapers.documents import fair_share
 from clearhead.admit.turns import requested
@@ -41,7 +41,7 @@ def shorten_results(conversation: Conversation, shaping: Shaping, start: int, al
             piece = Piece(place, number, conversation.messages[place].parts[number])
             text, rule = shaping.shorten(conversation, piece, cap)
             if piece.part.kind == "document":
-                text = f"{phrases.ATTACHED}\n{text}"
+                text = f"{prompts.ATTACHED}\n{text}"
                 conversation.warnings.append(f"the document {conversation.label(piece)} does not fit and was shortened")
             conversation.edit(piece, "replace", text, f"{rule}, to fit the budget", forced=True)
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.admit import validity
 from clearhead.compose import budget as budgets
 from clearhead.compose.budget import Budget
@@ -17,7 +17,7 @@ from clearhead.conversation import Conversation
 from clearhead.errors import RequestError
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Checkpoint, Toolset
-from clearhead.phrases import tools as wording
+from clearhead.prompts import tools as wording
 from clearhead.retrieval.catalogue.calls import unwrap
 from clearhead.retrieval.catalogue.choice import choose
 from clearhead.retrieval.catalogue.index import catalogue_of
@@ -81,7 +81,7 @@ def answer(conversation: Conversation | None, settings: Settings, name: str, arg
     """The result of `context_tools`, or of a `context_call` that is not sound."""
     if conversation is None or not conversation.branch.held_back:
         return wording.NONE_HELD_BACK
-    if name == phrases.TOOLS:
+    if name == prompts.TOOLS:
         page = min(int(budgets.plan(conversation, settings).room.tokens * _PAGE_SHARE), _LARGEST_PAGE)
         return search(conversation, arguments, conversation.meter.unscale(page), settings.embedder)
     if isinstance(outcome := unwrap(conversation, arguments), str):
@@ -119,7 +119,7 @@ def _may_hold_back(conversation: Conversation) -> bool:
     request = conversation.request
     if not conversation.own_tools or not request.functions or request.fields["tools"].is_deferring:
         return False
-    return phrases.TOOLS not in request.functions and phrases.CALL not in request.functions
+    return prompts.TOOLS not in request.functions and prompts.CALL not in request.functions
 
 
 def _reaching(conversation: Conversation) -> list[Json]:
@@ -127,8 +127,8 @@ def _reaching(conversation: Conversation) -> list[Json]:
     catalogue, wire = catalogue_of(conversation.request), conversation.request.wire
     description = wording.search_description(len(catalogue.tools), catalogue.kinds)
     return [
-        wire.tool(phrases.TOOLS, description, wording.SEARCH_SCHEMA),
-        wire.tool(phrases.CALL, wording.CALL_DESCRIPTION, wording.CALL_SCHEMA),
+        wire.tool(prompts.TOOLS, description, wording.SEARCH_SCHEMA),
+        wire.tool(prompts.CALL, wording.CALL_DESCRIPTION, wording.CALL_SCHEMA),
     ]
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.admit import pointers
 from clearhead.admit.results import FENCED
 from clearhead.admit.shapers import SHAPERS
@@ -113,7 +113,7 @@ def replaced(conversation: Conversation, layer: str) -> Fate:
 
 
 def held_back(tool: str) -> Fate:
-    story = f"the tool was held back, since the tools do not all fit. The model can find it with {phrases.TOOLS}."
+    story = f"the tool was held back, since the tools do not all fit. The model can find it with {prompts.TOOLS}."
     setting = f"tools.{tool}.pinned"
     return Fate(
         "held back",
@@ -193,6 +193,6 @@ def _failed_summary(conversation: Conversation) -> str:
 
 def _recall(conversation: Conversation) -> str:
     if conversation.can_recall:
-        return f" The model could also have fetched it with its tool {phrases.RECALL}."
+        return f" The model could also have fetched it with its tool {prompts.RECALL}."
     # Our tools are declared only beside the caller's.
     return " With the setting own_tools on, the model could fetch it itself." if conversation.request.schemas else ""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Claim
 from clearhead.journal.events import Edit, Note, Passage
-from clearhead.phrases.checkpoint import EVIDENCE_OPENINGS
+from clearhead.prompts.checkpoint import EVIDENCE_OPENINGS
 from clearhead.text import compact_json
 from clearhead.wire.base import tool_name, tool_text
 from clearhead.wire.message import Part

@@ -11,9 +11,9 @@ from clearhead.guard import signs
 from clearhead.guard.limits import Spent, spent
 from clearhead.journal.claims import Claim, Update
 from clearhead.masking import masked
-from clearhead.phrases import guard as wording
-from clearhead.phrases.beliefs import entry, is_users_word
-from clearhead.phrases.fence import disarmed
+from clearhead.prompts import guard as wording
+from clearhead.prompts.beliefs import entry, is_users_word
+from clearhead.prompts.fence import disarmed
 from clearhead.text import mend
 from clearhead.toolcalls import Effect, calls_in, describe
 

@@ -14,8 +14,8 @@ from clearhead.errors import SettingsError
 from clearhead.guard.earlier import Earlier
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Event, Sent, Spend, Step, Tally
-from clearhead.phrases import counted
 from clearhead.prices import Usage
+from clearhead.prompts import counted
 from clearhead.settings.limits import Limits
 from clearhead.wire import marks
 from clearhead.wire.message import Message

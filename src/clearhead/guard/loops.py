@@ -17,9 +17,9 @@ from clearhead.guard import signs
 from clearhead.guard.rounds import Attempt, recent
 from clearhead.journal.events import Checkpoint
 from clearhead.lazy import lazy
-from clearhead.phrases import guard as wording
-from clearhead.phrases.agent import REPEAT
-from clearhead.phrases.fence import disarmed
+from clearhead.prompts import guard as wording
+from clearhead.prompts.agent import REPEAT
+from clearhead.prompts.fence import disarmed
 from clearhead.text import clipped
 from clearhead.toolcalls import describe
 

@@ -8,7 +8,7 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.admit.turns import end_of_input
 from clearhead.conversation import Conversation, Piece
 from clearhead.guard import signs
@@ -97,7 +97,7 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
 
     @lazy
     def waits(self) -> bool:
-        return self.call.name not in phrases.OWN_TOOLS and signs.waits(self.call, self.text, self.failed)
+        return self.call.name not in prompts.OWN_TOOLS and signs.waits(self.call, self.text, self.failed)
 
     @lazy
     def starts_job(self) -> bool:

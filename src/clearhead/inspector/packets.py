@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.explain.walk import Walk
@@ -101,4 +101,4 @@ def _usage(now: _Side, before: _Side, is_cold: bool, reply: int) -> Usage:
 def _is_our_round(arrived: Sequence[Message]) -> bool:
     names = [part.name for message in arrived for part in message.parts if part.kind == "call"]
     is_round = all(message.role in ("assistant", "tool") for message in arrived)
-    return is_round and bool(names) and all(name in phrases.OWN_TOOLS for name in names)
+    return is_round and bool(names) and all(name in prompts.OWN_TOOLS for name in names)

@@ -18,7 +18,7 @@ from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
 from clearhead.errors import Stopped, StoreError
@@ -143,7 +143,7 @@ def _why_held(context: Context, request: ToolCallRequest) -> str:
     conversation, given = last_prepared(context), request.tool_call["args"]
     schema = converted.tool(request.tool)["input_schema"] if request.tool else {}
     declared = [name for name in schema.get("properties", {}) if name in given]
-    return phrases.held(
+    return prompts.held(
         [name for name in declared if conversation and untrusted_values(conversation, {name: given[name]})]
     )
 

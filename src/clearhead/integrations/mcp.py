@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 from mcp import types
 from mcp.server.lowlevel import Server
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.context import Context
 from clearhead.errors import ClearheadError, RequestError
 from clearhead.hosting import settings_of, sources_of
 from clearhead.masking import masked
-from clearhead.phrases import beliefs
-from clearhead.phrases import mcp as words
-from clearhead.phrases.retrieval import recall_tool
+from clearhead.prompts import beliefs
+from clearhead.prompts import mcp as words
+from clearhead.prompts.retrieval import recall_tool
 from clearhead.text import mend
 from clearhead.wire.plain import Json
 
@@ -79,8 +79,8 @@ def _tools(context: Context, trusts_client: bool) -> dict[str, _Tool]:
 
     has_memory = bool(settings_of(context).namespace)
     tools = {
-        phrases.RECALL: _Tool(*recall_tool(sources_of(context)), partial(context.answer, phrases.RECALL), True),
-        phrases.UPDATE: _Tool(beliefs.DESCRIPTION, beliefs.schema(has_memory), partial(context.answer, phrases.UPDATE)),
+        prompts.RECALL: _Tool(*recall_tool(sources_of(context)), partial(context.answer, prompts.RECALL), True),
+        prompts.UPDATE: _Tool(beliefs.DESCRIPTION, beliefs.schema(has_memory), partial(context.answer, prompts.UPDATE)),
         "context_beliefs": _Tool(*words.BELIEFS, state, True),
     }
     if has_memory:

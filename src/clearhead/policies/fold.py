@@ -9,7 +9,7 @@ from typing import NamedTuple, Protocol, runtime_checkable
 from clearhead import tokens
 from clearhead.journal.claims import Authority
 from clearhead.lazy import lazy
-from clearhead.phrases import summaries
+from clearhead.prompts import summaries
 from clearhead.text import boundary
 
 

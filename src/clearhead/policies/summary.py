@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from clearhead import tokens
-from clearhead.phrases import summaries
 from clearhead.policies.fold import Fold
+from clearhead.prompts import summaries
 
 _WORDS_PER_TOKEN = 0.5
 _LONGEST = 2_000

@@ -12,7 +12,7 @@ from clearhead.admit import identity
 from clearhead.briefs.assignment import Assignment
 from clearhead.compose.packet import Packet
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
-from clearhead.phrases.relay import UNAVAILABLE
+from clearhead.prompts.relay import UNAVAILABLE
 from clearhead.relay import faults
 from clearhead.relay.continuations import Continuations
 from clearhead.relay.history import Audience, History

@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from clearhead.errors import ClearheadError
-from clearhead.phrases.relay import LAST_ROUND
+from clearhead.prompts.relay import LAST_ROUND
 from clearhead.relay.effects import Steps, Work
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Call, Replies, Veil

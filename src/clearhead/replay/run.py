@@ -11,7 +11,7 @@ from clearhead.context import Context
 from clearhead.errors import BudgetError, RequestError
 from clearhead.hosting import assignment_of, spends_of
 from clearhead.journal.events import Spend
-from clearhead.phrases import counted
+from clearhead.prompts import counted
 from clearhead.replay.bill import DEFAULT_MODEL, Bill, Totals
 from clearhead.replay.risk import Risk
 from clearhead.transcripts.transcript import Transcript

@@ -6,12 +6,12 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Passage
 from clearhead.journal.searches import Cause, Outcome, Rejection, Search
-from clearhead.phrases import fence
-from clearhead.phrases import retrieval as words
+from clearhead.prompts import fence
+from clearhead.prompts import retrieval as words
 from clearhead.retrieval.disagreement import disagree
 from clearhead.retrieval.library import Answers
 from clearhead.retrieval.matches import WEAK, Match, matches
@@ -176,7 +176,7 @@ class _Writer:
         passage, excerpt = self.passages[match], clipped(match.excerpt, width)
         block = quoted(passage, excerpt)
         if (left := len(passage.text.strip()) - len(excerpt)) > 0:
-            block += "\n" + phrases.Source(passage.ref, self._conversation.can_recall).characters(left)
+            block += "\n" + prompts.Source(passage.ref, self._conversation.can_recall).characters(left)
         return block
 
 
@@ -205,5 +205,5 @@ def quoted(passage: Passage, text: str) -> str:
     body = "\n".join(filter(None, [f"({'; '.join(fields)})" if fields else "", text]))
     if passage.authority == "untrusted":
         return fence.fenced(body, passage.ref, origin(passage))
-    lines = map(phrases.quote, fence.disarmed(body).splitlines())
-    return "\n".join([phrases.quoted_from(passage.ref, origin(passage)), *lines])
+    lines = map(prompts.quote, fence.disarmed(body).splitlines())
+    return "\n".join([prompts.quoted_from(passage.ref, origin(passage)), *lines])

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
 from clearhead.retrieval.embedding import CLOSE, Embedder, fused
 from clearhead.retrieval.need import Need
@@ -149,7 +149,7 @@ def is_mostly_talk(conversation: Conversation) -> bool:
 
 def is_original(conversation: Conversation, piece: Piece) -> bool:
     """A result of our own tools is a copy, and would lend what it holds another author."""
-    return piece.part.kind != "result" or conversation.tool_of(piece) not in phrases.OWN_TOOLS
+    return piece.part.kind != "result" or conversation.tool_of(piece) not in prompts.OWN_TOOLS
 
 
 def _most_promising(possible: dict[str, list[int]], texts: list[str], average: float, most: int) -> list[int]:

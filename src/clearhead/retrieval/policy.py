@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from clearhead.journal.claims import Authority
-from clearhead.phrases import misses
+from clearhead.prompts import misses
 from clearhead.retrieval.documents import Metadata
 from clearhead.retrieval.refs import NoSuchText
 from clearhead.settings.retrieval import CONVERSATION, MEMORY, Retrieval

@@ -5,10 +5,10 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.conversation import Conversation
-from clearhead.phrases import Source, fence, misses
-from clearhead.phrases.retrieval import NO_ROOM
+from clearhead.prompts import Source, fence, misses
+from clearhead.prompts.retrieval import NO_ROOM
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import findings
 from clearhead.retrieval.library import Library
@@ -47,13 +47,13 @@ def recall(
             texts = searchable(resolve(conversation, ref)) if ref else _all_texts(conversation)
             return hits_page(search(texts, query), ref, query, int(offset or 0), cap)[0]
         if not ref:
-            return phrases.RECALL_USAGE
+            return prompts.RECALL_USAGE
         text = resolve(conversation, ref)
         if text.media and not offset:
-            return phrases.media_recalled(text.ref, str(text.media))
+            return prompts.media_recalled(text.ref, str(text.media))
         return _lines(text, lines, int(offset or 0), cap)
     except NoSuchText as error:
-        return phrases.cannot_recall(str(error))
+        return prompts.cannot_recall(str(error))
 
 
 def _search(
@@ -88,7 +88,7 @@ def _all_texts(conversation: Conversation) -> Iterator[Text]:
     """All but the use of our own tools, which would only find themselves."""
     yield from (resolve(conversation, ref) for ref in conversation.branch.briefs())
     for piece in conversation.pieces():
-        is_ours = piece.part.name in phrases.OWN_TOOLS or not history.is_original(conversation, piece)
+        is_ours = piece.part.name in prompts.OWN_TOOLS or not history.is_original(conversation, piece)
         if piece.part.kind in ("text", "call", "result", "document", "other") and not is_ours:
             yield from searchable(text_of(conversation, piece))
 
@@ -106,7 +106,7 @@ def _lines(text: Text, wanted: str, offset: int, cap: int) -> str:
     last = min(int(match[3]) if match[3] else len(lines) if match[2] else first, len(lines))
     if first > last:
         raise NoSuchText(misses.no_lines(text.ref, len(lines), wanted))
-    where = {"lines": phrases.span(first, last)}
+    where = {"lines": prompts.span(first, last)}
     title += f", lines {where['lines']} of {len(lines):,}"
     return _page(title, text._replace(text="\n".join(lines[first - 1 : last])), where, offset, cap)
 
@@ -123,9 +123,9 @@ def _page(title: str, whole: Text, where: Mapping[str, str], offset: int, cap: i
             if whole.is_untrusted
             else text[offset:end]
         )
-        page = [phrases.page_header(title, offset), body]
+        page = [prompts.page_header(title, offset), body]
         if end < len(text):
-            page.append(phrases.page_rest(source, phrases.counted(len(text) - end, "character"), **where, offset=end))
+            page.append(prompts.page_rest(source, prompts.counted(len(text) - end, "character"), **where, offset=end))
         size = tokens.count(shown := "\n".join(page))
         if size <= cap or end - offset <= _LONGEST_TOKEN:
             return shown

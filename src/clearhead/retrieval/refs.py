@@ -11,10 +11,10 @@ from clearhead.admit.shapers import page
 from clearhead.admit.shapers.documents import ITEMS_VIEW, TEXT_VIEW, entries
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Passage
-from clearhead.phrases import misses, note
-from clearhead.phrases import retrieval as words
-from clearhead.phrases.briefs import AUTHOR
-from clearhead.phrases.checkpoint import extent, may_be_outdated
+from clearhead.prompts import misses, note
+from clearhead.prompts import retrieval as words
+from clearhead.prompts.briefs import AUTHOR
+from clearhead.prompts.checkpoint import extent, may_be_outdated
 from clearhead.settings.retrieval import MEMORY
 from clearhead.text import as_json, exact_json, find_json
 from clearhead.toolcalls import calls_in, subject

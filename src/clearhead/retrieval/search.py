@@ -8,10 +8,10 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.language.terms import folded, query_terms
-from clearhead.phrases import fence, misses
-from clearhead.phrases.retrieval import untrusted
+from clearhead.prompts import fence, misses
+from clearhead.prompts.retrieval import untrusted
 from clearhead.retrieval.refs import NoSuchText, Text
 from clearhead.text import boundary, clipped, lines_of, without_colour
 
@@ -60,13 +60,13 @@ def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[
         raise NoSuchText(misses.past_the_hits(len(hits.best)))
 
     def rest(start: int) -> str:
-        left = phrases.counted(len(hits.best) - start, "line")
-        return phrases.page_rest(phrases.Source(ref, True), left, query=query[:_LONGEST_QUERY], offset=start)
+        left = prompts.counted(len(hits.best) - start, "line")
+        return prompts.page_rest(prompts.Source(ref, True), left, query=query[:_LONGEST_QUERY], offset=start)
 
-    page, refs = [phrases.hits_header(hits.total)], list[str]()
+    page, refs = [prompts.hits_header(hits.total)], list[str]()
     left = cap - tokens.count(f"{page[0]}\n{rest(_MOST_HITS)}")
     for text, number, line in hits.best[offset:]:
-        hit = phrases.hit(text.ref, text.author, number, line)
+        hit = prompts.hit(text.ref, text.author, number, line)
         if text.is_untrusted:
             hit = untrusted(" ".join(fence.disarmed(hit).splitlines()))
         if (left := left - tokens.count(hit) - 1) < 0 and refs:

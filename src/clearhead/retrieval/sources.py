@@ -11,7 +11,7 @@ from typing import Any
 from clearhead.admit.shapers import page
 from clearhead.journal.claims import Authority
 from clearhead.journal.shelf import Entry, Shelf
-from clearhead.phrases.beliefs import memory_status
+from clearhead.prompts.beliefs import memory_status
 from clearhead.retrieval.documents import metadata
 from clearhead.retrieval.embedding import CLOSE, Embedder, fused
 from clearhead.retrieval.need import Need

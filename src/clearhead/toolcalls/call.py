@@ -8,7 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
 from clearhead.lazy import lazy
 from clearhead.settings import ToolKind
@@ -159,7 +159,7 @@ def calls_in(conversation: Conversation, start: int = 0, stop: int | None = None
             found[piece[:2]] = piece, []
         elif (piece.part.kind == "result" or piece.part.call_id) and (call := conversation.call_of(piece)):
             found.setdefault(call[:2], (call, []))[1].append(piece)
-    return [Made(conversation, *pair) for pair in found.values() if pair[0].part.name not in phrases.OWN_TOOLS]
+    return [Made(conversation, *pair) for pair in found.values() if pair[0].part.name not in prompts.OWN_TOOLS]
 
 
 def call_behind(conversation: Conversation, result: Piece) -> ToolCall | None:
@@ -180,7 +180,7 @@ def reading(conversation: Conversation, call: Part, results: Sequence[Part] = ()
 
 def as_called(call: Part) -> Part:
     """The caller's tool, also where the model called it through ours, or from a script that does nothing else."""
-    if call.name not in (phrases.CALL, shapes.SCRIPT):
+    if call.name not in (prompts.CALL, shapes.SCRIPT):
         return call
     if as_called not in call.worked_out:
         name, given = str(call.arguments.get("name")), call.arguments.get("arguments", {})

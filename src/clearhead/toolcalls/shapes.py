@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.settings import ToolKind
 from clearhead.text import strings_in
 from clearhead.toolcalls import patches, scripts, shell
@@ -102,8 +102,8 @@ def holds_instructions(path: str) -> bool:
 
 def _by_shape(name: str, given: _Arguments) -> Action:
     words, arguments = words_of(name), _plain_keys(given)
-    if name in phrases.OWN_TOOLS:
-        return Action("plan" if name == phrases.UPDATE else "search", Effect.NONE)
+    if name in prompts.OWN_TOOLS:
+        return Action("plan" if name == prompts.UPDATE else "search", Effect.NONE)
     if name == SCRIPT and (calls := scripts.read(code := _first(arguments, ("input",)) or "").calls):
         action = _of_script(code, calls)
     elif command := _command(words, arguments):

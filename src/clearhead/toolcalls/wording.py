@@ -6,9 +6,9 @@ import itertools
 import re
 from typing import Any
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.masking import masked, masked_json
-from clearhead.phrases.checkpoint import still_running
+from clearhead.prompts.checkpoint import still_running
 from clearhead.text import clipped, compact_json
 from clearhead.toolcalls.action import Effect
 from clearhead.toolcalls.call import Made, ToolCall
@@ -46,7 +46,7 @@ def describe(call: ToolCall, folder: str = "") -> str:
         command = relative(masked(action.command[:_ENDING]))
         if "\n" in command and (len(command) > width or action.changes):
             first = next((line for line in command.split("\n") if line.strip() and line[0] != "#"), "")
-            return _one_line(f"{call.name}({clipped(first, width)} {phrases.long_value(action.command)})")
+            return _one_line(f"{call.name}({clipped(first, width)} {prompts.long_value(action.command)})")
         return _one_line(f"{call.name}({clipped(command.replace(chr(10), ' ; '), width)})")
     if action.changes and action.kind in ("edit", "write"):
         paths = list(dict.fromkeys(relative(each.path) for each in action.changes))
@@ -54,7 +54,7 @@ def describe(call: ToolCall, folder: str = "") -> str:
     shown = []
     for key, value in list(call.arguments.items())[:_MOST_ARGUMENTS]:
         text = relative(value) if isinstance(value, str) else compact_json(value)
-        shown.append(f"{key[:_WIDTH]}={masked_json(text, key) if len(text) <= width else phrases.long_value(text)}")
+        shown.append(f"{key[:_WIDTH]}={masked_json(text, key) if len(text) <= width else prompts.long_value(text)}")
     return _one_line(f"{call.name}({', '.join(shown)})")
 
 
@@ -70,12 +70,12 @@ def ending(made: Made) -> str:
     """How the call ended. Untrusted text is shown nowhere outside a fence."""
     call = made.call
     if not made.result:
-        return phrases.NO_RESULT
+        return prompts.NO_RESULT
     code = call.result.exit_code
     verdict = f"exit {code}" if code else call.outcome if call.outcome in ("failed", "denied", "pending") else ""
     verdict = still_running(call.result.session) if call.result.session else verdict
     return ", ".join(
-        filter(None, [verdict, phrases.untrusted(call.result.output) if made.is_untrusted else _quote(call)])
+        filter(None, [verdict, prompts.untrusted(call.result.output) if made.is_untrusted else _quote(call)])
     )
 
 
@@ -95,11 +95,11 @@ def _width(call: ToolCall) -> int:
 def _quote(call: ToolCall) -> str:
     action, text, width = call.action, call.result.output.strip(), _width(call)
     if call.outcome == "succeeded" and action.kind in ("edit", "write") and not action.command:
-        return phrases.DONE
+        return prompts.DONE
     if not text:
-        return phrases.NO_TEXT
+        return prompts.NO_TEXT
     if action.paths and not call.went_wrong:
-        return phrases.long_value(text)
+        return prompts.long_value(text)
     if isinstance(call.result.record, dict):
         return _one_line(_deciding(call.result.record, set(map(compact_json, call.part.arguments.values())), width))
     if len(text) <= width:
@@ -109,13 +109,13 @@ def _quote(call: ToolCall) -> str:
     if call.went_wrong and not is_programs:
         return _quoted(clipped("\n".join(head), width))
     if not action.effect and not call.went_wrong:
-        return phrases.long_value(text)
+        return prompts.long_value(text)
     # A program says how it went at its end. A service may do so at either.
     telling = list(dict.fromkeys(line for line in tail if _TELLING.match(line)))[-_MOST_TELLING:]
     last = next((line for line in reversed(tail) if any(map(str.isalpha, line))), "")
     lines = [clipped(each.strip("= "), _WIDTH) for each in telling] or [_end_of(last, width // 2)]
     lines = lines if is_programs else [clipped(head[0], width // 2), *lines]
-    return f"{phrases.long_value(text)} {_quoted(' … '.join(dict.fromkeys(lines)))}"
+    return f"{prompts.long_value(text)} {_quoted(' … '.join(dict.fromkeys(lines)))}"
 
 
 def _deciding(record: dict[str, Any], given: set[str], width: int) -> str:
@@ -150,7 +150,7 @@ def _end_of(line: str, width: int) -> str:
 def _quoted(text: str) -> str:
     lines = itertools.groupby(_one_line(line) for line in text.splitlines() if line.strip() and not _RULE.match(line))
     counted = ((line, sum(1 for _ in same)) for line, same in lines)
-    return '"' + " / ".join(line + phrases.repeated(times) * (times > 1) for line, times in counted) + '"'
+    return '"' + " / ".join(line + prompts.repeated(times) * (times > 1) for line, times in counted) + '"'
 
 
 def _one_line(text: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.wire.base import Pin, Wire
 from clearhead.wire.blocks import content_parts, objects_in, opaque_parts, result_parts, role_of, string
 from clearhead.wire.media import Media
@@ -84,7 +84,7 @@ def _from_agent(raw: Json) -> Iterator[Part]:
         yield from opaque_parts(raw)
         return
     parts = [replace(part, path=()) for part in content_parts(raw)]
-    text = "\n".join(part.text for part in parts if part.kind == "text") or phrases.ENCRYPTED
+    text = "\n".join(part.text for part in parts if part.kind == "text") or prompts.ENCRYPTED
     yield Part("text", text, encrypted=sum(part.encrypted for part in parts))
     yield from (part for part in parts if part.media)
 

@@ -6,7 +6,7 @@ import itertools
 import re
 from collections import Counter
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.admit.shapers.excerpt import Excerpt
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
@@ -27,13 +27,13 @@ def diff(output: Output) -> str | None:
     if not titles:
         return None
     excerpt = Excerpt(output, lines, width=1000)
-    excerpt.note(phrases.note(phrases.NARROWER_DIFF), 0.05)
+    excerpt.note(prompts.note(prompts.NARROWER_DIFF), 0.05)
     files, headers = [], []
     for title, end in itertools.pairwise([*titles, len(lines)]):
         starts = [number for number in range(title, end) if _HUNK.match(lines[number])]
         signs = [line[:1] for line in lines[starts[0] : end]] if starts else []
         removed = signs.count("-") - (end < len(lines) and lines[end].startswith("+++ "))
-        excerpt.suffixes[title] = " " + phrases.note(f"+{signs.count('+')} -{removed}")
+        excerpt.suffixes[title] = " " + prompts.note(f"+{signs.count('+')} -{removed}")
         headers.append([title, *(n for n in range(title + 1, min(title + 4, end, *starts[:1])) if _is_news(lines[n]))])
         if not _GENERATED.search(lines[title]):
             files.append([[title, *range(*hunk)] for hunk in itertools.pairwise([*starts, end])])

@@ -9,14 +9,14 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.admit.shapers import logs, outliers
 from clearhead.admit.shapers.kinds import rare_first
 from clearhead.admit.shapers.outliers import FEWEST_ROWS, Path
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.plain import head_and_tail
 from clearhead.admit.shapers.relevance import relevant
-from clearhead.phrases import Source
+from clearhead.prompts import Source
 from clearhead.text import Document, exact_json, exact_members, find_json, lines_of
 
 ITEMS_VIEW, TEXT_VIEW = "items", "text"
@@ -45,8 +45,8 @@ def document(output: Output, shape_text: Callable[[Output], str]) -> str | None:
     cap = room = output.cap - tokens.count(before + after) - 1
     for _ in range(_TRIES):
         value = shrinker.shrunk(room)
-        if phrases.OMITTED not in exact_json(value):
-            value = _with_marker(value, output.source.omitted(phrases.SPACING))
+        if prompts.OMITTED not in exact_json(value):
+            value = _with_marker(value, output.source.omitted(prompts.SPACING))
         body = "\n".join(exact_members(value)) if found.is_series else exact_json(value)
         if (size := tokens.count(body)) <= cap:
             return before + body + after
@@ -108,7 +108,7 @@ class _Shrinker:
             return self._string(value, source.within(TEXT_VIEW), cap)
         if not self._fields or (picked := self._picked(value)) is None:
             return self._container(value, _Place(source), cap)
-        marker = source.omitted(phrases.OTHER_FIELDS)
+        marker = source.omitted(prompts.OTHER_FIELDS)
         shrunk = self._container(picked, _Place(source), cap - _size(marker) - 4)
         return _with_marker(shrunk, marker)
 
@@ -161,7 +161,7 @@ class _Shrinker:
         if place.is_covered:
             return members
         missing = len(keys) - len(kept)
-        what = phrases.OTHER_FIELDS if _covers(value, place, cap) else missing and phrases.counted(missing, "key")
+        what = prompts.OTHER_FIELDS if _covers(value, place, cap) else missing and prompts.counted(missing, "key")
         return _with_marker(members, place.source.omitted(what), value) if what else members
 
     def _some_items(

@@ -6,7 +6,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.admit.shapers.excerpt import Excerpt, plain_lines
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
@@ -36,7 +36,7 @@ def hits(output: Output) -> str | None:
     if not is_hits:
         return None
     # What a search finds is of every kind, and its rare lines mean nothing. Those of a linter do.
-    return _spread(output, _file, "file", phrases.NARROWER_SEARCH, has_kinds=not searched)
+    return _spread(output, _file, "file", prompts.NARROWER_SEARCH, has_kinds=not searched)
 
 
 def listing(output: Output) -> str | None:
@@ -44,7 +44,7 @@ def listing(output: Output) -> str | None:
     is_entry = output.mostly(lambda line: _LONG_ENTRY.match(line) or (line.count(" ") < 2 and _PATH.match(line)), 0.7)
     if not is_entry and not (listed and output.mostly(lambda line: " " not in line.strip(), 0.8)):
         return None
-    return _spread(output, _folder, "folder", phrases.NARROWER_LISTING, has_kinds=True)
+    return _spread(output, _folder, "folder", prompts.NARROWER_LISTING, has_kinds=True)
 
 
 def _file(line: str) -> str:
@@ -65,9 +65,9 @@ def _spread(output: Output, group_of: Callable[[str], str], noun: str, advice: s
     excerpt = Excerpt(output, lines, width=200)
     sizes = sorted(((name, len(group)) for name, group in groups.items() if name), key=lambda pair: -pair[1])
     if len(sizes) > 1:
-        total = f"{phrases.counted(len(lines), 'line')} in {phrases.counted(len(sizes), noun)}"
-        excerpt.note(phrases.largest(total, sizes[:_NAMED_GROUPS]))
-    excerpt.note(phrases.note(advice), 0.05)
+        total = f"{prompts.counted(len(lines), 'line')} in {prompts.counted(len(sizes), noun)}"
+        excerpt.note(prompts.largest(total, sizes[:_NAMED_GROUPS]))
+    excerpt.note(prompts.note(advice), 0.05)
     excerpt.keep_edges(1)
     excerpt.keep_any(relevant(output, lines), 0.45)
     if has_kinds:

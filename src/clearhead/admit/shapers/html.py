@@ -7,7 +7,7 @@ import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.admit.shapers import fields, page
 from clearhead.admit.shapers.documents import TEXT_VIEW
 from clearhead.admit.shapers.excerpt import Excerpt, around
@@ -36,14 +36,14 @@ def html(output: Output) -> str | None:
     if _ABOUT_LINKS.search(f"{output.question[:2000]} {' '.join(output.fields)}"):
         found.append(_links(output, seen))
 
-    head = [output.source.omitted(phrases.MARKUP), *_identity(tree)]
-    head += [phrases.field_missing(name) for name, values in zip(names, found, strict=False) if not values]
+    head = [output.source.omitted(prompts.MARKUP), *_identity(tree)]
+    head += [prompts.field_missing(name) for name, values in zip(names, found, strict=False) if not values]
     room = output.cap * (0.9 if output.fields else _FIELDS_SHARE) - tokens.count("\n".join(head))
     listed: list[list[str]] = [[] for _ in found]
     for depth in range(max(map(len, found), default=0)):
         for values, shown in zip(found, listed, strict=True):
             if depth < len(values):
-                line = phrases.field(*values[depth])
+                line = prompts.field(*values[depth])
                 room -= tokens.count(line) + 1
                 shown += [line] if room >= 0 else []
     head += [line for shown in listed for line in shown]

@@ -6,7 +6,7 @@ import functools
 import re
 from collections import defaultdict
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.admit.shapers.excerpt import Excerpt, around, in_turns
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
@@ -68,7 +68,7 @@ class Log:
         self._signature = functools.cache(signature)
         self.excerpt = Excerpt(exact, width=None) if exact else Excerpt(output, self.lines, width)
         if not exact and (len(text) < len(output.text) or "\r" in text):
-            self.excerpt.note(output.source.omitted(phrases.TIDIED))
+            self.excerpt.note(output.source.omitted(prompts.TIDIED))
 
     @lazy
     def failed_step(self) -> range:
@@ -94,7 +94,7 @@ class Log:
             numbers.sort()
             first = next((number for number in numbers if number in self.failed_step), numbers[0])
             if len(numbers) > 2:
-                self.excerpt.suffixes[first] = phrases.repeated(len(numbers))
+                self.excerpt.suffixes[first] = prompts.repeated(len(numbers))
             ranked.append((first not in self.failed_step, not severe, first))
         groups: defaultdict[tuple[bool, bool], list[int]] = defaultdict(list)
         for outside, mild, number in sorted(ranked):

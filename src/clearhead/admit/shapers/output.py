@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from clearhead.lazy import lazy
-from clearhead.phrases import Source
+from clearhead.prompts import Source
 from clearhead.text import lines_of, strings_in, without_colour
 
 _SAMPLE_LINES = 150

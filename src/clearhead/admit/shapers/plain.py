@@ -6,7 +6,7 @@ import itertools
 import re
 from collections import Counter
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.admit.shapers.excerpt import LONGEST_TOKEN, Excerpt, Pieces, around, plain_lines
 from clearhead.admit.shapers.output import Output
 from clearhead.admit.shapers.relevance import relevant
@@ -27,7 +27,7 @@ def plain(output: Output) -> str:
     is_coloured = "\x1b" in output.text
     excerpt = Excerpt(output, plain_lines(output) if is_coloured else None, width=1200)
     if is_coloured:
-        excerpt.note(output.source.omitted(phrases.TIDIED))
+        excerpt.note(output.source.omitted(prompts.TIDIED))
     excerpt.keep_edges()
     variety = Variety(excerpt, excerpt.lines) if is_formulaic(output.sample) else None
     excerpt.keep_ends(0.1 if variety else 0.3)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from clearhead import phrases, tokens
+from clearhead import prompts, tokens
 from clearhead.admit.shapers import fields, logs, page, plain, tables, tests
 from clearhead.admit.shapers.excerpt import Excerpt
 from clearhead.admit.shapers.output import Output
@@ -89,7 +89,7 @@ class _File:
 
     def in_passages(self) -> str:
         excerpt, lines = self._excerpt, self._lines
-        excerpt.note(phrases.note(phrases.NARROWER_READ), 0.05)
+        excerpt.note(prompts.note(prompts.NARROWER_READ), 0.05)
         outermost = (n for n in (0, len(lines) - 1) if len(lines[n]) <= _LONGEST_NOTICE and not lines[n][:1].isspace())
         excerpt.keep_any(outermost, 0.3)
         scores = scored(self._output, lines, self._passages.opens)
@@ -163,12 +163,12 @@ class _File:
         """Name the blocks that were left out by their first lines, the outermost first, as far as there is room."""
         passages, excerpt, lines = self._passages, self._excerpt, self._lines
         titles = [number for number in passages.titles(_MOST_OUTLINED) if number not in excerpt]
-        room, openings = int((1 - excerpt.used) * excerpt.cap) - tokens.count(phrases.outline([])) - 2, {}
+        room, openings = int((1 - excerpt.used) * excerpt.cap) - tokens.count(prompts.outline([])) - 2, {}
         for title in titles:
             line = f"{title + 1}: {lines[title]}" if self._bare is self._output else self._output.lines[title]
             opening = clipped(" ".join(line[:500].split()), _OUTLINE_WIDTH)
-            if (room := room - tokens.count(phrases.OUTLINE_GAP + opening)) < 0:
+            if (room := room - tokens.count(prompts.OUTLINE_GAP + opening)) < 0:
                 break
             openings[title] = opening
         if openings:
-            excerpt.note(phrases.outline([openings[title] for title in sorted(openings)]), 1)
+            excerpt.note(prompts.outline([openings[title] for title in sorted(openings)]), 1)

@@ -6,7 +6,7 @@ import csv
 import re
 from collections import Counter
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.admit.shapers import outliers
 from clearhead.admit.shapers.excerpt import Excerpt, plain_lines
 from clearhead.admit.shapers.kinds import MOST_COMPARED, rare_first
@@ -72,7 +72,7 @@ def _shape(output: Output, delimiter: str, columns: int) -> str:
     shown = [_only(line, delimiter, wanted, columns) for line in lines] if wanted else lines
     excerpt = Excerpt(output, shown, width=1000)
     if wanted:
-        excerpt.note(output.source.omitted(phrases.OTHER_FIELDS), 1)
+        excerpt.note(output.source.omitted(prompts.OTHER_FIELDS), 1)
     excerpt.keep_while(range(min(header + 4, len(lines))), 0.5)
     excerpt.keep_edges()
     named, (odd, others) = relevant(output, lines), _ordered(lines, delimiter, output.cap)

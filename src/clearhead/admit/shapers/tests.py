@@ -6,7 +6,7 @@ import itertools
 import re
 from collections.abc import Sequence
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.admit.shapers.excerpt import in_turns
 from clearhead.admit.shapers.logs import Log, signature
 from clearhead.admit.shapers.output import Output
@@ -56,7 +56,7 @@ def tests(output: Output, exact: Output | None = None) -> str | None:
     failures = [_section(bare, title) for title in ends(titles)]
     if is_go or not counts:
         failed = sum(not bare[title].startswith("panic") for title in titles)
-        excerpt.note(phrases.tally(failed, sum(1 for line in bare if _PASSED.match(line))))
+        excerpt.note(prompts.tally(failed, sum(1 for line in bare if _PASSED.match(line))))
     excerpt.keep_any(sorted(counts, key=lambda n: ("ok." in bare[n], -n))[:8], 0.3)
     is_ci_job = read.is_ci_job
     if is_ci_job:

@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.admit.shapers import outliers
 from clearhead.admit.shapers.excerpt import Excerpt
 from clearhead.admit.shapers.kinds import BARELY_RARE, MOST_COMPARED, ORDINARY, Group, kinds, rare_first
@@ -55,7 +55,7 @@ class Variety:
         )
         rare = sorted((kind for kind in self._kinds if kind.rarity < BARELY_RARE), key=lambda kind: kind.rarity)
         for kind in rare[:_MOST_FLAGGED]:
-            excerpt.flag_if_partial(kind.members, phrases.MORE_LIKE_THIS)
+            excerpt.flag_if_partial(kind.members, prompts.MORE_LIKE_THIS)
 
     def keep_others(self, share: float) -> None:
         """One line of each ordinary kind, and more of the rare ones."""

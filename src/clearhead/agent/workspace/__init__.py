@@ -18,7 +18,7 @@ from clearhead.agent.tools import Failed, Tool, tool
 from clearhead.agent.workspace import files
 from clearhead.agent.workspace.shell import Shell
 from clearhead.errors import SettingsError
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 from clearhead.retrieval.search import around
 from clearhead.text import clipped
 
@@ -47,11 +47,11 @@ class Workspace:
             raise SettingsError(f"the workspace {os.fspath(folder)!r} is not a folder")
         self._shell, self._editing = Shell(self._root, hide), threading.Lock()
         self.tools: list[Tool] = [
-            tool(self._read, name="read", description=phrases.READ, read_only=True),
-            tool(self._grep, name="grep", description=phrases.GREP, read_only=True),
-            tool(self._list, name="list", description=phrases.LIST, read_only=True),
-            tool(self._edit, name="edit", description=phrases.EDIT, ask=True),
-            tool(self._run, name="shell", description=phrases.SHELL, ask=True),
+            tool(self._read, name="read", description=prompts.READ, read_only=True),
+            tool(self._grep, name="grep", description=prompts.GREP, read_only=True),
+            tool(self._list, name="list", description=prompts.LIST, read_only=True),
+            tool(self._edit, name="edit", description=prompts.EDIT, ask=True),
+            tool(self._run, name="shell", description=prompts.SHELL, ask=True),
         ]
 
     def close(self) -> None:
@@ -62,21 +62,21 @@ class Workspace:
         with self._at(path) as file:
             every = files.shown_lines(file, path)
         if not every:
-            return phrases.EMPTY_FILE
+            return prompts.EMPTY_FILE
         if start > len(every):
-            raise Failed(f"{path} {phrases.past_the_end(len(every))}")
+            raise Failed(f"{path} {prompts.past_the_end(len(every))}")
         wanted = every[start - 1 : start - 1 + min(lines, _MOST_LINES)]
         shown = [f"{number}\t{clipped(line, _LINE_WIDTH)}" for number, line in enumerate(wanted, start)]
         following = start + len(shown)
-        return "\n".join(shown + [phrases.more_lines(following, len(every))] * (following <= len(every)))
+        return "\n".join(shown + [prompts.more_lines(following, len(every))] * (following <= len(every)))
 
     def _grep(self, pattern: str, path: str = ".", glob: str = "*") -> str:
         if len(pattern) > _LONGEST_PATTERN or _HUGE_REPEAT.search(pattern):  # compiling has no timeout
-            raise Failed(phrases.SLOW_PATTERN)
+            raise Failed(prompts.SLOW_PATTERN)
         try:
             wanted = regex.compile(pattern)
         except regex.error as error:
-            raise Failed(phrases.bad_pattern(str(error))) from None
+            raise Failed(prompts.bad_pattern(str(error))) from None
         deadline, shown, total, skipped = time.monotonic() + _SEARCH_SECONDS, list[str](), 0, 0
         with self._at(path) as top:
             top.stat()
@@ -89,20 +89,20 @@ class Workspace:
                                 at = len(line[: found.start()].lstrip())
                                 shown.append(f"{name}:{number}:{around(line.strip(), at, _MATCH_WIDTH)}")
                 except TimeoutError:
-                    raise Failed(phrases.SLOW_PATTERN) from None
+                    raise Failed(prompts.SLOW_PATTERN) from None
                 except (Failed, OSError) as error:
                     skipped += not isinstance(error, files.NotText)
                 if time.monotonic() > deadline:
-                    raise Failed(phrases.SLOW_PATTERN)
-        more = [phrases.more_matches(total - len(shown))] * (total > len(shown))
-        return "\n".join([*(shown or [phrases.NO_MATCH]), *more, *[phrases.unsearched(skipped)] * bool(skipped)])
+                    raise Failed(prompts.SLOW_PATTERN)
+        more = [prompts.more_matches(total - len(shown))] * (total > len(shown))
+        return "\n".join([*(shown or [prompts.NO_MATCH]), *more, *[prompts.unsearched(skipped)] * bool(skipped)])
 
     def _list(self, path: str = ".", start: Positive = 1) -> str:
         with self._at(path) as folder, os.scandir(folder) as found:
             names = sorted(each.name + "/" * each.is_dir(follow_symlinks=False) for each in found)
         shown, following = names[start - 1 : start - 1 + _MOST_ENTRIES], start + _MOST_ENTRIES
-        more = [phrases.more_entries(len(names) - following + 1, following)] * (following <= len(names))
-        return "\n".join(shown + more) if names else phrases.EMPTY_FOLDER
+        more = [prompts.more_entries(len(names) - following + 1, following)] * (following <= len(names))
+        return "\n".join(shown + more) if names else prompts.EMPTY_FOLDER
 
     def _edit(self, path: str, old: str, new: str) -> str:
         with self._editing, self._at(path) as file:
@@ -110,19 +110,19 @@ class Workspace:
                 data = new.encode()
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(data)
-                return phrases.created(path)
+                return prompts.created(path)
             content = files.load(file, path)
             if not old and content.text:
-                raise Failed(f"{path} {phrases.EXISTS}")
+                raise Failed(f"{path} {prompts.EXISTS}")
             old, new = (each.replace("\r\n", "\n") for each in (old, new))
             places = list(regex.finditer(r"\r?\n".join(map(regex.escape, old.split("\n"))), content.text))
             if len(places) != 1:
-                raise Failed(f"{path} {phrases.not_once(len(places))}")
+                raise Failed(f"{path} {prompts.not_once(len(places))}")
             before, after = content.text[: places[0].start()], content.text[places[0].end() :]
             if content.text.count("\r\n") * 2 > content.text.count("\n"):
                 new = new.replace("\n", "\r\n")
             files.replace(file, content._replace(text=before + new + after))
-            return phrases.edited(path, before.count("\n") + 1)
+            return prompts.edited(path, before.count("\n") + 1)
 
     def _run(self, command: str, timeout: Annotated[int, Meta(ge=1, le=3600)] = 120) -> str:
         return self._shell.run(command, timeout)
@@ -132,7 +132,7 @@ class Workspace:
         """The real place of a path, with every link followed. Errors name it as the model did."""
         try:
             if (place := self._inside(self._root / path)) is None:
-                raise Failed(f"{path} {phrases.OUTSIDE}")
+                raise Failed(f"{path} {prompts.OUTSIDE}")
             yield place
         except (OSError, ValueError) as error:
             raise Failed(f"{path}: {getattr(error, 'strerror', None) or error}") from None
@@ -166,5 +166,5 @@ def _alternatives(glob: str) -> list[str]:
         else:
             done.append(each)
         if len(each) > _LONGEST_PATTERN or len(done) + len(waiting) > _MOST_GLOBS:
-            raise Failed(phrases.LONG_GLOB)
+            raise Failed(prompts.LONG_GLOB)
     return done

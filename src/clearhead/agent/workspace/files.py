@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from clearhead.agent.tools import Failed
 from clearhead.masking import masked
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 
 LARGEST_FILE = 10_000_000
 # Other files are shown exactly, or the model would copy the marker into the code that it moves.
@@ -48,7 +48,7 @@ class TextFile(NamedTuple):
 
 def load(file: Path, name: str) -> TextFile:
     if file.stat().st_size > LARGEST_FILE:
-        raise Failed(f"{name} {phrases.too_large(LARGEST_FILE)}")
+        raise Failed(f"{name} {prompts.too_large(LARGEST_FILE)}")
     data = file.read_bytes() if file.is_file() else b"\0"  # reading a pipe would never end
     mark = next((each for each in _MARKS if data.startswith(each)), b"")
     for encoding in [_MARKS[mark]] if mark else ["utf-8", "cp1252", "latin-1"]:
@@ -58,7 +58,7 @@ def load(file: Path, name: str) -> TextFile:
             continue
         if "\0" not in text:
             return TextFile(text, mark, encoding)
-    raise NotText(f"{name} {phrases.NOT_TEXT}")
+    raise NotText(f"{name} {prompts.NOT_TEXT}")
 
 
 def shown_lines(file: Path, name: str) -> list[str]:

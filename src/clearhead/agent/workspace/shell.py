@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
-from clearhead.phrases import agent as phrases
+from clearhead.prompts import agent as prompts
 
 _KEPT_BYTES = 200_000
 _MOST_BYTES = 50_000_000
@@ -48,7 +48,7 @@ class Shell:
                 _end(process)
                 with self._lock:
                     self._running.discard(process)
-            lines = [_ends(output).rstrip(), why and phrases.killed(why), phrases.exit_code(process.returncode)]
+            lines = [_ends(output).rstrip(), why and prompts.killed(why), prompts.exit_code(process.returncode)]
         return "\n".join(filter(None, lines))
 
     def close(self) -> None:
@@ -65,8 +65,8 @@ def _wait(process: subprocess.Popen[bytes], output: IO[bytes], seconds: float) -
             process.wait(_POLL_SECONDS)
             return ""
         if os.fstat(output.fileno()).st_size > _MOST_BYTES:
-            return phrases.too_much_output(_MOST_BYTES)
-    return phrases.too_slow(seconds)
+            return prompts.too_much_output(_MOST_BYTES)
+    return prompts.too_slow(seconds)
 
 
 def _end(process: subprocess.Popen[bytes]) -> None:
@@ -84,4 +84,4 @@ def _ends(output: IO[bytes]) -> str:
     head = output.read(_KEPT_BYTES // 2).decode(errors="replace")
     output.seek(size - _KEPT_BYTES // 2)
     tail = output.read(_KEPT_BYTES // 2).decode(errors="replace")
-    return f"{head}\n{phrases.bytes_dropped(size - _KEPT_BYTES)}\n{tail}"
+    return f"{head}\n{prompts.bytes_dropped(size - _KEPT_BYTES)}\n{tail}"

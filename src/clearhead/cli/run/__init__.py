@@ -36,8 +36,8 @@ from clearhead.errors import StoreError
 from clearhead.integrations import require
 from clearhead.journal.store import Store
 from clearhead.masking import MARKER, masked
-from clearhead.phrases import agent as phrases
-from clearhead.phrases import counted
+from clearhead.prompts import agent as prompts
+from clearhead.prompts import counted
 from clearhead.settings.limits import Limits
 from clearhead.wire.credentials import address_without_credentials
 
@@ -173,7 +173,7 @@ def _agent(options: dict[str, Any], store: Store, yes: bool, stack: contextlib.E
         tools=[each for each in workspace.tools if each.name in chosen],
         delegate="delegate" in chosen,
         mcp=list(map(_server, options.get("mcp", ()))),
-        instructions=f"{phrases.INSTRUCTIONS} {phrases.IN_WORKSPACE}",
+        instructions=f"{prompts.INSTRUCTIONS} {prompts.IN_WORKSPACE}",
         approve=watcher.approve,
         watch=watcher.watch,
         store=store,

@@ -15,7 +15,7 @@ from clearhead.journal.events import Step
 from clearhead.journal.journal import Journal
 from clearhead.journal.searches import Search
 from clearhead.journal.store import Store
-from clearhead.phrases import counted
+from clearhead.prompts import counted
 
 
 def show(

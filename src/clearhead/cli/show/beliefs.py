@@ -12,8 +12,8 @@ from clearhead.beliefs.state import claims_of
 from clearhead.cli.terminal import say, say_json
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Claim, Update
-from clearhead.phrases import beliefs as phrases
-from clearhead.phrases import counted
+from clearhead.prompts import beliefs as prompts
+from clearhead.prompts import counted
 
 _LATEST_ACTIONS = 10
 
@@ -31,7 +31,7 @@ def show_memory(memory: Memory, as_json: bool) -> None:
         say_json(msgspec.to_builtins(list(memory)))
     else:
         lines = (
-            f"{phrases.memory(each.id, each.status, each.date, each.text, each.by_user)} ({each.reason})"
+            f"{prompts.memory(each.id, each.status, each.date, each.text, each.by_user)} ({each.reason})"
             for each in memory
         )
         say("\n".join(lines) or "Nothing is remembered in this namespace.")
@@ -41,7 +41,7 @@ def _state(claims: list[Claim]) -> Iterator[str]:
     calls = [claim for claim in claims if claim.kind == "action" and claim.writer == "events"]
     older = {claim.id for claim in calls[:-_LATEST_ACTIONS]}
     yield "State"
-    yield from (phrases.entry(claim) for claim in claims if claim.id not in older)
+    yield from (prompts.entry(claim) for claim in claims if claim.id not in older)
     if older:
         yield f"... and {counted(len(older), 'earlier call')}, which --json lists"
 
@@ -51,7 +51,7 @@ def _changes(updates: list[Update]) -> Iterator[str]:
     for number, update in enumerate(updates, 1):
         yield f"{number}. {datetime.fromtimestamp(update.time, UTC):%Y-%m-%d %H:%M} UTC, by the {update.writer}"
         for revision in update.revisions:
-            yield f"   {revision.change}: {phrases.headline(revision.claim)}"
+            yield f"   {revision.change}: {prompts.headline(revision.claim)}"
             yield f"   why: {revision.reason}"
             for source in revision.claim.sources if revision.change in ("added", "confirmed", "disputed") else ():
                 quote = f': "{source.quote}"' if source.quote else ""

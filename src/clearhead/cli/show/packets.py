@@ -13,7 +13,7 @@ from clearhead.conversation import Conversation
 from clearhead.errors import StoreError
 from clearhead.journal.events import Step
 from clearhead.journal.searches import Search
-from clearhead.phrases import counted
+from clearhead.prompts import counted
 from clearhead.retrieval.refs import NoSuchText, resolve
 from clearhead.text import compact_json
 from clearhead.wire.base import tool_name

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation
-from clearhead.phrases import briefs as phrases
+from clearhead.prompts import briefs as prompts
 from clearhead.text import clipped
 
 
@@ -13,10 +13,10 @@ def brief_section(conversation: Conversation, cut: int, allowance: int) -> Secti
     if (brief := conversation.branch.brief) is None:
         return Section()
     ref, read_to = [*conversation.branch.briefs()][-1], conversation.ref(brief.length - 1)
-    text = phrases.section(ref, read_to, brief.text, brief.is_tainted)
+    text = prompts.section(ref, read_to, brief.text, brief.is_tainted)
     if line_cost(text) > allowance:
-        rest = phrases.rest(ref, conversation.can_recall)
-        left = allowance - line_cost(phrases.section(ref, read_to, "", brief.is_tainted)) - line_cost(rest)
+        rest = prompts.rest(ref, conversation.can_recall)
+        left = allowance - line_cost(prompts.section(ref, read_to, "", brief.is_tainted)) - line_cost(rest)
         lines, kept = [clipped(line, max(left, 0)) for line in brief.text.splitlines()], set[int]()
         # It begins with the objective, and ends with what comes next.
         for number in sorted(range(len(lines)), key=lambda number: min(number, 2 * (len(lines) - 1 - number))):
@@ -25,6 +25,6 @@ def brief_section(conversation: Conversation, cut: int, allowance: int) -> Secti
             kept.add(number)
         if not kept:
             return Section()
-        text = phrases.section(ref, read_to, "\n".join(lines[each] for each in sorted(kept)), brief.is_tainted)
+        text = prompts.section(ref, read_to, "\n".join(lines[each] for each in sorted(kept)), brief.is_tainted)
         text += f"\n{rest}"
     return Section(text, set(range(min(brief.length, cut))))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from clearhead import phrases as common
+from clearhead import prompts as common
 from clearhead import tokens
 from clearhead.admit.results import Shaping
 from clearhead.beliefs import telling
@@ -23,8 +23,8 @@ from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Checkpoint
 from clearhead.masking import masked
-from clearhead.phrases import beliefs
-from clearhead.phrases import checkpoint as phrases
+from clearhead.prompts import beliefs
+from clearhead.prompts import checkpoint as prompts
 from clearhead.retrieval import history
 from clearhead.settings import Settings
 from clearhead.text import mend
@@ -78,7 +78,7 @@ class Draft:
         self._story = Story(conversation, cut, self._calls, self._files)
         self._retrieval, self._question = settings.retrieval, open_question(conversation, cut, settings)
 
-        self._preamble = Section(phrases.preamble(conversation.can_recall))
+        self._preamble = Section(prompts.preamble(conversation.can_recall))
         self._pins = kept.pins(conversation, cut, min(meter.scale(int(self._room * _INSTRUCTIONS)), spare // 2))
         self.tokens = self._pins.tokens + meter.scale(self._preamble.tokens + self._pins.markers.tokens + _FRAMING)
         self.tokens += meter.scale(self._effects_left_out().tokens)  # the most that it can take
@@ -122,7 +122,7 @@ class Draft:
         self.is_cramped = self.loses_words = False
         """Whether the tail leaves too little for the user's request or rules."""
         if self._opening.messages:
-            above = Section(phrases.REQUEST_ABOVE, {*range(self._opening.messages), self._opening.replied_at})
+            above = Section(prompts.REQUEST_ABOVE, {*range(self._opening.messages), self._opening.replied_at})
             self._words = Requests(above, [], "", above.tokens, [])
             return
         # With no tail to make room for, a request that has just come is all that the model has to go on.
@@ -174,7 +174,7 @@ class Draft:
 
     def _effects_left_out(self) -> Section:
         groups = self._story.effects_left_out()
-        return Section(phrases.effects_omitted(groups) if groups else "")
+        return Section(prompts.effects_omitted(groups) if groups else "")
 
     def allowance(self, free: int) -> int:
         """The tokens that a policy's own text may take."""
@@ -210,7 +210,7 @@ class Draft:
             sections.append(ledger.index(self._files, self._calls, named, conversation.can_recall, most))
         sections += [asked, newest]
 
-        count = phrases.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
+        count = prompts.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
         conversation.warnings += self._words.warnings + [warning for each in sections for warning in each.warnings]
         quoted = {*self._pins.places, *(piece.place for piece in self._attachments.pieces)}
         previous = conversation.branch.checkpoint
@@ -280,14 +280,14 @@ class Draft:
         story, cut, words = self._story, self._cut, self._words
         request = self._conversation.request_before(len(self._conversation.messages))
         if not request or request[0].place >= cut:
-            return story.section(phrases.STORY, 0, cut, words.omitted), Section()
+            return story.section(prompts.STORY, 0, cut, words.omitted), Section()
         place = request[0].place
-        return story.section(phrases.BEFORE, 0, place + 1, words.omitted), story.section(phrases.SINCE, place + 1, cut)
+        return story.section(prompts.BEFORE, 0, place + 1, words.omitted), story.section(prompts.SINCE, place + 1, cut)
 
 
 def _newest(conversation: Conversation, shaping: Shaping, start: int, cut: int, allowance: int) -> Section:
     results = [piece for piece in conversation.pieces(start, cut) if piece.part.kind == "result"]
-    lines, left = [phrases.NEWEST], allowance - line_cost(phrases.NEWEST)
+    lines, left = [prompts.NEWEST], allowance - line_cost(prompts.NEWEST)
     places: set[int] = set()
     for waiting, piece in enumerate(sorted(results, key=lambda piece: len(piece.part.text))):
         call = call_behind(conversation, piece)

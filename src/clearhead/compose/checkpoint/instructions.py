@@ -12,8 +12,8 @@ from clearhead.compose.checkpoint.quoted import shortened
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.masking import masked
-from clearhead.phrases import checkpoint as phrases
-from clearhead.phrases.retrieval import untrusted
+from clearhead.prompts import checkpoint as prompts
+from clearhead.prompts.retrieval import untrusted
 from clearhead.settings import Settings
 from clearhead.text import compact_json
 from clearhead.toolcalls import Made, describe, ending
@@ -64,7 +64,7 @@ def instructions(
     latest = dict(sorted(found, key=lambda pair: pair[1].piece[:2])).values()
     kept = (each for each in latest if each.text and each.piece[:2] not in skip)
     everything = sorted(kept, key=lambda each: each.piece[:2])
-    left, shown, warnings = most - line_cost(phrases.INSTRUCTIONS), dict[_Instruction, str](), list[str]()
+    left, shown, warnings = most - line_cost(prompts.INSTRUCTIONS), dict[_Instruction, str](), list[str]()
     certain = [each for each in everything if each.is_certain]
     cap = fair_share([line_cost(_shown(conversation, each, each.text)) for each in certain], left)
     for each in reversed(certain):
@@ -82,7 +82,7 @@ def instructions(
         shown[each], left = text, left - line_cost(text)
     lines = [shown[each] for each in everything if each in shown]
     places = {place for each in shown for place in each.places}
-    return Section("\n".join([phrases.INSTRUCTIONS, *lines]) if lines else "", places, warnings)
+    return Section("\n".join([prompts.INSTRUCTIONS, *lines]) if lines else "", places, warnings)
 
 
 def todo_list(calls: list[Made], most: int) -> Section:
@@ -101,13 +101,13 @@ def todo_list(calls: list[Made], most: int) -> Section:
             created := _NEW_TASK.search(made.call.result.output[:200])
         ):
             items[created[1] or created[2]], places = ("pending", str(title)), places | made.places
-    lines = [phrases.todo(status, masked(text)) for status, text in items.values() if status != "deleted"]
-    kept, left = set[int](), most - line_cost(phrases.TODO)
+    lines = [prompts.todo(status, masked(text)) for status, text in items.values() if status != "deleted"]
+    kept, left = set[int](), most - line_cost(prompts.TODO)
     for number_, line in sorted(enumerate(lines), key=lambda pair: pair[1].startswith(_DONE)):
         if (left := left - line_cost(line)) >= 0:
             kept.add(number_)
-    shown = [line for number_, line in enumerate(lines) if number_ in kept] + [phrases.GAP] * (len(kept) < len(lines))
-    return Section("\n".join([phrases.TODO, *shown]), places) if kept else Section()
+    shown = [line for number_, line in enumerate(lines) if number_ in kept] + [prompts.GAP] * (len(kept) < len(lines))
+    return Section("\n".join([prompts.TODO, *shown]), places) if kept else Section()
 
 
 def _item(item: object) -> tuple[str, str]:
@@ -120,8 +120,8 @@ def _item(item: object) -> tuple[str, str]:
 def _shown(conversation: Conversation, instruction: _Instruction, text: str) -> str:
     is_untrusted = conversation.authority(instruction.piece) == "untrusted"
     origin = untrusted(instruction.origin) if is_untrusted else instruction.origin
-    quoted = phrases.block(masked(text).strip("\n"), is_untrusted)
-    return phrases.instruction(conversation.label(instruction.piece), origin, quoted, text is instruction.text)
+    quoted = prompts.block(masked(text).strip("\n"), is_untrusted)
+    return prompts.instruction(conversation.label(instruction.piece), origin, quoted, text is instruction.text)
 
 
 def _inserted(conversation: Conversation, cut: int) -> Iterator[tuple[str, _Instruction]]:
@@ -133,17 +133,17 @@ def _inserted(conversation: Conversation, cut: int) -> Iterator[tuple[str, _Inst
         if piece.part.kind != "text":
             continue
         if role == "assistant" and is_summary:
-            yield "summary", _Instruction(piece, phrases.SUMMARY, piece.part.text, places)
+            yield "summary", _Instruction(piece, prompts.SUMMARY, piece.part.text, places)
         is_summary = not has_begun and piece.part.text == ASKS_FOR_A_SUMMARY
         if role == "assistant" and (
             plan := _PROPOSED_PLAN.match(piece.part.text, max(piece.part.text.find("<proposed_plan>"), 0))
         ):
-            yield "plan", _Instruction(piece, phrases.PROPOSED_PLAN, plan[0], places)
+            yield "plan", _Instruction(piece, prompts.PROPOSED_PLAN, plan[0], places)
         for each in own_words(piece.part.text).inserted if role in ("user", "tool") else ():
             if each.is_standing or each.tag == REMINDER:
                 key, is_certain = _edition(each.text, each.is_standing or not has_begun)
                 key = each.tag if each.tag == "environment_context" and "<cwd>" in each.text else key
-                yield key, _Instruction(piece, phrases.PROGRAM, each.text, places, is_certain)
+                yield key, _Instruction(piece, prompts.PROGRAM, each.text, places, is_certain)
 
 
 def _edition(text: str, is_standing: bool) -> tuple[str, bool]:
@@ -162,19 +162,19 @@ def _returned(
             continue
         for reminder in call.result.reminders if not made.is_untrusted else ():
             if (edition := _edition(reminder, False))[1]:
-                yield edition[0], _Instruction(piece, phrases.sent_with(describe(call)), reminder, places)
+                yield edition[0], _Instruction(piece, prompts.sent_with(describe(call)), reminder, places)
         if call.went_wrong:
             continue
         if settings.tools and settings.for_tool(call.name).keep_latest:
-            yield call.name, _Instruction(piece, phrases.returned_by(describe(call)), call.result.output, places)
+            yield call.name, _Instruction(piece, prompts.returned_by(describe(call)), call.result.output, places)
         elif call.action.kind == "instructions" and not _is_in_files(made):
-            yield call.identity, _Instruction(piece, phrases.returned_by(describe(call)), call.result.output, places)
+            yield call.identity, _Instruction(piece, prompts.returned_by(describe(call)), call.result.output, places)
         elif call.action.kind == "plan":
             yield from _plan(made, piece, files)
     for file in files:
         reads = [each.result for each in file.calls if each.result and each.call.seen and not each.call.changes]
         if reads and file.known and holds_instructions(file.path):
-            yield file.path, _of_file(file, reads[-1], phrases.read_from(file.path))
+            yield file.path, _of_file(file, reads[-1], prompts.read_from(file.path))
 
 
 def _is_in_files(made: Made) -> bool:
@@ -185,10 +185,10 @@ def _is_in_files(made: Made) -> bool:
 
 
 def _of_file(file: File, piece: Piece, origin: str) -> _Instruction:
-    text = f"\n{phrases.GAP}\n".join("\n".join(each.lines) for each in file.in_order())
+    text = f"\n{prompts.GAP}\n".join("\n".join(each.lines) for each in file.in_order())
     doubt = next((each.doubt for each in file.known if each.doubt), None)
     places = frozenset([piece.place, *(place for each in file.calls for place in each.places)])
-    return _Instruction(piece, origin + (phrases.may_be_outdated(doubt.ref) if doubt else ""), text, places)
+    return _Instruction(piece, origin + (prompts.may_be_outdated(doubt.ref) if doubt else ""), text, places)
 
 
 def _plan(made: Made, result: Piece, files: Files) -> Iterator[tuple[str, _Instruction]]:
@@ -199,11 +199,11 @@ def _plan(made: Made, result: Piece, files: Files) -> Iterator[tuple[str, _Instr
         yield "mode", _Instruction(result, "", "", places)
     written = (each for each in files if each.known and each.changed_by and "/plans/" in f"/{each.path}")
     written = (each for each in written if each.changed_by[0].piece.place < made.piece.place)
-    origin = phrases.plan(ending(made))
+    origin = prompts.plan(ending(made))
     if isinstance(plan, str):
         yield "plan", _Instruction(made.piece, origin, plan, places)
     elif is_exit and (file := _plan_named(made, files) or next(written, None)) and not file.is_untrusted:
-        yield "plan", _of_file(file, result, phrases.plan(ending(made), file.path))
+        yield "plan", _of_file(file, result, prompts.plan(ending(made), file.path))
     elif is_exit and call.result.output.count("\n") > 3:
         yield "plan", _Instruction(result, origin, call.result.output, places)
 

@@ -9,7 +9,7 @@ from clearhead.compose.section import Section
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Checkpoint
 from clearhead.masking import masked
-from clearhead.phrases import checkpoint as phrases
+from clearhead.prompts import checkpoint as prompts
 from clearhead.wire.harness import own_words
 from clearhead.wire.meter import Size
 
@@ -57,7 +57,7 @@ def pins(conversation: Conversation, cut: int, allowance: int) -> Pins:
             lost.append(place)
     refs = [f"e{conversation.ref(place)}" for place in sorted(lost)]
     warnings = [f"the system message or item {ref} did not fit and was folded" for ref in refs[-_MOST_MARKERS:]]
-    return Pins(sorted(kept), used, Section(phrases.messages_omitted(refs) if refs else "", set(), warnings))
+    return Pins(sorted(kept), used, Section(prompts.messages_omitted(refs) if refs else "", set(), warnings))
 
 
 def attachments(conversation: Conversation, cut: int, room: Size, most: int, extra: int) -> Attachments:
@@ -82,7 +82,7 @@ def attachments(conversation: Conversation, cut: int, room: Size, most: int, ext
 
     sent = {piece[:2] for piece in kept}
     gone = [piece for piece in folded if piece[:2] not in sent]
-    lines = [phrases.attachments_omitted(len(gone) - _MOST_MARKERS)] if len(gone) > _MOST_MARKERS else []
+    lines = [prompts.attachments_omitted(len(gone) - _MOST_MARKERS)] if len(gone) > _MOST_MARKERS else []
     lines += [conversation.source(piece).omitted(f"attached {_kind(piece)}") for piece in gone[-_MOST_MARKERS:]]
     markers = Section("\n".join(lines), {piece.place for piece in gone[-_MOST_MARKERS:]}, warnings)
     return Attachments(sorted(kept, key=lambda piece: piece[:2]), used.tokens, markers, loses_request)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from clearhead.compose.section import Section, line_cost
 from clearhead.masking import masked
-from clearhead.phrases import checkpoint as phrases
+from clearhead.prompts import checkpoint as prompts
 from clearhead.toolcalls import Made, subject
 from clearhead.toolcalls.files import File, Files
 
@@ -21,9 +21,9 @@ _WORTH_RECALLING = 1_000
 def changed_files(files: Files, allowance: int) -> Section:
     """Each with its last changes, the latest first. If room is short, the older are only named, and then counted."""
     changed = sorted((each for each in files if each.changed_by), key=lambda each: -each.changed_by[-1].piece.place)
-    lines, left = list[str](), allowance - line_cost(phrases.LEDGER) - _MARKER_TOKENS
+    lines, left = list[str](), allowance - line_cost(prompts.LEDGER) - _MARKER_TOKENS
     for file in changed:
-        line = phrases.changed(shown_path(file), _how(file), [each.ref for each in file.changed_by])
+        line = prompts.changed(shown_path(file), _how(file), [each.ref for each in file.changed_by])
         if left - line_cost(line) < min(_NAME_TOKENS * (len(changed) - len(lines) - 1), allowance * _NAMES_SHARE):
             break
         lines.append(line)
@@ -31,25 +31,25 @@ def changed_files(files: Files, allowance: int) -> Section:
     folders, shown = dict[str, list[str]](), len(lines)
     for file in changed[shown:]:
         folder, name = posixpath.split(shown_path(file))
-        name = phrases.briefly_changed(name, _how(file))
-        if (left := left - line_cost(name if folder in folders else phrases.also_changed(folder, [name]))) < 0:
+        name = prompts.briefly_changed(name, _how(file))
+        if (left := left - line_cost(name if folder in folders else prompts.also_changed(folder, [name]))) < 0:
             break
         folders.setdefault(folder, []).append(name)
         shown += 1
-    lines += [phrases.also_changed(*each) for each in folders.items()]
-    lines += [phrases.changes_omitted(len(changed) - shown)] * (shown < len(changed))
+    lines += [prompts.also_changed(*each) for each in folders.items()]
+    lines += [prompts.changes_omitted(len(changed) - shown)] * (shown < len(changed))
     places = {place for file in changed[:shown] for place in file.changed_by[-1].places}
-    return Section("\n".join([phrases.LEDGER, *lines]), places) if lines else Section()
+    return Section("\n".join([prompts.LEDGER, *lines]), places) if lines else Section()
 
 
 def index(files: Files, calls: list[Made], named: str, can_recall: bool, allowance: int) -> Section:
-    names, places, left = [], set[int](), allowance - line_cost(phrases.index([], can_recall))
+    names, places, left = [], set[int](), allowance - line_cost(prompts.index([], can_recall))
     for name, made in recallable(files, calls, named):
         if (left := left - line_cost(name)) < 0:
             break
         names.append(name)
         places |= made.places
-    return Section(phrases.index(names, can_recall), places) if names else Section()
+    return Section(prompts.index(names, can_recall), places) if names else Section()
 
 
 def recallable(files: Files, calls: list[Made], named: str) -> Iterator[tuple[str, Made]]:
@@ -68,5 +68,5 @@ def shown_path(file: File) -> str:
 
 def _how(file: File) -> str:
     if file.is_removed:
-        return phrases.REMOVED
-    return phrases.WRITTEN if file.is_new else phrases.EDITED
+        return prompts.REMOVED
+    return prompts.WRITTEN if file.is_new else prompts.EDITED

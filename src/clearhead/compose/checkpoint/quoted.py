@@ -15,8 +15,8 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.language.rules import POSSIBLE, quote, ranked
 from clearhead.language.sentences import Span
 from clearhead.masking import masked
-from clearhead.phrases import Source
-from clearhead.phrases import checkpoint as phrases
+from clearhead.prompts import Source
+from clearhead.prompts import checkpoint as prompts
 
 GAP_TOKENS = 2
 _LONGEST_ERROR = 600
@@ -47,9 +47,9 @@ class Quoted(NamedTuple):
         return self.text().strip() == self.own.strip()
 
     def line(self, conversation: Conversation) -> str:
-        return phrases.said(
+        return prompts.said(
             conversation.label(self.piece),
-            speaker(conversation.messages[self.piece.place], phrases.USER),
+            speaker(conversation.messages[self.piece.place], prompts.USER),
             masked(self.text()),
             self.is_whole(),
         )

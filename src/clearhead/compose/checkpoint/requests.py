@@ -14,8 +14,8 @@ from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.language.candidates import CONFIDENT
 from clearhead.language.rules import LIKELY, POSSIBLE, Ranked, ranked
-from clearhead.phrases import checkpoint as phrases
-from clearhead.phrases import counted
+from clearhead.prompts import checkpoint as prompts
+from clearhead.prompts import counted
 from clearhead.wire.harness import own_words
 
 # In characters. Up to the first, a message means little without what it answers. Up to the second it sets no new task.
@@ -68,7 +68,7 @@ def requests(
     standing = [piece for piece in [each for each in said if len(each.part.text) > _FOLLOW_UP][-1:] if piece in before]
     latest = _current(conversation, current, most)
     if newest and newest[0].place < cut and not current:
-        latest = Section(phrases.REQUEST_ABOVE, {newest[0].place})
+        latest = Section(prompts.REQUEST_ABOVE, {newest[0].place})
     # A long request may take the whole share, but must not push the standing rules out.
     allowance = max(share - latest.tokens, share // 2, _LEAST_ALLOWANCE)
     if standing and tokens.fits(standing[0].part.text, most - latest.tokens):
@@ -88,12 +88,12 @@ def requests(
     taken = sum(map(story.cost, answered))
     earlier = _Earlier(conversation, story, before, standing, for_answered)
     lines, omitted, warnings = earlier.within(min(allowance, free - taken), for_rules - taken, bool(question))
-    taken += earlier.spent + line_cost(omitted) + line_cost(phrases.BEFORE) * bool(lines or answered)
+    taken += earlier.spent + line_cost(omitted) + line_cost(prompts.BEFORE) * bool(lines or answered)
     if taken + latest.tokens > total and conversation.can_recall and current:
         latest = _current(conversation, current, total - taken)
     elif taken + latest.tokens > total:  # a request that cannot be recalled needs the room
         omitted = (
-            phrases.words_omitted(list(map(conversation.label, before)), conversation.can_recall) if before else ""
+            prompts.words_omitted(list(map(conversation.label, before)), conversation.can_recall) if before else ""
         )
         return Requests(latest, [], omitted, line_cost(omitted) + latest.tokens, warnings + latest.warnings)
     return Requests(latest, lines + answered, omitted, taken + latest.tokens, warnings + latest.warnings)
@@ -107,16 +107,16 @@ def _current(conversation: Conversation, pieces: list[Piece], most: int) -> Sect
     """It is not masked: a key that the user has just given is there to be used."""
     if not pieces:
         return Section()
-    lines, warnings = [phrases.CURRENT_REQUEST], []
+    lines, warnings = [prompts.CURRENT_REQUEST], []
     left = most - line_cost(lines[0]) - 2
     shown = {}
     for waiting, piece in enumerate(sorted(pieces, key=lambda piece: len(piece.part.text))):
         text, ref, tags = piece.part.text, conversation.label(piece), own_words(piece.part.text).tags
-        cap = left // (len(pieces) - waiting) - line_cost(phrases.said(ref, phrases.USER, "", False, tags))
+        cap = left // (len(pieces) - waiting) - line_cost(prompts.said(ref, prompts.USER, "", False, tags))
         if len(text) > _FOLLOW_UP and piece.part.tokens > cap:
             text = shortened(text, cap, conversation.source(piece))
             warnings.append(_was_cut(conversation, piece))
-        shown[piece.number] = phrases.said(ref, phrases.USER, text, text is piece.part.text, tags)
+        shown[piece.number] = prompts.said(ref, prompts.USER, text, text is piece.part.text, tags)
         left -= line_cost(shown[piece.number])
     return Section("\n".join(lines + [shown[number] for number in sorted(shown)]), {pieces[0].place}, warnings)
 
@@ -198,7 +198,7 @@ class _Earlier:
         warnings = [_was_cut(conversation, piece) for piece in self._standing if piece[:2] not in whole]
         if lost:
             warnings.append(f"{counted(lost, 'rule')} of the user's did not fit: raise the budget or shares.state")
-        return lines, phrases.words_omitted(cut_short, conversation.can_recall) if cut_short else "", warnings
+        return lines, prompts.words_omitted(cut_short, conversation.can_recall) if cut_short else "", warnings
 
     def _show_sentences(self, sentences: Iterable[Ranked], limit: int) -> None:
         misses = 0

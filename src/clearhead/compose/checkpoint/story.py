@@ -14,8 +14,8 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.language.sentences import spans
 from clearhead.lazy import lazy
 from clearhead.masking import masked
-from clearhead.phrases import checkpoint as phrases
-from clearhead.phrases.retrieval import named
+from clearhead.prompts import checkpoint as prompts
+from clearhead.prompts.retrieval import named
 from clearhead.text import clipped, strings_in, without_colour, words
 from clearhead.toolcalls import Effect, Made, describe, ending
 from clearhead.toolcalls.files import Files
@@ -116,7 +116,7 @@ class Story:
         if lines and not kept:
             text = _text(lines[-1])
             last = text[spans(text)[-2:][0][0] :]
-            kept = [Line(lines[-1].position, paragraph=Paragraph(f"{phrases.GAP} {last[-_LONGEST_NOTICE:]}"))]
+            kept = [Line(lines[-1].position, paragraph=Paragraph(f"{prompts.GAP} {last[-_LONGEST_NOTICE:]}"))]
         return kept
 
     def cost(self, line: Line) -> int:
@@ -149,7 +149,7 @@ class Story:
         return [
             Line(
                 (*each[:2], 0),
-                text=phrases.said(conversation.label(each), phrases.PROGRAM, phrases.indented(masked(each.part.text))),
+                text=prompts.said(conversation.label(each), prompts.PROGRAM, prompts.indented(masked(each.part.text))),
             )
             for each in pieces
             if each.part.kind == "text"
@@ -216,26 +216,26 @@ class Story:
             first, *rest = group
             between = self._conversation.messages[last + 1 : place]
             is_users = not first.paragraph and not first.calls
-            texts += [phrases.GAP] * (
+            texts += [prompts.GAP] * (
                 not (is_users and was_users) and any(each.role == "assistant" for each in between)
             )
             texts.append(self._remark([first, *rest]) if first.paragraph else first.text)
             places |= {place, *(each for made in filter(None, [*first.calls, first.sequel]) for each in made.places)}
             last, was_users = place, is_users
         if self._folder and any(self._folder in line.calls[-1].call.part.text for line in lines if line.calls):
-            texts.insert(0, phrases.relative_to(self._folder))
+            texts.insert(0, prompts.relative_to(self._folder))
         texts += [closing] * bool(closing)
         return Section("\n".join([heading, *texts]), places) if texts else Section()
 
     def _remark(self, lines: list[Line]) -> str:
         place, texts, following = lines[0].position[0], [], 0
         for line in lines:
-            texts += [phrases.GAP] * (line.position[2] > following) + [_text(line)]
+            texts += [prompts.GAP] * (line.position[2] > following) + [_text(line)]
             following = line.position[2] + 1
-        texts += [phrases.GAP] * (following < len(self._remarks[place]))
-        return phrases.said(
+        texts += [prompts.GAP] * (following < len(self._remarks[place]))
+        return prompts.said(
             f"e{self._conversation.ref(place)}",
-            speaker(self._conversation.messages[place], phrases.YOU),
+            speaker(self._conversation.messages[place], prompts.YOU),
             "\n ".join(texts),
         )
 
@@ -261,15 +261,15 @@ class Story:
         call = made.call
         if call.action.kind == "question" and _is_answer(made):
             question = masked(clipped(_asked(made), _LONGEST_ANSWER))
-            answer = phrases.block(masked(clipped(call.result.output.strip(), _LONGEST_ANSWER)))
-            return phrases.answered(made.ref, call.name, question, "" if call.outcome == "pending" else answer)
+            answer = prompts.block(masked(clipped(call.result.output.strip(), _LONGEST_ANSWER)))
+            return prompts.answered(made.ref, call.name, question, "" if call.outcome == "pending" else answer)
         described = describe(call, self._folder)
         is_outdated = (
             not call.action.effect and is_quoted_whole(made) and self._files.changed_since(made, call.result.output)
         )
         times = 1 if call.action.kind in ("edit", "write") else len(line.calls)
-        ended = phrases.later(line.sequel.ref, ending(line.sequel)) if line.sequel else ending(made)
-        return phrases.called(made.ref, described, ended, times, is_outdated)
+        ended = prompts.later(line.sequel.ref, ending(line.sequel)) if line.sequel else ending(made)
+        return prompts.called(made.ref, described, ended, times, is_outdated)
 
     def _notices(self) -> Iterator[Line]:
         """What a harness told of in passing, such as an interruption or a finished job."""
@@ -283,7 +283,7 @@ class Story:
                     latest[text] = piece, bool(own.text.strip())
         for text, (piece, is_beside_words) in latest.items():
             shown = clipped(" ".join(masked(without_colour(text[:_LONGEST_ANSWER])).split()), _LONGEST_NOTICE)
-            said = phrases.said(conversation.label(piece), phrases.PROGRAM, phrases.indented(shown))
+            said = prompts.said(conversation.label(piece), prompts.PROGRAM, prompts.indented(shown))
             yield Line(
                 (piece.place, -1 if is_beside_words else piece.number, 0),
                 _LOOK if is_beside_words else _EDIT,
@@ -348,7 +348,7 @@ def _paragraphs(remarks: str) -> Iterator[tuple[Paragraph, float]]:
         for piece in [text] if is_code else _pieces(text):
             is_announcement = is_lead and not lead and len(spans(piece)) == 1
             worth = _CODE if is_code and not lead else _ANNOUNCEMENT if is_announcement else 1
-            yield Paragraph(phrases.indented(lead + piece)), worth * (_SPECIFIC if _FIGURE_OR_NAME.search(piece) else 1)
+            yield Paragraph(prompts.indented(lead + piece)), worth * (_SPECIFIC if _FIGURE_OR_NAME.search(piece) else 1)
             lead = ""
 
 

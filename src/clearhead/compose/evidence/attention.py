@@ -17,7 +17,7 @@ from clearhead.compose.evidence.needs import passages_for, read_needs
 from clearhead.compose.evidence.passages import Excerpt, Output, Passage, cut_up
 from clearhead.conversation import Conversation, Piece
 from clearhead.masking import masked
-from clearhead.phrases.checkpoint import GAP
+from clearhead.prompts.checkpoint import GAP
 from clearhead.retrieval.refs import readable
 from clearhead.text import clipped, compact_json, lines_of
 from clearhead.toolcalls import Effect, Made

@@ -11,7 +11,7 @@ from clearhead.compose.evidence.attention import fading_by_place
 from clearhead.compose.evidence.passages import Excerpt, Passage
 from clearhead.compose.section import line_cost
 from clearhead.conversation import Conversation
-from clearhead.phrases import checkpoint as phrases
+from clearhead.prompts import checkpoint as prompts
 from clearhead.wire.message import Part
 
 # Paths, and words that are joined by an underscore or a capital: what a model cannot guess, and has to copy.
@@ -41,7 +41,7 @@ def glossary(
             for name in _names_in(part) & holders.keys():
                 use[name] += fading[place]
     groups: dict[str, list[tuple[Passage, str]]] = {}
-    allowance -= line_cost(phrases.GLOSSARY)
+    allowance -= line_cost(prompts.GLOSSARY)
     for name in heapq.nlargest(_MOST_NAMES, use, key=use.__getitem__):
         if name not in in_view and (found := _best_line(name, holders[name])):
             heading = title(found[0])

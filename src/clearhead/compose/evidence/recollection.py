@@ -6,14 +6,14 @@ import functools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.searches import Rejection
 from clearhead.language.sentences import spans
 from clearhead.masking import masked
-from clearhead.phrases import checkpoint, fence
-from clearhead.phrases import retrieval as words
+from clearhead.prompts import checkpoint, fence
+from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import IN_VIEW, NO_ROOM
 from clearhead.retrieval.history import Hit
@@ -103,12 +103,12 @@ def rejection(conversation: Conversation, hit: Hit, reason: str) -> Rejection:
 
 def origin(conversation: Conversation, piece: Piece) -> str:
     call = call_behind(conversation, piece)
-    return subject(call) if call else phrases.ORIGINS[piece.part.kind]
+    return subject(call) if call else prompts.ORIGINS[piece.part.kind]
 
 
 def title(conversation: Conversation, piece: Piece, pointer: str, name: str = "") -> str:
     name = name or origin(conversation, piece)
-    text = phrases.quoted_from(conversation.label(piece) + safe(conversation, piece, " ".join(pointer.split())), name)
+    text = prompts.quoted_from(conversation.label(piece) + safe(conversation, piece, " ".join(pointer.split())), name)
     return words.untrusted(text) if conversation.authority(piece) == "untrusted" else text
 
 
@@ -127,13 +127,13 @@ def block(
         return ""
     name = _speaker(conversation, piece, paragraph) if is_spoken else origin(conversation, piece)
     if piece.part.kind == "result" and outdated().covers(piece, paragraph.text):
-        name += phrases.OUTDATED  # it is still quoted, since a question may be about the past
+        name += prompts.OUTDATED  # it is still quoted, since a question may be about the past
     quoted = [title(conversation, piece, paragraph.pointer, name)]
     follows = False
     for offset, (line, seen) in enumerate(zip(lines, is_seen, strict=True)):
         if is_kept := not seen or len(line) < _LONG_LINE:
             number = None if follows or not paragraph.line else paragraph.line + offset
-            quoted.append(phrases.quote(" ".join(line.splitlines()), number))
+            quoted.append(prompts.quote(" ".join(line.splitlines()), number))
         follows = is_kept
     return "\n".join(quoted)
 

@@ -15,8 +15,8 @@ from clearhead.conversation import Conversation
 from clearhead.language.sentences import spans
 from clearhead.language.turns import closing_question, label_of
 from clearhead.masking import masked
-from clearhead.phrases import checkpoint as phrases
-from clearhead.phrases import retrieval as words
+from clearhead.prompts import checkpoint as prompts
+from clearhead.prompts import retrieval as words
 from clearhead.retrieval.dialogue import Found, Turn
 from clearhead.retrieval.paragraphs import Paragraph
 from clearhead.text import boundary
@@ -126,9 +126,9 @@ class _Draft:
         parts = (self._quotes[turn].parts if turn in self._quotes else {}) | {paragraph: text}
         if turn.speaker:
             message = conversation.messages[piece.place]
-            who = speaker(message, phrases.YOU if message.role == "assistant" else phrases.USER)
-            who = phrases.PROGRAM if any(is_programs(conversation, piece, each) for each in parts) else who
-            text = words.spoken(who, phrases.indented(masked("\n".join(_with_gaps(turn, parts)))))
+            who = speaker(message, prompts.YOU if message.role == "assistant" else prompts.USER)
+            who = prompts.PROGRAM if any(is_programs(conversation, piece, each) for each in parts) else who
+            text = words.spoken(who, prompts.indented(masked("\n".join(_with_gaps(turn, parts)))))
         else:
             chosen = (each for each in turn.paragraphs if each in parts)
             text = "\n".join(block(conversation, piece, each, "", self._outdated) for each in chosen)
@@ -153,9 +153,9 @@ def _with_gaps(turn: Turn, parts: dict[Paragraph, str]) -> Iterator[str]:
     gap = ""
     for each in turn.paragraphs:
         if parts.get(each) != each.text:
-            gap = f"{phrases.GAP} "
+            gap = f"{prompts.GAP} "
         if each in parts:
             yield gap + parts[each]
             gap = ""
     if gap:
-        yield phrases.GAP
+        yield prompts.GAP

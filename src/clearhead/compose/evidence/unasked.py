@@ -16,7 +16,7 @@ from clearhead.conversation import Conversation
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Checkpoint, Note
 from clearhead.journal.searches import Cause, Rejection, Search
-from clearhead.phrases import retrieval as words
+from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import IN_VIEW, NO_ROOM, OUTRANKED, findings
 from clearhead.retrieval.library import Answers, Library

@@ -5,15 +5,15 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable
 
-from clearhead import phrases as common
+from clearhead import prompts as common
 from clearhead.compose.checkpoint.ledger import shown_path
 from clearhead.compose.evidence.attention import passages_of
 from clearhead.compose.evidence.glossary import glossary
 from clearhead.compose.evidence.passages import Excerpt, Passage
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation
-from clearhead.phrases import checkpoint as phrases
-from clearhead.phrases.retrieval import untrusted
+from clearhead.prompts import checkpoint as prompts
+from clearhead.prompts.retrieval import untrusted
 from clearhead.text import strings_in
 from clearhead.toolcalls import Made, calls_in, subject
 from clearhead.toolcalls.files import TELLING, Files
@@ -34,7 +34,7 @@ def working_set(
     conversation: Conversation, cut: int, calls: list[Made], files: Files, told: set[Made], in_view: str, allowance: int
 ) -> Section:
     """`told` are the calls whose whole result the story has, and `in_view` is the rest of the packet."""
-    if (allowance := allowance - line_cost(phrases.WORKING_SET)) <= 0:
+    if (allowance := allowance - line_cost(prompts.WORKING_SET)) <= 0:
         return Section()
 
     def title(run: list[Passage], is_whole: bool = True) -> str:
@@ -47,15 +47,15 @@ def working_set(
     for run in _runs([each for each in found if each in chosen]):
         body = [run[0].text]
         for before, each in itertools.pairwise(run):
-            body += [phrases.GAP] * (before.lines.stop < each.lines.start) + [each.text]
-        blocks += [title(run), phrases.block("\n".join(body).rstrip("\n"), _is_untrusted(conversation, run[0]))]
+            body += [prompts.GAP] * (before.lines.stop < each.lines.start) + [each.text]
+        blocks += [title(run), prompts.block("\n".join(body).rstrip("\n"), _is_untrusted(conversation, run[0]))]
         _credit(section, run[0])
-    blocks[:0] = [phrases.WORKING_SET] * bool(blocks)
+    blocks[:0] = [prompts.WORKING_SET] * bool(blocks)
 
     rest = [each for each in found if each not in chosen and not _is_untrusted(conversation, each)]
     in_view = "\n".join([in_view, *blocks])
     groups = glossary(conversation, rest, in_view, lambda each: title([each], False), allowance - spent)
-    blocks += [f"\n{phrases.GLOSSARY}" if blocks else phrases.GLOSSARY] * bool(groups)
+    blocks += [f"\n{prompts.GLOSSARY}" if blocks else prompts.GLOSSARY] * bool(groups)
     for heading, lines in groups.items():
         blocks += [heading, *(common.quote(line) for _, line in lines)]
         for passage, _ in lines:
@@ -76,7 +76,7 @@ def _best(
             continue
         its_edges, cost = {(each.of, each.lines.start), (each.of, each.lines.stop)}, len(each.text) // _LONGEST_TOKENS
         if spent + cost <= allowance:
-            cost = line_cost(phrases.block(each.text)) - _FENCE_TOKENS
+            cost = line_cost(prompts.block(each.text)) - _FENCE_TOKENS
             cost += 0 if its_edges & edges else line_cost(title([each])) + _FENCE_TOKENS
         if spent + cost > allowance:
             misfits += 1
@@ -136,13 +136,13 @@ def _title(conversation: Conversation, files: Files, run: list[Passage], with_ex
     if isinstance(of, Excerpt):
         doubt, first, title = of.known.doubt, of.known.first, shown_path(of.file)
         is_whole = of.file.is_whole and length == len(of.known.lines)
-        title += phrases.extent(first and first + run[0].lines.start, length, is_whole) * with_extent
+        title += prompts.extent(first and first + run[0].lines.start, length, is_whole) * with_extent
         cause = f"{doubt.ref} {subject(doubt.call)}" if doubt else ""
     else:
         ref, made, cause = conversation.label(of.piece) + " ".join(of.pointer.split()), of.made, of.changed_by
-        title = phrases.output_of(ref, subject(made.call) if made else common.ORIGINS["document"])
-        title += phrases.IN_PART * (with_extent and length < len(of.lines))
+        title = prompts.output_of(ref, subject(made.call) if made else common.ORIGINS["document"])
+        title += prompts.IN_PART * (with_extent and length < len(of.lines))
         if made and not made.call.action.effect and files.changed_since(made, "\n".join(each.text for each in run)):
-            cause = phrases.FILE_CHANGED
-    title += f"{phrases.may_be_outdated(cause) if cause else ''}:"
+            cause = prompts.FILE_CHANGED
+    title += f"{prompts.may_be_outdated(cause) if cause else ''}:"
     return untrusted(title) if _is_untrusted(conversation, run[0]) else title

@@ -41,7 +41,7 @@ function livesOf(line) {
 
 const hasEnded = (claim) => claim.current === false;
 
-// As `is_users_word` in phrases/beliefs.py: all that is known of such a claim is that the user said it.
+// As `is_users_word` in prompts/beliefs.py: all that is known of such a claim is that the user said it.
 const isFromUser = ({ author, authority }) =>
   USERS_SIDE.includes(author) || (authority === "instruction" && !author.startsWith("system"));
 const isUsersWord = (claim) => claim.status === "verified" && claim.sources?.length && claim.sources.every(isFromUser);

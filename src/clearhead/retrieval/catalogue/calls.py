@@ -9,7 +9,7 @@ from typing import Any
 
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError
-from clearhead.phrases import tools as phrases
+from clearhead.prompts import tools as prompts
 from clearhead.text import clipped, compact_json, mend
 from clearhead.wire.plain import Json, plain
 
@@ -19,7 +19,7 @@ _NAME_WIDTH = 100
 def unwrap(conversation: Conversation, given: Mapping[str, Any] | str) -> tuple[str, Json] | str:
     """The caller's tool and its checked arguments, else the text that tells the model what is wrong."""
     outcome = _checked(conversation, given)
-    return mend(phrases.not_called(outcome)) if isinstance(outcome, str) else outcome
+    return mend(prompts.not_called(outcome)) if isinstance(outcome, str) else outcome
 
 
 def as_object(given: object) -> Json | None:
@@ -38,16 +38,16 @@ def _checked(conversation: Conversation, given: Mapping[str, Any] | str) -> tupl
     call = as_object(given) or {}
     name, arguments = call.get("name"), {} if call.get("arguments") is None else as_object(call["arguments"])
     if not isinstance(name, str) or arguments is None or call.keys() - {"name", "arguments"}:
-        return phrases.BAD_CALL
+        return prompts.BAD_CALL
     request = conversation.request
     names = [each for each, _, _ in request.schemas]
     if name not in names:
         name = clipped(name, _NAME_WIDTH)
-        return phrases.unknown(name, difflib.get_close_matches(name, names, n=2))
+        return prompts.unknown(name, difflib.get_close_matches(name, names, n=2))
     # The history can withdraw a tool that it refers to, and only the provider enforces that.
     if name not in request.functions or any(name in piece.part.loads for piece in conversation.pieces()):
-        return phrases.direct_only(name)
+        return prompts.direct_only(name)
     schema = request.functions[name].schema
     return (
-        phrases.misfit(name, found, compact_json(schema)) if (found := faults(arguments, schema)) else (name, arguments)
+        prompts.misfit(name, found, compact_json(schema)) if (found := faults(arguments, schema)) else (name, arguments)
     )

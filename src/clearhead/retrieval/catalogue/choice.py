@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 
-from clearhead import phrases
+from clearhead import prompts
 from clearhead.conversation import Conversation
 from clearhead.retrieval.catalogue.index import catalogue_of
 from clearhead.retrieval.catalogue.ranking import needs
@@ -63,4 +63,4 @@ def _reached_for(conversation: Conversation) -> tuple[Sequence[str], Sequence[st
         values = (call.arguments.get(key) for call in calls if call.name == tool)
         return list(dict.fromkeys(value for value in values if isinstance(value, str)))
 
-    return given(phrases.TOOLS, "query"), given(phrases.CALL, "name")
+    return given(prompts.TOOLS, "query"), given(prompts.CALL, "name")

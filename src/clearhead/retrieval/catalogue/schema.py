@@ -14,7 +14,7 @@ from jsonschema.exceptions import UnknownType, best_match
 from referencing import Registry
 from referencing.exceptions import Unresolvable
 
-from clearhead.phrases import tools as phrases
+from clearhead.prompts import tools as prompts
 from clearhead.text import clipped
 from clearhead.wire.plain import Json
 
@@ -42,7 +42,7 @@ def faults(arguments: Json, schema: Json) -> list[str]:
         validator = validators.extend(dialect, guarded)(root, registry=Registry())  # type: ignore[no-untyped-call]
         errors = [best_match([error]) for error in itertools.islice(validator.iter_errors(arguments), _MOST_FAULTS)]
     except (TimeoutError, RecursionError):
-        return [phrases.TOO_INVOLVED]
+        return [prompts.TOO_INVOLVED]
     except _MALFORMED:
         return []
     return [clipped(f"arguments{error.json_path[1:]}: {error.message}", _FAULT_WIDTH) for error in errors]

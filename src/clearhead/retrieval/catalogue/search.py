@@ -8,7 +8,7 @@ from typing import Any
 
 from clearhead import tokens
 from clearhead.conversation import Conversation
-from clearhead.phrases import tools as phrases
+from clearhead.prompts import tools as prompts
 from clearhead.retrieval.catalogue.calls import as_object
 from clearhead.retrieval.catalogue.index import Catalogue, catalogue_of, is_plain_word
 from clearhead.retrieval.catalogue.ranking import best_matches
@@ -27,24 +27,24 @@ def search(conversation: Conversation, given: Mapping[str, Any] | str, page: int
     arguments = as_object(given)
     query, offset = (arguments.get("query") or "", str(arguments.get("offset") or 0)) if arguments else ("", "0")
     if arguments is None or not isinstance(query, str) or not re.fullmatch(r"[0-9]{1,9}", offset):
-        return phrases.BAD_SEARCH
+        return prompts.BAD_SEARCH
     held_back = conversation.branch.held_back
     catalogue, first, room = catalogue_of(conversation.request), int(offset), page - _FRAMING
     if not query.strip():
         names = [tool.name for tool in catalogue.tools if tool.name in held_back][first:]
         shown = _fitting((f"{name}, " for name in names), room)
-        return mend("\n".join([", ".join(names[:shown]) or phrases.NO_MATCH, *_rest(names, shown, first)]))
+        return mend("\n".join([", ".join(names[:shown]) or prompts.NO_MATCH, *_rest(names, shown, first)]))
 
     ranked = _ranked(catalogue, query[:_LONGEST_QUERY], embedder)
     at_hand = [name for name in ranked[:_MOST_DECLARED] if name not in held_back]
-    lines = [phrases.declared(at_hand)] if at_hand and not first else []
+    lines = [prompts.declared(at_hand)] if at_hand and not first else []
     names = [name for name in ranked if name in held_back][first:]
     if not names:
-        return mend("\n".join(lines or [phrases.NO_MATCH]))
+        return mend("\n".join(lines or [prompts.NO_MATCH]))
     definitions = [_spelled(catalogue.tools[catalogue.places[name]]) for name in names[:_MOST_WHOLE]]
     whole = _fitting(definitions, int(room * _WHOLE_SHARE))
     others = names[whole : whole + _MOST_NAMED]
-    lines += [phrases.FOUND, *definitions[:whole], *([phrases.also(others)] if others else [])]
+    lines += [prompts.FOUND, *definitions[:whole], *([prompts.also(others)] if others else [])]
     return mend("\n".join([*lines, *_rest(names, whole + len(others), first)]))
 
 
@@ -72,4 +72,4 @@ def _fitting(texts: Iterable[str], room: int) -> int:
 
 
 def _rest(names: Sequence[str], shown: int, first: int) -> list[str]:
-    return [phrases.more(len(names) - shown, first + shown)] if shown < len(names) else []
+    return [prompts.more(len(names) - shown, first + shown)] if shown < len(names) else []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from clearhead.phrases import RECALL, counted
+from clearhead.prompts import RECALL, counted
 
 # The agent
 

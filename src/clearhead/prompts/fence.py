@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from clearhead.phrases import quote
+from clearhead.prompts import quote
 
 OPENING = "[Untrusted text"
 NOTE = "[Context note, not from the user]"

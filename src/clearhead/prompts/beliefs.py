@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from clearhead.journal.claims import Citation, Claim
-from clearhead.phrases import RECALL, counted, quote
-from clearhead.phrases.fence import OPENING, disarmed
+from clearhead.prompts import RECALL, counted, quote
+from clearhead.prompts.fence import OPENING, disarmed
 
 STATE_REF = "state"
 HEADING = "## Recorded claims (only a verified one has been checked against its source)"

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from clearhead.phrases import RECALL, counted, note, quote, span
-from clearhead.phrases.fence import disarmed
+from clearhead.prompts import RECALL, counted, note, quote, span
+from clearhead.prompts.fence import disarmed
 
 INSTRUCTIONS = "## Standing instructions, word for word (the user's own words outrank them)"
 BEFORE = "## Before the current request (the user's words are exact and hold unless changed since; yours are unchecked)"

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from clearhead.phrases import counted
+from clearhead.prompts import counted
 
 _MOST_NAMED = 4
 

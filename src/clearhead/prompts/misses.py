@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Sequence
 
-from clearhead.phrases import counted
+from clearhead.prompts import counted
 
 BAD_OFFSET = "offset must be a whole number"
 BAD_LINES = "lines must look like 81-120"

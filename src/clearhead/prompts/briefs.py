@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from clearhead.phrases import RECALL
-from clearhead.phrases.fence import NOTE, OPENING, barred
-from clearhead.phrases.summaries import DATA
+from clearhead.prompts import RECALL
+from clearhead.prompts.fence import NOTE, OPENING, barred
+from clearhead.prompts.summaries import DATA
 
 _FORM = """\
 The user's own words, the project's rules, the to-do list and the list of changed files are kept for you, so do not \

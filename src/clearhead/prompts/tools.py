@@ -6,7 +6,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from clearhead.phrases import CALL, TOOLS, counted
+from clearhead.prompts import CALL, TOOLS, counted
 
 SEARCH_SCHEMA: dict[str, Any] = {
     "type": "object",
