@@ -5,7 +5,7 @@ from support.script import noise
 from support.shaping import RUNNERS, restored, shaped
 
 from clearhead import tokens
-from clearhead.admit.shapers.suspects import MANY_LINES
+from clearhead.shapers.suspects import MANY_LINES
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ from clearhead.errors import BudgetError, ClearheadError, RequestError, Settings
 from clearhead.integrations.wrap import wrap
 
 if TYPE_CHECKING:
-    from clearhead.admit.shapers.output import Output
     from clearhead.agent import Agent
     from clearhead.beliefs.forgetting import Erased, forget
     from clearhead.compose.packet import Packet
@@ -16,6 +15,7 @@ if TYPE_CHECKING:
     from clearhead.journal.claims import Claim
     from clearhead.policies.fold import Fold, Policy
     from clearhead.retrieval.policy import Query
+    from clearhead.shapers.output import Output
 
 __all__ = [
     "Agent",
@@ -46,7 +46,7 @@ _HOMES = {
     "Erased": "beliefs.forgetting",
     "Explanation": "explain.answer",
     "Fold": "policies.fold",
-    "Output": "admit.shapers.output",
+    "Output": "shapers.output",
     "Packet": "compose.packet",
     "Policy": "policies.fold",
     "Query": "retrieval.policy",

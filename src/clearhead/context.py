@@ -17,7 +17,6 @@ from clearhead.admit import identity, ownership, sliding
 from clearhead.admit.between import call_key
 from clearhead.admit.ownership import Claimant
 from clearhead.admit.results import Shaping
-from clearhead.admit.shapers.output import Shaper
 from clearhead.admit.sliding import Slide
 from clearhead.beliefs.handle import Beliefs
 from clearhead.beliefs.holds import untrusted_values
@@ -46,6 +45,7 @@ from clearhead.retrieval.catalogue import calls
 from clearhead.retrieval.library import Functions, Library
 from clearhead.session import Session
 from clearhead.settings import fingerprint, load
+from clearhead.shapers.output import Shaper
 from clearhead.step import Stages
 from clearhead.text import as_json, compact_json, mend
 from clearhead.waiting import finished, started, within

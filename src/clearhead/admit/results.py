@@ -6,13 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from clearhead import prompts, tokens
-from clearhead.admit.shapers import Shaped, shape
-from clearhead.admit.shapers.output import Output, Shaper
-from clearhead.admit.shapers.plain import head_and_tail
-from clearhead.admit.shapers.source import is_source
 from clearhead.conversation import Conversation, Piece
 from clearhead.prompts import fence
 from clearhead.settings import WORKING_ALLOWANCE, Settings
+from clearhead.shapers import Shaped, shape
+from clearhead.shapers.output import Output, Shaper
+from clearhead.shapers.plain import head_and_tail
+from clearhead.shapers.source import is_source
 from clearhead.text import mend
 from clearhead.toolcalls import call_behind
 

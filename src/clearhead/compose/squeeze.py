@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from clearhead import prompts, tokens
 from clearhead.admit.results import Shaping
-from clearhead.admit.shapers.documents import fair_share
 from clearhead.admit.turns import requested
 from clearhead.conversation import Conversation, Piece
+from clearhead.shapers.documents import fair_share
 from clearhead.wire.meter import Size
 
 _MARKER_TOKENS = 45

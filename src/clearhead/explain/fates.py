@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple
 from clearhead import prompts
 from clearhead.admit import pointers
 from clearhead.admit.results import FENCED
-from clearhead.admit.shapers import SHAPERS
 from clearhead.compose.checkpoint.draft import METHOD
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Revision
@@ -17,6 +16,7 @@ from clearhead.policies.fold import fell_back
 from clearhead.policies.summary import Summary
 from clearhead.retrieval.findings import NO_ROOM, OUTRANKED
 from clearhead.retrieval.matches import WEAK
+from clearhead.shapers import SHAPERS
 from clearhead.text import clipped
 
 Outcome = Literal["seen", "cut", "folded", "refused", "outranked", "held back", "removed", "later", "never", "unknown"]

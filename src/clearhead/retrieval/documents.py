@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clearhead.admit.shapers import page
 from clearhead.retrieval.paragraphs import joined, paragraphs
+from clearhead.shapers import page
 from clearhead.text import as_json, clipped, mend
 
 PAGES = (".html", ".htm")

@@ -7,8 +7,6 @@ from __future__ import annotations
 import re
 from typing import Any, NamedTuple
 
-from clearhead.admit.shapers import page
-from clearhead.admit.shapers.documents import ITEMS_VIEW, TEXT_VIEW, entries
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Passage
 from clearhead.prompts import misses, note
@@ -16,6 +14,8 @@ from clearhead.prompts import retrieval as words
 from clearhead.prompts.briefs import AUTHOR
 from clearhead.prompts.checkpoint import extent, may_be_outdated
 from clearhead.settings.retrieval import MEMORY
+from clearhead.shapers import page
+from clearhead.shapers.documents import ITEMS_VIEW, TEXT_VIEW, entries
 from clearhead.text import as_json, exact_json, find_json
 from clearhead.toolcalls import calls_in, subject
 from clearhead.toolcalls.files import File, Files

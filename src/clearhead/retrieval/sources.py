@@ -8,7 +8,6 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from clearhead.admit.shapers import page
 from clearhead.journal.claims import Authority
 from clearhead.journal.shelf import Entry, Shelf
 from clearhead.prompts.beliefs import memory_status
@@ -17,6 +16,7 @@ from clearhead.retrieval.embedding import CLOSE, Embedder, fused
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.policy import Candidate, Query, RetrievalPolicy
 from clearhead.settings.retrieval import MEMORY
+from clearhead.shapers import page
 from clearhead.text import clipped, mend
 from clearhead.waiting import finished
 

@@ -7,9 +7,6 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from clearhead import tokens
-from clearhead.admit.shapers.logs import is_error, signature
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.plain import head_and_tail
 from clearhead.compose.checkpoint.story import Line, speaker
 from clearhead.conversation import Conversation, Piece
 from clearhead.language.rules import POSSIBLE, quote, ranked
@@ -17,6 +14,9 @@ from clearhead.language.sentences import Span
 from clearhead.masking import masked
 from clearhead.prompts import Source
 from clearhead.prompts import checkpoint as prompts
+from clearhead.shapers.logs import is_error, signature
+from clearhead.shapers.output import Output
+from clearhead.shapers.plain import head_and_tail
 
 GAP_TOKENS = 2
 _LONGEST_ERROR = 600

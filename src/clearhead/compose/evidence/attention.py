@@ -12,13 +12,13 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from clearhead.admit.shapers import page
 from clearhead.compose.evidence.needs import passages_for, read_needs
 from clearhead.compose.evidence.passages import Excerpt, Output, Passage, cut_up
 from clearhead.conversation import Conversation, Piece
 from clearhead.masking import masked
 from clearhead.prompts.checkpoint import GAP
 from clearhead.retrieval.refs import readable
+from clearhead.shapers import page
 from clearhead.text import clipped, compact_json, lines_of
 from clearhead.toolcalls import Effect, Made
 from clearhead.toolcalls.action import Replace, Write

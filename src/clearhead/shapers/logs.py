@@ -7,12 +7,12 @@ import re
 from collections import defaultdict
 
 from clearhead import prompts
-from clearhead.admit.shapers.excerpt import Excerpt, around, in_turns
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.relevance import relevant
-from clearhead.admit.shapers.suspects import JUDGED_CHARACTERS, suspects, unrepeated
-from clearhead.admit.shapers.variety import Variety
 from clearhead.lazy import lazy
+from clearhead.shapers.excerpt import Excerpt, around, in_turns
+from clearhead.shapers.output import Output
+from clearhead.shapers.relevance import relevant
+from clearhead.shapers.suspects import JUDGED_CHARACTERS, suspects, unrepeated
+from clearhead.shapers.variety import Variety
 from clearhead.text import lines_of, without_colour
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"

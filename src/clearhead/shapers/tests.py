@@ -7,10 +7,10 @@ import re
 from collections.abc import Sequence
 
 from clearhead import prompts
-from clearhead.admit.shapers.excerpt import in_turns
-from clearhead.admit.shapers.logs import Log, signature
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.suspects import MANY_LINES, ends
+from clearhead.shapers.excerpt import in_turns
+from clearhead.shapers.logs import Log, signature
+from clearhead.shapers.output import Output
+from clearhead.shapers.suspects import MANY_LINES, ends
 
 _SIGNS = ("Ran ", "--- FAIL", "--- PASS", "Tests run:", "FAIL\t", "= FAILURES =", "= ERRORS =")
 # The word comes before its figure here, since a pattern that starts with plain text is searched for much faster.

@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from clearhead.admit.shapers.kinds import MOST_COMPARED, ORDINARY, Group, kinds, rarities
+from clearhead.shapers.kinds import MOST_COMPARED, ORDINARY, Group, kinds, rarities
 from clearhead.text import Numeral
 
 Path = tuple[str | int, ...]

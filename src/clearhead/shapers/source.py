@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from clearhead import prompts, tokens
-from clearhead.admit.shapers import fields, logs, page, plain, tables, tests
-from clearhead.admit.shapers.excerpt import Excerpt
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.passages import Passages, unnumbered
-from clearhead.admit.shapers.relevance import scored
-from clearhead.admit.shapers.variety import rare_lines
+from clearhead.shapers import fields, logs, page, plain, tables, tests
+from clearhead.shapers.excerpt import Excerpt
+from clearhead.shapers.output import Output
+from clearhead.shapers.passages import Passages, unnumbered
+from clearhead.shapers.relevance import scored
+from clearhead.shapers.variety import rare_lines
 from clearhead.text import clipped, exact_json, find_json, strings_in
 
 _LOG_FILE = re.compile(r"\.(?:log|out|txt)\b")

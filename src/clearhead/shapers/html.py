@@ -8,11 +8,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from clearhead import prompts, tokens
-from clearhead.admit.shapers import fields, page
-from clearhead.admit.shapers.documents import TEXT_VIEW
-from clearhead.admit.shapers.excerpt import Excerpt, around
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.relevance import relevant
+from clearhead.shapers import fields, page
+from clearhead.shapers.documents import TEXT_VIEW
+from clearhead.shapers.excerpt import Excerpt, around
+from clearhead.shapers.output import Output
+from clearhead.shapers.relevance import relevant
 
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser

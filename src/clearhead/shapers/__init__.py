@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from clearhead import tokens
-from clearhead.admit.shapers import diffs, documents, files, html, logs, plain, source, tables, tests
-from clearhead.admit.shapers.output import Output, Shaper
+from clearhead.shapers import diffs, documents, files, html, logs, plain, source, tables, tests
+from clearhead.shapers.output import Output, Shaper
 from clearhead.text import mend
 
 _SMALLEST_STRUCTURED_CAP = 80

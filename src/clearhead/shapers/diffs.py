@@ -7,9 +7,9 @@ import re
 from collections import Counter
 
 from clearhead import prompts
-from clearhead.admit.shapers.excerpt import Excerpt
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.relevance import relevant
+from clearhead.shapers.excerpt import Excerpt
+from clearhead.shapers.output import Output
+from clearhead.shapers.relevance import relevant
 from clearhead.text import without_colour
 
 _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@")

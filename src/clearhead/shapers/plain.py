@@ -7,10 +7,10 @@ import re
 from collections import Counter
 
 from clearhead import prompts, tokens
-from clearhead.admit.shapers.excerpt import LONGEST_TOKEN, Excerpt, Pieces, around, plain_lines
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.relevance import relevant
-from clearhead.admit.shapers.variety import Variety, rare_lines
+from clearhead.shapers.excerpt import LONGEST_TOKEN, Excerpt, Pieces, around, plain_lines
+from clearhead.shapers.output import Output
+from clearhead.shapers.relevance import relevant
+from clearhead.shapers.variety import Variety, rare_lines
 from clearhead.text import boundary
 
 # A longer text is not cut into pieces: that alone would take a tenth of a second.

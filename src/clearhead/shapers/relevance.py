@@ -7,7 +7,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 
-from clearhead.admit.shapers.output import Output
+from clearhead.shapers.output import Output
 from clearhead.text import names, words
 
 _MOST_TERMS = 50

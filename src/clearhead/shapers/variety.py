@@ -8,10 +8,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from clearhead import prompts
-from clearhead.admit.shapers import outliers
-from clearhead.admit.shapers.excerpt import Excerpt
-from clearhead.admit.shapers.kinds import BARELY_RARE, MOST_COMPARED, ORDINARY, Group, kinds, rare_first
-from clearhead.admit.shapers.sections import Sections
+from clearhead.shapers import outliers
+from clearhead.shapers.excerpt import Excerpt
+from clearhead.shapers.kinds import BARELY_RARE, MOST_COMPARED, ORDINARY, Group, kinds, rare_first
+from clearhead.shapers.sections import Sections
 
 LINE_TOKENS = 40
 """About what a line costs by itself, with the marker for the gap before it."""

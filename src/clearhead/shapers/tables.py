@@ -7,12 +7,12 @@ import re
 from collections import Counter
 
 from clearhead import prompts
-from clearhead.admit.shapers import outliers
-from clearhead.admit.shapers.excerpt import Excerpt, plain_lines
-from clearhead.admit.shapers.kinds import MOST_COMPARED, rare_first
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.relevance import relevant
-from clearhead.admit.shapers.variety import LINE_TOKENS
+from clearhead.shapers import outliers
+from clearhead.shapers.excerpt import Excerpt, plain_lines
+from clearhead.shapers.kinds import MOST_COMPARED, rare_first
+from clearhead.shapers.output import Output
+from clearhead.shapers.relevance import relevant
+from clearhead.shapers.variety import LINE_TOKENS
 
 _DELIMITERS = "\t|;,"
 _COLUMN_GAP = re.compile(r"(?<=\S) {2,}(?=\S)")

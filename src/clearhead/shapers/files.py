@@ -7,11 +7,11 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from clearhead import prompts
-from clearhead.admit.shapers.excerpt import Excerpt, plain_lines
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.relevance import relevant
-from clearhead.admit.shapers.suspects import MANY_LINES
-from clearhead.admit.shapers.variety import Variety
+from clearhead.shapers.excerpt import Excerpt, plain_lines
+from clearhead.shapers.output import Output
+from clearhead.shapers.relevance import relevant
+from clearhead.shapers.suspects import MANY_LINES
+from clearhead.shapers.variety import Variety
 
 _HIT = re.compile(r"((?:[A-Z]:)?[^\s:]{0,300}[./\\][^\s:.]{1,60})(?::(?!:)|-\d+-)")
 _AFTER_FILE = re.compile(r":|-\d+-")

@@ -7,7 +7,7 @@ import re
 from collections.abc import Container, Iterable, Sequence
 
 from clearhead import tokens
-from clearhead.admit.shapers.output import Output
+from clearhead.shapers.output import Output
 from clearhead.text import boundary, without_colour
 
 LONGEST_TOKEN = 16

@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from clearhead import prompts, tokens
-from clearhead.admit.shapers import logs, outliers
-from clearhead.admit.shapers.kinds import rare_first
-from clearhead.admit.shapers.outliers import FEWEST_ROWS, Path
-from clearhead.admit.shapers.output import Output
-from clearhead.admit.shapers.plain import head_and_tail
-from clearhead.admit.shapers.relevance import relevant
 from clearhead.prompts import Source
+from clearhead.shapers import logs, outliers
+from clearhead.shapers.kinds import rare_first
+from clearhead.shapers.outliers import FEWEST_ROWS, Path
+from clearhead.shapers.output import Output
+from clearhead.shapers.plain import head_and_tail
+from clearhead.shapers.relevance import relevant
 from clearhead.text import Document, exact_json, exact_members, find_json, lines_of
 
 ITEMS_VIEW, TEXT_VIEW = "items", "text"
