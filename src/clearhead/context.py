@@ -41,13 +41,13 @@ from clearhead.policies import POLICIES
 from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Function, Reply, Summariser
 from clearhead.prompts.beliefs import not_recorded
-from clearhead.retrieval.catalogue import calls
 from clearhead.retrieval.library import Functions, Library
 from clearhead.session import Session
 from clearhead.settings import fingerprint, load
 from clearhead.shapers.output import Shaper
 from clearhead.step import Stages
 from clearhead.text import as_json, compact_json, mend
+from clearhead.tool_search import calls
 from clearhead.waiting import finished, started, within
 from clearhead.wire.base import Wire, tool_name
 from clearhead.wire.message import Message

@@ -10,8 +10,8 @@ from typing import Any
 import msgspec
 
 from clearhead.errors import SettingsError
-from clearhead.retrieval.catalogue.schema import faults
 from clearhead.text import clipped
+from clearhead.tool_search.schema import faults
 from clearhead.wire.plain import Json, plain
 
 _FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*)\n```", re.S | re.M)

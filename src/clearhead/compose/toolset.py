@@ -18,11 +18,11 @@ from clearhead.errors import RequestError
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Checkpoint, Toolset
 from clearhead.prompts import tools as wording
-from clearhead.retrieval.catalogue.calls import unwrap
-from clearhead.retrieval.catalogue.choice import choose
-from clearhead.retrieval.catalogue.index import catalogue_of
-from clearhead.retrieval.catalogue.search import search
 from clearhead.settings import Settings
+from clearhead.tool_search.calls import unwrap
+from clearhead.tool_search.choice import choose
+from clearhead.tool_search.index import catalogue_of
+from clearhead.tool_search.search import search
 from clearhead.wire.meter import Meter
 from clearhead.wire.plain import Json
 from clearhead.wire.tools import named_in

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 
 from clearhead import prompts
 from clearhead.conversation import Conversation
-from clearhead.retrieval.catalogue.index import catalogue_of
-from clearhead.retrieval.catalogue.ranking import needs
+from clearhead.tool_search.index import catalogue_of
+from clearhead.tool_search.ranking import needs
 from clearhead.wire.harness import own_words
 
 _REQUESTS = (1.0, 0.4, 0.2)

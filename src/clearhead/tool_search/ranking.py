@@ -11,8 +11,8 @@ from collections.abc import Mapping, Sequence
 
 from clearhead.language.terms import query_terms, terms
 from clearhead.retrieval import embedding
-from clearhead.retrieval.catalogue import wording
-from clearhead.retrieval.catalogue.index import Catalogue
+from clearhead.tool_search import wording
+from clearhead.tool_search.index import Catalogue
 
 Scores = dict[int, float]
 

@@ -33,7 +33,7 @@ def as_object(given: object) -> Json | None:
 
 
 def _checked(conversation: Conversation, given: Mapping[str, Any] | str) -> tuple[str, Json] | str:
-    from clearhead.retrieval.catalogue.schema import faults
+    from clearhead.tool_search.schema import faults
 
     call = as_object(given) or {}
     name, arguments = call.get("name"), {} if call.get("arguments") is None else as_object(call["arguments"])

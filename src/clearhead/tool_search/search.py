@@ -9,10 +9,10 @@ from typing import Any
 from clearhead import tokens
 from clearhead.conversation import Conversation
 from clearhead.prompts import tools as prompts
-from clearhead.retrieval.catalogue.calls import as_object
-from clearhead.retrieval.catalogue.index import Catalogue, catalogue_of, is_plain_word
-from clearhead.retrieval.catalogue.ranking import best_matches
 from clearhead.text import compact_json, mend
+from clearhead.tool_search.calls import as_object
+from clearhead.tool_search.index import Catalogue, catalogue_of, is_plain_word
+from clearhead.tool_search.ranking import best_matches
 from clearhead.wire.tools import Definition
 
 _LONGEST_QUERY = 2_000
