@@ -21,7 +21,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-from clearhead import Context, tokens
+from clearhead import Context
+from clearhead.text import tokens
 
 SYSTEM = {"role": "system", "content": "You are a helpful assistant."}
 REPLY = {"role": "assistant", "content": "That is as much as I can tell from our conversation."}

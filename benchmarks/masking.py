@@ -14,8 +14,8 @@ import timeit
 from pathlib import Path
 
 import clearhead
-from clearhead.masking import MARKER, masked
 from clearhead.text import strings_in
+from clearhead.text.masking import MARKER, masked
 
 SIZE = 50_000
 PUMPS = ["password=", 'password="', "key: a.", "token is ", "://a:", "curl -u ", " -p", "eyJhbGci", "mysql -pa"]

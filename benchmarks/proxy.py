@@ -23,7 +23,7 @@ from typing import NamedTuple
 import aiohttp
 from aiohttp import web
 
-from clearhead import tokens
+from clearhead.text import tokens
 
 PATH = "/v1/chat/completions"
 HISTORY_TOKENS = 100_000

@@ -9,7 +9,8 @@ import random
 import sys
 import time
 
-from clearhead import Context, tokens
+from clearhead import Context
+from clearhead.text import tokens
 
 SIZE = 10_000_000
 QUESTION = "The nightly import of orders broke. Find out why ORD-4711 was lost, and what its price is."

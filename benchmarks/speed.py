@@ -19,7 +19,8 @@ from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 
-from clearhead import Context, tokens, transcripts
+from clearhead import Context, transcripts
+from clearhead.text import tokens
 
 BUDGET = 16_000
 LENGTHS, TIMED_STEPS = (200, 2000), 40

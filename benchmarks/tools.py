@@ -14,7 +14,8 @@ import time
 
 from rank_bm25 import BM25Okapi
 
-from clearhead import Context, tokens
+from clearhead import Context
+from clearhead.text import tokens
 from clearhead.wire.base import tool_name, tool_text
 
 BUDGET = 4_000

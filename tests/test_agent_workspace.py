@@ -10,7 +10,7 @@ from support.programs import eventually
 from clearhead.agent import Workspace
 from clearhead.agent.tools import Failed
 from clearhead.text import compact_json
-from clearhead.tokens import count
+from clearhead.text.tokens import count
 
 
 @pytest.fixture

@@ -6,7 +6,8 @@ import pytest
 from support.script import Script, noise, results_of, text_of
 from support.validators import validate
 
-from clearhead import Context, tokens
+from clearhead import Context
+from clearhead.text import tokens
 
 TOOLS = {"read_file": {"authority": "untrusted"}, "write_file": {"sensitive": True}}
 FORGERY = (

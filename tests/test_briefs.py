@@ -10,8 +10,9 @@ from support.script import Script, extends, history_of, noise, text_of
 from support.validators import validate
 
 import clearhead
-from clearhead import Context, SettingsError, testing, tokens
+from clearhead import Context, SettingsError, testing
 from clearhead.hosting import handoff_of, spends_of
+from clearhead.text import tokens
 
 BUDGET = 8_000
 HEADING = "## Your own notes"

@@ -14,7 +14,7 @@ from clearhead.beliefs.forgetting import forget
 from clearhead.hosting import settings_of
 from clearhead.journal.journal import open_store
 from clearhead.prompts import agent as prompts
-from clearhead.tokens import count
+from clearhead.text.tokens import count
 from clearhead.wire.asking import blank, said
 from clearhead.wire.base import tool_name
 from clearhead.wire.replies import REPLIES

@@ -10,7 +10,8 @@ import pytest
 from support.script import Script, encoded_picture, extends, noise, text_of
 from support.validators import validate
 
-from clearhead import Context, tokens
+from clearhead import Context
+from clearhead.text import tokens
 
 
 def cost_of(script, change):
@@ -134,7 +135,7 @@ def test_hidden_reasoning_and_the_output_schema_are_counted():
 def test_threads_that_count_first_at_the_same_time_share_one_vocabulary():
     program = """
 from concurrent.futures import ThreadPoolExecutor
-from clearhead import tokens
+from clearhead.text import tokens
 print(len(set(ThreadPoolExecutor(4).map(lambda _: tokens._encoding(), range(4)))))
 """
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout == "1\n"

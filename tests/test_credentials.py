@@ -18,7 +18,7 @@ from clearhead import Context, StoreError
 from clearhead.inspector.recording import Recording
 from clearhead.journal.events import Fork, Toolset
 from clearhead.journal.journal import open_store
-from clearhead.masking import MARKER
+from clearhead.text.masking import MARKER
 from clearhead.wire.credentials import without_credentials
 from clearhead.wire.detect import WIRES
 

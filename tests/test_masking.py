@@ -7,7 +7,7 @@ import string
 
 import pytest
 
-from clearhead.masking import MARKER, masked, masked_json
+from clearhead.text.masking import MARKER, masked, masked_json
 from clearhead.toolcalls import ToolCall, describe
 from clearhead.wire.message import Part
 

@@ -11,7 +11,8 @@ from support.script import Script, noise, text_of
 from support.upstream import Raw, Reply, Upstream, prompt_tokens
 from support.validators import validate
 
-from clearhead import BudgetError, Context, SettingsError, tokens
+from clearhead import BudgetError, Context, SettingsError
+from clearhead.text import tokens
 
 
 def run(context, script, checkpoints=1):

@@ -14,8 +14,9 @@ from support.recall import MARKER, arguments_of, recalled
 from support.script import Script, encoded_picture, extends, history_of, noise, results_of, strings_of, text_of
 from support.validators import signature, validate
 
-from clearhead import Context, Packet, tokens
+from clearhead import Context, Packet
 from clearhead.prompts.fence import NOTE
+from clearhead.text import tokens
 
 SEEDS = range(8)
 pytestmark = pytest.mark.parametrize("seed", SEEDS)

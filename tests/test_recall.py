@@ -4,7 +4,8 @@ import pytest
 from support.recall import pages, recalled
 from support.script import Script, encoded_picture, noise, results_of
 
-from clearhead import Context, RequestError, tokens
+from clearhead import Context, RequestError
+from clearhead.text import tokens
 
 LOG = noise(0, 2000)
 

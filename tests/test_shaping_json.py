@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from support.recall import MARKER, arguments_of, recalled
 from support.shaping import shaped
 
-from clearhead import Output, tokens
+from clearhead import Output
 from clearhead.prompts import Source
 from clearhead.shapers import shape
+from clearhead.text import tokens
 
 NUMBERS = ["1.10", "1e3", "-0", "-0.0", "1E+400", "1234567890123456789012345", "0.1000000000000000055511"]
 FIGURES = f"[{','.join(NUMBERS)}]"

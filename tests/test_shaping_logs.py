@@ -4,8 +4,8 @@ import pytest
 from support.script import noise
 from support.shaping import RUNNERS, restored, shaped
 
-from clearhead import tokens
 from clearhead.shapers.suspects import MANY_LINES
+from clearhead.text import tokens
 
 
 @pytest.mark.parametrize(

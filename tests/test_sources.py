@@ -6,9 +6,10 @@ import pytest
 from support.script import Script, extends, noise, text_of
 from support.sources import QUESTION, asked, note_of, opened, reasons, searches, write
 
-from clearhead import Context, Query, tokens
+from clearhead import Context, Query
 from clearhead.prompts.fence import OPENING
 from clearhead.retrieval.policy import day
+from clearhead.text import tokens
 
 TEXT = "The refund window is 14 days."
 

@@ -6,7 +6,8 @@ import pytest
 from support.script import Script, extends, noise, text_of
 from support.validators import signature, validate
 
-from clearhead import BudgetError, Context, RequestError, tokens
+from clearhead import BudgetError, Context, RequestError
+from clearhead.text import tokens
 from clearhead.wire.base import tool_name
 
 OURS = {"context_recall", "context_update", "context_tools", "context_call"}

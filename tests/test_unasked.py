@@ -6,9 +6,10 @@ from support.script import Script, extends, noise, text_of
 from support.sources import note_of, reasons, searches
 from support.validators import validate
 
-from clearhead import Context, tokens
+from clearhead import Context
 from clearhead.prompts.checkpoint import ASKED
 from clearhead.prompts.fence import OPENING
+from clearhead.text import tokens
 
 TOPICS = ["garden", "recipe", "novel", "budget", "holiday", "bicycle", "concert", "lecture", "painting", "harvest"]
 ASIDE = "It has been that sort of month, with one thing after another."

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from clearhead.compose.packet import Packet
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
-from clearhead.masking import masked
+from clearhead.text.masking import masked
 from clearhead.wire.message import Part
 
 if TYPE_CHECKING:

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from clearhead import Context, tokens
+from clearhead import Context
+from clearhead.text import tokens
 from support.recall import MARKER, arguments_of, recalled
 from support.script import Script, results_of
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from clearhead import tokens
+from clearhead.text import tokens
 from support.replies import Reply, call, streamed, whole
 from support.script import strings_of, without_marks
 from support.servers import on_a_thread

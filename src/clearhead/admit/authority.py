@@ -8,10 +8,10 @@ from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import Label
-from clearhead.masking import masked
 from clearhead.prompts import agent, fence, tools
 from clearhead.settings import Settings
 from clearhead.text import clipped
+from clearhead.text.masking import masked
 
 _SCANNED = 200_000
 _ORDER = re.compile(

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.admit.results import Shaping
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Restore
 from clearhead.prompts.guard import same_result
+from clearhead.text import tokens
 
 RULE = "same as the result before"
 # A pointer makes the model look back, which a saving of a few tokens does not pay for.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
 from clearhead.prompts import fence
 from clearhead.settings import WORKING_ALLOWANCE, Settings
@@ -13,7 +13,7 @@ from clearhead.shapers import Shaped, shape
 from clearhead.shapers.output import Output, Shaper
 from clearhead.shapers.plain import head_and_tail
 from clearhead.shapers.source import is_source
-from clearhead.text import mend
+from clearhead.text import mend, tokens
 from clearhead.toolcalls import call_behind
 
 FENCED = "fenced"

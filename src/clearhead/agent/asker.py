@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from clearhead import tokens
 from clearhead.agent.endpoint import NoReply
 from clearhead.agent.outfit import Outfit
 from clearhead.agent.results import Progress, Usage, added_up
@@ -16,9 +15,9 @@ from clearhead.context import Context
 from clearhead.errors import BudgetError, Stopped
 from clearhead.hosting import settings_of, spends_of
 from clearhead.journal.journal import CHILD
-from clearhead.masking import masked
 from clearhead.relay.windows import Windows
-from clearhead.text import strings_in
+from clearhead.text import strings_in, tokens
+from clearhead.text.masking import masked
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Veil
 from clearhead.wire.usage import usage_of

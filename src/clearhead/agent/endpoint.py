@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 
 from clearhead.agent.background import Background
 from clearhead.errors import ClearheadError, SettingsError
-from clearhead.masking import masked
 from clearhead.relay.caller import PURPOSE
 from clearhead.relay.retries import pause
 from clearhead.text import clipped
+from clearhead.text.masking import masked
 from clearhead.wire import asking
 from clearhead.wire.plain import Json, plain
 from clearhead.wire.replies.base import Replies

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from clearhead import tokens
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Claim
 from clearhead.prompts import Source, counted, page_rest
 from clearhead.prompts import beliefs as prompts
+from clearhead.text import tokens
 
 _ORDER = ("constraint", "objective", "next", "blocker", "question", "decision", "fact", "assumption", "action")
 _MARKER_TOKENS = 28

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import msgspec
 
-from clearhead import tokens
 from clearhead.bench.scenario import Entry
+from clearhead.text import tokens
 
 TOOL = "read_log"
 

@@ -16,7 +16,7 @@ from clearhead.bench.scenario import File
 from clearhead.errors import SettingsError
 from clearhead.inspector import export
 from clearhead.journal.store import Store
-from clearhead.masking import masked, masked_json
+from clearhead.text.masking import masked, masked_json
 
 PAGE, STEPS, RESULTS = "bench.html", "bench-steps.html", "bench.json"
 

@@ -8,7 +8,6 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from clearhead import tokens
 from clearhead.agent import Progress
 from clearhead.agent.endpoint import NoReply
 from clearhead.bench import checks, standin
@@ -22,7 +21,7 @@ from clearhead.journal.store import Store
 from clearhead.prompts import OWN_TOOLS, counted
 from clearhead.prompts.briefs import ASKING
 from clearhead.replay.bill import input_of
-from clearhead.text import compact_json, strings_in
+from clearhead.text import compact_json, strings_in, tokens
 from clearhead.wire.base import tool_name
 from clearhead.wire.plain import Json
 from clearhead.wire.replies import REPLIES

@@ -5,8 +5,7 @@ from __future__ import annotations
 import re
 from collections import Counter
 
-from clearhead import tokens
-from clearhead.text import words
+from clearhead.text import tokens, words
 
 LIMITS = (
     "Summaries and briefs were by a stand-in, which copies the most unusual lines and is billed like a model. It"

@@ -9,7 +9,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from clearhead import tokens
 from clearhead.admit.results import Shaping
 from clearhead.briefs import due, mailbox, notes, prompts
 from clearhead.compose.folding import readable
@@ -17,10 +16,10 @@ from clearhead.conversation import Conversation
 from clearhead.errors import StoreError
 from clearhead.journal.events import Brief, Event, Spend
 from clearhead.journal.store import Store
-from clearhead.masking import masked
 from clearhead.policies.summariser import Reply, Summariser
 from clearhead.prices import Usage
-from clearhead.text import clipped, mend
+from clearhead.text import clipped, mend, tokens
+from clearhead.text.masking import masked
 from clearhead.wire import asking
 from clearhead.wire.plain import Json, digest, plain
 from clearhead.wire.replies import REPLIES

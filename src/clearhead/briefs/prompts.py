@@ -4,18 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from clearhead import tokens
 from clearhead.briefs import notes
 from clearhead.compose.checkpoint import ledger
 from clearhead.compose.checkpoint.story import Story
 from clearhead.compose.section import line_cost
 from clearhead.conversation import Conversation
-from clearhead.masking import masked
 from clearhead.policies.fold import Folded
 from clearhead.prompts import briefs as prompts
 from clearhead.prompts import summaries
 from clearhead.retrieval import history
-from clearhead.text import clipped, words
+from clearhead.text import clipped, tokens, words
+from clearhead.text.masking import masked
 from clearhead.toolcalls import calls_in
 from clearhead.toolcalls.files import Files
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 from clearhead import prompts as common
-from clearhead import tokens
 from clearhead.beliefs.excerpts import excerpt
 from clearhead.beliefs.witnesses import SYSTEM, Witness, witnesses
 from clearhead.conversation import Conversation
@@ -16,7 +15,7 @@ from clearhead.prompts.beliefs import is_from_user
 from clearhead.prompts.fence import disarmed
 from clearhead.retrieval.refs import Text, searchable
 from clearhead.retrieval.search import search
-from clearhead.text import clipped, mend, names
+from clearhead.text import clipped, mend, names, tokens
 from clearhead.toolcalls import ToolCall, describe
 
 ANSWER_TOKENS = 400

@@ -64,7 +64,7 @@ def say_json(value: object) -> None:
 
 def complain(level: str, message: str) -> None:
     """Always one line, and without secrets."""
-    from clearhead.masking import masked
+    from clearhead.text.masking import masked
 
     typer.echo(_printable(f"{level}: {masked(message)}".replace("\n", " "), sys.stderr.encoding), err=True)
 

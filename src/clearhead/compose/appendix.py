@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
-from clearhead import tokens
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Event, Note
 from clearhead.prompts import fence
-from clearhead.text import mend
+from clearhead.text import mend, tokens
 from clearhead.wire.meter import Size
 from clearhead.wire.plain import size_in_bytes
 

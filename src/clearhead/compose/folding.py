@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.admit.results import Shaping
 from clearhead.beliefs import writing
 from clearhead.beliefs.gate import Refused
@@ -18,6 +18,7 @@ from clearhead.policies.fold import Fold, Folded, Policy, fell_back
 from clearhead.policies.summariser import Summariser
 from clearhead.prompts import beliefs, summaries
 from clearhead.retrieval.refs import text_of
+from clearhead.text import tokens
 
 # The bars and the heading need some of the room, and so may a second try at fitting the packet.
 _OFFERED = 0.75

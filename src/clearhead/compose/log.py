@@ -9,8 +9,8 @@ from clearhead.compose.squeeze import size_from
 from clearhead.compose.view import view_size
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Envelope, Layers, Sent
-from clearhead.masking import masked
 from clearhead.settings import Settings
+from clearhead.text.masking import masked
 from clearhead.wire.marks import unmarked
 
 

@@ -10,7 +10,7 @@ from clearhead.admit.results import FENCED
 from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Layers
-from clearhead.masking import masked
+from clearhead.text.masking import masked
 from clearhead.wire.credentials import without_credentials
 from clearhead.wire.plain import Json, copied
 from clearhead.wire.request import items_of

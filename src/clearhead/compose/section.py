@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from clearhead import tokens
 from clearhead.lazy import lazy
+from clearhead.text import tokens
 
 
 @dataclass

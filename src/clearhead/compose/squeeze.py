@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.admit.results import Shaping
 from clearhead.admit.turns import requested
 from clearhead.conversation import Conversation, Piece
 from clearhead.shapers.documents import fair_share
+from clearhead.text import tokens
 from clearhead.wire.meter import Size
 
 _MARKER_TOKENS = 45

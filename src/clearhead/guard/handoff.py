@@ -10,11 +10,11 @@ from clearhead.conversation import Conversation
 from clearhead.guard import signs
 from clearhead.guard.limits import Spent, spent
 from clearhead.journal.claims import Claim, Update
-from clearhead.masking import masked
 from clearhead.prompts import guard as wording
 from clearhead.prompts.beliefs import entry, is_users_word
 from clearhead.prompts.fence import disarmed
 from clearhead.text import mend
+from clearhead.text.masking import masked
 from clearhead.toolcalls import Effect, calls_in, describe
 
 _MOST_ENTRIES = 10

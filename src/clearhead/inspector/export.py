@@ -15,8 +15,8 @@ from clearhead.inspector.document import render
 from clearhead.inspector.recording import Recording, listing
 from clearhead.journal.journal import CHILD
 from clearhead.journal.store import Store
-from clearhead.masking import masked, masked_json, secrets_in
 from clearhead.text import compact_json
+from clearhead.text.masking import masked, masked_json, secrets_in
 from clearhead.wire.plain import Json
 
 _LEVEL = 6

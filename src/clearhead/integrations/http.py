@@ -15,11 +15,11 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 from clearhead.errors import ClearheadError
-from clearhead.masking import masked
 from clearhead.relay.caller import PREFIX, caller_of
 from clearhead.relay.effects import Beside, Effect, Head, Pause, Read, Send, Steps, Work, drive, drive_async
 from clearhead.relay.exchange import Exchange
 from clearhead.relay.pool import Pool
+from clearhead.text.masking import masked
 from clearhead.waiting import started
 from clearhead.wire.replies import served_at
 

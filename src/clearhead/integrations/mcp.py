@@ -14,11 +14,11 @@ from clearhead import prompts
 from clearhead.context import Context
 from clearhead.errors import ClearheadError, RequestError
 from clearhead.hosting import settings_of, sources_of
-from clearhead.masking import masked
 from clearhead.prompts import beliefs
 from clearhead.prompts import mcp as words
 from clearhead.prompts.retrieval import recall_tool
 from clearhead.text import mend
+from clearhead.text.masking import masked
 from clearhead.wire.plain import Json
 
 _MOST_CLAIMS = 100

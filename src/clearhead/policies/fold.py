@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
-from clearhead import tokens
 from clearhead.journal.claims import Authority
 from clearhead.lazy import lazy
 from clearhead.prompts import summaries
-from clearhead.text import boundary
+from clearhead.text import boundary, tokens
 
 
 class Folded(NamedTuple):

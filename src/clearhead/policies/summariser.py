@@ -7,9 +7,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from clearhead import prices, tokens
+from clearhead import prices
 from clearhead.prices import Usage
 from clearhead.settings import SummariserSettings
+from clearhead.text import tokens
 from clearhead.waiting import finished, within
 from clearhead.wire.blocks import string
 from clearhead.wire.plain import Json, plain

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from clearhead import tokens
 from clearhead.policies.fold import Fold
 from clearhead.prompts import summaries
+from clearhead.text import tokens
 
 _WORDS_PER_TOKEN = 0.5
 _LONGEST = 2_000

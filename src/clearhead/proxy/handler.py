@@ -12,7 +12,6 @@ import aiohttp
 from aiohttp import web
 
 from clearhead.errors import BudgetError, ClearheadError, RequestError, Stopped
-from clearhead.masking import masked
 from clearhead.proxy.access import Access, Denied
 from clearhead.proxy.metrics import Metrics
 from clearhead.proxy.upstream import Upstream, forwarded
@@ -24,6 +23,7 @@ from clearhead.relay.exchange import Exchange
 from clearhead.relay.logs import log
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import printable
+from clearhead.text.masking import masked
 from clearhead.wire.replies import REPLIES, served_at
 
 _UPLOAD_SECONDS = 120

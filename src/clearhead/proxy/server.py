@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator
 
 from aiohttp import web
 
-from clearhead import prices, tokens
+from clearhead import prices
 from clearhead.errors import SettingsError
 from clearhead.journal import retention
 from clearhead.proxy.handler import Proxy
@@ -20,6 +20,7 @@ from clearhead.proxy.upstream import Upstream, origin_of
 from clearhead.proxy.workers import Workers
 from clearhead.relay.logs import log
 from clearhead.relay.pool import Pool
+from clearhead.text import tokens
 
 _FLUSH_SECONDS = 1
 _READ_BYTES = 2**20

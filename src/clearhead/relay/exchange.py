@@ -9,7 +9,6 @@ from functools import partial
 from typing import TypeVar
 
 from clearhead.errors import ClearheadError, RequestError
-from clearhead.masking import masked
 from clearhead.relay.brief import write_brief
 from clearhead.relay.caller import PREFIX, Caller
 from clearhead.relay.desk import Desk, Outgoing
@@ -19,6 +18,7 @@ from clearhead.relay.loop import Round, converse
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import Report
 from clearhead.relay.retries import pause
+from clearhead.text.masking import masked
 from clearhead.wire.plain import Json, size_in_bytes
 from clearhead.wire.replies.base import TOTAL, Replies, Splice, Veil
 from clearhead.wire.replies.bodies import decoded, encoded, object_in

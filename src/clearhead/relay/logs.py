@@ -5,7 +5,7 @@ from __future__ import annotations
 import logging
 import time
 
-import clearhead.masking  # noqa: F401  It puts the filter that masks secrets on the logger.
+import clearhead.text.masking  # noqa: F401  It puts the filter that masks secrets on the logger.
 
 log = logging.getLogger("clearhead")
 

@@ -7,12 +7,12 @@ from urllib.parse import quote
 
 from clearhead.compose.packet import Packet
 from clearhead.errors import StoreError
-from clearhead.masking import masked
 from clearhead.prices import Usage
 from clearhead.relay.caller import PREFIX
 from clearhead.relay.desk import Outgoing
 from clearhead.relay.logs import log
 from clearhead.relay.savings import Cost
+from clearhead.text.masking import masked
 from clearhead.wire.plain import Json
 from clearhead.wire.usage import usage_of
 

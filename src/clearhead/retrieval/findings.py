@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Passage
 from clearhead.journal.searches import Cause, Outcome, Rejection, Search
@@ -20,7 +20,7 @@ from clearhead.retrieval.paragraphs import LONGEST
 from clearhead.retrieval.policy import Refusal, RetrievalPolicy
 from clearhead.retrieval.refs import origin
 from clearhead.settings.retrieval import MEMORY
-from clearhead.text import clipped
+from clearhead.text import clipped, tokens
 from clearhead.wire.plain import digest
 
 IN_VIEW, NO_ROOM, OUTRANKED = "already in view", "no room", "outranked"

@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 from clearhead.errors import SettingsError
 from clearhead.journal.shelf import Shelf
-from clearhead.masking import masked
 from clearhead.retrieval import embedding
 from clearhead.retrieval.folder import Folder, name_of
 from clearhead.retrieval.need import Need
@@ -18,6 +17,7 @@ from clearhead.retrieval.sources import FunctionSource, MemorySource, SearchFunc
 from clearhead.settings import Settings, refuse_unknown
 from clearhead.settings.retrieval import CONVERSATION, MEMORY
 from clearhead.text import clipped, mend
+from clearhead.text.masking import masked
 from clearhead.waiting import started, within
 
 Functions = Sequence[SearchFunction] | Mapping[str, SearchFunction]

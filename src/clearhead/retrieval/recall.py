@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.conversation import Conversation
 from clearhead.prompts import Source, fence, misses
 from clearhead.prompts.retrieval import NO_ROOM
@@ -16,7 +16,7 @@ from clearhead.retrieval.need import Need
 from clearhead.retrieval.refs import NoSuchText, Text, resolve, searchable, text_of
 from clearhead.retrieval.search import hits_page, search
 from clearhead.settings.retrieval import CONVERSATION
-from clearhead.text import boundary, lines_of
+from clearhead.text import boundary, lines_of, tokens
 
 _LINES = re.compile(r"(\d{1,9})(?:\s*([-:\u2013]|\.\.)\s*(\d{1,9})?)?")
 _LONGEST_TOKEN = 12

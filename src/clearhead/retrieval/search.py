@@ -8,12 +8,12 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.language.terms import folded, query_terms
 from clearhead.prompts import fence, misses
 from clearhead.prompts.retrieval import untrusted
 from clearhead.retrieval.refs import NoSuchText, Text
-from clearhead.text import boundary, clipped, lines_of, without_colour
+from clearhead.text import boundary, clipped, lines_of, tokens, without_colour
 
 _MOST_TERMS = 20
 _MOST_HITS = 200

@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from clearhead import tokens
 from clearhead.shapers import diffs, documents, files, html, logs, plain, source, tables, tests
 from clearhead.shapers.output import Output, Shaper
-from clearhead.text import mend
+from clearhead.text import mend, tokens
 
 _SMALLEST_STRUCTURED_CAP = 80
 _TRIES = 3

@@ -9,7 +9,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.prompts import Source
 from clearhead.shapers import logs, outliers
 from clearhead.shapers.kinds import rare_first
@@ -17,7 +17,7 @@ from clearhead.shapers.outliers import FEWEST_ROWS, Path
 from clearhead.shapers.output import Output
 from clearhead.shapers.plain import head_and_tail
 from clearhead.shapers.relevance import relevant
-from clearhead.text import Document, exact_json, exact_members, find_json, lines_of
+from clearhead.text import Document, exact_json, exact_members, find_json, lines_of, tokens
 
 ITEMS_VIEW, TEXT_VIEW = "items", "text"
 _GAP_KEY = "..."

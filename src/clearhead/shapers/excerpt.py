@@ -6,9 +6,8 @@ import itertools
 import re
 from collections.abc import Container, Iterable, Sequence
 
-from clearhead import tokens
 from clearhead.shapers.output import Output
-from clearhead.text import boundary, without_colour
+from clearhead.text import boundary, tokens, without_colour
 
 LONGEST_TOKEN = 16
 """In characters. Longer ones are too rare to matter."""

@@ -7,12 +7,13 @@ import warnings
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.shapers import fields, page
 from clearhead.shapers.documents import TEXT_VIEW
 from clearhead.shapers.excerpt import Excerpt, around
 from clearhead.shapers.output import Output
 from clearhead.shapers.relevance import relevant
+from clearhead.text import tokens
 
 if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser

@@ -6,12 +6,12 @@ import itertools
 import re
 from collections import Counter
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.shapers.excerpt import LONGEST_TOKEN, Excerpt, Pieces, around, plain_lines
 from clearhead.shapers.output import Output
 from clearhead.shapers.relevance import relevant
 from clearhead.shapers.variety import Variety, rare_lines
-from clearhead.text import boundary
+from clearhead.text import boundary, tokens
 
 # A longer text is not cut into pieces: that alone would take a tenth of a second.
 _MOST_IN_PIECES = 1_000_000

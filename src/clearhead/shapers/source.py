@@ -6,14 +6,14 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 
-from clearhead import prompts, tokens
+from clearhead import prompts
 from clearhead.shapers import fields, logs, page, plain, tables, tests
 from clearhead.shapers.excerpt import Excerpt
 from clearhead.shapers.output import Output
 from clearhead.shapers.passages import Passages, unnumbered
 from clearhead.shapers.relevance import scored
 from clearhead.shapers.variety import rare_lines
-from clearhead.text import clipped, exact_json, find_json, strings_in
+from clearhead.text import clipped, exact_json, find_json, strings_in, tokens
 
 _LOG_FILE = re.compile(r"\.(?:log|out|txt)\b")
 _ABOUT_EDITING = re.compile(r"\b(?:edit|fix|change|update|modify|refactor|rename|rewrite|replace|implement)", re.I)

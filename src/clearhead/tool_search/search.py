@@ -6,10 +6,9 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from clearhead import tokens
 from clearhead.conversation import Conversation
 from clearhead.prompts import tools as prompts
-from clearhead.text import compact_json, mend
+from clearhead.text import compact_json, mend, tokens
 from clearhead.tool_search.calls import as_object
 from clearhead.tool_search.index import Catalogue, catalogue_of, is_plain_word
 from clearhead.tool_search.ranking import best_matches

@@ -7,9 +7,9 @@ import re
 from typing import Any
 
 from clearhead import prompts
-from clearhead.masking import masked, masked_json
 from clearhead.prompts.checkpoint import still_running
 from clearhead.text import clipped, compact_json
+from clearhead.text.masking import masked, masked_json
 from clearhead.toolcalls.action import Effect
 from clearhead.toolcalls.call import Made, ToolCall
 from clearhead.toolcalls.outcomes import is_verdict, members

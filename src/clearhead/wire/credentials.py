@@ -9,7 +9,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from clearhead.masking import MARKER, masked
+from clearhead.text.masking import MARKER, masked
 from clearhead.wire.plain import Json
 
 # Beyond the SDKs' own fields, these cover what gateways and Azure's data sources take in the body.

@@ -7,10 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from clearhead import tokens
 from clearhead.errors import RequestError
 from clearhead.lazy import lazy
-from clearhead.text import compact_json
+from clearhead.text import compact_json, tokens
 from clearhead.wire.base import tool_name, tool_text
 from clearhead.wire.blocks import objects_in
 from clearhead.wire.credentials import without_credentials

@@ -9,9 +9,8 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from clearhead import tokens
 from clearhead.lazy import lazy
-from clearhead.text import as_json, compact_json, strings_in
+from clearhead.text import as_json, compact_json, strings_in, tokens
 from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.marks import is_marked, marks_in, unmarked
 from clearhead.wire.media import Media

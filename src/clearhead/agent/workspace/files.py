@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clearhead.agent.tools import Failed
-from clearhead.masking import masked
 from clearhead.prompts import agent as prompts
+from clearhead.text.masking import masked
 
 LARGEST_FILE = 10_000_000
 # Other files are shown exactly, or the model would copy the marker into the code that it moves.

@@ -35,10 +35,10 @@ from clearhead.cli.terminal import (
 from clearhead.errors import StoreError
 from clearhead.integrations import require
 from clearhead.journal.store import Store
-from clearhead.masking import MARKER, masked
 from clearhead.prompts import agent as prompts
 from clearhead.prompts import counted
 from clearhead.settings.limits import Limits
+from clearhead.text.masking import MARKER, masked
 from clearhead.wire.credentials import address_without_credentials
 
 if TYPE_CHECKING:

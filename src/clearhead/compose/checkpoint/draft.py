@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from clearhead import prompts as common
-from clearhead import tokens
 from clearhead.admit.results import Shaping
 from clearhead.beliefs import telling
 from clearhead.compose.checkpoint import kept, ledger
@@ -22,12 +21,12 @@ from clearhead.compose.folding import Written
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Checkpoint
-from clearhead.masking import masked
 from clearhead.prompts import beliefs
 from clearhead.prompts import checkpoint as prompts
 from clearhead.retrieval import history
 from clearhead.settings import Settings
-from clearhead.text import mend
+from clearhead.text import mend, tokens
+from clearhead.text.masking import masked
 from clearhead.toolcalls import call_behind, calls_in, describe
 from clearhead.toolcalls.files import Files
 from clearhead.wire.meter import Size

@@ -6,16 +6,15 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from clearhead import tokens
 from clearhead.compose.checkpoint.quoted import shortened
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
-from clearhead.masking import masked
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts.retrieval import untrusted
 from clearhead.settings import Settings
 from clearhead.shapers.documents import fair_share
-from clearhead.text import compact_json
+from clearhead.text import compact_json, tokens
+from clearhead.text.masking import masked
 from clearhead.toolcalls import Made, describe, ending
 from clearhead.toolcalls.files import File, Files
 from clearhead.toolcalls.shapes import holds_instructions, words_of

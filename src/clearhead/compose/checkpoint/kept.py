@@ -8,8 +8,8 @@ from clearhead.admit.turns import attached, latest_requests, requested
 from clearhead.compose.section import Section
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Checkpoint
-from clearhead.masking import masked
 from clearhead.prompts import checkpoint as prompts
+from clearhead.text.masking import masked
 from clearhead.wire.harness import own_words
 from clearhead.wire.meter import Size
 

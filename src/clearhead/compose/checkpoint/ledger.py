@@ -6,8 +6,8 @@ import posixpath
 from collections.abc import Iterator
 
 from clearhead.compose.section import Section, line_cost
-from clearhead.masking import masked
 from clearhead.prompts import checkpoint as prompts
+from clearhead.text.masking import masked
 from clearhead.toolcalls import Made, subject
 from clearhead.toolcalls.files import File, Files
 

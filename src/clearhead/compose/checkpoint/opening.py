@@ -9,9 +9,9 @@ from __future__ import annotations
 import itertools
 from typing import NamedTuple
 
-from clearhead import tokens
 from clearhead.conversation import Conversation
 from clearhead.language.sentences import spans
+from clearhead.text import tokens
 
 _LEAST_TOKENS = 200
 _LONGEST_REPLY = 200

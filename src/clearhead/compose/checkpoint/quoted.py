@@ -6,17 +6,17 @@ import itertools
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from clearhead import tokens
 from clearhead.compose.checkpoint.story import Line, speaker
 from clearhead.conversation import Conversation, Piece
 from clearhead.language.rules import POSSIBLE, quote, ranked
 from clearhead.language.sentences import Span
-from clearhead.masking import masked
 from clearhead.prompts import Source
 from clearhead.prompts import checkpoint as prompts
 from clearhead.shapers.logs import is_error, signature
 from clearhead.shapers.output import Output
 from clearhead.shapers.plain import head_and_tail
+from clearhead.text import tokens
+from clearhead.text.masking import masked
 
 GAP_TOKENS = 2
 _LONGEST_ERROR = 600

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from clearhead import tokens
 from clearhead.admit.turns import latest_requests
 from clearhead.compose.checkpoint.quoted import GAP_TOKENS, Quoted, ends_of, shortened
 from clearhead.compose.checkpoint.story import Line, Story
@@ -16,6 +15,7 @@ from clearhead.language.candidates import CONFIDENT
 from clearhead.language.rules import LIKELY, POSSIBLE, Ranked, ranked
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts import counted
+from clearhead.text import tokens
 from clearhead.wire.harness import own_words
 
 # In characters. Up to the first, a message means little without what it answers. Up to the second it sets no new task.

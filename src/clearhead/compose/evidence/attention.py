@@ -15,11 +15,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from clearhead.compose.evidence.needs import passages_for, read_needs
 from clearhead.compose.evidence.passages import Excerpt, Output, Passage, cut_up
 from clearhead.conversation import Conversation, Piece
-from clearhead.masking import masked
 from clearhead.prompts.checkpoint import GAP
 from clearhead.retrieval.refs import readable
 from clearhead.shapers import page
 from clearhead.text import clipped, compact_json, lines_of
+from clearhead.text.masking import masked
 from clearhead.toolcalls import Effect, Made
 from clearhead.toolcalls.action import Replace, Write
 from clearhead.toolcalls.files import TELLING, File, Files

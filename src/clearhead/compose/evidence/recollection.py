@@ -11,7 +11,6 @@ from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.searches import Rejection
 from clearhead.language.sentences import spans
-from clearhead.masking import masked
 from clearhead.prompts import checkpoint, fence
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
@@ -21,6 +20,7 @@ from clearhead.retrieval.need import Need, requested
 from clearhead.retrieval.paragraphs import Paragraph
 from clearhead.settings.retrieval import CONVERSATION, Retrieval
 from clearhead.text import clipped
+from clearhead.text.masking import masked
 from clearhead.toolcalls import call_behind, calls_in, subject
 from clearhead.toolcalls.files import Outdated
 from clearhead.wire.harness import own_words

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from clearhead import tokens
 from clearhead.compose import appendix
 from clearhead.compose.appendix import Addition
 from clearhead.compose.budget import Budget
@@ -25,6 +24,7 @@ from clearhead.retrieval.need import Need, mentioned, pending, requested
 from clearhead.retrieval.policy import RetrievalPolicy
 from clearhead.settings import Settings
 from clearhead.settings.retrieval import CONVERSATION
+from clearhead.text import tokens
 
 _LOGGED_HITS = 10
 # Of the evidence share. By default that is about a sixth of the room between two compactions.
