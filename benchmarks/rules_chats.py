@@ -5,7 +5,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from clearhead.language.wording import folded
+from clearhead.text.wording import folded
 
 DATA = Path(__file__).parent / "rules_data"
 FILLERS = ("templated", "talk", "pastes", "mixed")

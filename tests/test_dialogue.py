@@ -9,11 +9,11 @@ from support.sources import note_of
 from support.validators import validate
 
 from clearhead import Context
-from clearhead.language.terms import terms
-from clearhead.language.turns import label_of
 from clearhead.prompts.retrieval import RECOLLECTED
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import Paragraph, paragraphs
+from clearhead.text.terms import terms
+from clearhead.text.turns import label_of
 
 THINGS = ["garden", "novel", "concert", "lecture", "harvest", "market", "kitchen", "office", "choir", "balcony"]
 MOODS = ["lovely", "tiring", "crowded", "quiet", "odd", "cheerful", "long", "rainy"]

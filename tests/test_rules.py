@@ -12,8 +12,8 @@ from support.recall import recalled
 from support.script import Script, noise, text_of
 
 from clearhead import Context
-from clearhead.language.rules import ranked, rules_in
-from clearhead.language.sentences import spans
+from clearhead.text.rules import ranked, rules_in
+from clearhead.text.sentences import spans
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 

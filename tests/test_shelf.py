@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from support.odd import ODD_NAMES, ODD_TEXT
 
 from clearhead.journal.shelf import Entry
-from clearhead.language.terms import terms
+from clearhead.text.terms import terms
 
 
 @pytest.fixture

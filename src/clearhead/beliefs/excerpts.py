@@ -7,9 +7,9 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from clearhead.language.hedges import qualifiers
-from clearhead.language.sentences import ITEM, Span, spans
 from clearhead.text import as_json, strings_in, words
+from clearhead.text.hedges import qualifiers
+from clearhead.text.sentences import ITEM, Span, spans
 
 # Well beyond the longest excerpt that a claim may have, so that a sentence cut here is refused as too long.
 _REACH = 2_000

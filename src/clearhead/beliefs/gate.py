@@ -14,10 +14,9 @@ from clearhead.beliefs.excerpts import Excerpt, excerpt
 from clearhead.beliefs.witnesses import Witness, witnesses
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Progress, Status, Writer
-from clearhead.language import values
-from clearhead.language.hedges import qualifiers
 from clearhead.prompts import beliefs as prompts
-from clearhead.text import as_json, mend, strings_in, words
+from clearhead.text import as_json, mend, strings_in, values, words
+from clearhead.text.hedges import qualifiers
 from clearhead.toolcalls import Effect, reading, subject
 from clearhead.wire.base import tool_name
 from clearhead.wire.message import Part

@@ -8,8 +8,8 @@ from urllib.parse import unquote
 
 from clearhead.beliefs.witnesses import Witness, calls_before, witnesses
 from clearhead.conversation import Conversation, Piece
-from clearhead.language.hedges import qualifiers
 from clearhead.text import as_json, compact_json, strings_in
+from clearhead.text.hedges import qualifiers
 
 _MAIL_OR_LINK = re.compile(r"(?<![\w.+-])[\w.+-]+@[\w.-]*\w|(?:(?<=://)|\b(?=www\.))[\w.-]*\w")
 _WORD = re.compile(r"\w+")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from clearhead.beliefs.support import lacking, shares_a_term
-from clearhead.language.hedges import is_question, qualifiers
+from clearhead.text.hedges import is_question, qualifiers
 
 _OPENING = re.compile(r"^(?:(?:actually|ok|okay|please|now|from now on|on second thoughts?),? )+")
 _CLAUSE_END = re.compile(r"; |, (?:and|so) ")

@@ -8,10 +8,10 @@ from clearhead.beliefs.gate import LONGEST_TEXT, claim_id
 from clearhead.beliefs.witnesses import day
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Citation, Claim, Kind, Progress
-from clearhead.language.rules import rules_in
 from clearhead.retrieval.refs import text_of
 from clearhead.text import clipped, words
 from clearhead.text.masking import masked
+from clearhead.text.rules import rules_in
 from clearhead.toolcalls import calls_in, describe, ending
 from clearhead.wire.harness import own_words
 

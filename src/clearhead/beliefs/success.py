@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import regex
 
-from clearhead.language.hedges import qualifiers
 from clearhead.text import as_json, compact_json
+from clearhead.text.hedges import qualifiers
 from clearhead.wire.message import Part
 
 

@@ -14,11 +14,10 @@ from typing import NamedTuple
 import regex
 
 from clearhead.beliefs.excerpts import Excerpt
-from clearhead.language import values
-from clearhead.language.hedges import is_question, qualifiers
-from clearhead.language.sentences import ITEM
 from clearhead.prompts import beliefs as prompts
-from clearhead.text import words
+from clearhead.text import values, words
+from clearhead.text.hedges import is_question, qualifiers
+from clearhead.text.sentences import ITEM
 
 _TOKEN = regex.compile(r"\w+(?:[.,:/@'-]\w+)*|\S")
 _MEMBER = re.compile(r'"([^"]+)": "?(.*?)"?')

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from clearhead.journal.database import AMONG, Database
-from clearhead.language.terms import query_terms, terms
+from clearhead.text.terms import query_terms, terms
 
 # Scoring is what a search costs, so only the entries that hold its rarest terms are scored: about this many.
 MOST_SCORED = 2_000

@@ -6,9 +6,9 @@ import functools
 import re
 from typing import NamedTuple
 
-from clearhead.language.sentences import spans
-from clearhead.language.terms import terms
 from clearhead.retrieval.need import Need
+from clearhead.text.sentences import spans
+from clearhead.text.terms import terms
 
 _SAME_SUBJECT = 0.65
 _FIGURE = re.compile(r"(?<![\w-])\d+(?:[.,:]\d+)*")

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from clearhead.journal.searches import Rejection
-from clearhead.language.terms import terms
 from clearhead.retrieval.embedding import CLOSE, fused
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import LONGEST, joined, paragraphs
 from clearhead.retrieval.policy import Candidate, Refusal, RetrievalPolicy
+from clearhead.text.terms import terms
 
 WEAK = "a weak match"
 

@@ -6,11 +6,11 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 
 from clearhead.conversation import Conversation
-from clearhead.language.sentences import spans
-from clearhead.language.terms import query_terms
-from clearhead.language.turns import QUESTION_MARKS
 from clearhead.lazy import lazy
 from clearhead.text import clipped, mend, names
+from clearhead.text.sentences import spans
+from clearhead.text.terms import query_terms
+from clearhead.text.turns import QUESTION_MARKS
 from clearhead.wire.harness import own_words
 
 _LONGEST = 600

@@ -7,10 +7,10 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from clearhead.language.sentences import Span, spans
-from clearhead.language.terms import folded, terms
 from clearhead.lazy import lazy
 from clearhead.text import boundary
+from clearhead.text.sentences import Span, spans
+from clearhead.text.terms import folded, terms
 
 LONGEST = 800
 

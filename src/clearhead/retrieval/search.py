@@ -9,11 +9,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from clearhead import prompts
-from clearhead.language.terms import folded, query_terms
 from clearhead.prompts import fence, misses
 from clearhead.prompts.retrieval import untrusted
 from clearhead.retrieval.refs import NoSuchText, Text
 from clearhead.text import boundary, clipped, lines_of, tokens, without_colour
+from clearhead.text.terms import folded, query_terms
 
 _MOST_TERMS = 20
 _MOST_HITS = 200

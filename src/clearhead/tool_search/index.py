@@ -8,9 +8,9 @@ import threading
 from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from clearhead.language.terms import terms
 from clearhead.lazy import lazy
 from clearhead.text import strings_in, words
+from clearhead.text.terms import terms
 from clearhead.wire.request import Request
 from clearhead.wire.tools import Definition
 

@@ -9,8 +9,8 @@ import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from clearhead.language.terms import query_terms, terms
 from clearhead.retrieval import embedding
+from clearhead.text.terms import query_terms, terms
 from clearhead.tool_search import wording
 from clearhead.tool_search.index import Catalogue
 

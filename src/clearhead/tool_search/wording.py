@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from clearhead.language.terms import terms
+from clearhead.text.terms import terms
 
 GENERAL = ("web search", "fetch url", "browser navigate url", "read file", "write file", "current time date")
 """What any task may come to need."""

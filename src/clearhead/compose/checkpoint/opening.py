@@ -10,8 +10,8 @@ import itertools
 from typing import NamedTuple
 
 from clearhead.conversation import Conversation
-from clearhead.language.sentences import spans
 from clearhead.text import tokens
+from clearhead.text.sentences import spans
 
 _LEAST_TOKENS = 200
 _LONGEST_REPLY = 200

@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from clearhead.compose.checkpoint.story import Line, speaker
 from clearhead.conversation import Conversation, Piece
-from clearhead.language.rules import POSSIBLE, quote, ranked
-from clearhead.language.sentences import Span
 from clearhead.prompts import Source
 from clearhead.prompts import checkpoint as prompts
 from clearhead.shapers.logs import is_error, signature
@@ -17,6 +15,8 @@ from clearhead.shapers.output import Output
 from clearhead.shapers.plain import head_and_tail
 from clearhead.text import tokens
 from clearhead.text.masking import masked
+from clearhead.text.rules import POSSIBLE, quote, ranked
+from clearhead.text.sentences import Span
 
 GAP_TOKENS = 2
 _LONGEST_ERROR = 600

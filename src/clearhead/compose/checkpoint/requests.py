@@ -11,11 +11,11 @@ from clearhead.compose.checkpoint.story import Line, Story
 from clearhead.compose.evidence.question import Question
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
-from clearhead.language.candidates import CONFIDENT
-from clearhead.language.rules import LIKELY, POSSIBLE, Ranked, ranked
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts import counted
 from clearhead.text import tokens
+from clearhead.text.candidates import CONFIDENT
+from clearhead.text.rules import LIKELY, POSSIBLE, Ranked, ranked
 from clearhead.wire.harness import own_words
 
 # In characters. Up to the first, a message means little without what it answers. Up to the second it sets no new task.

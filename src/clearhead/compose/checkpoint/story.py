@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
-from clearhead.language.sentences import spans
 from clearhead.lazy import lazy
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts.retrieval import named
 from clearhead.text import clipped, strings_in, without_colour, words
 from clearhead.text.masking import masked
+from clearhead.text.sentences import spans
 from clearhead.toolcalls import Effect, Made, describe, ending
 from clearhead.toolcalls.files import Files
 from clearhead.toolcalls.wording import is_quoted_whole

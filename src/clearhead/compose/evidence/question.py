@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from clearhead.compose import budget, squeeze
 from clearhead.conversation import Conversation
-from clearhead.language.terms import terms
 from clearhead.retrieval import history
 from clearhead.retrieval.dialogue import Dialogue
 from clearhead.retrieval.need import Need, requested
 from clearhead.settings import Settings
 from clearhead.settings.retrieval import CONVERSATION
+from clearhead.text.terms import terms
 
 # In a larger room, what a checkpoint leaves free is enough for any question.
 _SMALL_ROOM = 12_000

@@ -10,7 +10,6 @@ from clearhead import prompts
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.searches import Rejection
-from clearhead.language.sentences import spans
 from clearhead.prompts import checkpoint, fence
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
@@ -21,6 +20,7 @@ from clearhead.retrieval.paragraphs import Paragraph
 from clearhead.settings.retrieval import CONVERSATION, Retrieval
 from clearhead.text import clipped
 from clearhead.text.masking import masked
+from clearhead.text.sentences import spans
 from clearhead.toolcalls import call_behind, calls_in, subject
 from clearhead.toolcalls.files import Outdated
 from clearhead.wire.harness import own_words

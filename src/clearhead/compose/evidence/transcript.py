@@ -11,14 +11,14 @@ from clearhead.compose.checkpoint.story import speaker
 from clearhead.compose.evidence.recollection import Recollection, block, is_programs, outdated_in
 from clearhead.compose.section import line_cost
 from clearhead.conversation import Conversation
-from clearhead.language.sentences import spans
-from clearhead.language.turns import closing_question, label_of
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval.dialogue import Found, Turn
 from clearhead.retrieval.paragraphs import Paragraph
 from clearhead.text import boundary, tokens
 from clearhead.text.masking import masked
+from clearhead.text.sentences import spans
+from clearhead.text.turns import closing_question, label_of
 
 # In characters. A bare turn means little without the one before, and a short one without a question there.
 _BARE, _SHORT = 30, 200

@@ -12,7 +12,7 @@ from psycopg import Connection
 from clearhead.journal.postgres.database import Database
 from clearhead.journal.postgres.names import escaped, id_of, unescaped
 from clearhead.journal.shelf import MOST_SCORED, Entry
-from clearhead.language.terms import query_terms, terms
+from clearhead.text.terms import query_terms, terms
 
 _K1, _B = 1.2, 0.75
 """BM25's constants, as SQLite has them."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NamedTuple
 
-from clearhead.language.sentences import spans
+from clearhead.text.sentences import spans
 
 QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 

@@ -10,10 +10,10 @@ import re
 from collections import Counter
 from typing import NamedTuple
 
-from clearhead.language import wording
-from clearhead.language.sentences import ITEM, Span, is_prose, spans
-from clearhead.language.wording import Wording
 from clearhead.lazy import lazy
+from clearhead.text import wording
+from clearhead.text.sentences import ITEM, Span, is_prose, spans
+from clearhead.text.wording import Wording
 
 CONFIDENT = 1.5
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from clearhead.language.hedges import unaccented
+from clearhead.text.hedges import unaccented
 
 _MONTHS = (
     "jan(?:uary)?|stycznia|ianuarie",

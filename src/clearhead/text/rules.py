@@ -13,8 +13,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from clearhead.language.candidates import CONFIDENT, Candidate, candidates
-from clearhead.language.sentences import Span
+from clearhead.text.candidates import CONFIDENT, Candidate, candidates
+from clearhead.text.sentences import Span
 
 LIKELY, POSSIBLE = -1.5, -4.5
 """Few rules score under the first. Under the second is little but pasted material and repeated filler."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from clearhead.language.terms import terms
+from clearhead.text.terms import terms
 
 _IRREGULAR = """become became, begin began begun, bite bitten, blow blew blown, break broke broken, bring brought,
     build built, buy bought, catch caught, choose chose chosen, come came, deal dealt, dig dug, draw drew drawn,

@@ -1,1 +1,0 @@
-"""What can be told from the wording of a text, without a model."""
