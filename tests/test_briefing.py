@@ -276,3 +276,25 @@ def test_the_index_names_what_is_not_shown():
         2
     ]
     assert index.count(".py") > 5
+
+
+def test_a_request_that_came_in_several_messages_stays_whole(wire):
+    first, second = (
+        f"Mend the {name} as follows.\n{noise(seed, 50)}" for seed, name in enumerate(["tax", "fees"], 900)
+    )
+    script = Script(wire).say("Ready.").user(f"For now, only look at this.\n{noise(902, 90)}").say("Seen.")
+    keeps(script.user(first).user(second), *first.splitlines(), *second.splitlines())
+
+
+def test_a_file_that_the_harness_attached_to_the_current_request_stays(wire):
+    attached = f"<system-reminder>\nContents of fees.csv:\n{noise(900, 40)}\n</system-reminder>"
+    keeps(Script(wire).say("Ready.").user(attached).user("Sum up @fees.csv by month."), *noise(900, 40).splitlines())
+
+
+@pytest.mark.parametrize(
+    "error",
+    ["src/tax.ts(26,5): error TS2322: no such type", "tax.py:12:5: F821 Undefined name", "error: wrong type"],
+)
+def test_a_failed_run_stands_with_its_first_error_wherever_that_is(error):
+    output = f"{noise(900, 60)}\n{error}\n{noise(901, 60)}\nFound 1 error.\nCommand exited with code 2"
+    keeps(Script("chat").round(output, command="make check"), f'"{error} … Found 1 error."')

@@ -8,7 +8,7 @@ from typing import Any
 
 from clearhead import prompts
 from clearhead.prompts.checkpoint import still_running
-from clearhead.text import clipped, compact_json
+from clearhead.text import clipped, compact_json, without_colour
 from clearhead.text.masking import masked, masked_json
 from clearhead.toolcalls.action import Effect
 from clearhead.toolcalls.call import Made, ToolCall
@@ -29,6 +29,11 @@ _TELLING = re.compile(
     r"|(?:[\w.]{0,60}(?:error|exception)|fatal|panic)\b.{0,12}:|(?:remote )?rejected\]|found \d+ errors?)",
     re.I,
 )
+# What a compiler or a linter reports: a file with its line and column, or an error with its message.
+_DIAGNOSTIC = re.compile(
+    r"^[ \t]*(?:[^\s:(]{1,200}[:(]\d+[:,]\d+\)?:? +\S|[^\s]{0,200} ?\berror\b[^:\n]{0,12}: +\S).*", re.I | re.M
+)
+_SEARCHED = 100_000
 
 
 def describe(call: ToolCall, folder: str = "") -> str:
@@ -108,11 +113,16 @@ def _quote(call: ToolCall) -> str:
     is_programs = action.command or call.result.session or call.result.exit_code is not None
     if call.went_wrong and not is_programs:
         return _quoted(clipped("\n".join(head), width))
+    if action.kind == "plan":
+        return f"{prompts.long_value(text)} {_quoted(clipped(head[0], width))}"
     if not action.effect and not call.went_wrong:
         return prompts.long_value(text)
     # A program says how it went at its end. A service may do so at either.
     telling = list(dict.fromkeys(line for line in tail if _TELLING.match(line)))[-_MOST_TELLING:]
     last = next((line for line in reversed(tail) if any(map(str.isalpha, line))), "")
+    # Its last lines often only count the errors, or come from the script that ran it.
+    if call.went_wrong and (first := _DIAGNOSTIC.search(without_colour(text[:_SEARCHED]))):
+        telling.insert(0, masked(first[0][:_ENDING]).rstrip())
     lines = [clipped(each.strip("= "), _WIDTH) for each in telling] or [_end_of(last, width // 2)]
     lines = lines if is_programs else [clipped(head[0], width // 2), *lines]
     return f"{prompts.long_value(text)} {_quoted(' … '.join(dict.fromkeys(lines)))}"

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from clearhead.admit.turns import latest_requests
 from clearhead.compose.checkpoint.quoted import shortened
 from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
@@ -126,6 +127,7 @@ def _shown(conversation: Conversation, instruction: _Instruction, text: str) -> 
 def _inserted(conversation: Conversation, cut: int) -> Iterator[tuple[str, _Instruction]]:
     """What a harness put into the user's turns, each under a key that a later edition of it has too."""
     has_begun = is_summary = False
+    in_request = {place for place in latest_requests(conversation, 1) if conversation.messages[place].role == "user"}
     for piece in conversation.pieces(0, cut):
         role, places = conversation.messages[piece.place].role, frozenset([piece.place])
         has_begun |= role == "assistant"
@@ -140,7 +142,7 @@ def _inserted(conversation: Conversation, cut: int) -> Iterator[tuple[str, _Inst
             yield "plan", _Instruction(piece, prompts.PROPOSED_PLAN, plan[0], places)
         for each in own_words(piece.part.text).inserted if role in ("user", "tool") else ():
             if each.is_standing or each.tag == REMINDER:
-                key, is_certain = _edition(each.text, each.is_standing or not has_begun)
+                key, is_certain = _edition(each.text, each.is_standing or not has_begun or piece.place in in_request)
                 key = each.tag if each.tag == "environment_context" and "<cwd>" in each.text else key
                 yield key, _Instruction(piece, prompts.PROGRAM, each.text, places, is_certain)
 

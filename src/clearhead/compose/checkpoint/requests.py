@@ -64,15 +64,16 @@ def requests(
     current, newest = current_request(conversation, cut), conversation.request_before(len(conversation.messages))
     said = list(filter(conversation.is_users, conversation.pieces()))
     before = [each for each in said if each.place < cut and each not in current and not _is_pinned(conversation, each)]
-    # After "yes" or "continue", the message before is still the task, and has a request's claim to room.
-    standing = [piece for piece in [each for each in said if len(each.part.text) > _FOLLOW_UP][-1:] if piece in before]
+    # A request may come in several messages, and after "yes" or "continue" the message before is still the task.
+    turn, tasks = latest_requests(conversation, 1), [each for each in said if len(each.part.text) > _FOLLOW_UP]
+    standing = [each for each in tasks if (each.place in turn or each is tasks[-1]) and each in before]
     latest = _current(conversation, current, most)
     if newest and newest[0].place < cut and not current:
         latest = Section(prompts.REQUEST_ABOVE, {newest[0].place})
     # A long request may take the whole share, but must not push the standing rules out.
     allowance = max(share - latest.tokens, share // 2, _LEAST_ALLOWANCE)
-    if standing and tokens.fits(standing[0].part.text, most - latest.tokens):
-        allowance = max(allowance, tokens.count(standing[0].part.text) + share // 2 + _FRAMING)
+    if standing and tokens.fits(task := "\n".join(each.part.text for each in standing), most - latest.tokens):
+        allowance = max(allowance, tokens.count(task) + share // 2 + _FRAMING * len(standing))
     free = max(total - latest.tokens, total // 4 if conversation.can_recall and latest.warnings else 0)
     stretched = int(min(share * _STRETCH + _LEAST_STRETCH, most * _LARGEST_STRETCH))
     # Beside a request that is cut in any case, a rule is worth more than another part of it.

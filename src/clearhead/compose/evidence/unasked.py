@@ -133,7 +133,7 @@ class Unasked:
                 _answered(each, conversation.ref(request[0].place)) for each in conversation.branch.of(Checkpoint)
             ):
                 return "request"
-        updates = (each for each in conversation.events if isinstance(each, Update))
+        updates = (each for each in conversation.events if isinstance(each, Update) and each.writer != "brief")
         claims = [revision.claim for each in updates for revision in each.revisions]
         is_changed = any(claim.current and claim.kind in ("next", "question") for claim in claims)
         return "step" if is_changed or self._has_compacted() else None
