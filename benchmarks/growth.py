@@ -11,9 +11,9 @@ import sys
 import time
 
 from clearhead import ClearheadError, Context
+from clearhead.wire.formats.streams import Decoder, encode
 from clearhead.wire.replies import REPLIES
 from clearhead.wire.replies.base import Veil
-from clearhead.wire.replies.sse import Decoder, encode
 
 SHORT, LONG = 10_000, 80_000
 # Linear time grows eightfold between the two, and quadratic time 64-fold.

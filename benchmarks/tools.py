@@ -16,7 +16,7 @@ from rank_bm25 import BM25Okapi
 
 from clearhead import Context
 from clearhead.text import tokens
-from clearhead.wire.base import tool_name, tool_text
+from clearhead.wire.formats.base import tool_name, tool_text
 
 BUDGET = 4_000
 

@@ -16,7 +16,7 @@ from clearhead.journal.journal import open_store
 from clearhead.prompts import agent as prompts
 from clearhead.text.tokens import count
 from clearhead.wire.asking import blank, said
-from clearhead.wire.base import tool_name
+from clearhead.wire.formats.base import tool_name
 from clearhead.wire.replies import REPLIES
 
 RULE = "Never touch the billing tables."

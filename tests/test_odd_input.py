@@ -10,9 +10,9 @@ from support.replies import Reply, streamed, whole
 from support.script import Script, encoded_picture, noise
 
 from clearhead import ClearheadError, Context
+from clearhead.wire.formats.streams import Decoder, encode
 from clearhead.wire.replies import REPLIES
 from clearhead.wire.replies.base import Veil
-from clearhead.wire.replies.sse import Decoder, encode
 
 CLAIM = {"kind": "fact", "text": "order cache", "quote": "order", "ref": "e4", "about": "order", "replaces": ""}
 VEIL = Veil(frozenset({"context_recall"}))

@@ -19,11 +19,11 @@ from support.upstream import Reply, Upstream, call, prompt_tokens
 
 from clearhead import ClearheadError, Context, StoreError, wrap
 from clearhead.journal.journal import open_store
-from clearhead.proxy.options import Options
+from clearhead.proxy.access import Options
 from clearhead.proxy.server import serving
-from clearhead.relay import desk, watched
-from clearhead.relay.logs import Repeats
+from clearhead.relay import conversation, outages
 from clearhead.relay.pool import Pool
+from clearhead.relay.report import Repeats
 
 RECALL = call("context_recall", query="order")
 WORK = Reply(calls=[("bash", {"command": "make"})], thinking=True)
@@ -32,9 +32,9 @@ WRITES = ("append", "set_aside", "check")
 
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
-    monkeypatch.setattr(watched, "PATIENCE", 0.5)
-    monkeypatch.setattr(watched, "_SECONDS_BETWEEN_CHECKS", 0)
-    monkeypatch.setattr(desk, "_repeats", Repeats())
+    monkeypatch.setattr(outages, "PATIENCE", 0.5)
+    monkeypatch.setattr(outages, "_SECONDS_BETWEEN_CHECKS", 0)
+    monkeypatch.setattr(conversation, "_repeats", Repeats())
 
 
 class Outage:

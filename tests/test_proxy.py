@@ -25,8 +25,7 @@ from support.upstream import PATHS, Raw, Reply, Upstream, call
 
 from clearhead import Context, SettingsError
 from clearhead.journal.journal import open_store
-from clearhead.proxy.access import Access
-from clearhead.proxy.options import Options
+from clearhead.proxy.access import Access, Options
 from clearhead.proxy.upstream import origin_of
 from clearhead.proxy.workers import Workers
 from clearhead.relay.effects import LARGE_BYTES

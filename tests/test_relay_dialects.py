@@ -10,7 +10,7 @@ from support.replies import frame
 from support.script import results_of
 from support.upstream import Raw, Upstream
 
-from clearhead.wire.replies.sse import Decoder
+from clearhead.wire.formats.streams import Decoder
 
 SIGNED = {"extra_content": {"google": {"thought_signature": "sealed"}}}
 

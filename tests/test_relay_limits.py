@@ -14,8 +14,8 @@ from support.upstream import PATHS, Raw, Reply, Upstream, call, prompt_tokens
 from clearhead import Context, Stopped
 from clearhead.journal.journal import open_store
 from clearhead.relay import windows
-from clearhead.wire.replies.bodies import encoded
-from clearhead.wire.replies.errors import overflow_in
+from clearhead.wire.overflow import overflow_in
+from clearhead.wire.plain import encoded
 
 RECALL = call("context_recall", query="order")
 WORK = Reply(calls=[("bash", {"command": "make"})], thinking=True)

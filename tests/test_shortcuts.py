@@ -10,7 +10,7 @@ from clearhead import Context, RequestError
 from clearhead.journal.journal import open_store
 from clearhead.prompts.fence import OPENING
 from clearhead.wire.plain import plain
-from clearhead.wire.seen import Seen
+from clearhead.wire.request import Seen
 
 STUCK = [("cat again", noise("again", 25)), ("make", "Error: no rule"), ("sleep 30", "still running")]
 

@@ -49,7 +49,7 @@ from clearhead.step import Stages
 from clearhead.text import as_json, compact_json, mend
 from clearhead.tool_search import calls
 from clearhead.waiting import finished, started, within
-from clearhead.wire.base import Wire, tool_name
+from clearhead.wire.formats.base import Wire, tool_name
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest, plain
 from clearhead.wire.replies import REPLIES

@@ -26,8 +26,8 @@ from clearhead.journal.journal import Journal
 from clearhead.lazy import lazy
 from clearhead.prompts import Source
 from clearhead.text import mend
-from clearhead.wire.base import tool_name
 from clearhead.wire.detect import WIRES
+from clearhead.wire.formats.base import tool_name
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Change, Message, Part
 from clearhead.wire.meter import Meter, Size

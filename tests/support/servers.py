@@ -6,7 +6,7 @@ import anyio.from_thread
 
 from clearhead.inspector import server as inspecting
 from clearhead.journal.journal import open_store
-from clearhead.proxy.options import Options
+from clearhead.proxy.access import Options
 from clearhead.proxy.server import serving
 from clearhead.relay.pool import Pool
 

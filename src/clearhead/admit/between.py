@@ -12,7 +12,7 @@ from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Event, Spend
 from clearhead.wire.plain import digest
-from clearhead.wire.seen import shared_start
+from clearhead.wire.request import shared_start
 
 
 def call_key(name: str, arguments: object) -> str:

@@ -14,10 +14,9 @@ from clearhead.relay.retries import pause
 from clearhead.text import clipped
 from clearhead.text.masking import masked
 from clearhead.wire import asking
-from clearhead.wire.plain import Json, plain
+from clearhead.wire.overflow import Window, error_in, overflow_in
+from clearhead.wire.plain import Json, object_in, plain
 from clearhead.wire.replies.base import Replies
-from clearhead.wire.replies.bodies import object_in
-from clearhead.wire.replies.errors import Window, error_in, overflow_in
 
 if TYPE_CHECKING:
     from yarl import URL

@@ -18,7 +18,7 @@ from clearhead.prompts import beliefs as prompts
 from clearhead.text import as_json, mend, strings_in, values, words
 from clearhead.text.hedges import qualifiers
 from clearhead.toolcalls import Effect, reading, subject
-from clearhead.wire.base import tool_name
+from clearhead.wire.formats.base import tool_name
 from clearhead.wire.message import Part
 from clearhead.wire.plain import digest, plain
 

@@ -22,7 +22,7 @@ from clearhead.prompts import OWN_TOOLS, counted
 from clearhead.prompts.briefs import ASKING
 from clearhead.replay.bill import input_of
 from clearhead.text import compact_json, strings_in, tokens
-from clearhead.wire.base import tool_name
+from clearhead.wire.formats.base import tool_name
 from clearhead.wire.plain import Json
 from clearhead.wire.replies import REPLIES
 from clearhead.wire.request import Reader, Request

@@ -28,7 +28,7 @@ from clearhead.hosting import spends_of
 from clearhead.journal.store import Store
 from clearhead.policies.fold import fell_back
 from clearhead.replay.bill import DEFAULT_MODEL
-from clearhead.wire.measures import size_of
+from clearhead.wire.meter import size_of
 from clearhead.wire.replies import REPLIES
 
 POLICIES = ("full", "summary", "belief", "brief")

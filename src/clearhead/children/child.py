@@ -25,8 +25,8 @@ from clearhead.journal.events import Spend
 from clearhead.journal.journal import CHILD
 from clearhead.prompts import agent as prompts
 from clearhead.wire import asking
-from clearhead.wire.base import tool_name
 from clearhead.wire.detect import WIRES, detect
+from clearhead.wire.formats.base import tool_name
 from clearhead.wire.plain import Json, plain
 from clearhead.wire.replies import REPLIES
 

@@ -21,8 +21,7 @@ from clearhead.cli.options import (
     option,
 )
 from clearhead.cli.terminal import say, store_path
-from clearhead.proxy.access import Access
-from clearhead.proxy.options import Options
+from clearhead.proxy.access import Access, Options
 from clearhead.settings import ACCESS_TOKEN
 
 if TYPE_CHECKING:
@@ -74,7 +73,7 @@ async def _until_signalled(pool: Pool, options: Options) -> None:
     import asyncio
 
     from clearhead.proxy.server import serving
-    from clearhead.relay.logs import log
+    from clearhead.relay.report import log
 
     signalled, loop = asyncio.Event(), asyncio.get_running_loop()
 

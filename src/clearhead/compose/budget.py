@@ -11,8 +11,7 @@ from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
 from clearhead.lazy import lazy
 from clearhead.settings import WORKING_ALLOWANCE, Settings
-from clearhead.wire.measures import reserve_in
-from clearhead.wire.meter import Meter, Size
+from clearhead.wire.meter import Meter, Size, reserve_in
 
 _MOST_PICTURES = 100
 _MOST_FOR_TOOLS = 12_000

@@ -6,7 +6,7 @@ import itertools
 
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Checkpoint
-from clearhead.wire.base import Opening
+from clearhead.wire.formats.base import Opening
 from clearhead.wire.message import Message, marks_of
 from clearhead.wire.meter import Size
 from clearhead.wire.plain import Json, copied

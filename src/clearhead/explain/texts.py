@@ -10,7 +10,7 @@ from clearhead.journal.claims import Claim
 from clearhead.journal.events import Edit, Note, Passage
 from clearhead.prompts.checkpoint import EVIDENCE_OPENINGS
 from clearhead.text import compact_json
-from clearhead.wire.base import tool_name, tool_text
+from clearhead.wire.formats.base import tool_name, tool_text
 from clearhead.wire.message import Part
 
 CANDIDATE = "candidate"

@@ -12,8 +12,8 @@ from clearhead.journal.events import Arrival, Envelope, Event, Step
 from clearhead.journal.store import Store
 from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.detect import WIRES
-from clearhead.wire.measures import control_of
 from clearhead.wire.message import Message
+from clearhead.wire.meter import control_of
 from clearhead.wire.plain import Json
 from clearhead.wire.request import Reader
 

@@ -13,10 +13,9 @@ from clearhead.explain.walk import Walk
 from clearhead.journal.events import CACHE_EXPIRED, Checkpoint, Event
 from clearhead.prices import Usage
 from clearhead.replay.bill import SMALLEST_CACHED
-from clearhead.wire.measures import control_of
 from clearhead.wire.message import Message
-from clearhead.wire.meter import Meter
-from clearhead.wire.seen import shared_start
+from clearhead.wire.meter import Meter, control_of
+from clearhead.wire.request import shared_start
 from clearhead.wire.tools import offered
 
 

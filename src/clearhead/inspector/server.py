@@ -19,7 +19,7 @@ from clearhead.inspector.document import render
 from clearhead.inspector.recording import Recording, listing
 from clearhead.journal.store import Store
 from clearhead.proxy.access import Access, Denied
-from clearhead.proxy.listening import listening
+from clearhead.proxy.server import listening
 
 HOST = "127.0.0.1"
 _RECORDINGS_KEPT = 16

@@ -12,8 +12,16 @@ from typing import Any
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain.agents.structured_output import AutoStrategy, ProviderStrategy, ToolStrategy
-from langchain_core.messages import AIMessage, AnyMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AnyMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+    convert_to_openai_messages,
+)
 from langchain_core.tools import BaseTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.config import get_config
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
@@ -23,10 +31,9 @@ from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
 from clearhead.errors import Stopped, StoreError
 from clearhead.hosting import answering, last_prepared, open_or_location
-from clearhead.integrations import langchain_messages as converted
 from clearhead.journal.memory import MemoryStore
-from clearhead.relay.standby import Standby
-from clearhead.relay.watched import watch
+from clearhead.relay.outages import Standby, watch
+from clearhead.wire.plain import Json
 
 __all__ = ["ClearheadMiddleware"]
 
@@ -104,7 +111,7 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
 
     def _observed(self, thread: _Thread, response: ModelResponse[Any], started: float) -> ModelResponse[Any]:
         for message in (each for each in response.result if isinstance(each, AIMessage)):
-            body = converted.history([message])[0]
+            body = _as_history([message])[0]
             if usage := message.usage_metadata:
                 cached = {"cached_tokens": usage.get("input_token_details", {}).get("cache_read", 0)}
                 body["usage"] = {**usage, "input_tokens_details": cached}
@@ -120,8 +127,8 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
         call, thread = request.tool_call, self._thread(request.state["messages"])
         if not thread.is_prepared:  # the graph has resumed in another process, and a hold must not be missed
             thread.tools = {tool.name: tool for tool in request.runtime.tools}
-            tools = list(map(converted.tool, thread.tools.values()))
-            thread.standby.prepare({"messages": converted.history(request.state["messages"][:-1]), "tools": tools}, {})
+            tools = list(map(_as_tool, thread.tools.values()))
+            thread.standby.prepare({"messages": _as_history(request.state["messages"][:-1]), "tools": tools}, {})
             thread.is_prepared = True
         context = thread.context
         if real := context.unwrap(call["name"], call["args"]):
@@ -141,7 +148,7 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
 def _why_held(context: Context, request: ToolCallRequest) -> str:
     """Only an argument that the tool declares is named, since any other name may be untrusted text too."""
     conversation, given = last_prepared(context), request.tool_call["args"]
-    schema = converted.tool(request.tool)["input_schema"] if request.tool else {}
+    schema = _as_tool(request.tool)["input_schema"] if request.tool else {}
     declared = [name for name in schema.get("properties", {}) if name in given]
     return prompts.held(
         [name for name in declared if conversation and untrusted_values(conversation, {name: given[name]})]
@@ -157,7 +164,7 @@ def _schemas(strategy: Any) -> list[dict[str, Any]]:
 
 
 def _prepared(thread: _Thread, request: ModelRequest[Any]) -> ModelRequest[Any]:
-    tools, history = list(map(converted.tool, request.tools)), converted.history(request.messages)
+    tools, history = list(map(_as_tool, request.tools)), _as_history(request.messages)
     model = getattr(request.model, "model_name", None) or getattr(request.model, "model", "")
     body: dict[str, Any] = {
         "model": str(model),
@@ -176,6 +183,81 @@ def _prepared(thread: _Thread, request: ModelRequest[Any]) -> ModelRequest[Any]:
     thread.tools, thread.is_prepared = {each.name: each for each in request.tools if isinstance(each, BaseTool)}, True
     theirs = {id(raw): tool for raw, tool in zip(tools, request.tools, strict=True)}
     return request.override(
-        messages=converted.restored(packet.request["messages"], history, request.messages),
-        tools=[theirs.get(id(raw)) or converted.as_function(raw) for raw in packet.request["tools"]],
+        messages=_as_messages(packet.request["messages"], history, request.messages),
+        tools=[theirs.get(id(raw)) or _as_function(raw) for raw in packet.request["tools"]],
     )
+
+
+_PLACE = "langchain_place"
+_CALL_BLOCKS = ("tool_use", "tool_call", "function_call")
+
+
+def _as_history(messages: Sequence[AnyMessage]) -> list[Json]:
+    return [_raw(message) | {_PLACE: place} for place, message in enumerate(messages)]
+
+
+def _as_messages(sent: Sequence[Json], given: Sequence[Json], messages: Sequence[AnyMessage]) -> list[AnyMessage]:
+    return [
+        messages[raw[_PLACE]] if _PLACE in raw and raw is given[raw[_PLACE]] else _changed(raw, messages)
+        for raw in sent
+    ]
+
+
+def _as_tool(theirs: Any) -> Json:
+    """A provider's own tool has no schema, and stays as it is."""
+    converted = convert_to_openai_tool(theirs)
+    if (function := converted.get("function")) is None:
+        return converted
+    schema = function.get("parameters", {"type": "object"})
+    return {"name": function["name"], "description": function.get("description", ""), "input_schema": schema}
+
+
+def _as_function(ours: Json) -> Json:
+    function = {"name": ours["name"], "description": ours["description"], "parameters": ours["input_schema"]}
+    return {"type": "function", "function": function}
+
+
+def _raw(message: AnyMessage) -> Json:
+    if isinstance(message, AIMessage):
+        blocks = [_block(each) for each in ([message.content] if isinstance(message.content, str) else message.content)]
+        calls = [{"type": "tool_use", "id": c["id"], "name": c["name"], "input": c["args"]} for c in message.tool_calls]
+        calls += [
+            {"type": "tool_use", "id": c["id"], "name": c["name"], "input": {}} for c in message.invalid_tool_calls
+        ]
+        return {
+            "role": "assistant",
+            "content": [each for each in blocks if each.get("type") not in _CALL_BLOCKS] + calls,
+        }
+    content = convert_to_openai_messages(HumanMessage(message.content), text_format="block")["content"]
+    content = message.content if isinstance(message.content, str) else content
+    if isinstance(message, ToolMessage):
+        result = {"tool_use_id": message.tool_call_id, "content": content, "is_error": message.status == "error"}
+        return {"role": "user", "content": [{"type": "tool_result", **result}]}
+    return {"role": "system" if isinstance(message, SystemMessage) else "user", "content": content}
+
+
+def _block(block: str | Json) -> Json:
+    if isinstance(block, str):
+        return {"type": "text", "text": block}
+    if signature := _signature(block):
+        return {"type": "thinking", "thinking": block.get("thinking") or block.get("reasoning"), "signature": signature}
+    return block
+
+
+def _signature(block: str | Json) -> object:
+    """Of Claude's thinking, as its provider or as LangChain lays it out."""
+    if isinstance(block, str) or block.get("type") not in ("thinking", "redacted_thinking", "reasoning"):
+        return None
+    return block.get("signature") or block.get("data") or block.get("extras", {}).get("signature")
+
+
+def _changed(raw: Json, messages: Sequence[AnyMessage]) -> AnyMessage:
+    original, content = messages[raw[_PLACE]] if _PLACE in raw else None, raw["content"]
+    if isinstance(original, AIMessage):  # all that we ever change in one is to drop its stale thinking
+        kept = [block for block in original.content if not _signature(block)]
+        return original.model_copy(update={"content": kept or ("" if original.tool_calls else content)})
+    if isinstance(original, ToolMessage):
+        if content[0].get("type") != "tool_result":
+            return HumanMessage(content)
+        content = content[0]["content"]
+    return original.model_copy(update={"content": content}) if original else HumanMessage(content)

@@ -12,7 +12,7 @@ from clearhead.prices import Usage
 from clearhead.settings import SummariserSettings
 from clearhead.text import tokens
 from clearhead.waiting import finished, within
-from clearhead.wire.blocks import string
+from clearhead.wire.formats.common import string
 from clearhead.wire.plain import Json, plain
 from clearhead.wire.usage import usage_of
 

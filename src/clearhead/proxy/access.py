@@ -7,7 +7,9 @@ import ipaddress
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
+from clearhead.errors import SettingsError
 from clearhead.relay.caller import CREDENTIALS, PREFIX, Caller, bare, caller_of
+from clearhead.settings import ACCESS_TOKEN
 
 TOKEN_HEADER = f"{PREFIX}token"
 
@@ -61,3 +63,21 @@ def _host_of(url: str) -> str:
 
 def _same(given: str, token: str) -> bool:
     return hmac.compare_digest(ascii(given), ascii(token))
+
+
+@dataclass(frozen=True)
+class Options:
+    upstream: str
+    host: str = "127.0.0.1"
+    port: int = 8787
+    access: Access = field(default_factory=Access)
+    max_body: int = 64 * 2**20
+    max_requests: int = 512
+    timeout: float = 600
+    drain: float = 30
+
+    def __post_init__(self) -> None:
+        if not is_loopback(self.host) and not self.access.token:
+            raise SettingsError(f"other machines can reach {self.host!r}: set {ACCESS_TOKEN} to a secret")
+        if self.access.tenant and self.access.tenant_header:
+            raise SettingsError("give --tenant or --tenant-header, not both")

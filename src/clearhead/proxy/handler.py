@@ -17,12 +17,11 @@ from clearhead.proxy.metrics import Metrics
 from clearhead.proxy.upstream import Upstream, forwarded
 from clearhead.proxy.workers import Workers
 from clearhead.relay.caller import PREFIX
-from clearhead.relay.desk import Fault
+from clearhead.relay.conversation import Fault
 from clearhead.relay.effects import Beside, Effect, Head, Pause, Read, Send, Steps, Work, drive_async
 from clearhead.relay.exchange import Exchange
-from clearhead.relay.logs import log
 from clearhead.relay.pool import Pool
-from clearhead.relay.report import printable
+from clearhead.relay.report import log, printable
 from clearhead.text.masking import masked
 from clearhead.wire.replies import REPLIES, served_at
 

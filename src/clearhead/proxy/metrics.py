@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from clearhead.relay.brief import Briefs
-from clearhead.relay.report import Report
+from clearhead.relay.report import Briefs, Report
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, float("inf"))
 _FAMILIES = {

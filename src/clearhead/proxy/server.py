@@ -6,20 +6,21 @@ import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator
+from typing import Any
 
 from aiohttp import web
+from yarl import URL
 
 from clearhead import prices
 from clearhead.errors import SettingsError
 from clearhead.journal import retention
+from clearhead.proxy.access import Options
 from clearhead.proxy.handler import Proxy
-from clearhead.proxy.listening import listening
 from clearhead.proxy.metrics import Metrics
-from clearhead.proxy.options import Options
 from clearhead.proxy.upstream import Upstream, origin_of
 from clearhead.proxy.workers import Workers
-from clearhead.relay.logs import log
 from clearhead.relay.pool import Pool
+from clearhead.relay.report import log
 from clearhead.text import tokens
 
 _FLUSH_SECONDS = 1
@@ -57,3 +58,22 @@ async def _keep_pruning(pool: Pool, days: float) -> None:
     while True:
         await asyncio.sleep(retention.interval(days))
         await asyncio.to_thread(retention.keep, pool.store, days, time.time())
+
+
+_BACKLOG = 1024
+
+
+@contextlib.asynccontextmanager
+async def listening(app: web.Application, host: str, port: int, **options: Any) -> AsyncIterator[str]:
+    """Yields its URL. The options are those of `AppRunner`."""
+    runner = web.AppRunner(app, access_log=None, **options)
+    await runner.setup()
+    try:
+        try:
+            await web.TCPSite(runner, host, port, backlog=_BACKLOG).start()
+        except OSError as error:
+            cause = f"cannot listen on {host} port {port} ({error.strerror})"
+            raise SettingsError(f"{cause}: free it, or choose another --port") from None
+        yield str(URL.build(scheme="http", host=host or "0.0.0.0", port=runner.addresses[0][1]))
+    finally:
+        await runner.cleanup()

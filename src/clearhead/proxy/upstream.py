@@ -12,9 +12,9 @@ from yarl import URL
 
 from clearhead.errors import SettingsError
 from clearhead.relay.caller import CREDENTIALS
+from clearhead.wire.overflow import WINDOW_PAGES, Window, windows_in
+from clearhead.wire.plain import object_in
 from clearhead.wire.replies import served_at
-from clearhead.wire.replies.bodies import object_in
-from clearhead.wire.replies.errors import WINDOW_PAGES, Window, windows_in
 
 _CONNECT_SECONDS = 10
 _ASK_SECONDS = 3

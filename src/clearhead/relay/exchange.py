@@ -8,21 +8,20 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import TypeVar
 
+from clearhead.briefs.assignment import Assignment
 from clearhead.errors import ClearheadError, RequestError
-from clearhead.relay.brief import write_brief
-from clearhead.relay.caller import PREFIX, Caller
-from clearhead.relay.desk import Desk, Outgoing
+from clearhead.journal.events import Event
+from clearhead.policies.summariser import Reply
+from clearhead.relay.caller import PREFIX, PURPOSE, Caller
+from clearhead.relay.conversation import Desk, Outgoing
 from clearhead.relay.effects import LARGE_BYTES, Beside, Head, Pause, Read, Send, Steps, Work
-from clearhead.relay.logs import log
 from clearhead.relay.loop import Round, converse
 from clearhead.relay.pool import Pool
-from clearhead.relay.report import Report
+from clearhead.relay.report import Report, log
 from clearhead.relay.retries import pause
 from clearhead.text.masking import masked
-from clearhead.wire.plain import Json, size_in_bytes
-from clearhead.wire.replies.base import TOTAL, Replies, Splice, Veil
-from clearhead.wire.replies.bodies import decoded, encoded, object_in
-from clearhead.wire.replies.errors import (
+from clearhead.wire.formats.streams import Decoder
+from clearhead.wire.overflow import (
     OLLAMA_PAGE,
     Overflow,
     Window,
@@ -32,7 +31,8 @@ from clearhead.wire.replies.errors import (
     overflow_in,
     refuses_metering,
 )
-from clearhead.wire.replies.sse import Decoder
+from clearhead.wire.plain import Json, decoded, encoded, object_in, size_in_bytes
+from clearhead.wire.replies.base import TOTAL, Replies, Splice, Veil
 
 MOST_REPLY_BYTES = 256 * 2**20
 _OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
@@ -198,7 +198,7 @@ class Exchange:
         advertised = self._advertised.get(str(request.get("model"))) or self._advertised.get("")
         outgoing = self._desk.prepare(request, advertised)
         self.report.conversation = self._desk.name
-        self.report.note(outgoing, time.monotonic() - started)
+        self.report.note(outgoing.packet, outgoing.fault, time.monotonic() - started)
         return outgoing, self._encode(outgoing)
 
     def _log_usage(self) -> None:
@@ -321,3 +321,53 @@ def _checked(size: int) -> int:
     if size > MOST_REPLY_BYTES:
         raise ClearheadError(f"the upstream's reply is past the limit of {MOST_REPLY_BYTES:,} bytes")
     return size
+
+
+# A stream takes some hundred bytes for each token, reasoning included.
+_MOST_BYTES = 32 * 2**20
+
+
+def write_brief(
+    assignment: Assignment,
+    replies: Replies,
+    packet: Json,
+    headers: Mapping[str, str],
+    seconds: float,
+    count: Callable[[list[Event]], None],
+) -> Steps[None]:
+    """The headers hold the client's key, and nothing else keeps them once this has ended."""
+    if not (yield Work(assignment.claim)):
+        return
+    own = {name: value + "-brief" * (name == "idempotency-key") for name, value in headers.items()}
+    try:
+        body = yield Work(lambda: encoded(assignment.request(packet)), LARGE_BYTES)
+        response = yield from _response(replies, packet, Send(body, own | {PURPOSE: "brief"}, seconds=seconds))
+        write: Callable[[], Reply] = partial(assignment.reply_in, response)
+    except ValueError as error:
+        write = partial(_fail, str(error))
+    except Exception as error:  # each driver has its own errors, and their text may hold a key
+        write = partial(_fail, f"no reply came ({type(error).__name__})")
+    count((yield Work(partial(assignment.finish, write), LARGE_BYTES)))
+
+
+def _response(replies: Replies, packet: Json, send: Send) -> Steps[Json]:
+    deadline, chunks, size = time.monotonic() + (send.seconds or 0), list[bytes](), 0
+    head: Head = yield send
+    if head.status != 200:
+        raise ValueError(f"the upstream answered {head.status}")
+    while chunk := (yield Read()):
+        chunks.append(chunk)
+        if (size := size + len(chunk)) > _MOST_BYTES or time.monotonic() > deadline:
+            raise ValueError("the reply took too long")
+    if (response := object_in(body := b"".join(chunks))) is None:
+        splice = replies.splice(packet)
+        for event in Decoder().feed(body):
+            splice.take(event)
+        response = splice.response
+    if response is None:
+        raise ValueError("the reply broke off")
+    return response
+
+
+def _fail(cause: str) -> Reply:
+    raise ValueError(cause)

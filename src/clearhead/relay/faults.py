@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from clearhead.settings import Settings
 from clearhead.wire.marks import marks_in, unmarked
-from clearhead.wire.measures import size_of
+from clearhead.wire.meter import size_of
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Replies
 from clearhead.wire.request import Reader

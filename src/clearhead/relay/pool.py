@@ -10,11 +10,11 @@ from clearhead.hosting import answering
 from clearhead.journal.journal import OBSERVED
 from clearhead.journal.memory import MemoryStore
 from clearhead.journal.store import Store
-from clearhead.relay.brief import Briefs
 from clearhead.relay.caller import Caller
-from clearhead.relay.continuations import Continuations
-from clearhead.relay.desk import Desk
-from clearhead.relay.watched import watch
+from clearhead.relay.conversation import Desk
+from clearhead.relay.hidden_rounds import Continuations
+from clearhead.relay.outages import watch
+from clearhead.relay.report import Briefs
 from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.marks import unmarked
 from clearhead.wire.plain import Json, digest

@@ -2,19 +2,69 @@
 
 from __future__ import annotations
 
+import logging
+import time
+from collections import Counter
 from dataclasses import dataclass, field
+from typing import NamedTuple
 from urllib.parse import quote
 
+import clearhead.text.masking  # noqa: F401  It puts the filter that masks secrets on the logger.
+from clearhead import prices
+from clearhead.briefs.assignment import Assignment
 from clearhead.compose.packet import Packet
 from clearhead.errors import StoreError
+from clearhead.journal.events import Brief, Event, Spend
 from clearhead.prices import Usage
 from clearhead.relay.caller import PREFIX
-from clearhead.relay.desk import Outgoing
-from clearhead.relay.logs import log
-from clearhead.relay.savings import Cost
+from clearhead.replay.bill import input_of
+from clearhead.settings import Settings
 from clearhead.text.masking import masked
 from clearhead.wire.plain import Json
+from clearhead.wire.replies.base import Replies
+from clearhead.wire.request import Reader, Request
 from clearhead.wire.usage import usage_of
+
+log = logging.getLogger("clearhead")
+
+_QUIET_SECONDS = 60
+
+
+class Repeats:
+    def __init__(self) -> None:
+        self._logged_at: dict[str, float] = {}
+
+    def is_new(self, kind: str) -> bool:
+        """Whether a fault of this kind is to be logged: it has not been within the last minute."""
+        now = time.monotonic()
+        if is_new := now - self._logged_at.get(kind, float("-inf")) > _QUIET_SECONDS:
+            self._logged_at[kind] = now
+        return is_new
+
+
+class Cost(NamedTuple):
+    tokens: int
+    dollars: float
+    """For the input, as a provider with a prefix cache bills it. 0 for a model without a price."""
+
+
+class Savings:
+    def __init__(self, replies: Replies, settings: Settings) -> None:
+        self._readers = [Reader(replies.wire.name, settings.user_results) for _ in range(2)]
+        self._last: dict[int, Request] = {}
+
+    def compare(self, original: Json, packet: Json, brief: Assignment | None) -> tuple[Cost, Cost]:
+        """A brief that the packet would have asked for is on its side, as an estimate."""
+        return self._cost(0, original, Usage()), self._cost(1, packet, brief.estimate if brief else Usage())
+
+    def _cost(self, side: int, body: Json, besides: Usage) -> Cost:
+        request = self._readers[side].read(body)
+        usage, self._last[side] = input_of(request, self._last.get(side)), request
+        usage = Usage(*map(sum, zip(usage, besides, strict=True)))
+        return Cost(
+            usage.cached + usage.new, prices.cost(request.model, usage) if prices.is_priced(request.model) else 0
+        )
+
 
 _LONGEST_HEADER = 500
 _KEPT_IN_HEADERS = " !\"#$&'()*+,/:;<=>?@[]`{|}"
@@ -38,15 +88,15 @@ class Report:
     costs: tuple[Cost, Cost] | None = None
     """Of an observed request, and of the packet that would have been sent."""
 
-    def note(self, outgoing: Outgoing, seconds: float) -> None:
-        self.packet, self.fault = outgoing.packet, outgoing.fault or self.fault
+    def note(self, packet: Packet | None, fault: str, seconds: float) -> None:
+        self.packet, self.fault = packet, fault or self.fault
         self.seconds += seconds
         if self.packet:
             self.compactions += bool(self.packet.compaction)
             self.is_brief_due |= self.packet.wants_brief
             self.brief_tokens += self.packet.brief_tokens
             for warning in self.packet.warnings:
-                if not (outgoing.fault and StoreError.__name__ in warning):  # the store's fault has had its line
+                if not (fault and StoreError.__name__ in warning):  # the store's fault has had its line
                     log.warning("%s: %s", self.conversation, warning)
 
     def add(self, response: Json) -> None:
@@ -76,3 +126,18 @@ class Report:
 def printable(text: str) -> str:
     """One line of ASCII without secrets, with the rest percent-encoded."""
     return quote(masked(text)[:_LONGEST_HEADER], _KEPT_IN_HEADERS, errors="replace").strip()
+
+
+@dataclass
+class Briefs:
+    """How many have been written or have failed, and what they used."""
+
+    outcomes: Counter[str] = field(default_factory=Counter)
+    usage: Counter[str] = field(default_factory=Counter)
+
+    def count(self, events: list[Event]) -> None:
+        for event in events:
+            if isinstance(event, Brief):
+                self.outcomes["failed" if event.fault else "written"] += 1
+            elif isinstance(event, Spend):
+                self.usage.update(event.usage._asdict())

@@ -16,10 +16,10 @@ from clearhead.journal.store import Store
 from clearhead.settings import Settings
 from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.marks import unmarked
-from clearhead.wire.measures import reserve_in
+from clearhead.wire.meter import reserve_in
+from clearhead.wire.overflow import Overflow, Window
 from clearhead.wire.plain import Json, digest
 from clearhead.wire.replies.base import Replies
-from clearhead.wire.replies.errors import Overflow, Window
 
 _KEPT_SECONDS = 3600
 _KEPT_ITEMS = 40

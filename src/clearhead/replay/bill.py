@@ -10,10 +10,8 @@ from clearhead import prices
 from clearhead.journal.events import Spend
 from clearhead.prices import Usage
 from clearhead.wire import marks
-from clearhead.wire.measures import control_of
-from clearhead.wire.meter import Meter
-from clearhead.wire.request import Request
-from clearhead.wire.seen import shared_start
+from clearhead.wire.meter import Meter, control_of
+from clearhead.wire.request import Request, shared_start
 
 DEFAULT_MODEL = "gpt-5.1"
 """Stands in for a model that is not named, or has no listed price."""

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterator, Sequence
 
 from clearhead.transcripts.transcript import Entry, Record, Transcript, from_history, located, seconds
-from clearhead.wire.blocks import string
 from clearhead.wire.detect import WIRES
+from clearhead.wire.formats.common import string
 from clearhead.wire.plain import Json
 
 

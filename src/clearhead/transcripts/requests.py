@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from clearhead.errors import TranscriptError
 from clearhead.transcripts.transcript import Entry, Exchange, Record, Transcript, from_history, located
-from clearhead.wire.base import Wire
 from clearhead.wire.detect import detect
+from clearhead.wire.formats.base import Wire
 from clearhead.wire.plain import Json
 
 

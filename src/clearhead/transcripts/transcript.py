@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from clearhead.errors import RequestError, TranscriptError
-from clearhead.wire.base import Wire
+from clearhead.wire.formats.base import Wire
 from clearhead.wire.plain import Json, plain
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from clearhead.wire.base import Wire
+from clearhead.wire.formats.base import Wire
 from clearhead.wire.plain import Json
 
 _REPLY_TOKENS = 8_192

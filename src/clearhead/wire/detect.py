@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from clearhead.errors import RequestError
-from clearhead.wire.anthropic import Anthropic
-from clearhead.wire.base import Wire
-from clearhead.wire.chat import Chat
-from clearhead.wire.responses import Responses
+from clearhead.wire.formats.anthropic import Anthropic
+from clearhead.wire.formats.base import Wire
+from clearhead.wire.formats.chat import Chat
+from clearhead.wire.formats.responses import Responses
 
 WIRES: dict[str, Wire] = {wire.name: wire for wire in (Chat(), Responses(), Anthropic())}
 

@@ -8,10 +8,9 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from clearhead.wire.fields import Offer
 from clearhead.wire.message import Message, Part
 from clearhead.wire.plain import Json, size_in_bytes
-from clearhead.wire.request import Request
+from clearhead.wire.request import Offer, Request
 
 
 class Profile(NamedTuple):
@@ -123,3 +122,22 @@ class Meter:
         if not offer.tokens:
             return 0
         return self.scale(offer.tokens) + self._profile.per_tool_list + offer.built_in * self._profile.per_built_in_tool
+
+
+_USUAL_REPLY = 8_192
+
+
+def size_of(request: Request) -> Size:
+    meter = Meter(request)
+    return meter.control([]).plus(meter.messages(request.messages))
+
+
+def control_of(request: Request) -> tuple[str, ...]:
+    """The same for two requests that a provider's cache reads alike up to their histories."""
+    keys = ("model", "tools", request.wire.history_key, *request.wire.prompt_keys)
+    return tuple(request.fields[key].digest for key in keys if key in request.fields)
+
+
+def reserve_in(window: int, reply_tokens: int | None = None) -> int:
+    """The part of a window that is kept for the reply, where the server does not insist on more."""
+    return min(reply_tokens or _USUAL_REPLY, window // 4)

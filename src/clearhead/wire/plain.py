@@ -7,6 +7,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+import msgspec
+
 from clearhead.errors import RequestError
 
 Json = dict[str, Any]
@@ -53,3 +55,25 @@ def digest(value: object) -> str:
 def size_in_bytes(value: object) -> int:
     """The size with every space and escape that a JSON encoder might add by default."""
     return len(sorted_json(value))
+
+
+def decoded(text: str | bytes) -> object:
+    try:
+        return msgspec.json.decode(text)
+    except ValueError:
+        return json.loads(text)
+
+
+def encoded(value: Json) -> bytes:
+    try:
+        return msgspec.json.encode(value)
+    except ValueError:
+        return json.dumps(value, separators=(",", ":")).encode()
+
+
+def object_in(text: str | bytes) -> Json | None:
+    try:
+        parsed = decoded(text)
+    except (ValueError, RecursionError):
+        return None
+    return parsed if isinstance(parsed, dict) else None

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence, Set
 from typing import Any, NamedTuple
 
-from clearhead.wire.base import tool_name
-from clearhead.wire.blocks import string
+from clearhead.wire.formats.base import tool_name
+from clearhead.wire.formats.common import string
 from clearhead.wire.marks import mark_of
 from clearhead.wire.plain import Json, copied
 

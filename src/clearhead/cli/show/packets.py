@@ -16,7 +16,7 @@ from clearhead.journal.searches import Search
 from clearhead.prompts import counted
 from clearhead.retrieval.refs import NoSuchText, resolve
 from clearhead.text import compact_json
-from clearhead.wire.base import tool_name
+from clearhead.wire.formats.base import tool_name
 from clearhead.wire.message import Part
 
 _CAUSES = {"request": "for the user's request", "step": "for the next step", "model": "asked by the model"}

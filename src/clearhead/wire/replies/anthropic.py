@@ -6,12 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from clearhead.text import compact_json
-from clearhead.wire.blocks import objects_in, string
 from clearhead.wire.detect import WIRES
-from clearhead.wire.plain import Json
+from clearhead.wire.formats.common import objects_in, string
+from clearhead.wire.formats.streams import Event, encode
+from clearhead.wire.plain import Json, object_in
 from clearhead.wire.replies.base import Call, Replies, Splice, Veil
-from clearhead.wire.replies.bodies import object_in
-from clearhead.wire.replies.sse import Event, encode
 
 _CUT = ("max_tokens", "refusal", "model_context_window_exceeded")
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")

@@ -7,12 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from clearhead.errors import RequestError
-from clearhead.wire.base import Wire, tool_name
-from clearhead.wire.blocks import objects_in
+from clearhead.wire.formats.base import Wire, tool_name
+from clearhead.wire.formats.common import objects_in
+from clearhead.wire.formats.streams import Event
 from clearhead.wire.marks import marks_in
-from clearhead.wire.plain import Json
-from clearhead.wire.replies.bodies import object_in
-from clearhead.wire.replies.sse import Event
+from clearhead.wire.plain import Json, object_in
 
 TOTAL = "clearhead_total"
 """The key, within a reply's usage, of what all its rounds used together."""

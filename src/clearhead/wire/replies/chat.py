@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from clearhead.text import compact_json
-from clearhead.wire.blocks import objects_in, string
 from clearhead.wire.detect import WIRES
+from clearhead.wire.formats.common import objects_in, string
+from clearhead.wire.formats.streams import Event, encode
 from clearhead.wire.plain import Json, plain
 from clearhead.wire.replies.base import Call, Replies, Splice, Veil
-from clearhead.wire.replies.sse import Event, encode
 
 _BETWEEN_ROUNDS = "\n\n"
 _TEXTS = ("content", "reasoning_content", "reasoning")

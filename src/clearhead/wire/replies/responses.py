@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from clearhead.text import compact_json
-from clearhead.wire.base import tool_name
-from clearhead.wire.blocks import objects_in, string
 from clearhead.wire.detect import WIRES
+from clearhead.wire.formats.base import tool_name
+from clearhead.wire.formats.common import objects_in, string
+from clearhead.wire.formats.streams import Event, encode
 from clearhead.wire.plain import Json
 from clearhead.wire.replies.base import Call, Replies, Splice, Veil
-from clearhead.wire.replies.sse import Event, encode
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")

@@ -8,8 +8,8 @@ from typing import Any
 from msgspec.structs import replace
 
 from clearhead import prompts
-from clearhead.wire.base import Pin, Wire
-from clearhead.wire.blocks import content_parts, objects_in, opaque_parts, result_parts, role_of, string
+from clearhead.wire.formats.base import Pin, Wire
+from clearhead.wire.formats.common import content_parts, objects_in, opaque_parts, result_parts, role_of, string
 from clearhead.wire.media import Media
 from clearhead.wire.message import Message, Part, Role
 from clearhead.wire.plain import Json

@@ -6,8 +6,7 @@ import json
 import re
 from typing import NamedTuple
 
-from clearhead.wire.plain import Json
-from clearhead.wire.replies.bodies import object_in
+from clearhead.wire.plain import Json, object_in
 
 _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 

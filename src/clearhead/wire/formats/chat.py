@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from clearhead.errors import RequestError
-from clearhead.wire.base import Wire
-from clearhead.wire.blocks import content_parts, objects_in, opaque_parts, result_parts, role_of, string
+from clearhead.wire.formats.base import Wire
+from clearhead.wire.formats.common import content_parts, objects_in, opaque_parts, result_parts, role_of, string
 from clearhead.wire.message import Message, Part, Role
 from clearhead.wire.plain import Json
 

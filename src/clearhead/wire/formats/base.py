@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 from clearhead.text import compact_json
-from clearhead.wire import blocks
+from clearhead.wire.formats import common as blocks
 from clearhead.wire.marks import mark_of, unmarked
 from clearhead.wire.message import Change, Message, Path
 from clearhead.wire.plain import Json, copied

@@ -14,19 +14,16 @@ from clearhead.compose.packet import Packet
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
 from clearhead.prompts.relay import UNAVAILABLE
 from clearhead.relay import faults
-from clearhead.relay.continuations import Continuations
-from clearhead.relay.history import Audience, History
-from clearhead.relay.logs import Repeats, log
+from clearhead.relay.hidden_rounds import Audience, Continuations, History
 from clearhead.relay.loop import Round
-from clearhead.relay.savings import Savings
-from clearhead.relay.standby import Standby
-from clearhead.relay.watched import Watched
+from clearhead.relay.outages import Standby, Watched
+from clearhead.relay.report import Repeats, Savings, log
 from clearhead.relay.windows import Windows
 from clearhead.wire.credentials import without_credentials
 from clearhead.wire.marks import unmarked
+from clearhead.wire.overflow import Overflow, Window
 from clearhead.wire.plain import Json, digest, size_in_bytes
 from clearhead.wire.replies.base import Replies, Veil
-from clearhead.wire.replies.errors import Overflow, Window
 
 WITHOUT_THE_STORE = "made the packet without the store"
 

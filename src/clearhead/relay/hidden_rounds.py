@@ -12,20 +12,23 @@ from __future__ import annotations
 import contextlib
 import itertools
 import operator
+import threading
 import time
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from clearhead.admit import identity
 from clearhead.admit.sliding import STEPS_TO_BE_SURE
 from clearhead.errors import RequestError, StoreError
+from clearhead.journal.names import tenant_of
 from clearhead.journal.store import Records, Store
-from clearhead.relay import units as reading
-from clearhead.relay.units import Unit
 from clearhead.wire.credentials import item_without_credentials, with_credentials_of
 from clearhead.wire.marks import unmarked
+from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest
-from clearhead.wire.replies.base import Replies
-from clearhead.wire.seen import shared_start
+from clearhead.wire.replies.base import Call, Replies
+from clearhead.wire.request import shared_start
 
 # Within this many items of a request's end lie those that the client sent last time.
 _NEAR_THE_END = 16
@@ -87,7 +90,7 @@ class History:
         is_located = self._is_whole and any(unit.said for unit in kept)
         kept = kept if is_located else []
         try:
-            units = kept + list(reading.read(self._replies, items, kept))
+            units = kept + list(read_units(self._replies, items, kept))
         except RequestError:
             self.name = name
             return items  # `prepare` says what is wrong, and where
@@ -95,7 +98,7 @@ class History:
         try:
             if not is_located:
                 self.name, self.has_slid = name, False
-                if slid := reading.relinked(self._store, self._scope, units):
+                if slid := relinked(self._store, self._scope, units):
                     self.name, self.has_slid = slid, True
             unknown = units[len(kept) if is_same else 0 :]
             saved = self._store.asides(self.name, [unit.anchor for unit in unknown if unit.said])
@@ -113,7 +116,7 @@ class History:
         if earlier and (last := earlier[-1]).said:  # the reply goes on from a prefill or a paused turn
             earlier = earlier[:-1]
             before = (last.record or {}).get("items") or self.items[last.start :]
-        units = list(reading.read(self._replies, [*self.items, *shown], earlier))
+        units = list(read_units(self._replies, [*self.items, *shown], earlier))
         if not units or (self._is_named and not could_hide):
             return
         hides, reply = true != shown or before != self.items[units[0].start :], units[-1]
@@ -139,7 +142,7 @@ class History:
             "slid": self.has_slid,
         }
         self._latest = [(reply.anchor, record | hidden)]
-        self._unsaved.append([*self._latest, *reading.filed(self._scope, earlier + units)])
+        self._unsaved.append([*self._latest, *filed(self._scope, earlier + units)])
 
     def save(self, requires: str) -> None:
         """Write the replies that the store lacks, as part of the step with this key, unless it is forgotten."""
@@ -217,3 +220,145 @@ def _with(id: str, found: dict[str, list[Json]], unit: Unit) -> Iterator[Json]:
 
 def _ids_of(record: Json) -> set[str]:
     return {*record.get("ids", ()), record.get("owner", "")}
+
+
+# A shortened history may start this many units before a reply: at a turn with several results, for instance.
+_LINKS_KEPT = 12
+_MOST_RIVALS = 8
+_IDS_KEPT = 4
+
+
+@dataclass
+class Unit:
+    """One message of the client's, or a run of the model's items."""
+
+    start: int
+    stop: int
+    content: str
+    """A hash of it alone."""
+    link: str
+    """And one of all that came before it."""
+    said: str = ""
+    """For the model's items: a hash of their words and arguments."""
+    signed: str = ""
+    """And one of their reasoning, which clients may drop."""
+    ids: list[str] = field(default_factory=list)
+    proofs: list[str] = field(default_factory=list)
+    """Those of its ids that we saw a provider give, to one user only."""
+    is_known: bool = False
+    """Whether we saw a model give such a reply there, to anyone."""
+    record: Json | None = None
+    true: tuple[list[Json], list[Call]] | None = None
+    """Where the record hides something: the items that go upstream instead, and their calls."""
+
+    @property
+    def anchor(self) -> str:
+        return digest([self.link, self.content])
+
+
+def read_units(replies: Replies, items: Sequence[Any], known: list[Unit]) -> Iterator[Unit]:
+    """The units that follow the known ones."""
+    wire, place = replies.wire, known[-1].stop if known else replies.wire.lead_count(items)
+    if not all(isinstance(item, dict) for item in items[place:]):
+        raise RequestError("a message must be an object")
+    link = known[-1].anchor + known[-1].said if known else ""
+    for is_model, group in itertools.groupby(map(wire.parse, items[place:]), lambda each: each.role == "assistant"):
+        for run in [list(group)] if is_model else [[message] for message in group]:
+            unit = Unit(place, place + len(run), identity.print_of(run) if is_model else _hash_of(run[0]), link)
+            if is_model:
+                parts = (part for message in run for part in message.parts)
+                calls = {part.call_id: part.arguments for part in parts if part.kind == "call" and not part.server}
+                unit.said, unit.ids = digest([identity.words(run), calls]), identity.ids_in(run)[-_IDS_KEPT:]
+                unit.signed = digest([seal for message in run for seal in replies.seals(message.raw)])
+            place, link = unit.stop, unit.anchor + unit.said
+            yield unit
+
+
+def filed(scope: str, units: list[Unit]) -> Records:
+    """The aside by which a history that starts shortly before the last two replies finds its place in the chain."""
+    replies = (number for number in reversed(range(1, len(units))) if units[number].said)
+    second, first = next(replies, 0), next(replies, 0)
+    if not first:
+        return []
+    links = [unit.link for unit in units[max(first + 1 - _LINKS_KEPT, 0) : first + 1]]
+    record = {"links": links, "opening": units[0].content, "anchor": units[second].anchor}
+    return [(_anchor(scope, units[first : second + 1]), record)]
+
+
+def relinked(store: Store, scope: str, units: list[Unit]) -> str:
+    """If the units are one known history's, less its oldest, link them as they were there, and give its name."""
+    replies = (number for number in range(1, len(units)) if units[number].said)
+    first, second = next(replies, 0), next(replies, 0)
+    if not second:
+        return ""
+    fitting: dict[str, tuple[str, int, str]] = {}
+    for name, _, record in store.find([_anchor(scope, units[first : second + 1])], _MOST_RIVALS):
+        for kept in range(1 + (record["opening"] == units[0].content)):  # the first message may be pinned
+            for link in record["links"][::-1][first - kept :][:1]:
+                if digest([_links(link, units[kept:second])[-1], units[second].content]) == record["anchor"]:
+                    fitting[record["anchor"]] = name, kept, link
+    if len(fitting) != 1 or units[second].anchor in fitting:
+        return ""
+    [(name, kept, link)] = fitting.values()
+    for unit, its in zip(units[kept:], _links(link, units[kept:]), strict=False):
+        unit.link = its
+    return name
+
+
+def _hash_of(message: Message) -> str:
+    """A reply may hold an item that lists tools, and an SDK's copy of that has a null for each field that they lack."""
+    return digest(_without_nulls(message.stored)) if "tools" in message.stored else message.digest
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_without_nulls, value)) if isinstance(value, list) else value
+
+
+def _links(first: str, units: list[Unit]) -> list[str]:
+    """The link before each of the units, and the one after them."""
+    return list(itertools.accumulate(units, lambda link, unit: digest([link, unit.content]) + unit.said, initial=first))
+
+
+def _anchor(scope: str, units: list[Unit]) -> str:
+    return f"turns:{digest([scope, *(unit.content for unit in units)])}"
+
+
+_MOST_CACHED = 1024
+_MOST_TENANTS_WITH_AN_ID = 16
+
+
+class Continuations:
+    """Such a request has no history to find them by, and is refused without them. So the latest outlast an outage."""
+
+    def __init__(self, store: Store) -> None:
+        self._store, self._lock = store, threading.Lock()
+        self._cached: dict[tuple[str, str], tuple[Json, bool]] = {}
+        """By tenant and id, each with whether the store has taken it."""
+
+    def keep(self, conversation: str, id: str, record: Json, requires: str) -> None:
+        is_stored = False
+        with contextlib.suppress(StoreError):
+            stored = record | {"step": requires}
+            if not self._store.set_aside(conversation, _response_anchor(id), stored, time.time(), None, (), requires):
+                return  # the conversation has been forgotten
+            is_stored = True
+        with self._lock:
+            self._cached[tenant_of(conversation), id] = record, is_stored
+            if len(self._cached) > _MOST_CACHED:
+                del self._cached[next(iter(self._cached))]
+
+    def find(self, conversation: str, id: str) -> Json | None:
+        """`conversation` may be any of the tenant's."""
+        cached, is_stored = self._cached.get((tenant_of(conversation), id), (None, True))
+        with contextlib.suppress(StoreError):
+            if is_stored:
+                found = self._store.find([_response_anchor(id)], _MOST_TENANTS_WITH_AN_ID)
+                own = (each.record for each in found[::-1] if tenant_of(each.conversation) == tenant_of(conversation))
+                return next(own, None)
+        return cached
+
+
+def _response_anchor(id: str) -> str:
+    return f"response:{id}"

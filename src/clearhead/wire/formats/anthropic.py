@@ -5,8 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from clearhead.wire.base import Opening, Pin, Wire
-from clearhead.wire.blocks import block_parts, content_parts, objects_in, opaque_parts, result_parts, role_of, string
+from clearhead.wire.formats.base import Opening, Pin, Wire
+from clearhead.wire.formats.common import (
+    block_parts,
+    content_parts,
+    objects_in,
+    opaque_parts,
+    result_parts,
+    role_of,
+    string,
+)
 from clearhead.wire.marks import mark_of, unmarked
 from clearhead.wire.message import Message, Part, Path, Role
 from clearhead.wire.plain import Json, plain

@@ -1,0 +1,1 @@
+"""The providers' formats, one file each."""
