@@ -13,7 +13,7 @@ import time
 from clearhead import ClearheadError, Context
 from clearhead.wire.formats.streams import Decoder, encode
 from clearhead.wire.replies import REPLIES
-from clearhead.wire.replies.base import Veil
+from clearhead.wire.replies.base import HiddenTools
 
 SHORT, LONG = 10_000, 80_000
 # Linear time grows eightfold between the two, and quadratic time 64-fold.
@@ -106,11 +106,11 @@ PLACES = {
 
 
 def streamed(deltas):
-    splice, decoder = REPLIES["chat"].splice({}), Decoder()
-    splice.begin(Veil(frozenset({"context_recall"})))
+    joiner, decoder = REPLIES["chat"].joiner({}), Decoder()
+    joiner.begin(HiddenTools(frozenset({"context_recall"})))
     for delta in deltas:
         for event in decoder.feed(encode({"id": "a", "choices": [{"delta": delta}]})):
-            splice.take(event)
+            joiner.take(event)
 
 
 def by_lines(messages):

@@ -30,7 +30,7 @@ RESULTS = {
 }
 
 
-class Desk:
+class RelayConversation:
     """The agent's loop. `call` stands for a reply of the model."""
 
     def __init__(self, messages: list[dict]) -> None:
@@ -64,7 +64,7 @@ class Desk:
             self.call("read_diagnostics", "\n".join(lines), page=page)
 
 
-def first_half(desk: Desk) -> None:
+def first_half(desk: RelayConversation) -> None:
     desk.context.beliefs.add("constraint", "Promise no refund before approval.")
     desk.say(
         "user",
@@ -80,7 +80,7 @@ def first_half(desk: Desk) -> None:
     desk.prepare()
 
 
-def second_half(desk: Desk) -> None:
+def second_half(desk: RelayConversation) -> None:
     for year, months in (("2024", 12), ("2025", 24)):
         desk.call("read_policy", RESULTS[f"read_policy/{year}"], name=f"warranty-{year}")
         claim = f"Laptop batteries are covered for {months} months"
@@ -94,12 +94,12 @@ def second_half(desk: Desk) -> None:
 
 def main() -> None:
     print("What the model records, and what the gate answers:")
-    desk = Desk([{"role": "system", "content": SYSTEM}])
+    desk = RelayConversation([{"role": "system", "content": SYSTEM}])
     first_half(desk)
     desk.context.close()
 
     print("The process restarts. It has only its messages and the store.")
-    desk = Desk(desk.messages)
+    desk = RelayConversation(desk.messages)
     second_half(desk)
     packet = desk.prepare()
     desk.context.close()

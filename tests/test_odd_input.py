@@ -12,10 +12,10 @@ from support.script import Script, encoded_picture, noise
 from clearhead import ClearheadError, Context
 from clearhead.wire.formats.streams import Decoder, encode
 from clearhead.wire.replies import REPLIES
-from clearhead.wire.replies.base import Veil
+from clearhead.wire.replies.base import HiddenTools
 
 CLAIM = {"kind": "fact", "text": "order cache", "quote": "order", "ref": "e4", "about": "order", "replaces": ""}
-VEIL = Veil(frozenset({"context_recall"}))
+HIDDEN = HiddenTools(frozenset({"context_recall"}))
 
 
 def survivors(trial, runs):
@@ -55,7 +55,7 @@ def test_an_odd_response_is_observed_and_read_or_refused(wire):
     def trial(rng):
         context.observe(odd := mutated(response(wire, request), rng))
         if replies.is_reply(odd):
-            replies.calls(replies.items(replies.merged([odd, odd], [VEIL, VEIL])))
+            replies.calls(replies.items(replies.merged([odd, odd], [HIDDEN, HIDDEN])))
 
     assert survivors(trial, 150) > 50
 
@@ -70,11 +70,11 @@ def test_an_odd_stream_is_relayed_or_refused(wire):
     sound = [event.data for event in Decoder().feed(b"".join(streamed(wire, response(wire, request), request)))]
 
     def trial(rng):
-        splice = replies.splice(request)
-        splice.begin(VEIL)
+        joiner = replies.joiner(request)
+        joiner.begin(HIDDEN)
         for event in Decoder().feed(b"".join(map(encode, mutated(sound, rng, most=4)))):
-            splice.take(event)
-        splice.finish(splice.response and replies.merged([splice.response], [VEIL]))
+            joiner.take(event)
+        joiner.finish(joiner.response and replies.merged([joiner.response], [HIDDEN]))
 
     assert survivors(trial, 150) > 100
 

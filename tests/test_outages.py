@@ -23,7 +23,7 @@ from clearhead.proxy.access import Options
 from clearhead.proxy.server import serving
 from clearhead.relay import conversation, outages
 from clearhead.relay.pool import Pool
-from clearhead.relay.report import Repeats
+from clearhead.relay.report import LogThrottle
 
 RECALL = call("context_recall", query="order")
 WORK = Reply(calls=[("bash", {"command": "make"})], thinking=True)
@@ -34,7 +34,7 @@ WRITES = ("append", "set_aside", "check")
 def impatient(monkeypatch):
     monkeypatch.setattr(outages, "PATIENCE", 0.5)
     monkeypatch.setattr(outages, "_SECONDS_BETWEEN_CHECKS", 0)
-    monkeypatch.setattr(conversation, "_repeats", Repeats())
+    monkeypatch.setattr(conversation, "_throttle", LogThrottle())
 
 
 class Outage:

@@ -10,7 +10,7 @@ from clearhead import Context, RequestError
 from clearhead.journal.journal import open_store
 from clearhead.prompts.fence import OPENING
 from clearhead.wire.plain import plain
-from clearhead.wire.request import Seen
+from clearhead.wire.request import LastItems
 
 STUCK = [("cat again", noise("again", 25)), ("make", "Error: no rule"), ("sleep 30", "still running")]
 
@@ -84,7 +84,7 @@ def test_a_request_that_is_refused_leaves_no_trace_in_the_next(wire):
 @pytest.mark.parametrize("odd", ["", "\ud800", "x" * 70_000, 10**30], ids=["plain", "surrogate", "long", "number"])
 def test_any_edit_of_a_long_history_is_found_where_it_is(odd):
     items = [{"role": "user", "content": [{"text": f"n{number}"}]} for number in range(100)]
-    items[40]["extra"], seen = odd, Seen()
+    items[40]["extra"], seen = odd, LastItems()
     seen.replace(0, plain(items))
     assert [seen.shared(each) for each in (items, [*items, {}], items[:64], items[:33], [])] == [100, 100, 64, 33, 0]
     for place in reversed(range(100)):

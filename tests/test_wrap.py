@@ -132,7 +132,7 @@ def test_one_client_serves_many_customers_at_once_with_few_desks(monkeypatch):
         for words in (f"My order is ORD-{number:03}.", "Which?", "Thanks."):
             agent.user(words).ask()
 
-    monkeypatch.setattr(pool, "MOST_DESKS", 3)
+    monkeypatch.setattr(pool, "MOST_CONVERSATIONS", 3)
     store = open_store(None)
     with Upstream(model) as upstream, wrap(sdk("chat", upstream.url), store=store, tenant="shop") as client:
         with ThreadPoolExecutor(8) as threads:

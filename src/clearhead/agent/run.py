@@ -7,11 +7,11 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
 
-from clearhead.agent.asker import Asker, Make
 from clearhead.agent.calls import Began, Bound, Calls
 from clearhead.agent.delegation import DELEGATE, Order, together
 from clearhead.agent.endpoint import NoReply
 from clearhead.agent.ledger import Ledger, Turn
+from clearhead.agent.model_caller import Make, ModelCaller
 from clearhead.agent.outfit import Outfit
 from clearhead.agent.results import Progress, Result
 from clearhead.agent.schemas import Mismatch, answer_in, schema_of
@@ -21,11 +21,11 @@ from clearhead.errors import BudgetError, SettingsError, Stopped
 from clearhead.hosting import handoff_of, last_prepared
 from clearhead.prompts import agent as prompts
 from clearhead.relay.effects import Steps, Work, drive
-from clearhead.relay.loop import TooManyRounds, converse
+from clearhead.relay.loop import TooManyRounds, run_rounds
 from clearhead.text import compact_json
 from clearhead.wire import asking
 from clearhead.wire.plain import Json, plain
-from clearhead.wire.replies.base import Call, Veil
+from clearhead.wire.replies.base import Call, HiddenTools
 
 MOST_CORRECTIONS = 2
 ASKING_AGAIN = "asking again"
@@ -45,8 +45,8 @@ class Run:
     ) -> None:
         self._outfit, self._replies, self._tools, self._output = outfit, outfit.replies, tools, output
         self._senior, self._ref = senior, senior.ref if senior else ""
-        self._asker = Asker(outfit, make, self._ref)
-        self._ledger = senior.ledger if senior else Ledger(outfit.store, self._asker.name)
+        self._caller = ModelCaller(outfit, make, self._ref)
+        self._ledger = senior.ledger if senior else Ledger(outfit.store, self._caller.name)
         wire = outfit.replies.wire
         declared = [wire.tool(each.name, each.description, each.schema) for each in tools.values()]
         request = outfit.request | ({"tools": declared} if declared else {})
@@ -60,9 +60,9 @@ class Run:
 
     def restore(self) -> bool:
         """Take up the conversation where the store has it. False if it has none."""
-        if self._outfit.store.newest(self._asker.name):
+        if self._outfit.store.newest(self._caller.name):
             self._ledger.take_over()
-        conversation = last_prepared(self._asker.context)
+        conversation = last_prepared(self._caller.context)
         if conversation is None:
             return False
         if (wire := conversation.request.wire.name) != self._replies.wire.name:
@@ -80,7 +80,7 @@ class Run:
         except Stopped as stop:
             return self._result("", None, stop.handoff)
         except (NoReply, BudgetError) as error:
-            if not self._asker.usage().calls:
+            if not self._caller.usage().calls:
                 raise
             return self._result("", None, self._handoff(str(error)))
         return self._result(text, output, "")
@@ -114,13 +114,13 @@ class Run:
         """The model's next reply that is not for Clearhead's own tools alone."""
         lead = len(self._replies.history(self._request))
 
-        def ask(request: Json) -> Steps[tuple[Json, Veil]]:
+        def ask(request: Json) -> Steps[tuple[Json, HiddenTools]]:
             self._history = self._replies.history(request)[lead:]
-            answer: tuple[Json, Veil] = yield Work(functools.partial(self._asker.ask, request))
+            answer: tuple[Json, HiddenTools] = yield Work(functools.partial(self._caller.ask, request))
             return answer
 
         request = self._replies.extended(self._request, self._history)
-        steps = converse(self._replies, request, ask, lambda *call: self._asker.context.answer(*call))
+        steps = run_rounds(self._replies, request, ask, lambda *call: self._caller.context.answer(*call))
         try:
             next(drive(steps, lambda work: cast(Work, work).function()))
         except StopIteration as end:
@@ -134,14 +134,14 @@ class Run:
         return turn
 
     def _theirs(self, turn: Turn) -> list[Call]:
-        context = self._asker.context
+        context = self._caller.context
         calls = self._replies.calls(turn.items)
         return [each for each in calls if not context.owns(each.name) or context.unwrap(each.name, each.arguments)]
 
     def _close(self, turn: Turn, unmade: str = "") -> None:
         """Answer the turn's calls, and add it to the history. With `unmade`, that is the answer to any not begun."""
         theirs = self._theirs(turn)
-        calls = Calls(self._outfit, self._ledger, self._asker.context, self._tools, self._ref, self._is_stale)
+        calls = Calls(self._outfit, self._ledger, self._caller.context, self._tools, self._ref, self._is_stale)
         waiting = [(number, call) for number, call in enumerate(theirs) if number not in turn.results]
         for name, group in itertools.groupby(waiting, lambda pair: pair[1].name):
             jobs = (
@@ -173,7 +173,7 @@ class Run:
         return job
 
     def _delegate(self, order: Order, senior: Senior) -> str:
-        parent = self._asker.context
+        parent = self._caller.context
         tools = order.tools(self._tools, may_delegate=depth(parent) + 1 < MOST_DEPTH)
         with parent.child(order.task, tools=tools) as child:
             senior = senior._replace(ref=f"{senior.ref}:{child.ref}".lstrip(":"))
@@ -199,7 +199,7 @@ class Run:
             raise Mismatch(prompts.bad_answer(str(mismatch))) from None
 
     def _handoff(self, why: str) -> str:
-        return handoff_of(self._asker.context, why)
+        return handoff_of(self._caller.context, why)
 
     def _result(self, text: str, output: object, stop: str) -> Result:
-        return Result(self._outfit.id, text, output, stop, self._asker.usage(), self._history)
+        return Result(self._outfit.id, text, output, stop, self._caller.usage(), self._history)

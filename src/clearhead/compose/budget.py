@@ -87,7 +87,7 @@ def size_of_requests(conversation: Conversation, turns: int = REQUESTS_BACK) -> 
     if any(message.role != "user" for message in messages):
         for place, _, part in requested(conversation, turns):
             if conversation.messages[place].role != "user":
-                size = size.plus(meter.alone(part))
+                size = size.plus(meter.part_size(part))
     return size
 
 

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from clearhead.errors import ClearheadError
 from clearhead.relay.caller import PREFIX, caller_of
-from clearhead.relay.effects import Beside, Effect, Head, Pause, Read, Send, Steps, Work, drive, drive_async
+from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Spawn, Steps, Work, drive, drive_async
 from clearhead.relay.exchange import Exchange
 from clearhead.relay.pool import Pool
 from clearhead.text.masking import masked
@@ -47,14 +47,14 @@ class Route(NamedTuple):
         return Exchange(self.pool, replies, caller, request.url.netloc.decode(), headers, request.content, {})
 
     @contextlib.contextmanager
-    def unretried(self) -> Iterator[None]:
+    def as_sdk_errors(self) -> Iterator[None]:
         """An SDK takes any error from its HTTP client for a broken connection and retries, unless it is its own."""
         try:
             yield
         except ClearheadError as error:
             kind: type = type(error)
             error.args = tuple(masked(each) if isinstance(each, str) else each for each in error.args)
-            error.__class__ = _also(kind, getattr(sys.modules[self.sdk], _SDK_ERRORS[self.sdk]))
+            error.__class__ = _with_sdk_base(kind, getattr(sys.modules[self.sdk], _SDK_ERRORS[self.sdk]))
             raise
 
 
@@ -63,17 +63,17 @@ def relayed(http: Any, route: Route) -> Any:
     base = next(each for each in type(inner).__mro__ if each.__module__.partition(".")[0] in ("httpx", "httpx2"))
     library = sys.modules[base.__module__.partition(".")[0]]
     if isinstance(inner, library.AsyncClient):
-        return _mixed(_AsyncClient, library.AsyncClient)(inner, route, library)
-    return _mixed(_SyncClient, library.Client)(inner, route, library)
+        return _subclass(_AsyncClient, library.AsyncClient)(inner, route, library)
+    return _subclass(_SyncClient, library.Client)(inner, route, library)
 
 
 @functools.cache
-def _mixed(ours: type, theirs: type) -> Any:
+def _subclass(ours: type, theirs: type) -> Any:
     return type(ours.__name__, (ours, theirs), {})
 
 
 @functools.cache
-def _also(ours: type, theirs: type) -> Any:
+def _with_sdk_base(ours: type, theirs: type) -> Any:
     def reduce(error: Exception) -> Any:
         return ours, error.args
 
@@ -123,10 +123,10 @@ class _Call:
 
 class _SyncClient(_Client):
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        with self.route.unretried():
+        with self.route.as_sdk_errors():
             if (exchange := self.route.exchange(request)) is None:
                 return self.inner.send(request, stream=stream, **options)
-            call = _mixed(_SyncCall, self.library.SyncByteStream)(self, request, options)
+            call = _subclass(_SyncCall, self.library.SyncByteStream)(self, request, options)
             try:
                 call.parts = drive(exchange.run(), call.perform)
                 response = call.response(next(call.parts))
@@ -155,7 +155,7 @@ class _SyncCall(_Call):
                 return effect.function()
             case Pause():
                 return time.sleep(effect.seconds)
-            case Beside():
+            case Spawn():
                 other = type(self)(self.client, self.request, self.options)
                 other.parts = drive(effect.steps, other.perform)
                 return started(lambda: list(other))
@@ -177,10 +177,10 @@ class _SyncCall(_Call):
 
 class _AsyncClient(_Client):
     async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
-        with self.route.unretried():
+        with self.route.as_sdk_errors():
             if (exchange := self.route.exchange(request)) is None:
                 return await self.inner.send(request, stream=stream, **options)
-            call = _mixed(_AsyncCall, self.library.AsyncByteStream)(self, request, options)
+            call = _subclass(_AsyncCall, self.library.AsyncByteStream)(self, request, options)
             try:
                 call.parts = drive_async(exchange.run(), call.perform)
                 response = call.response(await anext(call.parts))
@@ -213,7 +213,7 @@ class _AsyncCall(_Call):
                 return await anyio.to_thread.run_sync(effect.function)
             case Pause():
                 return await anyio.sleep(effect.seconds)
-            case Beside():
+            case Spawn():
                 return type(self)(self.client, self.request, self.options).start(effect.steps)
 
     def start(self, steps: Steps[None]) -> None:

@@ -32,7 +32,7 @@ from clearhead.context import Context
 from clearhead.errors import Stopped, StoreError
 from clearhead.hosting import answering, last_prepared, open_or_location
 from clearhead.journal.memory import MemoryStore
-from clearhead.relay.outages import Standby, watch
+from clearhead.relay.outages import FallbackContext, watch
 from clearhead.wire.plain import Json
 
 __all__ = ["ClearheadMiddleware"]
@@ -42,7 +42,7 @@ _MOST_THREADS = 256
 
 @dataclass
 class _Thread:
-    standby: Standby
+    fallback: FallbackContext
     given: tuple[tuple[str, str], ...]
     """The id and the namespace, where the run has them."""
     tools: dict[str, BaseTool] = field(default_factory=dict)
@@ -50,7 +50,7 @@ class _Thread:
 
     @property
     def context(self) -> Context:
-        return self.standby.context
+        return self.fallback.context
 
 
 class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
@@ -99,7 +99,9 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
         reply = next((each.id for each in reversed(messages) if isinstance(each, AIMessage)), None)
         key = given, None if named["id"] is not None else reply
         with self._lock:
-            thread = self._threads.pop(key, None) or _Thread(Standby(self._watched, self._options | dict(given)), given)
+            thread = self._threads.pop(key, None) or _Thread(
+                FallbackContext(self._watched, self._options | dict(given)), given
+            )
             if named["id"] is not None or (reply and not takes):
                 self._keep(key, thread)
         return thread
@@ -128,16 +130,16 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
         if not thread.is_prepared:  # the graph has resumed in another process, and a hold must not be missed
             thread.tools = {tool.name: tool for tool in request.runtime.tools}
             tools = list(map(_as_tool, thread.tools.values()))
-            thread.standby.prepare({"messages": _as_history(request.state["messages"][:-1]), "tools": tools}, {})
+            thread.fallback.prepare({"messages": _as_history(request.state["messages"][:-1]), "tools": tools}, {})
             thread.is_prepared = True
         context = thread.context
         if real := context.unwrap(call["name"], call["args"]):
             call = {**call, "name": real[0], "args": real[1]}
             request = request.override(tool_call=call, tool=thread.tools[real[0]])
         elif context.owns(call["name"]):
-            answer = thread.standby.answer(call["name"], call["args"])
+            answer = thread.fallback.answer(call["name"], call["args"])
             return ToolMessage(answer, tool_call_id=call["id"], name=call["name"])
-        is_held = thread.standby.ask(lambda each: each.check(call["name"], call["args"])) == "hold"
+        is_held = thread.fallback.ask(lambda each: each.check(call["name"], call["args"])) == "hold"
         if is_held and not (self._approve and self._approve(call["name"], call["args"])):
             return ToolMessage(
                 _why_held(thread.context, request), tool_call_id=call["id"], name=call["name"], status="error"
@@ -176,8 +178,8 @@ def _prepared(thread: _Thread, request: ModelRequest[Any]) -> ModelRequest[Any]:
         body["output_config"] = {"format": schemas}  # so that they count in the budget
     if isinstance(request.tool_choice, str):
         body["tool_choice"] = {"type": "tool", "name": request.tool_choice}
-    thread.standby.witness, thread.standby.is_forgotten = None, False  # the graph sends its whole history anew
-    packet = thread.standby.prepare(body, {})
+    thread.fallback.last_step, thread.fallback.is_forgotten = None, False  # the graph sends its whole history anew
+    packet = thread.fallback.prepare(body, {})
     if packet.enforce:
         raise Stopped(packet.handoff)
     thread.tools, thread.is_prepared = {each.name: each for each in request.tools if isinstance(each, BaseTool)}, True

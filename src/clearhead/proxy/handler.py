@@ -18,7 +18,7 @@ from clearhead.proxy.upstream import Upstream, forwarded
 from clearhead.proxy.workers import Workers
 from clearhead.relay.caller import PREFIX
 from clearhead.relay.conversation import Fault
-from clearhead.relay.effects import Beside, Effect, Head, Pause, Read, Send, Steps, Work, drive_async
+from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Spawn, Steps, Work, drive_async
 from clearhead.relay.exchange import Exchange
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import log, printable
@@ -42,14 +42,14 @@ class Proxy:
     most_requests: int
     in_flight: int = 0
     is_draining: bool = False
-    beside: set[asyncio.Task[None]] = field(default_factory=set)
+    spawned: set[asyncio.Task[None]] = field(default_factory=set)
     """Briefs that are being written."""
 
     async def drain(self, seconds: float) -> None:
         self.is_draining, deadline = True, time.monotonic() + seconds
         while self.in_flight and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
-        for task in self.beside:
+        for task in self.spawned:
             task.cancel()
 
     async def is_degraded(self) -> bool:
@@ -65,18 +65,18 @@ class Proxy:
             return web.json_response({"status": "degraded" if await self.is_degraded() else "ok"})
         self.in_flight += 1
         try:
-            return await _Visit(self, request).serve()
+            return await _RequestHandler(self, request).serve()
         finally:
             self.in_flight -= 1
 
 
-class _Visit:
+class _RequestHandler:
     def __init__(self, proxy: Proxy, request: web.Request) -> None:
         self._proxy, self._request = proxy, request
         self._headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
         self._replies = served_at(request.path) if request.method == "POST" else None
         self._exchange: Exchange | None = None
-        self._line = _Line(proxy, request.method, request.rel_url.raw_path_qs)
+        self._connection = _UpstreamConnection(proxy, request.method, request.rel_url.raw_path_qs)
         self._response: web.StreamResponse | None = None
 
     async def serve(self) -> web.StreamResponse:
@@ -86,7 +86,7 @@ class _Visit:
             status = response.status
             return response
         finally:
-            self._line.drop()
+            self._connection.drop()
             report = self._exchange.report if self._exchange else None
             status = 200 if report and report.is_answered else status  # clients hang up on the last event
             self._proxy.metrics.count(self._replies.wire.name if self._replies else "other", status, report)
@@ -159,7 +159,7 @@ class _Visit:
             raise Denied(408, f"the body did not arrive within {_UPLOAD_SECONDS} seconds") from None
 
     async def _relay(self, steps: Steps[None]) -> web.StreamResponse:
-        async with contextlib.aclosing(drive_async(steps, self._line.perform)) as parts:
+        async with contextlib.aclosing(drive_async(steps, self._connection.perform)) as parts:
             head = await anext(parts)
             assert isinstance(head, Head)
             if head.length is not None:
@@ -182,7 +182,7 @@ class _Visit:
         return web.json_response(body, status=status, headers=headers)
 
 
-class _Line:
+class _UpstreamConnection:
     """One connection to the upstream, at the place that a client's request names."""
 
     def __init__(self, proxy: Proxy, method: str, target: str) -> None:
@@ -207,8 +207,8 @@ class _Line:
                 return await self._proxy.workers.run(effect.function, effect.size)
             case Pause():
                 return await asyncio.sleep(effect.seconds)
-            case Beside():
-                return _Line(self._proxy, self._method, self._target).start(effect.steps)
+            case Spawn():
+                return _UpstreamConnection(self._proxy, self._method, self._target).start(effect.steps)
 
     def start(self, steps: Steps[None]) -> None:
         async def run() -> None:
@@ -218,8 +218,8 @@ class _Line:
             finally:
                 self.drop()
 
-        self._proxy.beside.add(task := asyncio.create_task(run()))
-        task.add_done_callback(self._proxy.beside.discard)
+        self._proxy.spawned.add(task := asyncio.create_task(run()))
+        task.add_done_callback(self._proxy.spawned.discard)
 
     def drop(self) -> None:
         """An unfinished reply's connection is closed, which cancels the upstream's work."""

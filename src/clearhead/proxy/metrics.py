@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 
-from clearhead.relay.report import Briefs, Report
+from clearhead.relay.report import BriefCounts, Report
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, float("inf"))
 _FAMILIES = {
@@ -48,7 +48,7 @@ class Metrics:
         values["prepare_seconds"]["_sum"] += report.seconds
         values["prepare_seconds"]["_count"] += 1
 
-    def text(self, briefs: Briefs, **gauges: int) -> str:
+    def text(self, briefs: BriefCounts, **gauges: int) -> str:
         self._values["briefs_total"].update({f'{{outcome="{key}"}}': n for key, n in briefs.outcomes.items()})
         self._values["brief_tokens_total"].update({f'{{kind="{key}"}}': n for key, n in briefs.usage.items()})
         lines = []

@@ -14,16 +14,16 @@ from clearhead.compose.packet import Packet
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
 from clearhead.prompts.relay import UNAVAILABLE
 from clearhead.relay import faults
-from clearhead.relay.hidden_rounds import Audience, Continuations, History
+from clearhead.relay.hidden_rounds import Audience, Continuations, HiddenRounds
 from clearhead.relay.loop import Round
-from clearhead.relay.outages import Standby, Watched
-from clearhead.relay.report import Repeats, Savings, log
+from clearhead.relay.outages import FallbackContext, WatchedStore
+from clearhead.relay.report import LogThrottle, Savings, log
 from clearhead.relay.windows import Windows
 from clearhead.wire.credentials import without_credentials
 from clearhead.wire.marks import unmarked
 from clearhead.wire.overflow import Overflow, Window
 from clearhead.wire.plain import Json, digest, size_in_bytes
-from clearhead.wire.replies.base import Replies, Veil
+from clearhead.wire.replies.base import HiddenTools, Replies
 
 WITHOUT_THE_STORE = "made the packet without the store"
 
@@ -32,7 +32,7 @@ _USERS_TO_FIX = (BudgetError, RequestError, SettingsError, Stopped)
 _FEWEST_BYTES_A_TOKEN = 2
 # A compaction may also come early, when notes find no room or the provider's cache has expired.
 _NEARLY_FULL, _SHORTEST_CACHE_SECONDS = 0.9, 300
-_repeats = Repeats()
+_throttle = LogThrottle()
 
 
 class Fault(ClearheadError):
@@ -48,28 +48,30 @@ class Outgoing(NamedTuple):
     """Whether it could not be made to fit the window that we have learned, and so is left to the upstream to judge."""
 
 
-class Desk:
+class RelayConversation:
     """It serves one request at a time. `options` are keyword arguments of `Context`."""
 
     def __init__(
         self,
         replies: Replies,
-        watched: Watched,
+        watched: WatchedStore,
         continuations: Continuations,
         options: Mapping[str, Any],
         upstream: str,
     ) -> None:
         self._replies, self._watched, self._options, self._upstream = replies, watched, options, upstream
         self._store, self._continuations = watched.store, continuations
-        self.is_metered = True
+        self.asks_for_usage = True
         """Whether the upstream accepts being asked for a stream's usage."""
-        self._start_afresh()
+        self._reset()
 
-    def _start_afresh(self) -> None:
-        self._standby = Standby(self._watched, self._options)
-        context, tenant = self._standby.context, self._options["tenant"]
+    def _reset(self) -> None:
+        self._fallback = FallbackContext(self._watched, self._options)
+        context, tenant = self._fallback.context, self._options["tenant"]
         self._settings = hosting.settings_of(context)
-        self.history = History(self._replies, self._store, hosting.scope_of(context), bool(self._options["id"]))
+        self.hidden_rounds = HiddenRounds(
+            self._replies, self._store, hosting.scope_of(context), bool(self._options["id"])
+        )
         self._windows = Windows(self._store, self._settings, self._replies, tenant, self._upstream)
         self.savings = Savings(self._replies, self._settings)
         self.name = ""
@@ -81,12 +83,12 @@ class Desk:
 
     @property
     def is_forgotten(self) -> bool:
-        return self._standby.is_forgotten
+        return self._fallback.is_forgotten
 
-    def effort(self, items: list[Any], size: int) -> int:
+    def bytes_to_process(self, items: list[Any], size: int) -> int:
         """About how many of a request's `size` bytes need work: the new ones, or all if a compaction may be due."""
-        known = self.history.items
-        if self._last is None or self.history.shared(items) < len(known) - 2:  # a cache marker may have moved
+        known = self.hidden_rounds.items
+        if self._last is None or self.hidden_rounds.shared(items) < len(known) - 2:  # a cache marker may have moved
             return size
         return size if self.may_compact(new := size_in_bytes(items[len(known) :])) else new
 
@@ -98,56 +100,56 @@ class Desk:
     def restore(self, request: Json) -> Json:
         """The client's request with the true history."""
         replies, wire, items = self._replies, self._replies.wire, self._replies.history(request)
-        with self._forgiven("read the store"):  # what was forgotten must not come back from our caches
-            if (witness := self._standby.witness) and self._store.step(witness.key) != witness:
-                self._start_afresh()
+        with self._best_effort("read the store"):  # what was forgotten must not come back from our caches
+            if (last_step := self._fallback.last_step) and self._store.step(last_step.key) != last_step:
+                self._reset()
         name, audience = self._name_of(request, items), self._audience_of(request, items)
         true, self.name = items, name
-        with self._forgiven("put the hidden rounds back"):
-            true, self.name = self.history.restore(items, name, audience), self.history.name
+        with self._best_effort("put the hidden rounds back"):
+            true, self.name = self.hidden_rounds.restore(items, name, audience), self.hidden_rounds.name
         # Without tools ours are not declared either, and calls to them would be refused, or copied by the model.
         if isinstance(request.get(wire.history_key), list) and request.get("tools"):
             request = request | {wire.history_key: true}
-        with self._forgiven("read the store"):
-            if not (self._standby.witness and self._standby.witness.conversation == self.name):
-                self._standby.witness = self._store.newest(self.name)
+        with self._best_effort("read the store"):
+            if not (self._fallback.last_step and self._fallback.last_step.conversation == self.name):
+                self._fallback.last_step = self._store.newest(self.name)
         if (previous := replies.continued_id(request)) and (record := self._continuations.find(self.name, previous)):
             return replies.continuing(request, record["id"], record["results"])
         return request
 
     def prepare(self, request: Json, advertised: Window | None) -> Outgoing:
-        name, is_over = self.name if self.history.has_slid else "", False
+        name, is_over = self.name if self.hidden_rounds.has_slid else "", False
         try:
             fitted = self._windows.settings(self.name, request, advertised)
             try:
-                packet = self._standby.prepare(request, fitted, name)
+                packet = self._fallback.prepare(request, fitted, name)
             except BudgetError:
                 if not fitted:
                     raise
-                packet, is_over = self._standby.prepare(request, {}, name), True
+                packet, is_over = self._fallback.prepare(request, {}, name), True
         except _USERS_TO_FIX:
             raise
         except Exception as error:
-            return self._instead(request, error)
+            return self._substitute(request, error)
         self._last = faults.Sent(request, packet.request, packet.budget, packet.tokens)
         self._prepared_at, self._is_fitted = time.monotonic(), bool(fitted)
-        self.name = self.history.name = hosting.tip_of(self._standby.context).conversation
+        self.name = self.hidden_rounds.name = hosting.tip_of(self._fallback.context).conversation
         if packet.enforce:
             raise Stopped(packet.handoff)
-        is_faulty = self._standby.is_on_a_copy and not self.is_forgotten
+        is_faulty = self._fallback.is_on_a_copy and not self.is_forgotten
         return Outgoing(packet.request, packet, WITHOUT_THE_STORE * is_faulty, is_over)
 
     def assignment(self, taken: Outgoing) -> Assignment | None:
         """For the brief that the packet wants, if it wants one and the store can keep it."""
-        if not (taken.packet and taken.packet.wants_brief) or self._standby.is_on_a_copy:
+        if not (taken.packet and taken.packet.wants_brief) or self._fallback.is_on_a_copy:
             return None
-        return hosting.assignment_of(self._standby.context, taken.packet)
+        return hosting.assignment_of(self._fallback.context, taken.packet)
 
     def learn(self, request: Json, overflow: Overflow, counted: int) -> None:
-        self._windows.learn(self.name, request, overflow, counted, self._requires)
+        self._windows.learn(self.name, request, overflow, counted, self._last_step_key)
 
     def lacks_a_window(self, taken: Outgoing) -> bool:
-        """Whether the upstream is worth asking for its window. A desk asks again only if that has helped."""
+        """Whether the upstream is worth asking for its window. A conversation asks again only if that has helped."""
         is_lacking = not (
             self._settings.window or self._has_asked or (self._is_fitted and not taken.is_over_the_window)
         )
@@ -156,60 +158,60 @@ class Desk:
 
     def take_window(self, request: Json, window: Window) -> None:
         self._has_asked = False
-        self._windows.state(self.name, request, window, self._requires)
+        self._windows.state(self.name, request, window, self._last_step_key)
 
     def review_window(self, request: Json, taken: Outgoing, has_overflowed: bool) -> None:
         """Call this once the upstream has taken a packet that was shrunk after an overflow, or could not be shrunk."""
-        with self._forgiven("note the window"):
+        with self._best_effort("note the window"):
             if has_overflowed:
-                self._windows.confirm(self.name, request, self._requires)
+                self._windows.confirm(self.name, request, self._last_step_key)
             elif taken.is_over_the_window:
-                self._windows.refute(self.name, request, self._requires)
+                self._windows.refute(self.name, request, self._last_step_key)
 
-    def veil(self, request: Json, sent: Json) -> Veil:
+    def hidden(self, request: Json, sent: Json) -> HiddenTools:
         """It remembers what it has unwrapped, since the context answers only for its last packet."""
-        context, known = self._standby.context, dict[tuple[str, str], Any]()
+        context, known = self._fallback.context, dict[tuple[str, str], Any]()
 
         def unwrap(name: str, arguments: str) -> Any:
             if (name, arguments) not in known:
                 known[name, arguments] = None
-                with self._forgiven("unwrap a call"):
+                with self._best_effort("unwrap a call"):
                     known[name, arguments] = context.unwrap(name, arguments)
             return known[name, arguments]
 
-        return Veil(self._replies.added_tools(request, sent), unwrap)
+        return HiddenTools(self._replies.added_tools(request, sent), unwrap)
 
     def answer(self, name: str, arguments: str) -> str:
-        with self._forgiven(f"answer {name}"):
-            return self._standby.answer(name, arguments)
+        with self._best_effort(f"answer {name}"):
+            return self._fallback.answer(name, arguments)
         return UNAVAILABLE
 
     def observe(self, response: Json, seconds: float, retries: int) -> None:
-        with self._forgiven("log the usage"):
-            self._standby.context.observe(response, seconds=seconds, retries=retries)
+        with self._best_effort("log the usage"):
+            self._fallback.context.observe(response, seconds=seconds, retries=retries)
 
     def remember(self, rounds: Sequence[Round], shown: Json) -> None:
         last = rounds[-1]
-        with self._forgiven("journal the reply"):
+        with self._best_effort("journal the reply"):
             true = [item for each in rounds[:-1] for item in each.items + each.results] + last.items
-            items, could_hide = self._replies.items(shown), any(each.veil.names for each in rounds)
-            self.history.remember(items, true if could_hide else items, last.results, could_hide)
-            if not self._standby.is_on_a_copy:
-                self.history.save(self._requires)
+            items, could_hide = self._replies.items(shown), any(each.hidden.names for each in rounds)
+            self.hidden_rounds.remember(items, true if could_hide else items, last.results, could_hide)
+            if not self._fallback.is_on_a_copy:
+                self.hidden_rounds.save(self._last_step_key)
             if self._replies.is_held(last.response) and (last.results or shown.get("id") != last.response.get("id")):
                 record = {"id": last.response.get("id"), "results": last.results}
-                self._continuations.keep(self.name, str(shown.get("id")), record, self._requires)
+                self._continuations.keep(self.name, str(shown.get("id")), record, self._last_step_key)
 
     @property
-    def _requires(self) -> str:
-        return self._standby.witness.key if self._standby.witness else ""
+    def _last_step_key(self) -> str:
+        return self._fallback.last_step.key if self._fallback.last_step else ""
 
     def _name_of(self, request: Json, items: list[Any]) -> str:
         wire = self._replies.wire
         lead = wire.lead_count(items)
         if not items or self._opening[0] != items[lead : lead + 1]:
             opening = {wire.history_key: items[: lead + 1]} if items else request
-            self._opening = items[lead : lead + 1], self._standby.context.name_of(opening)
+            self._opening = items[lead : lead + 1], self._fallback.context.name_of(opening)
         return self._opening[1]
 
     def _audience_of(self, request: Json, items: list[Any]) -> Audience:
@@ -219,14 +221,14 @@ class Desk:
         if fields != self._fields[0]:
             read = {key: unmarked(without_credentials(value, key)) for key, value in fields.items()}
             prompt = digest([read[wire.history_key], *map(read.get, wire.prompt_keys)])
-            sources = hosting.reach_of(self._standby.context)
+            sources = hosting.reach_of(self._fallback.context)
             rest = sources and digest([sources, read])
             if Audience(prompt, rest) != self._fields[1] and not self._options["id"]:
                 self._last = None  # it may be another user's
             self._fields = fields, Audience(prompt, rest)
         return self._fields[1]
 
-    def _instead(self, request: Json, error: Exception) -> Outgoing:
+    def _substitute(self, request: Json, error: Exception) -> Outgoing:
         if self._settings.limits.any:
             raise self._fault(error, "the limits cannot be checked") from error
         replies, last, sent = self._replies, self._last, None
@@ -235,7 +237,7 @@ class Desk:
             if not (last and is_own and faults.is_extended(replies, last, request)):
                 last = None
                 if earlier := faults.previous(replies, request):
-                    packet = self._standby.prepare(earlier, {})  # a retry, which the journal answers
+                    packet = self._fallback.prepare(earlier, {})  # a retry, which the journal answers
                     last = faults.Sent(earlier, packet.request, packet.budget)
         with contextlib.suppress(Exception):
             sent = faults.substitute(replies, last, request, self._settings)
@@ -253,11 +255,11 @@ class Desk:
     def _log(self, what: str, error: Exception) -> None:
         """The store's faults have had their one line."""
         is_told = isinstance(error, StoreError) and self._watched.has_failed
-        if not is_told and _repeats.is_new(f"{what} {type(error)}"):
+        if not is_told and _throttle.is_new(f"{what} {type(error)}"):
             log.error("%s: %s", self.name, what, exc_info=error)
 
     @contextlib.contextmanager
-    def _forgiven(self, task: str) -> Iterator[None]:
+    def _best_effort(self, task: str) -> Iterator[None]:
         """For work that a request can do without."""
         try:
             yield

@@ -57,13 +57,13 @@ class Pause:
 
 
 @dataclass(frozen=True)
-class Beside:
+class Spawn:
     """Start other steps, which have nothing for the client, with a connection of their own. Nobody waits for them."""
 
     steps: Steps[None]
 
 
-Effect = Send | Read | Work | Pause | Beside
+Effect = Send | Read | Work | Pause | Spawn
 Steps = Generator[Effect | Head | bytes, Any, T]
 
 

@@ -13,9 +13,9 @@ from clearhead.errors import ClearheadError, RequestError
 from clearhead.journal.events import Event
 from clearhead.policies.summariser import Reply
 from clearhead.relay.caller import PREFIX, PURPOSE, Caller
-from clearhead.relay.conversation import Desk, Outgoing
-from clearhead.relay.effects import LARGE_BYTES, Beside, Head, Pause, Read, Send, Steps, Work
-from clearhead.relay.loop import Round, converse
+from clearhead.relay.conversation import Outgoing, RelayConversation
+from clearhead.relay.effects import LARGE_BYTES, Head, Pause, Read, Send, Spawn, Steps, Work
+from clearhead.relay.loop import Round, run_rounds
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import Report, log
 from clearhead.relay.retries import pause
@@ -29,10 +29,10 @@ from clearhead.wire.overflow import (
     is_ollamas,
     ollama_window,
     overflow_in,
-    refuses_metering,
+    refuses_usage,
 )
 from clearhead.wire.plain import Json, decoded, encoded, object_in, size_in_bytes
-from clearhead.wire.replies.base import TOTAL, Replies, Splice, Veil
+from clearhead.wire.replies.base import TOTAL, HiddenTools, Replies, StreamJoiner
 
 MOST_REPLY_BYTES = 256 * 2**20
 _OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
@@ -70,15 +70,15 @@ class Exchange:
         }
         self._body, self._advertised = body, advertised
         self.report = Report()
-        self._taken: tuple[Desk, Hashable, str] | None = None
-        self._splice: Splice | None = None
+        self._taken: tuple[RelayConversation, Hashable, str] | None = None
+        self._joiner: StreamJoiner | None = None
         """Set once the client's stream has begun."""
         self._sends = 0
         self._ready: tuple[Outgoing, bytes] | None = None
         self._unlogged: Callable[[], None] | None = None
 
     def run(self) -> Steps[None]:
-        """After a hang-up the desk is not given back, since work on it may still be running."""
+        """After a hang-up the conversation is not given back, since work on it may still be running."""
         try:
             yield from self._observe() if self._pool.observes else self._relay()
         except Exception:
@@ -87,12 +87,12 @@ class Exchange:
 
     def failure(self, body: Json) -> bytes:
         """The end of a stream that has begun, for an error that `run` raised."""
-        return self._splice.fail(body) if self._splice else b""
+        return self._joiner.fail(body) if self._joiner else b""
 
     def _relay(self) -> Steps[None]:
         request, self._ready = yield from self._started(self._begin)
         try:
-            rounds = yield from converse(self._replies, request, self._ask, self._desk.answer)
+            rounds = yield from run_rounds(self._replies, request, self._ask, self._conversation.answer)
         except _Refused as refused:
             self._give_back()
             yield from self._pass_on(refused)
@@ -100,8 +100,8 @@ class Exchange:
         shown = yield Work(partial(self._close, rounds))
         self._give_back()
         self.report.is_answered = True
-        if self._splice:
-            yield self._splice.finish(shown)
+        if self._joiner:
+            yield self._joiner.finish(shown)
             while (yield Read()):  # a connection is used again only if it was read to its end
                 pass
         else:
@@ -109,19 +109,19 @@ class Exchange:
             yield from self._send_whole(head, body if shown == rounds[-1].response else encoded(shown))
 
     def _started(self, function: Callable[[], _T]) -> Steps[_T]:
-        """Take a desk, and then call the function. Each trip to a thread has its cost, so small work makes only one."""
+        """Take the conversation from the pool, then call the function. Small work makes only one trip to a thread."""
 
         def attempt() -> tuple[_T] | int:
-            effort = self._open()
-            return (function(),) if effort < LARGE_BYTES else effort
+            bytes_to_process = self._open()
+            return (function(),) if bytes_to_process < LARGE_BYTES else bytes_to_process
 
         done = yield Work(attempt, len(self._body) // _READING_SHARE)
         result: _T = done[0] if isinstance(done, tuple) else (yield Work(function, done))
         return result
 
     def _begin(self) -> tuple[Json, tuple[Outgoing, bytes]]:
-        request = self._desk.restore(self._request)
-        self.report.conversation = self._desk.name
+        request = self._conversation.restore(self._request)
+        self.report.conversation = self._conversation.name
         return request, self._prepare(request)
 
     def _open(self) -> int:
@@ -134,22 +134,22 @@ class Exchange:
             raise RequestError("the body must be a JSON object")
         self._request = request
         self._taken = self._pool.take(self._replies, self._caller, self._upstream, request)
-        self._desk = self._taken[0]
-        return self._desk.effort(self._replies.history(request), len(self._body))
+        self._conversation = self._taken[0]
+        return self._conversation.bytes_to_process(self._replies.history(request), len(self._body))
 
-    def _ask(self, request: Json) -> Steps[tuple[Json, Veil]]:
+    def _ask(self, request: Json) -> Steps[tuple[Json, HiddenTools]]:
         if not self._ready:
-            may_compact = self._desk.may_compact(size_in_bytes(self._replies.history(request)[-1:]))
+            may_compact = self._conversation.may_compact(size_in_bytes(self._replies.history(request)[-1:]))
             self._ready = yield Work(partial(self._prepare, request), len(self._body) * may_compact)
         (outgoing, body), self._ready = self._ready, None
         has_overflowed, retries = False, 0
         while True:
-            veil, started = self._desk.veil(request, outgoing.request), time.monotonic()
+            hidden, started = self._conversation.hidden(request, outgoing.request), time.monotonic()
             try:
-                response = yield from self._round(body, veil)
+                response = yield from self._round(body, hidden)
                 break
             except _Refused as refused:
-                head, has_output = refused.head, refused.is_stream and self._splice and self._splice.has_output
+                head, has_output = refused.head, refused.is_stream and self._joiner and self._joiner.has_output
                 if has_output:
                     raise
                 seconds = pause(head.status, head.get, retries, _LONGEST_PAUSE)
@@ -157,31 +157,36 @@ class Exchange:
                 shrinking = partial(self._shrink, request, outgoing, overflow)
                 if overflow and (smaller := (yield Work(shrinking, len(self._body)))):
                     has_overflowed, (outgoing, body) = True, smaller
-                elif self._desk.is_metered and head.status in (400, 422) and refuses_metering(refused.body):
-                    self._desk.is_metered = False
+                elif self._conversation.asks_for_usage and head.status in (400, 422) and refuses_usage(refused.body):
+                    self._conversation.asks_for_usage = False
                     body = self._encode(outgoing)
                 # Once the client has had its 200, its own retries cannot apply.
-                elif self._splice and retries < _MOST_RETRIES and seconds is not None:
+                elif self._joiner and retries < _MOST_RETRIES and seconds is not None:
                     yield Pause(seconds)
                 else:
                     raise
                 retries += 1
         if has_overflowed or outgoing.is_over_the_window:
-            yield Work(partial(self._desk.review_window, request, outgoing, has_overflowed))
-        if is_ollamas(response) and self._desk.lacks_a_window(outgoing):
+            yield Work(partial(self._conversation.review_window, request, outgoing, has_overflowed))
+        if is_ollamas(response) and self._conversation.lacks_a_window(outgoing):
             yield from self._ask_ollama(request)
         if outgoing.packet:
-            self._unlogged = partial(self._desk.observe, response, time.monotonic() - started, retries)
+            self._unlogged = partial(self._conversation.observe, response, time.monotonic() - started, retries)
         self.report.add(response)
         # Only now is the packet in the provider's cache.
-        if assignment := self._desk.assignment(outgoing):
+        if assignment := self._conversation.assignment(outgoing):
             seconds, pool = self._pool.settings.summariser.timeout, self._pool
-            yield Beside(
+            yield Spawn(
                 write_brief(
-                    assignment, self._replies, self._metered(outgoing), self._headers, seconds, pool.briefs.count
+                    assignment,
+                    self._replies,
+                    self._asking_for_usage(outgoing),
+                    self._headers,
+                    seconds,
+                    pool.briefs.count,
                 )
             )
-        return response, veil
+        return response, hidden
 
     def _ask_ollama(self, request: Json) -> Steps[None]:
         page = b""
@@ -190,14 +195,14 @@ class Exchange:
             while chunk := (yield Read()):
                 _checked(len(page := page + chunk))
         if window := ollama_window(object_in(page) or {}, str(request.get("model"))):
-            yield Work(partial(self._desk.take_window, request, window))
+            yield Work(partial(self._conversation.take_window, request, window))
 
     def _prepare(self, request: Json) -> tuple[Outgoing, bytes]:
         self._log_usage()
         started = time.monotonic()
         advertised = self._advertised.get(str(request.get("model"))) or self._advertised.get("")
-        outgoing = self._desk.prepare(request, advertised)
-        self.report.conversation = self._desk.name
+        outgoing = self._conversation.prepare(request, advertised)
+        self.report.conversation = self._conversation.name
         self.report.note(outgoing.packet, outgoing.fault, time.monotonic() - started)
         return outgoing, self._encode(outgoing)
 
@@ -207,10 +212,12 @@ class Exchange:
         self._unlogged = None
 
     def _encode(self, outgoing: Outgoing) -> bytes:
-        return self._body if (sent := self._metered(outgoing)) == self._request else encoded(sent)
+        return self._body if (sent := self._asking_for_usage(outgoing)) == self._request else encoded(sent)
 
-    def _metered(self, outgoing: Outgoing) -> Json:
-        return self._replies.metered(outgoing.request) if self._desk.is_metered else outgoing.request
+    def _asking_for_usage(self, outgoing: Outgoing) -> Json:
+        return (
+            self._replies.asking_for_usage(outgoing.request) if self._conversation.asks_for_usage else outgoing.request
+        )
 
     def _shrink(self, request: Json, refused: Outgoing, claimed: Overflow | None) -> tuple[Outgoing, bytes] | None:
         """A smaller packet, if the last one overflowed the window. Otherwise the upstream's error stands."""
@@ -218,59 +225,59 @@ class Exchange:
         if not overflow or not refused.packet or refused.packet.unmanaged:
             return None
         self.report.overflows += 1
-        self._desk.learn(request, overflow, refused.packet.tokens)
+        self._conversation.learn(request, overflow, refused.packet.tokens)
         outgoing, body = self._prepare(request)
         return (outgoing, body) if outgoing.packet and outgoing.packet.tokens < refused.packet.tokens else None
 
-    def _round(self, body: bytes, veil: Veil) -> Steps[Json]:
+    def _round(self, body: bytes, hidden: HiddenTools) -> Steps[Json]:
         head = yield from self._send(body)
         kind = head.get("content-type")
         if head.status == 200 and ("event-stream" in kind or (self._request.get("stream") and "json" not in kind)):
-            return (yield from self._stream(head, veil))
+            return (yield from self._stream(head, hidden))
         chunks, size = [], 0
         while chunk := (yield Read()):
             size = _checked(size + len(chunk))
             chunks.append(chunk)
         self._whole = head, b"".join(chunks)
-        response = object_in(self._whole[1]) if head.status == 200 and not self._splice else None
+        response = object_in(self._whole[1]) if head.status == 200 and not self._joiner else None
         if response is None or not self._replies.is_reply(response):
             raise _Refused(*self._whole)
         return response
 
-    def _stream(self, head: Head, veil: Veil) -> Steps[Json]:
-        if self._splice is None:
-            self._splice = self._replies.splice(self._request)
+    def _stream(self, head: Head, hidden: HiddenTools) -> Steps[Json]:
+        if self._joiner is None:
+            self._joiner = self._replies.joiner(self._request)
             yield self._head(head)
-        elif rest := self._splice.pause():
+        elif rest := self._joiner.pause():
             yield rest
-        splice, decoder, size, chunk = self._splice, Decoder(), 0, b"-"
-        splice.begin(veil)
-        while chunk and not splice.is_over:
+        joiner, decoder, size, chunk = self._joiner, Decoder(), 0, b"-"
+        joiner.begin(hidden)
+        while chunk and not joiner.is_over:
             chunk = yield Read()
             size = _checked(size + len(chunk))
-            if shown := b"".join(map(splice.take, decoder.feed(chunk))):
+            if shown := b"".join(map(joiner.take, decoder.feed(chunk))):
                 yield shown
-        if splice.response is None:
-            raise _Refused(head, splice.failure.raw if splice.failure else b"", is_stream=True)
-        return splice.response
+        if joiner.response is None:
+            raise _Refused(head, joiner.failure.raw if joiner.failure else b"", is_stream=True)
+        return joiner.response
 
     def _close(self, rounds: list[Round]) -> Json:
         """The reply as the client gets it, journalled."""
         self._log_usage()
-        told = rounds[-1:] if self._replies.is_structured(self._request) and not self._splice else rounds
-        shown = self._replies.merged([each.response for each in told], [each.veil for each in told])
+        told = rounds[-1:] if self._replies.is_structured(self._request) and not self._joiner else rounds
+        shown = self._replies.merged([each.response for each in told], [each.hidden for each in told])
         if len(rounds) > 1 and isinstance(shown.get("usage"), dict):
             shown["usage"] = shown["usage"] | {TOTAL: self.report.total()}
-        if self._splice and self._splice.id:
-            shown["id"] = self._splice.id
-        self._desk.remember(rounds, shown)
+        if self._joiner and self._joiner.id:
+            shown["id"] = self._joiner.id
+        self._conversation.remember(rounds, shown)
         return shown
 
     def _pass_on(self, refused: _Refused) -> Steps[None]:
-        if self._splice is None:
+        if self._joiner is None:
             yield from self._send_whole(refused.head, refused.body)
         elif refused.is_stream:
-            yield self._splice.finish(None)
+            yield self._joiner.finish(None)
         else:
             said = masked(refused.body[:10_000].decode(errors="replace"))[:1000]
             message = f"the upstream answered {refused.head.status}: {said}"
@@ -289,7 +296,9 @@ class Exchange:
 
     def _compare(self) -> None:
         _, (outgoing, _) = self._begin()
-        self.report.costs = self._desk.savings.compare(self._request, outgoing.request, self._desk.assignment(outgoing))
+        self.report.costs = self._conversation.savings.compare(
+            self._request, outgoing.request, self._conversation.assignment(outgoing)
+        )
 
     def _send(self, body: bytes) -> Steps[Head]:
         headers = dict(self._headers)
@@ -360,10 +369,10 @@ def _response(replies: Replies, packet: Json, send: Send) -> Steps[Json]:
         if (size := size + len(chunk)) > _MOST_BYTES or time.monotonic() > deadline:
             raise ValueError("the reply took too long")
     if (response := object_in(body := b"".join(chunks))) is None:
-        splice = replies.splice(packet)
+        joiner = replies.joiner(packet)
         for event in Decoder().feed(body):
-            splice.take(event)
-        response = splice.response
+            joiner.take(event)
+        response = joiner.response
     if response is None:
         raise ValueError("the reply broke off")
     return response

@@ -42,7 +42,7 @@ class Audience(NamedTuple):
     """Of the tools, the other fields and our sources. Empty if a source may give each user different passages."""
 
 
-class History:
+class HiddenRounds:
     """A cache of one conversation's last history. The store decides."""
 
     def __init__(self, replies: Replies, store: Store, scope: str, is_named: bool) -> None:
@@ -55,7 +55,7 @@ class History:
         self.items: list[Any] = []
         """As the client last sent them."""
         self._compared: tuple[object, object, int] | None = None
-        self._units: list[Unit] = []
+        self._turns: list[Turn] = []
         self._audience, self._is_whole = Audience("", ""), False
         self._unsaved: list[Records] = []
         self._latest: Records = []
@@ -86,11 +86,11 @@ class History:
         shared, is_same, self._audience = self.shared(items), audience == self._audience, audience
         # The known objects, since the next stage compares them far faster than equal copies.
         items = [*self.items[:shared], *items[shared:]]
-        kept = [unit for unit in self._units if unit.stop + bool(unit.said) <= shared]
-        is_located = self._is_whole and any(unit.said for unit in kept)
+        kept = [turn for turn in self._turns if turn.stop + bool(turn.said) <= shared]
+        is_located = self._is_whole and any(turn.said for turn in kept)
         kept = kept if is_located else []
         try:
-            units = kept + list(read_units(self._replies, items, kept))
+            turns = kept + list(read_turns(self._replies, items, kept))
         except RequestError:
             self.name = name
             return items  # `prepare` says what is wrong, and where
@@ -98,31 +98,31 @@ class History:
         try:
             if not is_located:
                 self.name, self.has_slid = name, False
-                if slid := relinked(self._store, self._scope, units):
+                if slid := relink(self._store, self._scope, turns):
                     self.name, self.has_slid = slid, True
-            unknown = units[len(kept) if is_same else 0 :]
-            saved = self._store.asides(self.name, [unit.anchor for unit in unknown if unit.said])
+            unknown = turns[len(kept) if is_same else 0 :]
+            saved = self._store.asides(self.name, [turn.anchor for turn in unknown if turn.said])
             self._is_whole = True
         except StoreError:
-            saved = [*((unit.anchor, unit.record) for unit in self._units if unit.record), *self._latest]
-            unknown, self._is_whole = units, False
-        self._resolve(units, unknown, [*saved, *(records[0] for records in self._unsaved)])
-        self.items, self._units, self._compared = items, units, None
+            saved = [*((turn.anchor, turn.record) for turn in self._turns if turn.record), *self._latest]
+            unknown, self._is_whole = turns, False
+        self._resolve(turns, unknown, [*saved, *(records[0] for records in self._unsaved)])
+        self.items, self._turns, self._compared = items, turns, None
         return self._true()
 
     def remember(self, shown: list[Json], true: list[Json], results: list[Json], could_hide: bool) -> None:
         """Note a reply. One that hid nothing is noted too, so that it never gets the rounds of a twin."""
-        earlier, before = self._units, list[Json]()
+        earlier, before = self._turns, list[Json]()
         if earlier and (last := earlier[-1]).said:  # the reply goes on from a prefill or a paused turn
             earlier = earlier[:-1]
             before = (last.record or {}).get("items") or self.items[last.start :]
-        units = list(read_units(self._replies, [*self.items, *shown], earlier))
-        if not units or (self._is_named and not could_hide):
+        turns = list(read_turns(self._replies, [*self.items, *shown], earlier))
+        if not turns or (self._is_named and not could_hide):
             return
-        hides, reply = true != shown or before != self.items[units[0].start :], units[-1]
+        hides, reply = true != shown or before != self.items[turns[0].start :], turns[-1]
         items = list(map(item_without_credentials, before + true))
-        hidden = {"items": items, "results": results, "span": len(units)} if hides else {}
-        applied = [unit.record for unit in earlier if unit.record]
+        hidden = {"items": items, "results": results, "span": len(turns)} if hides else {}
+        applied = [turn.record for turn in earlier if turn.record]
         parent = applied[-1]["key"] if applied else ""
         # A round may repeat what an earlier one held, and so it is for no wider an audience than that.
         is_mixed = any("items" in record and not self._is_for_this_audience(record) for record in applied)
@@ -138,11 +138,11 @@ class History:
             "prompt": self._audience.prompt,
             "rest": ("" if is_mixed else self._audience.rest) if could_hide else None,
             "ids": reply.ids,
-            "owner": next((unit.proofs[0] for unit in reversed(earlier) if unit.proofs), ""),
+            "owner": next((turn.proofs[0] for turn in reversed(earlier) if turn.proofs), ""),
             "slid": self.has_slid,
         }
         self._latest = [(reply.anchor, record | hidden)]
-        self._unsaved.append([*self._latest, *filed(self._scope, earlier + units)])
+        self._unsaved.append([*self._latest, *link_records(self._scope, earlier + turns)])
 
     def save(self, requires: str) -> None:
         """Write the replies that the store lacks, as part of the step with this key, unless it is forgotten."""
@@ -153,37 +153,37 @@ class History:
                     self._store.set_aside(self.name, anchor, record, time.time(), None, also, requires)
                 del self._unsaved[0]
 
-    def _resolve(self, units: list[Unit], unknown: list[Unit], saved: Records) -> None:
-        """Give each of the `unknown` units its record, if one is surely its own."""
+    def _resolve(self, turns: list[Turn], unknown: list[Turn], saved: Records) -> None:
+        """Give each of the `unknown` turns its record, if one is surely its own."""
         found: dict[str, list[Json]] = {}
         for anchor, record in saved:
             found.setdefault(anchor, []).insert(0, dict(record))
-        for unit in unknown:
-            unit.is_known, unit.record, unit.true = unit.anchor in found, None, None
-            unit.proofs = [id for id in unit.ids if len({r["prompt"] for r in _with(id, found, unit)}) == 1]
-        proofs = {id for unit in units for id in unit.proofs}
-        is_whole = not self.has_slid or sum(unit.is_known for unit in units) >= STEPS_TO_BE_SURE
+        for turn in unknown:
+            turn.is_known, turn.record, turn.true = turn.anchor in found, None, None
+            turn.proofs = [id for id in turn.ids if len({r["prompt"] for r in _with(id, found, turn)}) == 1]
+        proofs = {id for turn in turns for id in turn.proofs}
+        is_whole = not self.has_slid or sum(turn.is_known for turn in turns) >= STEPS_TO_BE_SURE
         keys = {"", *(record["key"] for records in found.values() for record in records)}
         built_on: Json | None = None
-        for unit in reversed(unknown):
+        for turn in reversed(unknown):
             # Dropping the first turns once may be a redaction, and the rounds until then may quote them.
-            records = [each for each in found.get(unit.anchor, ()) if each.get("slid", False) >= self.has_slid]
+            records = [each for each in found.get(turn.anchor, ()) if each.get("slid", False) >= self.has_slid]
             if built_on and built_on["parent"] in keys and (self._is_named or "ids" in built_on):
                 copies = [each for each in records if each["key"] == built_on["parent"] != ""]
-                unit.record = max(copies, key=self._is_for_this_audience, default=None)
+                turn.record = max(copies, key=self._is_for_this_audience, default=None)
             else:
                 own = records if self._is_named else [each for each in records if proofs & _ids_of(each)]
                 alike = [each for each in records if is_whole and self._is_for_this_audience(each)]
-                unit.record = self._closest(unit, own or alike, is_own=bool(own))
-            built_on = unit.record or built_on
+                turn.record = self._closest(turn, own or alike, is_own=bool(own))
+            built_on = turn.record or built_on
 
-    def _closest(self, unit: Unit, records: list[Json], is_own: bool) -> Json | None:
+    def _closest(self, turn: Turn, records: list[Json], is_own: bool) -> Json | None:
         """Among replies that look alike, the closest. Of a user's own, the newest; of users alike, none."""
 
         def rank(record: Json) -> tuple[bool, ...]:
-            is_this_reply = not set(unit.proofs).isdisjoint(record.get("ids", ()))
-            same = record["signed"] == unit.signed, record["prompt"] == self._audience.prompt
-            return is_this_reply, *same, record["said"] == unit.said
+            is_this_reply = not set(turn.proofs).isdisjoint(record.get("ids", ()))
+            same = record["signed"] == turn.signed, record["prompt"] == self._audience.prompt
+            return is_this_reply, *same, record["said"] == turn.said
 
         if not records:
             return None
@@ -201,35 +201,35 @@ class History:
         """From the end, so that each reply's results can join what follows it."""
         pieces: list[list[Any]] = []
         stop, replies = len(self.items), self._replies
-        for number, unit in reversed(list(enumerate(self._units))):
-            if unit.record and "items" in unit.record and unit.stop <= stop and unit.record["span"] <= number + 1:
-                start = self._units[number + 1 - unit.record["span"]].start
-                if unit.true is None:
-                    echo = self.items[start : unit.stop]
-                    items = replies.as_echoed(with_credentials_of(echo, unit.record["items"]), echo)
-                    unit.true = items, replies.calls(items)
-                (items, calls), results, following = unit.true, unit.record["results"], self.items[unit.stop : stop]
+        for number, turn in reversed(list(enumerate(self._turns))):
+            if turn.record and "items" in turn.record and turn.stop <= stop and turn.record["span"] <= number + 1:
+                start = self._turns[number + 1 - turn.record["span"]].start
+                if turn.true is None:
+                    echo = self.items[start : turn.stop]
+                    items = replies.as_echoed(with_credentials_of(echo, turn.record["items"]), echo)
+                    turn.true = items, replies.calls(items)
+                (items, calls), results, following = turn.true, turn.record["results"], self.items[turn.stop : stop]
                 pieces += [replies.joined(calls, results, following) if results else following, items]
                 stop = start
         return list(itertools.chain(self.items[:stop], *reversed(pieces)))
 
 
-def _with(id: str, found: dict[str, list[Json]], unit: Unit) -> Iterator[Json]:
-    return (record for record in found.get(unit.anchor, ()) if id in record.get("ids", ()))
+def _with(id: str, found: dict[str, list[Json]], turn: Turn) -> Iterator[Json]:
+    return (record for record in found.get(turn.anchor, ()) if id in record.get("ids", ()))
 
 
 def _ids_of(record: Json) -> set[str]:
     return {*record.get("ids", ()), record.get("owner", "")}
 
 
-# A shortened history may start this many units before a reply: at a turn with several results, for instance.
+# A shortened history may start this many turns before a reply: at a turn with several results, for instance.
 _LINKS_KEPT = 12
 _MOST_RIVALS = 8
 _IDS_KEPT = 4
 
 
 @dataclass
-class Unit:
+class Turn:
     """One message of the client's, or a run of the model's items."""
 
     start: int
@@ -256,52 +256,52 @@ class Unit:
         return digest([self.link, self.content])
 
 
-def read_units(replies: Replies, items: Sequence[Any], known: list[Unit]) -> Iterator[Unit]:
-    """The units that follow the known ones."""
+def read_turns(replies: Replies, items: Sequence[Any], known: list[Turn]) -> Iterator[Turn]:
+    """The turns that follow the known ones."""
     wire, place = replies.wire, known[-1].stop if known else replies.wire.lead_count(items)
     if not all(isinstance(item, dict) for item in items[place:]):
         raise RequestError("a message must be an object")
     link = known[-1].anchor + known[-1].said if known else ""
     for is_model, group in itertools.groupby(map(wire.parse, items[place:]), lambda each: each.role == "assistant"):
         for run in [list(group)] if is_model else [[message] for message in group]:
-            unit = Unit(place, place + len(run), identity.print_of(run) if is_model else _hash_of(run[0]), link)
+            turn = Turn(place, place + len(run), identity.print_of(run) if is_model else _hash_of(run[0]), link)
             if is_model:
                 parts = (part for message in run for part in message.parts)
                 calls = {part.call_id: part.arguments for part in parts if part.kind == "call" and not part.server}
-                unit.said, unit.ids = digest([identity.words(run), calls]), identity.ids_in(run)[-_IDS_KEPT:]
-                unit.signed = digest([seal for message in run for seal in replies.seals(message.raw)])
-            place, link = unit.stop, unit.anchor + unit.said
-            yield unit
+                turn.said, turn.ids = digest([identity.words(run), calls]), identity.ids_in(run)[-_IDS_KEPT:]
+                turn.signed = digest([seal for message in run for seal in replies.seals(message.raw)])
+            place, link = turn.stop, turn.anchor + turn.said
+            yield turn
 
 
-def filed(scope: str, units: list[Unit]) -> Records:
+def link_records(scope: str, turns: list[Turn]) -> Records:
     """The aside by which a history that starts shortly before the last two replies finds its place in the chain."""
-    replies = (number for number in reversed(range(1, len(units))) if units[number].said)
+    replies = (number for number in reversed(range(1, len(turns))) if turns[number].said)
     second, first = next(replies, 0), next(replies, 0)
     if not first:
         return []
-    links = [unit.link for unit in units[max(first + 1 - _LINKS_KEPT, 0) : first + 1]]
-    record = {"links": links, "opening": units[0].content, "anchor": units[second].anchor}
-    return [(_anchor(scope, units[first : second + 1]), record)]
+    links = [turn.link for turn in turns[max(first + 1 - _LINKS_KEPT, 0) : first + 1]]
+    record = {"links": links, "opening": turns[0].content, "anchor": turns[second].anchor}
+    return [(_anchor(scope, turns[first : second + 1]), record)]
 
 
-def relinked(store: Store, scope: str, units: list[Unit]) -> str:
-    """If the units are one known history's, less its oldest, link them as they were there, and give its name."""
-    replies = (number for number in range(1, len(units)) if units[number].said)
+def relink(store: Store, scope: str, turns: list[Turn]) -> str:
+    """If the turns are one known history's, less its oldest, link them as they were there, and give its name."""
+    replies = (number for number in range(1, len(turns)) if turns[number].said)
     first, second = next(replies, 0), next(replies, 0)
     if not second:
         return ""
     fitting: dict[str, tuple[str, int, str]] = {}
-    for name, _, record in store.find([_anchor(scope, units[first : second + 1])], _MOST_RIVALS):
-        for kept in range(1 + (record["opening"] == units[0].content)):  # the first message may be pinned
+    for name, _, record in store.find([_anchor(scope, turns[first : second + 1])], _MOST_RIVALS):
+        for kept in range(1 + (record["opening"] == turns[0].content)):  # the first message may be pinned
             for link in record["links"][::-1][first - kept :][:1]:
-                if digest([_links(link, units[kept:second])[-1], units[second].content]) == record["anchor"]:
+                if digest([_links(link, turns[kept:second])[-1], turns[second].content]) == record["anchor"]:
                     fitting[record["anchor"]] = name, kept, link
-    if len(fitting) != 1 or units[second].anchor in fitting:
+    if len(fitting) != 1 or turns[second].anchor in fitting:
         return ""
     [(name, kept, link)] = fitting.values()
-    for unit, its in zip(units[kept:], _links(link, units[kept:]), strict=False):
-        unit.link = its
+    for turn, its in zip(turns[kept:], _links(link, turns[kept:]), strict=False):
+        turn.link = its
     return name
 
 
@@ -316,13 +316,13 @@ def _without_nulls(value: Any) -> Any:
     return list(map(_without_nulls, value)) if isinstance(value, list) else value
 
 
-def _links(first: str, units: list[Unit]) -> list[str]:
-    """The link before each of the units, and the one after them."""
-    return list(itertools.accumulate(units, lambda link, unit: digest([link, unit.content]) + unit.said, initial=first))
+def _links(first: str, turns: list[Turn]) -> list[str]:
+    """The link before each of the turns, and the one after them."""
+    return list(itertools.accumulate(turns, lambda link, turn: digest([link, turn.content]) + turn.said, initial=first))
 
 
-def _anchor(scope: str, units: list[Unit]) -> str:
-    return f"turns:{digest([scope, *(unit.content for unit in units)])}"
+def _anchor(scope: str, turns: list[Turn]) -> str:
+    return f"turns:{digest([scope, *(turn.content for turn in turns)])}"
 
 
 _MOST_CACHED = 1024

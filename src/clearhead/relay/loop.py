@@ -10,7 +10,7 @@ from clearhead.errors import ClearheadError
 from clearhead.prompts.relay import LAST_ROUND
 from clearhead.relay.effects import Steps, Work
 from clearhead.wire.plain import Json
-from clearhead.wire.replies.base import Call, Replies, Veil
+from clearhead.wire.replies.base import Call, HiddenTools, Replies
 
 MOST_ROUNDS = 8
 
@@ -21,32 +21,32 @@ class TooManyRounds(ClearheadError):
 
 class Round(NamedTuple):
     response: Json
-    veil: Veil
+    hidden: HiddenTools
     items: list[Json]
     results: list[Json]
     """Of its calls to our tools. Those of the last round wait for the client's."""
 
 
-def converse(
+def run_rounds(
     replies: Replies,
     request: Json,
-    ask: Callable[[Json], Steps[tuple[Json, Veil]]],
+    ask: Callable[[Json], Steps[tuple[Json, HiddenTools]]],
     answer: Callable[[str, str], str],
 ) -> Steps[list[Round]]:
     """Ask until the model has something for the client.
 
-    `ask` takes the true history, and gives the response to its packet and the veil over that packet's own tools.
+    `ask` takes the true history, and gives the response to its packet and the hidden over that packet's own tools.
     """
     rounds: list[Round] = []
     while len(rounds) < MOST_ROUNDS:
-        response, veil = yield from ask(request)
-        items = replies.items(response) if veil.names else []
+        response, hidden = yield from ask(request)
+        items = replies.items(response) if hidden.names else []
         calls = replies.calls(items)
-        ours = [call for call in calls if veil.hides(call)]
+        ours = [call for call in calls if hidden.hides(call)]
         goes_on = bool(ours) and ours == calls and not replies.is_cut(response)
         suffix = LAST_ROUND if goes_on and len(rounds) >= MOST_ROUNDS - 3 else ""
         answers = (yield Work(partial(_answers, ours, answer, suffix))) if ours else []
-        rounds.append(Round(response, veil, items, replies.results(answers)))
+        rounds.append(Round(response, hidden, items, replies.results(answers)))
         if not goes_on:
             return rounds
         request = replies.extended(request, items + rounds[-1].results)

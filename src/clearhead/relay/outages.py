@@ -28,7 +28,7 @@ from clearhead.journal.memory import MemoryStore
 from clearhead.journal.migrations import WrongStore
 from clearhead.journal.shelf import Shelf
 from clearhead.journal.store import Store
-from clearhead.relay.report import Repeats, log
+from clearhead.relay.report import LogThrottle, log
 from clearhead.settings import Settings
 from clearhead.waiting import started, within
 
@@ -43,7 +43,7 @@ _CHECK_SECONDS = 0.1
 _STALE_CHECK_SECONDS = 30
 
 
-_watched: weakref.WeakSet[Watched] = weakref.WeakSet()
+_watched: weakref.WeakSet[WatchedStore] = weakref.WeakSet()
 
 
 def _is_news(record: logging.LogRecord) -> bool:
@@ -55,15 +55,15 @@ def _is_news(record: logging.LogRecord) -> bool:
 logging.getLogger("psycopg.pool").addFilter(_is_news)
 
 
-def watch(given: Store | str | None, settings: Settings) -> Watched:
+def watch(given: Store | str | None, settings: Settings) -> WatchedStore:
     """The store for a wrapper, a proxy or a middleware, within its retention. Limits cannot do without it."""
-    watched = Watched(given, None if settings.limits.any else PATIENCE)
+    watched = WatchedStore(given, None if settings.limits.any else PATIENCE)
     if settings.retain:
         retention.keep(watched.store, settings.retain, time.time())
     return watched
 
 
-class Watched:
+class WatchedStore:
     """`store` stands in for the one that is given, which may be open, a location, or None for a temporary file.
 
     It is opened again after a fault, and so a store that is down at the start is used once it is up.
@@ -73,7 +73,7 @@ class Watched:
         self._given, self._patience, self._lock = given, patience, threading.Lock()
         self.is_remote = isinstance(given, str) and is_on_a_server(given)
         self._opened = given if isinstance(given, Store) else None
-        self._fault, self._can_read, self._repeats, self._was_logged = "", True, Repeats(), False
+        self._fault, self._can_read, self._throttle, self._was_logged = "", True, LogThrottle(), False
         self._check: Future[None] | None = None
         self._checked_at = float("-inf")
         _watched.add(self)
@@ -147,7 +147,7 @@ class Watched:
     def _fail(self, error: StoreError, can_read: bool) -> None:
         with self._lock:
             if not self._fault:
-                self._checked_at, self._was_logged = float("-inf"), self._repeats.is_new("")
+                self._checked_at, self._was_logged = float("-inf"), self._throttle.is_new("")
                 if self._was_logged:
                     log.error("the store is degraded, and nothing is journalled until it is back: %s", error)
             self._fault, self._can_read = str(error), can_read and self._can_read
@@ -195,10 +195,10 @@ def _remove(folder: str, owner: int) -> None:
 _T = TypeVar("_T")
 
 
-class Standby:
+class FallbackContext:
     """`options` are keyword arguments of `Context`. The next step that the store takes journals all that it missed."""
 
-    def __init__(self, watched: Watched, options: Mapping[str, Any]) -> None:
+    def __init__(self, watched: WatchedStore, options: Mapping[str, Any]) -> None:
         self._watched, self._options = watched, {**options, "store": watched.store}
         self.context = Context(**self._options)
         """The one that made the last packet."""
@@ -207,7 +207,7 @@ class Standby:
         """One for a learned window or for the copy, with what it was made for."""
         self._copy: MemoryStore | None = None
         self._has_limits = hosting.settings_of(self.context).limits.any
-        self.witness: Step | None = None
+        self.last_step: Step | None = None
         """A step of the conversation. Nothing is written once the store has lost it."""
         self.is_forgotten = False
 
@@ -229,7 +229,7 @@ class Standby:
                 if self._has_limits:
                     raise
             else:
-                self._copy, self.witness = None, hosting.tip_of(self.context)
+                self._copy, self.last_step = None, hosting.tip_of(self.context)
                 return packet
         self._copy = self._copy or self._copied(request, name)
         return self._prepare(request, fitted, name, self._copy)
@@ -259,7 +259,7 @@ class Standby:
                 options = {**self._options, **fitted, "store": copy or self._watched.store}
                 self._other = (fitted, copy), Context(**options)
             context = self._other[1]
-        hosting.steer(context, name, self.witness.key if self.witness and not copy else "")
+        hosting.steer(context, name, self.last_step.key if self.last_step and not copy else "")
         packet = context.prepare(request)
         self.context = context
         self._other = None if context is self._plain else self._other

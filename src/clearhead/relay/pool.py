@@ -1,4 +1,4 @@
-"""The desks of the conversations served last, within a bound on memory. One that is dropped costs only time."""
+"""The conversations of the conversations served last, within a bound on memory. One that is dropped costs only time."""
 
 from __future__ import annotations
 
@@ -11,18 +11,18 @@ from clearhead.journal.journal import OBSERVED
 from clearhead.journal.memory import MemoryStore
 from clearhead.journal.store import Store
 from clearhead.relay.caller import Caller
-from clearhead.relay.conversation import Desk
+from clearhead.relay.conversation import RelayConversation
 from clearhead.relay.hidden_rounds import Continuations
 from clearhead.relay.outages import watch
-from clearhead.relay.report import Briefs
+from clearhead.relay.report import BriefCounts
 from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.marks import unmarked
 from clearhead.wire.plain import Json, digest
 from clearhead.wire.replies.base import Replies
 
-MOST_DESKS = 512
+MOST_CONVERSATIONS = 512
 MOST_BYTES = 64 * 2**20
-"""Of the requests that the desks last served. They take a few times that in memory."""
+"""Of the requests that the conversations last served. They take a few times that in memory."""
 
 
 class Pool:
@@ -34,14 +34,16 @@ class Pool:
     def __init__(self, store: Store | str | None, options: Mapping[str, Any], observes: bool = False) -> None:
         self.settings, self._options = answering({**options, "store": MemoryStore()})
         self.watched, self.observes = watch(store, self.settings), observes
-        self.store, self.briefs = self.watched.store, Briefs()
+        self.store, self.briefs = self.watched.store, BriefCounts()
         self._continuations = Continuations(self.store)
-        self._idle: dict[Desk, tuple[Hashable, str, int]] = {}
+        self._idle: dict[RelayConversation, tuple[Hashable, str, int]] = {}
         """With each, whom it serves, the hash of its first message, and the size of its last request."""
         self._lock = threading.Lock()
 
-    def take(self, replies: Replies, caller: Caller, upstream: str, request: Json) -> tuple[Desk, Hashable, str]:
-        """A desk for the request alone, and the keys to give it back under."""
+    def take(
+        self, replies: Replies, caller: Caller, upstream: str, request: Json
+    ) -> tuple[RelayConversation, Hashable, str]:
+        """A conversation for the request alone, and the keys to give it back under."""
         wire, items = replies.wire, replies.history(request)
         lead = wire.lead_count(items)
         # What a stream has said before a hidden call cannot be taken back, and would spoil a structured reply.
@@ -50,26 +52,32 @@ class Pool:
         opening = caller.id or digest([unmarked(item_without_credentials(item)) for item in items[lead : lead + 1]])
         with self._lock:
             # Chats that open alike share their keys, as do the side requests of a session. Each keeps its own caches.
-            keyed = {desk: its_opening for desk, (its, its_opening, _) in self._idle.items() if its == key}
-            own = [desk for desk in keyed if keyed[desk] == opening and desk.history.is_like(items)]
-            if own := own or [desk for desk in keyed if desk.history.overlaps(items)]:
-                desk = max(own, key=lambda each: each.history.shared(items)) if own[1:] else own[0]
-                del self._idle[desk]
-                return desk, key, opening
+            keyed = {
+                conversation: its_opening for conversation, (its, its_opening, _) in self._idle.items() if its == key
+            }
+            own = [
+                conversation
+                for conversation in keyed
+                if keyed[conversation] == opening and conversation.hidden_rounds.is_like(items)
+            ]
+            if own := own or [conversation for conversation in keyed if conversation.hidden_rounds.overlaps(items)]:
+                conversation = max(own, key=lambda each: each.hidden_rounds.shared(items)) if own[1:] else own[0]
+                del self._idle[conversation]
+                return conversation, key, opening
         # What was only observed was never sent, so no later packet may build on it.
         tenant = caller.tenant + OBSERVED if self.observes else caller.tenant
         given: dict[str, Any] = {"wire": wire.name, "tenant": tenant, "id": caller.id}
         given |= {"namespace": caller.namespace} if caller.namespace else {}
         options: dict[str, Any] = self._options | given | ({} if can_hide else {"own_tools": False})
-        return Desk(replies, self.watched, self._continuations, options, upstream), key, opening
+        return RelayConversation(replies, self.watched, self._continuations, options, upstream), key, opening
 
-    def give_back(self, desk: Desk, key: Hashable, opening: str, size: int) -> None:
-        if desk.is_forgotten:
+    def give_back(self, conversation: RelayConversation, key: Hashable, opening: str, size: int) -> None:
+        if conversation.is_forgotten:
             return
         with self._lock:
-            self._idle[desk] = key, opening, size
+            self._idle[conversation] = key, opening, size
             total = sum(size for *_, size in self._idle.values())
-            while len(self._idle) > MOST_DESKS or (total > MOST_BYTES and len(self._idle) > 1):
+            while len(self._idle) > MOST_CONVERSATIONS or (total > MOST_BYTES and len(self._idle) > 1):
                 total -= self._idle.pop(next(iter(self._idle)))[-1]
 
     def __len__(self) -> int:

@@ -9,7 +9,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import quote
 
-import clearhead.text.masking  # noqa: F401  It puts the filter that masks secrets on the logger.
 from clearhead import prices
 from clearhead.briefs.assignment import Assignment
 from clearhead.compose.packet import Packet
@@ -30,7 +29,7 @@ log = logging.getLogger("clearhead")
 _QUIET_SECONDS = 60
 
 
-class Repeats:
+class LogThrottle:
     def __init__(self) -> None:
         self._logged_at: dict[str, float] = {}
 
@@ -129,7 +128,7 @@ def printable(text: str) -> str:
 
 
 @dataclass
-class Briefs:
+class BriefCounts:
     """How many have been written or have failed, and what they used."""
 
     outcomes: Counter[str] = field(default_factory=Counter)

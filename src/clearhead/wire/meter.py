@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from clearhead.wire.message import Message, Part
 from clearhead.wire.plain import Json, size_in_bytes
-from clearhead.wire.request import Offer, Request
+from clearhead.wire.request import Request, ToolsSize
 
 
 class Profile(NamedTuple):
@@ -64,7 +64,7 @@ class Meter:
         self._model = request.model.lower()
         self._profile = _profile(self._model)
         self.margin = margin or self._profile.margin
-        self._way = self._model, self.margin
+        self._method = self._model, self.margin
 
     def scale(self, counted: int) -> int:
         """From `o200k_base` tokens to this model's."""
@@ -80,7 +80,7 @@ class Meter:
         loaded = sum(size for name, size, _ in self._request.schemas if name in part.loads) if part.loads else 0
         return self.scale(part.tokens + loaded) + (self._profile.per_call if part.call_id else 1)
 
-    def alone(self, part: Part) -> Size:
+    def part_size(self, part: Part) -> Size:
         """The size of a part without its message."""
         return Size(self.part(part), len(part.media.encoded if part.media else part.text), part.kind == "media")
 
@@ -89,7 +89,7 @@ class Meter:
         tokens = weight = pictures = 0
         for message in messages:
             way, size = message.measured
-            if way != self._way:
+            if way != self._method:
                 size = self._measure(message)
             tokens, weight, pictures = tokens + size[0], weight + size[1], pictures + size[2]
             if tokens > most:
@@ -103,7 +103,7 @@ class Meter:
             pictures += part.kind == "media"
             is_lasting &= not part.loads  # what those load depends on the request's tools
         size = tokens, message.measured[1][1] or size_in_bytes(message.raw) + len(", "), pictures
-        message.measured = self._way if is_lasting else None, size
+        message.measured = self._method if is_lasting else None, size
         return size
 
     def prompt(self) -> int:
@@ -118,7 +118,7 @@ class Meter:
         weight = sum(len(key) + len('"": , ') + field.bytes for key, field in self._request.fields.items())
         return Size(self.prompt() + self._tools(offer), weight + offer.extra_bytes + _SPARE_BYTES)
 
-    def _tools(self, offer: Offer) -> int:
+    def _tools(self, offer: ToolsSize) -> int:
         if not offer.tokens:
             return 0
         return self.scale(offer.tokens) + self._profile.per_tool_list + offer.built_in * self._profile.per_built_in_tool

@@ -94,7 +94,7 @@ def _flat(text: str) -> str:
     return " ".join(text.replace("\\u003e", ">").replace("&gt;", ">").replace("\\n", " ").replace("\\", "").split())
 
 
-def refuses_metering(body: bytes) -> bool:
+def refuses_usage(body: bytes) -> bool:
     return b"stream_options" in body
 
 

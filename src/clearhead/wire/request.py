@@ -30,7 +30,7 @@ _BLOCK = 32
 _LARGEST_BLOCK = 2_000 * _BLOCK
 
 
-class Seen:
+class LastItems:
     """The last request's items. Ours lie all over the memory, so a block is far quicker to compare when packed."""
 
     def __init__(self) -> None:
@@ -72,7 +72,7 @@ def _packed(items: Sequence[Any]) -> bytes | None:
 _NOT_SENT = ("extra_headers", "extra_query", "timeout")
 
 
-class Offer(NamedTuple):
+class ToolsSize(NamedTuple):
     """The tools as they are sent. A deferred one takes no tokens until a message loads it."""
 
     tokens: int
@@ -90,7 +90,7 @@ class Field:
     """Without credentials. A packet takes those from the caller's own request."""
     given: Any = field(repr=False)
     """With them: only to be measured, and compared with the next request's."""
-    _offered: tuple[frozenset[str], list[Json], Offer] | None = None
+    _offered: tuple[frozenset[str], list[Json], ToolsSize] | None = None
 
     @lazy
     def digest(self) -> str:
@@ -129,13 +129,13 @@ class Field:
     def is_deferring(self) -> bool:
         return is_deferring(self.value or [])
 
-    def offer(self, held_back: frozenset[str], added: list[Json]) -> Offer:
+    def offer(self, held_back: frozenset[str], added: list[Json]) -> ToolsSize:
         """For the tools' field. The last answer is kept, since it is asked for several times at every step."""
         if (offered := self._offered) is None or offered[0] != held_back or offered[1] != added:
             sent = (each for each in self.schemas if each[0] not in held_back)
             loaded = [(size, tool) for _, size, tool in sent if not tool.get("defer_loading")]
             gone = sum(len(", ") + size_in_bytes(unmarked(tool)) for name, _, tool in self.schemas if name in held_back)
-            offer = Offer(
+            offer = ToolsSize(
                 tokens=sum(size for size, _ in loaded) + sum(tokens.count(tool_text(tool)) for tool in added),
                 built_in=sum(tool.get("type", "custom") not in ("custom", "function") for _, tool in loaded),
                 extra_bytes=size_in_bytes(added) - gone,
@@ -225,7 +225,7 @@ class Request:
     def automatic_marks(self) -> list[Json]:
         return [{"cache_control": copied(control)}] if (control := self.get("cache_control")) else []
 
-    def offer(self, held_back: frozenset[str], added: list[Json]) -> Offer:
+    def offer(self, held_back: frozenset[str], added: list[Json]) -> ToolsSize:
         return self.fields.get("tools", _NO_TOOLS).offer(held_back, added)
 
     def as_body(self) -> Json:
@@ -243,25 +243,25 @@ class Reader:
         self._wire = WIRES[wire] if wire else None
         self._user_results = user_results
         self._last: Request | None = None
-        self._known: list[Message] = []
+        self._parsed: list[Message] = []
         """The last request's `lead` and `messages`."""
-        self._seen = Seen()
+        self._last_items = LastItems()
 
     def read(self, body: Mapping[str, Any]) -> Request:
         if not isinstance(body, dict | Mapping):
             raise RequestError(f"a request is the dict that you would send, not a {type(body).__name__}")
         wire = self._wire or detect(body)
         if (last := self._last if self._last and self._last.wire is wire else None) is None:
-            self._last, self._known, self._seen = None, [], Seen()
+            self._last, self._parsed, self._last_items = None, [], LastItems()
         items = items_of(body, wire)
-        same = self._seen.shared(items)
+        same = self._last_items.shared(items)
         new = self._parse(wire, items, same)
         self._last = None  # the lists no longer match it, and the fields may yet be refused
-        self._known[same:] = new
-        self._seen.replace(same, [message.raw for message in new])
-        split = wire.lead_count(self._seen.raws)
-        fields = fields_of({**body, wire.history_key: self._seen.raws[:split]}, last.fields if last else {})
-        lead, messages, same = self._known[:split], self._known[split:], max(same - split, 0)
+        self._parsed[same:] = new
+        self._last_items.replace(same, [message.raw for message in new])
+        split = wire.lead_count(self._last_items.raws)
+        fields = fields_of({**body, wire.history_key: self._last_items.raws[:split]}, last.fields if last else {})
+        lead, messages, same = self._parsed[:split], self._parsed[split:], max(same - split, 0)
         marked = last.marked[: bisect.bisect_left(last.marked, same)] if last else []
         marked += [place for place, message in enumerate(messages[same:], same) if message.marks]
         is_held = wire.is_server_held(body, messages if last and last.is_server_held else messages[same:])
@@ -270,7 +270,7 @@ class Reader:
 
     def _parse(self, wire: Wire, items: Sequence[Any], same: int) -> list[Message]:
         """The items after the first `same`."""
-        known, parsed = self._known, self._known[same - 1 : same] if same else []
+        known, parsed = self._parsed, self._parsed[same - 1 : same] if same else []
         for place, item in enumerate(items[same:], same):
             reusable = place < len(known) and (not place or parsed[-1].role == known[place - 1].role)
             if reusable and item == known[place].raw:

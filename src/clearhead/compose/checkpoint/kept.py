@@ -71,7 +71,7 @@ def attachments(conversation: Conversation, cut: int, room: Size, most: int, ext
     for piece in sorted(folded, key=lambda piece: (piece.place not in current, -piece.place)):
         if piece.place not in recent:
             break
-        size = used.plus(conversation.meter.alone(piece.part))
+        size = used.plus(conversation.meter.part_size(piece.part))
         is_needed = piece.place in current and (piece.part.kind != "document" or not conversation.can_recall)
         if size.within(room._replace(tokens=most) if is_needed else share):
             kept.append(piece)

@@ -10,7 +10,7 @@ from clearhead.wire.detect import WIRES
 from clearhead.wire.formats.common import objects_in, string
 from clearhead.wire.formats.streams import Event, encode
 from clearhead.wire.plain import Json, object_in
-from clearhead.wire.replies.base import Call, Replies, Splice, Veil
+from clearhead.wire.replies.base import Call, HiddenTools, Replies, StreamJoiner
 
 _CUT = ("max_tokens", "refusal", "model_context_window_exceeded")
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -33,14 +33,14 @@ class AnthropicReplies(Replies):
     def is_cut(self, response: Json) -> bool:
         return response.get("stop_reason") in _CUT
 
-    def merged(self, responses: Sequence[Json], veils: Sequence[Veil]) -> Json:
-        return responses[-1] | {"content": self.visible_output(responses, veils)}
+    def merged(self, responses: Sequence[Json], hidden: Sequence[HiddenTools]) -> Json:
+        return responses[-1] | {"content": self.visible_output(responses, hidden)}
 
     def error(self, message: str, kind: str, code: str) -> Json:
         return {"type": "error", "error": {"type": kind, "message": message, "code": code}}
 
-    def splice(self, request: Mapping[str, Any]) -> Splice:
-        return _Splice(self)
+    def joiner(self, request: Mapping[str, Any]) -> StreamJoiner:
+        return _Joiner(self)
 
     def is_structured(self, request: Mapping[str, Any]) -> bool:
         config = request.get("output_config")
@@ -67,9 +67,9 @@ class AnthropicReplies(Replies):
         return [theirs[0] | {"content": content}, *theirs[1:]]
 
 
-class _Splice(Splice):
-    def begin(self, veil: Veil) -> None:
-        super().begin(veil)
+class _Joiner(StreamJoiner):
+    def begin(self, hidden: HiddenTools) -> None:
+        super().begin(hidden)
         self._message: Json = {}
         self._blocks: dict[int, Json] = {}
         self._fragments: dict[int, dict[str, list[str]]] = {}
@@ -82,7 +82,7 @@ class _Splice(Splice):
         if kind == "message_start":
             self._message = dict(data["message"])
             self.id = string(self._message.get("id")) if self.id is None else self.id
-            return b"" if self.is_spliced else event.raw
+            return b"" if self.is_later_round else event.raw
         if kind in ("content_block_start", "content_block_delta", "content_block_stop"):
             self.has_output = True
             return self._block(event, data)
@@ -99,7 +99,7 @@ class _Splice(Splice):
         return b""
 
     def finish(self, shown: Json | None) -> bytes:
-        if not (shown and self.is_spliced):
+        if not (shown and self.is_later_round):
             return b"".join(event.raw for event in self._held)
         # These replace the counts that the first round gave in `message_start`.
         usage = dict.fromkeys(_INPUT_COUNTS, 0) | shown["usage"]
@@ -116,14 +116,14 @@ class _Splice(Splice):
         if data["type"] == "content_block_start":
             self._blocks[index], self._fragments[index] = dict(data["content_block"]), {}
             call = self.replies.call_in(self._blocks[index])
-            if not (call and call.name in self.veil.names):
+            if not (call and call.name in self.hidden.names):
                 self._places[index] = self.next_place()
         elif data["type"] == "content_block_delta":
             self._add(index, data["delta"])
         else:
             self._close(index)
             if index not in self._places:
-                return b"".join(map(self._whole, self.replies.visible([self._blocks[index]], self.veil)))
+                return b"".join(map(self._whole, self.replies.visible([self._blocks[index]], self.hidden)))
         return event.carrying(data | {"index": self._places[index]}) if index in self._places else b""
 
     def _add(self, index: int, delta: Json) -> None:

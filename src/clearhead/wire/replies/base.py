@@ -24,7 +24,7 @@ class Call(NamedTuple):
     arguments: str
 
 
-class Veil(NamedTuple):
+class HiddenTools(NamedTuple):
     """The tools that we added to a request. The client sees no call to one, unless it wraps a call to its own."""
 
     names: frozenset[str] = frozenset()
@@ -52,11 +52,11 @@ class Replies(ABC):
         """Whether the model was stopped before it had finished."""
 
     @abstractmethod
-    def merged(self, responses: Sequence[Json], veils: Sequence[Veil]) -> Json:
+    def merged(self, responses: Sequence[Json], hidden: Sequence[HiddenTools]) -> Json:
         """The last response, with all that the client may see of each."""
 
     @abstractmethod
-    def splice(self, request: Mapping[str, Any]) -> Splice: ...
+    def joiner(self, request: Mapping[str, Any]) -> StreamJoiner: ...
 
     @abstractmethod
     def is_structured(self, request: Mapping[str, Any]) -> bool:
@@ -95,7 +95,7 @@ class Replies(ABC):
         """Whether we get to see the one reply to this request, so that the model can be given our tools."""
         return True
 
-    def metered(self, request: Json) -> Json:
+    def asking_for_usage(self, request: Json) -> Json:
         """The request, made to report its usage."""
         return request
 
@@ -128,20 +128,22 @@ class Replies(ABC):
         theirs, all_sent = ({tool_name(tool) for tool in each.get("tools") or []} for each in (request, sent))
         return frozenset(all_sent - theirs)
 
-    def visible(self, raws: Sequence[Json], veil: Veil) -> list[Json]:
+    def visible(self, raws: Sequence[Json], hidden: HiddenTools) -> list[Json]:
         """These items, blocks or entries as the client sees them."""
         shown = []
         for raw in raws:
             call = self.call_in(raw)
-            if call is None or call.name not in veil.names:
+            if call is None or call.name not in hidden.names:
                 shown.append(raw)
-            elif real := veil.unwrap(call.name, call.arguments):
+            elif real := hidden.unwrap(call.name, call.arguments):
                 shown.append(self.renamed(raw, *real))
         return shown
 
-    def visible_output(self, responses: Sequence[Json], veils: Sequence[Veil]) -> list[Json]:
-        rounds = zip(responses, veils, strict=True)
-        return [raw for response, veil in rounds for raw in self.visible(objects_in(response, self.output_key), veil)]
+    def visible_output(self, responses: Sequence[Json], hidden: Sequence[HiddenTools]) -> list[Json]:
+        rounds = zip(responses, hidden, strict=True)
+        return [
+            raw for response, hidden in rounds for raw in self.visible(objects_in(response, self.output_key), hidden)
+        ]
 
     def as_echoed(self, items: Sequence[Json], echo: Sequence[Json]) -> list[Json]:
         """The model's own items, with the arguments and the cache marker that the client's copy of them has."""
@@ -176,7 +178,7 @@ class Replies(ABC):
         return [items[number] for number in sorted(range(count), key=lambda n: places[n] or 0)] + items[count:]
 
 
-class Splice(ABC):
+class StreamJoiner(ABC):
     """Joins the streams of a reply's rounds into one. The events that would end it wait for `pause` or `finish`."""
 
     def __init__(self, replies: Replies) -> None:
@@ -184,12 +186,12 @@ class Splice(ABC):
         self.id: str | None = None
         """The first round's, which the client knows the reply by."""
         self._shown = 0
-        self.begin(Veil())
+        self.begin(HiddenTools())
 
-    def begin(self, veil: Veil) -> None:
+    def begin(self, hidden: HiddenTools) -> None:
         """Start on the next upstream stream."""
-        self.veil = veil
-        self.is_spliced = self.id is not None
+        self.hidden = hidden
+        self.is_later_round = self.id is not None
         self.response: Json | None = None
         """This round, as it would have come without streaming. None until it is complete."""
         self.failure: Event | None = None

@@ -11,7 +11,7 @@ from clearhead.wire.detect import WIRES
 from clearhead.wire.formats.common import objects_in, string
 from clearhead.wire.formats.streams import Event, encode
 from clearhead.wire.plain import Json, plain
-from clearhead.wire.replies.base import Call, Replies, Splice, Veil
+from clearhead.wire.replies.base import Call, HiddenTools, Replies, StreamJoiner
 
 _BETWEEN_ROUNDS = "\n\n"
 _TEXTS = ("content", "reasoning_content", "reasoning")
@@ -38,19 +38,19 @@ class ChatReplies(Replies):
     def is_cut(self, response: Json) -> bool:
         return _choice(response).get("finish_reason") in ("length", "content_filter")
 
-    def merged(self, responses: Sequence[Json], veils: Sequence[Veil]) -> Json:
+    def merged(self, responses: Sequence[Json], hidden: Sequence[HiddenTools]) -> Json:
         messages = [_choice(response).get("message") or {} for response in responses]
         message = dict(messages[-1])
         for key in _TEXTS:
             if texts := [each[key] for each in messages if each.get(key) and isinstance(each[key], str)]:
                 message[key] = _BETWEEN_ROUNDS.join(texts)
         if calls := objects_in(message, "tool_calls"):
-            message["tool_calls"] = self.visible(calls, veils[-1]) or None
+            message["tool_calls"] = self.visible(calls, hidden[-1]) or None
         choices = objects_in(responses[-1], "choices")
         return responses[-1] | {"choices": [first | {"message": message} for first in choices[:1]] + choices[1:]}
 
-    def splice(self, request: Mapping[str, Any]) -> Splice:
-        return _Splice(self, shows_usage=_asks_for_usage(request))
+    def joiner(self, request: Mapping[str, Any]) -> StreamJoiner:
+        return _Joiner(self, shows_usage=_asks_for_usage(request))
 
     def is_structured(self, request: Mapping[str, Any]) -> bool:
         return request.get("response_format") not in (None, {"type": "text"})
@@ -72,7 +72,7 @@ class ChatReplies(Replies):
     def can_hide(self, request: Mapping[str, Any]) -> bool:
         return request.get("n") in (None, 1)
 
-    def metered(self, request: Json) -> Json:
+    def asking_for_usage(self, request: Json) -> Json:
         options = request.get("stream_options") or {}
         if not request.get("stream") or not isinstance(options, dict):
             return request
@@ -98,14 +98,14 @@ class _Entry:
     """Its index for the client; None while it is, or may turn out to be, ours."""
 
 
-class _Splice(Splice):
+class _Joiner(StreamJoiner):
     def __init__(self, replies: Replies, shows_usage: bool) -> None:
         super().__init__(replies)
         self._shows_usage = shows_usage
         self._has_text = False
 
-    def begin(self, veil: Veil) -> None:
-        super().begin(veil)
+    def begin(self, hidden: HiddenTools) -> None:
+        super().begin(hidden)
         self._whole: Json = {}
         self._message: Json = {}
         self._entries: list[_Entry] = []
@@ -123,7 +123,7 @@ class _Splice(Splice):
             return event.raw
         self.id = self.id or string(data.get("id"))
         self._whole |= {key: value for key, value in data.items() if value is not None}
-        chunk = data | {"id": self.id} if self.is_spliced and "id" in data else data
+        chunk = data | {"id": self.id} if self.is_later_round and "id" in data else data
         if choice := _choice(data):
             self._reason = choice.get("finish_reason") or self._reason
             delta = self._delta(choice.get("delta") or {})
@@ -135,7 +135,7 @@ class _Splice(Splice):
             self.response = self._assembled()
         if data.get("usage") and not data.get("choices") and not self._shows_usage:
             return b""
-        if self._reason and (self.veil.names or self.is_spliced):
+        if self._reason and (self.hidden.names or self.is_later_round):
             self._held.append((event, chunk))
             return b""
         return event.carrying(chunk)
@@ -150,7 +150,7 @@ class _Splice(Splice):
         )
 
     def finish(self, shown: Json | None) -> bytes:
-        usage = {"usage": shown["usage"]} if shown and shown.get("usage") and self.is_spliced else {}
+        usage = {"usage": shown["usage"]} if shown and shown.get("usage") and self.is_later_round else {}
         return b"".join(
             event.raw if chunk is None else event.carrying(chunk | usage if chunk.get("usage") else chunk)
             for event, chunk in self._held
@@ -160,7 +160,7 @@ class _Splice(Splice):
         return encode(body)
 
     def _delta(self, delta: Json) -> Json:
-        shown = {key: value for key, value in delta.items() if not (self.is_spliced and key == "role")}
+        shown = {key: value for key, value in delta.items() if not (self.is_later_round and key == "role")}
         if text := delta.get("content"):
             if self._has_text and not self._message.get("content") and isinstance(text, str):
                 shown["content"] = _BETWEEN_ROUNDS + text
@@ -183,13 +183,13 @@ class _Splice(Splice):
             self._entries.append(entry := _Entry(index))
         is_first = not entry.raw
         _accumulate(entry.raw, {key: value for key, value in fragment.items() if key != "index"})
-        if not self.veil.names and not self.is_spliced:
+        if not self.hidden.names and not self.is_later_round:
             entry.place = 0
             return [fragment]
         if entry.place is not None:
             return [*shown, fragment | {"index": entry.place}]
         call = self.replies.call_in(entry.raw)
-        if "custom" not in entry.raw and any(name.startswith(call.name if call else "") for name in self.veil.names):
+        if "custom" not in entry.raw and any(name.startswith(call.name if call else "") for name in self.hidden.names):
             return shown
         return [*shown, self._placed(entry, fragment if is_first else plain(entry.raw))]
 
@@ -199,7 +199,7 @@ class _Splice(Splice):
             self._placed(entry, plain(raw))
             for entry in self._entries
             if entry.place is None
-            for raw in self.replies.visible([entry.raw], self.veil)
+            for raw in self.replies.visible([entry.raw], self.hidden)
             if raw is not entry.raw or not only_unwrapped
         ]
 

@@ -11,7 +11,7 @@ from clearhead.wire.formats.base import tool_name
 from clearhead.wire.formats.common import objects_in, string
 from clearhead.wire.formats.streams import Event, encode
 from clearhead.wire.plain import Json
-from clearhead.wire.replies.base import Call, Replies, Splice, Veil
+from clearhead.wire.replies.base import Call, HiddenTools, Replies, StreamJoiner
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
@@ -34,11 +34,11 @@ class ResponsesReplies(Replies):
     def is_cut(self, response: Json) -> bool:
         return response.get("status") not in (None, "completed")
 
-    def merged(self, responses: Sequence[Json], veils: Sequence[Veil]) -> Json:
-        return _without_our_tools(responses[-1], veils[-1]) | {"output": self.visible_output(responses, veils)}
+    def merged(self, responses: Sequence[Json], hidden: Sequence[HiddenTools]) -> Json:
+        return _without_our_tools(responses[-1], hidden[-1]) | {"output": self.visible_output(responses, hidden)}
 
-    def splice(self, request: Mapping[str, Any]) -> Splice:
-        return _Splice(self)
+    def joiner(self, request: Mapping[str, Any]) -> StreamJoiner:
+        return _Joiner(self)
 
     def is_structured(self, request: Mapping[str, Any]) -> bool:
         text = request.get("text")
@@ -72,20 +72,20 @@ class ResponsesReplies(Replies):
         return {**request, "previous_response_id": id, "input": [*results, *self.history(request)]}
 
 
-def _without_our_tools(response: Json, veil: Veil) -> Json:
+def _without_our_tools(response: Json, hidden: HiddenTools) -> Json:
     """A response repeats the tools of its request."""
     tools = objects_in(response, "tools")
-    return response | {"tools": [tool for tool in tools if tool_name(tool) not in veil.names]} if tools else response
+    return response | {"tools": [tool for tool in tools if tool_name(tool) not in hidden.names]} if tools else response
 
 
-class _Splice(Splice):
+class _Joiner(StreamJoiner):
     def __init__(self, replies: Replies) -> None:
         super().__init__(replies)
         self._opening: Json = {}
         self._sequence: int | None = None
 
-    def begin(self, veil: Veil) -> None:
-        super().begin(veil)
+    def begin(self, hidden: HiddenTools) -> None:
+        super().begin(hidden)
         self._places: dict[object, int | None] = {}
         """By upstream index, the client's. None for a call that is withheld."""
         self._is_withholding = False
@@ -96,9 +96,9 @@ class _Splice(Splice):
         data = event.data or {}
         kind = string(data.get("type"))
         if kind in _OPENINGS:
-            if self.is_spliced:
+            if self.is_later_round:
                 return b""
-            self._opening = _without_our_tools(data["response"], self.veil)
+            self._opening = _without_our_tools(data["response"], self.hidden)
             self.id = string(self._opening.get("id"))
             return self._numbered(event, data | {"response": self._opening})
         if kind in (*_ENDINGS, _FAILED, "error"):
@@ -118,8 +118,10 @@ class _Splice(Splice):
         if self._held is None or (data := self._held.data) is None:
             return b""
         if isinstance(response := data.get("response"), dict):
-            is_whole = shown and self.response and shown["output"] == self.response["output"] and not self.is_spliced
-            merged = shown if shown and not is_whole else self.replies.merged([response], [self.veil])
+            is_whole = (
+                shown and self.response and shown["output"] == self.response["output"] and not self.is_later_round
+            )
+            merged = shown if shown and not is_whole else self.replies.merged([response], [self.hidden])
             data = data | {"response": merged | ({"id": self.id} if self.id else {})}
         return self._numbered(self._held, data)
 
@@ -134,11 +136,11 @@ class _Splice(Splice):
     def _of_item(self, event: Event, data: Json, kind: str) -> bytes:
         index, item = data.get("output_index"), data.get("item") or {}
         call = self.replies.call_in(item)
-        is_ours = bool(call and call.name in self.veil.names)
+        is_ours = bool(call and call.name in self.hidden.names)
         if kind == _DONE:
             self._done.append(item)
             if is_ours:
-                return b"".join(map(self._whole, self.replies.visible([item], self.veil)))
+                return b"".join(map(self._whole, self.replies.visible([item], self.hidden)))
         if kind == _ADDED:
             self._is_withholding = is_ours
         if index is None:  # llama.cpp numbers no items

@@ -19,7 +19,7 @@ from clearhead.relay.windows import Windows
 from clearhead.text import strings_in, tokens
 from clearhead.text.masking import masked
 from clearhead.wire.plain import Json
-from clearhead.wire.replies.base import Veil
+from clearhead.wire.replies.base import HiddenTools
 from clearhead.wire.usage import usage_of
 
 Make = Callable[[dict[str, Any]], Context]
@@ -28,7 +28,7 @@ Make = Callable[[dict[str, Any]], Context]
 _MOST_OVERFLOWS = 2
 
 
-class Asker:
+class ModelCaller:
     def __init__(self, outfit: Outfit, make: Make, ref: str) -> None:
         self._outfit, self._make, self._ref = outfit, make, ref
         self._fitted: dict[str, Any] = {}
@@ -38,7 +38,7 @@ class Asker:
         self._windows = Windows(outfit.store, settings_of(self.context), outfit.replies, run, outfit.endpoint.name)
         self._is_over_the_window = False
 
-    def ask(self, request: Json) -> tuple[Json, Veil]:
+    def ask(self, request: Json) -> tuple[Json, HiddenTools]:
         outfit, retries, overflows = self._outfit, 0, 0
         packet = self._prepare(request)
         while True:
@@ -66,7 +66,7 @@ class Asker:
             outfit.tell(
                 Progress("brief", self._ref, "the model is writing notes for the next checkpoint", written=written)
             )
-        return response, Veil(outfit.replies.added_tools(request, packet.request), self.context.unwrap)
+        return response, HiddenTools(outfit.replies.added_tools(request, packet.request), self.context.unwrap)
 
     def usage(self) -> Usage:
         return added_up(spends_of(self.context), time.monotonic() - self._outfit.began)
