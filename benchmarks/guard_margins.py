@@ -1,6 +1,8 @@
 """How near good runs come to a stop, and how soon the same runs are stopped once they go round in a cycle.
 
-uv run benchmarks/guard_margins.py ../shared/data
+uv run benchmarks/guard_margins.py DATA
+
+DATA is a folder of public runs and transcripts. `docs/benchmarks.md` gives their sources and the folder's layout.
 """
 
 import argparse

@@ -1,7 +1,6 @@
 import os
 import sys
 from contextlib import closing
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -20,6 +19,10 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("quick")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--public-data", metavar="FOLDER", help="the public data that docs/benchmarks.md describes")
 
 
 @pytest.fixture(autouse=True)
@@ -59,11 +62,10 @@ def command(monkeypatch, capsys):
 
 
 @pytest.fixture
-def public_data():
-    folder = Path(__file__).parents[2] / "shared" / "data"
-    if not folder.is_dir():
-        pytest.skip("the public transcripts and outputs are not beside the checkout")
-    return folder
+def public_data(pytestconfig):
+    if not (folder := pytestconfig.getoption("--public-data")):
+        pytest.skip("it reads public data: give --public-data=FOLDER")
+    return pytestconfig.invocation_params.dir / folder
 
 
 @pytest.fixture(scope="session")

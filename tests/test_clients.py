@@ -1,4 +1,4 @@
-"""Real agents, unmodified and set up as `docs/clients.md` says, finish a task through the proxy."""
+"""Real agents, unmodified and set up as `docs/guides/coding-agents.md` says, finish a task through the proxy."""
 
 import itertools
 import json
@@ -15,7 +15,7 @@ from support.upstream import Raw, Reply, Upstream, prompt_tokens
 
 pytestmark = pytest.mark.external
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "clients.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[1] / "docs" / "guides" / "coding-agents.md").read_text("utf-8")
 TASK = "Read the ledgers, then write the number of the depot's key to answer.txt."
 LEDGERS = 40
 QUIET_CODEX = """

@@ -67,7 +67,7 @@ Arguments = Mapping[str, Any] | str
 
 
 class Context:
-    """Turns each request of an agent into the packet to send instead. `docs/settings.md` lists the settings."""
+    """Turns each request of an agent into the packet to send instead. See `docs/reference/settings.md`."""
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""Assertions on what a model was shown, for pytest or unittest. `docs/bench.md` describes them."""
+"""Assertions on what a model was shown, for pytest or unittest. `docs/guides/missed-something.md` describes them."""
 
 from __future__ import annotations
 

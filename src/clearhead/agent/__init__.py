@@ -1,4 +1,4 @@
-"""A small agent loop on `Context`. `docs/agent.md` describes it."""
+"""A small agent loop on `Context`. `docs/reference/agent.md` describes it."""
 
 from clearhead.agent.agent import Agent
 from clearhead.agent.results import Progress, Result, Usage

@@ -37,7 +37,7 @@ DEFAULT_LIMITS = {"steps": 100, "tokens": 3_000_000, "dollars": 5.0}
 
 
 class Agent:
-    """Runs a task to an answer or a handoff. Other keywords are settings of `Context`. `docs/agent.md` has more."""
+    """Runs a task to an answer or a handoff. Other keywords are settings. See `docs/reference/agent.md`."""
 
     def __init__(
         self,

@@ -22,7 +22,7 @@ _KINDS = f"; the kinds are {', '.join(get_args(Kind))}"
 
 
 class Beliefs:
-    """Iterate over it for the current claims. `docs/beliefs.md` has the rules."""
+    """Iterate over it for the current claims. `docs/reference/beliefs.md` has the rules."""
 
     def __init__(self, session: Session, memory: Memory | None) -> None:
         self._session, self._memory = session, memory

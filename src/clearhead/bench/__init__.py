@@ -1,1 +1,1 @@
-"""The same agent under each policy, on seeded scenarios. `docs/bench.md` describes it."""
+"""The same agent under each policy, on seeded scenarios. `docs/reference/bench.md` describes it."""

@@ -13,9 +13,10 @@ _OTHER_ENVELOPES = ("Bedrock", "Vertex")
 
 
 def wrap(client: Client, **settings: Any) -> Client:
-    """Return a copy of an OpenAI or Anthropic client, sync or async, that sends packets. `docs/wrap.md` has more.
+    """Return a copy of an OpenAI or Anthropic client, sync or async, that sends packets.
 
     The settings are those of `Context`. The client that you pass is not changed, and shares its connections.
+    `docs/guides/your-agent.md` has more.
     """
     from clearhead.hosting import open_or_location
     from clearhead.integrations.http import Route, relayed

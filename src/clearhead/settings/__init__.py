@@ -84,7 +84,7 @@ class SummariserSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """See `docs/settings.md`."""
+    """See `docs/reference/settings.md`."""
 
     budget: Count | None = None
     window: Count | None = None

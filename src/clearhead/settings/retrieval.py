@@ -1,4 +1,4 @@
-"""Where passages may come from, and which of them may be shown. See `docs/retrieval.md`."""
+"""Where passages may come from, and which of them may be shown. See `docs/reference/retrieval.md`."""
 
 from __future__ import annotations
 

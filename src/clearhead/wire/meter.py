@@ -14,7 +14,7 @@ from clearhead.wire.request import Request, ToolsSize
 
 
 class Profile(NamedTuple):
-    """How a family of models counts. `docs/budget.md` says where the figures come from."""
+    """How a family of models counts. `docs/how-it-works.md` says where the figures come from."""
 
     margin: float
     per_call: int
