@@ -96,16 +96,18 @@ def speed():
     def prose(sentences):
         return " ".join(" ".join(rng.choices(words, k=14)).capitalize() + "." for _ in range(sentences))
 
+    def request(said):
+        pairs = [({"role": "user", "content": each}, {"role": "assistant", "content": "OK."}) for each in said]
+        return {"model": "gpt-4o", "messages": [*itertools.chain(*pairs), {"role": "user", "content": "Go on."}]}
+
     log = "\n".join(f"2026-03-02 10:00:00 INFO {' '.join(rng.choices(words, k=8))} {n}" for n in range(68_000))
     cases = {"2,000 turns": [prose(3) for _ in range(2000)], "5 MB of prose": [prose(66_000)], "5 MB of log": [log]}
-    Context(budget=500).prepare({"model": "gpt-4o", "messages": [{"role": "user", "content": prose(99)}]})
+    Context(budget=500).prepare(request([prose(99)]))  # loads the vocabulary and the weights
     for name, said in cases.items():
-        pairs = [({"role": "user", "content": each}, {"role": "assistant", "content": "OK."}) for each in said]
-        messages = [*itertools.chain(*pairs), {"role": "user", "content": "Go on."}]
         times = []
         for _ in range(2):
             start = time.process_time()
-            Context(budget=16_000).prepare({"model": "gpt-4o", "messages": messages})
+            Context(budget=16_000).prepare(request(said))
             times.append(time.process_time() - start)
         start = time.process_time()
         sum(map(tokens.count, said))
