@@ -12,9 +12,9 @@ from support.script import strings_of
 from clearhead import Context, SettingsError, prices
 from clearhead.bench import checks, runs, scenario, standin
 from clearhead.bench.report import Report, wilson
-from clearhead.compose.packet import packet_of
 from clearhead.conversation import Conversation
 from clearhead.journal.journal import Journal, open_store
+from clearhead.packet import packet_of
 from clearhead.prompts import summaries
 from clearhead.wire.request import Reader
 

@@ -14,7 +14,7 @@ from support.script import Script, extends, history_of, noise, results_of, text_
 from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 
 from clearhead import Context
-from clearhead.admit.identity import ids_in
+from clearhead.identity import ids_in
 from clearhead.journal.journal import open_store
 from clearhead.wire.detect import WIRES
 

@@ -15,11 +15,11 @@ from support.upstream import Upstream
 from support.validators import validate
 
 from clearhead import Context
-from clearhead.compose.packet import packet_of
 from clearhead.conversation import Conversation
 from clearhead.hosting import spends_of
 from clearhead.journal.events import Event
 from clearhead.journal.journal import Journal, open_store
+from clearhead.packet import packet_of
 
 FOLDERS = sorted((Path(__file__).parent / "fixtures").glob("store-*"))
 

@@ -9,10 +9,10 @@ from clearhead.integrations.wrap import wrap
 if TYPE_CHECKING:
     from clearhead.agent import Agent
     from clearhead.beliefs.forgetting import Erased, forget
-    from clearhead.compose.packet import Packet
     from clearhead.context import Context
     from clearhead.explain.answer import Explanation
     from clearhead.journal.claims import Claim
+    from clearhead.packet import Packet
     from clearhead.policies.fold import Fold, Policy
     from clearhead.retrieval.policy import Query
     from clearhead.shapers.output import Output
@@ -47,7 +47,7 @@ _HOMES = {
     "Explanation": "explain.answer",
     "Fold": "policies.fold",
     "Output": "shapers.output",
-    "Packet": "compose.packet",
+    "Packet": "packet",
     "Policy": "policies.fold",
     "Query": "retrieval.policy",
     "forget": "beliefs.forgetting",

@@ -12,31 +12,27 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 import msgspec
 
-from clearhead import guard, own_tools, prompts, tracing
-from clearhead.admit import identity, ownership, sliding
-from clearhead.admit.between import call_key
-from clearhead.admit.ownership import Claimant
-from clearhead.admit.results import Shaping
-from clearhead.admit.sliding import Slide
+from clearhead import budget as budgets
+from clearhead import guard, identity, own_tools, prompts, toolset, tracing
 from clearhead.beliefs.handle import Beliefs
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.beliefs.memory import COLLECTION, Memory
 from clearhead.briefs.assignment import Assignment
 from clearhead.briefs.briefing import Briefing
 from clearhead.children.recall import from_child
-from clearhead.compose import budget as budgets
-from clearhead.compose import spending, toolset
-from clearhead.compose.packet import Packet, packet_of
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError, StoreError
 from clearhead.explain.answer import Explanation
 from clearhead.explain.why import why
+from clearhead.identity import Claimant, Slide
+from clearhead.intake import call_key
 from clearhead.journal import retention
 from clearhead.journal.branch import Branch
 from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.journal import Frame, Journal, key_of, name_by_opening, open_store, owner_anchor
 from clearhead.journal.names import prefix_of
 from clearhead.journal.store import Records, Store
+from clearhead.packet import Packet, packet_of
 from clearhead.policies import POLICIES
 from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Function, Reply, Summariser
@@ -45,6 +41,7 @@ from clearhead.retrieval.library import Functions, Library
 from clearhead.session import Session
 from clearhead.settings import fingerprint, load
 from clearhead.shapers.output import Shaper
+from clearhead.shaping import Shaping
 from clearhead.step import Stages
 from clearhead.text import as_json, compact_json, mend
 from clearhead.tool_search import calls
@@ -150,7 +147,9 @@ class Context:
             name, frame = self._given_name or self._name(read), self._frame(read)
             conversation = None
             while conversation is None:  # another process may decide this step first, and then its packet stands
-                slide = sliding.find(self._journal, read, name, frame, self._scope, self._stages.alone) or Slide(name)
+                slide = identity.find_slide(self._journal, read, name, frame, self._scope, self._stages.alone) or Slide(
+                    name
+                )
                 whole = self._put_back(request, read, slide) if slide.may_put_back else request
                 self._session.begin(slide.name)
                 if whole is request:
@@ -188,10 +187,10 @@ class Context:
             if last is None or (tip := last.branch.tip) is None:
                 raise RequestError("there is no packet that this could be the response to: call prepare first")
             reply = [] if self._stages.alone else _reply_in(body, last.request.wire)
-            hashed, receipts = identity.print_of(reply) if reply else "", ownership.receipts(reply, tip)
+            hashed, receipts = identity.print_of(reply) if reply else "", identity.receipts(reply, tip)
             with self._session.now(reply=hashed, also=receipts) as conversation:
                 if usage := usage_of(body):
-                    conversation.record(spend := spending.spend(conversation, usage, seconds, retries))
+                    conversation.record(spend := budgets.spend(conversation, usage, seconds, retries))
                     if self._stages.alone:
                         guard.earlier.forward(self._journal.store, tip, spend, conversation.now)
 
@@ -345,7 +344,7 @@ class Context:
         if isinstance(found, Branch):
             return self._retried(request, name, found)
         start = journal.start(name, request.chain, found) if alone else claimant.start(slide.branch, slide.is_sure)
-        filed = sliding.filed(request, self._scope, key_of(name, request.chain, found))
+        filed = identity.filed(request, self._scope, key_of(name, request.chain, found))
         return self._stages.step(
             request, start._replace(frame=found, also=filed, owner=self._session.owner), self._clock()
         )

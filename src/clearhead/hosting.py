@@ -9,14 +9,13 @@ from msgspec.structs import replace
 
 from clearhead.briefs import mailbox
 from clearhead.briefs.assignment import Assignment
-from clearhead.compose import log
-from clearhead.compose.packet import Packet
 from clearhead.context import Context
 from clearhead.conversation import Conversation
 from clearhead.guard import handoff
 from clearhead.journal.events import Spend, Step
 from clearhead.journal.journal import Journal, open_store
 from clearhead.journal.store import Store
+from clearhead.packet import Packet, new_blobs
 from clearhead.prompts.agent import RESUME
 from clearhead.settings import Settings, load
 
@@ -88,7 +87,7 @@ def copy_last_step(context: Context, request: Mapping[str, Any], copy: Store) ->
     # Only the last step can be gone on from, so it may hold the events of all.
     for step in earlier:
         copy.append(replace(step, head=""), [], {})
-    copy.append(tip, [*last.branch.arrivals, *last.branch.log], log.blobs(last, 0, None))
+    copy.append(tip, [*last.branch.arrivals, *last.branch.log], new_blobs(last, 0, None))
 
 
 def spends_of(context: Context) -> list[Spend]:

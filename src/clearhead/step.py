@@ -7,26 +7,25 @@ from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
-from clearhead import guard
-from clearhead.admit import arrivals, authority, between, pointers, validity
-from clearhead.admit.results import Shaping
+from clearhead import appendix, compaction, guard, intake, repair, toolset
+from clearhead import budget as budgets
+from clearhead.appendix import Addition
 from clearhead.beliefs import telling, writing
 from clearhead.briefs.briefing import Briefing
-from clearhead.compose import appendix, compaction, log, toolset
-from clearhead.compose import budget as budgets
-from clearhead.compose.appendix import Addition
-from clearhead.compose.budget import Budget
-from clearhead.compose.evidence.unasked import Unasked
-from clearhead.compose.folding import Folding
-from clearhead.compose.view import view_size
+from clearhead.budget import Budget
+from clearhead.compaction import Folding
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Spend
 from clearhead.journal.journal import CHILD, Journal, Start, key_of
+from clearhead.notes import Unasked
 from clearhead.own_tools import declared
+from clearhead.packet import log_envelope, measure, new_blobs
 from clearhead.policies.fold import Policy
 from clearhead.prompts import beliefs
 from clearhead.retrieval.library import Library
 from clearhead.settings import Settings
+from clearhead.shaping import Shaping, replace_repeats
+from clearhead.view import view_size
 from clearhead.wire.plain import Json
 from clearhead.wire.request import Request
 
@@ -64,32 +63,32 @@ class Stages:
             earlier = guard.earlier.Earlier(start.counted, spends)
         conversation = Conversation(request, branch, [], now)
 
-        arrivals.number(conversation, left)
-        between.take_in(conversation, known, left, start.waiting, self.alone)
+        intake.number(conversation, left)
+        intake.take_in(conversation, known, left, start.waiting, self.alone)
         taken, key = len(conversation.events), key_of(name, request.chain, start.frame)
         self.briefing.take_in(conversation, name)
-        authority.label(conversation, known, self.settings, is_child=CHILD in name)
+        intake.label(conversation, known, self.settings, is_child=CHILD in name)
         writing.replay_calls(conversation, known)
         budget, retooled = self._control(conversation, known)
-        unsigned, reason = arrivals.inherit(conversation, known, left), ""
+        unsigned, reason = intake.inherit(conversation, known, left), ""
         if not request.is_server_held:
             budgets.check_control(conversation, budget, self.settings)
             budget = budgets.widened(conversation, budget, self.settings)
-            pointers.settle(conversation, self.shaping, 0 if left else known, conversation.branch.start)
+            replace_repeats(conversation, self.shaping, 0 if left else known, conversation.branch.start)
             self.shaping.admit(conversation, known, budget.room.tokens)
-            validity.restore(conversation, known, unsigned, before, left)
+            repair.restore(conversation, known, unsigned, before, left)
             await_brief = partial(self.briefing.await_summariser, conversation, budget.room.tokens, name, key)
             folding = Folding(conversation, self.policy, self.briefing.summariser, self.shaping, await_brief)
             reason = compaction.fit(conversation, budget, folding, idle=now - last.time if last else 0)
             reason = self._append(conversation, known, budget, folding, reason)
             budget = toolset.renew(conversation, self.settings, budget, left)
-        sent = log.packet(conversation, budget, reason or retooled)
+        sent = measure(conversation, budget, reason or retooled)
         earlier = earlier and earlier.plus(conversation.events[taken:])
         is_own = self.alone or start.is_past_opening
         sent = guard.verdict(conversation, sent, self.settings.limits, earlier, is_own)
         conversation.record(self.briefing.asking(conversation, sent, key, is_fork=left is not None))
 
-        blobs = log.blobs(conversation, known, before)
+        blobs = new_blobs(conversation, known, before)
         committed = self.journal.commit(start, request.chain, now, conversation.events, blobs)
         return conversation if committed else None
 
@@ -100,7 +99,7 @@ class Stages:
             return self._settled.budget, ""
         conversation.own_tools = declared(conversation, self.settings, self.library.names)
         retooled = toolset.settle(conversation, self.settings, self.settings_digest, known)
-        log.envelope(conversation, self.settings, self.settings_digest)
+        log_envelope(conversation, self.settings, self.settings_digest)
         budget = budgets.plan(conversation, self.settings)
         # Where the tools are crowded, the choice among them depends on the messages too.
         if not (conversation.branch.held_back or budgets.is_crowded(conversation, self.settings, conversation.meter)):

@@ -7,7 +7,6 @@ import os
 from collections.abc import Iterator
 
 from clearhead.bench import checks, runs, scenario
-from clearhead.compose.packet import Packet, packet_of
 from clearhead.context import Context
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError
@@ -15,6 +14,7 @@ from clearhead.hosting import journal_of, last_prepared
 from clearhead.journal.claims import Status
 from clearhead.journal.events import Fork, Step
 from clearhead.journal.journal import Journal, open_store
+from clearhead.packet import Packet, packet_of
 from clearhead.wire.request import Reader, Request
 
 __all__ = ["assert_claim", "assert_prefix_held", "assert_scenario", "assert_seen", "assert_unseen"]

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from clearhead.compose.packet import Packet
-from clearhead.compose.view import view
 from clearhead.conversation import Conversation
+from clearhead.packet import Packet
 from clearhead.text.masking import masked
+from clearhead.view import view
 from clearhead.wire.message import Part
 
 if TYPE_CHECKING:

@@ -7,7 +7,6 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from clearhead.admit.between import call_key
 from clearhead.agent.ledger import Ledger
 from clearhead.agent.outfit import Outfit
 from clearhead.agent.results import Progress
@@ -17,6 +16,7 @@ from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
 from clearhead.guard.rounds import essence
 from clearhead.hosting import last_prepared
+from clearhead.intake import call_key
 from clearhead.prompts import agent as prompts
 from clearhead.text import as_json, clipped, compact_json
 from clearhead.toolcalls import ToolCall, describe

@@ -10,11 +10,11 @@ from typing import Any
 from clearhead.agent.endpoint import NoReply
 from clearhead.agent.outfit import Outfit
 from clearhead.agent.results import Progress, Usage, added_up
-from clearhead.compose.packet import Packet
 from clearhead.context import Context
 from clearhead.errors import BudgetError, Stopped
 from clearhead.hosting import settings_of, spends_of
 from clearhead.journal.journal import CHILD
+from clearhead.packet import Packet
 from clearhead.relay.windows import Windows
 from clearhead.text import strings_in, tokens
 from clearhead.text.masking import masked

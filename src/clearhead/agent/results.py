@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from clearhead import prices
-from clearhead.compose.packet import Packet
 from clearhead.journal.events import Spend
+from clearhead.packet import Packet
 
 
 class Usage(NamedTuple):

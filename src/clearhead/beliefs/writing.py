@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 import msgspec
 
 from clearhead import prompts as common
-from clearhead.admit.between import call_key
 from clearhead.beliefs import revise
 from clearhead.beliefs.gate import Proposal, Refused
 from clearhead.beliefs.memory import Memory, promote, retract
 from clearhead.conversation import Conversation
+from clearhead.intake import call_key
 from clearhead.journal.claims import Revision, Update, Writer
 from clearhead.prompts import beliefs as prompts
 from clearhead.text import mend

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from clearhead.agent import Result
 from clearhead.bench.scenario import Answer
-from clearhead.compose.packet import Packet
 from clearhead.context import Context
+from clearhead.packet import Packet
 from clearhead.prompts import counted
 from clearhead.prompts.fence import OPENING
 from clearhead.replay.bill import shared

@@ -13,11 +13,11 @@ from clearhead.agent.endpoint import NoReply
 from clearhead.bench import checks, standin
 from clearhead.bench.scenario import CHECKS, Entry
 from clearhead.bench.world import Crash, World
-from clearhead.compose.packet import Packet
 from clearhead.context import Context
 from clearhead.errors import SettingsError, Stopped
 from clearhead.journal.journal import CHILD
 from clearhead.journal.store import Store
+from clearhead.packet import Packet
 from clearhead.prompts import OWN_TOOLS, counted
 from clearhead.prompts.briefs import ASKING
 from clearhead.replay.bill import input_of

@@ -9,15 +9,15 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from clearhead.admit.results import Shaping
 from clearhead.briefs import due, mailbox, notes, prompts
-from clearhead.compose.folding import readable
+from clearhead.compaction import readable
 from clearhead.conversation import Conversation
 from clearhead.errors import StoreError
 from clearhead.journal.events import Brief, Event, Spend
 from clearhead.journal.store import Store
 from clearhead.policies.summariser import Reply, Summariser
 from clearhead.prices import Usage
+from clearhead.shaping import Shaping
 from clearhead.text import clipped, mend, tokens
 from clearhead.text.masking import masked
 from clearhead.wire import asking

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from clearhead.admit.results import Shaping
 from clearhead.briefs import due, mailbox
 from clearhead.briefs.assignment import Assignment
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Event, Sent, Spend
 from clearhead.journal.store import Store
 from clearhead.policies.summariser import Summariser
+from clearhead.shaping import Shaping
 from clearhead.waiting import outcome, started
 
 

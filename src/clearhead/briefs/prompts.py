@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 
 from clearhead.briefs import notes
-from clearhead.compose.checkpoint import ledger
-from clearhead.compose.checkpoint.story import Story
-from clearhead.compose.section import line_cost
+from clearhead.checkpoint import ledger
+from clearhead.checkpoint.story import Story
 from clearhead.conversation import Conversation
 from clearhead.policies.fold import Folded
 from clearhead.prompts import briefs as prompts
@@ -15,6 +14,7 @@ from clearhead.prompts import summaries
 from clearhead.retrieval import history
 from clearhead.text import clipped, tokens, words
 from clearhead.text.masking import masked
+from clearhead.text.tokens import line_cost
 from clearhead.toolcalls import calls_in
 from clearhead.toolcalls.files import Files
 

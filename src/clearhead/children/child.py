@@ -17,12 +17,12 @@ from clearhead.beliefs.state import claims_of
 from clearhead.beliefs.witnesses import witnesses
 from clearhead.children import report
 from clearhead.children.slices import sliced
-from clearhead.compose.packet import Packet
 from clearhead.context import Arguments, Context
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError
 from clearhead.journal.events import Spend
 from clearhead.journal.journal import CHILD
+from clearhead.packet import Packet
 from clearhead.prompts import agent as prompts
 from clearhead.wire import asking
 from clearhead.wire.detect import WIRES, detect

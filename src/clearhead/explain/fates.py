@@ -5,9 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from clearhead import prompts
-from clearhead.admit import pointers
-from clearhead.admit.results import FENCED
-from clearhead.compose.checkpoint.draft import METHOD
+from clearhead.checkpoint.draft import METHOD
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Revision
 from clearhead.journal.events import Edit
@@ -17,6 +15,7 @@ from clearhead.policies.summary import Summary
 from clearhead.retrieval.findings import NO_ROOM, OUTRANKED
 from clearhead.retrieval.matches import WEAK
 from clearhead.shapers import SHAPERS
+from clearhead.shaping import FENCED, POINTER
 from clearhead.text import clipped
 
 Outcome = Literal["seen", "cut", "folded", "refused", "outranked", "held back", "removed", "later", "never", "unknown"]
@@ -85,7 +84,7 @@ def cut(conversation: Conversation, piece: Piece, edit: Edit) -> Fate:
     setting = f"tools.{tool}.cap" if tool else "cap"
     whole = f", or set tools.{tool}.shorten to false to keep this tool's results whole" if tool else ""
     story = f"{shaper} shortened it {sizes}, and left this out."
-    if rule == pointers.RULE:
+    if rule == POINTER:
         story = "it only repeated the result before, so a note that says so was sent in its place."
     return Fate("cut", rule, story, setting, f"Raise {_named(setting)}{whole}.{_recall(conversation)}")
 

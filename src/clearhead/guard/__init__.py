@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from clearhead.compose.appendix import Addition
+from clearhead.appendix import Addition
 from clearhead.conversation import Conversation
 from clearhead.guard import earlier, handoff, limits, loops, repeats
 from clearhead.guard.limits import Spent, spent

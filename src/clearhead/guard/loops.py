@@ -10,8 +10,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from clearhead.admit import pointers
-from clearhead.admit.results import FENCED
 from clearhead.conversation import Conversation
 from clearhead.guard import signs
 from clearhead.guard.rounds import Attempt, recent
@@ -20,6 +18,7 @@ from clearhead.lazy import lazy
 from clearhead.prompts import guard as wording
 from clearhead.prompts.agent import REPEAT
 from clearhead.prompts.fence import disarmed
+from clearhead.shaping import FENCED, POINTER
 from clearhead.text import clipped
 from clearhead.toolcalls import describe
 
@@ -139,7 +138,7 @@ class Past:
 
     def is_shortened(self, attempt: Attempt) -> bool:
         edits = (self._conversation.edits(piece.place).get(piece.number) for piece in attempt.results)
-        return any(edit and edit.rule not in (FENCED, pointers.RULE) for edit in edits)
+        return any(edit and edit.rule not in (FENCED, POINTER) for edit in edits)
 
     def _gain(self, number: int, attempt: Attempt) -> Gain:
         before = self.same_call(number, attempt)

@@ -9,12 +9,12 @@ from weakref import WeakKeyDictionary
 from msgspec import Struct
 
 from clearhead import prompts
-from clearhead.admit.turns import end_of_input
 from clearhead.conversation import Conversation, Piece
 from clearhead.guard import signs
 from clearhead.lazy import lazy
 from clearhead.text import file_names
 from clearhead.toolcalls import ToolCall, reading
+from clearhead.turns import end_of_input
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Message, Part
 from clearhead.wire.plain import sorted_json

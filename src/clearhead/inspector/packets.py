@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from clearhead import prompts
-from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.explain.walk import Walk
 from clearhead.journal.events import CACHE_EXPIRED, Checkpoint, Event
 from clearhead.prices import Usage
 from clearhead.replay.bill import SMALLEST_CACHED
+from clearhead.view import view
 from clearhead.wire.message import Message
 from clearhead.wire.meter import Meter, control_of
 from clearhead.wire.request import shared_start

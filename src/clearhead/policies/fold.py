@@ -76,3 +76,12 @@ def _parts(message: Folded, most: int) -> Iterator[str]:
         middle = text.rfind("\n", len(text) // 4, len(text) // 2) + 1 or boundary(text, len(text) // 2) or 1
         yield from _parts(message._replace(text=text[:middle]), most)
         yield from _parts(message._replace(text=text[middle:]), most)
+
+
+class Written(NamedTuple):
+    """What the policy has made of the messages up to the one with the ref `read_to`."""
+
+    text: str = ""
+    read_to: int = 0
+    section: str = ""
+    """The text as it is sent; empty where the messages are to be quoted instead."""

@@ -7,11 +7,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from clearhead import hosting
-from clearhead.admit import identity
+from clearhead import hosting, identity
 from clearhead.briefs.assignment import Assignment
-from clearhead.compose.packet import Packet
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
+from clearhead.packet import Packet
 from clearhead.prompts.relay import UNAVAILABLE
 from clearhead.relay import faults
 from clearhead.relay.hidden_rounds import Audience, Continuations, HiddenRounds

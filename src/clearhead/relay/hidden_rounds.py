@@ -18,9 +18,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from clearhead.admit import identity
-from clearhead.admit.sliding import STEPS_TO_BE_SURE
+from clearhead import identity
 from clearhead.errors import RequestError, StoreError
+from clearhead.identity import STEPS_TO_BE_SURE
 from clearhead.journal.names import tenant_of
 from clearhead.journal.store import Records, Store
 from clearhead.wire.credentials import item_without_credentials, with_credentials_of

@@ -18,7 +18,6 @@ from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 from clearhead import hosting
-from clearhead.compose.packet import Packet
 from clearhead.context import Arguments, Context
 from clearhead.errors import StoreError
 from clearhead.journal import retention
@@ -28,6 +27,7 @@ from clearhead.journal.memory import MemoryStore
 from clearhead.journal.migrations import WrongStore
 from clearhead.journal.shelf import Shelf
 from clearhead.journal.store import Store
+from clearhead.packet import Packet
 from clearhead.relay.report import LogThrottle, log
 from clearhead.settings import Settings
 from clearhead.waiting import started, within

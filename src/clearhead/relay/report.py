@@ -11,9 +11,9 @@ from urllib.parse import quote
 
 from clearhead import prices
 from clearhead.briefs.assignment import Assignment
-from clearhead.compose.packet import Packet
 from clearhead.errors import StoreError
 from clearhead.journal.events import Brief, Event, Spend
+from clearhead.packet import Packet
 from clearhead.prices import Usage
 from clearhead.relay.caller import PREFIX
 from clearhead.replay.bill import input_of

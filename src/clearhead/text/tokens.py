@@ -64,3 +64,8 @@ def _loaded() -> tiktoken.Encoding:
     fields = data.split()
     ranks = dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
     return tiktoken.Encoding("o200k_base", pat_str=_PATTERN, mergeable_ranks=ranks, special_tokens={})
+
+
+def line_cost(text: str) -> int:
+    """The tokens of a text and of the line break after it."""
+    return count(text) + 1

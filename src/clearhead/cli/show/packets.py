@@ -7,15 +7,15 @@ from collections.abc import Iterator
 import msgspec
 
 from clearhead.cli.terminal import say, say_json
-from clearhead.compose.packet import Packet, packet_of
-from clearhead.compose.view import view
 from clearhead.conversation import Conversation
 from clearhead.errors import StoreError
 from clearhead.journal.events import Step
 from clearhead.journal.searches import Search
+from clearhead.packet import Packet, packet_of
 from clearhead.prompts import counted
 from clearhead.retrieval.refs import NoSuchText, resolve
 from clearhead.text import compact_json
+from clearhead.view import view
 from clearhead.wire.formats.base import tool_name
 from clearhead.wire.message import Part
 

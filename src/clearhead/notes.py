@@ -4,27 +4,26 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from clearhead.compose import appendix
-from clearhead.compose.appendix import Addition
-from clearhead.compose.budget import Budget
-from clearhead.compose.evidence.question import Question, question_in
-from clearhead.compose.evidence.recollection import ASKED, Recollection, recollect, rejection
-from clearhead.compose.evidence.transcript import best_of, transcript
-from clearhead.compose.view import view_size
+from clearhead import appendix
+from clearhead.appendix import Addition
+from clearhead.budget import Budget
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Checkpoint, Note
 from clearhead.journal.searches import Cause, Rejection, Search
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
+from clearhead.retrieval.chat import Question, best_of, question_in, transcript
 from clearhead.retrieval.findings import IN_VIEW, NO_ROOM, OUTRANKED, findings
 from clearhead.retrieval.library import Answers, Library
 from clearhead.retrieval.matches import WEAK
 from clearhead.retrieval.need import Need, mentioned, pending, requested
 from clearhead.retrieval.policy import RetrievalPolicy
+from clearhead.retrieval.quoting import ASKED, Recollection, recollect, rejection
 from clearhead.settings import Settings
 from clearhead.settings.retrieval import CONVERSATION
 from clearhead.text import tokens
+from clearhead.view import view_size
 
 _LOGGED_HITS = 10
 # Of the evidence share. By default that is about a sixth of the room between two compactions.

@@ -1,4 +1,4 @@
-"""How much a packet may hold."""
+"""How much a packet may hold, and what a provider's usage reports teach about how its model counts."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import sys
 from dataclasses import dataclass, replace
 
 from clearhead import prices
-from clearhead.admit.turns import REQUESTS_BACK, latest_requests, requested
 from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
+from clearhead.journal.events import Spend
 from clearhead.lazy import lazy
+from clearhead.prices import Usage
 from clearhead.settings import WORKING_ALLOWANCE, Settings
+from clearhead.turns import REQUESTS_BACK, latest_requests, requested
 from clearhead.wire.meter import Meter, Size, reserve_in
 
 _MOST_PICTURES = 100
@@ -21,6 +23,12 @@ _REQUEST_FACTOR = 2
 # Smaller requests fit in the allowance with room to spare.
 _LARGE_REQUEST = WORKING_ALLOWANCE // 4
 _DEFAULT_BYTES = Settings().max_bytes
+
+_SMALLEST_SAMPLE = 300
+_SAFETY = 1.03
+_LARGEST_MARGIN = 3.0
+# Outside these ratios a report is of something else: a prompt that the server cut, or its own tools' results.
+_BELIEVABLE = (0.5, 2.0)
 
 
 @dataclass(frozen=True)
@@ -153,3 +161,23 @@ def _about_tools(conversation: Conversation, budget: Budget, settings: Settings)
     if prompt_fits and conversation.request.functions and not settings.own_tools and settings.policy != "full":
         return " With own_tools=True, wrap or the proxy, the tools that do not fit are held back behind a search."
     return ""
+
+
+def spend(conversation: Conversation, usage: Usage, seconds: float | None, retries: int) -> Spend:
+    step = conversation.branch.tip
+    assert step, "only a packet gets a response"
+    margin = _margin(conversation, usage.cached + usage.new)
+    return Spend("step", step.number, conversation.request.model, *usage, seconds, retries, margin)
+
+
+def _margin(conversation: Conversation, reported: int) -> float | None:
+    """It rises at once and falls slowly, and never goes below the plain count."""
+    sent, used = conversation.branch.sent, conversation.meter.margin
+    if sent is None or sent.unmanaged or sent.layers.total < _SMALLEST_SAMPLE:
+        return None
+    ratio = reported / sent.layers.total
+    if not _BELIEVABLE[0] <= ratio <= _BELIEVABLE[1] or 1 / _SAFETY**2 <= ratio <= 1:
+        return None
+    wanted = used * ratio * _SAFETY
+    margin = round(min(max(wanted, (used + wanted) / 2, 1.0), _LARGEST_MARGIN), 3)
+    return margin if margin != used else None

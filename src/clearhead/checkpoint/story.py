@@ -9,19 +9,19 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from clearhead.compose.section import Section, line_cost
+from clearhead.checkpoint.section import Section
 from clearhead.conversation import Conversation, Piece
 from clearhead.lazy import lazy
 from clearhead.prompts import checkpoint as prompts
-from clearhead.prompts.retrieval import named
+from clearhead.retrieval.quoting import speaker
 from clearhead.text import clipped, strings_in, without_colour, words
 from clearhead.text.masking import masked
 from clearhead.text.sentences import spans
+from clearhead.text.tokens import line_cost
 from clearhead.toolcalls import Effect, Made, describe, ending
 from clearhead.toolcalls.files import Files
 from clearhead.toolcalls.wording import is_quoted_whole
 from clearhead.wire.harness import ASKS_FOR_A_SUMMARY, REMINDER, own_words
-from clearhead.wire.message import Message
 
 # What each kind of line is worth to someone who takes over, against a remark of the agent's.
 _REPORT = 1.5  # it ends the agent's turn, and so sums up or promises something
@@ -42,7 +42,6 @@ _MOST_MISFITS = 20
 # A paragraph of more characters is split between sentences, or it would seldom fit.
 _LONGEST_PARAGRAPH = 900
 _A_WORD_OR_TWO = 16
-_LONGEST_NAME = 40
 _LONGEST_NOTICE = 300
 _LONGEST_ANSWER = 4_000
 _LABEL_TOKENS = 7
@@ -294,12 +293,6 @@ class Story:
         """Whether it runs a file that the agent wrote, which the ledger and the working set show."""
         program = made.call.action.program
         return any(file.changed_by for file in self._files.named(program.partition(" ")[2] or program))
-
-
-def speaker(message: Message, role: str) -> str:
-    """With the name that the message gives, as in a chat among several people."""
-    name = message.raw.get("name")
-    return named(role, clipped(" ".join(name.split()), _LONGEST_NAME)) if isinstance(name, str) else role
 
 
 def _text(line: Line) -> str:

@@ -20,7 +20,3 @@ class Section:
     @lazy
     def tokens(self) -> int:
         return tokens.count(self.text) + 2 if self.text else 0
-
-
-def line_cost(text: str) -> int:
-    return tokens.count(text) + 1

@@ -1,4 +1,4 @@
-"""Quote the turns of a chat that best answer a question, in the order in which they were said."""
+"""Give a chat's room to a question about its past, and quote the turns that best answer it."""
 
 from __future__ import annotations
 
@@ -7,18 +7,34 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from clearhead.compose.checkpoint.story import speaker
-from clearhead.compose.evidence.recollection import Recollection, block, is_programs, outdated_in
-from clearhead.compose.section import line_cost
+from clearhead import budget as budgets
 from clearhead.conversation import Conversation
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts import retrieval as words
-from clearhead.retrieval.dialogue import Found, Turn
+from clearhead.retrieval import history
+from clearhead.retrieval.dialogue import Dialogue, Found, Turn
+from clearhead.retrieval.need import Need, requested
 from clearhead.retrieval.paragraphs import Paragraph
+from clearhead.retrieval.quoting import Recollection, block, is_programs, outdated_in, speaker
+from clearhead.settings import Settings
+from clearhead.settings.retrieval import CONVERSATION
+from clearhead.shaping import size_from
 from clearhead.text import boundary, tokens
 from clearhead.text.masking import masked
 from clearhead.text.sentences import spans
+from clearhead.text.terms import terms
+from clearhead.text.tokens import line_cost
 from clearhead.text.turns import closing_question, label_of
+
+# In a larger room, what a checkpoint leaves free is enough for any question.
+_SMALL_ROOM = 12_000
+# The turns that must be in view: a share of the room, up to about sixty turns of talk. Later ones seldom answer.
+_FOR_THE_BEST, _MOST_FOR_THE_BEST = 0.55, 3_000
+# This holds fifty rules. Where more sentences of a chat sound like rules, few of the further ones are.
+_MOST_FOR_RULES = 1_200
+# Chat resembles itself all the time. So if a question does not say that it looks back, one place must hold this much of
+# it, the last reply less than that, and it claims only this part of the usual room.
+_LEAST_COVERAGE, _IN_DOUBT = 0.4, 0.5
 
 # In characters. A bare turn means little without the one before, and a short one without a question there.
 _BARE, _SHORT = 30, 200
@@ -27,6 +43,51 @@ _REF_TOKENS, _FRAMING = 4, 6
 _MOST_MISFITS = 20
 # Under this is little but turns that share a common word with a better one. They only fill room that is free anyway.
 _SHARE_OF_THE_BEST = 0.15
+
+
+class Question(NamedTuple):
+    dialogue: Dialogue
+    for_the_best: int
+    """The tokens that its best matches may claim, even at the price of a compaction."""
+    takes_the_room: bool = False
+    """Whether a checkpoint leaves it all the free room."""
+    for_rules: int | None = None
+    """The tokens that it leaves to the user's rules, which keep their share in any case. None for no limit."""
+
+
+def question_in(conversation: Conversation, cut: int, settings: Settings) -> Question | None:
+    """The user's request, if it is a question in a chat, and what stands before `cut` may well answer it.
+
+    Its answer may cost a compaction, and so the provider's cache. A history that is seen for the first time has no
+    cache to lose, and there any match will do.
+    """
+    if settings.policy != "belief" or not settings.retrieval.allows(CONVERSATION) or not cut:
+        return None
+    need, is_first_seen = Need(requested(conversation)), not conversation.branch.steps
+    may_look_back = need.wants_an_answer and (need.looks_back or need.is_bare or is_first_seen)
+    if not may_look_back or not history.is_mostly_talk(conversation):
+        return None
+    place, meter = conversation.request_before(len(conversation.messages))[0].place, conversation.meter
+    dialogue, room = Dialogue(conversation, need, min(cut, place)), budgets.plan(conversation, settings).room.tokens
+    best = min(int(room * _FOR_THE_BEST), _MOST_FOR_THE_BEST)
+    is_about_a_speaker = need.is_bare and bool(dialogue.named)
+    if not (is_about_a_speaker or need.looks_back or (is_first_seen and dialogue.coverage)):
+        reply = {term for piece in conversation.pieces(max(place - 1, 0), place) for term in terms(piece.part.text)}
+        is_likely = need.coverage(reply) < _LEAST_COVERAGE <= dialogue.coverage
+        return Question(dialogue, meter.unscale(best * _IN_DOUBT)) if is_likely else None
+    left = meter.unscale(max(room - best - size_from(conversation, cut).tokens, 0))
+    # Among people who go by their names, few sentences that sound like rules are meant for a model.
+    for_rules = 0 if is_about_a_speaker else min(left, _MOST_FOR_RULES) if need.looks_back else None
+    is_new = place >= max(len(conversation.messages) - 1, cut)
+    return Question(dialogue, meter.unscale(best), is_new and room <= _SMALL_ROOM, for_rules)
+
+
+def open_question(conversation: Conversation, cut: int, settings: Settings) -> Question | None:
+    """The question to which a checkpoint leaves its free room, if there is one."""
+    if not any(map(conversation.is_users, conversation.pieces(len(conversation.messages) - 1))):
+        return None
+    question = question_in(conversation, cut, settings)
+    return question if question and question.takes_the_room else None
 
 
 def transcript(conversation: Conversation, ranking: list[Found], allowance: int, visible: str) -> Recollection:

@@ -12,8 +12,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
-from clearhead.compose.evidence.needs import passages_for, read_needs
-from clearhead.compose.evidence.passages import Excerpt, Output, Passage, cut_up
+from clearhead.checkpoint.passages import Excerpt, Output, Passage, cut_up, passages_for, read_needs
 from clearhead.conversation import Conversation, Piece
 from clearhead.prompts.checkpoint import GAP
 from clearhead.retrieval.refs import readable

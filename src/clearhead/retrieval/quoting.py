@@ -7,27 +7,27 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from clearhead import prompts
-from clearhead.compose.section import Section, line_cost
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.searches import Rejection
-from clearhead.prompts import checkpoint, fence
+from clearhead.prompts import fence
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import IN_VIEW, NO_ROOM
 from clearhead.retrieval.history import Hit
-from clearhead.retrieval.need import Need, requested
+from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import Paragraph
-from clearhead.settings.retrieval import CONVERSATION, Retrieval
+from clearhead.settings.retrieval import CONVERSATION
 from clearhead.text import clipped
 from clearhead.text.masking import masked
 from clearhead.text.sentences import spans
+from clearhead.text.tokens import line_cost
 from clearhead.toolcalls import call_behind, calls_in, subject
 from clearhead.toolcalls.files import Outdated
 from clearhead.wire.harness import own_words
+from clearhead.wire.message import Message
 
 ASKED = "asked about"
 
-_ASKED_HITS, _GUESSES = 6, 3
 _LONGEST_NEIGHBOUR = 300
 # A shorter line, such as a heading, is repeated with its paragraph though it stands somewhere in view.
 _LONG_LINE = 40
@@ -41,19 +41,6 @@ class Recollection:
     places: set[int] = field(default_factory=set)
     refs: list[str] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
-
-
-def what_was_asked(conversation: Conversation, cut: int, retrieval: Retrieval, allowance: int, in_view: str) -> Section:
-    """The section with what answers a request that has just come. A few guesses are worth their room."""
-    request = conversation.request_before(len(conversation.messages))
-    if not request or request[0].place < len(conversation.messages) - 1 or not retrieval.allows(CONVERSATION):
-        return Section()
-    need = Need(requested(conversation))
-    best = history.best(history.ranked(conversation, need, cut), need, _ASKED_HITS, _GUESSES if need.is_question else 1)
-    visible = history.visible(conversation, cut, in_view)
-    found = recollect(conversation, best, cut, allowance - line_cost(checkpoint.ASKED), visible)
-    text = f"{checkpoint.ASKED}\n{found.text}" if found.text else ""
-    return Section(text, found.places, reasons=dict.fromkeys(found.refs, ASKED))
 
 
 def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowance: int, visible: str) -> Recollection:
@@ -162,3 +149,9 @@ def _neighbours(conversation: Conversation, piece: Piece, cut: int) -> Iterator[
                 if len(text) > _LONGEST_NEIGHBOUR:
                     text = text[slice(*spans(text)[end])]
                 yield spoken[end], replace(paragraphs[end], text=text)
+
+
+def speaker(message: Message, role: str) -> str:
+    """With the name that the message gives, as in a chat among several people."""
+    name = message.raw.get("name")
+    return words.named(role, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else role

@@ -1,20 +1,25 @@
-"""Hold each tool result to its cap."""
+"""Decide how each tool result is sent: whole, shortened to its cap, as a pointer to a repeat, or squeezed to fit."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
+from clearhead.journal.events import Restore
 from clearhead.prompts import fence
+from clearhead.prompts.guard import same_result
 from clearhead.settings import WORKING_ALLOWANCE, Settings
 from clearhead.shapers import Shaped, shape
+from clearhead.shapers.documents import fair_share
 from clearhead.shapers.output import Output, Shaper
 from clearhead.shapers.plain import head_and_tail
 from clearhead.shapers.source import is_source
 from clearhead.text import mend, tokens
 from clearhead.toolcalls import call_behind
+from clearhead.turns import requested
+from clearhead.wire.meter import Size
 
 FENCED = "fenced"
 
@@ -31,6 +36,15 @@ _COUNTED_AT_ONCE = 20_000
 _FRAMING = 30
 _FENCE_TOKENS = 40
 _FENCE_TRIES = 4
+
+POINTER = "same as the result before"
+# A pointer makes the model look back, which a saving of a few tokens does not pay for.
+_SMALLEST_RESULT = 60
+
+_Key = tuple[str, str, str]
+
+_MARKER_TOKENS = 45
+_RESULTS_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -170,3 +184,122 @@ def _free(conversation: Conversation, result: Piece, room: int) -> int:
             return 0
         free -= meter.messages([message]).tokens
     return free
+
+
+def replace_repeats(conversation: Conversation, shaping: Shaping, first: int, start: int) -> None:
+    """Make or withdraw the pointers from place `first` on, for a view that will begin at place `start`."""
+    messages, first = conversation.messages, max(first, conversation.branch.start)
+    before: dict[_Key, Piece] = {}
+    current: dict[_Key, Piece] = {}
+    turn = _turn_before(conversation, _turn_before(conversation, first + 1))
+    for place in range(turn, len(messages)):
+        if messages[place].role == "assistant" and place > turn and messages[place - 1].role != "assistant":
+            before, current, turn = current, {}, place
+        for piece in conversation.pieces(place, place + 1):
+            if piece.part.kind != "result":
+                continue
+            call = conversation.call_of(piece)
+            key = (call.part.name, call.part.text, piece.part.text) if call and call.place >= turn else None
+            if place >= first:
+                _point(conversation, shaping, piece, before.get(key) if key else None)
+            if key and place >= start and _is_plain(conversation, piece):
+                current.setdefault(key, piece)
+
+
+def _point(conversation: Conversation, shaping: Shaping, piece: Piece, earlier: Piece | None) -> None:
+    edit = conversation.edits(piece.place).get(piece.number)
+    if edit and edit.rule != POINTER:
+        return
+    if earlier and _may_replace(conversation, shaping, piece):
+        theirs = conversation.edits(earlier.place).get(earlier.number)
+        text = theirs.text if theirs and theirs.rule == POINTER else same_result(conversation.label(earlier))
+        conversation.edit(piece, "replace", text, POINTER)
+    elif edit:
+        conversation.record(Restore(edit.ref, edit.part))
+
+
+def _may_replace(conversation: Conversation, shaping: Shaping, piece: Piece) -> bool:
+    return (
+        bool(piece.part.path)
+        and not tokens.fits(piece.part.text, _SMALLEST_RESULT)
+        and shaping.may_shorten(conversation, piece)
+        and conversation.tool_of(piece) not in prompts.OWN_TOOLS
+        and conversation.authority(piece) != "instruction"
+        and _is_plain(conversation, piece)
+    )
+
+
+def _is_plain(conversation: Conversation, piece: Piece) -> bool:
+    """Beside a picture the same words say nothing, and what was cut to fit the budget may fit this time."""
+    edit = conversation.edits(piece.place).get(piece.number)
+    return not (edit and edit.forced) and not conversation.messages[piece.place].has_media
+
+
+def _turn_before(conversation: Conversation, stop: int) -> int:
+    """Where the assistant's last turn before place `stop` begins."""
+    messages, place = conversation.messages, min(stop, len(conversation.messages))
+    while place and messages[place - 1].role != "assistant":
+        place -= 1
+    while place and messages[place - 1].role == "assistant":
+        place -= 1
+    return place
+
+
+def size_from(conversation: Conversation, start: int) -> Size:
+    return conversation.meter.messages(conversation.shown_from(start))
+
+
+def fixed_tokens(conversation: Conversation, shaping: Shaping, start: int) -> int:
+    """The tokens from a place on that no shaping can save."""
+    return size_from(conversation, start).tokens - sum(_results(conversation, shaping, start).values())
+
+
+def smallest_size(conversation: Conversation, shaping: Shaping, start: int, room: int) -> Size:
+    """The smallest size at which the messages from a place on are still worth sending."""
+    sizes = _results(conversation, shaping, start).values()
+    each = max(conversation.meter.scale(_MARKER_TOKENS), int(room * _RESULTS_SHARE) // max(len(sizes), 1))
+    saved = sum(max(size - each, 0) for size in sizes)
+    return size_from(conversation, start).minus(Size(saved, saved))
+
+
+def shorten_results(conversation: Conversation, shaping: Shaping, start: int, allowance: int) -> None:
+    """Share what is left of the allowance fairly between the results."""
+    sizes = _results(conversation, shaping, start)
+    cap = fair_share(list(sizes.values()), allowance - fixed_tokens(conversation, shaping, start))
+    for (place, number), size in sizes.items():
+        if size > cap:
+            piece = Piece(place, number, conversation.messages[place].parts[number])
+            text, rule = shaping.shorten(conversation, piece, cap)
+            if piece.part.kind == "document":
+                text = f"{prompts.ATTACHED}\n{text}"
+                conversation.warnings.append(f"the document {conversation.label(piece)} does not fit and was shortened")
+            conversation.edit(piece, "replace", text, f"{rule}, to fit the budget", forced=True)
+
+
+def replace_media(conversation: Conversation, start: int, stop: int) -> Iterator[Piece]:
+    """Turn one more picture or file into a placeholder at each turn of the loop, oldest first.
+
+    Those of the current request are never replaced, since a model cannot recall them.
+    """
+    current = {piece[:2] for piece in requested(conversation, 1)}
+    for piece in conversation.pieces(start, stop):
+        if (
+            piece.part.media
+            and piece.part.path
+            and piece[:2] not in current
+            and piece.number not in conversation.edits(piece.place)
+        ):
+            placeholder = conversation.source(piece).omitted(str(piece.part.media))
+            conversation.edit(piece, "replace", placeholder, "placeholder", forced=True)
+            yield piece
+
+
+def _results(conversation: Conversation, shaping: Shaping, start: int) -> dict[tuple[int, int], int]:
+    """The tokens of each text that may be shortened. The request's own documents must be recallable for that."""
+    whole = () if conversation.can_recall else {piece[:2] for piece in requested(conversation, 1)}
+    return {
+        (piece.place, piece.number): conversation.meter.scale(tokens.count(conversation.shown_text(piece)))
+        for piece in conversation.pieces(start)
+        if piece.part.kind in ("result", "document") and shaping.may_shorten(conversation, piece)
+        if piece[:2] not in whole
+    }

@@ -4,30 +4,29 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from clearhead import prompts as common
-from clearhead.admit.results import Shaping
 from clearhead.beliefs import telling
-from clearhead.compose.checkpoint import kept, ledger
-from clearhead.compose.checkpoint.brief import brief_section
-from clearhead.compose.checkpoint.instructions import instructions, todo_list
-from clearhead.compose.checkpoint.opening import opening
-from clearhead.compose.checkpoint.requests import Requests, current_request, requests
-from clearhead.compose.checkpoint.story import Line, Story
-from clearhead.compose.evidence.attention import just_read
-from clearhead.compose.evidence.question import open_question
-from clearhead.compose.evidence.recollection import what_was_asked
-from clearhead.compose.evidence.working_set import working_set
-from clearhead.compose.folding import Written
-from clearhead.compose.section import Section, line_cost
+from clearhead.checkpoint import kept, ledger
+from clearhead.checkpoint.attention import just_read
+from clearhead.checkpoint.brief import brief_section
+from clearhead.checkpoint.instructions import instructions, todo_list
+from clearhead.checkpoint.kept import opening
+from clearhead.checkpoint.newest import unread_results, what_was_asked
+from clearhead.checkpoint.requests import Requests, current_request, requests
+from clearhead.checkpoint.section import Section
+from clearhead.checkpoint.story import Line, Story
+from clearhead.checkpoint.working_set import working_set
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Checkpoint
+from clearhead.policies.fold import Written
 from clearhead.prompts import beliefs
 from clearhead.prompts import checkpoint as prompts
 from clearhead.retrieval import history
+from clearhead.retrieval.chat import open_question
 from clearhead.settings import Settings
-from clearhead.text import mend, tokens
+from clearhead.shaping import Shaping
+from clearhead.text import mend
 from clearhead.text.masking import masked
-from clearhead.toolcalls import call_behind, calls_in, describe
+from clearhead.toolcalls import calls_in
 from clearhead.toolcalls.files import Files
 from clearhead.wire.meter import Size
 
@@ -186,7 +185,7 @@ class Draft:
         conversation, cut, meter = self._conversation, self._cut, self._conversation.meter
         own = Section(masked(written.section), set(range(cut)) if written.text else set())
         left = meter.unscale(free * (1 - _HEADROOM)) - own.tokens
-        newest = _newest(conversation, shaping, unseen, cut, left)
+        newest = unread_results(conversation, shaping, unseen, cut, left)
         asked, in_hand = Section(), Section()
         if not own.text and not self._question:  # a chat's question gets the free room, in a note
             asked, in_hand = self._spend(left - newest.tokens, meter.unscale(free))
@@ -282,24 +281,3 @@ class Draft:
             return story.section(prompts.STORY, 0, cut, words.omitted), Section()
         place = request[0].place
         return story.section(prompts.BEFORE, 0, place + 1, words.omitted), story.section(prompts.SINCE, place + 1, cut)
-
-
-def _newest(conversation: Conversation, shaping: Shaping, start: int, cut: int, allowance: int) -> Section:
-    results = [piece for piece in conversation.pieces(start, cut) if piece.part.kind == "result"]
-    lines, left = [prompts.NEWEST], allowance - line_cost(prompts.NEWEST)
-    places: set[int] = set()
-    for waiting, piece in enumerate(sorted(results, key=lambda piece: len(piece.part.text))):
-        call = call_behind(conversation, piece)
-        title = common.quoted_from(conversation.label(piece), describe(call) if call else common.ORIGINS["result"])
-        cap, text = left // (len(results) - waiting) - line_cost(title), conversation.shown_text(piece)
-        if not tokens.fits(_quoted(text), cap) and shaping.may_shorten(conversation, piece):
-            text = shaping.shorten(conversation, piece, conversation.meter.scale(cap * 3 // 4)).text
-        if tokens.fits(_quoted(text), cap) or not shaping.may_shorten(conversation, piece):
-            lines += [title, _quoted(text)]
-            left -= line_cost(title) + line_cost(_quoted(text))
-            places |= {piece.place, (conversation.call_of(piece) or piece).place}
-    return Section("\n".join(lines), places) if places else Section()
-
-
-def _quoted(text: str) -> str:
-    return "\n".join(map(common.quote, masked(text).splitlines()))

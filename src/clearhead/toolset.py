@@ -8,11 +8,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from clearhead import prompts
-from clearhead.admit import validity
-from clearhead.compose import budget as budgets
-from clearhead.compose.budget import Budget
-from clearhead.compose.view import view, view_size
+from clearhead import budget as budgets
+from clearhead import prompts, repair
+from clearhead.budget import Budget
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError
 from clearhead.journal.branch import Branch
@@ -23,6 +21,7 @@ from clearhead.tool_search.calls import unwrap
 from clearhead.tool_search.choice import choose
 from clearhead.tool_search.index import catalogue_of
 from clearhead.tool_search.search import search
+from clearhead.view import view, view_size
 from clearhead.wire.meter import Meter
 from clearhead.wire.plain import Json
 from clearhead.wire.tools import named_in
@@ -73,7 +72,7 @@ def renew(conversation: Conversation, settings: Settings, budget: Budget, left: 
             conversation.adopt(draft)
             budget = renewed
     if left and left.held_back != conversation.branch.held_back:
-        validity.drop_thinking(conversation, 0)  # a checkpoint of this step's own has dropped it already
+        repair.drop_thinking(conversation, 0)  # a checkpoint of this step's own has dropped it already
     return budget
 
 

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 from typing import NamedTuple
 
-from clearhead.admit.turns import attached, latest_requests, requested
-from clearhead.compose.section import Section
+from clearhead.checkpoint.section import Section
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Checkpoint
 from clearhead.prompts import checkpoint as prompts
+from clearhead.text import tokens
 from clearhead.text.masking import masked
+from clearhead.text.sentences import spans
+from clearhead.turns import attached, latest_requests, requested
 from clearhead.wire.harness import own_words
 from clearhead.wire.meter import Size
 
@@ -20,6 +23,10 @@ _MOST_MARKERS = 5
 _SHORTEST_PASTE = 2_000
 # A longer run of the user's messages is a feed, such as a group's chat, and not one request.
 _MOST_MESSAGES = 20
+
+_LEAST_TOKENS = 200
+_LONGEST_REPLY = 200
+_REPLY_FRAMING = 6
 
 
 class Pins(NamedTuple):
@@ -118,3 +125,28 @@ def _splits_the_request(conversation: Conversation, cut: int) -> bool:
 
 def _kind(piece: Piece) -> str:
     return str(piece.part.media or "document")
+
+
+class Opening(NamedTuple):
+    messages: int = 0
+    reply: str = ""
+    tokens: int = 0
+    replied_at: int = 0
+
+
+def opening(conversation: Conversation, cut: int, most: int) -> Opening:
+    """Only while the first messages are all that the user has said, so that nothing can have replaced them."""
+    messages, meter, wire = conversation.messages, conversation.meter, conversation.request.wire
+    first = list(itertools.takewhile(lambda message: message.role == "user", messages[:cut]))
+    size = meter.messages(first).tokens
+    if not _LEAST_TOKENS <= size <= most or any(part.kind != "text" for message in first for part in message.parts):
+        return Opening()
+    if any(map(conversation.is_in_users_turn, conversation.pieces(len(first)))) or not wire.takes_bare_reply(messages):
+        return Opening()
+    for piece in conversation.pieces(len(first), cut):
+        if piece.part.kind == "text" and messages[piece.place].role == "assistant":
+            start, end = next(iter(spans(piece.part.text[: 2 * _LONGEST_REPLY])), (0, 0))
+            if 0 < end - start <= _LONGEST_REPLY and "```" not in (reply := piece.part.text[start:end]):
+                cost = meter.scale(tokens.count(reply)) + _REPLY_FRAMING
+                return Opening(len(first), reply, size + cost, piece.place)
+    return Opening()

@@ -5,9 +5,10 @@ from __future__ import annotations
 import posixpath
 from collections.abc import Iterator
 
-from clearhead.compose.section import Section, line_cost
+from clearhead.checkpoint.section import Section
 from clearhead.prompts import checkpoint as prompts
 from clearhead.text.masking import masked
+from clearhead.text.tokens import line_cost
 from clearhead.toolcalls import Made, subject
 from clearhead.toolcalls.files import File, Files
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from clearhead.compose.section import Section, line_cost
+from clearhead.checkpoint.section import Section
 from clearhead.conversation import Conversation
 from clearhead.prompts import briefs as prompts
 from clearhead.text import clipped
+from clearhead.text.tokens import line_cost
 
 
 def brief_section(conversation: Conversation, cut: int, allowance: int) -> Section:

@@ -2,20 +2,35 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
 
-from clearhead.admit import pointers, turns, validity
-from clearhead.admit.results import Shaping
-from clearhead.compose import squeeze
-from clearhead.compose.budget import Budget, size_of_requests
-from clearhead.compose.checkpoint.draft import Draft, Room
-from clearhead.compose.checkpoint.kept import cut_pastes
-from clearhead.compose.folding import Folding
-from clearhead.compose.view import size_within
-from clearhead.conversation import Conversation
+from clearhead import prompts, repair, turns
+from clearhead.beliefs import writing
+from clearhead.beliefs.gate import Refused
+from clearhead.budget import Budget, size_of_requests
+from clearhead.checkpoint.draft import Draft, Room
+from clearhead.checkpoint.kept import cut_pastes
+from clearhead.conversation import Conversation, Piece
 from clearhead.errors import BudgetError
-from clearhead.journal.events import CACHE_EXPIRED
+from clearhead.journal.events import CACHE_EXPIRED, Spend
+from clearhead.policies.fold import Fold, Folded, Policy, Written, fell_back
 from clearhead.policies.full import Full
+from clearhead.policies.summariser import Summariser
+from clearhead.prompts import beliefs, summaries
+from clearhead.retrieval.refs import text_of
+from clearhead.shaping import (
+    Shaping,
+    fixed_tokens,
+    replace_media,
+    replace_repeats,
+    shorten_results,
+    size_from,
+    smallest_size,
+)
+from clearhead.text import tokens
+from clearhead.view import size_within
 from clearhead.wire import marks
 from clearhead.wire.meter import Size
 
@@ -27,6 +42,10 @@ _SUMMARY_TAIL = 0.6
 _UNSEEN_BY_A_BRIEF = 0.45
 _TRIES = 8
 _OVER = "over the budget"
+
+# The bars and the heading need some of the room, and so may a second try at fitting the packet.
+_OFFERED = 0.75
+_LEAST_ALLOWANCE = 50
 
 
 def make_room(conversation: Conversation, budget: Budget, folding: Folding) -> str:
@@ -45,7 +64,7 @@ def fit(conversation: Conversation, budget: Budget, folding: Folding, idle: floa
     if isinstance(folding.policy, Full):
         if size and size.within(room):
             return ""
-        raise budget.error(conversation, {"history": squeeze.size_from(conversation, 0).tokens}, Full.advice)
+        raise budget.error(conversation, {"history": size_from(conversation, 0).tokens}, Full.advice)
     if size and size.within(room):
         if size.tokens <= _COMFORTABLE * room.tokens or not _has_expired(conversation, idle):
             return ""
@@ -75,9 +94,9 @@ def _with_placeholders(conversation: Conversation, room: Size) -> Conversation |
     draft, start = conversation.draft(), conversation.branch.start
     unseen = turns.newest_turn(conversation, turns.cuts(conversation, start))
     target = Size(room.tokens, int(room.bytes * _MEDIA_KEPT), int(room.pictures * _MEDIA_KEPT))
-    for piece in squeeze.replace_media(draft, start, unseen):
-        validity.drop_thinking(draft, piece.place)
-        if squeeze.size_from(draft, start).within(target):
+    for piece in replace_media(draft, start, unseen):
+        repair.drop_thinking(draft, piece.place)
+        if size_from(draft, start).within(target):
             break
     return draft if _fits(draft, room) else None
 
@@ -138,38 +157,38 @@ def _cut_at(
     draft, shaping, room = conversation.draft(), folding.shaping, limit.size
     if cut:
         draft.branch.notes = {}
-        pointers.settle(draft, shaping, 0, cut)
+        replace_repeats(draft, shaping, 0, cut)
     shaping.admit(draft, cut, room.tokens)
     if cut:
-        validity.drop_thinking(draft, cut)
-    placeholders = squeeze.replace_media(draft, cut, len(draft.messages))
+        repair.drop_thinking(draft, cut)
+    placeholders = replace_media(draft, cut, len(draft.messages))
     tight = Size(int(room.tokens * 0.9), int(room.bytes * 0.9), room.pictures)
-    while not squeeze.least(draft, shaping, cut, room.tokens).within(tight) and (piece := next(placeholders, None)):
+    while not smallest_size(draft, shaping, cut, room.tokens).within(tight) and (piece := next(placeholders, None)):
         if piece.place >= newest:
             draft.warnings.append(f"the {piece.part.media} {draft.label(piece)} does not fit and was not sent")
-    spare = room.tokens - squeeze.least(draft, shaping, cut, room.tokens).tokens
+    spare = room.tokens - smallest_size(draft, shaping, cut, room.tokens).tokens
     if spare < 0:
         return None
     if not cut:
-        squeeze.shorten_results(draft, shaping, cut, room.tokens)
-        validity.drop_thinking(draft, min(_edited_places(draft), default=len(draft.messages)))
+        shorten_results(draft, shaping, cut, room.tokens)
+        repair.drop_thinking(draft, min(_edited_places(draft), default=len(draft.messages)))
         return draft
 
     checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
     # The user's words count for more than the assistant's turn, and their older rules for more than a long paste.
-    is_large = squeeze.fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room.tokens and cut <= newest
+    is_large = fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room.tokens and cut <= newest
     gives_way = checkpoint.loses_words or (checkpoint.is_cramped and is_large)
     if checkpoint.tokens > spare or checkpoint.loses_request or (gives_way and not is_last_resort):
         return None
-    squeeze.shorten_results(draft, shaping, cut, room.tokens - checkpoint.tokens)
-    spare, claims = room.tokens - squeeze.size_from(draft, cut).tokens, draft.branch.claims
+    shorten_results(draft, shaping, cut, room.tokens - checkpoint.tokens)
+    spare, claims = room.tokens - size_from(draft, cut).tokens, draft.branch.claims
     written = folding.write(draft, cut, room.tokens, checkpoint.allowance(max(spare - checkpoint.tokens, 0)))
     if draft.branch.claims != claims:
         checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
     finished = checkpoint.finish(shaping, newest, max(spare - checkpoint.tokens, 0), folding.policy.name, written)
     draft.record(finished)
     draft.warnings += cut_pastes(draft, finished)
-    validity.detach_orphans(draft, cut)
+    repair.detach_orphans(draft, cut)
     return draft
 
 
@@ -192,7 +211,7 @@ def _diagnosis(conversation: Conversation, budget: Budget, shaping: Shaping) -> 
                 piece.part
             )
     end = max(turns.end_of_input(conversation), start)
-    parts["closing assistant message"] = squeeze.size_from(conversation, end).tokens
+    parts["closing assistant message"] = size_from(conversation, end).tokens
     parts["smallest checkpoint"] = Draft(conversation.draft(), end, shaping.settings, Room(Size()), 0).tokens
     advice = f"Raise the budget, or max_bytes ({budget.limit.bytes:,}) if you have lowered that."
     requested = size_of_requests(conversation, 1)
@@ -200,3 +219,91 @@ def _diagnosis(conversation: Conversation, budget: Budget, shaping: Shaping) -> 
         parts["the user's request with its attachments"] = requested.tokens
         advice += " A request is cut only where the model can recall it: in its text, with tools and own_tools."
     return budget.error(conversation, parts, advice)
+
+
+@dataclass
+class Folding:
+    """For one step. The policy runs once for a cut, however many drafts are tried, and its cost is always logged."""
+
+    conversation: Conversation
+    policy: Policy
+    summariser: Summariser
+    shaping: Shaping
+    await_brief: Callable[[], None]
+    """Call it before messages are folded. With a separate summariser, it puts that one's brief on the branch."""
+    _written: dict[int, Written] = field(default_factory=dict)
+
+    def write(self, draft: Conversation, cut: int, room: int, allowance: int) -> Written:
+        if cut not in self._written:
+            self._written[cut] = self._run(cut, room, int(allowance * _OFFERED))
+        draft.branch.claims = self.conversation.branch.claims.copy()
+        written = self._written[cut]
+        if not tokens.fits(written.section, max(allowance, 0)):
+            draft.warnings.append(self._fallback(f"its text is above the {allowance:,} tokens that are free"))
+            return written._replace(section="")
+        return written
+
+    def _run(self, cut: int, room: int, allowance: int) -> Written:
+        conversation, last = self.conversation, self.conversation.branch.checkpoint
+        before = Written(last.carried, last.read_to) if last else Written()
+        start = conversation.places().get(before.read_to, -1) + 1
+        fold = Fold(
+            before.text,
+            max(allowance, _LEAST_ALLOWANCE),
+            self.summariser.window,
+            self._ask,
+            lambda claim: self._believe(claim, cut),
+            lambda: readable(conversation, self.shaping, room, start, cut),
+        )
+        try:
+            text = self.policy.fold(fold)
+            if not (text is None or (isinstance(text, str) and text.strip())):
+                raise ValueError(f"it returned {text!r:.40} in place of a text")
+        except BudgetError:
+            raise
+        except Exception as error:  # a fault in a summariser must not stop the user's agent
+            conversation.warnings.append(self._fallback(str(error) or type(error).__name__))
+            return before
+        if text is None:
+            return Written("", conversation.ref(cut - 1))
+        is_tainted = any(conversation.authority(piece) == "untrusted" for piece in conversation.pieces(0, cut))
+        return Written(text, conversation.ref(cut - 1), summaries.section(text, is_tainted))
+
+    def _fallback(self, cause: str) -> str:
+        return fell_back(self.policy.name) + cause[:200]
+
+    def _ask(self, instructions: str, text: str, most: int) -> str:
+        started = time.monotonic()
+        reply = self.summariser.ask(instructions, text, most)
+        conversation, seconds = self.conversation, round(time.monotonic() - started, 3)
+        model, step = self.summariser.settings.model or conversation.request.model, len(conversation.branch.steps) + 1
+        conversation.record(Spend("summariser", step, model, *reply.usage, seconds))
+        if reply.fault:
+            raise ValueError(f"the summariser's reply was not used: {reply.fault}")
+        return reply.text
+
+    def _believe(self, claim: Mapping[str, object], cut: int) -> str:
+        try:
+            revision = writing.write(self.conversation, writing.proposal_of(claim), "summariser", cut)[0]
+        except Refused as refusal:
+            return beliefs.not_recorded(str(refusal))
+        return beliefs.told(revision.claim, revision.reason)
+
+
+def readable(conversation: Conversation, shaping: Shaping, room: int, start: int, stop: int) -> list[Folded]:
+    """The messages between two places for a summariser to read, with large results as they were shaped."""
+
+    def folded(piece: Piece) -> Folded:
+        text, cap = piece.part.text, shaping.cap(room)
+        is_large = piece.part.kind == "result" and shaping.may_shorten(conversation, piece)
+        if is_large and not tokens.fits(text, conversation.meter.unscale(cap)):
+            was_shaped = piece.number in conversation.edits(piece.place)
+            text = conversation.shown_text(piece) if was_shaped else shaping.shorten(conversation, piece, cap).text
+        author = text_of(conversation, piece).author
+        return Folded(conversation.label(piece), author, conversation.authority(piece), text)
+
+    return [folded(each) for each in conversation.pieces(start, stop) if _is_readable(each)]
+
+
+def _is_readable(piece: Piece) -> bool:
+    return piece.part.kind not in ("media", "thinking") and bool(piece.part.text) and piece.part.name != prompts.UPDATE

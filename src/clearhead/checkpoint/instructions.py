@@ -6,9 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from clearhead.admit.turns import latest_requests
-from clearhead.compose.checkpoint.quoted import shortened
-from clearhead.compose.section import Section, line_cost
+from clearhead.checkpoint.requests import shortened
+from clearhead.checkpoint.section import Section
 from clearhead.conversation import Conversation, Piece
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts.retrieval import untrusted
@@ -16,9 +15,11 @@ from clearhead.settings import Settings
 from clearhead.shapers.documents import fair_share
 from clearhead.text import compact_json, tokens
 from clearhead.text.masking import masked
+from clearhead.text.tokens import line_cost
 from clearhead.toolcalls import Made, describe, ending
 from clearhead.toolcalls.files import File, Files
 from clearhead.toolcalls.shapes import holds_instructions, words_of
+from clearhead.turns import latest_requests
 from clearhead.wire.harness import ASKS_FOR_A_SUMMARY, REMINDER, own_words
 
 # Harnesses remind the model of passing things all the time. Reminders that are not plainly rules get this much.

@@ -1,1 +1,0 @@
-"""Decide, once, how each message that arrives is sent."""

@@ -1,0 +1,53 @@
+"""The sections that serve the newest turn: what answers a request that has just come, and results not yet read."""
+
+from __future__ import annotations
+
+from clearhead import prompts
+from clearhead.checkpoint.section import Section
+from clearhead.conversation import Conversation
+from clearhead.prompts import checkpoint
+from clearhead.retrieval import history
+from clearhead.retrieval.need import Need, requested
+from clearhead.retrieval.quoting import ASKED, recollect
+from clearhead.settings.retrieval import CONVERSATION, Retrieval
+from clearhead.shaping import Shaping
+from clearhead.text import tokens
+from clearhead.text.masking import masked
+from clearhead.text.tokens import line_cost
+from clearhead.toolcalls import call_behind, describe
+
+_ASKED_HITS, _GUESSES = 6, 3
+
+
+def what_was_asked(conversation: Conversation, cut: int, retrieval: Retrieval, allowance: int, in_view: str) -> Section:
+    """The section with what answers a request that has just come. A few guesses are worth their room."""
+    request = conversation.request_before(len(conversation.messages))
+    if not request or request[0].place < len(conversation.messages) - 1 or not retrieval.allows(CONVERSATION):
+        return Section()
+    need = Need(requested(conversation))
+    best = history.best(history.ranked(conversation, need, cut), need, _ASKED_HITS, _GUESSES if need.is_question else 1)
+    visible = history.visible(conversation, cut, in_view)
+    found = recollect(conversation, best, cut, allowance - line_cost(checkpoint.ASKED), visible)
+    text = f"{checkpoint.ASKED}\n{found.text}" if found.text else ""
+    return Section(text, found.places, reasons=dict.fromkeys(found.refs, ASKED))
+
+
+def unread_results(conversation: Conversation, shaping: Shaping, start: int, cut: int, allowance: int) -> Section:
+    results = [piece for piece in conversation.pieces(start, cut) if piece.part.kind == "result"]
+    lines, left = [checkpoint.NEWEST], allowance - line_cost(checkpoint.NEWEST)
+    places: set[int] = set()
+    for waiting, piece in enumerate(sorted(results, key=lambda piece: len(piece.part.text))):
+        call = call_behind(conversation, piece)
+        title = prompts.quoted_from(conversation.label(piece), describe(call) if call else prompts.ORIGINS["result"])
+        cap, text = left // (len(results) - waiting) - line_cost(title), conversation.shown_text(piece)
+        if not tokens.fits(_quoted(text), cap) and shaping.may_shorten(conversation, piece):
+            text = shaping.shorten(conversation, piece, conversation.meter.scale(cap * 3 // 4)).text
+        if tokens.fits(_quoted(text), cap) or not shaping.may_shorten(conversation, piece):
+            lines += [title, _quoted(text)]
+            left -= line_cost(title) + line_cost(_quoted(text))
+            places |= {piece.place, (conversation.call_of(piece) or piece).place}
+    return Section("\n".join(lines), places) if places else Section()
+
+
+def _quoted(text: str) -> str:
+    return "\n".join(map(prompts.quote, masked(text).splitlines()))

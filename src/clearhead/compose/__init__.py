@@ -1,1 +1,0 @@
-"""Fit a conversation into its budget, and build the packet."""
