@@ -1,7 +1,11 @@
 """What a context carries from step to step saves time, and decides nothing."""
 
+import os
 import random
+import subprocess
+import sys
 import weakref
+from pathlib import Path
 
 import pytest
 from support.script import Script, history_of, noise, results_of, text_of
@@ -92,3 +96,21 @@ def test_any_edit_of_a_long_history_is_found_where_it_is(odd):
         assert seen.shared(items) == place
         seen.replace(place, plain(items[place:]))
         assert seen.shared(items) == 100
+
+
+def test_a_checkpoint_does_not_depend_on_the_order_of_a_processs_sets():
+    program = """
+from support.script import Script, noise
+from clearhead import Context
+names = [f"order_total_{letter}" for letter in "abcdefghijkl"]
+script = Script("chat").round("\\n".join(f"{name} = 1\\n{noise(name, 6)}" for name in names), command="make report")
+script.round("ok", text=" ".join(f"I will need {name}." for name in names) * 20)
+for number in range(30):
+    script.round(noise(number, 25), command=f"cat p{number}.py")
+print(Context(budget=6000).prepare(script.request()).request)
+"""
+    seeds = ({**os.environ, "PYTHONHASHSEED": seed} for seed in "12")
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parent, env=each) for each in seeds
+    )
+    assert first == second and b"Checkpoint" in first

@@ -175,7 +175,7 @@ def glossary(
             use[name] += _NAME_CHARACTERS * each.attention * each.weight
     for place, message in enumerate(conversation.messages):
         for part in message.parts if message.role == "assistant" else ():
-            for name in _names_in(part) & holders.keys():
+            for name in filter(holders.__contains__, _names_in(part)):
                 use[name] += fading[place]
     groups: dict[str, list[tuple[Passage, str]]] = {}
     allowance -= line_cost(prompts.GLOSSARY)
@@ -191,10 +191,10 @@ def glossary(
     return groups
 
 
-def _names_in(part: Part) -> frozenset[str]:
+def _names_in(part: Part) -> tuple[str, ...]:
     if _NAME not in part.worked_out:
-        part.worked_out[_NAME] = frozenset(_NAME.findall(part.written[:_READ_OF_A_PART]))
-    names: frozenset[str] = part.worked_out[_NAME]
+        part.worked_out[_NAME] = tuple(dict.fromkeys(_NAME.findall(part.written[:_READ_OF_A_PART])))
+    names: tuple[str, ...] = part.worked_out[_NAME]
     return names
 
 
