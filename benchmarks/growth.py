@@ -11,9 +11,9 @@ import sys
 import time
 
 from clearhead import ClearheadError, Context
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.formats.streams import Decoder, encode
-from clearhead.wire.replies import REPLIES
-from clearhead.wire.replies.base import HiddenTools
+from clearhead.wire.message import HiddenTools
 
 SHORT, LONG = 10_000, 80_000
 # Linear time grows eightfold between the two, and quadratic time 64-fold.
@@ -106,7 +106,7 @@ PLACES = {
 
 
 def streamed(deltas):
-    joiner, decoder = REPLIES["chat"].joiner({}), Decoder()
+    joiner, decoder = FORMATS["chat"].joiner({}), Decoder()
     joiner.begin(HiddenTools(frozenset({"context_recall"})))
     for delta in deltas:
         for event in decoder.feed(encode({"id": "a", "choices": [{"delta": delta}]})):

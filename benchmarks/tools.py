@@ -16,7 +16,8 @@ from rank_bm25 import BM25Okapi
 
 from clearhead import Context
 from clearhead.text import tokens
-from clearhead.wire.formats.base import tool_name, tool_text
+from clearhead.wire.formats import FORMATS
+from clearhead.wire.formats.common import tool_name
 
 BUDGET = 4_000
 
@@ -40,7 +41,7 @@ def bm25(tools):
     def declare(messages):
         room = BUDGET - sum(tokens.count(message["content"]) for message in messages)
         for tool in index.get_top_n(words(messages[-1]["content"]), tools, 100):
-            if (size := tokens.count(tool_text(tool))) <= room:
+            if (size := tokens.count(FORMATS["chat"].tool_text(tool))) <= room:
                 room -= size
                 yield tool
 

@@ -20,7 +20,7 @@ from clearhead import Agent, ClearheadError, RequestError, SettingsError
 from clearhead.agent import tool
 from clearhead.agent.endpoint import NoReply
 from clearhead.prompts import agent as prompts
-from clearhead.wire.formats.base import tool_name
+from clearhead.wire.formats.common import tool_name
 
 BUSY = Raw(503, {"error": {"message": "overloaded"}}, {"retry-after": "0"})
 

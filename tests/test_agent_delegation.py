@@ -11,7 +11,7 @@ from support.upstream import prompt_tokens
 
 from clearhead.agent import tool
 from clearhead.prompts import agent as prompts
-from clearhead.wire.formats.base import tool_name
+from clearhead.wire.formats.common import tool_name
 
 
 def is_child(request):

@@ -15,9 +15,8 @@ from clearhead.hosting import settings_of
 from clearhead.journal.journal import open_store
 from clearhead.prompts import agent as prompts
 from clearhead.text.tokens import count
-from clearhead.wire.asking import blank, said
-from clearhead.wire.formats.base import tool_name
-from clearhead.wire.replies import REPLIES
+from clearhead.wire.formats import FORMATS
+from clearhead.wire.formats.common import tool_name
 
 RULE = "Never touch the billing tables."
 TOOLS = ("read", "fetch", "mail", "delegate")
@@ -29,13 +28,13 @@ class Harness:
     """Sends each step through its context, and checks that a provider would take the packet."""
 
     def __init__(self, context, task, wire="chat", model="scripted"):
-        self.context, self.wire, self.replies = context, wire, REPLIES[wire]
-        tools = [self.replies.wire.tool(name, name, {"type": "object"}) for name in TOOLS]
-        self.request = blank(self.replies.wire, model, None) | {"tools": tools}
-        self.add([said(task)])
+        self.context, self.wire, self.format = context, wire, FORMATS[wire]
+        tools = [self.format.tool(name, name, {"type": "object"}) for name in TOOLS]
+        self.request = self.format.blank(model, None) | {"tools": tools}
+        self.add([self.format.text_message("user", task)])
 
     def add(self, items):
-        self.request = self.replies.extended(self.request, items)
+        self.request = self.format.extended(self.request, items)
         self.packet = self.context.prepare(self.request)
         validate(self.wire, self.packet.request)
 
@@ -43,8 +42,8 @@ class Harness:
         response = whole(self.wire, call(tool, **arguments), self.request, f"t{self.packet.step}", cost)
         if cost:
             self.context.observe(response)
-        items = self.replies.items(response)
-        self.add(items + self.replies.results([(self.replies.calls(items)[0], result)]))
+        items = self.format.reply_items(response)
+        self.add(items + self.format.result_items([(self.format.open_calls(items)[0], result)]))
         return self
 
     def delegate(self, task, answer, *uses):

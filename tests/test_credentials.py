@@ -20,7 +20,7 @@ from clearhead.journal.events import Fork, Toolset
 from clearhead.journal.journal import open_store
 from clearhead.text.masking import MARKER
 from clearhead.wire.credentials import without_credentials
-from clearhead.wire.detect import WIRES
+from clearhead.wire.formats import FORMATS
 
 # No pattern knows this one, so only its place can tell that it is a credential.
 OPAQUE = "opensesame"
@@ -161,7 +161,7 @@ def test_a_rotated_token_changes_nothing_else_in_any_packet(wire):
     """Also where tools are held back: a change to them would choose again, and drop the thinking."""
     script, stores = Script(wire), [open_store(None), open_store(None)]
     steady, rotating = (Context(id="a", store=store, budget=6000, own_tools=True) for store in stores)
-    extra = [WIRES[wire].tool(f"t{n}", noise(n, 4), SCHEMA) for n in range(100)]
+    extra = [FORMATS[wire].tool(f"t{n}", noise(n, 4), SCHEMA) for n in range(100)]
     for number in range(5):
         request = script.request()
         request["tools"] += extra

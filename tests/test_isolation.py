@@ -16,7 +16,7 @@ from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 from clearhead import Context
 from clearhead.identity import ids_in
 from clearhead.journal.journal import open_store
-from clearhead.wire.detect import WIRES
+from clearhead.wire.formats import FORMATS
 
 SECRET = re.compile(r"CARD-\d{4}")
 RECALL = call("context_recall", query="card")
@@ -191,7 +191,7 @@ def test_an_example_call_in_every_opening_is_no_proof_of_who_asks(wire):
 )
 def test_only_an_id_that_looks_random_tells_a_reply_from_all_others(id, is_random):
     entry = {"id": id, "type": "function", "function": {"name": "getOrderStatus2", "arguments": "{}"}}
-    assert bool(ids_in([WIRES["chat"].parse({"role": "assistant", "tool_calls": [entry]})])) == is_random
+    assert bool(ids_in([FORMATS["chat"].parse({"role": "assistant", "tool_calls": [entry]})])) == is_random
 
 
 def test_what_a_personal_source_found_stays_with_the_user_who_holds_the_reply(wire):

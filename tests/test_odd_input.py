@@ -10,9 +10,9 @@ from support.replies import Reply, streamed, whole
 from support.script import Script, encoded_picture, noise
 
 from clearhead import ClearheadError, Context
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.formats.streams import Decoder, encode
-from clearhead.wire.replies import REPLIES
-from clearhead.wire.replies.base import HiddenTools
+from clearhead.wire.message import HiddenTools
 
 CLAIM = {"kind": "fact", "text": "order cache", "quote": "order", "ref": "e4", "about": "order", "replaces": ""}
 HIDDEN = HiddenTools(frozenset({"context_recall"}))
@@ -49,24 +49,24 @@ def test_an_odd_request_is_prepared_or_refused(wire):
 
 
 def test_an_odd_response_is_observed_and_read_or_refused(wire):
-    replies, request, context = REPLIES[wire], Script(wire).request(), Context()
+    replies, request, context = FORMATS[wire], Script(wire).request(), Context()
     context.prepare(request)
 
     def trial(rng):
         context.observe(odd := mutated(response(wire, request), rng))
         if replies.is_reply(odd):
-            replies.calls(replies.items(replies.merged([odd, odd], [HIDDEN, HIDDEN])))
+            replies.open_calls(replies.reply_items(replies.merged([odd, odd], [HIDDEN, HIDDEN])))
 
     assert survivors(trial, 150) > 50
 
 
 @pytest.mark.parametrize("message", ["Hello.", 1.5, ["Hello."]])
 def test_a_chat_response_whose_message_is_no_object_is_no_reply(message):
-    assert not REPLIES["chat"].is_reply({"choices": [{"message": message}]})
+    assert not FORMATS["chat"].is_reply({"choices": [{"message": message}]})
 
 
 def test_an_odd_stream_is_relayed_or_refused(wire):
-    replies, request = REPLIES[wire], Script(wire).request()
+    replies, request = FORMATS[wire], Script(wire).request()
     sound = [event.data for event in Decoder().feed(b"".join(streamed(wire, response(wire, request), request)))]
 
     def trial(rng):

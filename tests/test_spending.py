@@ -4,7 +4,7 @@ import pytest
 from support.script import Script, extends, noise
 
 from clearhead import Context, RequestError
-from clearhead.wire.usage import usage_of
+from clearhead.wire.formats import usage_of
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from support.validators import signature, validate
 
 from clearhead import BudgetError, Context, RequestError
 from clearhead.text import tokens
-from clearhead.wire.formats.base import tool_name
+from clearhead.wire.formats.common import tool_name
 
 OURS = {"context_recall", "context_update", "context_tools", "context_call"}
 THINGS = ["invoice", "parcel", "sensor", "playlist", "patient", "flight", "recipe", "server", "lesson", "contract"]

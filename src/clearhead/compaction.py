@@ -31,7 +31,6 @@ from clearhead.shaping import (
 )
 from clearhead.text import tokens
 from clearhead.view import size_within
-from clearhead.wire import marks
 from clearhead.wire.meter import Size
 
 _COMFORTABLE = 0.75
@@ -85,7 +84,7 @@ def fit(conversation: Conversation, budget: Budget, folding: Folding, idle: floa
 
 
 def _has_expired(conversation: Conversation, idle: float) -> bool:
-    lifetime = marks.lifetime(conversation.request.marks)
+    lifetime = conversation.request.cache_seconds
     return lifetime is not None and idle > lifetime
 
 

@@ -46,12 +46,11 @@ from clearhead.step import Stages
 from clearhead.text import as_json, compact_json, mend
 from clearhead.tool_search import calls
 from clearhead.waiting import finished, started, within
-from clearhead.wire.formats.base import Wire, tool_name
+from clearhead.wire.formats import usage_of
+from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest, plain
-from clearhead.wire.replies import REPLIES
 from clearhead.wire.request import Reader, Request, items_of
-from clearhead.wire.usage import usage_of
 
 if TYPE_CHECKING:
     from clearhead.children.child import Child, Tie
@@ -167,8 +166,8 @@ class Context:
         """
         if (assignment := self._take_assignment(packet)) is None:
             return None
-        history = assignment.conversation.request.wire.history_key
-        sent = {key: value for key, value in packet.request.items() if key not in ("stream", "stream_options")}
+        wire = assignment.conversation.request.wire
+        sent, history = wire.unstreamed(packet.request), wire.history_key
         sent[history] = plain(sent[history])  # the caller may change its own messages meanwhile
 
         def write() -> Reply:
@@ -198,7 +197,7 @@ class Context:
         """Whether the last packet declared this tool as one of ours, which `answer` answers."""
         with self._session.lock:
             conversation = self._session.prepared()
-            return conversation is not None and name in map(tool_name, conversation.own_tools)
+            return conversation is not None and name in map(conversation.request.wire.tool_name, conversation.own_tools)
 
     def unwrap(self, name: str, arguments: Arguments) -> tuple[str, dict[str, Any]] | None:
         """For a sound `context_call`, the name and arguments of your own tool. Run that, and send its result."""
@@ -313,8 +312,8 @@ class Context:
 
     def _frame(self, request: Request) -> Frame:
         whole = digest([self._stages.settings_digest, request.wire.name, request.digests])
-        prompt = digest(identity.personal(request.digests, request.get("metadata")))
-        return Frame(whole, self._sources, prompt, request.fields["model"].digest[:8] if request.model else "")
+        prompt = digest(request.wire.personal(request.digests, request.values))
+        return Frame(whole, self._sources, prompt, request.digests[request.wire.model_key][:8] if request.model else "")
 
     def _put_back(self, request: Mapping[str, Any], read: Request, slide: Slide) -> Mapping[str, Any]:
         """The request with the messages that its client has dropped."""
@@ -332,7 +331,7 @@ class Context:
         """The journalled step of an identical request, or a new one. None if another process was quicker."""
         journal, name, alone = self._journal, slide.name, self._stages.alone
         claimant = Claimant(journal, request, name, frame)
-        if self._id and request.get("conversation") and (newest := journal.store.newest(name)):
+        if self._id and request.wire.is_appended(request.values) and (newest := journal.store.newest(name)):
             salt: object = newest.key  # the server appends each request, so none is a retry
         elif alone or not self._library.names:
             salt = None
@@ -367,11 +366,10 @@ def _split(summariser: Function | Mapping[str, object] | str | None) -> tuple[Fu
     return None, summariser
 
 
-def _reply_in(response: Json, wire: Wire) -> list[Message]:
+def _reply_in(response: Json, wire: WireFormat) -> list[Message]:
     """Empty for a response that holds only its usage, or is not in the request's format."""
-    replies = REPLIES[wire.name]
     try:
-        return list(map(wire.parse, replies.items(response))) if replies.is_reply(response) else []
+        return list(map(wire.parse, wire.reply_items(response))) if wire.is_reply(response) else []
     except RequestError:
         return []
 

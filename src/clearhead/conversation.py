@@ -26,8 +26,7 @@ from clearhead.journal.journal import Journal
 from clearhead.lazy import lazy
 from clearhead.prompts import Source
 from clearhead.text import mend
-from clearhead.wire.detect import WIRES
-from clearhead.wire.formats.base import tool_name
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Change, Message, Part
 from clearhead.wire.meter import Meter, Size
@@ -73,7 +72,7 @@ class Conversation:
         digests = [arrival.digest for arrival in branch.arrivals]
         blobs = journal.store.blobs(step.conversation, [*digests, *envelope.fields.values(), envelope.own_tools])
         body: dict[str, Any] = {key: blobs[digest] for key, digest in envelope.fields.items()}
-        key = WIRES[envelope.wire].history_key
+        key = FORMATS[envelope.wire].history_key
         body[key] = body[key] + [blobs[digest] for digest in digests]
         request = Reader(envelope.wire, envelope.user_results).read(body)
         return cls(request, branch, blobs[envelope.own_tools], step.time)
@@ -81,7 +80,7 @@ class Conversation:
     @property
     def can_recall(self) -> bool:
         """Whether the model has our recall tool, so that markers may name it."""
-        return prompts.RECALL in map(tool_name, self.own_tools)
+        return prompts.RECALL in map(self.request.wire.tool_name, self.own_tools)
 
     def draft(self) -> Conversation:
         """A copy to try decisions on."""

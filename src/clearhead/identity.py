@@ -9,9 +9,9 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from clearhead.journal import asides
 from clearhead.journal.asides import Aside
@@ -25,14 +25,6 @@ from clearhead.wire.message import Message
 from clearhead.wire.plain import digest
 from clearhead.wire.request import Request
 
-# They steer a reply or label a request, and the model reads none. A field that is not listed may describe the user.
-_IMPERSONAL = frozenset(
-    {"model", "stream", "stream_options", "n", "seed", "stop", "stop_sequences", "store", "include", "service_tier"}
-    | {"temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "logprobs", "top_logprobs"}
-    | {"max_tokens", "max_completion_tokens", "max_output_tokens", "tool_choice", "parallel_tool_calls"}
-    | {"reasoning", "reasoning_effort", "thinking", "verbosity", "cache_control", "metadata", "client_metadata"}
-)
-_SEALS = ("id", "signature", "data", "encrypted_content")
 # The shortest random ids are Ollama's, with eight letters and digits.
 _RUN = re.compile(r"[A-Za-z0-9]{8,}")
 _WORD = re.compile(r"[A-Za-z]?[a-z]*")
@@ -54,20 +46,12 @@ _MOST_RIVALS = 4
 _MOST_REWOUND = 12
 
 
-def personal(fields: Mapping[str, Any], metadata: object) -> dict[str, Any]:
-    """The fields of a request that may tell one user from another."""
-    user = metadata.get("user_id") if isinstance(metadata, dict) else None
-    return {key: value for key, value in fields.items() if key not in _IMPERSONAL} | {"metadata": user}
-
-
 def ids_in(reply: Iterable[Message]) -> list[str]:
     """Hashes of the random ids and signatures in a reply. Some servers count their calls: `call_0` is no such id."""
     found: list[object] = []
     for message in reply:
         found += [part.call_id.replace(part.name, "") for part in message.parts if part.kind == "call"]
-        blocks = content if isinstance(content := message.raw.get("content"), list) else []
-        holders = [message.raw, *(each for each in blocks if isinstance(each, dict) and "input" not in each)]
-        found += [holder.get(key) for holder in holders for key in _SEALS]
+        found += message.wire.ids(message.raw)
     return [digest(each) for each in found if isinstance(each, str) and _is_random(each)]
 
 

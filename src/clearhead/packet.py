@@ -13,11 +13,8 @@ from clearhead.settings import Settings
 from clearhead.shaping import FENCED, size_from
 from clearhead.text.masking import masked
 from clearhead.view import view, view_size
-from clearhead.wire.credentials import without_credentials
-from clearhead.wire.marks import unmarked
 from clearhead.wire.plain import Json, copied
 from clearhead.wire.request import items_of
-from clearhead.wire.tools import offered
 
 
 class Omission(NamedTuple):
@@ -71,7 +68,7 @@ def packet_of(conversation: Conversation, given: Mapping[str, Any] | None = None
     left_out = tuple(_left_out(conversation))
     body = _write(conversation, conversation.request.as_body() if given is None else given)
     return Packet(
-        without_credentials(body) if given is None else body,
+        conversation.request.wire.without_credentials(body) if given is None else body,
         step.number,
         sent.layers.total,
         sent.budget,
@@ -99,7 +96,7 @@ def _write(conversation: Conversation, given: Mapping[str, Any]) -> Json:
         body[key] = [*items[:lead], *[theirs.get(id(message)) or copied(message.raw) for message in shown]]
     if conversation.own_tools:
         held_back = conversation.branch.held_back
-        body["tools"] = offered(body["tools"], request.schemas, held_back, conversation.own_tools)
+        body = request.with_tools(body, held_back, conversation.own_tools)
     return body
 
 
@@ -118,7 +115,7 @@ def _left_out(conversation: Conversation) -> list[Omission]:
 
 def log_envelope(conversation: Conversation, settings: Settings, digest: str) -> None:
     request = conversation.request
-    ours = request.offer(conversation.branch.held_back, conversation.own_tools).added
+    ours = request.tools.offer(conversation.branch.held_back, conversation.own_tools).added
     kinds = {name: each.kind for name, each in settings.tools.items() if each.kind}
     new = Envelope(request.wire.name, request.digests, ours, digest, settings.user_results, kinds)
     if new != conversation.branch.envelope:
@@ -152,5 +149,7 @@ def new_blobs(conversation: Conversation, known: int, before: Envelope | None) -
         control = {field.digest: field.value for field in conversation.request.fields.values()}
         control[log_envelope.own_tools] = conversation.own_tools
         stored = {*before.fields.values(), before.own_tools} if before else set()
-        values |= {key: unmarked(value) for key, value in control.items() if key not in stored}
+        values |= {
+            key: conversation.request.wire.unmarked(value) for key, value in control.items() if key not in stored
+        }
     return values

@@ -15,7 +15,7 @@ from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Update
 from clearhead.journal.journal import Journal
 from clearhead.journal.store import Records
-from clearhead.wire.request import Reader
+from clearhead.wire.request import empty_request
 
 
 class Session:
@@ -63,7 +63,7 @@ class Session:
     def now(self, call: str = "", newest: bool = False, reply: str = "", also: Records = ()) -> Iterator[Conversation]:
         """A draft. What is recorded on it is set aside for the next step, with the `call` or `reply` that caused it."""
         with self.lock:
-            last = self.prepared(newest) or Conversation(Reader("chat", False).read({"messages": []}), Branch(), [], 0)
+            last = self.prepared(newest) or Conversation(empty_request(), Branch(), [], 0)
             draft, tip = last.draft(), last.branch.tip
             is_stored = self._alone and self.name
             asides.apply(

@@ -22,9 +22,9 @@ from clearhead.tool_search.choice import choose
 from clearhead.tool_search.index import catalogue_of
 from clearhead.tool_search.search import search
 from clearhead.view import view, view_size
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.meter import Meter
 from clearhead.wire.plain import Json
-from clearhead.wire.tools import named_in
 
 _TOO_LARGE = "the tools no longer fit"
 _CHANGED = "the caller changed its tools"
@@ -100,8 +100,8 @@ def _renewed(conversation: Conversation, settings: Settings, budget: Budget, lef
 
 def _upset(conversation: Conversation, settings: Settings, settings_digest: str, known: int) -> str:
     """Why the list cannot simply stay as it is."""
-    branch, tools = conversation.branch, conversation.request.fields.get("tools")
-    if branch.envelope and branch.envelope.fields.get("tools") != (tools and tools.digest):
+    branch, key = conversation.branch, conversation.request.wire.tools_key
+    if branch.envelope and branch.envelope.fields.get(key) != conversation.request.digests.get(key):
         return _CHANGED
     if branch.envelope and branch.envelope.settings != settings_digest:
         return _RESET
@@ -116,7 +116,7 @@ def _upset(conversation: Conversation, settings: Settings, settings_digest: str,
 
 def _may_hold_back(conversation: Conversation) -> bool:
     request = conversation.request
-    if not conversation.own_tools or not request.functions or request.fields["tools"].is_deferring:
+    if not conversation.own_tools or not request.functions or request.tools.is_deferring:
         return False
     return prompts.TOOLS not in request.functions and prompts.CALL not in request.functions
 
@@ -150,7 +150,7 @@ def _optional(conversation: Conversation, settings: Settings) -> frozenset[str]:
 
 def _named(conversation: Conversation, first: int) -> set[str]:
     """The tools that `tool_choice` names, or that the messages from place `first` on call or refer to."""
-    named = set(named_in(conversation.request.get("tool_choice")))
+    named = set(conversation.request.wire.chosen_tools(conversation.request.values))
     for piece in conversation.pieces(first):
         named.update((piece.part.name,) if piece.part.kind == "call" else piece.part.loads)
     return named
@@ -160,7 +160,8 @@ def _is_carried(conversation: Conversation, settings: Settings, left: Branch) ->
     ours, theirs = conversation.branch, left
     if not (ours.checkpoint and theirs.checkpoint and ours.envelope and theirs.envelope and theirs.held_back):
         return False
-    same_tools = ours.envelope.fields.get("tools") == theirs.envelope.fields.get("tools")
+    key = FORMATS[ours.envelope.wire].tools_key
+    same_tools = ours.envelope.fields.get(key) == theirs.envelope.fields.get(key)
     same = same_tools and ours.envelope.settings == theirs.envelope.settings
     is_theirs = ours.checkpoint.sections == theirs.checkpoint.sections
     return same and is_theirs and theirs.held_back <= _optional(conversation, settings)

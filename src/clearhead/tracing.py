@@ -71,7 +71,7 @@ def _describe(span: Span, conversation: Conversation, packet: Packet) -> None:
     span.set_attributes(
         {
             "gen_ai.operation.name": _OPERATION,
-            "gen_ai.provider.name": "anthropic" if request.wire.name == "anthropic" else "openai",
+            "gen_ai.provider.name": request.wire.provider,
             "gen_ai.request.model": request.model,
             "gen_ai.conversation.id": masked(conversation.branch.steps[-1].conversation),
             "gen_ai.usage.input_tokens": packet.tokens,

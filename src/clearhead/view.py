@@ -39,9 +39,9 @@ def size_within(conversation: Conversation, limit: Size) -> Size | None:
 def _opened(conversation: Conversation, checkpoint: Checkpoint, tail: list[Message]) -> list[Message]:
     branch, wire = conversation.branch, conversation.request.wire
     first = conversation.messages[: checkpoint.opening]
-    users = list(itertools.takewhile(lambda message: message.raw.get("role") == "user", tail))
+    users = list(itertools.takewhile(lambda message: wire.has_user_role(message.raw), tail))
     raws = [each.unmarked if each.marks else each.raw for each in first]  # their markers move to the checkpoint's end
-    raws += [{"role": "assistant", "content": checkpoint.reply}] if first else []
+    raws += [wire.text_message("assistant", checkpoint.reply)] if first else []
     raws += wire.open_with(_opening(conversation, checkpoint, tail), [message.raw for message in users])
     theirs = {id(message.raw): message for message in first + users}
     branch.opening = [theirs.get(id(raw)) or _known(branch.opening, raw) or wire.parse(raw) for raw in raws]

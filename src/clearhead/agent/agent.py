@@ -29,9 +29,8 @@ from clearhead.journal.store import Store
 from clearhead.prompts import agent as prompts
 from clearhead.settings import Settings
 from clearhead.settings.limits import Limits
-from clearhead.wire import asking
+from clearhead.wire.formats import DEFAULT, FORMATS
 from clearhead.wire.plain import plain
-from clearhead.wire.replies import REPLIES
 
 DEFAULT_LIMITS = {"steps": 100, "tokens": 3_000_000, "dollars": 5.0}
 
@@ -80,11 +79,11 @@ class Agent:
         except BaseException:
             self.close()
             raise
-        self._settings, self._replies = chosen, REPLIES[chosen.wire or "chat"]
+        self._settings, self._wire = chosen, FORMATS[chosen.wire or DEFAULT.name]
         self.limits = _limits(chosen, settings, model)
         """Those in force, with the defaults."""
-        self._options = options | {"wire": self._replies.wire.name, "limits": msgspec.structs.asdict(self.limits)}
-        self._request = asking.blank(self._replies.wire, model, reply_tokens) | plain(parameters or {})
+        self._options = options | {"wire": self._wire.name, "limits": msgspec.structs.asdict(self.limits)}
+        self._request = self._wire.blank(model, reply_tokens) | plain(parameters or {})
         self._endpoint, self._key, self._servers = endpoint, api_key, mcp
         self._instructions, self._output, self._retries = instructions, output, retries
         self._approve, self._watch = approve, watch
@@ -120,9 +119,9 @@ class Agent:
         with contextlib.ExitStack() as stack:
             background = stack.enter_context(contextlib.closing(Background()))
             endpoint: Local | Remote = (
-                Remote(self._endpoint, self._key, self._replies, background)
+                Remote(self._endpoint, self._key, self._wire, background)
                 if isinstance(self._endpoint, str)
-                else Local(self._endpoint, self._replies, background)
+                else Local(self._endpoint, self._wire, background)
             )
             stack.callback(endpoint.close)
             tools = list(self._tools)
@@ -132,7 +131,7 @@ class Agent:
             stack.callback(background.is_over.set)
             outfit = Outfit(
                 id,
-                self._replies,
+                self._wire,
                 self._request,
                 self._instructions,
                 endpoint,

@@ -20,9 +20,8 @@ from clearhead.intake import call_key
 from clearhead.prompts import agent as prompts
 from clearhead.text import as_json, clipped, compact_json
 from clearhead.toolcalls import ToolCall, describe
-from clearhead.wire.message import Part
+from clearhead.wire.message import Call, Part
 from clearhead.wire.plain import Json
-from clearhead.wire.replies.base import Call
 
 HELD = "a value in this call comes from untrusted text"
 DOUBTED = "this very call was interrupted before, and may already have had its effect"

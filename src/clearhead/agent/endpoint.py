@@ -13,10 +13,9 @@ from clearhead.relay.caller import PURPOSE
 from clearhead.relay.retries import pause
 from clearhead.text import clipped
 from clearhead.text.masking import masked
-from clearhead.wire import asking
+from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.overflow import Window, error_in, overflow_in
 from clearhead.wire.plain import Json, object_in, plain
-from clearhead.wire.replies.base import Replies
 
 if TYPE_CHECKING:
     from yarl import URL
@@ -45,8 +44,8 @@ class NoReply(ClearheadError):
 class Local:
     name = "function"
 
-    def __init__(self, function: Function, replies: Replies, background: Background) -> None:
-        self._function, self._replies, self._background = function, replies, background
+    def __init__(self, function: Function, wire: WireFormat, background: Background) -> None:
+        self._function, self._wire, self._background = function, wire, background
 
     def window(self, model: str) -> Window | None:
         return None
@@ -64,9 +63,9 @@ class Local:
             headers = getattr(getattr(error, "response", None), "headers", None)
             said = clipped(masked(repr(error)), _MESSAGE_WIDTH)
             raise NoReply(f"the model failed: {said}", status, ascii(str(error)).encode(), headers) from error
-        if not (isinstance(response, dict) and self._replies.is_reply(response)):
-            wire = self._replies.wire.name
-            raise SettingsError(f"the endpoint function must return a response in the {wire} format: {response!r:.200}")
+        if not (isinstance(response, dict) and self._wire.is_reply(response)):
+            name = self._wire.name
+            raise SettingsError(f"the endpoint function must return a response in the {name} format: {response!r:.200}")
         return response
 
     def close(self) -> None:
@@ -92,7 +91,7 @@ def check_function(function: Function) -> None:
 
 
 class Remote:
-    def __init__(self, url: str, key: str, replies: Replies, background: Background) -> None:
+    def __init__(self, url: str, key: str, wire: WireFormat, background: Background) -> None:
         from clearhead.proxy.upstream import Upstream
 
         origin = checked(url, key)
@@ -101,10 +100,9 @@ class Remote:
             return Upstream(origin, _SILENT_SECONDS)
 
         self._upstream = background.wait(opened())
-        self.name, self._key, self._replies, self._background = self._upstream.base, key, replies, background
-        is_versioned = origin.path.rstrip("/").endswith("/v1") or origin.path == "/"
-        self._target = "/v1" + replies.path.removeprefix("/v1") if is_versioned else replies.path
-        self._headers = asking.headers(replies.wire, key) | {
+        self.name, self._key, self._wire, self._background = self._upstream.base, key, wire, background
+        self._is_versioned = origin.path.rstrip("/").endswith("/v1") or origin.path == "/"
+        self._headers = wire.headers(key) | {
             "content-type": "application/json",
             "user-agent": "clearhead",
         }
@@ -115,22 +113,24 @@ class Remote:
 
     def send(self, request: Json, purpose: str = "") -> Json:
         headers = self._headers | ({PURPOSE: purpose} if purpose else {})
-        return self._background.wait(self._post(json.dumps(request).encode(), headers))
+        path = self._wire.path_for(request)
+        target = "/v1" + path.removeprefix("/v1") if self._is_versioned else path
+        return self._background.wait(self._post(target, json.dumps(self._wire.to_http(request)).encode(), headers))
 
     def close(self) -> None:
         self._background.wait(self._upstream.close())
 
-    async def _post(self, request: bytes, headers: Mapping[str, str]) -> Json:
+    async def _post(self, target: str, request: bytes, headers: Mapping[str, str]) -> Json:
         import aiohttp
 
-        url = self.name + self._target
+        url = self.name + target
         try:
-            async with await self._upstream.send("POST", self._target, headers, request) as reply:
+            async with await self._upstream.send("POST", target, headers, request) as reply:
                 body = await reply.read()
         except (aiohttp.ClientError, TimeoutError) as error:
             raise NoReply(f"no reply from {url}: {str(error) or type(error).__name__}", 0) from None
         response = object_in(body) if reply.status == 200 else None
-        if response is not None and self._replies.is_reply(response):
+        if response is not None and self._wire.is_reply(response):
             return response
         said = str((error_in(body) or {}).get("error", {}).get("message") or body[:10_000].decode(errors="replace"))
         said = clipped(" ".join(masked(said, [self._key] if self._key else []).split()), _MESSAGE_WIDTH)

@@ -18,9 +18,9 @@ from clearhead.packet import Packet
 from clearhead.relay.windows import Windows
 from clearhead.text import strings_in, tokens
 from clearhead.text.masking import masked
+from clearhead.wire.formats import chat, usage_of
+from clearhead.wire.message import HiddenTools
 from clearhead.wire.plain import Json
-from clearhead.wire.replies.base import HiddenTools
-from clearhead.wire.usage import usage_of
 
 Make = Callable[[dict[str, Any]], Context]
 """Gives the conversation's context, with these settings for the window that the server has."""
@@ -35,7 +35,7 @@ class ModelCaller:
         self.context = make(self._fitted)
         self.name = self.context.name_of({})
         run = self.name.partition(CHILD)[0]
-        self._windows = Windows(outfit.store, settings_of(self.context), outfit.replies, run, outfit.endpoint.name)
+        self._windows = Windows(outfit.store, settings_of(self.context), outfit.wire, run, outfit.endpoint.name)
         self._is_over_the_window = False
 
     def ask(self, request: Json) -> tuple[Json, HiddenTools]:
@@ -66,7 +66,7 @@ class ModelCaller:
             outfit.tell(
                 Progress("brief", self._ref, "the model is writing notes for the next checkpoint", written=written)
             )
-        return response, HiddenTools(outfit.replies.added_tools(request, packet.request), self.context.unwrap)
+        return response, HiddenTools(outfit.wire.added_tools(request, packet.request), self.context.unwrap)
 
     def usage(self) -> Usage:
         return added_up(spends_of(self.context), time.monotonic() - self._outfit.began)
@@ -74,7 +74,7 @@ class ModelCaller:
     def _prepare(self, request: Json, is_refused: bool = False) -> Packet:
         outfit = self._outfit
         outfit.background.pause()
-        fitted = self._windows.settings(self.name, request, outfit.endpoint.window(request["model"]))
+        fitted = self._windows.settings(self.name, request, outfit.endpoint.window(outfit.wire.model(request)))
         try:
             packet, self._is_over_the_window = self._fitted_to(fitted).prepare(request), False
         except BudgetError:  # what we have learned may shrink a packet, but only the server may refuse it
@@ -98,5 +98,5 @@ class ModelCaller:
         """Where the server reports no usage, our own count goes on the bill."""
         if usage_of(response):
             return response
-        written = sum(map(tokens.count, strings_in(self._outfit.replies.items(response))))
-        return {"usage": {"prompt_tokens": packet.tokens, "completion_tokens": written}}
+        written = sum(map(tokens.count, strings_in(self._outfit.wire.reply_items(response))))
+        return chat.reporting(packet.tokens, written)

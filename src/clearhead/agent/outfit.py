@@ -12,8 +12,8 @@ from clearhead.agent.background import Background
 from clearhead.agent.endpoint import Local, Remote
 from clearhead.agent.results import Progress
 from clearhead.journal.store import Store
+from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json
-from clearhead.wire.replies.base import Replies
 
 Approve = Callable[[str, dict[str, Any], str], object]
 """Takes a tool's name, the arguments, and a warning, which is empty if the tool simply always asks. True allows it."""
@@ -22,7 +22,7 @@ Approve = Callable[[str, dict[str, Any], str], object]
 @dataclass(frozen=True)
 class Outfit:
     id: str
-    replies: Replies
+    wire: WireFormat
     request: Json
     """Without a prompt, tools or history."""
     instructions: str

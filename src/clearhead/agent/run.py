@@ -23,9 +23,8 @@ from clearhead.prompts import agent as prompts
 from clearhead.relay.effects import Steps, Work, drive
 from clearhead.relay.loop import TooManyRounds, run_rounds
 from clearhead.text import compact_json
-from clearhead.wire import asking
+from clearhead.wire.message import Call, HiddenTools
 from clearhead.wire.plain import Json, plain
-from clearhead.wire.replies.base import Call, HiddenTools
 
 MOST_CORRECTIONS = 2
 ASKING_AGAIN = "asking again"
@@ -43,16 +42,16 @@ class Run:
     def __init__(
         self, outfit: Outfit, make: Make, tools: Mapping[str, Tool], output: object = None, senior: Senior | None = None
     ) -> None:
-        self._outfit, self._replies, self._tools, self._output = outfit, outfit.replies, tools, output
+        self._outfit, self._wire, self._tools, self._output = outfit, outfit.wire, tools, output
         self._senior, self._ref = senior, senior.ref if senior else ""
         self._caller = ModelCaller(outfit, make, self._ref)
         self._ledger = senior.ledger if senior else Ledger(outfit.store, self._caller.name)
-        wire = outfit.replies.wire
+        wire = self._wire
         declared = [wire.tool(each.name, each.description, each.schema) for each in tools.values()]
-        request = outfit.request | ({"tools": declared} if declared else {})
+        request = wire.with_tools(outfit.request, declared) if declared else outfit.request
         shape = "" if output is None else prompts.answer_as(compact_json(schema_of(output, "output")))
         prompt = "\n\n".join(filter(None, [outfit.instructions, shape]))
-        self._request = asking.instructed(wire, request, prompt) if prompt else request
+        self._request = wire.instructed(request, prompt) if prompt else request
         self._history: list[Json] = []
         self._turn: Turn | None = None
         """The last reply, until it and its results have joined the history."""
@@ -65,7 +64,7 @@ class Run:
         conversation = last_prepared(self._caller.context)
         if conversation is None:
             return False
-        if (wire := conversation.request.wire.name) != self._replies.wire.name:
+        if (wire := conversation.request.wire.name) != self._wire.name:
             raise SettingsError(f"this run is in the {wire} format, and must go on in it: set wire")
         self._history = [plain(message.raw) for message in conversation.messages]
         self._turn, self._is_stale = self._ledger.turn(len(self._history)), True
@@ -89,7 +88,7 @@ class Run:
         """A call that had not begun is dropped, since the user may no longer want it."""
         if self._turn:
             self._close(self._turn, unmade=prompts.OVERTAKEN)
-        self._history.append(asking.said(task))
+        self._history.append(self._wire.text_message("user", task))
 
     def _answer(self) -> tuple[str, object]:
         corrections = 0
@@ -100,7 +99,7 @@ class Run:
                 corrections = 0
                 continue
             self._close(turn)
-            text = self._replies.text(turn.items).strip()
+            text = self._wire.reply_text(turn.items).strip()
             try:
                 return text, self._checked(text, turn)
             except Mismatch as mismatch:
@@ -108,26 +107,26 @@ class Run:
                     why = f"the model gave no usable answer in {corrections} tries. It was last told: {mismatch}"
                     raise Stopped(self._handoff(why)) from None
                 self._outfit.tell(Progress("warning", self._ref, f"{ASKING_AGAIN}: {mismatch}"))
-                self._history.append(asking.said(prompts.reminder(str(mismatch))))
+                self._history.append(self._wire.text_message("user", prompts.reminder(str(mismatch))))
 
     def _reply(self) -> Turn:
         """The model's next reply that is not for Clearhead's own tools alone."""
-        lead = len(self._replies.history(self._request))
+        lead = len(self._wire.history(self._request))
 
         def ask(request: Json) -> Steps[tuple[Json, HiddenTools]]:
-            self._history = self._replies.history(request)[lead:]
+            self._history = self._wire.history(request)[lead:]
             answer: tuple[Json, HiddenTools] = yield Work(functools.partial(self._caller.ask, request))
             return answer
 
-        request = self._replies.extended(self._request, self._history)
-        steps = run_rounds(self._replies, request, ask, lambda *call: self._caller.context.answer(*call))
+        request = self._wire.extended(self._request, self._history)
+        steps = run_rounds(self._wire, request, ask, lambda *call: self._caller.context.answer(*call))
         try:
             next(drive(steps, lambda work: cast(Work, work).function()))
         except StopIteration as end:
             last = end.value[-1]
         except TooManyRounds as error:
             raise Stopped(self._handoff(str(error))) from None
-        items, is_cut = self._replies.items(last.response), self._replies.is_cut(last.response)
+        items, is_cut = self._wire.reply_items(last.response), self._wire.is_cut(last.response)
         turn = Turn(len(self._history), items, last.results, is_cut)
         if not self._senior:
             self._ledger.replied(turn)
@@ -135,7 +134,7 @@ class Run:
 
     def _theirs(self, turn: Turn) -> list[Call]:
         context = self._caller.context
-        calls = self._replies.calls(turn.items)
+        calls = self._wire.open_calls(turn.items)
         return [each for each in calls if not context.owns(each.name) or context.unwrap(each.name, each.arguments)]
 
     def _close(self, turn: Turn, unmade: str = "") -> None:
@@ -153,8 +152,8 @@ class Run:
             else:
                 for job in jobs:
                     job()
-        results = self._replies.results([(call, turn.results[number]) for number, call in enumerate(theirs)])
-        self._history += turn.items + self._replies.joined(self._replies.calls(turn.items), turn.ours, results)
+        results = self._wire.result_items([(call, turn.results[number]) for number, call in enumerate(theirs)])
+        self._history += turn.items + self._wire.joined(self._wire.open_calls(turn.items), turn.ours, results)
         self._turn, self._is_stale = None, False
 
     def _job(self, turn: Turn, number: int, calls: Calls, bound: Bound | str) -> Callable[[], None]:

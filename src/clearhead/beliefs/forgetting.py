@@ -21,7 +21,7 @@ from clearhead.journal.migrations import UNOWNED
 from clearhead.journal.store import Store
 from clearhead.settings import Settings, fingerprint, load
 from clearhead.settings.retrieval import MEMORY
-from clearhead.wire.detect import WIRES
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.plain import digest
 
 _ALL = 2**31 - 1
@@ -206,7 +206,7 @@ def _is_of(store: Store, name: str, spaces: list[str], settings: Settings) -> bo
     used = {each.settings for each in events if isinstance(each, Envelope)}
 
     def fits(namespace: str | None) -> bool:
-        ways = itertools.product((None, *WIRES), (None, True, False))
+        ways = itertools.product((None, *FORMATS), (None, True, False))
         tried = (replace(settings, namespace=namespace, wire=wire, own_tools=own_tools) for wire, own_tools in ways)
         is_its_name = name == names.tenant_of(name) + name_by_opening(first, namespace)
         return is_its_name or any(fingerprint(each, each.policy) in used for each in tried)

@@ -18,7 +18,6 @@ from clearhead.prompts import beliefs as prompts
 from clearhead.text import as_json, mend, strings_in, values, words
 from clearhead.text.hedges import qualifiers
 from clearhead.toolcalls import Effect, reading, subject
-from clearhead.wire.formats.base import tool_name
 from clearhead.wire.message import Part
 from clearhead.wire.plain import digest, plain
 
@@ -190,6 +189,6 @@ def _action(conversation: Conversation, found: _Found, text: str, progress: Prog
 
 def _unsaid(conversation: Conversation, text: str, call: Part, result: Part) -> list[str]:
     """The words of an action that are in neither its call, its tool's description nor its result."""
-    tools = [each for each in map(plain, conversation.request.get("tools") or ()) if tool_name(each) == call.name]
+    tools = [plain(tool) for name, _, tool in conversation.request.schemas if name == call.name]
     known = [call.name, call.text, result.text[:LONGEST_TEXT], *strings_in(tools), _PLAIN_VERBS]
     return [*qualifiers(text).values(), *support.lacking(text, "\n".join(known))]

@@ -22,14 +22,12 @@ from clearhead.prompts import OWN_TOOLS, counted
 from clearhead.prompts.briefs import ASKING
 from clearhead.replay.bill import input_of
 from clearhead.text import compact_json, strings_in, tokens
-from clearhead.wire.formats.base import tool_name
+from clearhead.wire.formats import FORMATS, usage_of
 from clearhead.wire.plain import Json
-from clearhead.wire.replies import REPLIES
 from clearhead.wire.request import Reader, Request
-from clearhead.wire.usage import usage_of
 
 _NO_MODEL = "(no model was asked)"
-_CHAT = REPLIES["chat"]
+_CHAT = FORMATS["chat"]
 
 
 class Live(NamedTuple):
@@ -123,7 +121,7 @@ class Player:
     def _played(self, sent: Sent) -> Json | None:
         """None if it is the live model's turn."""
         self._world.expect(None)
-        declared = set(map(tool_name, sent.packet.request.get("tools", ())))
+        declared = set(map(_CHAT.tool_name, _CHAT.tools(sent.packet.request)))
         while self._script:
             place, entry = self._script.popleft()
             if entry.kind in CHECKS:
@@ -155,7 +153,7 @@ class Player:
         finally:
             self.seconds += time.monotonic() - started
         self.failure, self.live_calls = None, self.live_calls + 1
-        self.called += [call.name for call in _CHAT.calls(_CHAT.items(response))]
+        self.called += [call.name for call in _CHAT.open_calls(_CHAT.reply_items(response))]
         return response
 
     def _brief(self, request: Json) -> Json:
@@ -208,6 +206,6 @@ def _usage(response: Json, request: Request, before: Request | None) -> Json:
     if reported := usage_of(response):
         read, written = reported.cached + reported.new, reported.output
     else:
-        read, written = cached + new, sum(map(tokens.count, strings_in(_CHAT.items(response))))
+        read, written = cached + new, sum(map(tokens.count, strings_in(_CHAT.reply_items(response))))
     details = {"cached_tokens": cached * read // (cached + new)}
     return {"prompt_tokens": read, "completion_tokens": written, "prompt_tokens_details": details}

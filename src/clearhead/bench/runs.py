@@ -28,8 +28,8 @@ from clearhead.hosting import spends_of
 from clearhead.journal.store import Store
 from clearhead.policies.fold import fell_back
 from clearhead.replay.bill import DEFAULT_MODEL
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.meter import size_of
-from clearhead.wire.replies import REPLIES
 
 POLICIES = ("full", "summary", "belief", "brief")
 """The last is `belief`, with briefs by the agent's own model."""
@@ -93,7 +93,7 @@ def run_all(files: Sequence[File], plan: Plan, store: Store) -> Iterator[Run]:
         live = None
         if plan.base_url:
             background = stack.enter_context(contextlib.closing(Background()))
-            remote = Remote(plan.base_url, plan.key, REPLIES["chat"], background)
+            remote = Remote(plan.base_url, plan.key, FORMATS["chat"], background)
             stack.callback(remote.close)
             stated = remote.window(plan.model)
             live = Live(remote.send, plan.most_calls, max(stated.tokens, _SMALLEST_WINDOW) if stated else None)

@@ -20,10 +20,8 @@ from clearhead.prices import Usage
 from clearhead.shaping import Shaping
 from clearhead.text import clipped, mend, tokens
 from clearhead.text.masking import masked
-from clearhead.wire import asking
+from clearhead.wire.formats import usage_of
 from clearhead.wire.plain import Json, digest, plain
-from clearhead.wire.replies import REPLIES
-from clearhead.wire.usage import usage_of
 
 # In characters. No checkpoint has room for more, and checking it would take long.
 _LONGEST = 40_000
@@ -74,20 +72,21 @@ class Assignment:
         assert sent
         free = conversation.meter.unscale(sent.budget - sent.layers.total)
         self._asked = prompts.for_the_agent(conversation, self._length, free)
-        return REPLIES[conversation.request.wire.name].extended(packet, [asking.said(mend(self._asked))])
+        wire = conversation.request.wire
+        return wire.extended(packet, [wire.text_message("user", mend(self._asked))])
 
     def reply_in(self, response: object) -> Reply:
         """What the agent's own model answered: a response in the request's format, or only its text."""
-        replies, sent = REPLIES[self.conversation.request.wire.name], self.conversation.branch.sent
+        wire, sent = self.conversation.request.wire, self.conversation.branch.sent
         body, fault = plain(response), ""
-        if isinstance(body, dict) and replies.is_reply(body):
-            items, usage = replies.items(body), usage_of(body)
-            text = replies.text(items)
-            fault = "it was cut off" if replies.is_cut(body) else "it called a tool" if replies.calls(items) else ""
+        if isinstance(body, dict) and wire.is_reply(body):
+            items, usage = wire.reply_items(body), usage_of(body)
+            text = wire.reply_text(items)
+            fault = "it was cut off" if wire.is_cut(body) else "it called a tool" if wire.open_calls(items) else ""
         elif isinstance(body, str):
             text, usage = body, None
         else:
-            raise ValueError(f"the answer is no response in the {replies.wire.name} format")
+            raise ValueError(f"the answer is no response in the {wire.name} format")
         if self.shaping.settings.user_results and text.rstrip().endswith("```") and not text.lstrip().startswith("#"):
             fault = "it wrote a command"
         assert sent

@@ -7,8 +7,6 @@ from clearhead.guard import limits
 from clearhead.journal.events import Sent, Tally
 from clearhead.prices import Usage
 from clearhead.settings import Settings
-from clearhead.wire.asking import allows_prose
-from clearhead.wire.replies import REPLIES
 
 # In tokens. Output is dear, and longer notes answered few more questions. Shorter ones cannot hold a task.
 _SHARE, _SHORTEST, _LONGEST = 0.05, 200, 2_000
@@ -64,12 +62,12 @@ def _growth(conversation: Conversation, sent: Sent) -> float:
 def _can_ask(conversation: Conversation, sent: Sent, settings: Settings) -> bool:
     """Whether the packet with one more message is likely to get notes."""
     request = conversation.request
-    fields, replies = {key: field.value for key, field in request.fields.items()}, REPLIES[request.wire.name]
+    fields, wire = request.values, request.wire
     return (
         sent.room >= _LEAST_ROOM
         and length(conversation, sent.room, settings) >= _SHORTEST
         and conversation.messages[-1].role != "assistant"
-        and replies.can_hide(fields)
-        and not replies.is_structured(fields)
-        and allows_prose(fields)
+        and wire.can_hide(fields)
+        and not wire.is_structured(fields)
+        and wire.allows_prose(fields)
     )

@@ -24,11 +24,9 @@ from clearhead.journal.events import Spend
 from clearhead.journal.journal import CHILD
 from clearhead.packet import Packet
 from clearhead.prompts import agent as prompts
-from clearhead.wire import asking
-from clearhead.wire.detect import WIRES, detect
-from clearhead.wire.formats.base import tool_name
+from clearhead.wire.formats import FORMATS, detect
+from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json, plain
-from clearhead.wire.replies import REPLIES
 
 MOST_DEPTH = 2
 _NUMBERS = "subagents"
@@ -118,7 +116,7 @@ class Child(Context):
         super().observe(response, seconds, retries)
         with self._session.now() as conversation:
             wire = conversation.request.wire
-            parts = (part for item in REPLIES[wire.name].items(plain(response)) for part in wire.parse(item).parts)
+            parts = (part for item in wire.reply_items(plain(response)) for part in wire.parse(item).parts)
             # A provider's own tools mostly read the web, and the last reply never joins the history.
             self._tie.is_tainted |= any(part.server or (part.kind == "other" and part.call_id) for part in parts)
             self._bill(conversation.branch.of(Spend))
@@ -167,12 +165,11 @@ class Child(Context):
                 self._tie.parent._ties.remove(self._tie)
 
     def _bound(self, request: Mapping[str, Any]) -> Json:
-        wire = WIRES[self._settings.wire] if self._settings.wire else detect(request)
-        body = asking.instructed(wire, request, prompts.briefing(self._tie.rules))
-        if body.get("tools") and (allowed := self._tie.tools) is not None:
-            body["tools"] = [each for each in body["tools"] if _name(plain(each)) in allowed]
-            for key in () if body["tools"] else ("tools", "tool_choice", "parallel_tool_calls"):
-                body.pop(key, None)
+        wire = FORMATS[self._settings.wire] if self._settings.wire else detect(request)
+        body = wire.instructed(request, prompts.briefing(self._tie.rules))
+        if (tools := wire.tools(body)) and (allowed := self._tie.tools) is not None:
+            kept = [each for each in tools if _name(wire, plain(each)) in allowed]
+            return wire.with_tools(body, kept) if kept else wire.without_tools(body)
         return body
 
     def _note(self, conversation: Conversation) -> None:
@@ -223,7 +220,7 @@ def _rules(conversation: Conversation) -> list[str]:
 
 
 def _allowed(parent: Context, conversation: Conversation, wanted: Iterable[str] | None) -> frozenset[str] | None:
-    declared = frozenset(map(_name, conversation.request.get("tools") or ()))
+    declared = frozenset(_name(conversation.request.wire, tool) for _, _, tool in conversation.request.schemas)
     has = declared or (parent._tie.tools if isinstance(parent, Child) else None)
     if wanted is None:
         return has
@@ -233,9 +230,9 @@ def _allowed(parent: Context, conversation: Conversation, wanted: Iterable[str] 
     return chosen
 
 
-def _name(tool: Json) -> str:
+def _name(wire: WireFormat, tool: Json) -> str:
     """A provider's own tool may have only a type."""
-    return tool_name(tool) or str(tool.get("type"))
+    return wire.tool_name(tool) or str(tool.get("type"))
 
 
 def _number(parent: Context, name: str) -> int:

@@ -10,12 +10,10 @@ from clearhead.journal.claims import Claim
 from clearhead.journal.events import Edit, Note, Passage
 from clearhead.prompts.checkpoint import EVIDENCE_OPENINGS
 from clearhead.text import compact_json
-from clearhead.wire.formats.base import tool_name, tool_text
 from clearhead.wire.message import Part
 
 CANDIDATE = "candidate"
 _TOOLS, _PROMPT, _LEAD, _CHECKPOINT, _HISTORY = range(5)
-_PROMPTS = ("system", "instructions")
 _SPEAKERS = {
     "user": "the user's message",
     "tool": "the user's message",
@@ -50,14 +48,14 @@ class Text(NamedTuple):
 def of_control(conversation: Conversation) -> Iterator[Text]:
     request = conversation.request
     for tool in [*(tool for _, _, tool in request.schemas), *conversation.own_tools]:
-        name = tool_name(tool)
+        name = request.wire.tool_name(tool)
         origin = f"the definition of the tool {name or tool.get('type')}"
-        origin += ", which the provider shows only once it is loaded" if tool.get("defer_loading") else ""
+        origin += ", which the provider shows only once it is loaded" if request.wire.is_deferred(tool) else ""
         is_sent = name not in conversation.branch.held_back
-        yield Text(tool_text(tool), origin, "tool", "control", (_TOOLS,), is_sent, name=name)
+        yield Text(request.wire.tool_text(tool), origin, "tool", "control", (_TOOLS,), is_sent, name=name)
     for key in filter(request.get, request.wire.prompt_keys):
         value = request.get(key)
-        origin = "the system prompt" if key in _PROMPTS else f"the request's {key}"
+        origin = "the system prompt" if key == request.wire.system_key else f"the request's {key}"
         for number, block in enumerate(value if isinstance(value, list) else [value]):
             text = block.get("text", block) if isinstance(block, dict) else block
             text = text if isinstance(text, str) else compact_json(text)

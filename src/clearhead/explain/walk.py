@@ -11,11 +11,11 @@ from clearhead.journal.branch import Branch
 from clearhead.journal.events import Arrival, Envelope, Event, Step
 from clearhead.journal.store import Store
 from clearhead.wire.credentials import item_without_credentials
-from clearhead.wire.detect import WIRES
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.message import Message
 from clearhead.wire.meter import control_of
 from clearhead.wire.plain import Json
-from clearhead.wire.request import Reader
+from clearhead.wire.request import Reader, empty_request
 
 Line = Sequence[tuple[Step, list[Event]]]
 Blobs = Mapping[str, Any]
@@ -35,8 +35,8 @@ class Walk:
     """`conversation` is as it stood at the last step taken. The next step changes it in place."""
 
     def __init__(self) -> None:
-        self._reader = Reader("chat", False)
-        self.conversation = Conversation(self._reader.read({"messages": []}), Branch(), [], 0)
+        self._reader = Reader(None, False)
+        self.conversation = Conversation(empty_request(), Branch(), [], 0)
         self.places: dict[int, int] = {}
         """By ref."""
         self.known = 0
@@ -88,5 +88,5 @@ def _reader(envelope: Envelope) -> Reader:
 
 
 def _parsed(envelope: Envelope, raws: list[Json]) -> list[Message]:
-    request = _reader(envelope).read({WIRES[envelope.wire].history_key: raws})
+    request = _reader(envelope).read({FORMATS[envelope.wire].history_key: raws})
     return request.lead + request.messages

@@ -17,12 +17,10 @@ from clearhead.journal.events import Event, Sent, Spend, Step, Tally
 from clearhead.prices import Usage
 from clearhead.prompts import counted
 from clearhead.settings.limits import Limits
-from clearhead.wire import marks
 from clearhead.wire.message import Message
 from clearhead.wire.request import Request
 
 _OPENING_STEPS = 3
-_HELD_BY = ("previous_response_id", "conversation", "thread")
 
 
 class Spent(NamedTuple):
@@ -99,7 +97,7 @@ def before_retry(conversation: Conversation, earlier: Earlier) -> Tally | None:
 
 def check_nameless(request: Request, limits: Limits) -> None:
     """Without an id, a conversation is told by its history."""
-    key = next(filter(request.get, _HELD_BY), None)
+    key = next(filter(request.get, request.wire.server_history_keys), None)
     if key and request.is_server_held and replace(limits, stop=False).any:
         raise SettingsError(
             f"the limits cannot be kept: a request with {key} does not show which conversation it belongs to."
@@ -169,8 +167,8 @@ def _closed(last: _Last, model: str, reply: int) -> Tally:
 
 def _cached(conversation: Conversation, sent: Sent, previous: int, idle: float) -> int:
     request = conversation.request
-    lifetime = marks.lifetime(request.marks)
-    if (request.wire.name == "anthropic" and not request.marks) or (lifetime and idle > lifetime):
+    lifetime = request.cache_seconds
+    if not (request.wire.caches_unasked or request.marks) or (lifetime and idle > lifetime):
         return 0
     return sent.layers.control if sent.compaction else previous
 

@@ -16,7 +16,6 @@ from clearhead.view import view
 from clearhead.wire.message import Message
 from clearhead.wire.meter import Meter, control_of
 from clearhead.wire.request import shared_start
-from clearhead.wire.tools import offered
 
 
 class Delta(NamedTuple):
@@ -85,9 +84,9 @@ class Packets:
 def frame(conversation: Conversation) -> dict[str, Any]:
     """The packet without its history. Under the history's key stand the leading system messages."""
     request = conversation.request
-    body = {key: each.value for key, each in request.fields.items()}
+    body = dict(request.values)
     if conversation.own_tools:
-        body["tools"] = offered(body["tools"], request.schemas, conversation.branch.held_back, conversation.own_tools)
+        body = request.with_tools(body, conversation.branch.held_back, conversation.own_tools)
     return body
 
 

@@ -21,22 +21,22 @@ from clearhead.relay.exchange import Exchange
 from clearhead.relay.pool import Pool
 from clearhead.text.masking import masked
 from clearhead.waiting import started
-from clearhead.wire.replies import served_at
+from clearhead.wire.formats import served_at
+from clearhead.wire.formats.base import Sdk
 
-_SDK_ERRORS = {"openai": "OpenAIError", "anthropic": "AnthropicError"}
 _tasks: set[asyncio.Task[None]] = set()
 """An event loop holds its tasks only weakly."""
 
 
 class Route(NamedTuple):
     pool: Pool
-    sdk: str
+    sdk: Sdk
     id: str | None
     tenant: str | None
 
     def exchange(self, request: Any) -> Exchange | None:
         headers = dict(request.headers.items())
-        if request.method != "POST" or not (replies := served_at(request.url.path)):
+        if request.method != "POST" or not (wire := served_at(request.url.path)):
             for name in headers:
                 if name.startswith(PREFIX):
                     del request.headers[name]
@@ -44,7 +44,9 @@ class Route(NamedTuple):
         tenant = headers.get(f"{PREFIX}tenant") or self.tenant
         caller = caller_of(headers, request.url.query.decode(), tenant)
         caller = caller._replace(id=caller.id or self.id)
-        return Exchange(self.pool, replies, caller, request.url.netloc.decode(), headers, request.content, {})
+        return Exchange(
+            self.pool, wire, caller, request.url.netloc.decode(), request.url.path, headers, request.content, {}
+        )
 
     @contextlib.contextmanager
     def as_sdk_errors(self) -> Iterator[None]:
@@ -54,7 +56,7 @@ class Route(NamedTuple):
         except ClearheadError as error:
             kind: type = type(error)
             error.args = tuple(masked(each) if isinstance(each, str) else each for each in error.args)
-            error.__class__ = _with_sdk_base(kind, getattr(sys.modules[self.sdk], _SDK_ERRORS[self.sdk]))
+            error.__class__ = _with_sdk_base(kind, getattr(sys.modules[self.sdk.package], self.sdk.error))
             raise
 
 

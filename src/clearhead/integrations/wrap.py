@@ -8,9 +8,6 @@ from clearhead.errors import SettingsError
 
 Client = TypeVar("Client")
 
-_SDKS = ("openai", "anthropic")
-_OTHER_ENVELOPES = ("Bedrock", "Vertex")
-
 
 def wrap(client: Client, **settings: Any) -> Client:
     """Return a copy of an OpenAI or Anthropic client, sync or async, that sends packets.
@@ -21,12 +18,14 @@ def wrap(client: Client, **settings: Any) -> Client:
     from clearhead.hosting import open_or_location
     from clearhead.integrations.http import Route, relayed
     from clearhead.relay.pool import Pool
+    from clearhead.wire.formats import FORMATS
 
+    sdks = {wire.sdk.package: wire.sdk for wire in FORMATS.values() if wire.sdk}
     ancestors = type(client).__mro__
-    sdk = next((name for each in ancestors if (name := each.__module__.partition(".")[0]) in _SDKS), None)
+    sdk = next((sdks[name] for each in ancestors if (name := each.__module__.partition(".")[0]) in sdks), None)
     if sdk is None or not (hasattr(client, "_client") and hasattr(client, "with_options")):
         raise SettingsError(f"wrap takes a client such as OpenAI() or AsyncAnthropic(), not {client!r:.80}")
-    if any(name in each.__name__ for each in ancestors for name in _OTHER_ENVELOPES):
+    if any(name in each.__name__ for each in ancestors for name in sdk.unsupported):
         raise SettingsError(f"wrap cannot rewrite the requests of {type(client).__name__}: use Context.prepare")
 
     given, names = settings.pop("store", None), {key: settings.pop(key, None) for key in ("id", "tenant")}

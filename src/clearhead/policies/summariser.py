@@ -12,9 +12,8 @@ from clearhead.prices import Usage
 from clearhead.settings import SummariserSettings
 from clearhead.text import tokens
 from clearhead.waiting import finished, within
-from clearhead.wire.formats.common import string
-from clearhead.wire.plain import Json, plain
-from clearhead.wire.usage import usage_of
+from clearhead.wire.formats import usage_of
+from clearhead.wire.plain import Json, plain, string
 
 Function = Callable[[list[dict[str, str]]], object]
 """Takes chat messages. Returns the text or a chat completion, at once or as a coroutine."""

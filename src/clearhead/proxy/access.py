@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
 from clearhead.errors import SettingsError
-from clearhead.relay.caller import CREDENTIALS, PREFIX, Caller, bare, caller_of
+from clearhead.relay.caller import PREFIX, Caller, bare, caller_of
 from clearhead.settings import ACCESS_TOKEN
+from clearhead.wire.formats import KEY_HEADERS
 
 TOKEN_HEADER = f"{PREFIX}token"
 
@@ -34,7 +35,7 @@ class Access:
             if not all(is_loopback(_host_of(place)) for place in places):
                 raise Denied(403, "without an access token, the proxy serves only a loopback Host and Origin")
             return
-        holders = [name for name in (TOKEN_HEADER, *CREDENTIALS) if _same(bare(headers.get(name, "")), self.token)]
+        holders = [name for name in (TOKEN_HEADER, *KEY_HEADERS) if _same(bare(headers.get(name, "")), self.token)]
         if not holders:
             raise Denied(401, f"send the proxy's access token in the header {TOKEN_HEADER}")
         for name in holders:

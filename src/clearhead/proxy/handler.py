@@ -23,13 +23,12 @@ from clearhead.relay.exchange import Exchange
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import log, printable
 from clearhead.text.masking import masked
-from clearhead.wire.replies import REPLIES, served_at
+from clearhead.wire.formats import sent_with, served_at
 
 _UPLOAD_SECONDS = 120
 _POLL_SECONDS = 0.05
 _HUNG_UP = 499
 _CODES = {Stopped: "stopped", BudgetError: "budget", RequestError: "bad_request", Fault: "fault"}
-_KINDS = {400: "invalid_request_error", 401: "authentication_error", 403: "permission_error", 413: "request_too_large"}
 
 
 @dataclass
@@ -74,7 +73,7 @@ class _RequestHandler:
     def __init__(self, proxy: Proxy, request: web.Request) -> None:
         self._proxy, self._request = proxy, request
         self._headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
-        self._replies = served_at(request.path) if request.method == "POST" else None
+        self._wire = served_at(request.path) if request.method == "POST" else None
         self._exchange: Exchange | None = None
         self._connection = _UpstreamConnection(proxy, request.method, request.rel_url.raw_path_qs)
         self._response: web.StreamResponse | None = None
@@ -89,7 +88,7 @@ class _RequestHandler:
             self._connection.drop()
             report = self._exchange.report if self._exchange else None
             status = 200 if report and report.is_answered else status  # clients hang up on the last event
-            self._proxy.metrics.count(self._replies.wire.name if self._replies else "other", status, report)
+            self._proxy.metrics.count(self._wire.name if self._wire else "other", status, report)
             facts = "".join(f" {name}={value}" for name, value in report.facts().items()) if report else ""
             # Not the query: some clients put their key there.
             line = f"{self._request.method} {self._request.path} {status} {time.monotonic() - started:.3f}s{facts}"
@@ -136,11 +135,13 @@ class _RequestHandler:
         if not request.rel_url.raw_path.startswith("/") or {".", ".."} & set(request.path.split("/")):
             raise Denied(400, "the path must start with / and have no dot segments")
         body = await self._body()
-        if self._replies is None:
+        if self._wire is None:
             return _passed_through(Send(body, {key: headers[key] for key in headers if not key.startswith(PREFIX)}))
         caller = proxy.access.caller(headers, request.rel_url.raw_query_string)
         windows = {} if proxy.pool.settings.window else await proxy.upstream.windows(headers)
-        self._exchange = Exchange(proxy.pool, self._replies, caller, proxy.upstream.base, headers, body, windows)
+        self._exchange = Exchange(
+            proxy.pool, self._wire, caller, proxy.upstream.base, request.path, headers, body, windows
+        )
         return self._exchange.run()
 
     async def _body(self) -> bytes:
@@ -172,8 +173,8 @@ class _RequestHandler:
             return response
 
     async def _fail(self, status: int, message: str, code: str) -> web.StreamResponse:
-        replies = self._replies or REPLIES["anthropic" if "anthropic-version" in self._headers else "chat"]
-        body = replies.error(masked(message), _KINDS.get(status, "api_error"), f"clearhead_{code}")
+        wire = self._wire or sent_with(self._headers)
+        body = wire.error(masked(message), status, f"clearhead_{code}")
         if self._response:
             await _written(self._response.write(self._exchange.failure(body) if self._exchange else b""))
             return self._response

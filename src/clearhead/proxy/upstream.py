@@ -11,17 +11,16 @@ import aiohttp
 from yarl import URL
 
 from clearhead.errors import SettingsError
-from clearhead.relay.caller import CREDENTIALS
+from clearhead.wire.formats import FORMATS, KEY_HEADERS, served_at
 from clearhead.wire.overflow import WINDOW_PAGES, Window, windows_in
 from clearhead.wire.plain import object_in
-from clearhead.wire.replies import served_at
 
 _CONNECT_SECONDS = 10
 _ASK_SECONDS = 3
 _ASK_AGAIN_SECONDS = 300
 _ASK_SOON_SECONDS = 2
 _LARGEST_PAGE = 2**22
-_HOSTED = ("api.openai.com", "api.anthropic.com")
+_HOSTED = {wire.host for wire in FORMATS.values()}
 _OF_ONE_HOP = frozenset(
     {"connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection", "te", "trailer"}
     | {"transfer-encoding", "upgrade", "host", "expect", "accept-encoding", "content-encoding", "content-length"}
@@ -32,8 +31,8 @@ def origin_of(text: str, name: str = "--upstream", example: str = "https://api.o
     with contextlib.suppress(ValueError):
         url = URL(text)
         if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment or url.user):
-            if replies := served_at(url.path):
-                raise SettingsError(f"bad {name}: leave out {replies.path}, as in {example}")
+            if wire := served_at(url.path):
+                raise SettingsError(f"bad {name}: leave out {wire.path}, as in {example}")
             return url
     raise SettingsError(f"bad {name}: expected a URL such as {example}, with no key or query in it")
 
@@ -74,7 +73,7 @@ class Upstream:
         """What llama.cpp or vLLM says of its window, asked with the credentials of the request at hand."""
         async with self._asking:
             if time.monotonic() > self._asked_until:
-                credentials = {name: headers[name] for name in CREDENTIALS if name in headers}
+                credentials = {name: headers[name] for name in KEY_HEADERS if name in headers}
                 pages = await asyncio.gather(*(self._ask(page, credentials) for page in WINDOW_PAGES))
                 found = {model: window for page in pages for model, window in (page or {}).items()}
                 if found or None not in pages:

@@ -10,11 +10,11 @@ from urllib.parse import parse_qs
 from clearhead.errors import RequestError
 from clearhead.journal.journal import OBSERVED
 from clearhead.text import mend
+from clearhead.wire.formats import KEY_HEADERS
 
 PREFIX = "x-clearhead-"
 PURPOSE = f"{PREFIX}purpose"
 """The one header of ours that an upstream gets."""
-CREDENTIALS = ("authorization", "x-api-key", "api-key", "x-goog-api-key")
 _SESSIONS = ("x-claude-code-session-id", "thread-id", "session-id", "session_id")
 _SUBAGENT = "x-claude-code-agent-id"
 _LONGEST_NAME = 256
@@ -45,5 +45,5 @@ def bare(credential: str) -> str:
 
 
 def _keyed(headers: Mapping[str, str], query: str) -> str:
-    keys = {bare(headers.get(name, "")) for name in CREDENTIALS} | set(parse_qs(query).get("key", []))
+    keys = {bare(headers.get(name, "")) for name in KEY_HEADERS} | set(parse_qs(query).get("key", []))
     return "key-" + hashlib.sha256(ascii(["clearhead tenant", *sorted(keys - {""})]).encode()).hexdigest()[:20]

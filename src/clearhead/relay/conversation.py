@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from clearhead import hosting, identity
+from clearhead import hosting
 from clearhead.briefs.assignment import Assignment
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
 from clearhead.packet import Packet
@@ -19,10 +19,10 @@ from clearhead.relay.outages import FallbackContext, WatchedStore
 from clearhead.relay.report import LogThrottle, Savings, log
 from clearhead.relay.windows import Windows
 from clearhead.wire.credentials import without_credentials
-from clearhead.wire.marks import unmarked
+from clearhead.wire.formats.base import WireFormat
+from clearhead.wire.message import HiddenTools
 from clearhead.wire.overflow import Overflow, Window
 from clearhead.wire.plain import Json, digest, size_in_bytes
-from clearhead.wire.replies.base import HiddenTools, Replies
 
 WITHOUT_THE_STORE = "made the packet without the store"
 
@@ -52,13 +52,13 @@ class RelayConversation:
 
     def __init__(
         self,
-        replies: Replies,
+        wire: WireFormat,
         watched: WatchedStore,
         continuations: Continuations,
         options: Mapping[str, Any],
         upstream: str,
     ) -> None:
-        self._replies, self._watched, self._options, self._upstream = replies, watched, options, upstream
+        self._wire, self._watched, self._options, self._upstream = wire, watched, options, upstream
         self._store, self._continuations = watched.store, continuations
         self.asks_for_usage = True
         """Whether the upstream accepts being asked for a stream's usage."""
@@ -68,11 +68,9 @@ class RelayConversation:
         self._fallback = FallbackContext(self._watched, self._options)
         context, tenant = self._fallback.context, self._options["tenant"]
         self._settings = hosting.settings_of(context)
-        self.hidden_rounds = HiddenRounds(
-            self._replies, self._store, hosting.scope_of(context), bool(self._options["id"])
-        )
-        self._windows = Windows(self._store, self._settings, self._replies, tenant, self._upstream)
-        self.savings = Savings(self._replies, self._settings)
+        self.hidden_rounds = HiddenRounds(self._wire, self._store, hosting.scope_of(context), bool(self._options["id"]))
+        self._windows = Windows(self._store, self._settings, self._wire, tenant, self._upstream)
+        self.savings = Savings(self._wire, self._settings)
         self.name = ""
         self._opening: tuple[object, str] = None, ""
         self._fields: tuple[Json, Audience] = {}, Audience("", "")
@@ -98,7 +96,7 @@ class RelayConversation:
 
     def restore(self, request: Json) -> Json:
         """The client's request with the true history."""
-        replies, wire, items = self._replies, self._replies.wire, self._replies.history(request)
+        wire, items = self._wire, self._wire.history(request)
         with self._best_effort("read the store"):  # what was forgotten must not come back from our caches
             if (last_step := self._fallback.last_step) and self._store.step(last_step.key) != last_step:
                 self._reset()
@@ -107,13 +105,13 @@ class RelayConversation:
         with self._best_effort("put the hidden rounds back"):
             true, self.name = self.hidden_rounds.restore(items, name, audience), self.hidden_rounds.name
         # Without tools ours are not declared either, and calls to them would be refused, or copied by the model.
-        if isinstance(request.get(wire.history_key), list) and request.get("tools"):
+        if isinstance(request.get(wire.history_key), list) and wire.tools(request):
             request = request | {wire.history_key: true}
         with self._best_effort("read the store"):
             if not (self._fallback.last_step and self._fallback.last_step.conversation == self.name):
                 self._fallback.last_step = self._store.newest(self.name)
-        if (previous := replies.continued_id(request)) and (record := self._continuations.find(self.name, previous)):
-            return replies.continuing(request, record["id"], record["results"])
+        if (previous := wire.continued_id(request)) and (record := self._continuations.find(self.name, previous)):
+            return wire.continuing(request, record["id"], record["results"])
         return request
 
     def prepare(self, request: Json, advertised: Window | None) -> Outgoing:
@@ -178,7 +176,7 @@ class RelayConversation:
                     known[name, arguments] = context.unwrap(name, arguments)
             return known[name, arguments]
 
-        return HiddenTools(self._replies.added_tools(request, sent), unwrap)
+        return HiddenTools(self._wire.added_tools(request, sent), unwrap)
 
     def answer(self, name: str, arguments: str) -> str:
         with self._best_effort(f"answer {name}"):
@@ -193,20 +191,21 @@ class RelayConversation:
         last = rounds[-1]
         with self._best_effort("journal the reply"):
             true = [item for each in rounds[:-1] for item in each.items + each.results] + last.items
-            items, could_hide = self._replies.items(shown), any(each.hidden.names for each in rounds)
+            items, could_hide = self._wire.reply_items(shown), any(each.hidden.names for each in rounds)
             self.hidden_rounds.remember(items, true if could_hide else items, last.results, could_hide)
             if not self._fallback.is_on_a_copy:
                 self.hidden_rounds.save(self._last_step_key)
-            if self._replies.is_held(last.response) and (last.results or shown.get("id") != last.response.get("id")):
-                record = {"id": last.response.get("id"), "results": last.results}
-                self._continuations.keep(self.name, str(shown.get("id")), record, self._last_step_key)
+            shown_id, last_id = shown.get(self._wire.id_key), last.response.get(self._wire.id_key)
+            if self._wire.is_held(last.response) and (last.results or shown_id != last_id):
+                record = {"id": last_id, "results": last.results}
+                self._continuations.keep(self.name, str(shown_id), record, self._last_step_key)
 
     @property
     def _last_step_key(self) -> str:
         return self._fallback.last_step.key if self._fallback.last_step else ""
 
     def _name_of(self, request: Json, items: list[Any]) -> str:
-        wire = self._replies.wire
+        wire = self._wire
         lead = wire.lead_count(items)
         if not items or self._opening[0] != items[lead : lead + 1]:
             opening = {wire.history_key: items[: lead + 1]} if items else request
@@ -214,11 +213,11 @@ class RelayConversation:
         return self._opening[1]
 
     def _audience_of(self, request: Json, items: list[Any]) -> Audience:
-        wire = self._replies.wire
+        wire = self._wire
         lead = items[: wire.lead_count(items)]
-        fields = identity.personal(request | {wire.history_key: lead}, request.get("metadata"))
+        fields = wire.personal(request | {wire.history_key: lead}, request)
         if fields != self._fields[0]:
-            read = {key: unmarked(without_credentials(value, key)) for key, value in fields.items()}
+            read = {key: wire.unmarked(without_credentials(value, key)) for key, value in fields.items()}
             prompt = digest([read[wire.history_key], *map(read.get, wire.prompt_keys)])
             sources = hosting.reach_of(self._fallback.context)
             rest = sources and digest([sources, read])
@@ -230,16 +229,16 @@ class RelayConversation:
     def _substitute(self, request: Json, error: Exception) -> Outgoing:
         if self._settings.limits.any:
             raise self._fault(error, "the limits cannot be checked") from error
-        replies, last, sent = self._replies, self._last, None
+        wire, last, sent = self._wire, self._last, None
         with contextlib.suppress(Exception):
             is_own = self._options["id"] or self._fields[1].rest
-            if not (last and is_own and faults.is_extended(replies, last, request)):
+            if not (last and is_own and faults.is_extended(wire, last, request)):
                 last = None
-                if earlier := faults.previous(replies, request):
+                if earlier := faults.previous(wire, request):
                     packet = self._fallback.prepare(earlier, {})  # a retry, which the journal answers
                     last = faults.Sent(earlier, packet.request, packet.budget)
         with contextlib.suppress(Exception):
-            sent = faults.substitute(replies, last, request, self._settings)
+            sent = faults.substitute(wire, last, request, self._settings)
         if sent is None:
             raise self._fault(error, "nothing else is known to fit the budget") from error
         self._last = sent

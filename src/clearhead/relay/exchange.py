@@ -20,21 +20,15 @@ from clearhead.relay.pool import Pool
 from clearhead.relay.report import Report, log
 from clearhead.relay.retries import pause
 from clearhead.text.masking import masked
-from clearhead.wire.formats.streams import Decoder
-from clearhead.wire.overflow import (
-    OLLAMA_PAGE,
-    Overflow,
-    Window,
-    error_in,
-    is_ollamas,
-    ollama_window,
-    overflow_in,
-    refuses_usage,
-)
+from clearhead.wire.formats.base import WireFormat
+from clearhead.wire.formats.streams import StreamJoiner
+from clearhead.wire.message import HiddenTools
+from clearhead.wire.overflow import OLLAMA_PAGE, Overflow, Window, error_in, is_ollamas, ollama_window, overflow_in
 from clearhead.wire.plain import Json, decoded, encoded, object_in, size_in_bytes
-from clearhead.wire.replies.base import TOTAL, HiddenTools, Replies, StreamJoiner
 
 MOST_REPLY_BYTES = 256 * 2**20
+_TOTAL = "clearhead_total"
+"""The key, within a reply's usage, of what all its rounds used together."""
 _OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
 _MOST_RETRIES = 2
 _LONGEST_PAUSE = 20
@@ -57,18 +51,19 @@ class Exchange:
     def __init__(
         self,
         pool: Pool,
-        replies: Replies,
+        wire: WireFormat,
         caller: Caller,
         upstream: str,
+        path: str,
         headers: Mapping[str, str],
         body: bytes,
         advertised: Mapping[str, Window],
     ) -> None:
-        self._pool, self._replies, self._caller, self._upstream = pool, replies, caller, upstream
+        self._pool, self._wire, self._caller, self._upstream = pool, wire, caller, upstream
         self._headers = {
             name: value for name, value in headers.items() if name not in _OF_THE_BODY and not name.startswith(PREFIX)
         }
-        self._body, self._advertised = body, advertised
+        self._path, self._body, self._advertised = path, body, advertised
         self.report = Report()
         self._taken: tuple[RelayConversation, Hashable, str] | None = None
         self._joiner: StreamJoiner | None = None
@@ -92,7 +87,7 @@ class Exchange:
     def _relay(self) -> Steps[None]:
         request, self._ready = yield from self._started(self._begin)
         try:
-            rounds = yield from run_rounds(self._replies, request, self._ask, self._conversation.answer)
+            rounds = yield from run_rounds(self._wire, request, self._ask, self._conversation.answer)
         except _Refused as refused:
             self._give_back()
             yield from self._pass_on(refused)
@@ -132,14 +127,14 @@ class Exchange:
             raise RequestError(f"the body is not JSON that we can read: {error}") from None
         if not isinstance(request, dict):
             raise RequestError("the body must be a JSON object")
-        self._request = request
-        self._taken = self._pool.take(self._replies, self._caller, self._upstream, request)
+        self._request = request = self._wire.from_http(request, self._path)
+        self._taken = self._pool.take(self._wire, self._caller, self._upstream, request)
         self._conversation = self._taken[0]
-        return self._conversation.bytes_to_process(self._replies.history(request), len(self._body))
+        return self._conversation.bytes_to_process(self._wire.history(request), len(self._body))
 
     def _ask(self, request: Json) -> Steps[tuple[Json, HiddenTools]]:
         if not self._ready:
-            may_compact = self._conversation.may_compact(size_in_bytes(self._replies.history(request)[-1:]))
+            may_compact = self._conversation.may_compact(size_in_bytes(self._wire.history(request)[-1:]))
             self._ready = yield Work(partial(self._prepare, request), len(self._body) * may_compact)
         (outgoing, body), self._ready = self._ready, None
         has_overflowed, retries = False, 0
@@ -157,7 +152,11 @@ class Exchange:
                 shrinking = partial(self._shrink, request, outgoing, overflow)
                 if overflow and (smaller := (yield Work(shrinking, len(self._body)))):
                     has_overflowed, (outgoing, body) = True, smaller
-                elif self._conversation.asks_for_usage and head.status in (400, 422) and refuses_usage(refused.body):
+                elif (
+                    self._conversation.asks_for_usage
+                    and head.status in (400, 422)
+                    and self._wire.refuses_usage(refused.body)
+                ):
                     self._conversation.asks_for_usage = False
                     body = self._encode(outgoing)
                 # Once the client has had its 200, its own retries cannot apply.
@@ -179,7 +178,7 @@ class Exchange:
             yield Spawn(
                 write_brief(
                     assignment,
-                    self._replies,
+                    self._wire,
                     self._asking_for_usage(outgoing),
                     self._headers,
                     seconds,
@@ -194,13 +193,13 @@ class Exchange:
             yield Send(b"", dict(self._headers), OLLAMA_PAGE)
             while chunk := (yield Read()):
                 _checked(len(page := page + chunk))
-        if window := ollama_window(object_in(page) or {}, str(request.get("model"))):
+        if window := ollama_window(object_in(page) or {}, self._wire.model(request)):
             yield Work(partial(self._conversation.take_window, request, window))
 
     def _prepare(self, request: Json) -> tuple[Outgoing, bytes]:
         self._log_usage()
         started = time.monotonic()
-        advertised = self._advertised.get(str(request.get("model"))) or self._advertised.get("")
+        advertised = self._advertised.get(self._wire.model(request)) or self._advertised.get("")
         outgoing = self._conversation.prepare(request, advertised)
         self.report.conversation = self._conversation.name
         self.report.note(outgoing.packet, outgoing.fault, time.monotonic() - started)
@@ -212,12 +211,14 @@ class Exchange:
         self._unlogged = None
 
     def _encode(self, outgoing: Outgoing) -> bytes:
-        return self._body if (sent := self._asking_for_usage(outgoing)) == self._request else encoded(sent)
+        return (
+            self._body
+            if (sent := self._asking_for_usage(outgoing)) == self._request
+            else encoded(self._wire.to_http(sent))
+        )
 
     def _asking_for_usage(self, outgoing: Outgoing) -> Json:
-        return (
-            self._replies.asking_for_usage(outgoing.request) if self._conversation.asks_for_usage else outgoing.request
-        )
+        return self._wire.asking_for_usage(outgoing.request) if self._conversation.asks_for_usage else outgoing.request
 
     def _shrink(self, request: Json, refused: Outgoing, claimed: Overflow | None) -> tuple[Outgoing, bytes] | None:
         """A smaller packet, if the last one overflowed the window. Otherwise the upstream's error stands."""
@@ -232,7 +233,9 @@ class Exchange:
     def _round(self, body: bytes, hidden: HiddenTools) -> Steps[Json]:
         head = yield from self._send(body)
         kind = head.get("content-type")
-        if head.status == 200 and ("event-stream" in kind or (self._request.get("stream") and "json" not in kind)):
+        if head.status == 200 and (
+            "event-stream" in kind or (self._wire.is_streamed(self._request) and "json" not in kind)
+        ):
             return (yield from self._stream(head, hidden))
         chunks, size = [], 0
         while chunk := (yield Read()):
@@ -240,17 +243,17 @@ class Exchange:
             chunks.append(chunk)
         self._whole = head, b"".join(chunks)
         response = object_in(self._whole[1]) if head.status == 200 and not self._joiner else None
-        if response is None or not self._replies.is_reply(response):
+        if response is None or not self._wire.is_reply(response):
             raise _Refused(*self._whole)
         return response
 
     def _stream(self, head: Head, hidden: HiddenTools) -> Steps[Json]:
         if self._joiner is None:
-            self._joiner = self._replies.joiner(self._request)
+            self._joiner = self._wire.joiner(self._request)
             yield self._head(head)
         elif rest := self._joiner.pause():
             yield rest
-        joiner, decoder, size, chunk = self._joiner, Decoder(), 0, b"-"
+        joiner, decoder, size, chunk = self._joiner, self._wire.decoder(), 0, b"-"
         joiner.begin(hidden)
         while chunk and not joiner.is_over:
             chunk = yield Read()
@@ -264,12 +267,12 @@ class Exchange:
     def _close(self, rounds: list[Round]) -> Json:
         """The reply as the client gets it, journalled."""
         self._log_usage()
-        told = rounds[-1:] if self._replies.is_structured(self._request) and not self._joiner else rounds
-        shown = self._replies.merged([each.response for each in told], [each.hidden for each in told])
-        if len(rounds) > 1 and isinstance(shown.get("usage"), dict):
-            shown["usage"] = shown["usage"] | {TOTAL: self.report.total()}
+        told = rounds[-1:] if self._wire.is_structured(self._request) and not self._joiner else rounds
+        shown = self._wire.merged([each.response for each in told], [each.hidden for each in told])
+        if len(rounds) > 1 and isinstance(usage := shown.get(self._wire.usage_key), dict):
+            shown[self._wire.usage_key] = usage | {_TOTAL: self.report.total()}
         if self._joiner and self._joiner.id:
-            shown["id"] = self._joiner.id
+            shown[self._wire.id_key] = self._joiner.id
         self._conversation.remember(rounds, shown)
         return shown
 
@@ -281,7 +284,7 @@ class Exchange:
         else:
             said = masked(refused.body[:10_000].decode(errors="replace"))[:1000]
             message = f"the upstream answered {refused.head.status}: {said}"
-            yield self.failure(error_in(refused.body) or self._replies.error(message, "api_error", "upstream_error"))
+            yield self.failure(error_in(refused.body) or self._wire.error(message, 502, "upstream_error"))
 
     def _observe(self) -> Steps[None]:
         try:
@@ -338,7 +341,7 @@ _MOST_BYTES = 32 * 2**20
 
 def write_brief(
     assignment: Assignment,
-    replies: Replies,
+    wire: WireFormat,
     packet: Json,
     headers: Mapping[str, str],
     seconds: float,
@@ -349,8 +352,8 @@ def write_brief(
         return
     own = {name: value + "-brief" * (name == "idempotency-key") for name, value in headers.items()}
     try:
-        body = yield Work(lambda: encoded(assignment.request(packet)), LARGE_BYTES)
-        response = yield from _response(replies, packet, Send(body, own | {PURPOSE: "brief"}, seconds=seconds))
+        body = yield Work(lambda: encoded(wire.to_http(assignment.request(packet))), LARGE_BYTES)
+        response = yield from _response(wire, packet, Send(body, own | {PURPOSE: "brief"}, seconds=seconds))
         write: Callable[[], Reply] = partial(assignment.reply_in, response)
     except ValueError as error:
         write = partial(_fail, str(error))
@@ -359,7 +362,7 @@ def write_brief(
     count((yield Work(partial(assignment.finish, write), LARGE_BYTES)))
 
 
-def _response(replies: Replies, packet: Json, send: Send) -> Steps[Json]:
+def _response(wire: WireFormat, packet: Json, send: Send) -> Steps[Json]:
     deadline, chunks, size = time.monotonic() + (send.seconds or 0), list[bytes](), 0
     head: Head = yield send
     if head.status != 200:
@@ -369,8 +372,8 @@ def _response(replies: Replies, packet: Json, send: Send) -> Steps[Json]:
         if (size := size + len(chunk)) > _MOST_BYTES or time.monotonic() > deadline:
             raise ValueError("the reply took too long")
     if (response := object_in(body := b"".join(chunks))) is None:
-        joiner = replies.joiner(packet)
-        for event in Decoder().feed(body):
+        joiner = wire.joiner(packet)
+        for event in wire.decoder().feed(body):
             joiner.take(event)
         response = joiner.response
     if response is None:

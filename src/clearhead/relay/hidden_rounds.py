@@ -24,10 +24,9 @@ from clearhead.identity import STEPS_TO_BE_SURE
 from clearhead.journal.names import tenant_of
 from clearhead.journal.store import Records, Store
 from clearhead.wire.credentials import item_without_credentials, with_credentials_of
-from clearhead.wire.marks import unmarked
-from clearhead.wire.message import Message
+from clearhead.wire.formats.base import WireFormat
+from clearhead.wire.message import Call, Message
 from clearhead.wire.plain import Json, digest
-from clearhead.wire.replies.base import Call, Replies
 from clearhead.wire.request import shared_start
 
 # Within this many items of a request's end lie those that the client sent last time.
@@ -45,9 +44,9 @@ class Audience(NamedTuple):
 class HiddenRounds:
     """A cache of one conversation's last history. The store decides."""
 
-    def __init__(self, replies: Replies, store: Store, scope: str, is_named: bool) -> None:
+    def __init__(self, wire: WireFormat, store: Store, scope: str, is_named: bool) -> None:
         """`scope` stands for the tenant, the namespace and the id."""
-        self._replies, self._store, self._scope, self._is_named = replies, store, scope, is_named
+        self._wire, self._store, self._scope, self._is_named = wire, store, scope, is_named
         self.name = ""
         """Of the conversation that the records are under."""
         self.has_slid = False
@@ -75,7 +74,7 @@ class HiddenRounds:
     def is_like(self, items: Sequence[Any]) -> bool:
         """A quick guess at whether these go on from the last history. Clients change its two ends most."""
         middle = slice(len(self.items) // 2, len(self.items) // 2 + 1)
-        return bool(unmarked(items[middle]) == unmarked(self.items[middle]))
+        return bool(self._wire.unmarked(items[middle]) == self._wire.unmarked(self.items[middle]))
 
     def overlaps(self, items: Sequence[Any]) -> bool:
         """The same guess for a client that drops its oldest turns. The last two items may have a cache marker."""
@@ -90,7 +89,7 @@ class HiddenRounds:
         is_located = self._is_whole and any(turn.said for turn in kept)
         kept = kept if is_located else []
         try:
-            turns = kept + list(read_turns(self._replies, items, kept))
+            turns = kept + list(read_turns(self._wire, items, kept))
         except RequestError:
             self.name = name
             return items  # `prepare` says what is wrong, and where
@@ -116,7 +115,7 @@ class HiddenRounds:
         if earlier and (last := earlier[-1]).said:  # the reply goes on from a prefill or a paused turn
             earlier = earlier[:-1]
             before = (last.record or {}).get("items") or self.items[last.start :]
-        turns = list(read_turns(self._replies, [*self.items, *shown], earlier))
+        turns = list(read_turns(self._wire, [*self.items, *shown], earlier))
         if not turns or (self._is_named and not could_hide):
             return
         hides, reply = true != shown or before != self.items[turns[0].start :], turns[-1]
@@ -127,9 +126,7 @@ class HiddenRounds:
         # A round may repeat what an earlier one held, and so it is for no wider an audience than that.
         is_mixed = any("items" in record and not self._is_for_this_audience(record) for record in applied)
         # What the provider's own tools found may depend on a credential, which is no part of an audience.
-        is_mixed |= hides and any(
-            part.kind == "other" for item in items for part in self._replies.wire.parse(item).parts
-        )
+        is_mixed |= hides and any(part.kind == "other" for item in items for part in self._wire.parse(item).parts)
         record = {
             "key": digest([hidden, parent]) if could_hide else "",
             "parent": parent,
@@ -200,16 +197,16 @@ class HiddenRounds:
     def _true(self) -> list[Any]:
         """From the end, so that each reply's results can join what follows it."""
         pieces: list[list[Any]] = []
-        stop, replies = len(self.items), self._replies
+        stop, wire = len(self.items), self._wire
         for number, turn in reversed(list(enumerate(self._turns))):
             if turn.record and "items" in turn.record and turn.stop <= stop and turn.record["span"] <= number + 1:
                 start = self._turns[number + 1 - turn.record["span"]].start
                 if turn.true is None:
                     echo = self.items[start : turn.stop]
-                    items = replies.as_echoed(with_credentials_of(echo, turn.record["items"]), echo)
-                    turn.true = items, replies.calls(items)
+                    items = wire.as_echoed(with_credentials_of(echo, turn.record["items"]), echo)
+                    turn.true = items, wire.open_calls(items)
                 (items, calls), results, following = turn.true, turn.record["results"], self.items[turn.stop : stop]
-                pieces += [replies.joined(calls, results, following) if results else following, items]
+                pieces += [wire.joined(calls, results, following) if results else following, items]
                 stop = start
         return list(itertools.chain(self.items[:stop], *reversed(pieces)))
 
@@ -256,9 +253,9 @@ class Turn:
         return digest([self.link, self.content])
 
 
-def read_turns(replies: Replies, items: Sequence[Any], known: list[Turn]) -> Iterator[Turn]:
+def read_turns(wire: WireFormat, items: Sequence[Any], known: list[Turn]) -> Iterator[Turn]:
     """The turns that follow the known ones."""
-    wire, place = replies.wire, known[-1].stop if known else replies.wire.lead_count(items)
+    place = known[-1].stop if known else wire.lead_count(items)
     if not all(isinstance(item, dict) for item in items[place:]):
         raise RequestError("a message must be an object")
     link = known[-1].anchor + known[-1].said if known else ""
@@ -269,7 +266,7 @@ def read_turns(replies: Replies, items: Sequence[Any], known: list[Turn]) -> Ite
                 parts = (part for message in run for part in message.parts)
                 calls = {part.call_id: part.arguments for part in parts if part.kind == "call" and not part.server}
                 turn.said, turn.ids = digest([identity.words(run), calls]), identity.ids_in(run)[-_IDS_KEPT:]
-                turn.signed = digest([seal for message in run for seal in replies.seals(message.raw)])
+                turn.signed = digest([seal for message in run for seal in wire.seals(message.raw)])
             place, link = turn.stop, turn.anchor + turn.said
             yield turn
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 from clearhead.errors import ClearheadError
 from clearhead.prompts.relay import LAST_ROUND
 from clearhead.relay.effects import Steps, Work
+from clearhead.wire.formats.base import WireFormat
+from clearhead.wire.message import Call, HiddenTools
 from clearhead.wire.plain import Json
-from clearhead.wire.replies.base import Call, HiddenTools, Replies
 
 MOST_ROUNDS = 8
 
@@ -28,7 +29,7 @@ class Round(NamedTuple):
 
 
 def run_rounds(
-    replies: Replies,
+    wire: WireFormat,
     request: Json,
     ask: Callable[[Json], Steps[tuple[Json, HiddenTools]]],
     answer: Callable[[str, str], str],
@@ -40,16 +41,16 @@ def run_rounds(
     rounds: list[Round] = []
     while len(rounds) < MOST_ROUNDS:
         response, hidden = yield from ask(request)
-        items = replies.items(response) if hidden.names else []
-        calls = replies.calls(items)
+        items = wire.reply_items(response) if hidden.names else []
+        calls = wire.open_calls(items)
         ours = [call for call in calls if hidden.hides(call)]
-        goes_on = bool(ours) and ours == calls and not replies.is_cut(response)
+        goes_on = bool(ours) and ours == calls and not wire.is_cut(response)
         suffix = LAST_ROUND if goes_on and len(rounds) >= MOST_ROUNDS - 3 else ""
         answers = (yield Work(partial(_answers, ours, answer, suffix))) if ours else []
-        rounds.append(Round(response, hidden, items, replies.results(answers)))
+        rounds.append(Round(response, hidden, items, wire.result_items(answers)))
         if not goes_on:
             return rounds
-        request = replies.extended(request, items + rounds[-1].results)
+        request = wire.extended(request, items + rounds[-1].results)
     raise TooManyRounds(
         f"the model called only Clearhead's tools {MOST_ROUNDS} times in a row: "
         "ask it again, or set own_tools to false for this model"

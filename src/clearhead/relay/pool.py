@@ -16,9 +16,8 @@ from clearhead.relay.hidden_rounds import Continuations
 from clearhead.relay.outages import watch
 from clearhead.relay.report import BriefCounts
 from clearhead.wire.credentials import item_without_credentials
-from clearhead.wire.marks import unmarked
+from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json, digest
-from clearhead.wire.replies.base import Replies
 
 MOST_CONVERSATIONS = 512
 MOST_BYTES = 64 * 2**20
@@ -41,15 +40,17 @@ class Pool:
         self._lock = threading.Lock()
 
     def take(
-        self, replies: Replies, caller: Caller, upstream: str, request: Json
+        self, wire: WireFormat, caller: Caller, upstream: str, request: Json
     ) -> tuple[RelayConversation, Hashable, str]:
         """A conversation for the request alone, and the keys to give it back under."""
-        wire, items = replies.wire, replies.history(request)
+        items = wire.history(request)
         lead = wire.lead_count(items)
         # What a stream has said before a hidden call cannot be taken back, and would spoil a structured reply.
-        can_hide = replies.can_hide(request) and not (request.get("stream") and replies.is_structured(request))
+        can_hide = wire.can_hide(request) and not (wire.is_streamed(request) and wire.is_structured(request))
         key = wire.name, caller, upstream, can_hide
-        opening = caller.id or digest([unmarked(item_without_credentials(item)) for item in items[lead : lead + 1]])
+        opening = caller.id or digest(
+            [wire.unmarked(item_without_credentials(item)) for item in items[lead : lead + 1]]
+        )
         with self._lock:
             # Chats that open alike share their keys, as do the side requests of a session. Each keeps its own caches.
             keyed = {
@@ -69,7 +70,7 @@ class Pool:
         given: dict[str, Any] = {"wire": wire.name, "tenant": tenant, "id": caller.id}
         given |= {"namespace": caller.namespace} if caller.namespace else {}
         options: dict[str, Any] = self._options | given | ({} if can_hide else {"own_tools": False})
-        return RelayConversation(replies, self.watched, self._continuations, options, upstream), key, opening
+        return RelayConversation(wire, self.watched, self._continuations, options, upstream), key, opening
 
     def give_back(self, conversation: RelayConversation, key: Hashable, opening: str, size: int) -> None:
         if conversation.is_forgotten:

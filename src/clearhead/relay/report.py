@@ -19,10 +19,10 @@ from clearhead.relay.caller import PREFIX
 from clearhead.replay.bill import input_of
 from clearhead.settings import Settings
 from clearhead.text.masking import masked
+from clearhead.wire.formats import usage_of
+from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json
-from clearhead.wire.replies.base import Replies
 from clearhead.wire.request import Reader, Request
-from clearhead.wire.usage import usage_of
 
 log = logging.getLogger("clearhead")
 
@@ -48,8 +48,8 @@ class Cost(NamedTuple):
 
 
 class Savings:
-    def __init__(self, replies: Replies, settings: Settings) -> None:
-        self._readers = [Reader(replies.wire.name, settings.user_results) for _ in range(2)]
+    def __init__(self, wire: WireFormat, settings: Settings) -> None:
+        self._readers = [Reader(wire.name, settings.user_results) for _ in range(2)]
         self._last: dict[int, Request] = {}
 
     def compare(self, original: Json, packet: Json, brief: Assignment | None) -> tuple[Cost, Cost]:

@@ -15,11 +15,10 @@ from clearhead.errors import StoreError
 from clearhead.journal.store import Store
 from clearhead.settings import Settings
 from clearhead.wire.credentials import item_without_credentials
-from clearhead.wire.marks import unmarked
+from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.meter import reserve_in
 from clearhead.wire.overflow import Overflow, Window
 from clearhead.wire.plain import Json, digest
-from clearhead.wire.replies.base import Replies
 
 _KEPT_SECONDS = 3600
 _KEPT_ITEMS = 40
@@ -37,8 +36,8 @@ class Windows:
     The setting `window` beats both. Then only the very request that was refused is made smaller.
     """
 
-    def __init__(self, store: Store, settings: Settings, replies: Replies, tenant: str, upstream: str) -> None:
-        self._store, self._settings, self._replies = store, settings, replies
+    def __init__(self, store: Store, settings: Settings, wire: WireFormat, tenant: str, upstream: str) -> None:
+        self._store, self._settings, self._wire = store, settings, wire
         self._scope = tenant, upstream, settings.window
         self._learned: deque[tuple[str, Json]] = deque(maxlen=_MOST_RECORDS)
         """Our own last records, for while the store is down."""
@@ -59,7 +58,7 @@ class Windows:
         windows += [advertised] if advertised and not self._settings.window else []
         if not windows or (window := min(windows)).tokens >= (self._settings.window or window.tokens + 1):
             return {}
-        reserve, asked = self._reserve(window, request), self._replies.wire.reply_tokens(request.get)
+        reserve, asked = self._reserve(window, request), self._wire.reply_tokens(request)
         return {"window": window.tokens} | ({} if reserve == asked else {"reserve": reserve})
 
     def learn(self, name: str, request: Json, overflow: Overflow, counted: int, requires: str = "") -> None:
@@ -100,16 +99,16 @@ class Windows:
 
     def _reserve(self, window: Window, request: Mapping[str, Any]) -> int:
         """Clients made for large models allow replies that are longer than a small model's whole window."""
-        reply = self._replies.wire.reply_tokens(request.get)
+        reply = self._wire.reply_tokens(request)
         if self._settings.reserve is not None:
             return self._settings.reserve
         return reply if reply and window.holds_reply else reserve_in(window.tokens, reply)
 
     def _marks(self, request: Json) -> Sequence[str]:
         """A hash of the history's end, then of the end that it had one item earlier, and so on."""
-        prompt = [request.get(key) for key in self._replies.wire.prompt_keys]
-        items = [prompt, *self._replies.history(request)][-(_KEPT_ITEMS + _TELLING_ITEMS) :]
-        hashes = [digest(unmarked(item_without_credentials(item))) for item in items]
+        prompt = [request.get(key) for key in self._wire.prompt_keys]
+        items = [prompt, *self._wire.history(request)][-(_KEPT_ITEMS + _TELLING_ITEMS) :]
+        hashes = [digest(self._wire.unmarked(item_without_credentials(item))) for item in items]
         return [digest(hashes[max(end - _TELLING_ITEMS, 0) : end]) for end in range(len(hashes), 0, -1)]
 
     def _note(self, name: str, anchor: str, record: Json, requires: str) -> None:
@@ -119,7 +118,7 @@ class Windows:
             self._store.set_aside(name, anchor, record, record["time"], None, (), requires)
 
     def _anchor(self, request: Json, name: str = "") -> str:
-        return f"window:{digest([*self._scope, request.get('model'), name])}"
+        return f"window:{digest([*self._scope, request.get(self._wire.model_key), name])}"
 
 
 def _lasting(record: Json) -> Json:

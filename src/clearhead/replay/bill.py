@@ -9,7 +9,6 @@ from typing import NamedTuple
 from clearhead import prices
 from clearhead.journal.events import Spend
 from clearhead.prices import Usage
-from clearhead.wire import marks
 from clearhead.wire.meter import Meter, control_of
 from clearhead.wire.request import Request, shared_start
 
@@ -35,7 +34,7 @@ class Bill:
 
     def add(self, request: Request, reply_tokens: int, time: float | None) -> None:
         """The cache lasts as long as the request's markers say."""
-        lifetime = marks.lifetime(request.marks)
+        lifetime = request.cache_seconds
         is_cold = lifetime and time and self._time and time - self._time > lifetime
         self._usages.append(input_of(request, None if is_cold else self._last))
         self._dollars += cost(request.model, self._usages[-1]._replace(output=reply_tokens))

@@ -265,7 +265,7 @@ def _turns(conversation: Conversation, cut: int) -> Iterator[Turn]:
     for piece in conversation.pieces():
         message, speaker = conversation.messages[piece.place], ""
         if piece.part.kind == "text" and conversation.authority(piece) != "untrusted":
-            label, name = label_of(piece.part.text, message.role == "system"), message.raw.get("name")
+            label, name = label_of(piece.part.text, message.role == "system"), message.wire.speaker(message.raw)
             date = label.date or date
             speaker = (name.strip() if isinstance(name, str) else label.speaker).title() or message.role
         if piece[:2] in searched and (paragraphs := history.read(conversation, piece)):

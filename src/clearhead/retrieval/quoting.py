@@ -135,7 +135,7 @@ def _speaker(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> 
     message = conversation.messages[piece.place]
     if is_programs(conversation, piece, paragraph):
         return words.PROGRAM
-    speaker, name = words.ASSISTANT if message.role == "assistant" else words.USER, message.raw.get("name")
+    speaker, name = words.ASSISTANT if message.role == "assistant" else words.USER, message.wire.speaker(message.raw)
     return words.named(speaker, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else speaker
 
 
@@ -153,5 +153,5 @@ def _neighbours(conversation: Conversation, piece: Piece, cut: int) -> Iterator[
 
 def speaker(message: Message, role: str) -> str:
     """With the name that the message gives, as in a chat among several people."""
-    name = message.raw.get("name")
+    name = message.wire.speaker(message.raw)
     return words.named(role, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else role

@@ -9,7 +9,7 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
@@ -17,6 +17,7 @@ from clearhead.errors import SettingsError
 from clearhead.settings import toml
 from clearhead.settings.limits import Limits
 from clearhead.settings.retrieval import Retrieval
+from clearhead.wire.formats import FORMATS
 
 FILE = "clearhead.toml"
 PREFIX = "CLEARHEAD_"
@@ -32,6 +33,10 @@ Count = Annotated[int, msgspec.Meta(gt=0)]
 Cap = Annotated[int, msgspec.Meta(ge=SMALLEST_CAP)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 ToolKind = Literal["read", "search", "edit", "write", "run", "plan", "question", "instructions", "delegation"]
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[tuple(FORMATS)]
 
 
 class ToolSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -93,7 +98,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     shares: Shares = Shares()
     cap: Cap | None = None
     tools: dict[str, ToolSettings] = {}
-    wire: Literal["chat", "responses", "anthropic"] | None = None
+    wire: FormatName | None = None
     own_tools: bool | None = None
     user_results: bool = False
     store: str | None = None

@@ -11,8 +11,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from clearhead.lazy import lazy
 from clearhead.text import strings_in, words
 from clearhead.text.terms import terms
+from clearhead.wire.message import Definition
 from clearhead.wire.request import Request
-from clearhead.wire.tools import Definition
 
 _NAME_WEIGHT, _SUMMARY_WEIGHT, _REST_WEIGHT, _PARAMETERS_WEIGHT = 4.5, 1.5, 0.3, 0.5
 _SATURATION, _LENGTH_PENALTY = 1.5, 0.5
@@ -39,7 +39,7 @@ _lock = threading.Lock()
 
 def catalogue_of(request: Request) -> Catalogue:
     """Conversations with the same tools share one."""
-    key = request.fields["tools"].digest
+    key = request.tools.digest
     with _lock:
         _kept[key] = catalogue = _kept.pop(key, None) or Catalogue(list(request.functions.values()))
         if len(_kept) > _MOST_KEPT:

@@ -12,7 +12,7 @@ from clearhead.text import compact_json, mend, tokens
 from clearhead.tool_search.calls import as_object
 from clearhead.tool_search.index import Catalogue, catalogue_of, is_plain_word
 from clearhead.tool_search.ranking import best_matches
-from clearhead.wire.tools import Definition
+from clearhead.wire.message import Definition
 
 _LONGEST_QUERY = 2_000
 _NAME = re.compile(r"[\w.:/-]+")

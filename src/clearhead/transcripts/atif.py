@@ -6,9 +6,8 @@ import json
 from collections.abc import Iterator, Sequence
 
 from clearhead.transcripts.transcript import Entry, Record, Transcript, from_history, located, seconds
-from clearhead.wire.detect import WIRES
-from clearhead.wire.formats.common import string
-from clearhead.wire.plain import Json
+from clearhead.wire.formats import FORMATS
+from clearhead.wire.plain import Json, string
 
 
 def atif(records: Sequence[Record]) -> Transcript | None:
@@ -23,7 +22,7 @@ def atif(records: Sequence[Record]) -> Transcript | None:
     with located("agent"):
         agent = run.get("agent", {})
         body, tools = {"model": agent.get("model_name")}, agent.get("tool_definitions")
-    transcript = from_history("ATIF", WIRES["chat"], body | ({"tools": tools} if tools else {}), entries)
+    transcript = from_history("ATIF", FORMATS["chat"], body | ({"tools": tools} if tools else {}), entries)
     transcript.user_results = not any("tool_calls" in entry.message for entry in entries) and any(
         step.get("observation") for step in run["steps"]
     )

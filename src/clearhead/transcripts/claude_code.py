@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from clearhead.transcripts.transcript import Entry, Record, Transcript, from_history, last_line_of, located, seconds
-from clearhead.wire.detect import WIRES
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.plain import Json
 
 
@@ -15,7 +15,7 @@ def claude_code(records: Sequence[Record]) -> Transcript | None:
         return None
     # A subagent's records are a conversation of their own.
     linked = [record for record in linked if not record.value.get("isSidechain")] or linked
-    wire, entries, model = WIRES["anthropic"], list[Entry](), None
+    wire, entries, model = FORMATS["anthropic"], list[Entry](), None
     for place, value in _spoken(linked):
         with located(place):
             message = value["message"]

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from clearhead.transcripts.transcript import Entry, Record, Transcript, from_history, last_line_of, located, seconds
-from clearhead.wire.detect import WIRES
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.plain import Json
 
-_WIRE = WIRES["anthropic"]
+_WIRE = FORMATS["anthropic"]
 _UNFINISHED = ("aborted", "error")
 
 

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Sequence
 
 from clearhead.errors import TranscriptError
 from clearhead.transcripts.transcript import Entry, Exchange, Record, Transcript, from_history, located
-from clearhead.wire.detect import detect
-from clearhead.wire.formats.base import Wire
+from clearhead.wire.formats import FORMATS, detect
+from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json
 
 
@@ -46,10 +46,10 @@ def _body(value: Json) -> Json | None:
     """Batch files and gateways' logs wrap the request."""
     candidates = (value, value.get("body"), value.get("request"), value.get("params"))
     bodies = (each for each in candidates if isinstance(each, dict) and "role" not in each)
-    return next((body for body in bodies if "messages" in body or "input" in body), None)
+    return next((body for body in bodies if any(wire.history_key in body for wire in FORMATS.values())), None)
 
 
-def _exchanges(wire: Wire, bodies: list[Record]) -> Iterator[Exchange]:
+def _exchanges(wire: WireFormat, bodies: list[Record]) -> Iterator[Exchange]:
     """A reply is known only from the request that follows it."""
     for (place, body), (following_place, following) in itertools.pairwise([*bodies, Record("", {})]):
         history, longer = body.get(wire.history_key), following.get(wire.history_key)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clearhead.transcripts.transcript import Entry, Record, Transcript, from_history, located
-from clearhead.wire.detect import WIRES
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.plain import Json
 
 _SENT = ("role", "content", "tool_calls", "tool_call_id", "reasoning_content")
@@ -41,7 +41,7 @@ def _read(name: str, document: Json, key: str, model: object) -> Transcript:
                 message["tool_call_id"] = recorded["tool_call_ids"][0]
             if message["role"] != "exit":
                 entries.append(Entry(message, place))
-    transcript = from_history(name, WIRES["chat"], {"model": model}, entries)
+    transcript = from_history(name, FORMATS["chat"], {"model": model}, entries)
     transcript.user_results = not any("tool_calls" in entry.message for entry in entries)
     return transcript
 

@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from clearhead.errors import RequestError, TranscriptError
-from clearhead.wire.formats.base import Wire
+from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json, plain
 
 
@@ -38,7 +38,7 @@ class Entry(NamedTuple):
 @dataclass
 class Transcript:
     format: str
-    wire: Wire
+    wire: WireFormat
     model: str | None
     steps: int
     exchanges: Iterator[Exchange]
@@ -48,7 +48,9 @@ class Transcript:
     warnings: list[str] = field(default_factory=list)
 
 
-def from_history(name: str, wire: Wire, body: Json, entries: Sequence[Entry], *, to_end: bool = False) -> Transcript:
+def from_history(
+    name: str, wire: WireFormat, body: Json, entries: Sequence[Entry], *, to_end: bool = False
+) -> Transcript:
     """A request was made before each of the assistant's turns; with `to_end`, also after the last input."""
     roles, called = list[str](), dict[str, None]()
     for entry in entries:

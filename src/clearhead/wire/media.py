@@ -10,15 +10,9 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from clearhead.lazy import lazy
-from clearhead.wire.plain import Json
 
 Kind = Literal["picture", "file", "sound"]
 
-_KINDS: dict[str, Kind] = {
-    **dict.fromkeys(("image", "image_url", "input_image", "computer_screenshot"), "picture"),
-    **dict.fromkeys(("document", "file", "input_file", "video_url", "input_video"), "file"),
-    **dict.fromkeys(("input_audio", "audio_url"), "sound"),
-}
 _UNKNOWN_PIXELS = (2048, 2048)
 _UNKNOWN_FILE_TOKENS = 4_500
 _TEXT_TOKENS_PER_PAGE = 3_000
@@ -74,21 +68,6 @@ class Media:
             return base64.b64decode(self.encoded + "==", altchars=b"-_")
         except ValueError:
             return b""
-
-
-def media_of(block: Json) -> Media | None:
-    """The media that a content block of any of the three formats holds."""
-    name = str(block.get("type"))
-    if name not in _KINDS:
-        return None
-    inner = block.get("source") or block.get(name)
-    fields = block | inner if isinstance(inner, dict) else block
-    if fields.get("type") in ("text", "content"):
-        return None  # a document given as text
-    values = (fields.get(key) for key in ("data", "file_data", "url", "image_url"))
-    source = next((value for value in values if isinstance(value, str)), "")
-    encoded = "" if re.match(r"\w+://", source) else source.rpartition(",")[2]
-    return Media(_KINDS[name], encoded, str(fields.get("detail") or "auto"))
 
 
 def _picture_tokens(pixels: tuple[int, int], detail: str, model: str, dense: bool) -> int:

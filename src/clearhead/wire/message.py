@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -12,14 +12,15 @@ from msgspec.structs import replace
 from clearhead.lazy import lazy
 from clearhead.text import as_json, compact_json, strings_in, tokens
 from clearhead.wire.credentials import item_without_credentials
-from clearhead.wire.marks import is_marked, marks_in, unmarked
 from clearhead.wire.media import Media
 from clearhead.wire.plain import Json, digest
+
+if TYPE_CHECKING:
+    from clearhead.wire.formats.base import WireFormat
 
 Role = Literal["system", "user", "assistant", "tool"]
 Path = tuple[str | int, ...]
 
-TEXT_TYPES = ("text", "input_text", "output_text")
 # Encrypted reasoning is base64 of the text that it stands for.
 _ENCRYPTED_CHARACTERS_PER_TOKEN = 5
 
@@ -75,6 +76,28 @@ class Change(NamedTuple):
     text: str = ""
 
 
+class Call(NamedTuple):
+    id: str
+    name: str
+    arguments: str
+
+
+class HiddenTools(NamedTuple):
+    """The tools that we added to a request. The client sees no call to one, unless it wraps a call to its own."""
+
+    names: frozenset[str] = frozenset()
+    unwrap: Callable[[str, str], tuple[str, Json] | None] = lambda name, arguments: None
+
+    def hides(self, call: Call) -> bool:
+        return call.name in self.names and self.unwrap(call.name, call.arguments) is None
+
+
+class Definition(NamedTuple):
+    name: str
+    description: str
+    schema: Json
+
+
 @dataclass(eq=False)
 class Message:
     """`raw` is our own copy, and is never changed. A message that holds results has the role `tool`."""
@@ -82,14 +105,15 @@ class Message:
     role: Role
     parts: tuple[Part, ...]
     raw: Json
+    wire: WireFormat = field(repr=False)
     changed: tuple[tuple[Change, ...], Message] | None = field(default=None, repr=False)
     """The last changes made to it, and their outcome."""
     measured: tuple[object, tuple[int, int, int]] = field(default=(None, (0, 0, 0)), repr=False)
     """How it was last measured, and its size then."""
 
     def __post_init__(self) -> None:
-        self.unmarked: Json = unmarked(self.raw) if is_marked(self.raw) else self.raw
-        self.marks = [] if self.unmarked is self.raw else marks_in(self.raw)
+        self.unmarked: Json = self.wire.unmarked(self.raw) if self.wire.is_marked(self.raw) else self.raw
+        self.marks = [] if self.unmarked is self.raw else self.wire.marks_in(self.raw)
         self.stored = item_without_credentials(self.unmarked)
         """As the journal keeps it: without cache markers and credentials."""
         if self.stored is not self.unmarked:
@@ -98,7 +122,7 @@ class Message:
     @lazy
     def digest(self) -> str:
         """The same for every layout of the same message, whatever its credentials."""
-        return digest(_canonical(self.stored))
+        return digest(self.wire.canonical(self.stored))
 
     @lazy
     def remarks(self) -> str:
@@ -123,14 +147,3 @@ def _without_credentials(part: Part) -> Part:
     """The text of an item that we only count is its JSON, which recall, `why` and traces would show."""
     item = as_json(part.text) if part.kind == "other" else None
     return replace(part, text=compact_json(item_without_credentials(item))) if isinstance(item, dict) else part
-
-
-def _canonical(holder: Json) -> Json:
-    """Clients turn a string into a text block to put a marker on it, and back again."""
-    canonical = {key: value for key, value in holder.items() if value is not None}
-    for key in ("content", "output"):
-        if isinstance(value := canonical.get(key), list):
-            blocks = [_canonical(block) if isinstance(block, dict) else {"": block} for block in value]
-            lone_text = len(blocks) == 1 and blocks[0].keys() == {"type", "text"} and blocks[0]["type"] in TEXT_TYPES
-            canonical[key] = blocks[0]["text"] if lone_text else blocks
-    return canonical

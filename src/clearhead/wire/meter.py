@@ -111,10 +111,10 @@ class Meter:
         return _PER_REQUEST + fields + self.messages(self._request.lead).tokens
 
     def tools(self, added: list[Json]) -> int:
-        return self._tools(self._request.offer(self._held_back, added))
+        return self._tools(self._request.tools.offer(self._held_back, added))
 
     def control(self, added: list[Json]) -> Size:
-        offer = self._request.offer(self._held_back, added)
+        offer = self._request.tools.offer(self._held_back, added)
         weight = sum(len(key) + len('"": , ') + field.bytes for key, field in self._request.fields.items())
         return Size(self.prompt() + self._tools(offer), weight + offer.extra_bytes + _SPARE_BYTES)
 
@@ -134,7 +134,8 @@ def size_of(request: Request) -> Size:
 
 def control_of(request: Request) -> tuple[str, ...]:
     """The same for two requests that a provider's cache reads alike up to their histories."""
-    keys = ("model", "tools", request.wire.history_key, *request.wire.prompt_keys)
+    wire = request.wire
+    keys = (wire.model_key, wire.tools_key, wire.history_key, *wire.prompt_keys)
     return tuple(request.fields[key].digest for key in keys if key in request.fields)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from clearhead.text import as_json, strings_in
+from clearhead.wire.formats import FORMATS
 from clearhead.wire.plain import Json
 
 WINDOW_PAGES = ("/props", "/v1/models")
@@ -15,19 +16,12 @@ OLLAMA_PAGE = "/api/ps"
 _READ = 10_000
 _HOLDERS = ("response", "error", "message", "detail", "metadata", "raw")
 _CODES = ("code", "type", "n_ctx", "n_prompt_tokens")
-_SIGNS = re.compile(
-    r"context_length_exceeded|exceed_context_size|prompt is too long|maximum context length|"
-    r"exceeds? the (?:available )?context (?:window|size)|exceeds the maximum number of tokens|exceed context limit",
-    re.IGNORECASE,
-)
-_WINDOW = re.compile(
-    r'(?:"n_ctx": ?|maximum context length is |\d > |tokens > |tokens allowed \(?|configured limit of )(\d{3,9})'
-)
-_PROMPT = re.compile(
-    r'(?:"n_prompt_tokens": ?|too long: |token count \(|resulted in |context limit: |request has )(\d{1,9})'
-    r"|\((\d{1,9}) in the messages"
-)
-_WITH_REPLY = re.compile(r"maximum context length|exceed context limit")
+# Those of all formats, since a gateway passes on its provider's error whatever the format of the request.
+_PHRASES = [wire.overflow_phrases for wire in FORMATS.values()]
+_SIGNS = re.compile("|".join(phrase for each in _PHRASES for phrase in each.signs), re.IGNORECASE)
+_WINDOW = re.compile("|".join(phrase for each in _PHRASES for phrase in each.window))
+_PROMPT = re.compile("|".join(phrase for each in _PHRASES for phrase in each.prompt))
+_WITH_REPLY = re.compile("|".join(phrase for each in _PHRASES for phrase in each.counts_reply))
 
 
 class Window(NamedTuple):
@@ -82,8 +76,8 @@ def _overflow(message: str, code: str, is_echo: Callable[[str], bool]) -> Overfl
     if not (own(_SIGNS) or (_SIGNS.search(message) and (window or prompt))):
         return None
     return Overflow(
-        Window(int(window[1]), bool(_WITH_REPLY.search(message))) if window else None,
-        int(prompt[1] or prompt[2]) if prompt else None,
+        Window(int(window[window.lastindex or 0]), bool(_WITH_REPLY.search(message))) if window else None,
+        int(prompt[prompt.lastindex or 0]) if prompt else None,
         message,
         code,
     )
@@ -92,10 +86,6 @@ def _overflow(message: str, code: str, is_echo: Callable[[str], bool]) -> Overfl
 def _flat(text: str) -> str:
     """With the spaces and escapes evened out that an echo may have changed."""
     return " ".join(text.replace("\\u003e", ">").replace("&gt;", ">").replace("\\n", " ").replace("\\", "").split())
-
-
-def refuses_usage(body: bytes) -> bool:
-    return b"stream_options" in body
 
 
 def error_in(body: bytes) -> Json | None:

@@ -10,6 +10,7 @@ from typing import Any
 import msgspec
 
 from clearhead.errors import RequestError
+from clearhead.text import compact_json
 
 Json = dict[str, Any]
 
@@ -77,3 +78,16 @@ def object_in(text: str | bytes) -> Json | None:
     except (ValueError, RecursionError):
         return None
     return parsed if isinstance(parsed, dict) else None
+
+
+def objects_in(holder: Json, key: str) -> list[Json]:
+    """Return the list of objects under a key that may be absent."""
+    value = holder.get(key) or []
+    if not isinstance(value, list) or not all(isinstance(item, dict) for item in value):
+        raise RequestError(f"{key!r} must be a list of objects")
+    return value
+
+
+def string(value: object) -> str:
+    """Return the text of a field that should be a string. Some compatible servers take JSON there too."""
+    return value if isinstance(value, str) else "" if value is None else compact_json(value)

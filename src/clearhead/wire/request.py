@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import hashlib
 import itertools
 import operator
@@ -17,13 +18,10 @@ from clearhead.errors import RequestError
 from clearhead.lazy import lazy
 from clearhead.text import compact_json, tokens
 from clearhead.wire.credentials import without_credentials
-from clearhead.wire.detect import WIRES, detect
-from clearhead.wire.formats.base import Wire, tool_name, tool_text
-from clearhead.wire.formats.common import objects_in, result_parts
-from clearhead.wire.marks import marks_in, unmarked
-from clearhead.wire.message import Message, Part, marks_of
-from clearhead.wire.plain import Json, copied, digest, plain, size_in_bytes
-from clearhead.wire.tools import Definition, definition, is_deferring, read_only_hint
+from clearhead.wire.formats import DEFAULT, FORMATS, detect
+from clearhead.wire.formats.base import Body, WireFormat
+from clearhead.wire.message import Definition, Message, marks_of
+from clearhead.wire.plain import Json, copied, digest, objects_in, plain, size_in_bytes
 
 _BLOCK = 32
 # Long strings compare quickly as they are, and are not worth a second copy.
@@ -86,6 +84,7 @@ class ToolsSize(NamedTuple):
 class Field:
     """A top-level field of a request. The history's field holds only the leading system messages."""
 
+    wire: WireFormat
     value: Any
     """Without credentials. A packet takes those from the caller's own request."""
     given: Any = field(repr=False)
@@ -94,7 +93,7 @@ class Field:
 
     @lazy
     def digest(self) -> str:
-        return digest(unmarked(self.value))
+        return digest(self.wire.unmarked(self.value))
 
     @lazy
     def bytes(self) -> int:
@@ -102,42 +101,52 @@ class Field:
 
     @lazy
     def marks(self) -> list[Json]:
-        return marks_in(self.value)
+        return self.wire.marks_in(self.value)
 
     @lazy
     def tokens(self) -> int:
-        return tokens.count(self.value if isinstance(self.value, str) else compact_json(unmarked(self.value)))
+        return tokens.count(self.value if isinstance(self.value, str) else compact_json(self.wire.unmarked(self.value)))
+
+    @property
+    def _tools(self) -> Sequence[Json]:
+        return self.wire.tools({self.wire.tools_key: self.value})
 
     @lazy
     def schemas(self) -> list[tuple[str, int, Json]]:
         """For the tools' field: each tool's name, tokens and definition."""
-        return [(tool_name(tool), tokens.count(tool_text(tool)), tool) for tool in self.value or []]
+        return [(self.wire.tool_name(tool), tokens.count(self.wire.tool_text(tool)), tool) for tool in self._tools]
 
     @lazy
     def functions(self) -> dict[str, Definition]:
         """For the tools' field: the plain functions, but none whose name another tool has too."""
         uses = Counter(name for name, _, _ in self.schemas)
-        return {name: found for name, _, tool in self.schemas if uses[name] == 1 and (found := definition(tool))}
+        return {
+            name: found for name, _, tool in self.schemas if uses[name] == 1 and (found := self.wire.definition(tool))
+        }
 
     @lazy
     def read_only(self) -> dict[str, bool]:
         """For the tools' field: whether a tool only reads, for each whose MCP annotations say."""
-        hints = ((name, read_only_hint(tool)) for name, _, tool in self.schemas)
+        hints = ((name, self.wire.read_only_hint(tool)) for name, _, tool in self.schemas)
         return {name: hint for name, hint in hints if hint is not None}
 
     @lazy
     def is_deferring(self) -> bool:
-        return is_deferring(self.value or [])
+        return self.wire.is_deferring(self._tools)
 
     def offer(self, held_back: frozenset[str], added: list[Json]) -> ToolsSize:
         """For the tools' field. The last answer is kept, since it is asked for several times at every step."""
         if (offered := self._offered) is None or offered[0] != held_back or offered[1] != added:
             sent = (each for each in self.schemas if each[0] not in held_back)
-            loaded = [(size, tool) for _, size, tool in sent if not tool.get("defer_loading")]
-            gone = sum(len(", ") + size_in_bytes(unmarked(tool)) for name, _, tool in self.schemas if name in held_back)
+            loaded = [(size, tool) for _, size, tool in sent if not self.wire.is_deferred(tool)]
+            gone = sum(
+                len(", ") + size_in_bytes(self.wire.unmarked(tool))
+                for name, _, tool in self.schemas
+                if name in held_back
+            )
             offer = ToolsSize(
-                tokens=sum(size for size, _ in loaded) + sum(tokens.count(tool_text(tool)) for tool in added),
-                built_in=sum(tool.get("type", "custom") not in ("custom", "function") for _, tool in loaded),
+                tokens=sum(size for size, _ in loaded) + sum(tokens.count(self.wire.tool_text(tool)) for tool in added),
+                built_in=sum(bool(self.wire.built_in_type(tool)) for _, tool in loaded),
                 extra_bytes=size_in_bytes(added) - gone,
                 added=digest(added),
             )
@@ -145,7 +154,7 @@ class Field:
         return offered[2]
 
 
-def fields_of(values: Mapping[str, Any], known: dict[str, Field]) -> dict[str, Field]:
+def _fields_of(wire: WireFormat, values: Mapping[str, Any], known: dict[str, Field]) -> dict[str, Field]:
     fields: dict[str, Field] = {}
     for key, value in values.items():
         if key in known and known[key].given == value:
@@ -155,21 +164,25 @@ def fields_of(values: Mapping[str, Any], known: dict[str, Field]) -> dict[str, F
                 given = plain(value)
             except RequestError as error:
                 raise RequestError(f"{key}: {error}") from None
-            fields[key] = Field(given if (kept := without_credentials(given, str(key))) == given else kept, given)
-    if "tools" in fields and fields["tools"] is not known.get("tools"):
-        objects_in({"tools": fields["tools"].value}, "tools")
+            fields[key] = Field(wire, given if (kept := without_credentials(given, str(key))) == given else kept, given)
+    if (key := wire.tools_key) in fields and fields[key] is not known.get(key):
+        objects_in({key: wire.tools({key: fields[key].value})}, key)  # raises unless they are objects
     return fields
 
 
 MAX_MESSAGES = 200_000
-_NO_TOOLS = Field([], [])
+
+
+@functools.cache
+def _no_tools(wire: WireFormat) -> Field:
+    return Field(wire, None, None)
 
 
 @dataclass(frozen=True)
 class Request:
     """Our own copy. It holds none of the caller's objects, so it neither follows their changes nor keeps them alive."""
 
-    wire: Wire
+    wire: WireFormat
     fields: dict[str, Field]
     lead: list[Message]
     messages: list[Message]
@@ -181,27 +194,37 @@ class Request:
 
     @lazy
     def model(self) -> str:
-        return str(self.get("model") or "")
+        return self.wire.model(self.values)
 
     @lazy
     def digests(self) -> dict[str, str]:
         return {key: field.digest for key, field in self.fields.items()}
 
+    @lazy
+    def values(self) -> Json:
+        """The fields as a dict, for the format's methods."""
+        return {key: field.value for key, field in self.fields.items()}
+
+    @lazy
+    def tools(self) -> Field:
+        """The tools' field, which is empty if the request has none."""
+        return self.fields.get(self.wire.tools_key) or _no_tools(self.wire)
+
     @property
     def schemas(self) -> list[tuple[str, int, Json]]:
-        return self.fields["tools"].schemas if "tools" in self.fields else []
+        return self.tools.schemas
 
     @property
     def functions(self) -> dict[str, Definition]:
-        return self.fields["tools"].functions if "tools" in self.fields else {}
+        return self.tools.functions
 
     @property
     def read_only(self) -> dict[str, bool]:
-        return self.fields.get("tools", _NO_TOOLS).read_only
+        return self.tools.read_only
 
     @lazy
     def has_tools(self) -> bool:
-        return bool(self.get("tools") or self.get("functions")) or self.wire.holds_tools([*self.lead, *self.messages])
+        return self.wire.has_tools(self.values, itertools.chain(self.lead, self.messages))
 
     @property
     def prompts(self) -> list[Field]:
@@ -209,11 +232,11 @@ class Request:
 
     @property
     def reply_tokens(self) -> int | None:
-        return self.wire.reply_tokens(self.get)
+        return self.wire.reply_tokens(self.values)
 
     @property
     def head_marks(self) -> list[Json]:
-        keys = ("tools", "system", self.wire.history_key)
+        keys = (self.wire.tools_key, self.wire.system_key, self.wire.history_key)
         return [mark for key in keys if key in self.fields for mark in self.fields[key].marks]
 
     @lazy
@@ -223,10 +246,24 @@ class Request:
 
     @property
     def automatic_marks(self) -> list[Json]:
-        return [{"cache_control": copied(control)}] if (control := self.get("cache_control")) else []
+        return self.wire.automatic_marks(self.values)
 
-    def offer(self, held_back: frozenset[str], added: list[Json]) -> ToolsSize:
-        return self.fields.get("tools", _NO_TOOLS).offer(held_back, added)
+    @property
+    def cache_seconds(self) -> int | None:
+        """How long the provider keeps the history in its cache, if the markers say."""
+        return self.wire.cache_seconds(self.marks)
+
+    def with_tools(self, body: Body, held_back: frozenset[str], ours: Sequence[Json]) -> Json:
+        """Return this request's `body` without the tools that are held back, and with ours after the others.
+
+        Clients put their cache marker on the last tool. If that is held back, ours takes the marker over.
+        """
+        wire, read = self.wire, self.schemas
+        sent = [tool for tool, (name, _, _) in zip(wire.tools(body), read, strict=True) if name not in held_back]
+        sent += copied(ours)
+        if held_back and any(name in held_back and wire.tool_mark(tool) for name, _, tool in read):
+            sent[-1] |= next(mark for _, _, tool in reversed(read) if (mark := wire.tool_mark(tool)))
+        return wire.with_tools(body, sent)
 
     def as_body(self) -> Json:
         """As the caller sent it, but for its fields' credentials and what was never part of the body."""
@@ -240,7 +277,7 @@ class Request:
 
 class Reader:
     def __init__(self, wire: str | None, user_results: bool) -> None:
-        self._wire = WIRES[wire] if wire else None
+        self._wire = FORMATS[wire] if wire else None
         self._user_results = user_results
         self._last: Request | None = None
         self._parsed: list[Message] = []
@@ -260,7 +297,9 @@ class Reader:
         self._parsed[same:] = new
         self._last_items.replace(same, [message.raw for message in new])
         split = wire.lead_count(self._last_items.raws)
-        fields = fields_of({**body, wire.history_key: self._last_items.raws[:split]}, last.fields if last else {})
+        fields = _fields_of(
+            wire, {**body, wire.history_key: self._last_items.raws[:split]}, last.fields if last else {}
+        )
         lead, messages, same = self._parsed[:split], self._parsed[split:], max(same - split, 0)
         marked = last.marked[: bisect.bisect_left(last.marked, same)] if last else []
         marked += [place for place, message in enumerate(messages[same:], same) if message.marks]
@@ -268,7 +307,7 @@ class Reader:
         self._last = Request(wire, fields, lead, messages, _chain(messages, last, same), marked, is_held)
         return self._last
 
-    def _parse(self, wire: Wire, items: Sequence[Any], same: int) -> list[Message]:
+    def _parse(self, wire: WireFormat, items: Sequence[Any], same: int) -> list[Message]:
         """The items after the first `same`."""
         known, parsed = self._parsed, self._parsed[same - 1 : same] if same else []
         for place, item in enumerate(items[same:], same):
@@ -284,16 +323,19 @@ class Reader:
             except RequestError as error:
                 raise RequestError(f"{wire.history_key}[{place}]: {error}") from None
             if self._user_results and message.role == "user" and parsed and parsed[-1].role == "assistant":
-                message = Message("tool", tuple(result_parts(raw, ("content",), Part("result"))), message.raw)
+                message = wire.as_result(message)
             parsed.append(message)
         return parsed[bool(same) :]
 
 
-def items_of(body: Mapping[str, Any], wire: Wire) -> Sequence[Any]:
+def empty_request() -> Request:
+    """Return a request with no history, for a conversation that has had no step yet."""
+    return Reader(DEFAULT.name, False).read({DEFAULT.history_key: []})
+
+
+def items_of(body: Mapping[str, Any], wire: WireFormat) -> Sequence[Any]:
     """The caller's own objects: those of a request's `lead`, then those of its `messages`."""
-    items = body.get(wire.history_key)
-    if wire.name == "responses" and "messages" not in body and not isinstance(items, list | tuple | Mapping):
-        return [{"role": "user", "content": items}] if items else []
+    items = wire.given_history(body)
     if not isinstance(items, list | tuple):
         raise RequestError(f"a request in the {wire.name} format needs a list under {wire.history_key!r}")
     if len(items) > MAX_MESSAGES:

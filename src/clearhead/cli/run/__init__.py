@@ -40,6 +40,7 @@ from clearhead.prompts import counted
 from clearhead.settings.limits import Limits
 from clearhead.text.masking import MARKER, masked
 from clearhead.wire.credentials import address_without_credentials
+from clearhead.wire.formats import DEFAULT, FORMATS
 
 if TYPE_CHECKING:
     from clearhead.agent import Agent, Result
@@ -55,7 +56,7 @@ def run(
     task: Annotated[str | None, typer.Argument(help="What to do. With --resume, a further message.")] = None,
     base_url: Annotated[str | None, option("URL", "The endpoint, as https://api.openai.com/v1.")] = None,
     model: Annotated[str | None, option("NAME", "The model.")] = None,
-    wire: Annotated[str | None, option("FORMAT", "chat, responses or anthropic. [default: chat]")] = None,
+    wire: Annotated[str | None, option("FORMAT", f"{', '.join(FORMATS)}. [default: {DEFAULT.name}]")] = None,
     key_variable: KeyOption = None,
     workspace: Annotated[Path | None, option("FOLDER", "Where the tools work. [default: here]")] = None,
     tools: Annotated[str | None, option("NAMES", "Some of read,grep,list,edit,shell,delegate.")] = None,

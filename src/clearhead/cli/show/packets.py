@@ -16,7 +16,6 @@ from clearhead.prompts import counted
 from clearhead.retrieval.refs import NoSuchText, resolve
 from clearhead.text import compact_json
 from clearhead.view import view
-from clearhead.wire.formats.base import tool_name
 from clearhead.wire.message import Part
 
 _CAUSES = {"request": "for the user's request", "step": "for the next step", "model": "asked by the model"}
@@ -92,7 +91,7 @@ def _search(search: Search) -> Iterator[str]:
 def _content(conversation: Conversation) -> Iterator[str]:
     request = conversation.request
     theirs = [name for name, _, _ in request.schemas if name not in conversation.branch.held_back]
-    if tools := theirs + list(map(tool_name, conversation.own_tools)):
+    if tools := theirs + list(map(conversation.request.wire.tool_name, conversation.own_tools)):
         yield f"\n=== tools ===\n{', '.join(tools)}"
     for key in filter(request.get, request.wire.prompt_keys):
         value = request.get(key)

@@ -2,17 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from clearhead import prompts
-from clearhead.wire.formats.base import Pin, Wire
-from clearhead.wire.formats.common import content_parts, objects_in, opaque_parts, result_parts, role_of, string
+from clearhead.text import compact_json
+from clearhead.wire.formats.base import Body, Pin, WireFormat
+from clearhead.wire.formats.common import (
+    OPENAI_SDK,
+    CommonFormat,
+    content_parts,
+    in_call_order,
+    opaque_parts,
+    result_parts,
+    role_of,
+    tool_name,
+)
+from clearhead.wire.formats.streams import Event, StreamJoiner, encode
 from clearhead.wire.media import Media
-from clearhead.wire.message import Message, Part, Role
-from clearhead.wire.plain import Json
+from clearhead.wire.message import Call, HiddenTools, Message, Part, Role
+from clearhead.wire.plain import Json, objects_in, string
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _STANDING = ("additional_tools", "configuration_update", "compaction")
@@ -27,42 +37,68 @@ _TEXT_OUTPUTS = (
 # What the model did, besides the types that end in `_call`. Any other type is kept when the history is folded.
 _FOLDABLE = ("message", "reasoning", "program", "mcp_approval_request", *_TRAILING)
 _ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation", "code")
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
+_ENDINGS = ("response.completed", "response.incomplete")
+_ADDED, _DONE, _FAILED = "response.output_item.added", "response.output_item.done", "response.failed"
+_ARGUMENTS = "response.function_call_arguments"
 
 
-class Responses(Wire):
+class Responses(CommonFormat):
     name = "responses"
+    provider = "openai"
+    path = "/responses"
+    host = "api.openai.com"
+    key_headers = ("authorization", "api-key")
+    sdk = OPENAI_SDK
     history_key = "input"
     text_type = "input_text"
+    system_key = "instructions"
     prompt_keys = ("instructions", "text")
-    reply_keys = ("max_output_tokens",)
+    reply_limit_keys = ("max_output_tokens",)
+    server_history_keys = ("previous_response_id", "conversation")
+    output_key = "output"
+
+    def recognises(self, request: Body) -> bool:
+        own_keys = ("input", "instructions", *self.server_history_keys)
+        return "messages" not in request and any(key in request for key in own_keys)
+
+    def given_history(self, request: Body) -> object:
+        """The input may be only a text, or missing."""
+        items = request.get("input")
+        if "messages" in request or isinstance(items, list | tuple | Mapping):
+            return items
+        return [{"role": "user", "content": items}] if items else []
 
     def parse(self, raw: Json) -> Message:
         kind = _kind(raw)
         if kind == "message":
             role = role_of(raw, _ROLES)
-            return Message(role, tuple(content_parts(raw)), raw)
+            return Message(role, tuple(content_parts(raw)), raw, self)
         if kind == "agent_message":
-            return Message("user", tuple(_from_agent(raw)), raw)
+            return Message("user", tuple(_from_agent(raw)), raw, self)
         if kind.endswith("_output"):
-            return Message("tool", tuple(_output(raw, kind)), raw)
+            return Message("tool", tuple(_output(raw, kind)), raw, self)
         if kind in _STANDING or kind in _TRAILING:
             parts = opaque_parts(raw, raw.get("approval_request_id"))
-            return Message("system" if kind in _STANDING else "tool", tuple(parts), raw)
-        return Message("assistant", tuple(_from_model(raw, kind)), raw)
+            return Message("system" if kind in _STANDING else "tool", tuple(parts), raw, self)
+        return Message("assistant", tuple(_from_model(raw, kind)), raw, self)
 
     def tool(self, name: str, description: str, schema: Json) -> Json:
         # Strict mode, the default here, would make every argument required.
         return {"type": "function", "name": name, "description": description, "parameters": schema, "strict": False}
 
-    def is_server_held(self, body: Mapping[str, Any], messages: Sequence[Message]) -> bool:
-        held = body.get("previous_response_id") or body.get("conversation")
-        return bool(held) or any(_kind(message.raw) == "item_reference" for message in messages)
+    def is_server_held(self, request: Body, messages: Sequence[Message]) -> bool:
+        held = any(map(request.get, self.server_history_keys))
+        return held or any(_kind(message.raw) == "item_reference" for message in messages)
 
-    def holds_tools(self, items: Sequence[Message]) -> bool:
-        return any(each.raw.get("type") == "additional_tools" for each in items)
+    def is_appended(self, request: Body) -> bool:
+        return bool(request.get("conversation"))
+
+    def has_tools(self, request: Body, items: Iterable[Message]) -> bool:
+        return super().has_tools(request, items) or any(each.raw.get("type") == "additional_tools" for each in items)
 
     def takes_bare_reply(self, history: Sequence[Message]) -> bool:
-        """Not before a server's own summary, which replaces all that precedes it."""
+        """Say no before a server's own summary, which replaces all that precedes it."""
         return not any(_kind(message.raw) == "compaction" for message in history)
 
     def pin(self, message: Message) -> Pin | None:
@@ -73,13 +109,59 @@ class Responses(Wire):
             return Pin(message.digest, message.raw, required=False)
         return super().pin(message)
 
+    def reply_items(self, response: Json) -> list[Json]:
+        output = objects_in(response, "output")
+        return [{key: value for key, value in item.items() if value is not None} for item in output]
+
+    def result_items(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
+        return [{"type": "function_call_output", "call_id": call.id, "output": text} for call, text in answers]
+
+    def is_cut(self, response: Json) -> bool:
+        return response.get("status") not in (None, "completed")
+
+    def merged(self, responses: Sequence[Json], hidden: Sequence[HiddenTools]) -> Json:
+        return _without_our_tools(responses[-1], hidden[-1]) | {"output": self.visible_output(responses, hidden)}
+
+    def joiner(self, request: Body) -> StreamJoiner:
+        return _Joiner(self)
+
+    def is_structured(self, request: Body) -> bool:
+        text = request.get("text")
+        return isinstance(text, dict) and text.get("format") not in (None, {"type": "text"})
+
+    def call_in(self, raw: Json) -> Call | None:
+        if raw.get("type") != "function_call":
+            return None
+        return Call(string(raw.get("call_id")), string(raw.get("name")), string(raw.get("arguments")))
+
+    def renamed(self, raw: Json, name: str, arguments: Json) -> Json:
+        return raw | {"name": name, "arguments": compact_json(arguments)}
+
+    def with_calls(self, items: Sequence[Json], change: Callable[[Json], Json]) -> list[Json]:
+        return list(map(change, items))
+
+    def can_hide(self, request: Body) -> bool:
+        return not request.get("background")
+
+    def joined(self, calls: Sequence[Call], ours: Sequence[Json], theirs: Sequence[Json]) -> list[Json]:
+        return in_call_order(calls, [*ours, *theirs], "call_id")
+
+    def is_held(self, response: Json) -> bool:
+        return response.get("store") is not False
+
+    def continued_id(self, request: Body) -> str:
+        return string(request.get("previous_response_id"))
+
+    def continuing(self, request: Body, id: str, results: Sequence[Json]) -> Json:
+        return {**request, "previous_response_id": id, "input": [*results, *self.history(request)]}
+
 
 def _kind(raw: Json) -> str:
     return str(raw.get("type") or ("item_reference" if raw.keys() <= {"id", "type"} and "id" in raw else "message"))
 
 
 def _from_agent(raw: Json) -> Iterator[Part]:
-    """A task is the request. A report from one of the recipient's own subagents is not. Neither may be edited."""
+    """Yield the parts of another agent's message, which may not be edited. A task is a request; a report is not."""
     if string(raw.get("author")).startswith(string(raw.get("recipient")).rstrip("/") + "/"):
         yield from opaque_parts(raw)
         return
@@ -114,3 +196,107 @@ def _output(raw: Json, kind: str) -> Iterator[Part]:
                 yield Part("result", string(command.get(stream)), ("output", number, stream), call_id=call_id)
     else:
         yield from opaque_parts(raw, call_id)
+
+
+def _without_our_tools(response: Json, hidden: HiddenTools) -> Json:
+    """Return the response without our tools in its copy of the request's."""
+    tools = objects_in(response, "tools")
+    return response | {"tools": [tool for tool in tools if tool_name(tool) not in hidden.names]} if tools else response
+
+
+class _Joiner(StreamJoiner):
+    def __init__(self, wire: WireFormat) -> None:
+        super().__init__(wire)
+        self._opening: Json = {}
+        self._sequence: int | None = None
+
+    def begin(self, hidden: HiddenTools) -> None:
+        super().begin(hidden)
+        self._places: dict[object, int | None] = {}
+        """By upstream index, the client's. None for a call that is withheld."""
+        self._is_withholding = False
+        self._done: list[Json] = []
+        self._held: Event | None = None
+
+    def feed(self, event: Event) -> bytes:
+        data = event.data or {}
+        kind = string(data.get("type"))
+        if kind in _OPENINGS:
+            if self.is_later_round:
+                return b""
+            self._opening = _without_our_tools(data["response"], self.hidden)
+            self.id = string(self._opening.get("id"))
+            return self._numbered(event, data | {"response": self._opening})
+        if kind in (*_ENDINGS, _FAILED, "error"):
+            self.is_over, self._held = True, event
+            if kind in _ENDINGS:
+                output = objects_in(data["response"], "output")
+                self.response = data["response"] | {"output": output if len(output) > len(self._done) else self._done}
+            else:
+                self.failure = event
+            return b""
+        if not data:
+            return event.raw
+        self.has_output |= kind == _ADDED
+        return self._of_item(event, data, kind)
+
+    def finish(self, shown: Json | None) -> bytes:
+        if self._held is None or (data := self._held.data) is None:
+            return b""
+        if isinstance(response := data.get("response"), dict):
+            is_whole = (
+                shown and self.response and shown["output"] == self.response["output"] and not self.is_later_round
+            )
+            merged = shown if shown and not is_whole else self.wire.merged([response], [self.hidden])
+            data = data | {"response": merged | ({"id": self.id} if self.id else {})}
+        return self._numbered(self._held, data)
+
+    def fail(self, body: Json) -> bytes:
+        """Write the error twice. Codex reads only `response.failed`; the SDK raises only for a field named `error`."""
+        error = body["error"]
+        is_final = error.get("type") == "invalid_request_error" and error.get("code") != "context_length_exceeded"
+        failure = {"code": "invalid_prompt" if is_final else error.get("code"), "message": error.get("message")}
+        response = self._opening | {"status": "failed", "error": failure}
+        return self._made(_FAILED, {"response": response, "error": error})
+
+    def _of_item(self, event: Event, data: Json, kind: str) -> bytes:
+        index, item = data.get("output_index"), data.get("item") or {}
+        call = self.wire.call_in(item)
+        is_ours = bool(call and call.name in self.hidden.names)
+        if kind == _DONE:
+            self._done.append(item)
+            if is_ours:
+                return b"".join(map(self._whole, self.wire.visible([item], self.hidden)))
+        if kind == _ADDED:
+            self._is_withholding = is_ours
+        if index is None:  # llama.cpp numbers no items
+            is_hidden = is_ours or (self._is_withholding and kind.startswith(_ARGUMENTS))
+            return b"" if is_hidden else self._numbered(event, data)
+        if index not in self._places:
+            self._places[index] = None if is_ours else self.next_place()
+        place = self._places[index]
+        return b"" if place is None else self._numbered(event, data | {"output_index": place})
+
+    def _whole(self, item: Json) -> bytes:
+        place = {"output_index": self.next_place()}
+        about = place | {"item_id": item.get("id")}
+        return (
+            self._made(_ADDED, place | {"item": item | {"arguments": "", "status": "in_progress"}})
+            + self._made(f"{_ARGUMENTS}.delta", about | {"delta": item["arguments"]})
+            + self._made(f"{_ARGUMENTS}.done", about | {"name": item["name"], "arguments": item["arguments"]})
+            + self._made(_DONE, place | {"item": item})
+        )
+
+    def _made(self, kind: str, fields: Json) -> bytes:
+        return encode({"type": kind, "sequence_number": self._next_number(0)} | fields, kind)
+
+    def _numbered(self, event: Event, data: Json) -> bytes:
+        if "response_id" in data and self.id:
+            data = data | {"response_id": self.id}
+        if isinstance(number := data.get("sequence_number"), int):
+            data = data | {"sequence_number": self._next_number(number)}
+        return event.carrying(data)
+
+    def _next_number(self, first: int) -> int:
+        self._sequence = first if self._sequence is None else self._sequence + 1
+        return self._sequence

@@ -4,9 +4,15 @@ from __future__ import annotations
 
 import json
 import re
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, NamedTuple
 
+from clearhead.errors import RequestError
+from clearhead.wire.message import HiddenTools
 from clearhead.wire.plain import Json, object_in
+
+if TYPE_CHECKING:
+    from clearhead.wire.formats.base import WireFormat
 
 _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
@@ -52,3 +58,51 @@ def _event(raw: bytes) -> Event:
             name = value.strip()
     text = "\n".join(lines)
     return Event(raw, name, text, object_in(text))
+
+
+class StreamJoiner(ABC):
+    """Joins the streams of a reply's rounds into one. The events that would end it wait for `pause` or `finish`."""
+
+    def __init__(self, wire: WireFormat) -> None:
+        self.wire = wire
+        self.id: str | None = None
+        """The first round's, which the client knows the reply by."""
+        self._shown = 0
+        self.begin(HiddenTools())
+
+    def begin(self, hidden: HiddenTools) -> None:
+        """Start on the next upstream stream."""
+        self.hidden = hidden
+        self.is_later_round = self.id is not None
+        self.response: Json | None = None
+        """This round, as it would have come without streaming. None until it is complete."""
+        self.failure: Event | None = None
+        self.has_output = False
+        self.is_over = False
+
+    def take(self, event: Event) -> bytes:
+        """What the client gets at once. An event that is not as its format says is the client's to judge."""
+        try:
+            return self.feed(event)
+        except (LookupError, TypeError, AttributeError, ValueError, RequestError):
+            return event.raw
+
+    @abstractmethod
+    def feed(self, event: Event) -> bytes: ...
+
+    def pause(self) -> bytes:
+        """End a round that another follows."""
+        return b""
+
+    @abstractmethod
+    def finish(self, shown: Json | None) -> bytes:
+        """End the stream. `shown` is the merged reply, or None if this round is not complete."""
+
+    @abstractmethod
+    def fail(self, body: Json) -> bytes:
+        """End the stream with an error response's body."""
+
+    def next_place(self) -> int:
+        """The index of the next block, item or call that the client sees."""
+        self._shown += 1
+        return self._shown - 1
