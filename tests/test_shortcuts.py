@@ -104,9 +104,10 @@ from support.script import Script, noise
 from clearhead import Context
 names = [f"order_total_{letter}" for letter in "abcdefghijkl"]
 script = Script("chat").round("\\n".join(f"{name} = 1\\n{noise(name, 6)}" for name in names), command="make report")
-script.round("ok", text=" ".join(f"I will need {name}." for name in names) * 20)
 for number in range(30):
     script.round(noise(number, 25), command=f"cat p{number}.py")
+    if number == 20:
+        script.round("ok", tool="plot", arguments={"columns": " ".join(names * 4)})
 print(Context(budget=6000).prepare(script.request()).request)
 """
     seeds = ({**os.environ, "PYTHONHASHSEED": seed} for seed in "12")
