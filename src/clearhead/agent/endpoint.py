@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from clearhead.agent.background import Background
 from clearhead.errors import ClearheadError, SettingsError
 from clearhead.relay.caller import PURPOSE
-from clearhead.relay.retries import pause
+from clearhead.relay.retries import Failure, pause
 from clearhead.text import clipped
 from clearhead.text.masking import masked
 from clearhead.wire.formats.base import WireFormat
@@ -28,7 +28,7 @@ _LONGEST_PAUSE = 60
 _MESSAGE_WIDTH = 300
 
 
-class NoReply(ClearheadError):
+class NoReply(ClearheadError, Failure):
     """`status` is 0 where no response came at all."""
 
     def __init__(self, message: str, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:

@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from clearhead.agent.endpoint import NoReply
 from clearhead.agent.outfit import Outfit
 from clearhead.agent.results import Progress, Usage, added_up
 from clearhead.context import Context
@@ -15,11 +14,14 @@ from clearhead.errors import BudgetError, Stopped
 from clearhead.hosting import settings_of, spends_of
 from clearhead.journal.journal import CHILD
 from clearhead.packet import Packet
+from clearhead.relay.effects import Effect, Pause, Steps, Work, complete
+from clearhead.relay.retries import RetryLimits, send_with_retries
 from clearhead.relay.windows import Windows
 from clearhead.text import strings_in, tokens
 from clearhead.text.masking import masked
 from clearhead.wire.formats import chat, usage_of
 from clearhead.wire.message import HiddenTools
+from clearhead.wire.overflow import Overflow
 from clearhead.wire.plain import Json
 
 Make = Callable[[dict[str, Any]], Context]
@@ -39,29 +41,30 @@ class ModelCaller:
         self._is_over_the_window = False
 
     def ask(self, request: Json) -> tuple[Json, HiddenTools]:
-        outfit, retries, overflows = self._outfit, 0, 0
-        packet = self._prepare(request)
-        while True:
+        """Return the model's response to a request, and the tools that its packet added."""
+        outfit, packet, started = self._outfit, self._prepare(request), 0.0
+
+        def send() -> Steps[Json]:
+            nonlocal started
             started = time.monotonic()
-            try:
-                response = outfit.endpoint.send(packet.request)
-                break
-            except NoReply as failure:
-                overflow = failure.overflow and failure.overflow.less_echoes(packet.request)
-                if overflow and overflows < _MOST_OVERFLOWS:
-                    self._windows.learn(self.name, request, overflow, packet.tokens)
-                    overflows, packet = overflows + 1, self._prepare(request, is_refused=True)
-                    continue
-                if retries >= outfit.retries or (pause := failure.pause(retries)) is None:
-                    raise
-                outfit.tell(Progress("retry", self._ref, f"{masked(str(failure))}; trying again in {pause:.1f} s"))
-                outfit.background.pause(pause)
-                retries += 1
-        if overflows:
+            response: Json = yield Work(functools.partial(outfit.endpoint.send, packet.request))
+            return response
+
+        def shrink(claimed: Overflow) -> bool:
+            nonlocal packet
+            if overflow := claimed.less_echoes(packet.request):
+                self._windows.learn(self.name, request, overflow, packet.tokens)
+                packet = self._prepare(request, is_refused=True)
+            return overflow is not None
+
+        limits = RetryLimits(_MOST_OVERFLOWS, outfit.retries)
+        steps = send_with_retries(send, lambda overflow: Work(functools.partial(shrink, overflow)), limits)
+        response, resends = complete(steps, self._perform)
+        if resends.overflows:
             self._windows.confirm(self.name, request)
         elif self._is_over_the_window:
             self._windows.refute(self.name, request)
-        self.context.observe(self._metered(response, packet), time.monotonic() - started, retries + overflows)
+        self.context.observe(self._metered(response, packet), time.monotonic() - started, resends.total)
         if written := self.context.brief(packet, functools.partial(outfit.endpoint.send, purpose="brief")):
             outfit.tell(
                 Progress("brief", self._ref, "the model is writing notes for the next checkpoint", written=written)
@@ -70,6 +73,15 @@ class ModelCaller:
 
     def usage(self) -> Usage:
         return added_up(spends_of(self.context), time.monotonic() - self._outfit.began)
+
+    def _perform(self, effect: Effect) -> object:
+        if isinstance(effect, Work):
+            return effect.function()
+        assert isinstance(effect, Pause)
+        said = f"{masked(str(effect.cause))}; trying again in {effect.seconds:.1f} s"
+        self._outfit.tell(Progress("retry", self._ref, said))
+        self._outfit.background.pause(effect.seconds)
+        return None
 
     def _prepare(self, request: Json, is_refused: bool = False) -> Packet:
         outfit = self._outfit

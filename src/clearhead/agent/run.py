@@ -20,7 +20,7 @@ from clearhead.children.child import MOST_DEPTH, depth, refitted
 from clearhead.errors import BudgetError, SettingsError, Stopped
 from clearhead.hosting import handoff_of, last_prepared
 from clearhead.prompts import agent as prompts
-from clearhead.relay.effects import Steps, Work, drive
+from clearhead.relay.effects import Steps, Work, complete
 from clearhead.relay.loop import TooManyRounds, run_rounds
 from clearhead.text import compact_json
 from clearhead.wire.message import Call, HiddenTools
@@ -121,9 +121,7 @@ class Run:
         request = self._wire.extended(self._request, self._history)
         steps = run_rounds(self._wire, request, ask, lambda *call: self._caller.context.answer(*call))
         try:
-            next(drive(steps, lambda work: cast(Work, work).function()))
-        except StopIteration as end:
-            last = end.value[-1]
+            last = complete(steps, lambda work: cast(Work, work).function())[-1]
         except TooManyRounds as error:
             raise Stopped(self._handoff(str(error))) from None
         items, is_cut = self._wire.reply_items(last.response), self._wire.is_cut(last.response)

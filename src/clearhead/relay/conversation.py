@@ -157,15 +157,15 @@ class RelayConversation:
         self._has_asked = False
         self._windows.state(self.name, request, window, self._last_step_key)
 
-    def review_window(self, request: Json, taken: Outgoing, has_overflowed: bool) -> None:
+    def review_window(self, request: Json, has_overflowed: bool) -> None:
         """Call this once the upstream has taken a packet that was shrunk after an overflow, or could not be shrunk."""
         with self._best_effort("note the window"):
             if has_overflowed:
                 self._windows.confirm(self.name, request, self._last_step_key)
-            elif taken.is_over_the_window:
+            else:
                 self._windows.refute(self.name, request, self._last_step_key)
 
-    def hidden(self, request: Json, sent: Json) -> HiddenTools:
+    def hidden_tools(self, request: Json, sent: Json) -> HiddenTools:
         """It remembers what it has unwrapped, since the context answers only for its last packet."""
         context, known = self._fallback.context, dict[tuple[str, str], Any]()
 

@@ -53,7 +53,10 @@ class Work:
 
 @dataclass(frozen=True)
 class Pause:
+    """Wait before the next attempt."""
+
     seconds: float
+    cause: Exception
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,15 @@ def drive(steps: Steps[T], perform: Callable[[Effect], Any]) -> Generator[Head |
                 resume, answer = steps.throw, error
     finally:
         steps.close()
+
+
+def complete(steps: Steps[T], perform: Callable[[Effect], Any]) -> T:
+    """Run steps that have nothing for a client, and return their result."""
+    try:
+        next(drive(steps, perform))
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+    raise AssertionError("there is no client to yield to")
 
 
 async def drive_async(

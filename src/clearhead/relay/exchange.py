@@ -14,11 +14,11 @@ from clearhead.journal.events import Event
 from clearhead.policies.summariser import Reply
 from clearhead.relay.caller import PREFIX, PURPOSE, Caller
 from clearhead.relay.conversation import Outgoing, RelayConversation
-from clearhead.relay.effects import LARGE_BYTES, Head, Pause, Read, Send, Spawn, Steps, Work
+from clearhead.relay.effects import LARGE_BYTES, Head, Read, Send, Spawn, Steps, Work
 from clearhead.relay.loop import Round, run_rounds
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import Report, log
-from clearhead.relay.retries import pause
+from clearhead.relay.retries import Failure, RetryLimits, pause, send_with_retries
 from clearhead.text.masking import masked
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.formats.streams import StreamJoiner
@@ -30,7 +30,7 @@ MOST_REPLY_BYTES = 256 * 2**20
 _TOTAL = "clearhead_total"
 """The key, within a reply's usage, of what all its rounds used together."""
 _OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
-_MOST_RETRIES = 2
+_RETRY_LIMITS = RetryLimits(overflows=1, retries=2, counts_overflows=True)
 _LONGEST_PAUSE = 20
 # Reading a body, with no other work on it, takes about this share of the time.
 _READING_SHARE = 64
@@ -38,11 +38,17 @@ _T = TypeVar("_T")
 _OF_THE_BODY = ("content-length", "content-encoding", "transfer-encoding")
 
 
-class _Refused(Exception):
-    """The upstream gave no reply. The client gets what it did give."""
+class _Refused(Failure):
+    """The upstream gave no reply. The client gets what it did give. `joiner` is set once its stream has begun."""
 
-    def __init__(self, head: Head, body: bytes, is_stream: bool = False) -> None:
-        self.head, self.body, self.is_stream = head, body, is_stream
+    def __init__(self, head: Head, body: bytes, joiner: StreamJoiner | None, is_stream: bool = False) -> None:
+        self.head, self.body, self.is_stream, self._has_begun = head, body, is_stream, joiner is not None
+        has_output = is_stream and joiner and joiner.has_output
+        self.overflow = overflow_in(body) if head.status in _OVERFLOW_STATUSES and not has_output else None
+
+    def pause(self, retries: int) -> float | None:
+        """Leave retries to the client, until it has had its 200 and can no longer make them."""
+        return pause(self.head.status, self.head.get, retries, _LONGEST_PAUSE) if self._has_begun else None
 
 
 class Exchange:
@@ -69,7 +75,10 @@ class Exchange:
         self._joiner: StreamJoiner | None = None
         """Set once the client's stream has begun."""
         self._sends = 0
-        self._ready: tuple[Outgoing, bytes] | None = None
+        self._outgoing, self._encoded = Outgoing({}), b""
+        """The packet that is to be sent, and its bytes."""
+        self._ready = False
+        """Whether that is the next round's already."""
         self._unlogged: Callable[[], None] | None = None
 
     def run(self) -> Steps[None]:
@@ -85,7 +94,7 @@ class Exchange:
         return self._joiner.fail(body) if self._joiner else b""
 
     def _relay(self) -> Steps[None]:
-        request, self._ready = yield from self._started(self._begin)
+        request = yield from self._started(self._begin)
         try:
             rounds = yield from run_rounds(self._wire, request, self._ask, self._conversation.answer)
         except _Refused as refused:
@@ -114,10 +123,12 @@ class Exchange:
         result: _T = done[0] if isinstance(done, tuple) else (yield Work(function, done))
         return result
 
-    def _begin(self) -> tuple[Json, tuple[Outgoing, bytes]]:
+    def _begin(self) -> Json:
         request = self._conversation.restore(self._request)
         self.report.conversation = self._conversation.name
-        return request, self._prepare(request)
+        self._prepare(request)
+        self._ready = True
+        return request
 
     def _open(self) -> int:
         """Returns about how many bytes of the request need work."""
@@ -133,44 +144,24 @@ class Exchange:
         return self._conversation.bytes_to_process(self._wire.history(request), len(self._body))
 
     def _ask(self, request: Json) -> Steps[tuple[Json, HiddenTools]]:
+        """Get the model's response to one round's history, and note what it tells about the upstream."""
         if not self._ready:
             may_compact = self._conversation.may_compact(size_in_bytes(self._wire.history(request)[-1:]))
-            self._ready = yield Work(partial(self._prepare, request), len(self._body) * may_compact)
-        (outgoing, body), self._ready = self._ready, None
-        has_overflowed, retries = False, 0
-        while True:
-            hidden, started = self._conversation.hidden(request, outgoing.request), time.monotonic()
-            try:
-                response = yield from self._round(body, hidden)
-                break
-            except _Refused as refused:
-                head, has_output = refused.head, refused.is_stream and self._joiner and self._joiner.has_output
-                if has_output:
-                    raise
-                seconds = pause(head.status, head.get, retries, _LONGEST_PAUSE)
-                overflow = None if has_overflowed else _overflow(refused)
-                shrinking = partial(self._shrink, request, outgoing, overflow)
-                if overflow and (smaller := (yield Work(shrinking, len(self._body)))):
-                    has_overflowed, (outgoing, body) = True, smaller
-                elif (
-                    self._conversation.asks_for_usage
-                    and head.status in (400, 422)
-                    and self._wire.refuses_usage(refused.body)
-                ):
-                    self._conversation.asks_for_usage = False
-                    body = self._encode(outgoing)
-                # Once the client has had its 200, its own retries cannot apply.
-                elif self._joiner and retries < _MOST_RETRIES and seconds is not None:
-                    yield Pause(seconds)
-                else:
-                    raise
-                retries += 1
-        if has_overflowed or outgoing.is_over_the_window:
-            yield Work(partial(self._conversation.review_window, request, outgoing, has_overflowed))
+            yield Work(partial(self._prepare, request), len(self._body) * may_compact)
+        self._ready = False
+        (response, hidden, seconds), resends = yield from send_with_retries(
+            partial(self._attempt, request),
+            lambda overflow: Work(partial(self._shrink, request, overflow), len(self._body)),
+            _RETRY_LIMITS,
+            self._stop_asking_for_usage,
+        )
+        outgoing = self._outgoing
+        if resends.overflows or outgoing.is_over_the_window:
+            yield Work(partial(self._conversation.review_window, request, bool(resends.overflows)))
         if is_ollamas(response) and self._conversation.lacks_a_window(outgoing):
             yield from self._ask_ollama(request)
         if outgoing.packet:
-            self._unlogged = partial(self._conversation.observe, response, time.monotonic() - started, retries)
+            self._unlogged = partial(self._conversation.observe, response, seconds, resends.total)
         self.report.add(response)
         # Only now is the packet in the provider's cache.
         if assignment := self._conversation.assignment(outgoing):
@@ -187,6 +178,22 @@ class Exchange:
             )
         return response, hidden
 
+    def _attempt(self, request: Json) -> Steps[tuple[Json, HiddenTools, float]]:
+        """Send the packet once. Return the response, our tools in the packet, and the seconds that it took."""
+        hidden, started = self._conversation.hidden_tools(request, self._outgoing.request), time.monotonic()
+        response = yield from self._round(self._encoded, hidden)
+        return response, hidden, time.monotonic() - started
+
+    def _stop_asking_for_usage(self, failure: Failure) -> bool:
+        """Take our request for the usage out of the packet, if that is what the upstream objects to."""
+        if not (isinstance(failure, _Refused) and failure.head.status in (400, 422)):
+            return False
+        if not (self._conversation.asks_for_usage and self._wire.refuses_usage(failure.body)):
+            return False
+        self._conversation.asks_for_usage = False
+        self._encoded = self._encode(self._outgoing)
+        return True
+
     def _ask_ollama(self, request: Json) -> Steps[None]:
         page = b""
         with contextlib.suppress(Exception):  # each driver has its own errors, and the reply is not to be lost for one
@@ -196,14 +203,14 @@ class Exchange:
         if window := ollama_window(object_in(page) or {}, self._wire.model(request)):
             yield Work(partial(self._conversation.take_window, request, window))
 
-    def _prepare(self, request: Json) -> tuple[Outgoing, bytes]:
+    def _prepare(self, request: Json) -> None:
         self._log_usage()
         started = time.monotonic()
         advertised = self._advertised.get(self._wire.model(request)) or self._advertised.get("")
         outgoing = self._conversation.prepare(request, advertised)
         self.report.conversation = self._conversation.name
         self.report.note(outgoing.packet, outgoing.fault, time.monotonic() - started)
-        return outgoing, self._encode(outgoing)
+        self._outgoing, self._encoded = outgoing, self._encode(outgoing)
 
     def _log_usage(self) -> None:
         if self._unlogged:
@@ -220,15 +227,19 @@ class Exchange:
     def _asking_for_usage(self, outgoing: Outgoing) -> Json:
         return self._wire.asking_for_usage(outgoing.request) if self._conversation.asks_for_usage else outgoing.request
 
-    def _shrink(self, request: Json, refused: Outgoing, claimed: Overflow | None) -> tuple[Outgoing, bytes] | None:
-        """A smaller packet, if the last one overflowed the window. Otherwise the upstream's error stands."""
-        overflow = claimed and claimed.less_echoes(refused.request)
+    def _shrink(self, request: Json, claimed: Overflow) -> bool:
+        """Make a smaller packet after an overflow, and return whether that worked. If not, the error stands."""
+        refused, body = self._outgoing, self._encoded
+        overflow = claimed.less_echoes(refused.request)
         if not overflow or not refused.packet or refused.packet.unmanaged:
-            return None
+            return False
         self.report.overflows += 1
         self._conversation.learn(request, overflow, refused.packet.tokens)
-        outgoing, body = self._prepare(request)
-        return (outgoing, body) if outgoing.packet and outgoing.packet.tokens < refused.packet.tokens else None
+        self._prepare(request)
+        if self._outgoing.packet and self._outgoing.packet.tokens < refused.packet.tokens:
+            return True
+        self._outgoing, self._encoded = refused, body
+        return False
 
     def _round(self, body: bytes, hidden: HiddenTools) -> Steps[Json]:
         head = yield from self._send(body)
@@ -244,7 +255,7 @@ class Exchange:
         self._whole = head, b"".join(chunks)
         response = object_in(self._whole[1]) if head.status == 200 and not self._joiner else None
         if response is None or not self._wire.is_reply(response):
-            raise _Refused(*self._whole)
+            raise _Refused(*self._whole, self._joiner)
         return response
 
     def _stream(self, head: Head, hidden: HiddenTools) -> Steps[Json]:
@@ -261,7 +272,7 @@ class Exchange:
             if shown := b"".join(map(joiner.take, decoder.feed(chunk))):
                 yield shown
         if joiner.response is None:
-            raise _Refused(head, joiner.failure.raw if joiner.failure else b"", is_stream=True)
+            raise _Refused(head, joiner.failure.raw if joiner.failure else b"", joiner, is_stream=True)
         return joiner.response
 
     def _close(self, rounds: list[Round]) -> Json:
@@ -298,7 +309,8 @@ class Exchange:
             yield chunk
 
     def _compare(self) -> None:
-        _, (outgoing, _) = self._begin()
+        self._begin()
+        outgoing = self._outgoing
         self.report.costs = self._conversation.savings.compare(
             self._request, outgoing.request, self._conversation.assignment(outgoing)
         )
@@ -323,10 +335,6 @@ class Exchange:
         if self._taken:
             self._pool.give_back(*self._taken, len(self._body))
         self._taken = None
-
-
-def _overflow(refused: _Refused) -> Overflow | None:
-    return overflow_in(refused.body) if refused.head.status in _OVERFLOW_STATUSES else None
 
 
 def _checked(size: int) -> int:
