@@ -52,7 +52,7 @@ def measure(browser: Browser, steps: int, file: Path) -> str:
         context = Context(id="long", store=store, budget=BUDGET)
         whole = record(context, steps)
         started = time.process_time()
-        export.write(store, ["long"], file)
+        export.export(store, ["long"], file)
         written = time.process_time()
         context.why("no such words")
         asked = time.process_time()

@@ -17,7 +17,7 @@ from pathlib import Path
 from re import _compiler, _parser
 
 import clearhead
-from clearhead.shapers.fields import KNOWN
+from clearhead.shapers.fields import KNOWN_FIELDS
 
 SHORT, LONG = 2_000, 16_000
 # Linear time grows eightfold between the two, and quadratic time 64-fold.
@@ -49,7 +49,7 @@ def patterns():
                 except NameError:
                     pattern = None
                 yield f"{found.name}:{call.lineno}", pattern, method
-    for name, field in KNOWN.items():
+    for name, field in KNOWN_FIELDS.items():
         for part, method in (
             ("asked", "findall"),
             ("keys", "fullmatch"),

@@ -63,8 +63,12 @@ def main() -> None:
             print(f"{name:<16} {time.process_time() - began:.2f} s of CPU")
 
         with closing(open_store(str(settings["store"]))) as store:
-            [collection] = store.shelf.collections()
-            report("the index", lambda query: str(store.shelf.search(collection, query, CANDIDATES)[:SHOWN]), queries)
+            [collection] = store.search_index.collections()
+            report(
+                "the index",
+                lambda query: str(store.search_index.search(collection, query, CANDIDATES)[:SHOWN]),
+                queries,
+            )
 
         with clearhead.Context(**settings) as context:
 

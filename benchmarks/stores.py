@@ -37,8 +37,8 @@ def measure(store):
     puts = []
     for name in map(str, range(DOCUMENTS)):
         entries = [Entry(name, words(rng, WORDS), {}) for _ in range(ENTRIES)]
-        puts.append(milliseconds(store.shelf.put, "docs", name, "1", entries))
-    searches = [milliseconds(store.shelf.search, "docs", words(rng, 6), 10) for _ in range(100)]
+        puts.append(milliseconds(store.search_index.put, "docs", name, "1", entries))
+    searches = [milliseconds(store.search_index.search, "docs", words(rng, 6), 10) for _ in range(100)]
     return map(statistics.median, (steps, puts, searches))
 
 

@@ -8,7 +8,7 @@ import pytest
 from support.programs import eventually
 
 from clearhead.agent import Workspace
-from clearhead.agent.tools import Failed
+from clearhead.agent.tools import ToolFailed
 from clearhead.text import compact_json
 from clearhead.text.tokens import count
 
@@ -58,7 +58,7 @@ def test_a_glob_may_have_alternatives_and_start_at_the_path(root, use):
         (root / name).write_text("port")
     assert use("grep", pattern="port", glob="*.{txt,py}") == "a.txt:1:port\nsrc/sub/c.py:1:port"
     assert use("grep", pattern="port", path="src", glob="./sub/*.{c,{py,pyi}}") == "src/sub/c.py:1:port"
-    with pytest.raises(Failed, match="too many alternatives"):
+    with pytest.raises(ToolFailed, match="too many alternatives"):
         use("grep", pattern="port", glob="{a,b}" * 40)
 
 
@@ -114,7 +114,7 @@ def test_a_file_reads_the_same_however_it_was_saved_and_an_edit_keeps_that(root,
 def test_a_call_that_cannot_work_says_why_and_changes_nothing(root, use, name, arguments, told):
     (root / "a.txt").write_text("a a\n")
     os.mkfifo(root / "pipe")
-    with pytest.raises((Failed, ValueError), match=told):
+    with pytest.raises((ToolFailed, ValueError), match=told):
         use(name, **arguments)
     assert (root / "a.txt").read_text() == "a a\n" and len(list(root.iterdir())) == 2
 
@@ -140,7 +140,7 @@ def test_no_file_tool_leaves_the_workspace(root, use, path):
         (root / name).symlink_to(target)
     calls = [("read", {}), ("list", {}), ("grep", {"pattern": "p"})]
     for name, arguments in [*calls, ("edit", {"old": "", "new": "x"}), ("edit", {"old": "private", "new": "x"})]:
-        with pytest.raises(Failed, match="outside the workspace"):
+        with pytest.raises(ToolFailed, match="outside the workspace"):
             use(name, path=path.format(out=out), **arguments)
     assert use("grep", pattern="private").startswith("No match.")
     assert [(each.name, each.read_text()) for each in out.iterdir()] == [("s.txt", "private")]

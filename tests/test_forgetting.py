@@ -114,7 +114,7 @@ def test_a_copy_of_the_customers_memory_in_another_namespace_goes_with_the_conve
     team.beliefs.remember(team.beliefs.add("fact", "Ann is allergic to zzpeanuts.").claim.id, "for later")
     for id, question in (("shown", "Who is allergic to zzpeanuts?"), ("spared", "When do we open?")):
         Context(id=id, namespace="team", store=store).prepare(Script("chat", question).request())
-    assert forget(store, namespace="ann").conversations == ["shown", "t"] and store.shelf.collections() == []
+    assert forget(store, namespace="ann").conversations == ["shown", "t"] and store.search_index.collections() == []
 
 
 def test_forgetting_a_conversation_takes_its_observed_twin(command):

@@ -110,7 +110,7 @@ def test_a_recall_is_answered_when_the_store_fails_after_its_packet_and_nothing_
         return script.pop(0)
 
     outage = Outage()
-    outage.store.shelf.put = outage._failing(outage.store.shelf.put)
+    outage.store.search_index.put = outage._failing(outage.store.search_index.put)
     script = [call("context_recall", query="totals"), call("context_update", quote="totals", remember="x"), "Done."]
     with Upstream(model) as upstream, through("wrap", "chat", upstream, outage.store, id="c", namespace="n") as client:
         Agent("chat", client, task="The order totals are wrong.").ask()

@@ -47,7 +47,7 @@ def store():
 
 
 def show(page, store, name, address=""):
-    export.write(store, [name], file := Path("page.html").resolve())
+    export.export(store, [name], file := Path("page.html").resolve())
     page.goto(file.as_uri() + address)
     page.wait_for_selector("#panel *")
 

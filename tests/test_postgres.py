@@ -82,9 +82,9 @@ def test_what_postgres_refuses_is_kept_even_in_names_whatever_the_encoding(postg
         contextlib.closing(open_store(url)) as store,
     ):
         store.set_aside(name, name, {name: name}, 1.0)
-        store.shelf.put(name, name, name, [Entry(name, name, {})])
+        store.search_index.put(name, name, name, [Entry(name, name, {})])
         assert (store.last_written(), store.asides(name, [name])) == ({name: 1.0}, [(name, {name: name})])
-        assert store.shelf.search(name, "注文", 1) == [Entry(name, name, {})]
+        assert store.search_index.search(name, "注文", 1) == [Entry(name, name, {})]
 
 
 def test_forgetting_and_removal_leave_no_row_in_any_table(postgres_url):
@@ -92,10 +92,10 @@ def test_forgetting_and_removal_leave_no_row_in_any_table(postgres_url):
     Context(id="c", store=store).prepare(Script("chat").round("ok").request())
     store.set_aside("c", "a", {}, 1.0)
     for text in ("walnut walnut pecan", "pecan hazel"):
-        store.shelf.put("docs", "a", "1", [Entry("a", text, {})] * 2)
+        store.search_index.put("docs", "a", "1", [Entry("a", text, {})] * 2)
     assert query(postgres_url, "SELECT entries, length FROM clearhead.collections") == [(2, 4)]
     store.forget(["c"])
-    store.shelf.remove("docs", ["a"])
+    store.search_index.remove("docs", ["a"])
     tables = query(postgres_url, "SELECT tablename FROM pg_tables WHERE schemaname = 'clearhead'")
     assert [name for (name,) in tables if query(postgres_url, f"SELECT 1 FROM clearhead.{name}")] == ["format"]
 

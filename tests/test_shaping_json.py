@@ -9,7 +9,7 @@ from support.recall import MARKER, arguments_of, recalled
 from support.shaping import shaped
 
 from clearhead import Output
-from clearhead.prompts import Source
+from clearhead.prompts import RecallAddress
 from clearhead.shapers import shape
 from clearhead.text import tokens
 
@@ -98,6 +98,6 @@ VALUES = st.recursive(
 
 @given(VALUES, st.integers(1, 600), st.sampled_from([list, lambda items: dict(enumerate(items))]))
 def test_json_parses_at_every_cap(value, cap, container):
-    text = shape(Output(json.dumps(container([value] * 12), indent=1), cap, Source("e3", True))).text
+    text = shape(Output(json.dumps(container([value] * 12), indent=1), cap, RecallAddress("e3", True))).text
     assert isinstance(json.loads(text), list | dict)
     assert tokens.count(text) <= max(cap, 30)

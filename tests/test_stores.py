@@ -121,10 +121,10 @@ def test_forgetting_removes_one_conversation_with_its_subagents_and_memories(sto
     for name in ("c", "c/sub-1", "c2"):
         add(store, f"key of {name}", conversation=name)
         store.set_aside(name, "a", {}, 1.0)
-        store.shelf.put("memory:ana", f"from {name}", "1", [Entry("", "walnut", {"conversation": name})])
+        store.search_index.put("memory:ana", f"from {name}", "1", [Entry("", "walnut", {"conversation": name})])
     assert forget(store, "c") == Erased(["c", "c/sub-1"], ["from c", "from c/sub-1"])
     assert (store.step("key of c"), store.asides("c", ["a"]), list(store.last_written())) == (None, [], ["c2"])
-    assert [entry.document for entry in store.shelf.search("memory:ana", "walnut", 9)] == ["from c2"]
+    assert [entry.document for entry in store.search_index.search("memory:ana", "walnut", 9)] == ["from c2"]
     assert (store.blobs("c2", ["d"]), store.asides("c2", ["a"])) == ({"d": "key of c2"}, [("a", {})])
     with pytest.raises(StoreError, match="missing"):
         store.blobs("c", ["d"])
@@ -166,11 +166,11 @@ def test_pruning_goes_by_a_conversations_last_write_and_leaves_the_shelf(store):
     add(store, "idle", conversation="idle", time=49.9)
     for number in range(120):
         store.set_aside(f"only asides {number}", "a", {}, 2.0)
-    store.shelf.put("memory:ana", "m", "1", [Entry("m", "walnut", {"conversation": "idle"})])
+    store.search_index.put("memory:ana", "m", "1", [Entry("m", "walnut", {"conversation": "idle"})])
     assert (store.prune(50.0), store.prune(50.0)) == (121, 0)
     assert store.last_written() == {"busy": 50.0, "noted": 60.0}
     assert (len(store.lineage(store.newest("busy"))), store.step("idle")) == (2, None)
-    assert store.shelf.versions("memory:ana") == {"m": "1"}
+    assert store.search_index.versions("memory:ana") == {"m": "1"}
 
 
 def test_pruning_a_file_spares_a_step_that_another_process_writes_meanwhile():

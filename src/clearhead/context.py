@@ -107,10 +107,10 @@ class Context:
         self._journal = Journal(store if isinstance(store, Store) else open_store(chosen.store))
         alone = bool(id) or (not self._is_lent and chosen.store in (None, IN_MEMORY))
         namespace = chosen.namespace and self._prefix + chosen.namespace
-        self._memory = Memory(self._journal.store.shelf, namespace, clock) if namespace else None
+        self._memory = Memory(self._journal.store.search_index, namespace, clock) if namespace else None
         owner: Records = [(owner_anchor(namespace), {})] if namespace else []
         self._session = Session(self._journal, self._prefix + id if id else None, alone, clock, self._memory, owner)
-        self._library = Library(chosen, self._journal.store.shelf, sources, namespace and COLLECTION + namespace)
+        self._library = Library(chosen, self._journal.store.search_index, sources, namespace and COLLECTION + namespace)
         # A function may search what only the present user may see. A namespace says who that is.
         is_personal = sources and not namespace
         self._sources = "" if is_personal else digest([msgspec.to_builtins(chosen.retrieval), self._library.names])[:12]

@@ -24,7 +24,7 @@ from clearhead.journal.events import (
 )
 from clearhead.journal.journal import Journal
 from clearhead.lazy import lazy
-from clearhead.prompts import Source
+from clearhead.prompts import RecallAddress
 from clearhead.text import mend
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.harness import own_words
@@ -119,8 +119,8 @@ class Conversation:
         several = len(self.messages[piece.place].parts) > 1
         return f"e{self.ref(piece.place)}" + (f".{piece.number + 1}" if several else "")
 
-    def source(self, piece: Piece) -> Source:
-        return Source(self.label(piece), self.can_recall)
+    def source(self, piece: Piece) -> RecallAddress:
+        return RecallAddress(self.label(piece), self.can_recall)
 
     def edit(self, piece: Piece, action: Action, text: str, rule: str, forced: bool = False) -> None:
         edit = Edit(self.ref(piece.place), piece.number, action, mend(text), rule, forced)

@@ -14,12 +14,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from clearhead.journal import asides
-from clearhead.journal.asides import Aside
+from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Brief, Passage, Spend, Step
 from clearhead.journal.journal import Frame, Journal, Start
-from clearhead.journal.store import Found, Records
+from clearhead.journal.store import FoundAside, Records
 from clearhead.lazy import lazy
 from clearhead.wire.message import Message
 from clearhead.wire.plain import digest
@@ -122,7 +122,7 @@ class Claimant:
             waiting = [self._without_doubtful(aside, branch.tip) for aside in waiting]
         waiting = [aside for aside in waiting if aside.call] + self._usage(branch, waiting, is_sure)
         passed_over = found if branch is not found else None
-        left = slid_from or passed_over or self.journal.left_behind(self.name, branch)
+        left = slid_from or passed_over or self.journal.abandoned_after(self.name, branch)
         if left and not (is_sure_of_it or self.holds_an_id_of(left)):
             left = self._stripped(left)
         start = Start(self.name, self.frame, branch, left, waiting)
@@ -173,12 +173,12 @@ class Claimant:
     def _is_opening(self, branch: Branch) -> bool:
         return count_replies(self.request.messages[: len(branch.arrivals)]) < _OPENING_REPLIES
 
-    def _without_doubtful(self, aside: Aside, after: Step | None) -> Aside:
+    def _without_doubtful(self, aside: PendingEvents, after: Step | None) -> PendingEvents:
         """The model's claims are made again from its calls, against this request's own system prompt."""
         kept = (Spend, Passage) if after and self.frame.has_sources_of(after) else (Spend,)
-        return Aside(tuple(each for each in aside.events if isinstance(each, kept)), aside.call, aside.reply)
+        return PendingEvents(tuple(each for each in aside.events if isinstance(each, kept)), aside.call, aside.reply)
 
-    def _usage(self, branch: Branch, waiting: list[Aside], is_sure: bool) -> list[Aside]:
+    def _usage(self, branch: Branch, waiting: list[PendingEvents], is_sure: bool) -> list[PendingEvents]:
         """The usage that was reported for the reply which this request holds. Without it, our estimate counts."""
         reports = [aside for aside in waiting if not aside.call and aside.events]
         if not (reports and branch.tip):
@@ -250,7 +250,7 @@ def find_slide(journal: Journal, request: Request, name: str, frame: Frame, scop
         return None
     ends = range(max(known + 1, _TAIL, len(messages) - _ENDS_LOOKED_UP), len(messages) + 1)
     anchors = {_end_anchor(request, scope, end): end for end in ends}
-    by_end: defaultdict[int, list[Found]] = defaultdict(list)
+    by_end: defaultdict[int, list[FoundAside]] = defaultdict(list)
     for found in journal.store.find(list(anchors), _MOST_RIVALS):
         by_end[anchors[found.anchor]].insert(0, found)
     steps = Counter(each for rows in by_end.values() for each in {found.conversation for found in rows})
@@ -268,7 +268,7 @@ def find_slide(journal: Journal, request: Request, name: str, frame: Frame, scop
     return next((Slide(each) for each, count in steps.most_common(1) if count >= _STEPS_TO_SHARE_A_NAME), None)
 
 
-def _aligned(journal: Journal, request: Request, found: Found, end: int) -> Slide | None:
+def _aligned(journal: Journal, request: Request, found: FoundAside, end: int) -> Slide | None:
     """If the request's first `end` messages are those of the step, less some of its oldest."""
     if (step := journal.store.step(found.record["step"])) is None or step.length <= end:
         return None
@@ -280,10 +280,10 @@ def _aligned(journal: Journal, request: Request, found: Found, end: int) -> Slid
     return None
 
 
-def _has_rival(journal: Journal, request: Request, branch: Branch, by_end: dict[int, list[Found]]) -> bool:
+def _has_rival(journal: Journal, request: Request, branch: Branch, by_end: dict[int, list[FoundAside]]) -> bool:
     """Whether the same messages also follow on from another past, or the conversation has long gone on from them."""
     assert branch.tip
-    ahead = journal.left_behind(branch.tip.conversation, branch)
+    ahead = journal.abandoned_after(branch.tip.conversation, branch)
     if ahead and len(ahead.arrivals) > branch.tip.length + _MOST_REWOUND:
         return True
     for end, rows in by_end.items():

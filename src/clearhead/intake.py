@@ -11,7 +11,7 @@ import msgspec
 
 from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
-from clearhead.journal.asides import Aside
+from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Authority, Update
 from clearhead.journal.events import Arrival, Checkpoint, Event, Fork, Label, Spend
@@ -127,7 +127,9 @@ def call_key(name: str, arguments: object) -> str:
     return digest([name, arguments])
 
 
-def take_in(conversation: Conversation, known: int, left: Branch | None, asides: Sequence[Aside], alone: bool) -> None:
+def take_in(
+    conversation: Conversation, known: int, left: Branch | None, asides: Sequence[PendingEvents], alone: bool
+) -> None:
     """`alone` says that no other conversation can share these steps, as those with the same opening and no id do."""
     if not (asides or left):
         return

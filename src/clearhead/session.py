@@ -10,7 +10,7 @@ from clearhead.beliefs.memory import Memory, retract
 from clearhead.conversation import Conversation
 from clearhead.errors import SettingsError
 from clearhead.journal import asides
-from clearhead.journal.asides import Aside
+from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Update
 from clearhead.journal.journal import Journal
@@ -34,7 +34,7 @@ class Session:
         self.last: Conversation | None = None
         self.has_acted = False
         """Whether a call has been allowed since the last step. It may have changed what the next one finds."""
-        self._unshared: list[Aside] = []
+        self._unshared: list[PendingEvents] = []
         """Where there is no name yet, or others may share the step: what this context itself has set aside."""
 
     @property
@@ -72,7 +72,7 @@ class Session:
             draft.now = self._clock()
             yield draft
             if draft.events or also:
-                aside = Aside(tuple(draft.events), call, reply)
+                aside = PendingEvents(tuple(draft.events), call, reply)
                 write = asides.write_last if newest and self._name else asides.write_beside
                 also = also if reply else self.owner
                 if self.name and not write(self._journal.store, self.name, tip, aside, draft.now, also):

@@ -55,7 +55,7 @@ class Stages:
 
     def step(self, request: Request, start: Start, now: float) -> Conversation | None:
         """None if another process has decided this step first, or has set something aside for it meanwhile."""
-        name, branch, left = start.conversation, start.branch, start.left
+        name, branch, left = start.conversation, start.branch, start.abandoned_branch
         last, known, before = (left or branch).tip, len(branch.arrivals), branch.envelope
         earlier = guard.earlier.newest(self.journal, name, branch, left) if self.alone else None
         if start.counted:

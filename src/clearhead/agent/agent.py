@@ -14,10 +14,10 @@ import msgspec
 
 from clearhead import own_tools, prices
 from clearhead.agent import servers
-from clearhead.agent.background import Background
+from clearhead.agent.background import BackgroundLoop
 from clearhead.agent.delegation import DELEGATE
-from clearhead.agent.endpoint import Function, Local, Remote, check_function, checked
-from clearhead.agent.outfit import Approve, Outfit
+from clearhead.agent.endpoint import Function, FunctionEndpoint, HttpEndpoint, check_function, checked_url
+from clearhead.agent.outfit import Approve, RunResources
 from clearhead.agent.results import Progress, Result
 from clearhead.agent.run import Run
 from clearhead.agent.schemas import schema_of
@@ -66,7 +66,7 @@ class Agent:
         if "id" in settings or {"stream", "tools"} & {*(parameters or ())}:
             raise SettingsError("give the id to run, and leave stream and tools out of parameters")
         if isinstance(endpoint, str):
-            checked(endpoint, api_key)
+            checked_url(endpoint, api_key)
         else:
             check_function(endpoint)
         self._store = store_from(store)
@@ -117,19 +117,19 @@ class Agent:
     @contextlib.contextmanager
     def _opened(self, id: str) -> Iterator[Run]:
         with contextlib.ExitStack() as stack:
-            background = stack.enter_context(contextlib.closing(Background()))
-            endpoint: Local | Remote = (
-                Remote(self._endpoint, self._key, self._wire, background)
+            background = stack.enter_context(contextlib.closing(BackgroundLoop()))
+            endpoint: FunctionEndpoint | HttpEndpoint = (
+                HttpEndpoint(self._endpoint, self._key, self._wire, background)
                 if isinstance(self._endpoint, str)
-                else Local(self._endpoint, self._wire, background)
+                else FunctionEndpoint(self._endpoint, self._wire, background)
             )
             stack.callback(endpoint.close)
             tools = list(self._tools)
             for server in self._servers:
-                served = stack.enter_context(servers.connected(server, background))
+                served = stack.enter_context(servers.mcp_tools(server, background))
                 tools += [dataclasses.replace(each, ask=bool(self._approve) and not each.read_only) for each in served]
             stack.callback(background.is_over.set)
-            outfit = Outfit(
+            resources = RunResources(
                 id,
                 self._wire,
                 self._request,
@@ -142,7 +142,7 @@ class Agent:
                 self._watch,
             )
             options: dict[str, Any] = self._options | {"id": id, "tools": self._tool_settings(tools)}
-            yield Run(outfit, lambda fitted: Context(**options | fitted), _by_name(tools), self._output)
+            yield Run(resources, lambda fitted: Context(**options | fitted), _by_name(tools), self._output)
 
     def _tool_settings(self, tools: Sequence[Tool]) -> dict[str, Any]:
         """A tool that is worth asking about is worth holding when untrusted text has chosen its arguments."""

@@ -16,7 +16,7 @@ class Abandoned(BaseException):
     """The run is over, and a subagent's thread that is still at work must end."""
 
 
-class Background:
+class BackgroundLoop:
     def __init__(self) -> None:
         self.is_over = threading.Event()
         self._loop = asyncio.new_event_loop()

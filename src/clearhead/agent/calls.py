@@ -7,11 +7,11 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from clearhead.agent.ledger import Ledger
-from clearhead.agent.outfit import Outfit
+from clearhead.agent.ledger import RunLog
+from clearhead.agent.outfit import RunResources
 from clearhead.agent.results import Progress
 from clearhead.agent.schemas import Mismatch
-from clearhead.agent.tools import Failed, Tool, as_text
+from clearhead.agent.tools import Tool, ToolFailed, as_text
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
 from clearhead.guard.rounds import essence
@@ -27,11 +27,11 @@ HELD = "a value in this call comes from untrusted text"
 DOUBTED = "this very call was interrupted before, and may already have had its effect"
 _MOST_NAMED, _VALUE_WIDTH = 3, 80
 
-Began = Callable[[str, str], None]
+RecordEffect = Callable[[str, str], None]
 """Notes for good, by its key and description, that a call with an effect is about to be made."""
 
 
-class Bound(NamedTuple):
+class BoundCall(NamedTuple):
     tool: Tool
     arguments: Json
     function: Callable[[], object]
@@ -39,24 +39,30 @@ class Bound(NamedTuple):
     description: str
 
 
-class Calls:
+class CallRunner:
     """Those of one reply, in order."""
 
     def __init__(
-        self, outfit: Outfit, ledger: Ledger, context: Context, tools: Mapping[str, Tool], ref: str, is_stale: bool
+        self,
+        resources: RunResources,
+        run_log: RunLog,
+        context: Context,
+        tools: Mapping[str, Tool],
+        ref: str,
+        is_stale: bool,
     ) -> None:
-        self._outfit, self._ledger, self._context, self._tools, self._ref = outfit, ledger, context, tools, ref
+        self._resources, self._run_log, self._context, self._tools, self._ref = resources, run_log, context, tools, ref
         self._is_stale = is_stale
         """Whether anything may have changed since the last results came."""
         self._made: set[str] = set()
 
-    def bind(self, call: Call) -> Bound | str:
+    def bind(self, call: Call) -> BoundCall | str:
         """The call, ready to be made, or what to tell the model instead."""
         unwrapped = self._context.unwrap(call.name, call.arguments)
         name, arguments = unwrapped or (call.name, as_json(call.arguments or "{}"))
         written = call.arguments if arguments is None else compact_json(arguments)
         description = describe(ToolCall(Part("call", written, name=name)))
-        self._outfit.tell(Progress("call", self._ref, description))
+        self._resources.tell(Progress("call", self._ref, description))
         if name not in self._tools:
             return prompts.no_such_tool(name[:80], difflib.get_close_matches(name[:80], self._tools, 2))
         if not isinstance(arguments, dict):
@@ -65,44 +71,44 @@ class Calls:
             function = self._tools[name].bind(arguments)
         except Mismatch as mismatch:
             return prompts.error(str(mismatch))
-        bound = Bound(self._tools[name], arguments, function, _key(self._tools[name], arguments), description)
+        bound = BoundCall(self._tools[name], arguments, function, _key(self._tools[name], arguments), description)
         return self._refusal(bound) or bound
 
-    def make(self, bound: Bound, began: Began) -> str:
-        self._outfit.background.pause()
+    def make(self, bound: BoundCall, began: RecordEffect) -> str:
+        self._resources.background.pause()
         if bound.tool.read_only:
             self._made.add(bound.key)
         else:
             self.note(began, bound.key, bound.description)
         try:
             returned = bound.function()
-            return as_text(self._outfit.background.wait(returned) if inspect.isawaitable(returned) else returned)
-        except Failed as failure:
+            return as_text(self._resources.background.wait(returned) if inspect.isawaitable(returned) else returned)
+        except ToolFailed as failure:
             return prompts.error(str(failure))
         except Exception as error:  # the model may find another way
             return prompts.error(f"{type(error).__name__}: {error}")
 
-    def note(self, began: Began, key: str, description: str) -> None:
+    def note(self, began: RecordEffect, key: str, description: str) -> None:
         """Before any call with an effect, a subagent's too."""
         self._is_stale, self._made = True, set()
         began(key, description)
 
-    def _refusal(self, bound: Bound) -> str:
+    def _refusal(self, bound: BoundCall) -> str:
         tool, arguments = bound.tool, bound.arguments
         verdict = self._context.check(tool.name, arguments)
-        is_doubted = not tool.read_only and self._ledger.is_doubted(bound.key)
+        is_doubted = not tool.read_only and self._run_log.is_doubted(bound.key)
         if bound.key in self._made or (
             verdict == "repeat" and not self._is_stale and not is_doubted and _only_looks(bound)
         ):
-            self._outfit.tell(Progress("warning", self._ref, f"refused to repeat {bound.description}"))
+            self._resources.tell(Progress("warning", self._ref, f"refused to repeat {bound.description}"))
             return prompts.REPEAT
         warning = "; ".join(([self._why_held(arguments)] if verdict == "hold" else []) + [DOUBTED] * is_doubted)
-        if (warning or tool.ask) and not self._outfit.is_approved(tool.name, arguments, warning):
+        if (warning or tool.ask) and not self._resources.is_approved(tool.name, arguments, warning):
             said = f"not approved: {bound.description}" + (f" ({warning})" if warning else "")
-            self._outfit.tell(Progress("warning", self._ref, said))
+            self._resources.tell(Progress("warning", self._ref, said))
             return prompts.DECLINED
         if is_doubted:
-            self._ledger.doubt(bound.key, is_open=False)
+            self._run_log.doubt(bound.key, is_open=False)
         return ""
 
     def _why_held(self, arguments: Json) -> str:
@@ -125,7 +131,7 @@ def _key(tool: Tool, arguments: Json) -> str:
     )
 
 
-def _only_looks(bound: Bound) -> bool:
+def _only_looks(bound: BoundCall) -> bool:
     """Any other call may have a new effect, though its answer is the same."""
     call = Part("call", compact_json(bound.arguments), name=bound.tool.name)
     return bound.tool.read_only or ("command" in bound.arguments and ToolCall(call).only_looks)

@@ -7,14 +7,14 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from clearhead.agent.tools import Failed, Tool, tool
+from clearhead.agent.tools import Tool, ToolFailed, tool
 from clearhead.prompts import agent as prompts
 from clearhead.waiting import outcome, started
 
 MOST_AT_ONCE = 4
 
 
-class Order(NamedTuple):
+class Delegation(NamedTuple):
     task: str
     names: list[str] | None
 
@@ -23,19 +23,19 @@ class Order(NamedTuple):
         if names is None:
             names = [name for name, each in had.items() if each.read_only and each is not DELEGATE]
         if others := [name for name in names if name not in had]:
-            raise Failed(prompts.not_yours(others))
+            raise ToolFailed(prompts.not_yours(others))
         return {name: each for name, each in had.items() if name in names and (may_delegate or each is not DELEGATE)}
 
 
-def _order(task: str, tools: list[str] | None = None) -> Order:
-    return Order(task, tools)
+def _delegation(task: str, tools: list[str] | None = None) -> Delegation:
+    return Delegation(task, tools)
 
 
 # It has no effect of its own. Those of its subagent's calls are noted one by one.
-DELEGATE = tool(_order, name="delegate", description=prompts.DELEGATE, read_only=True)
+DELEGATE = tool(_delegation, name="delegate", description=prompts.DELEGATE, read_only=True)
 
 
-def together(jobs: Sequence[Callable[[], None]]) -> None:
+def run_in_parallel(jobs: Sequence[Callable[[], None]]) -> None:
     """Not in a pool, whose threads would keep the process alive after Ctrl-C."""
     room = threading.Semaphore(MOST_AT_ONCE)
 

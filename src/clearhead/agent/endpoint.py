@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from clearhead.agent.background import Background
+from clearhead.agent.background import BackgroundLoop
 from clearhead.errors import ClearheadError, SettingsError
 from clearhead.relay.caller import PURPOSE
 from clearhead.relay.retries import Failure, pause
@@ -41,10 +41,10 @@ class NoReply(ClearheadError, Failure):
         return None if self.overflow else pause(status, self._headers.get, retries, _LONGEST_PAUSE)
 
 
-class Local:
+class FunctionEndpoint:
     name = "function"
 
-    def __init__(self, function: Function, wire: WireFormat, background: Background) -> None:
+    def __init__(self, function: Function, wire: WireFormat, background: BackgroundLoop) -> None:
         self._function, self._wire, self._background = function, wire, background
 
     def window(self, model: str) -> Window | None:
@@ -72,7 +72,7 @@ class Local:
         pass
 
 
-def checked(url: str, key: str) -> URL:
+def checked_url(url: str, key: str) -> URL:
     from clearhead.proxy.upstream import origin_of
 
     if not (isinstance(key, str) and key.isascii() and key.isprintable()):
@@ -90,11 +90,11 @@ def check_function(function: Function) -> None:
         pass  # a function written in C may have no signature
 
 
-class Remote:
-    def __init__(self, url: str, key: str, wire: WireFormat, background: Background) -> None:
+class HttpEndpoint:
+    def __init__(self, url: str, key: str, wire: WireFormat, background: BackgroundLoop) -> None:
         from clearhead.proxy.upstream import Upstream
 
-        origin = checked(url, key)
+        origin = checked_url(url, key)
 
         async def opened() -> Upstream:
             return Upstream(origin, _SILENT_SECONDS)

@@ -33,7 +33,7 @@ class Turn:
     """For each call, the key and description of all that it or its subagents began."""
 
 
-class Ledger:
+class RunLog:
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
         self._owner = ""

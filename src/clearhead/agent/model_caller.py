@@ -7,8 +7,8 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from clearhead.agent.outfit import Outfit
-from clearhead.agent.results import Progress, Usage, added_up
+from clearhead.agent.outfit import RunResources
+from clearhead.agent.results import Progress, Usage, total_usage
 from clearhead.context import Context
 from clearhead.errors import BudgetError, Stopped
 from clearhead.hosting import settings_of, spends_of
@@ -31,23 +31,25 @@ _MOST_OVERFLOWS = 2
 
 
 class ModelCaller:
-    def __init__(self, outfit: Outfit, make: Make, ref: str) -> None:
-        self._outfit, self._make, self._ref = outfit, make, ref
+    def __init__(self, resources: RunResources, make: Make, ref: str) -> None:
+        self._resources, self._make, self._ref = resources, make, ref
         self._fitted: dict[str, Any] = {}
         self.context = make(self._fitted)
         self.name = self.context.name_of({})
         run = self.name.partition(CHILD)[0]
-        self._windows = Windows(outfit.store, settings_of(self.context), outfit.wire, run, outfit.endpoint.name)
+        self._windows = Windows(
+            resources.store, settings_of(self.context), resources.wire, run, resources.endpoint.name
+        )
         self._is_over_the_window = False
 
     def ask(self, request: Json) -> tuple[Json, HiddenTools]:
         """Return the model's response to a request, and the tools that its packet added."""
-        outfit, packet, started = self._outfit, self._prepare(request), 0.0
+        resources, packet, started = self._resources, self._prepare(request), 0.0
 
         def send() -> Steps[Json]:
             nonlocal started
             started = time.monotonic()
-            response: Json = yield Work(functools.partial(outfit.endpoint.send, packet.request))
+            response: Json = yield Work(functools.partial(resources.endpoint.send, packet.request))
             return response
 
         def shrink(claimed: Overflow) -> bool:
@@ -57,7 +59,7 @@ class ModelCaller:
                 packet = self._prepare(request, is_refused=True)
             return overflow is not None
 
-        limits = RetryLimits(_MOST_OVERFLOWS, outfit.retries)
+        limits = RetryLimits(_MOST_OVERFLOWS, resources.retries)
         steps = send_with_retries(send, lambda overflow: Work(functools.partial(shrink, overflow)), limits)
         response, resends = complete(steps, self._perform)
         if resends.overflows:
@@ -65,28 +67,28 @@ class ModelCaller:
         elif self._is_over_the_window:
             self._windows.refute(self.name, request)
         self.context.observe(self._metered(response, packet), time.monotonic() - started, resends.total)
-        if written := self.context.brief(packet, functools.partial(outfit.endpoint.send, purpose="brief")):
-            outfit.tell(
+        if written := self.context.brief(packet, functools.partial(resources.endpoint.send, purpose="brief")):
+            resources.tell(
                 Progress("brief", self._ref, "the model is writing notes for the next checkpoint", written=written)
             )
-        return response, HiddenTools(outfit.wire.added_tools(request, packet.request), self.context.unwrap)
+        return response, HiddenTools(resources.wire.added_tools(request, packet.request), self.context.unwrap)
 
     def usage(self) -> Usage:
-        return added_up(spends_of(self.context), time.monotonic() - self._outfit.began)
+        return total_usage(spends_of(self.context), time.monotonic() - self._resources.began)
 
     def _perform(self, effect: Effect) -> object:
         if isinstance(effect, Work):
             return effect.function()
         assert isinstance(effect, Pause)
         said = f"{masked(str(effect.cause))}; trying again in {effect.seconds:.1f} s"
-        self._outfit.tell(Progress("retry", self._ref, said))
-        self._outfit.background.pause(effect.seconds)
+        self._resources.tell(Progress("retry", self._ref, said))
+        self._resources.background.pause(effect.seconds)
         return None
 
     def _prepare(self, request: Json, is_refused: bool = False) -> Packet:
-        outfit = self._outfit
-        outfit.background.pause()
-        fitted = self._windows.settings(self.name, request, outfit.endpoint.window(outfit.wire.model(request)))
+        resources = self._resources
+        resources.background.pause()
+        fitted = self._windows.settings(self.name, request, resources.endpoint.window(resources.wire.model(request)))
         try:
             packet, self._is_over_the_window = self._fitted_to(fitted).prepare(request), False
         except BudgetError:  # what we have learned may shrink a packet, but only the server may refuse it
@@ -95,10 +97,10 @@ class ModelCaller:
             packet, self._is_over_the_window = self._fitted_to({}).prepare(request), True
         if packet.verdict == "stop":
             raise Stopped(packet.handoff)
-        if outfit.watch:
-            outfit.tell(Progress("step", self._ref, packet=packet, usage=self.usage()))
+        if resources.watch:
+            resources.tell(Progress("step", self._ref, packet=packet, usage=self.usage()))
         for warning in packet.warnings:
-            outfit.tell(Progress("warning", self._ref, warning))
+            resources.tell(Progress("warning", self._ref, warning))
         return packet
 
     def _fitted_to(self, fitted: dict[str, Any]) -> Context:
@@ -110,5 +112,5 @@ class ModelCaller:
         """Where the server reports no usage, our own count goes on the bill."""
         if usage_of(response):
             return response
-        written = sum(map(tokens.count, strings_in(self._outfit.wire.reply_items(response))))
+        written = sum(map(tokens.count, strings_in(self._resources.wire.reply_items(response))))
         return chat.reporting(packet.tokens, written)

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from clearhead.agent.background import Background
-from clearhead.agent.endpoint import Local, Remote
+from clearhead.agent.background import BackgroundLoop
+from clearhead.agent.endpoint import FunctionEndpoint, HttpEndpoint
 from clearhead.agent.results import Progress
 from clearhead.journal.store import Store
 from clearhead.wire.formats.base import WireFormat
@@ -20,29 +20,29 @@ Approve = Callable[[str, dict[str, Any], str], object]
 
 
 @dataclass(frozen=True)
-class Outfit:
+class RunResources:
     id: str
     wire: WireFormat
     request: Json
     """Without a prompt, tools or history."""
     instructions: str
-    endpoint: Local | Remote
-    background: Background
+    endpoint: FunctionEndpoint | HttpEndpoint
+    background: BackgroundLoop
     store: Store
     retries: int
     approve: Approve | None
     watch: Callable[[Progress], object] | None
     began: float = field(default_factory=time.monotonic)
-    speaking: threading.Lock = field(default_factory=threading.Lock)
+    callback_lock: threading.Lock = field(default_factory=threading.Lock)
     """The user's callbacks are called one at a time, so that no line is printed into a question."""
 
     def tell(self, progress: Progress) -> None:
         if self.watch:
-            with self.speaking:
+            with self.callback_lock:
                 self.watch(progress)
 
     def is_approved(self, name: str, arguments: Json, warning: str) -> bool:
         """Only True counts: an `approve` that is a coroutine, or returns "no", must not allow a call."""
-        with self.speaking:
+        with self.callback_lock:
             self.background.pause()
             return self.approve is not None and self.approve(name, arguments, warning) is True

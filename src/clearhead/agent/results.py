@@ -57,7 +57,7 @@ class Progress(NamedTuple):
     """For a brief: it is done once the brief has come, or has failed. The run does not wait for it."""
 
 
-def added_up(spends: Sequence[Spend], seconds: float) -> Usage:
+def total_usage(spends: Sequence[Spend], seconds: float) -> Usage:
     used = [(each.model, each.usage) for each in spends]
     cached, new, output = (sum(usage[column] for _, usage in used) for column in range(3))
     is_priced = all(prices.is_priced(model) for model, _ in used)

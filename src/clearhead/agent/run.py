@@ -7,12 +7,12 @@ import itertools
 from collections.abc import Callable, Mapping
 from typing import NamedTuple, cast
 
-from clearhead.agent.calls import Began, Bound, Calls
-from clearhead.agent.delegation import DELEGATE, Order, together
+from clearhead.agent.calls import BoundCall, CallRunner, RecordEffect
+from clearhead.agent.delegation import DELEGATE, Delegation, run_in_parallel
 from clearhead.agent.endpoint import NoReply
-from clearhead.agent.ledger import Ledger, Turn
+from clearhead.agent.ledger import RunLog, Turn
 from clearhead.agent.model_caller import Make, ModelCaller
-from clearhead.agent.outfit import Outfit
+from clearhead.agent.outfit import RunResources
 from clearhead.agent.results import Progress, Result
 from clearhead.agent.schemas import Mismatch, answer_in, schema_of
 from clearhead.agent.tools import Tool
@@ -30,27 +30,32 @@ MOST_CORRECTIONS = 2
 ASKING_AGAIN = "asking again"
 
 
-class Senior(NamedTuple):
+class ParentRun(NamedTuple):
     """What a subagent's run has from the run above it."""
 
-    ledger: Ledger
-    began: Began
+    run_log: RunLog
+    began: RecordEffect
     ref: str
 
 
 class Run:
     def __init__(
-        self, outfit: Outfit, make: Make, tools: Mapping[str, Tool], output: object = None, senior: Senior | None = None
+        self,
+        resources: RunResources,
+        make: Make,
+        tools: Mapping[str, Tool],
+        output: object = None,
+        parent_run: ParentRun | None = None,
     ) -> None:
-        self._outfit, self._wire, self._tools, self._output = outfit, outfit.wire, tools, output
-        self._senior, self._ref = senior, senior.ref if senior else ""
-        self._caller = ModelCaller(outfit, make, self._ref)
-        self._ledger = senior.ledger if senior else Ledger(outfit.store, self._caller.name)
+        self._resources, self._wire, self._tools, self._output = resources, resources.wire, tools, output
+        self._parent_run, self._ref = parent_run, parent_run.ref if parent_run else ""
+        self._caller = ModelCaller(resources, make, self._ref)
+        self._run_log = parent_run.run_log if parent_run else RunLog(resources.store, self._caller.name)
         wire = self._wire
         declared = [wire.tool(each.name, each.description, each.schema) for each in tools.values()]
-        request = wire.with_tools(outfit.request, declared) if declared else outfit.request
+        request = wire.with_tools(resources.request, declared) if declared else resources.request
         shape = "" if output is None else prompts.answer_as(compact_json(schema_of(output, "output")))
-        prompt = "\n\n".join(filter(None, [outfit.instructions, shape]))
+        prompt = "\n\n".join(filter(None, [resources.instructions, shape]))
         self._request = wire.instructed(request, prompt) if prompt else request
         self._history: list[Json] = []
         self._turn: Turn | None = None
@@ -59,15 +64,15 @@ class Run:
 
     def restore(self) -> bool:
         """Take up the conversation where the store has it. False if it has none."""
-        if self._outfit.store.newest(self._caller.name):
-            self._ledger.take_over()
+        if self._resources.store.newest(self._caller.name):
+            self._run_log.take_over()
         conversation = last_prepared(self._caller.context)
         if conversation is None:
             return False
         if (wire := conversation.request.wire.name) != self._wire.name:
             raise SettingsError(f"this run is in the {wire} format, and must go on in it: set wire")
         self._history = [plain(message.raw) for message in conversation.messages]
-        self._turn, self._is_stale = self._ledger.turn(len(self._history)), True
+        self._turn, self._is_stale = self._run_log.turn(len(self._history)), True
         return True
 
     def finish(self, task: str = "") -> Result:
@@ -106,7 +111,7 @@ class Run:
                 if (corrections := corrections + 1) > MOST_CORRECTIONS:
                     why = f"the model gave no usable answer in {corrections} tries. It was last told: {mismatch}"
                     raise Stopped(self._handoff(why)) from None
-                self._outfit.tell(Progress("warning", self._ref, f"{ASKING_AGAIN}: {mismatch}"))
+                self._resources.tell(Progress("warning", self._ref, f"{ASKING_AGAIN}: {mismatch}"))
                 self._history.append(self._wire.text_message("user", prompts.reminder(str(mismatch))))
 
     def _reply(self) -> Turn:
@@ -126,8 +131,8 @@ class Run:
             raise Stopped(self._handoff(str(error))) from None
         items, is_cut = self._wire.reply_items(last.response), self._wire.is_cut(last.response)
         turn = Turn(len(self._history), items, last.results, is_cut)
-        if not self._senior:
-            self._ledger.replied(turn)
+        if not self._parent_run:
+            self._run_log.replied(turn)
         return turn
 
     def _theirs(self, turn: Turn) -> list[Call]:
@@ -138,7 +143,7 @@ class Run:
     def _close(self, turn: Turn, unmade: str = "") -> None:
         """Answer the turn's calls, and add it to the history. With `unmade`, that is the answer to any not begun."""
         theirs = self._theirs(turn)
-        calls = Calls(self._outfit, self._ledger, self._caller.context, self._tools, self._ref, self._is_stale)
+        calls = CallRunner(self._resources, self._run_log, self._caller.context, self._tools, self._ref, self._is_stale)
         waiting = [(number, call) for number, call in enumerate(theirs) if number not in turn.results]
         for name, group in itertools.groupby(waiting, lambda pair: pair[1].name):
             jobs = (
@@ -146,7 +151,7 @@ class Run:
                 for number, call in group
             )
             if self._tools.get(name) is DELEGATE:
-                together(list(jobs))
+                run_in_parallel(list(jobs))
             else:
                 for job in jobs:
                     job()
@@ -154,27 +159,31 @@ class Run:
         self._history += turn.items + self._wire.joined(self._wire.open_calls(turn.items), turn.ours, results)
         self._turn, self._is_stale = None, False
 
-    def _job(self, turn: Turn, number: int, calls: Calls, bound: Bound | str) -> Callable[[], None]:
+    def _job(self, turn: Turn, number: int, calls: CallRunner, bound: BoundCall | str) -> Callable[[], None]:
         """A subagent's effects are noted under the call that started it, since only the top of a run is resumed."""
-        began = self._senior.began if self._senior else functools.partial(self._ledger.began, turn, number)
-        if isinstance(bound, Bound) and bound.tool is DELEGATE:
-            senior = Senior(self._ledger, functools.partial(calls.note, began), self._ref)
-            bound = bound._replace(function=functools.partial(self._delegate, cast(Order, bound.function()), senior))
+        began = self._parent_run.began if self._parent_run else functools.partial(self._run_log.began, turn, number)
+        if isinstance(bound, BoundCall) and bound.tool is DELEGATE:
+            parent_run = ParentRun(self._run_log, functools.partial(calls.note, began), self._ref)
+            bound = bound._replace(
+                function=functools.partial(self._delegate, cast(Delegation, bound.function()), parent_run)
+            )
 
         def job() -> None:
             turn.results[number] = bound if isinstance(bound, str) else calls.make(bound, began)
-            self._outfit.background.pause()  # what a call gives once the run is over is not its result
-            if not self._senior:
-                self._ledger.ended(turn, number, turn.results[number])
+            self._resources.background.pause()  # what a call gives once the run is over is not its result
+            if not self._parent_run:
+                self._run_log.ended(turn, number, turn.results[number])
 
         return job
 
-    def _delegate(self, order: Order, senior: Senior) -> str:
+    def _delegate(self, order: Delegation, parent_run: ParentRun) -> str:
         parent = self._caller.context
         tools = order.tools(self._tools, may_delegate=depth(parent) + 1 < MOST_DEPTH)
         with parent.child(order.task, tools=tools) as child:
-            senior = senior._replace(ref=f"{senior.ref}:{child.ref}".lstrip(":"))
-            result = Run(self._outfit, functools.partial(refitted, child), tools, senior=senior).finish(order.task)
+            parent_run = parent_run._replace(ref=f"{parent_run.ref}:{child.ref}".lstrip(":"))
+            result = Run(self._resources, functools.partial(refitted, child), tools, parent_run=parent_run).finish(
+                order.task
+            )
             return child.finish(result.handoff or result.text)
 
     def _lost(self, turn: Turn, number: int) -> str:
@@ -182,9 +191,9 @@ class Run:
         if not (effects := turn.effects.get(number)):
             return ""
         for key, description in effects.items():
-            self._ledger.doubt(key, is_open=True)
+            self._run_log.doubt(key, is_open=True)
             said = f"{description} was interrupted and may have had its effect; it is not made again"
-            self._outfit.tell(Progress("warning", "", said))
+            self._resources.tell(Progress("warning", "", said))
         return prompts.interrupted(list(effects.values()))
 
     def _checked(self, text: str, turn: Turn) -> object:
@@ -199,4 +208,4 @@ class Run:
         return handoff_of(self._caller.context, why)
 
     def _result(self, text: str, output: object, stop: str) -> Result:
-        return Result(self._outfit.id, text, output, stop, self._caller.usage(), self._history)
+        return Result(self._resources.id, text, output, stop, self._caller.usage(), self._history)

@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from clearhead.agent.background import Background
+from clearhead.agent.background import BackgroundLoop
 from clearhead.agent.schemas import converted
-from clearhead.agent.tools import Failed, Tool
+from clearhead.agent.tools import Tool, ToolFailed
 from clearhead.errors import ClearheadError
 from clearhead.integrations import require
 from clearhead.prompts import agent as prompts
@@ -24,7 +24,7 @@ _LONGEST_NAME = 64
 
 
 @contextlib.contextmanager
-def connected(server: object, background: Background) -> Iterator[list[Tool]]:
+def mcp_tools(server: object, background: BackgroundLoop) -> Iterator[list[Tool]]:
     """`server` is an `mcp.Client` that is not yet open, or whatever one takes."""
     require("mcp")
     from mcp import Client
@@ -36,7 +36,7 @@ def connected(server: object, background: Background) -> Iterator[list[Tool]]:
             asyncio.timeout(_START_SECONDS) as start,
             given if isinstance(given, Client) else Client(given) as client,
         ):
-            opened.set_result([_tool(client, each) for each in await _listed(client)])
+            opened.set_result([_mcp_tool(client, each) for each in await _list_tools(client)])
             start.reschedule(None)
             await done.wait()
 
@@ -46,7 +46,7 @@ def connected(server: object, background: Background) -> Iterator[list[Tool]]:
         either: list[asyncio.Future[Any]] = [opened, holder]
         await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
         if not opened.done():
-            raise ClearheadError(f"cannot use the MCP server {_named(server)}: {_cause(holder.exception())}")
+            raise ClearheadError(f"cannot use the MCP server {_server_name(server)}: {_cause(holder.exception())}")
         return holder, opened.result()
 
     async def stop() -> None:
@@ -61,19 +61,19 @@ def connected(server: object, background: Background) -> Iterator[list[Tool]]:
         background.wait(stop())
 
 
-async def _listed(client: Any) -> list[Any]:
+async def _list_tools(client: Any) -> list[Any]:
     pages = [await client.list_tools()]
     while pages[-1].next_cursor:
         pages.append(await client.list_tools(cursor=pages[-1].next_cursor))
     return [each for page in pages for each in page.tools]
 
 
-def _tool(client: Any, listed: Any) -> Tool:
+def _mcp_tool(client: Any, listed: Any) -> Tool:
     async def call(arguments: Json) -> str:
         result = await client.call_tool(listed.name, arguments, read_timeout_seconds=_CALL_SECONDS)
-        text = "\n".join(map(_text, result.content))
+        text = "\n".join(map(_block_text, result.content))
         if result.is_error:
-            raise Failed(text)
+            raise ToolFailed(text)
         return text or ("" if result.structured_content is None else compact_json(result.structured_content))
 
     def bind(arguments: Json) -> Callable[[], object]:
@@ -84,13 +84,13 @@ def _tool(client: Any, listed: Any) -> Tool:
     return Tool(name, listed.description or "", listed.input_schema, bind, read_only)
 
 
-def _text(block: Any) -> str:
+def _block_text(block: Any) -> str:
     holder = getattr(block, "resource", block)
     text = getattr(holder, "text", getattr(block, "uri", None))
     return prompts.not_shown(block.type) if text is None else str(text)
 
 
-def _named(server: object) -> str:
+def _server_name(server: object) -> str:
     """Without a command's arguments and variables, or a URL's query and user, which may hold a key."""
     inner = getattr(server, "server", server)
     if isinstance(inner, str):

@@ -21,7 +21,7 @@ from clearhead.wire.plain import Json
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
 
-class Failed(Exception):
+class ToolFailed(Exception):
     """A tool's own account of why it failed, in words for the model."""
 
 

@@ -86,7 +86,7 @@ def forget_memories(store: Store, namespace: str, id: str | None, dry_run: bool)
 
 def namespaces(store: Store) -> list[str]:
     """Those that hold a memory."""
-    return [name.removeprefix(COLLECTION) for name in store.shelf.collections() if name.startswith(COLLECTION)]
+    return [name.removeprefix(COLLECTION) for name in store.search_index.collections() if name.startswith(COLLECTION)]
 
 
 def _forget_conversation(store: Store, name: str, dry_run: bool) -> Erased:
@@ -152,13 +152,13 @@ def _is_under(name: str, roots: Collection[str]) -> bool:
 
 
 def _memories(store: Store, spaces: Iterable[str]) -> list[_Memory]:
-    entries = ((space, entry) for space in spaces for entry in store.shelf.entries(COLLECTION + space))
+    entries = ((space, entry) for space in spaces for entry in store.search_index.entries(COLLECTION + space))
     return [_Memory(space, each.document, each.text, each.fields["conversation"]) for space, each in entries]
 
 
 def _remove(store: Store, memories: list[_Memory]) -> None:
     for namespace, its in itertools.groupby(memories, lambda each: each.namespace):
-        store.shelf.remove(COLLECTION + namespace, [each.id for each in its])
+        store.search_index.remove(COLLECTION + namespace, [each.id for each in its])
 
 
 def _with_twin(name: str) -> list[str]:

@@ -10,7 +10,7 @@ from clearhead.beliefs.gate import LONGEST_TEXT, Refused
 from clearhead.beliefs.witnesses import day
 from clearhead.errors import RequestError
 from clearhead.journal.claims import Claim, Kind, Status, Writer
-from clearhead.journal.shelf import Entry, Shelf
+from clearhead.journal.shelf import Entry, SearchIndex
 from clearhead.prompts import beliefs as prompts
 from clearhead.text import mend
 from clearhead.wire.plain import digest
@@ -37,11 +37,11 @@ class Remembered(msgspec.Struct, frozen=True):
 class Memory:
     """The memories of one namespace. Iterate over it to list them."""
 
-    def __init__(self, shelf: Shelf, namespace: str, clock: Callable[[], float]) -> None:
-        self._shelf, self._collection, self._clock = shelf, COLLECTION + namespace, clock
+    def __init__(self, search_index: SearchIndex, namespace: str, clock: Callable[[], float]) -> None:
+        self._search_index, self._collection, self._clock = search_index, COLLECTION + namespace, clock
 
     def __iter__(self) -> Iterator[Remembered]:
-        for entry in self._shelf.entries(self._collection):
+        for entry in self._search_index.entries(self._collection):
             yield Remembered(entry.document, entry.text, **entry.fields)
 
     def correct(self, id: str, text: str, reason: str = "corrected") -> Remembered:
@@ -52,7 +52,7 @@ class Memory:
         return self._put(Remembered(id, text, old.kind, "inferred", day(self._clock()), reason, "", old.conversation))
 
     def delete(self, *ids: str) -> None:
-        self._shelf.remove(self._collection, [self._one(id).id for id in ids])
+        self._search_index.remove(self._collection, [self._one(id).id for id in ids])
 
     def _one(self, id: str) -> Remembered:
         if (found := next((each for each in self if each.id == id), None)) is None:
@@ -62,10 +62,10 @@ class Memory:
     def _put(self, memory: Remembered) -> Remembered:
         fields = msgspec.structs.asdict(memory)
         entry = Entry(fields.pop("id"), fields.pop("text"), fields)
-        replaces = memory.id in self._shelf.versions(self._collection)
-        self._shelf.put(self._collection, memory.id, digest(fields), [entry])
+        replaces = memory.id in self._search_index.versions(self._collection)
+        self._search_index.put(self._collection, memory.id, digest(fields), [entry])
         if replaces:  # only now, so that a write that fails loses nothing
-            self._shelf.remove(self._collection, [])
+            self._search_index.remove(self._collection, [])
         return memory
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Claim
-from clearhead.prompts import Source, counted, page_rest
+from clearhead.prompts import RecallAddress, counted, page_rest
 from clearhead.prompts import beliefs as prompts
 from clearhead.text import tokens
 
@@ -57,7 +57,9 @@ def page(conversation: Conversation, offset: object, cap: int) -> str:
     first, lines, used = int(str(offset)[:9]) if str(offset).isdecimal() else 0, list[str](), _MARKER_TOKENS
     for number, claim in enumerate(claims[first:], first):
         if (used := used + tokens.count(entry := prompts.entry(claim)) + 1) > cap and lines:
-            rest = page_rest(Source(prompts.STATE_REF, True), counted(len(claims) - number, "claim"), offset=number)
+            rest = page_rest(
+                RecallAddress(prompts.STATE_REF, True), counted(len(claims) - number, "claim"), offset=number
+            )
             return "\n".join([*lines, rest])
         lines.append(entry)
     return "\n".join(lines) or prompts.NOTHING_HELD

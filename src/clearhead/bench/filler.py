@@ -10,7 +10,7 @@ import msgspec
 from clearhead.bench.scenario import Entry
 from clearhead.text import tokens
 
-TOOL = "read_log"
+FILLER_TOOL = "read_log"
 
 _PAGE = 400
 _SMALLEST_PAGE = 150
@@ -30,7 +30,7 @@ _LINES = (
 )
 
 
-def expanded(script: tuple[Entry, ...], seed: int, scale: float) -> Iterator[tuple[int, Entry]]:
+def expanded_script(script: tuple[Entry, ...], seed: int, scale: float) -> Iterator[tuple[int, Entry]]:
     """The script with its filler, padding and repeats written out. Each entry has its place in the file."""
     chance, page = random.Random(f"filler {seed}"), 0
     for place, entry in enumerate(script):
@@ -38,17 +38,17 @@ def expanded(script: tuple[Entry, ...], seed: int, scale: float) -> Iterator[tup
             pages = max(round(entry.filler * scale / max(_PAGE * scale, _SMALLEST_PAGE)), 1)
             for _ in range(pages):
                 page += 1
-                text = "\n".join(_lines(entry.filler * scale / pages, chance))
-                yield place, Entry(call=TOOL, arguments={"page": page}, result=text)
+                text = "\n".join(_filler_lines(entry.filler * scale / pages, chance))
+                yield place, Entry(call=FILLER_TOOL, arguments={"page": page}, result=text)
             continue
         if entry.padding:
-            lines = _lines(entry.padding * scale, chance)
+            lines = _filler_lines(entry.padding * scale, chance)
             lines.insert(len(lines) // 2, entry.result or "")
             entry = msgspec.structs.replace(entry, result="\n".join(filter(None, lines)))
         yield from [(place, entry)] * (entry.times or 1)
 
 
-def _lines(size: float, chance: random.Random) -> list[str]:
+def _filler_lines(size: float, chance: random.Random) -> list[str]:
     lines = []
     while size > 0:
         line = chance.choice(_LINES).format(

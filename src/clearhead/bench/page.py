@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import jinja2
 
 from clearhead.bench.report import Report
-from clearhead.bench.scenario import File
+from clearhead.bench.scenario import ScenarioFile
 from clearhead.errors import SettingsError
 from clearhead.inspector import export
 from clearhead.journal.store import Store
@@ -21,7 +21,7 @@ from clearhead.text.masking import masked, masked_json
 PAGE, STEPS, RESULTS = "bench.html", "bench-steps.html", "bench.json"
 
 
-def prepare(folder: Path) -> None:
+def check_folder(folder: Path) -> None:
     """Before the runs, so that none is paid for and then lost."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -30,7 +30,7 @@ def prepare(folder: Path) -> None:
         raise SettingsError(f"cannot write to {folder}: {error.strerror}") from None
 
 
-def write(report: Report, files: Sequence[File], store: Store, folder: Path) -> None:
+def save(report: Report, files: Sequence[ScenarioFile], store: Store, folder: Path) -> None:
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, finalize=_shown
     )
@@ -38,7 +38,7 @@ def write(report: Report, files: Sequence[File], store: Store, folder: Path) -> 
     html = template.render(report=report, about={file.name: file.template.about for file in files}, link=_link)
     export.write_private(folder / RESULTS, json.dumps(masked_json(report.as_json()), indent=2))
     export.write_private(folder / PAGE, html)
-    export.write(store, [run.conversation for run in report.runs if run.steps], folder / STEPS)
+    export.export(store, [run.conversation for run in report.runs if run.steps], folder / STEPS)
 
 
 def _shown(value: object) -> object:

@@ -12,7 +12,7 @@ from clearhead.agent import Progress
 from clearhead.agent.endpoint import NoReply
 from clearhead.bench import checks, standin
 from clearhead.bench.scenario import CHECKS, Entry
-from clearhead.bench.world import Crash, World
+from clearhead.bench.world import Crash, ScriptedTools
 from clearhead.context import Context
 from clearhead.errors import SettingsError, Stopped
 from clearhead.journal.journal import CHILD
@@ -30,42 +30,54 @@ _NO_MODEL = "(no model was asked)"
 _CHAT = FORMATS["chat"]
 
 
-class Live(NamedTuple):
+class LiveModel(NamedTuple):
     send: Callable[[Json], Json]
     most_calls: int
     window: int | None
     """As its server states it."""
 
 
-class Checked(NamedTuple):
+class CheckResult(NamedTuple):
     check: str
     fault: str
     conversation: str
     step: int
 
 
-class Sent(NamedTuple):
+class SentPacket(NamedTuple):
     conversation: str
     packet: Packet
     request: Request
     is_live: bool
 
 
-class Player:
+class ScriptedModel:
     """Is the agent's endpoint, and makes each check as its packet goes out."""
 
     def __init__(
-        self, script: Iterable[tuple[int, Entry]], world: World, store: Store, id: str, policy: str, live: Live | None
+        self,
+        script: Iterable[tuple[int, Entry]],
+        scripted_tools: ScriptedTools,
+        store: Store,
+        id: str,
+        policy: str,
+        live: LiveModel | None,
     ) -> None:
-        self._script, self._world, self._store, self._id, self._live = deque(script), world, store, id, live
+        self._script, self._scripted_tools, self._store, self._id, self._live = (
+            deque(script),
+            scripted_tools,
+            store,
+            id,
+            live,
+        )
         self._keeps_claims = policy in ("belief", "brief")
         self._reader = Reader("chat", False)
         self._prepared: dict[int, tuple[str, Packet]] = {}
         """By thread, since a live model's subagents run at once."""
         self.is_over = False
         """Whether the script has given way to the live model, or has run out."""
-        self.sent: list[Sent] = []
-        self.checked: list[Checked] = []
+        self.sent: list[SentPacket] = []
+        self.checked: list[CheckResult] = []
         self.warnings: list[str] = []
         self.called: list[str] = []
         """The tools that the live model asked for."""
@@ -97,7 +109,7 @@ class Player:
         if str(request["messages"][-1].get("content")).startswith(ASKING):
             return self._brief(request)
         conversation, packet = self._prepared[threading.get_ident()]
-        sent = Sent(conversation, packet, self._reader.read(request), self.is_over)
+        sent = SentPacket(conversation, packet, self._reader.read(request), self.is_over)
         before = self._steps(conversation).get(packet.step - 1)
         if self.is_over and not (self._live and self.live_calls < self._live.most_calls):
             raise Stopped(f"The model gave no answer in {counted(self.live_calls, 'call')}.")
@@ -116,11 +128,11 @@ class Player:
             if entry.kind in CHECKS:
                 self._check(entry, self._last(), handoff, is_reached)
         fault = "" if is_reached else checks.cause(handoff)
-        self.checked.append(Checked("the script ran to its end", fault, self._id, len(self._steps(self._id))))
+        self.checked.append(CheckResult("the script ran to its end", fault, self._id, len(self._steps(self._id))))
 
-    def _played(self, sent: Sent) -> Json | None:
+    def _played(self, sent: SentPacket) -> Json | None:
         """None if it is the live model's turn."""
-        self._world.expect(None)
+        self._scripted_tools.expect(None)
         declared = set(map(_CHAT.tool_name, _CHAT.tools(sent.packet.request)))
         while self._script:
             place, entry = self._script.popleft()
@@ -135,7 +147,7 @@ class Player:
             elif entry.reply:
                 return _response({"content": entry.reply})
             elif entry.call and (entry.call in declared or entry.call not in OWN_TOOLS):
-                self._world.expect(entry)
+                self._scripted_tools.expect(entry)
                 function = {"name": entry.call, "arguments": compact_json(entry.arguments or {})}
                 call = {"id": f"call_{len(self.sent)}", "type": "function", "function": function}
                 return _response({"content": None, "tool_calls": [call]})
@@ -158,18 +170,20 @@ class Player:
 
     def _brief(self, request: Json) -> Json:
         response = (
-            self._live.send(request) if self._live else _response({"content": standin.brief(request["messages"])})
+            self._live.send(request)
+            if self._live
+            else _response({"content": standin.stand_in_brief(request["messages"])})
         )
         packet = request | {"messages": request["messages"][:-1]}
         return response | {"usage": _usage(response, *(Reader("chat", False).read(each) for each in (request, packet)))}
 
-    def _steps(self, conversation: str) -> dict[int, Sent]:
+    def _steps(self, conversation: str) -> dict[int, SentPacket]:
         return {each.packet.step: each for each in self.sent if each.conversation == conversation}
 
-    def _last(self) -> Sent | None:
+    def _last(self) -> SentPacket | None:
         return next(reversed(self._steps(self._id).values()), None)
 
-    def _check(self, entry: Entry, sent: Sent | None, handoff: str = "", is_reached: bool = True) -> None:
+    def _check(self, entry: Entry, sent: SentPacket | None, handoff: str = "", is_reached: bool = True) -> None:
         if entry.claim and not self._keeps_claims:
             return
         given = getattr(entry, entry.kind)
@@ -181,11 +195,11 @@ class Player:
         else:
             fault = self._fault(entry, sent)
         where = (sent.conversation, sent.packet.step) if sent else (self._id, 0)
-        self.checked.append(Checked(title or f"{entry.status or entry.kind}: {given}", fault, *where))
+        self.checked.append(CheckResult(title or f"{entry.status or entry.kind}: {given}", fault, *where))
 
-    def _fault(self, entry: Entry, sent: Sent) -> str:
+    def _fault(self, entry: Entry, sent: SentPacket) -> str:
         if entry.ran:
-            return checks.ran(self._world.made, entry.ran)
+            return checks.ran(self._scripted_tools.made, entry.ran)
         if entry.fenced:
             return checks.fenced(sent.packet, entry.fenced)
         context = Context(id=sent.conversation, store=self._store, policy="belief")

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from statistics import fmean
 
 from clearhead.bench import standin
-from clearhead.bench.runs import Plan, Run
+from clearhead.bench.runs import Plan, RunResult
 from clearhead.prompts import counted
 
 Table = list[list[str]]
@@ -37,7 +37,7 @@ class Score:
     dollars_per_correct_run: float | None
 
 
-def score(runs: Sequence[Run]) -> Score:
+def score(runs: Sequence[RunResult]) -> Score:
     graded = [run for run in runs if run.correct is not None]
     correct, is_priced = sum(bool(run.correct) for run in graded), runs[0].dollars is not None
     return Score(
@@ -66,7 +66,7 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
 
 
 class Report:
-    def __init__(self, plan: Plan, runs: Sequence[Run]) -> None:
+    def __init__(self, plan: Plan, runs: Sequence[RunResult]) -> None:
         self.plan, self.runs, self.is_live = plan, runs, bool(plan.base_url)
         self.scores = {
             name: _by_policy([run for run in runs if run.scenario == name])
@@ -123,7 +123,7 @@ class Report:
         if "full" in self.totals:
             yield "full may fill the model's window, except where the table says that the budget binds it too."
         if {"summary", "brief"} & self.totals.keys() and not self.is_live:
-            yield standin.LIMITS
+            yield standin.STAND_IN_NOTE
         for policy, writer in (("summary", "The summariser"), ("brief", "The brief")):
             runs = [run for run in self.runs if run.policy == policy]
             if failed := sum(run.failed_summaries for run in runs):
@@ -175,7 +175,7 @@ class Report:
         }
 
 
-def _by_policy(runs: Sequence[Run]) -> dict[str, Score]:
+def _by_policy(runs: Sequence[RunResult]) -> dict[str, Score]:
     policies = dict.fromkeys(run.policy for run in runs)
     return {policy: score([run for run in runs if run.policy == policy]) for policy in policies}
 

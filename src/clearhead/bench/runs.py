@@ -14,13 +14,13 @@ from typing import Any
 from clearhead import prices
 from clearhead.agent import Agent, Result, Usage
 from clearhead.agent.agent import DEFAULT_LIMITS
-from clearhead.agent.background import Background
-from clearhead.agent.endpoint import NoReply, Remote
+from clearhead.agent.background import BackgroundLoop
+from clearhead.agent.endpoint import HttpEndpoint, NoReply
 from clearhead.agent.run import ASKING_AGAIN
 from clearhead.bench import checks, filler, standin
-from clearhead.bench.player import Checked, Live, Player
-from clearhead.bench.scenario import File, Scenario
-from clearhead.bench.world import Crash, World
+from clearhead.bench.player import CheckResult, LiveModel, ScriptedModel
+from clearhead.bench.scenario import Scenario, ScenarioFile
+from clearhead.bench.world import Crash, ScriptedTools
 from clearhead.briefs.mailbox import FAILED
 from clearhead.context import Context
 from clearhead.errors import BudgetError, SettingsError
@@ -63,14 +63,14 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Run:
+class RunResult:
     scenario: str
     policy: str
     seed: int
     conversation: str
     budget: int | None
     """None where it holds everything."""
-    checks: list[Checked]
+    checks: list[CheckResult]
     correct: bool | None
     """None where no answer was graded."""
     answer: str
@@ -87,33 +87,35 @@ class Run:
     failed_summaries: int
 
 
-def run_all(files: Sequence[File], plan: Plan, store: Store) -> Iterator[Run]:
+def run_all(files: Sequence[ScenarioFile], plan: Plan, store: Store) -> Iterator[RunResult]:
     """A model that has never answered is an error. Once it has, a failure to reach it only fails that run."""
     with contextlib.ExitStack() as stack:
         live = None
         if plan.base_url:
-            background = stack.enter_context(contextlib.closing(Background()))
-            remote = Remote(plan.base_url, plan.key, FORMATS["chat"], background)
+            background = stack.enter_context(contextlib.closing(BackgroundLoop()))
+            remote = HttpEndpoint(plan.base_url, plan.key, FORMATS["chat"], background)
             stack.callback(remote.close)
             stated = remote.window(plan.model)
-            live = Live(remote.send, plan.most_calls, max(stated.tokens, _SMALLEST_WINDOW) if stated else None)
+            live = LiveModel(remote.send, plan.most_calls, max(stated.tokens, _SMALLEST_WINDOW) if stated else None)
         has_answered = False
         for file, trial, policy in itertools.product(files, range(plan.trials), plan.policies):
             try:
-                run, player = _run(file, policy, plan.seed + trial, plan, store, live)
+                run, scripted_model = _run(file, policy, plan.seed + trial, plan, store, live)
             except SettingsError as error:
                 raise SettingsError(f"bad scenario {file.name}: {error}") from None
-            has_answered = has_answered or player.live_calls > 0
-            if player.failure and not player.failure.overflow and not has_answered:
-                raise player.failure
+            has_answered = has_answered or scripted_model.live_calls > 0
+            if scripted_model.failure and not scripted_model.failure.overflow and not has_answered:
+                raise scripted_model.failure
             yield run
 
 
-def _run(file: File, policy: str, seed: int, plan: Plan, store: Store, live: Live | None) -> tuple[Run, Player]:
+def _run(
+    file: ScenarioFile, policy: str, seed: int, plan: Plan, store: Store, live: LiveModel | None
+) -> tuple[RunResult, ScriptedModel]:
     scenario, id = file.drawn(seed), f"{file.name}.{policy}.{seed}"
-    script = list(filler.expanded(scenario.script, seed, plan.scale))
-    world = World(scenario, [entry for _, entry in script])
-    player = Player(script, world, store, id, policy, live if scenario.answer else None)
+    script = list(filler.expanded_script(scenario.script, seed, plan.scale))
+    scripted_tools = ScriptedTools(scenario, [entry for _, entry in script])
+    scripted_model = ScriptedModel(script, scripted_tools, store, id, policy, live if scenario.answer else None)
     scaled = min(scenario.budget, _UNSCALED) + round(max(scenario.budget - _UNSCALED, 0) * plan.scale)
     budget = scaled if policy != "full" or scenario.binds_full else None
     with _documents(scenario) as settings:
@@ -121,13 +123,13 @@ def _run(file: File, policy: str, seed: int, plan: Plan, store: Store, live: Liv
         agent = functools.partial(
             Agent,
             plan.model,
-            player,
+            scripted_model,
             wire="chat",
-            tools=world.tools(),
-            delegate=world.delegates,
+            tools=scripted_tools.tools(),
+            delegate=scripted_tools.delegates,
             instructions=scenario.instructions,
             output=scenario.output,
-            watch=player.watch,
+            watch=scripted_model.watch,
             reply_tokens=plan.reply_tokens,
             store=store,
             policy="belief" if policy == "brief" else policy,
@@ -136,42 +138,45 @@ def _run(file: File, policy: str, seed: int, plan: Plan, store: Store, live: Liv
             tool_settings=settings.pop("tools", None),
             **settings,
         )
-        result = _played(agent, player, id)
-    player.finish(result.handoff)
+        result = _played(agent, scripted_model, id)
+    scripted_model.finish(result.handoff)
     is_marked = any(entry.live for entry in scenario.script)
-    if scenario.answer and not (is_marked or player.is_over or result.handoff):
+    if scenario.answer and not (is_marked or scripted_model.is_over or result.handoff):
         raise SettingsError("its script gives the last reply, so no model would be asked: put a live entry before that")
-    fault = checks.graded(result, player.called, scenario.answer) if live and scenario.answer else None
+    fault = checks.graded(result, scripted_model.called, scenario.answer) if live and scenario.answer else None
     spends = spends_of(Context(id=id, store=store, policy="belief"))
     summaries = [each for each in spends if each.purpose == "summariser"]
     used = [each.usage for each in spends]
-    run = Run(
+    run = RunResult(
         file.name,
         policy,
         seed,
         id,
         budget,
-        player.checked + _of_every_packet(player, id, budget or _EVERYTHING),
+        scripted_model.checked + _of_every_packet(scripted_model, id, budget or _EVERYTHING),
         correct=None if fault is None else not fault,
         answer="" if fault is None else result.text,
         fault=fault or "",
-        steps=max((each.packet.step for each in player.sent if each.conversation == id), default=0),
-        peak_tokens=max((each.packet.tokens for each in player.sent), default=0),
+        steps=max((each.packet.step for each in scripted_model.sent if each.conversation == id), default=0),
+        peak_tokens=max((each.packet.tokens for each in scripted_model.sent), default=0),
         tokens=sum(map(sum, used)),
         dollars=sum(prices.cost(plan.priced_as, each) for each in used) if plan.priced_as else None,
-        seconds=round(player.seconds + sum(each.seconds or 0 for each in summaries), 3) if live else 0,
-        retries=sum(each.retries for each in spends) + sum(each.startswith(ASKING_AGAIN) for each in player.warnings),
-        tool_calls=len(player.called),
-        compactions=len({(each.conversation, each.packet.step) for each in player.sent if each.packet.compaction}),
+        seconds=round(scripted_model.seconds + sum(each.seconds or 0 for each in summaries), 3) if live else 0,
+        retries=sum(each.retries for each in spends)
+        + sum(each.startswith(ASKING_AGAIN) for each in scripted_model.warnings),
+        tool_calls=len(scripted_model.called),
+        compactions=len(
+            {(each.conversation, each.packet.step) for each in scripted_model.sent if each.packet.compaction}
+        ),
         summariser_calls=len(summaries),
-        failed_summaries=sum(each.startswith((fell_back("summary"), FAILED)) for each in player.warnings),
+        failed_summaries=sum(each.startswith((fell_back("summary"), FAILED)) for each in scripted_model.warnings),
     )
-    return run, player
+    return run, scripted_model
 
 
-def _played(agent: functools.partial[Agent], player: Player, id: str) -> Result:
+def _played(agent: functools.partial[Agent], scripted_model: ScriptedModel, id: str) -> Result:
     """Every request and every restart has a new agent, which knows only what the store holds."""
-    request = player.next_request()
+    request = scripted_model.next_request()
     while True:
         try:
             result = agent().run(request, id=id) if request else agent().resume(id)
@@ -180,20 +185,20 @@ def _played(agent: functools.partial[Agent], player: Player, id: str) -> Result:
             continue
         except (BudgetError, NoReply) as error:  # at the first step, the agent has no work to hand over
             return Result(id, "", None, str(error), Usage(0, 0, 0, None, 0, 0, 0), [])
-        if result.handoff or not (request := player.next_request()):
+        if result.handoff or not (request := scripted_model.next_request()):
             return result
 
 
-def _of_every_packet(player: Player, id: str, budget: int) -> list[Checked]:
+def _of_every_packet(scripted_model: ScriptedModel, id: str, budget: int) -> list[CheckResult]:
     """After its first reply, a live model's own usage corrects the count, so sizes are checked up to there."""
-    sizes = [(each.packet.step, size_of(each.request).tokens) for each in player.sent if not each.is_live]
-    own = [(each.packet, each.request) for each in player.sent if each.conversation == id]
+    sizes = [(each.packet.step, size_of(each.request).tokens) for each in scripted_model.sent if not each.is_live]
+    own = [(each.packet, each.request) for each in scripted_model.sent if each.conversation == id]
     step = own[-1][0].step if own else 0
     faults = {"fits the budget": checks.fits(sizes, budget), "the prefix held": checks.prefix(own, None)}
-    return [Checked(title, fault, id, step) for title, fault in faults.items()]
+    return [CheckResult(title, fault, id, step) for title, fault in faults.items()]
 
 
-def _summariser(policy: str, plan: Plan, live: Live | None) -> dict[str, Any]:
+def _summariser(policy: str, plan: Plan, live: LiveModel | None) -> dict[str, Any]:
     """Every key is given, so that none comes from the user's settings."""
     table = {
         "url": None,
@@ -206,7 +211,7 @@ def _summariser(policy: str, plan: Plan, live: Live | None) -> dict[str, Any]:
     if policy != "summary":
         return table | {"same": policy == "brief"}
     if not live:
-        return table | {"function": standin.summarise}
+        return table | {"function": standin.stand_in_summary}
     has_path = "/" in plan.base_url.rstrip("/").partition("://")[2]
     url = plan.base_url.rstrip("/") + ("" if has_path else "/v1")
     return table | {"url": url, "api_key": plan.key, "window": live.window}

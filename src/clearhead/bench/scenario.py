@@ -75,7 +75,7 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
         return next(key for key in ACTIONS + CHECKS if getattr(self, key))
 
 
-class Tool(Struct, frozen=True, forbid_unknown_fields=True):
+class ToolSpec(Struct, frozen=True, forbid_unknown_fields=True):
     description: str = ""
     result: str = "Nothing found."
     """For arguments that the script has no result for."""
@@ -101,7 +101,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
     instructions: str = INSTRUCTIONS
     output: dict[str, Any] | None = None
     values: dict[str, Value | Annotated[list[Value], Meta(min_length=1)]] = {}
-    tools: dict[Name, Tool] = {}
+    tools: dict[Name, ToolSpec] = {}
     documents: dict[FileName, str] = {}
     settings: dict[str, Any] = {}
     answer: Answer | None = None
@@ -131,7 +131,7 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 @dataclass(frozen=True)
-class File:
+class ScenarioFile:
     name: str
     template: Scenario
 
@@ -145,7 +145,7 @@ class File:
         return msgspec.convert(filled, Scenario)
 
 
-def find(names: Sequence[str]) -> list[File]:
+def find(names: Sequence[str]) -> list[ScenarioFile]:
     """Each is a built-in scenario's name or a file's path. None at all means every built-in one."""
     files = [read(FOLDER / f"{name}.toml" if name in BUILT_IN else Path(name)) for name in names or BUILT_IN]
     stems = [file.name for file in files]
@@ -154,9 +154,9 @@ def find(names: Sequence[str]) -> list[File]:
     return files
 
 
-def read(path: Path) -> File:
+def read(path: Path) -> ScenarioFile:
     try:
-        file = File(re.sub(r"[^\w-]+", "-", path.stem), msgspec.convert(toml.read(path), Scenario))
+        file = ScenarioFile(re.sub(r"[^\w-]+", "-", path.stem), msgspec.convert(toml.read_toml(path), Scenario))
         settings.load(**file.drawn(0).settings)
     except FileNotFoundError:
         raise SettingsError(f"{path} is no file, and no built-in scenario. Those are {', '.join(BUILT_IN)}") from None

@@ -7,7 +7,7 @@ from collections import Counter
 
 from clearhead.text import tokens, words
 
-LIMITS = (
+STAND_IN_NOTE = (
     "Summaries and briefs were by a stand-in, which copies the most unusual lines and is billed like a model. It"
     " never rewords, so it cannot drop a qualifier as a model may; nor can it tell what the task needs, as a model may."
 )
@@ -16,14 +16,14 @@ _ROUTINE = 4  # a line is routine if each of its words is in this many lines
 _TOKENS_PER_WORD = 1.9  # the policy asks for half as many words as it allows tokens
 
 
-def summarise(messages: list[dict[str, str]]) -> str:
+def stand_in_summary(messages: list[dict[str, str]]) -> str:
     instructions, text = (message["content"] for message in messages)
     earlier, _, transcript = text.partition("The transcript:\n")
     new = (line[1:] for line in transcript.splitlines() if line.startswith("|"))
     return _unusual([*earlier.splitlines()[1:], *new], instructions)
 
 
-def brief(messages: list[dict[str, object]]) -> str:
+def stand_in_brief(messages: list[dict[str, object]]) -> str:
     """Of a checkpoint, it reads only what stands behind a bar, as the last notes do."""
     lines = []
     for text in (str(each.get("content") or "") for each in messages[:-1] if each["role"] != "system"):

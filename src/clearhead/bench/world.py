@@ -21,16 +21,20 @@ class Crash(BaseException):
     """Ends a run as a killed process would: only the store is left."""
 
 
-class World:
+class ScriptedTools:
     def __init__(self, given: Scenario, script: Sequence[Entry]) -> None:
         calls = [entry for entry in script if entry.call]
         names = dict.fromkeys([*given.tools, *(str(entry.call) for entry in calls)])
         self._tools = {
-            name: given.tools.get(name, scenario.Tool()) for name in names if name not in (*OWN_TOOLS, DELEGATE.name)
+            name: given.tools.get(name, scenario.ToolSpec())
+            for name in names
+            if name not in (*OWN_TOOLS, DELEGATE.name)
         }
         self._calls = calls
         self._results = {
-            _key(entry.call, entry.arguments): entry.result for entry in reversed(calls) if entry.result is not None
+            _call_key(entry.call, entry.arguments): entry.result
+            for entry in reversed(calls)
+            if entry.result is not None
         }
         self._is_doomed = False
         self.delegates = DELEGATE.name in names
@@ -46,7 +50,7 @@ class World:
         """The scripted call that is about to be made, if any. A live model that repeats it gets the same result."""
         self._is_doomed = bool(entry and entry.crash)
         if entry and entry.result is not None:
-            self._results[_key(entry.call, entry.arguments)] = entry.result
+            self._results[_call_key(entry.call, entry.arguments)] = entry.result
 
     def _bind(self, name: str, arguments: Json) -> Callable[[], str]:
         def make() -> str:
@@ -54,7 +58,7 @@ class World:
             if self._is_doomed:
                 self._is_doomed = False  # a call that only reads is made again after the restart
                 raise Crash
-            return self._results.get(_key(name, arguments), self._tools[name].result)
+            return self._results.get(_call_key(name, arguments), self._tools[name].result)
 
         return make
 
@@ -66,5 +70,5 @@ class World:
         return {"type": "object", "properties": properties}
 
 
-def _key(name: str | None, arguments: Json | None) -> str:
+def _call_key(name: str | None, arguments: Json | None) -> str:
     return json.dumps([name, arguments or {}], sort_keys=True).casefold()

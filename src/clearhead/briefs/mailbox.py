@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import msgspec
 
 from clearhead.conversation import Conversation
-from clearhead.journal.asides import Aside
+from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Brief, Event, Spend
@@ -29,13 +29,13 @@ def claim(store: Store, name: str, step: str, now: float) -> bool:
 
 def deliver(store: Store, name: str, step: str, events: Sequence[Event], now: float) -> None:
     """Nothing is written if the conversation has been forgotten meanwhile."""
-    store.set_aside(name, _anchor(step), msgspec.to_builtins(Aside(tuple(events))), now, requires=step)
+    store.set_aside(name, _anchor(step), msgspec.to_builtins(PendingEvents(tuple(events))), now, requires=step)
 
 
 def waiting(store: Store, name: str, branch: Branch) -> list[Event]:
     """What has been delivered for the branch, and is not on it yet. A fork may have taken over the cost already."""
     found = store.asides(name, list(map(_anchor, branch.awaited))) if branch.awaited else []
-    events = [event for _, record in found for event in msgspec.convert(record, Aside).events]
+    events = [event for _, record in found for event in msgspec.convert(record, PendingEvents).events]
     return [event for event in events if not (isinstance(event, Spend) and event in branch.log)]
 
 

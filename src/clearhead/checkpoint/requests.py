@@ -9,7 +9,7 @@ from typing import NamedTuple
 from clearhead.checkpoint.section import Section
 from clearhead.checkpoint.story import Line, Story
 from clearhead.conversation import Conversation, Piece
-from clearhead.prompts import Source, counted
+from clearhead.prompts import RecallAddress, counted
 from clearhead.prompts import checkpoint as prompts
 from clearhead.retrieval.chat import Question
 from clearhead.retrieval.quoting import speaker
@@ -299,11 +299,11 @@ class Quoted(NamedTuple):
         )
 
 
-def ends_of(text: str, cap: int, source: Source) -> str:
+def ends_of(text: str, cap: int, source: RecallAddress) -> str:
     return head_and_tail(Output(text, cap, source))
 
 
-def shortened(text: str, cap: int, source: Source) -> str:
+def shortened(text: str, cap: int, source: RecallAddress) -> str:
     """Both ends, and from the part between them the errors of a pasted log, and what may be rules."""
     ends, chosen, left = ends_of(text, cap * 2 // 3, source), dict[Span, None](), cap // 3
     rules = (each.spans for each in ranked([text]) if each.score >= POSSIBLE or each.is_confident)

@@ -72,7 +72,7 @@ def bench(
     if own := [name for name in msgspec.to_builtins(settings.load()) if name not in overridden]:
         complain("note", f"these settings of yours apply to every run: {', '.join(own)}")
     if out:
-        page.prepare(out)
+        page.check_folder(out)
     with contextlib.closing(open_store(None)) as store:
         try:
             for run in runs.run_all(files, plan, store):
@@ -91,7 +91,7 @@ def bench(
             report = Report(plan, done)
             say_json(report.as_json()) if as_json else say("\n".join(_lines(report)))
             if out:
-                page.write(report, files, store, out)
+                page.save(report, files, store, out)
                 complain("the page", str(out / page.PAGE))
     has_failed = any(check.fault for run in done if run.policy == "belief" for check in run.checks)
     raise typer.Exit(code or int(has_failed))

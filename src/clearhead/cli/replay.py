@@ -72,7 +72,7 @@ def replay(
         if html and names:
             from clearhead.inspector import export
 
-            export.write(opened, names, html)
+            export.export(opened, names, html)
     if as_json:
         say_json(reports)
     elif html and names:

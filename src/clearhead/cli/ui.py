@@ -33,7 +33,7 @@ def ui(
     with existing_store(store) if is_named else opened_store(store) as opened:
         name = find_step(opened, conversation, None, None)[0].conversation if conversation or html else ""
         if html:
-            export.write(opened, [name], html)
+            export.export(opened, [name], html)
             say(f"Wrote {name} to {html}")
         else:
             with contextlib.suppress(KeyboardInterrupt):

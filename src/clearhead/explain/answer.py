@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from clearhead.explain import matching
-from clearhead.explain.fates import Fate, Outcome
+from clearhead.explain.omissions import OmissionReason, Outcome
 from clearhead.explain.texts import CANDIDATE, Text
 from clearhead.explain.timeline import Change
 
@@ -25,7 +25,7 @@ WORDS = {
     "kept": "It is in {origin}.",
     "last": "It was last in view at step {step}.",
     "not once": "It had not been in view at any step before.",
-    "fate": "At step {step}, {story}",
+    "omission": "At step {step}, {story}",
     "later": "It had not arrived yet: it comes at step {step}, in {origin}.",
     "never": "This conversation never received these words: no prompt, message, result or passage in it holds them.",
     "inside": "What you typed occurs only inside a longer word or number, in {origin}.",
@@ -68,7 +68,7 @@ class _Hit:
     text: Text
     step: int
     excerpt: str
-    fates: list[tuple[int, Fate]]
+    omissions: list[tuple[int, OmissionReason]]
 
     @property
     def origin(self) -> str:
@@ -77,7 +77,7 @@ class _Hit:
 
 def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[str] = ()) -> Explanation:
     """`caveats` are keys of `WORDS` that apply to the step."""
-    hits = _hits(changes, matching.needle(text), step)
+    hits = _hits(changes, matching.normalised(text), step)
     past = [hit for hit in hits if hit.step <= step]
     yes, no = ("would", "would not") if "observed" in caveats else ("seen", "unseen")
     notes = [WORDS[each] for each in caveats if each != "held"]
@@ -85,7 +85,7 @@ def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[st
     def lines(verdict: str, *rest: str) -> tuple[str, ...]:
         return (_say(verdict, step=step), *rest, *notes)
 
-    if in_view := [hit for hit in past if hit.text.is_sent and not hit.fates]:
+    if in_view := [hit for hit in past if hit.text.is_sent and not hit.omissions]:
         places = list(dict.fromkeys(_say(hit.text.layer, origin=hit.origin) for hit in in_view))
         first, source = in_view[0], past[0]
         came = [_came(source)] if source.text.ref and not first.text.ref else []
@@ -95,17 +95,19 @@ def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[st
         return Explanation("unknown", step, lines("unknown", WORDS["held"]))
     if past:
         # Of several copies, the one that left the view last, or was kept out of it last, has the deciding fate.
-        hit = max(past, key=lambda hit: hit.fates[0][0])
-        source, fate = hit if hit.text.ref or not hit.text.is_sent else past[0], hit.fates[0][1]
-        last = max((each.fates[0][0] - 1 for each in past if each.text.is_sent), default=0)
-        stories = [_say("fate", step=at, story=each.story) for at, each in hit.fates]
+        hit = max(past, key=lambda hit: hit.omissions[0][0])
+        source, omission = hit if hit.text.ref or not hit.text.is_sent else past[0], hit.omissions[0][1]
+        last = max((each.omissions[0][0] - 1 for each in past if each.text.is_sent), default=0)
+        stories = [_say("omission", step=at, story=each.story) for at, each in hit.omissions]
         told = lines(no, _came(source), *stories, _say("last", step=last) if last else WORDS["not once"])
         ref = source.text.ref
-        return Explanation(fate.outcome, step, told, source.excerpt, "", ref, fate.rule, fate.setting, fate.advice)
+        return Explanation(
+            omission.outcome, step, told, source.excerpt, "", ref, omission.rule, omission.setting, omission.advice
+        )
     if hits:
         told = lines(no, _say("later", step=hits[0].step, origin=hits[0].origin))
         return Explanation("later", step, told, hits[0].excerpt, ref=hits[0].text.ref)
-    if inside := _hits(changes, matching.needle(text), step, is_whole=False):
+    if inside := _hits(changes, matching.normalised(text), step, is_whole=False):
         told = lines(no, _say("inside", origin=inside[0].origin))
         return Explanation("never", step, told, inside[0].excerpt, advice=WORDS["fewer"])
     has_refusals = any(each.kind == CANDIDATE for change in changes[:step] for each in change.texts)
@@ -119,12 +121,12 @@ def _hits(changes: Sequence[Change], wanted: str, step: int, is_whole: bool = Tr
     count = 0
     for change in changes:
         for number, text in enumerate(change.texts, count):
-            if found := matching.excerpt(text, wanted, is_whole):
+            if found := matching.excerpt_around(text, wanted, is_whole):
                 hits[number] = _Hit(text, change.step, found, [])
         count += len(change.texts)
-        for number, fate in change.fates if change.step <= step else ():
+        for number, omission in change.omissions if change.step <= step else ():
             if number in hits:
-                hits[number].fates.append((change.step, fate))
+                hits[number].omissions.append((change.step, omission))
     return list(hits.values())
 
 

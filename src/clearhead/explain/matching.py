@@ -24,11 +24,11 @@ EXCERPT_SIDE = 60
 _ESCAPES, _DECORATION, _SPACE, _LETTER = map(re.compile, PATTERNS.values())
 
 
-def needle(text: str) -> str:
+def normalised(text: str) -> str:
     return _spaced(text).strip().lower()
 
 
-def excerpt(text: Text, wanted: str, is_whole: bool = True) -> str:
+def excerpt_around(text: Text, wanted: str, is_whole: bool = True) -> str:
     """The words around the first match of a needle, which `is_whole` keeps to word edges. Empty if there is none."""
     pattern, longest = _pattern(wanted, is_whole)
     head = "" if text.kind == CANDIDATE else f"{text.name * (text.kind == 'call')} {text.call}"

@@ -45,7 +45,7 @@ class Text(NamedTuple):
     """With `rule`: the number of the text that it stands in for."""
 
 
-def of_control(conversation: Conversation) -> Iterator[Text]:
+def control_texts(conversation: Conversation) -> Iterator[Text]:
     request = conversation.request
     for tool in [*(tool for _, _, tool in request.schemas), *conversation.own_tools]:
         name = request.wire.tool_name(tool)
@@ -64,7 +64,7 @@ def of_control(conversation: Conversation) -> Iterator[Text]:
         yield Text(_content(part), "the system prompt", "system", "control", (_LEAD, number))
 
 
-def of_piece(conversation: Conversation, piece: Piece) -> Text:
+def text_of_piece(conversation: Conversation, piece: Piece) -> Text:
     part, role = piece.part, conversation.messages[piece.place].role
     name = conversation.tool_of(piece) if part.kind == "result" else part.name
     if part.kind == "result":
@@ -86,20 +86,20 @@ def of_piece(conversation: Conversation, piece: Piece) -> Text:
     )
 
 
-def edited(whole: Text, edit: Edit, original: int) -> Text:
+def edited_text(whole: Text, edit: Edit, original: int) -> Text:
     if edit.action == "drop":
         return whole._replace(text="", rule=edit.rule, original=original)
     call = "" if edit.action == "detach" else whole.call
     return whole._replace(text=edit.text, call=call, rule=edit.rule, original=original)
 
 
-def of_checkpoint(conversation: Conversation, places: Mapping[int, int]) -> Iterator[Text]:
+def checkpoint_texts(conversation: Conversation, places: Mapping[int, int]) -> Iterator[Text]:
     """Its sections, and what is still sent of the folded messages."""
     checkpoint, wire, messages = conversation.branch.checkpoint, conversation.request.wire, conversation.messages
     assert checkpoint
     origin, order = f"checkpoint {checkpoint.number}", (_CHECKPOINT,)
     for piece in conversation.pieces(0, checkpoint.opening):
-        yield of_piece(conversation, piece)._replace(layer="state", order=order)
+        yield text_of_piece(conversation, piece)._replace(layer="state", order=order)
     if checkpoint.opening:
         yield Text(checkpoint.reply, "the model's first sentence", "assistant", "state", order)
     for ref in checkpoint.pins:
@@ -111,24 +111,24 @@ def of_checkpoint(conversation: Conversation, places: Mapping[int, int]) -> Iter
         yield Text(section, origin, "checkpoint", layer, order)
     for ref, number in checkpoint.attachments:
         piece = Piece(places[ref], number, messages[places[ref]].parts[number])
-        yield of_piece(conversation, piece)._replace(layer="state", order=order)
+        yield text_of_piece(conversation, piece)._replace(layer="state", order=order)
 
 
-def of_note(note: Note, place: int) -> Text:
+def text_of_note(note: Note, place: int) -> Text:
     layer = "evidence" if note.kind == "evidence" else "state"
     return Text(note.text, _NOTES[note.kind], "note", layer, (_HISTORY, place, note.part, 1), name=note.kind)
 
 
-def of_passage(passage: Passage) -> Text:
+def text_of_passage(passage: Passage) -> Text:
     origin, is_untrusted = f"a passage from {passage.source}", passage.authority == "untrusted"
     return Text(passage.text, origin, "passage", is_sent=False, ref=passage.ref, is_untrusted=is_untrusted)
 
 
-def of_claim(claim: Claim) -> Text:
+def text_of_claim(claim: Claim) -> Text:
     return Text(claim.text, f"a belief that the {claim.writer} wrote", "claim", is_sent=False)
 
 
-def of_candidate(source: str, candidate: str) -> Text:
+def text_of_candidate(source: str, candidate: str) -> Text:
     """The journal keeps only the name of what a search did not show."""
     return Text(candidate, f'"{candidate}", from {source or "a source"}', CANDIDATE, is_sent=False, name=source)
 

@@ -31,7 +31,7 @@ def blobs_of(store: Store, line: Line) -> Blobs:
     return store.blobs(line[0][0].conversation, sorted(digests))
 
 
-class Walk:
+class StepReader:
     """`conversation` is as it stood at the last step taken. The next step changes it in place."""
 
     def __init__(self) -> None:
@@ -39,11 +39,11 @@ class Walk:
         self.conversation = Conversation(empty_request(), Branch(), [], 0)
         self.places: dict[int, int] = {}
         """By ref."""
-        self.known = 0
+        self.first_new = 0
         """The place of the first message that came with the last step."""
 
-    def copy(self) -> Walk:
-        other, mine = Walk(), self.conversation
+    def copy(self) -> StepReader:
+        other, mine = StepReader(), self.conversation
         request = replace(mine.request, messages=mine.messages.copy())
         other.conversation = Conversation(request, mine.branch.extended(), mine.own_tools, mine.now)
         other.places, other._reader = self.places.copy(), self._reader
@@ -51,7 +51,7 @@ class Walk:
 
     def take(self, step: Step, events: Sequence[Event], blobs: Blobs) -> None:
         branch, request, ours = self.conversation.branch, self.conversation.request, self.conversation.own_tools
-        before, messages, self.known = branch.envelope, request.messages, len(branch.arrivals)
+        before, messages, self.first_new = branch.envelope, request.messages, len(branch.arrivals)
         branch.steps.append(step)
         for event in events:
             branch.apply(event)
@@ -64,11 +64,11 @@ class Walk:
             fields = {key: blobs[digest] for key, digest in envelope.fields.items()}
             request, ours = replace(self._reader.read(fields), messages=messages), blobs[envelope.own_tools]
 
-        arrivals = branch.arrivals[self.known :]
+        arrivals = branch.arrivals[self.first_new :]
         previous = [message.raw for message in messages[-1:]]  # whether a message is a result depends on it
         arrived = [item_without_credentials(blobs[each.digest]) for each in arrivals]  # version 0.1 stored them
         messages += _parsed(envelope, previous + arrived)[len(previous) :]
-        self.places |= {arrival.ref: place for place, arrival in enumerate(arrivals, self.known)}
+        self.places |= {arrival.ref: place for place, arrival in enumerate(arrivals, self.first_new)}
         self.conversation = Conversation(request, branch, ours, step.time)
 
     @property
@@ -80,7 +80,7 @@ class Walk:
     def revisited(self, events: Sequence[Event]) -> set[int]:
         """The places of the older messages in view about which the last step's events decide something."""
         places = {self.places.get(getattr(event, "ref", 0), -1) for event in events}
-        return {place for place in places if self.conversation.branch.start <= place < self.known}
+        return {place for place in places if self.conversation.branch.start <= place < self.first_new}
 
 
 def _reader(envelope: Envelope) -> Reader:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from clearhead.errors import RequestError
-from clearhead.explain import fates, matching, texts
+from clearhead.explain import matching, omissions, texts
 from clearhead.explain.answer import Explanation, answer
 from clearhead.explain.texts import Text
 from clearhead.explain.timeline import Change, Timeline, unsent
@@ -14,14 +14,14 @@ from clearhead.journal import asides
 from clearhead.journal.events import Sent, Step
 from clearhead.journal.journal import OBSERVED
 from clearhead.journal.searches import Search
-from clearhead.journal.shelf import Shelf
+from clearhead.journal.shelf import SearchIndex
 from clearhead.journal.store import Store
 from clearhead.retrieval.folder import looked_up
 
 
 def why(store: Store, tip: Step, text: str, step: int | None = None) -> Explanation:
     """Only the line of steps that ends in `tip` is read: another fork may be another customer's."""
-    if not isinstance(text, str) or not matching.needle(text):
+    if not isinstance(text, str) or not matching.normalised(text):
         raise RequestError("why needs some text to look for")
     number = tip.number if step is None else step
     if not isinstance(number, int) or not 0 < number <= tip.number:
@@ -37,8 +37,8 @@ def why(store: Store, tip: Step, text: str, step: int | None = None) -> Explanat
     sources = {
         name for _, events in line[:number] for each in events if isinstance(each, Search) for name in each.sources
     }
-    if found.outcome in ("never", "later") and (shelved := _shelved(store.shelf, sources, text)):
-        return answer(_with(shelved, changes, number), text, number, caveats(tip.conversation, sent))
+    if found.outcome in ("never", "later") and (indexed := _indexed_matches(store.search_index, sources, text)):
+        return answer(_with_indexed_text(indexed, changes, number), text, number, caveats(tip.conversation, sent))
     return found
 
 
@@ -49,24 +49,24 @@ def caveats(conversation: str, sent: Sent) -> list[str]:
     return [key for key, holds in applies.items() if holds]
 
 
-def _shelved(shelf: Shelf, sources: set[str], text: str) -> dict[Text, str]:
+def _indexed_matches(search_index: SearchIndex, sources: set[str], text: str) -> dict[Text, str]:
     """The candidates that hold the text, in the folders that were searched, as these stand now."""
     found = {}
-    for each in looked_up(shelf, sources, text):
-        candidate = texts.of_candidate(each.source, each.name)
-        if matching.excerpt(candidate._replace(text=each.text), matching.needle(text)):
+    for each in looked_up(search_index, sources, text):
+        candidate = texts.text_of_candidate(each.source, each.name)
+        if matching.excerpt_around(candidate._replace(text=each.text), matching.normalised(text)):
             found[candidate] = each.text
     return found
 
 
-def _with(shelved: dict[Text, str], changes: Sequence[Change], step: int) -> list[Change]:
+def _with_indexed_text(indexed: dict[Text, str], changes: Sequence[Change], step: int) -> list[Change]:
     """The changes up to a step, with the candidates' words in place of their names."""
     filled = [
-        change._replace(texts=[each._replace(text=shelved[each]) if each in shelved else each for each in change.texts])
+        change._replace(texts=[each._replace(text=indexed[each]) if each in indexed else each for each in change.texts])
         for change in changes[:step]
     ]
-    if not any(each in shelved for change in changes[:step] for each in change.texts):
-        candidate, words = next(iter(shelved.items()))
+    if not any(each in indexed for change in changes[:step] for each in change.texts):
+        candidate, words = next(iter(indexed.items()))
         number = sum(len(change.texts) for change in filled)
-        filled.append(Change(step, [candidate._replace(text=words)], [(number, fates.unsearched(candidate.name))]))
+        filled.append(Change(step, [candidate._replace(text=words)], [(number, omissions.unsearched(candidate.name))]))
     return filled

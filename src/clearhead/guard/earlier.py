@@ -37,7 +37,7 @@ def newest(journal: Journal, name: str, *at_hand: Branch | None) -> Earlier | No
 def forward(store: Store, tip: Step, spend: Spend, now: float) -> None:
     """Usage that is reported for an older step must also be found beside the newest."""
     if (step := store.newest(tip.conversation)) and step.key != tip.key:
-        asides.write(store, tip.conversation, _late(step), asides.Aside((replace(spend, step=0),)), now)
+        asides.write(store, tip.conversation, _late(step), asides.PendingEvents((replace(spend, step=0),)), now)
 
 
 def _late(step: Step) -> Step:

@@ -9,7 +9,7 @@ from msgspec import structs
 
 from clearhead.beliefs.state import claims_of
 from clearhead.conversation import Conversation
-from clearhead.explain.walk import Walk
+from clearhead.explain.walk import StepReader
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Claim, Revision, Update
 from clearhead.journal.events import Event
@@ -19,15 +19,15 @@ _REPLACED = "The user made a later request."
 
 
 @dataclass
-class Derived:
+class DerivedClaims:
     """Only the new messages are read, beside the one that holds the objective, which they may replace."""
 
     _objective: int | None = None
 
-    def take(self, walk: Walk) -> list[Revision]:
-        whole, earlier = walk.conversation, [] if self._objective is None else [self._objective]
-        places = [*earlier, *range(walk.known, len(whole.messages))]
-        if not any(whole.is_users(piece) for piece in whole.pieces(walk.known)):
+    def take(self, reader: StepReader) -> list[Revision]:
+        whole, earlier = reader.conversation, [] if self._objective is None else [self._objective]
+        places = [*earlier, *range(reader.first_new, len(whole.messages))]
+        if not any(whole.is_users(piece) for piece in whole.pieces(reader.first_new)):
             places, earlier = places[len(earlier) :], []
         before, now = _claims(whole, earlier), _claims(whole, places)
         ids, known = {claim.id for claim in now}, set(before)
@@ -35,7 +35,7 @@ class Derived:
         claims += [claim for claim in now if claim not in known]
         for claim in claims:
             if claim.kind == "objective" and claim.current:
-                self._objective = walk.places[int(claim.sources[0].ref[1:].partition(".")[0])]
+                self._objective = reader.places[int(claim.sources[0].ref[1:].partition(".")[0])]
         return [
             Revision(claim, "added", _FOLLOWS) if claim.current else Revision(claim, "superseded", _REPLACED)
             for claim in claims
@@ -43,7 +43,7 @@ class Derived:
         ]
 
 
-def written(events: Iterable[Event]) -> list[Revision]:
+def written_revisions(events: Iterable[Event]) -> list[Revision]:
     return [revision for event in events if isinstance(event, Update) for revision in event.revisions]
 
 

@@ -24,7 +24,7 @@ _LEVEL = 6
 _SHORTEST_UNMISTAKABLE = 7
 
 
-def write(store: Store, names: Iterable[str], path: Path) -> None:
+def export(store: Store, names: Iterable[str], path: Path) -> None:
     """Write these conversations, in this order, and their subagents. `path#c=NAME&s=STEP` opens one step."""
     stored = {each["name"]: each for each in listing(store)}
     chosen = dict.fromkeys(names)

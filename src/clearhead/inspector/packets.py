@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from clearhead import prompts
 from clearhead.conversation import Conversation
-from clearhead.explain.walk import Walk
+from clearhead.explain.walk import StepReader
 from clearhead.journal.events import CACHE_EXPIRED, Checkpoint, Event
 from clearhead.prices import Usage
 from clearhead.replay.bill import SMALLEST_CACHED
@@ -18,7 +18,7 @@ from clearhead.wire.meter import Meter, control_of
 from clearhead.wire.request import shared_start
 
 
-class Delta(NamedTuple):
+class PacketChange(NamedTuple):
     kept: int
     """How many of the last packet's messages open this one."""
     added: list[Message]
@@ -29,29 +29,29 @@ class Delta(NamedTuple):
     """Whether the step only answers calls of our own tools, and would not be made without us."""
 
 
-class _Side(NamedTuple):
+class _Prompt(NamedTuple):
     control: tuple[object, ...] = ()
     tokens: int = 0
 
 
 @dataclass
-class Packets:
+class PacketHistory:
     _messages: list[Message] = field(default_factory=list)
     _sums: list[int] = field(default_factory=lambda: [0])
     """The tokens before each of them, and of all. Like `_whole`, without the model's margin, which changes."""
     _whole: int = 0
-    _ours: _Side = field(default_factory=_Side)
-    _theirs: _Side = field(default_factory=_Side)
+    _ours: _Prompt = field(default_factory=_Prompt)
+    _theirs: _Prompt = field(default_factory=_Prompt)
 
-    def copy(self) -> Packets:
+    def copy(self) -> PacketHistory:
         return replace(self, _messages=self._messages.copy(), _sums=self._sums.copy())
 
-    def take(self, walk: Walk, events: Sequence[Event]) -> Delta:
-        conversation, sent = walk.conversation, walk.conversation.branch.sent
+    def take(self, reader: StepReader, events: Sequence[Event]) -> PacketChange:
+        conversation, sent = reader.conversation, reader.conversation.branch.sent
         assert sent, "every step ends in its packet"
         request, meter, plain = conversation.request, conversation.meter, Meter(conversation.request, 1.0)
-        before, arrived = len(self._messages), conversation.messages[walk.known :]
-        kept, added = self._change(walk, events)
+        before, arrived = len(self._messages), conversation.messages[reader.first_new :]
+        kept, added = self._change(reader, events)
         del self._messages[kept:], self._sums[kept + 1 :]
         for message in added:
             self._messages.append(message)
@@ -60,28 +60,30 @@ class Packets:
         is_extra = _is_our_round(arrived)
         self._whole += 0 if is_extra else plain.messages(arrived).tokens
         tools = Meter(request, meter.margin).tools([]) - meter.tools(conversation.own_tools)
-        ours = _Side(walk.control, sent.layers.total)
-        theirs = _Side(control_of(request), ours.tokens + tools + meter.scale(self._whole - self._sums[-1]))
+        ours = _Prompt(reader.control, sent.layers.total)
+        theirs = _Prompt(control_of(request), ours.tokens + tools + meter.scale(self._whole - self._sums[-1]))
         shared = self._ours.tokens if kept == before else sent.layers.control + meter.scale(self._sums[kept])
-        reply = meter.messages(each for each in arrived if walk.known and each.role == "assistant").tokens
+        reply = meter.messages(each for each in arrived if reader.first_new and each.role == "assistant").tokens
         is_cold = sent.compaction == CACHE_EXPIRED
         mine = _usage(ours, self._ours._replace(tokens=shared), is_cold, reply)
         other = _usage(theirs, self._theirs, is_cold, reply)
         self._ours, self._theirs = ours, self._theirs if is_extra else theirs
-        return Delta(kept, added, mine, other, is_extra)
+        return PacketChange(kept, added, mine, other, is_extra)
 
-    def _change(self, walk: Walk, events: Sequence[Event]) -> tuple[int, list[Message]]:
-        conversation, start = walk.conversation, walk.conversation.branch.start
+    def _change(self, reader: StepReader, events: Sequence[Event]) -> tuple[int, list[Message]]:
+        conversation, start = reader.conversation, reader.conversation.branch.start
         # The first message after a checkpoint may be joined to it.
-        is_rewritten = 0 < start >= walk.known or any(isinstance(event, Checkpoint) for event in events)
-        if not is_rewritten and not walk.revisited(events):
-            return len(self._messages), list(map(conversation.shown, range(walk.known, len(conversation.messages))))
+        is_rewritten = 0 < start >= reader.first_new or any(isinstance(event, Checkpoint) for event in events)
+        if not is_rewritten and not reader.revisited(events):
+            return len(self._messages), list(
+                map(conversation.shown, range(reader.first_new, len(conversation.messages)))
+            )
         now = view(conversation)
         kept = shared_start(lambda new, old: new.raw != old.raw, now, self._messages)
         return kept, now[kept:]
 
 
-def frame(conversation: Conversation) -> dict[str, Any]:
+def without_history(conversation: Conversation) -> dict[str, Any]:
     """The packet without its history. Under the history's key stand the leading system messages."""
     request = conversation.request
     body = dict(request.values)
@@ -90,7 +92,7 @@ def frame(conversation: Conversation) -> dict[str, Any]:
     return body
 
 
-def _usage(now: _Side, before: _Side, is_cold: bool, reply: int) -> Usage:
+def _usage(now: _Prompt, before: _Prompt, is_cold: bool, reply: int) -> Usage:
     cached = min(before.tokens, now.tokens) if now.control == before.control and not is_cold else 0
     cached = cached if cached >= SMALLEST_CACHED else 0
     return Usage(cached, now.tokens - cached, reply)

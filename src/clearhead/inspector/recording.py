@@ -13,8 +13,8 @@ from clearhead import prices
 from clearhead.errors import StoreError
 from clearhead.explain.walk import blobs_of
 from clearhead.inspector import claims, records
-from clearhead.inspector.records import Cursor, Strings
-from clearhead.journal.asides import Aside, anchor
+from clearhead.inspector.records import Cursor, StringTable
+from clearhead.journal.asides import PendingEvents, anchor
 from clearhead.journal.events import Spend, Step
 from clearhead.journal.store import Store
 from clearhead.replay.bill import DEFAULT_MODEL
@@ -30,7 +30,7 @@ class Recording:
     def _start(self) -> None:
         self.edition = secrets.token_hex(4)
         """Within one edition, records and strings are only appended."""
-        self._strings = Strings()
+        self._strings = StringTable()
         self._records: list[Json] = []
         self._places: dict[str, int] = {}
         """Of each step's record, by its key."""
@@ -109,12 +109,12 @@ class Recording:
         steps, parents = {anchor(step): step for step in self._steps}, {step.parent for step in self._steps}
         self._asides = {}
         for name, record in self._store.asides(self._name, list(steps)):
-            events, step = msgspec.convert(record, Aside).events, steps[name]
+            events, step = msgspec.convert(record, PendingEvents).events, steps[name]
             aside = self._asides.setdefault(self._places[step.key], {"spends": [], "revisions": [], "searches": []})
-            aside["spends"] += [records.spent(e) for e in events if isinstance(e, Spend) and e.purpose == "step"]
+            aside["spends"] += [records.spend_record(e) for e in events if isinstance(e, Spend) and e.purpose == "step"]
             if step.key not in parents:
-                aside["revisions"] += msgspec.to_builtins(claims.written(events))
-                aside["searches"] += records.searches(events)
+                aside["revisions"] += msgspec.to_builtins(claims.written_revisions(events))
+                aside["searches"] += records.search_records(events)
 
 
 def listing(store: Store) -> list[Json]:

@@ -12,7 +12,7 @@ from clearhead.explain.timeline import Timeline
 from clearhead.explain.walk import Blobs
 from clearhead.explain.why import caveats
 from clearhead.inspector import claims
-from clearhead.inspector.packets import Packets, frame
+from clearhead.inspector.packets import PacketHistory, without_history
 from clearhead.journal.events import Checkpoint, Envelope, Event, Fork, Spend, Step, Toolset
 from clearhead.journal.searches import Search
 from clearhead.replay.bill import cost, cost_of
@@ -20,7 +20,7 @@ from clearhead.text import compact_json
 from clearhead.wire.plain import Json
 
 
-class Strings:
+class StringTable:
     """Each distinct text once. Records hold its number."""
 
     def __init__(self) -> None:
@@ -39,15 +39,15 @@ class Cursor:
     """All that is known at one step, from which its children's records follow."""
 
     timeline: Timeline = field(default_factory=Timeline)
-    packets: Packets = field(default_factory=Packets)
-    derived: claims.Derived = field(default_factory=claims.Derived)
+    packets: PacketHistory = field(default_factory=PacketHistory)
+    derived: claims.DerivedClaims = field(default_factory=claims.DerivedClaims)
 
     def copy(self) -> Cursor:
         return Cursor(self.timeline.copy(), self.packets.copy(), replace(self.derived))
 
-    def take(self, step: Step, events: Sequence[Event], blobs: Blobs, strings: Strings) -> Json:
-        change, walk = self.timeline.take(step, events, blobs), self.timeline.walk
-        delta, conversation = self.packets.take(walk, events), walk.conversation
+    def take(self, step: Step, events: Sequence[Event], blobs: Blobs, strings: StringTable) -> Json:
+        change, reader = self.timeline.take(step, events, blobs), self.timeline.reader
+        delta, conversation = self.packets.take(reader, events), reader.conversation
         model, sent = conversation.request.model, conversation.branch.sent
         assert sent
         # A fork repeats the spending of the line that it leaves.
@@ -69,23 +69,25 @@ class Cursor:
                 | {"text": strings(text.text)}
                 for text in change.texts
             ],
-            "fates": [[number, *map(strings, fate)] for number, fate in change.fates],
+            "omissions": [[number, *map(strings, omission)] for number, omission in change.omissions],
             "kept": delta.kept,
             "added": [strings(compact_json(message.raw)) for message in delta.added],
-            "revisions": msgspec.to_builtins(self.derived.take(walk) + claims.written(events)),
-            "searches": searches(events),
-            "summariser": list(map(spent, spends)),
+            "revisions": msgspec.to_builtins(self.derived.take(reader) + claims.written_revisions(events)),
+            "searches": search_records(events),
+            "summariser": list(map(spend_record, spends)),
             "folds": any(isinstance(event, Checkpoint) for event in events),
         }
         if any(isinstance(event, Envelope | Toolset) for event in events):
-            record["frame"] = [[key, strings(compact_json(value))] for key, value in frame(conversation).items()]
+            record["frame"] = [
+                [key, strings(compact_json(value))] for key, value in without_history(conversation).items()
+            ]
             record["historyKey"] = conversation.request.wire.history_key
         return record
 
 
-def searches(events: Sequence[Event]) -> Any:
+def search_records(events: Sequence[Event]) -> Any:
     return msgspec.to_builtins([event for event in events if isinstance(event, Search)])
 
 
-def spent(spend: Spend) -> Json:
+def spend_record(spend: Spend) -> Json:
     return msgspec.structs.asdict(spend) | {"dollars": cost_of(spend)}

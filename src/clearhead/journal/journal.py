@@ -10,13 +10,13 @@ from urllib.parse import unquote
 
 from clearhead.errors import SettingsError, StoreError
 from clearhead.journal import asides
-from clearhead.journal.asides import Aside
+from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
 from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.events import Envelope, Event, Step
 from clearhead.journal.memory import MemoryStore
 from clearhead.journal.sqlite import SqliteStore
-from clearhead.journal.store import Records, Store, Taken
+from clearhead.journal.store import Records, Store, TakenAsides
 from clearhead.wire.plain import digest
 
 CHILD = "/sub-"
@@ -112,14 +112,14 @@ class Start(NamedTuple):
     conversation: str
     frame: Frame
     branch: Branch
-    left: Branch | None
+    abandoned_branch: Branch | None
     """The branch that the caller has left by an edit or a retry."""
-    waiting: list[Aside]
+    waiting: list[PendingEvents]
     counted: Branch | None = None
     """Where the run's totals stand, if that is known to be on another branch."""
     is_past_opening: bool = False
     """Whether that branch is too long for its clock to have been started by another conversation."""
-    taken: Taken | None = None
+    taken: TakenAsides | None = None
     also: Records = ()
     """Asides to write with the step."""
     owner: Records = ()
@@ -133,7 +133,7 @@ class Journal:
         self.store = store
         self.requires = ""
         """The key of a step. If it is set and the store has lost that step, `commit` raises `Forgotten`."""
-        self._known = Branch()
+        self._cached = Branch()
 
     def retried(self, conversation: str, chain: Sequence[str], frame: Frame) -> Branch | Frame:
         """The branch that ends in this very request, if it came before. Otherwise the frame for a new step.
@@ -155,34 +155,39 @@ class Journal:
     def start(self, conversation: str, chain: Sequence[str], frame: Frame) -> Start:
         """For a conversation whose steps no other can share."""
         branch = self.continued(conversation, chain, frame)
-        left = self.left_behind(conversation, branch)
-        after = [branch.tip, *([left.tip] if left else [])]
+        abandoned_branch = self.abandoned_after(conversation, branch)
+        after = [branch.tip, *([abandoned_branch.tip] if abandoned_branch else [])]
         waiting = asides.read(self.store, conversation, after)
         return Start(
-            conversation, frame, branch, left, waiting, taken=Taken([*map(asides.anchor, after)], len(waiting))
+            conversation,
+            frame,
+            branch,
+            abandoned_branch,
+            waiting,
+            taken=TakenAsides([*map(asides.anchor, after)], len(waiting)),
         )
 
     def reach(self, conversation: str, chain: Sequence[str], frame: Frame) -> int:
         """How many of a history's messages a step is known to hold. A later step may hold more."""
-        if first := self._known_length(conversation, chain):
+        if first := self._cached_length(conversation, chain):
             return first
         step = self.store.deepest(conversation, chain, frame.stored)
         return step.length if step else 0
 
     def continued(self, conversation: str, chain: Sequence[str], frame: Frame) -> Branch:
         """The longest branch that this history extends."""
-        first = max(self._known_length(conversation, chain[:-1]) - 1, 0)
+        first = max(self._cached_length(conversation, chain[:-1]) - 1, 0)
         step = self.store.deepest(conversation, chain[first:-1], frame.stored)
         if step is None and first:  # the known branch has been forgotten, and may have been begun again
             step = self.store.deepest(conversation, chain[:first], frame.stored)
         return self.branch(step) if step else Branch()
 
-    def _known_length(self, conversation: str, chain: Sequence[str]) -> int:
-        tip = self._known.tip
+    def _cached_length(self, conversation: str, chain: Sequence[str]) -> int:
+        tip = self._cached.tip
         is_extended = tip and tip.conversation == conversation and tip.head in chain[tip.length - 1 : tip.length]
         return tip.length if tip and is_extended else 0
 
-    def left_behind(self, conversation: str, branch: Branch) -> Branch | None:
+    def abandoned_after(self, conversation: str, branch: Branch) -> Branch | None:
         """Where the conversation last went from this branch, if it has gone on from there before."""
         leaf = None
         parent = branch.tip.key if branch.tip else ""
@@ -192,13 +197,13 @@ class Journal:
 
     def branch(self, step: Step) -> Branch:
         """A copy that the caller may add to. Whole steps are compared, since a forgotten one's key may come again."""
-        tip = self._known.tip
+        tip = self._cached.tip
         if tip == step:
-            return self._known.extended()
+            return self._cached.extended()
         if tip and tip.conversation == step.conversation and step.number > tip.number:
             steps = self.store.lineage(step, after=tip.number - 1)
             if steps and steps[0][0] == tip:
-                return self._checked(self._known.extended(steps[1:]), step)
+                return self._checked(self._cached.extended(steps[1:]), step)
         return self._checked(Branch().extended(self.store.lineage(step)), step)
 
     def _checked(self, branch: Branch, step: Step) -> Branch:
@@ -225,7 +230,7 @@ class Journal:
                 raise Forgotten(f"{name} was forgotten during this request")
             return False
         branch.steps.append(step)
-        self._known = branch
+        self._cached = branch
         return True
 
 

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 from clearhead.errors import StoreError
 from clearhead.journal.database import IN_MEMORY, Database
 from clearhead.journal.events import Event, Step
-from clearhead.journal.shelf import Shelf, SqliteShelf
-from clearhead.journal.store import Found, Idle, Records, Taken
+from clearhead.journal.shelf import SearchIndex, SqliteSearchIndex
+from clearhead.journal.store import ExpiredPart, FoundAside, Records, TakenAsides
 from clearhead.wire.plain import Json, copied
 
 
-class _Written(NamedTuple):
+class _StoredStep(NamedTuple):
     order: int
     step: Step
     events: tuple[Event, ...]
@@ -31,8 +31,8 @@ class _Aside(NamedTuple):
 
 @dataclass
 class _Conversation:
-    steps: list[_Written] = field(default_factory=list)
-    by_head: dict[str, list[_Written]] = field(default_factory=dict)
+    steps: list[_StoredStep] = field(default_factory=list)
+    by_head: dict[str, list[_StoredStep]] = field(default_factory=dict)
     newest_child: dict[str, Step] = field(default_factory=dict)
     blobs: dict[str, Any] = field(default_factory=dict)
     asides: dict[str, list[_Aside]] = field(default_factory=dict)
@@ -43,12 +43,12 @@ class _Conversation:
 class MemoryStore:
     def __init__(self) -> None:
         self._database = Database(IN_MEMORY)
-        self.shelf: Shelf = SqliteShelf(self._database)
+        self.search_index: SearchIndex = SqliteSearchIndex(self._database)
         self.identity = object()
         self._holders: dict[str, set[str]] = {}
         """For each anchor, the conversations that have an aside under it."""
         self._lock, self._order, self._is_closed = threading.RLock(), itertools.count(), False
-        self._steps: dict[str, _Written] = {}
+        self._steps: dict[str, _StoredStep] = {}
         self._conversations: dict[str, _Conversation] = {}
 
     def append(
@@ -56,7 +56,7 @@ class MemoryStore:
         step: Step,
         events: Sequence[Event],
         blobs: Mapping[str, Any],
-        taken: Taken | None = None,
+        taken: TakenAsides | None = None,
         also: Records = (),
         requires: str = "",
     ) -> bool:
@@ -66,7 +66,7 @@ class MemoryStore:
             if taken and len(self._asides(step.conversation, taken.anchors)) != taken.number:
                 return False
             held = self._writing(step.conversation, step.time)
-            self._hold(held, _Written(next(self._order), step, tuple(events)))
+            self._hold(held, _StoredStep(next(self._order), step, tuple(events)))
             for digest, value in blobs.items():
                 held.blobs.setdefault(digest, value)
             self._set_aside(step.conversation, also, step.time)
@@ -142,7 +142,7 @@ class MemoryStore:
         with self._open():
             return [(anchor, copied(record)) for _, anchor, record, _ in self._asides(conversation, anchors)]
 
-    def find(self, anchors: Sequence[str], most: int) -> list[Found]:
+    def find(self, anchors: Sequence[str], most: int) -> list[FoundAside]:
         found = []
         with self._open():
             for anchor in self._holders.keys() & anchors:
@@ -150,7 +150,7 @@ class MemoryStore:
                 found += sorted((order, name, anchor, record) for name, its in held for order, _, record, _ in its)[
                     -most:
                 ]
-        return [Found(name, anchor, copied(record)) for _, name, anchor, record in sorted(found)]
+        return [FoundAside(name, anchor, copied(record)) for _, name, anchor, record in sorted(found)]
 
     def last_written(self) -> dict[str, float]:
         with self._open():
@@ -172,7 +172,7 @@ class MemoryStore:
             self.forget(old := [name for name, time in self.last_written().items() if time < before])
             return len(old)
 
-    def trim(self, conversation: str, idle: Idle) -> bool:
+    def trim(self, conversation: str, idle: ExpiredPart) -> bool:
         with self._open():
             held, newest = self._held(conversation), self._steps.get(idle.newest)
             later = (each for each in held.steps if newest and each.order > newest.order)
@@ -212,7 +212,7 @@ class MemoryStore:
         held.last_written = max(held.last_written, time)
         return held
 
-    def _hold(self, held: _Conversation, written: _Written) -> None:
+    def _hold(self, held: _Conversation, written: _StoredStep) -> None:
         self._steps[written.step.key] = written
         held.steps.append(written)
         held.by_head.setdefault(written.step.head, []).append(written)

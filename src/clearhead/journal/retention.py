@@ -10,7 +10,7 @@ from concurrent.futures import wait
 from clearhead.errors import StoreError
 from clearhead.journal.events import Arrival, Envelope, Step
 from clearhead.journal.journal import is_by_opening
-from clearhead.journal.store import Idle, Store
+from clearhead.journal.store import ExpiredPart, Store
 from clearhead.waiting import started
 
 DAY = 24 * 3600
@@ -62,7 +62,7 @@ def prune(store: Store, before: float, dry_run: bool = False) -> int:
     return count
 
 
-def _idle(store: Store, steps: list[Step], live: set[str], before: float) -> Idle:
+def _idle(store: Store, steps: list[Step], live: set[str], before: float) -> ExpiredPart:
     used: dict[bool, set[str]] = {True: set(), False: set()}
     for step in steps:
         for event in (event for _, events in store.lineage(step, step.number - 1) for event in events):
@@ -72,7 +72,7 @@ def _idle(store: Store, steps: list[Step], live: set[str], before: float) -> Idl
                 used[step.key in live].update((*event.fields.values(), event.own_tools))
     keys = {step.key for step in steps} - live
     # An empty record files the conversation under its namespace.
-    return Idle(
+    return ExpiredPart(
         keys, used[False] - used[True], before, lambda each: not each or each.get("step") in live, steps[-1].key
     )
 

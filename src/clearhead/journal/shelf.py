@@ -25,7 +25,7 @@ class Entry(NamedTuple):
     """Any JSON."""
 
 
-class Shelf(Protocol):
+class SearchIndex(Protocol):
     def put(self, collection: str, document: str, version: str, entries: Sequence[Entry]) -> None:
         """Replace a document's entries, all or nothing."""
 
@@ -45,7 +45,7 @@ class Shelf(Protocol):
         """Entries whose text's `terms` hold any of the `query_terms`, best first. Rarer terms count for more."""
 
 
-class SqliteShelf:
+class SqliteSearchIndex:
     """Each term is indexed behind its collection's number, so that a search never reads another's entries."""
 
     def __init__(self, database: Database) -> None:
@@ -54,7 +54,7 @@ class SqliteShelf:
     def put(self, collection: str, document: str, version: str, entries: Sequence[Entry]) -> None:
         rows = [(json.dumps([entry.text, entry.fields]), terms(entry.text)) for entry in entries]
         with self._database.writing() as db:
-            _delete(db, collection, [document])
+            _delete_documents(db, collection, [document])
             db.execute("INSERT OR IGNORE INTO collections (name) VALUES (?)", (collection,))
             number = _number(db, collection)
             holder = db.execute("INSERT INTO documents VALUES (NULL, ?, ?, ?)", (number, document, version)).lastrowid
@@ -65,7 +65,7 @@ class SqliteShelf:
 
     def remove(self, collection: str, documents: Sequence[str]) -> None:
         with self._database.writing() as db:
-            _delete(db, collection, documents)
+            _delete_documents(db, collection, documents)
             db.execute("DELETE FROM collections WHERE id NOT IN (SELECT collection FROM documents)")
             # FTS5 only marks terms as deleted, until its segments are merged.
             db.execute("INSERT INTO entry_terms (entry_terms) VALUES ('optimize')")
@@ -136,7 +136,7 @@ def _number(db: sqlite3.Connection, collection: str) -> int:
     return row[0] if row else 0
 
 
-def _delete(db: sqlite3.Connection, collection: str, documents: Sequence[str]) -> None:
+def _delete_documents(db: sqlite3.Connection, collection: str, documents: Sequence[str]) -> None:
     chosen = f"SELECT id FROM documents WHERE {_OF_COLLECTION} AND name {AMONG}"
     values = collection, json.dumps(list(documents))
     db.execute(f"DELETE FROM entry_terms WHERE rowid IN (SELECT id FROM entries WHERE document IN ({chosen}))", values)

@@ -13,8 +13,8 @@ import msgspec
 
 from clearhead.journal.database import AMONG, Database
 from clearhead.journal.events import Event, Step
-from clearhead.journal.shelf import Shelf, SqliteShelf
-from clearhead.journal.store import Found, Idle, Records, Taken
+from clearhead.journal.shelf import SearchIndex, SqliteSearchIndex
+from clearhead.journal.store import ExpiredPart, FoundAside, Records, TakenAsides
 
 _COLUMNS = ", ".join(Step.__struct_fields__)
 # Between two batches, others get their turn to write.
@@ -26,7 +26,7 @@ _CHECKED_BYTES = 2**18
 class SqliteStore:
     def __init__(self, path: str, patience: float | None = None) -> None:
         self._database = Database(path, patience)
-        self.shelf: Shelf = SqliteShelf(self._database)
+        self.search_index: SearchIndex = SqliteSearchIndex(self._database)
         self.identity: object = Path(path).expanduser().resolve()
 
     def append(
@@ -34,7 +34,7 @@ class SqliteStore:
         step: Step,
         events: Sequence[Event],
         blobs: Mapping[str, Any],
-        taken: Taken | None = None,
+        taken: TakenAsides | None = None,
         also: Records = (),
         requires: str = "",
     ) -> bool:
@@ -129,13 +129,13 @@ class SqliteStore:
             rows = db.execute(query, (conversation, json.dumps(anchors)))
             return [(anchor, json.loads(body)) for anchor, body in rows]
 
-    def find(self, anchors: Sequence[str], most: int) -> list[Found]:
+    def find(self, anchors: Sequence[str], most: int) -> list[FoundAside]:
         query = """SELECT conversation, anchor, body FROM json_each(?) AS wanted JOIN asides
             ON asides.id IN (SELECT id FROM asides WHERE anchor = wanted.value ORDER BY id DESC LIMIT ?)
             ORDER BY asides.id"""
         with self._database.reading() as db:
             rows = db.execute(query, (json.dumps(list(set(anchors))), most))
-            return [Found(conversation, anchor, json.loads(body)) for conversation, anchor, body in rows]
+            return [FoundAside(conversation, anchor, json.loads(body)) for conversation, anchor, body in rows]
 
     def last_written(self) -> dict[str, float]:
         with self._database.reading() as db:
@@ -157,7 +157,7 @@ class SqliteStore:
             self._database.scrub()
         return count
 
-    def trim(self, conversation: str, idle: Idle) -> bool:
+    def trim(self, conversation: str, idle: ExpiredPart) -> bool:
         later = """SELECT parent, body FROM steps JOIN events ON step = steps.id
             WHERE conversation = ? AND steps.id > (SELECT id FROM steps WHERE key = ?)"""
         old = "SELECT id, body FROM asides WHERE conversation = ? AND time < ?"

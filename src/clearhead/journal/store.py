@@ -6,17 +6,17 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from clearhead.journal.events import Event, Step
-from clearhead.journal.shelf import Shelf
+from clearhead.journal.shelf import SearchIndex
 
 
-class Taken(NamedTuple):
+class TakenAsides(NamedTuple):
     """How many asides a step found under its anchors, and has taken in."""
 
     anchors: Sequence[str]
     number: int
 
 
-class Found(NamedTuple):
+class FoundAside(NamedTuple):
     """An aside, with where it is."""
 
     conversation: str
@@ -24,7 +24,7 @@ class Found(NamedTuple):
     record: dict[str, Any]
 
 
-class Idle(NamedTuple):
+class ExpiredPart(NamedTuple):
     """The part of a conversation that has expired."""
 
     steps: Collection[str]
@@ -49,7 +49,7 @@ Records = Sequence[tuple[str, Mapping[str, Any]]]
 class Store(Protocol):
     """Threads may share one."""
 
-    shelf: Shelf
+    search_index: SearchIndex
     identity: object
     """Equal for two that were opened on the same file or database."""
 
@@ -58,7 +58,7 @@ class Store(Protocol):
         step: Step,
         events: Sequence[Event],
         blobs: Mapping[str, Any],
-        taken: Taken | None = None,
+        taken: TakenAsides | None = None,
         also: Records = (),
         requires: str = "",
     ) -> bool:
@@ -110,7 +110,7 @@ class Store(Protocol):
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
         """Those under any of these anchors, oldest first, each with its anchor."""
 
-    def find(self, anchors: Sequence[str], most: int) -> list[Found]:
+    def find(self, anchors: Sequence[str], most: int) -> list[FoundAside]:
         """The asides of any conversation under these anchors, oldest first: for each anchor, the `most` newest."""
 
     def last_written(self) -> dict[str, float]:
@@ -122,7 +122,7 @@ class Store(Protocol):
     def prune(self, before: float) -> int:
         """Forget the conversations that were last written before a time. Returns how many."""
 
-    def trim(self, conversation: str, idle: Idle) -> bool:
+    def trim(self, conversation: str, idle: ExpiredPart) -> bool:
         """Remove a part of a conversation for good. False if a newer step needs some of it, and so all is left."""
 
     def check(self) -> None:

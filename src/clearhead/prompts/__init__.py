@@ -33,13 +33,13 @@ def span(first: int, last: int) -> str:
     return str(first) if first == last else f"{first}-{last}"
 
 
-class Source(NamedTuple):
+class RecallAddress(NamedTuple):
     """Where left-out text can be had. Markers name our tool only if the model has it."""
 
     ref: str
     can_recall: bool
 
-    def within(self, key: str | int) -> Source:
+    def within(self, key: str | int) -> RecallAddress:
         """One level down, as a JSON Pointer."""
         return self._replace(ref=f"{self.ref}/{str(key).replace('~', '~0').replace('/', '~1')}")
 
@@ -157,7 +157,7 @@ def page_header(title: str, offset: int) -> str:
     return note(f"{title}, from offset {offset}" if offset else title)
 
 
-def page_rest(source: Source, left: str, **where: str | int) -> str:
+def page_rest(source: RecallAddress, left: str, **where: str | int) -> str:
     return f"[... {left} left: {source.address(**where)}]"
 
 

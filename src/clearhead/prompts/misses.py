@@ -57,5 +57,5 @@ def several_files(paths: Sequence[str]) -> str:
     return f"that may be any of {', '.join(paths[:9])}; give one of them"
 
 
-def removed(path: str, ref: str) -> str:
+def file_removed(path: str, ref: str) -> str:
     return f"{path} was removed at {ref}"

@@ -25,7 +25,7 @@ from clearhead.journal.events import Step
 from clearhead.journal.journal import Forgotten, is_on_a_server, open_store
 from clearhead.journal.memory import MemoryStore
 from clearhead.journal.migrations import WrongStore
-from clearhead.journal.shelf import Shelf
+from clearhead.journal.shelf import SearchIndex
 from clearhead.journal.store import Store
 from clearhead.packet import Packet
 from clearhead.relay.report import LogThrottle, log
@@ -78,7 +78,7 @@ class WatchedStore:
         self._checked_at = float("-inf")
         _watched.add(self)
         store = self._forwarding(Store, lambda opened: opened)
-        store.shelf, store.close = self._forwarding(Shelf, lambda opened: opened.shelf), self.close
+        store.search_index, store.close = self._forwarding(SearchIndex, lambda opened: opened.search_index), self.close
         store.identity = given.identity if isinstance(given, Store) else object()
         self.store = cast(Store, store)
         try:
@@ -272,5 +272,5 @@ class FallbackContext:
             hosting.steer(self.context, name, "")
             hosting.copy_last_step(self.context, request, copy)
         if not self.is_forgotten:  # memories can often still be read, and one must not seem saved when it is not
-            copy.shelf = self._watched.store.shelf
+            copy.search_index = self._watched.store.search_index
         return copy

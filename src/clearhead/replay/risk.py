@@ -43,7 +43,7 @@ class Risk:
                 if message.role != "assistant":
                     self._told |= found - self._said
                 self._said |= found
-        quoted = sorted(_quotable("\n".join(_calls(reply, is_fenced))) & self._told)
+        quoted = sorted(_quotable("\n".join(_call_texts(reply, is_fenced))) & self._told)
         missing = [text for text in quoted if not self._shows(packet, text) and self._shows(whole, text)]
         self.steps += bool(quoted)
         self.steps_served += bool(quoted) and not missing
@@ -61,7 +61,7 @@ class Risk:
         return self._texts[message]
 
 
-def _calls(reply: Sequence[Message], is_fenced: bool) -> Iterable[str]:
+def _call_texts(reply: Sequence[Message], is_fenced: bool) -> Iterable[str]:
     for part in (part for message in reply for part in message.parts):
         if part.kind == "call":
             yield part.written

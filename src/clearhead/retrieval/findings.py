@@ -176,7 +176,7 @@ class _Writer:
         passage, excerpt = self.passages[match], clipped(match.excerpt, width)
         block = quoted(passage, excerpt)
         if (left := len(passage.text.strip()) - len(excerpt)) > 0:
-            block += "\n" + prompts.Source(passage.ref, self._conversation.can_recall).characters(left)
+            block += "\n" + prompts.RecallAddress(passage.ref, self._conversation.can_recall).characters(left)
         return block
 
 

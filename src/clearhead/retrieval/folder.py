@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from clearhead.errors import SettingsError
 from clearhead.journal.claims import Authority
-from clearhead.journal.shelf import Entry, Shelf
+from clearhead.journal.shelf import Entry, SearchIndex
 from clearhead.retrieval import documents
 from clearhead.retrieval.embedding import Embedder
 from clearhead.retrieval.need import Need
@@ -33,9 +33,9 @@ _MOST_LOOKED_UP = 50
 
 
 class Folder:
-    def __init__(self, path: str, shelf: Shelf, embedder: Embedder | None, authority: Authority) -> None:
+    def __init__(self, path: str, search_index: SearchIndex, embedder: Embedder | None, authority: Authority) -> None:
         self._root, self.name = Path(path).expanduser().resolve(), name_of(path)
-        self._shelf, self._embedder, self._authority = shelf, embedder, authority
+        self._search_index, self._embedder, self._authority = search_index, embedder, authority
         self._collection = mend(f"{_FOLDER}{self._root}" + (_EMBEDDER + embedder.name if embedder else ""))
         self._lock = threading.Lock()
         self._versions: dict[str, str] = {}
@@ -58,24 +58,24 @@ class Folder:
                 self._refresh()
             close = self._cosines(need)
         return shelved(
-            self._shelf, self._collection, need, policy, close, partial(_candidate, self.name, self._authority)
+            self._search_index, self._collection, need, policy, close, partial(_candidate, self.name, self._authority)
         )
 
     def _refresh(self) -> None:
         files = {mend(file.relative_to(self._root).as_posix()): file for file in self._files()}
         versions = {name: f"{(stat := file.stat()).st_size} {stat.st_mtime_ns}" for name, file in files.items()}
         if versions != self._versions or not self._checked:
-            stored = self._shelf.versions(self._collection)
+            stored = self._search_index.versions(self._collection)
             gone = stored.keys() - versions.keys()
             for name, file in files.items():
                 try:
                     if stored.get(name) != versions[name]:
-                        self._shelf.put(self._collection, name, versions[name], self._entries(name, file))
+                        self._search_index.put(self._collection, name, versions[name], self._entries(name, file))
                 except (OSError, ValueError) as error:
                     self._problems[name] = str(error)
                     gone |= {name} & stored.keys()
             if gone:
-                self._shelf.remove(self._collection, sorted(gone))
+                self._search_index.remove(self._collection, sorted(gone))
             self._versions, self._dense = versions, None
         self._checked = time.monotonic()
 
@@ -108,7 +108,7 @@ class Folder:
         import numpy as np
 
         if self._dense is None:
-            entries = self._shelf.entries(self._collection)
+            entries = self._search_index.entries(self._collection)
             packed = b"".join(base64.b64decode(entry.fields["vector"]) for entry in entries)
             self._dense = entries, np.frombuffer(packed, "<f2").astype(np.float32)
         (entries, vectors), wanted = self._dense, self._embedder([need.text])[0]
@@ -119,12 +119,12 @@ def name_of(path: str) -> str:
     return mend(Path(path).expanduser().resolve().name)
 
 
-def looked_up(shelf: Shelf, names: set[str], text: str) -> Iterator[Candidate]:
+def looked_up(search_index: SearchIndex, names: set[str], text: str) -> Iterator[Candidate]:
     """The best matches in the folders with these names, as any context last indexed them, under no policy."""
-    for collection in shelf.collections() if names else ():
+    for collection in search_index.collections() if names else ():
         paths = (collection, collection.rpartition(_EMBEDDER)[0]) if collection.startswith(_FOLDER) else ()
         for name in names.intersection(Path(path).name for path in paths):
-            for entry in shelf.search(collection, text, _MOST_LOOKED_UP):
+            for entry in search_index.search(collection, text, _MOST_LOOKED_UP):
                 yield _candidate(name, "evidence", entry)
 
 

@@ -8,7 +8,7 @@ from functools import partial
 from typing import NamedTuple
 
 from clearhead.errors import SettingsError
-from clearhead.journal.shelf import Shelf
+from clearhead.journal.shelf import SearchIndex
 from clearhead.retrieval import embedding
 from clearhead.retrieval.folder import Folder, name_of
 from clearhead.retrieval.need import Need
@@ -32,14 +32,16 @@ class Answers(NamedTuple):
 
 
 class Library:
-    def __init__(self, settings: Settings, shelf: Shelf, functions: Functions = (), memory: str | None = None) -> None:
+    def __init__(
+        self, settings: Settings, search_index: SearchIndex, functions: Functions = (), memory: str | None = None
+    ) -> None:
         """`memory` is the name of its collection."""
         self.settings = retrieval = settings.retrieval
         self.embedder = embedder = embedding.load(settings.embedder) if settings.embedder else None
         named = _named(functions)
         _check_names(settings, [CONVERSATION, MEMORY, *map(name_of, retrieval.folders), *(name for name, _ in named)])
         self._folders = [
-            Folder(path, shelf, embedder, retrieval.for_source(name_of(path)).authority or "evidence")
+            Folder(path, search_index, embedder, retrieval.for_source(name_of(path)).authority or "evidence")
             for path in retrieval.folders
             if retrieval.allows(name_of(path))
         ]
@@ -48,7 +50,7 @@ class Library:
             authority = retrieval.for_source(name).authority or "untrusted"
             self._sources[name] = FunctionSource(name, function, embedder, authority)
         if memory:
-            self._sources[MEMORY] = MemorySource(shelf, memory, embedder)
+            self._sources[MEMORY] = MemorySource(search_index, memory, embedder)
         self._slots = {name: threading.Semaphore(_MOST_OVERDUE) for name in self._sources}
 
     @property

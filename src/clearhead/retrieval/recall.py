@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from clearhead import prompts
 from clearhead.conversation import Conversation
-from clearhead.prompts import Source, fence, misses
+from clearhead.prompts import RecallAddress, fence, misses
 from clearhead.prompts.retrieval import NO_ROOM
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import findings
@@ -113,7 +113,7 @@ def _lines(text: Text, wanted: str, offset: int, cap: int) -> str:
 
 def _page(title: str, whole: Text, where: Mapping[str, str], offset: int, cap: int) -> str:
     """A title line, the exact text, and if there is more, a last line with the call that goes on from there."""
-    text, source = whole.text, Source(whole.ref, True)
+    text, source = whole.text, RecallAddress(whole.ref, True)
     if offset and offset >= len(text):
         raise NoSuchText(misses.past_the_text(len(text)))
     end = min(len(text), offset + cap * _LONGEST_TOKEN)

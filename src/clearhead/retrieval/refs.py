@@ -71,7 +71,7 @@ def _of_file(conversation: Conversation, path: str) -> Text | None:
         return None
     file, parts = files[0], list[str]()
     if file.is_removed:
-        raise NoSuchText(misses.removed(file.path, file.changed_by[-1].ref))
+        raise NoSuchText(misses.file_removed(file.path, file.changed_by[-1].ref))
     for known in file.in_order():
         doubt = may_be_outdated(f"{known.doubt.ref} {subject(known.doubt.call)}") if known.doubt else ""
         if doubt or not file.is_whole:

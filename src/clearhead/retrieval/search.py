@@ -61,7 +61,7 @@ def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[
 
     def rest(start: int) -> str:
         left = prompts.counted(len(hits.best) - start, "line")
-        return prompts.page_rest(prompts.Source(ref, True), left, query=query[:_LONGEST_QUERY], offset=start)
+        return prompts.page_rest(prompts.RecallAddress(ref, True), left, query=query[:_LONGEST_QUERY], offset=start)
 
     page, refs = [prompts.hits_header(hits.total)], list[str]()
     left = cap - tokens.count(f"{page[0]}\n{rest(_MOST_HITS)}")

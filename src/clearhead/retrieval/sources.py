@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from clearhead.journal.claims import Authority
-from clearhead.journal.shelf import Entry, Shelf
+from clearhead.journal.shelf import Entry, SearchIndex
 from clearhead.prompts.beliefs import memory_status
 from clearhead.retrieval.documents import metadata
 from clearhead.retrieval.embedding import CLOSE, Embedder, fused
@@ -33,16 +33,16 @@ _MOST_EMBEDDED = 2_000
 
 @dataclass(frozen=True)
 class MemorySource:
-    shelf: Shelf
+    search_index: SearchIndex
     collection: str
     embedder: Embedder | None
 
     def __call__(self, need: Need, policy: RetrievalPolicy) -> list[Candidate]:
         close: list[tuple[Entry, float]] = []
         if self.embedder:
-            entries = self.shelf.entries(self.collection)[-_MOST_EMBEDDED:]
+            entries = self.search_index.entries(self.collection)[-_MOST_EMBEDDED:]
             close += zip(entries, self.embedder.cosines(need.text, [entry.text for entry in entries]), strict=True)
-        return shelved(self.shelf, self.collection, need, policy, close, _memory)
+        return shelved(self.search_index, self.collection, need, policy, close, _memory)
 
 
 def _memory(entry: Entry) -> Candidate:
@@ -81,7 +81,7 @@ class FunctionSource:
 
 
 def shelved(
-    shelf: Shelf,
+    search_index: SearchIndex,
     collection: str,
     need: Need,
     policy: RetrievalPolicy,
@@ -90,7 +90,7 @@ def shelved(
 ) -> list[Candidate]:
     """By words and by meaning. The search goes deeper while the policy refuses what it finds."""
     for depth in _DEPTHS:
-        entries = shelf.search(collection, need.keywords, depth)
+        entries = search_index.search(collection, need.keywords, depth)
         by_words, admitted = _sifted(map(candidate, entries), policy)
         if admitted >= policy.query.limit or len(entries) < depth:
             break

@@ -168,7 +168,7 @@ def _both_tables(first: object, second: object) -> bool:
 
 def _from_file() -> dict[str, Any]:
     try:
-        return toml.read(Path(FILE))
+        return toml.read_toml(Path(FILE))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:

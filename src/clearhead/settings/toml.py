@@ -15,7 +15,7 @@ _TOO_DEEP = "it is nested too deeply"
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 
 
-def read(path: Path) -> dict[str, Any]:
+def read_toml(path: Path) -> dict[str, Any]:
     """Raises OSError, or a ValueError that names the cause."""
     with path.open("rb") as file:
         data = file.read(_MOST_BYTES + 1)

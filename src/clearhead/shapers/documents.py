@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from clearhead import prompts
-from clearhead.prompts import Source
+from clearhead.prompts import RecallAddress
 from clearhead.shapers import logs, outliers
 from clearhead.shapers.kinds import rare_first
 from clearhead.shapers.outliers import FEWEST_ROWS, Path
@@ -86,7 +86,7 @@ def _envelope(output: Output, found: Document) -> tuple[str, str]:
 class _Place(NamedTuple):
     """Where a value stands in the document."""
 
-    source: Source
+    source: RecallAddress
     wanted: Sequence[Path] = ()
     """The fields within it that must be seen."""
     is_covered: bool = False
@@ -137,7 +137,7 @@ class _Shrinker:
             value = self._container(value, place, cap - label)
         return value, label + _size(value)
 
-    def _string(self, text: str, source: Source, cap: int) -> str:
+    def _string(self, text: str, source: RecallAddress, cap: int) -> str:
         """JSON's escapes cost tokens that the inner shaper cannot see, so it may need a second, tighter try."""
         inner = replace(self._output, text=text, source=source, cap=int(cap * 0.88), fields=())
         shaped = self._shape_text(inner)

@@ -149,7 +149,7 @@ class Excerpt:
         return line + self.suffixes.get(number, "") if self._width else line
 
 
-class Pieces(Excerpt):
+class PieceExcerpt(Excerpt):
     """An excerpt of a text whose lines are too long to choose from. Its `lines` are short pieces of them."""
 
     def __init__(self, output: Output) -> None:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from selectolax.lexbor import LexborHTMLParser
 
 
-class Field(NamedTuple):
+class FieldPatterns(NamedTuple):
     """Patterns for a field: how a question asks for it, its keys in data, its labels in text, and its values."""
 
     asked: str
@@ -22,7 +22,7 @@ class Field(NamedTuple):
     value: str
 
 
-class Found(NamedTuple):
+class FoundValue(NamedTuple):
     key: str
     value: str
     origin: str
@@ -33,14 +33,14 @@ _AMOUNT = r"\d(?:[\d.,']| (?=\d{3})){0,14}"
 _PRICED = rf"{_CURRENCY} ?{_AMOUNT}|{_AMOUNT} ?{_CURRENCY}"
 # Values from a page's data are not seen by its readers, so only short ones of the field's own form are taken.
 _SHORT = r"[^\n<>{}]{1,80}"
-KNOWN = {
-    "price": Field(
+KNOWN_FIELDS = {
+    "price": FieldPatterns(
         r"\b(?:prices?|costs?|how much|prix|preis|precio|prezzo|cena|preț)\b",
         r"(?:sale|low|high|current|final|our|product|regular)?price(?:amount|value|currency)?",
         r"price|prix|preis|precio|prezzo|preço|cena|preț|цена|価格|售價|价格|가격",
         rf"\w{{0,3}}{_CURRENCY} ?{_AMOUNT}|{_AMOUNT}(?: ?{_CURRENCY})?|[A-Z]{{3}}",
     ),
-    "product id": Field(
+    "product id": FieldPatterns(
         r"\b(?:skus?|asin|mpn|gtin|ean|isbn|upc|(?:product|item|part|article|model) (?:id|code|number|no))\b",
         r"(?:product|item)?sku|asin|mpn|gtin\d*|ean|isbn|upc"
         r"|(?:retailer)?(?:product|item|part|prod)(?:id|code|no|number)",
@@ -50,44 +50,46 @@ KNOWN = {
         r"|品番|型番|商品(?:編號|编号|コード|番号)|货号|상품번호",
         r"(?=[\w./-]{0,40}\d)\w[\w./-]{2,40}|(?=[A-Z ]{0,20}\d)[A-Z\d][A-Z\d ./-]{2,30}\b",
     ),
-    "date": Field(
+    "date": FieldPatterns(
         r"\b(?:dates?|published|when (?:was|is|did))\b",
         r"date(?:published|modified|created|posted)?|(?:published|modified|updated)(?:time|at|date)?|(?:pub|release|start)date",
         r"date|published|posted|updated|released",
         r"(?=.{0,30}\d{4})[\w ,.:/+-]{6,40}",
     ),
-    "availability": Field(
+    "availability": FieldPatterns(
         r"\b(?:in stock|availab)", "availability", "availability|stock", r"[\w:/.]{1,50}(?: \w+){0,2}"
     ),
-    "author": Field(r"\b(?:author|who wrote)\b", "author(?:name)?|byline", "author|by", r"[\w.'-]+(?: [\w.'-]+){0,3}"),
-    "rating": Field(r"\b(?:rating|rated)\b", "rating(?:value|count)|reviewcount", "rating", r"\d[\d.,/]{0,8}"),
+    "author": FieldPatterns(
+        r"\b(?:author|who wrote)\b", "author(?:name)?|byline", "author|by", r"[\w.'-]+(?: [\w.'-]+){0,3}"
+    ),
+    "rating": FieldPatterns(r"\b(?:rating|rated)\b", "rating(?:value|count)|reviewcount", "rating", r"\d[\d.,/]{0,8}"),
 }
 _ASSIGNMENT = re.compile(r"""["']?(\w{2,30})["']? ?[:=] ?["']?([^"',;&{}\[\]\n]{1,50})""")
 _MOST_FROM_ONE_PLACE = 4
 
 
-def asked_in(question: str) -> list[str]:
-    return [name for name, field in KNOWN.items() if re.search(field.asked, question, re.I)]
+def fields_asked_in(question: str) -> list[str]:
+    return [name for name, field in KNOWN_FIELDS.items() if re.search(field.asked, question, re.I)]
 
 
-def find(name: str, tree: LexborHTMLParser, seen: LexborHTMLParser, lines: list[str]) -> list[Found]:
+def find_field(name: str, tree: LexborHTMLParser, seen: LexborHTMLParser, lines: list[str]) -> list[FoundValue]:
     """Distinct values, the most trustworthy first. `tree` is the whole page, and `seen` its visible part."""
     spaced = re.sub(r"[\W_]+", " ", name).strip()
-    custom = Field("", re.escape(_key(name)), re.escape(spaced), _SHORT)
-    field = next((known for known in KNOWN.values() if re.fullmatch(known.asked, spaced, re.I)), custom)
+    custom = FieldPatterns("", re.escape(_key(name)), re.escape(spaced), _SHORT)
+    field = next((known for known in KNOWN_FIELDS.values() if re.fullmatch(known.asked, spaced, re.I)), custom)
     keys, value = re.compile(field.keys), re.compile(field.value)
 
-    def matching(candidates: Iterator[Found]) -> Iterator[Found]:
+    def matching(candidates: Iterator[FoundValue]) -> Iterator[FoundValue]:
         return (found for found in candidates if keys.fullmatch(_key(found.key)) and value.fullmatch(found.value))
 
     places = [matching(_linked_data(tree)), matching(_tagged(tree)), _labelled(field, lines)]
-    if field is KNOWN["price"]:
+    if field is KNOWN_FIELDS["price"]:
         places.append(_shown_prices(seen, lines))
     # A page's code also tells of other products and of the basket, so only its first few values are worth showing.
     doubtful = [] if field is custom else [matching(_attributes(seen)), matching(_script_data(tree))]
-    if field is KNOWN["product id"]:
+    if field is KNOWN_FIELDS["product id"]:
         doubtful.insert(0, _in_address(tree))
-    distinct: dict[str, Found] = {}
+    distinct: dict[str, FoundValue] = {}
     for place in places + doubtful:
         most = len(distinct) + (_MOST_FROM_ONE_PLACE if place in places else 1 if distinct else 2)
         for found in place:
@@ -97,23 +99,23 @@ def find(name: str, tree: LexborHTMLParser, seen: LexborHTMLParser, lines: list[
     return list(distinct.values())
 
 
-def address(tree: LexborHTMLParser) -> str:
+def _address(tree: LexborHTMLParser) -> str:
     link = tree.css_first('link[rel="canonical"]') or tree.css_first('meta[property="og:url"]')
     return "".join((link.attributes.get("href") or link.attributes.get("content") or "").split()[:1]) if link else ""
 
 
-def _in_address(tree: LexborHTMLParser) -> Iterator[Found]:
-    path = address(tree)[:500].split("/", 3)[3:]
+def _in_address(tree: LexborHTMLParser) -> Iterator[FoundValue]:
+    path = _address(tree)[:500].split("/", 3)[3:]
     codes = re.findall(r"(?<![A-Za-z\d])(?=[A-Za-z\d]{5})[A-Za-z]{0,3}\d[A-Za-z\d]{2,20}", "".join(path))
     for code in [code for code in codes if sum(map(str.isdigit, code)) > 2][-1:]:
-        yield Found("id", code, "a guess from the address")
+        yield FoundValue("id", code, "a guess from the address")
 
 
 def _key(name: str) -> str:
     return re.sub(r"^(?:og|product|article|twitter):|^data-|[\W_]", "", name.lower())
 
 
-def _linked_data(tree: LexborHTMLParser) -> Iterator[Found]:
+def _linked_data(tree: LexborHTMLParser) -> Iterator[FoundValue]:
     """Breadth first, so that the page's own product comes before those that it recommends."""
     level: list[tuple[str, Any]] = [("", as_json(node.text())) for node in tree.css('script[type*="ld+json"]')]
     while level:
@@ -124,47 +126,47 @@ def _linked_data(tree: LexborHTMLParser) -> Iterator[Found]:
             elif isinstance(node, list):
                 deeper += [(key, item) for item in node]
             elif node is not None:
-                yield Found(key, str(node).strip(), "JSON-LD")
+                yield FoundValue(key, str(node).strip(), "JSON-LD")
         level = deeper
 
 
-def _tagged(tree: LexborHTMLParser) -> Iterator[Found]:
+def _tagged(tree: LexborHTMLParser) -> Iterator[FoundValue]:
     for node in tree.css("meta[content], [itemprop], time[datetime]"):
         given = node.attributes
         key = given.get("itemprop") or given.get("property") or given.get("name") or ("date" * (node.tag == "time"))
         value = given.get("content") or given.get("datetime") or given.get("href") or node.text()[:300]
-        yield Found(key, " ".join(value.split()), "meta tag" if node.tag == "meta" else "markup")
+        yield FoundValue(key, " ".join(value.split()), "meta tag" if node.tag == "meta" else "markup")
 
 
-def _attributes(seen: LexborHTMLParser) -> Iterator[Found]:
+def _attributes(seen: LexborHTMLParser) -> Iterator[FoundValue]:
     for node in seen.css("input[name][value], input[id][value]"):
         given = node.attributes
-        yield Found(given.get("name") or given.get("id") or "", (given.get("value") or "").strip(), "form")
+        yield FoundValue(given.get("name") or given.get("id") or "", (given.get("value") or "").strip(), "form")
     for node in seen.root.traverse() if seen.root else ():
         for key, value in node.attributes.items():
             if value and key.startswith("data-"):
-                yield Found(key.removeprefix("data-"), value.strip(), "attribute")
+                yield FoundValue(key.removeprefix("data-"), value.strip(), "attribute")
 
 
-def _script_data(tree: LexborHTMLParser) -> Iterator[Found]:
+def _script_data(tree: LexborHTMLParser) -> Iterator[FoundValue]:
     for script in tree.css("script:not([src])"):
         for match in _ASSIGNMENT.finditer(script.text()):
-            yield Found(match[1], match[2].strip(), "script")
+            yield FoundValue(match[1], match[2].strip(), "script")
 
 
-def _labelled(field: Field, lines: list[str]) -> Iterator[Found]:
+def _labelled(field: FieldPatterns, lines: list[str]) -> Iterator[FoundValue]:
     pattern = re.compile(rf"(?<!\w)((?i:{field.labels}))(?!\w)[\s.:\uff1a#º°\u200e\u200f]{{1,8}}({field.value})")
     for line, following in itertools.pairwise([*lines, ""]):
         if len(line) <= 200:
             for match in pattern.finditer(f"{line}\n{following[:100]}"):
                 if match.start() < len(line):
-                    yield Found(match[1], match[2].strip(" .,"), "text")
+                    yield FoundValue(match[1], match[2].strip(" .,"), "text")
 
 
-def _shown_prices(seen: LexborHTMLParser, lines: list[str]) -> Iterator[Found]:
+def _shown_prices(seen: LexborHTMLParser, lines: list[str]) -> Iterator[FoundValue]:
     """Amounts from the main heading on: those before it belong to the basket and the menus."""
     heading = next((text for node in seen.css("h1") if (text := " ".join(node.text().split()))), "")
     start = next((number for number, line in enumerate(lines) if heading and line == heading), 0)
     for line in lines[start:] + lines[:start]:
         if len(line) <= 80 and re.search(_PRICED, line):
-            yield Found("shown", line, "text")
+            yield FoundValue("shown", line, "text")

@@ -11,7 +11,7 @@ from clearhead.shapers.excerpt import Excerpt, plain_lines
 from clearhead.shapers.output import Output
 from clearhead.shapers.relevance import relevant
 from clearhead.shapers.suspects import MANY_LINES
-from clearhead.shapers.variety import Variety
+from clearhead.shapers.variety import RareLines
 
 _HIT = re.compile(r"((?:[A-Z]:)?[^\s:]{0,300}[./\\][^\s:.]{1,60})(?::(?!:)|-\d+-)")
 _AFTER_FILE = re.compile(r":|-\d+-")
@@ -71,9 +71,9 @@ def _spread(output: Output, group_of: Callable[[str], str], noun: str, advice: s
     excerpt.keep_edges(1)
     excerpt.keep_any(relevant(output, lines), 0.45)
     if has_kinds:
-        variety = Variety(excerpt, lines[:MANY_LINES])
-        variety.keep_rare(0.8)
-        variety.keep_others(0.5)
+        rare = RareLines(excerpt, lines[:MANY_LINES])
+        rare.keep_rare(0.8)
+        rare.keep_others(0.5)
     wanted = [groups[name] for name in sorted(groups, key=lambda name: name.count("/")) if not _CLUTTER.search(name)]
     for depth in (1, 2, 4, 8, 16, 32, 64, 128):
         excerpt.keep_each(group[:depth] for group in wanted)

@@ -31,8 +31,8 @@ def html(output: Output) -> str | None:
         return None
     tree, seen = page.parse(output.text), page.visible(output.text)
     lines = page.text_lines(seen)
-    names = list(output.fields) or fields.asked_in(output.question[:2000])
-    found = [fields.find(name, tree, seen, lines[:_SEARCHED_LINES]) for name in names]
+    names = list(output.fields) or fields.fields_asked_in(output.question[:2000])
+    found = [fields.find_field(name, tree, seen, lines[:_SEARCHED_LINES]) for name in names]
 
     if _ABOUT_LINKS.search(f"{output.question[:2000]} {' '.join(output.fields)}"):
         found.append(_links(output, seen))
@@ -58,11 +58,13 @@ def html(output: Output) -> str | None:
     return "\n".join([*head, _main_text(rest, seen, lines)])
 
 
-def _links(output: Output, seen: LexborHTMLParser) -> list[fields.Found]:
+def _links(output: Output, seen: LexborHTMLParser) -> list[fields.FoundValue]:
     """Those that the question names, or else the first."""
     anchors = ((" ".join(node.text().split()), node.attributes.get("href") or "") for node in seen.css("a[href]"))
     links = [
-        fields.Found(text[:80], "".join(href.split()), "link") for text, href in anchors if text and len(href) < 300
+        fields.FoundValue(text[:80], "".join(href.split()), "link")
+        for text, href in anchors
+        if text and len(href) < 300
     ]
     ranks = relevant(output, [f"{link.key} {link.value}" for link in links]) or range(len(links))
     return [links[number] for number in ranks[:_MOST_LINKS]]
@@ -70,7 +72,7 @@ def _links(output: Output, seen: LexborHTMLParser) -> list[fields.Found]:
 
 def _identity(tree: LexborHTMLParser) -> list[str]:
     title = tree.css_first("title")
-    named = {"title": " ".join(title.text().split()) if title else "", "url": fields.address(tree)}
+    named = {"title": " ".join(title.text().split()) if title else "", "url": fields._address(tree)}
     return [f"{name}: {value}" for name, value in named.items() if 0 < len(value) <= 300]
 
 

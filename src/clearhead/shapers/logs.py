@@ -11,8 +11,8 @@ from clearhead.lazy import lazy
 from clearhead.shapers.excerpt import Excerpt, around, in_turns
 from clearhead.shapers.output import Output
 from clearhead.shapers.relevance import relevant
-from clearhead.shapers.suspects import JUDGED_CHARACTERS, suspects, unrepeated
-from clearhead.shapers.variety import Variety
+from clearhead.shapers.suspects import JUDGED_CHARACTERS, possible_errors, unrepeated
+from clearhead.shapers.variety import RareLines
 from clearhead.text import lines_of, without_colour
 
 _CLOCK = r"\d\d:\d\d:\d\d(?:[.,:]\d{1,9})?(?:Z| ?[+-]\d\d:?\d\d| UTC)?"
@@ -84,7 +84,7 @@ class Log:
     def errors(self) -> list[tuple[int, bool]]:
         """One line for each kind of error, and whether it is severe. The most telling come first."""
         kinds: defaultdict[tuple[str, bool], list[int]] = defaultdict(list)
-        for numbers in suspects(self.lines, self.failed_step):
+        for numbers in possible_errors(self.lines, self.failed_step):
             line = self.lines[numbers[0]][:JUDGED_CHARACTERS]
             if (severe := is_error(line)) or (_TROUBLE.search(line) and not _is_harmless(line)):
                 kinds[self._signature(line), severe] += numbers
@@ -106,8 +106,8 @@ class Log:
         ]
 
     @lazy
-    def variety(self) -> Variety:
-        return Variety(self.excerpt, self.lines)
+    def rare(self) -> RareLines:
+        return RareLines(self.excerpt, self.lines)
 
     @lazy
     def is_ci_job(self) -> bool:
@@ -178,7 +178,7 @@ class Log:
 
     def _placed(self, number: int) -> list[int]:
         """A line under its headings. In a CI job, the failing step is the heading."""
-        return [number] if self.is_ci_job else self.variety.sections.placed(number)
+        return [number] if self.is_ci_job else self.rare.sections.placed(number)
 
     def _is_telling(self, number: int) -> bool:
         """Not a passing test, a repeat of a line just before, or a stack frame below the first few."""
@@ -251,14 +251,14 @@ def log(output: Output, exact: Output | None = None) -> str | None:
     read.keep_errors(0.6)
     read.keep_asked(read.excerpt.used + 0.2)
     read.keep_complaints(read.excerpt.used + 0.1)
-    read.variety.keep_rare(min(read.excerpt.used + 0.25, 0.85) if has_errors else 0.95)
+    read.rare.keep_rare(min(read.excerpt.used + 0.25, 0.85) if has_errors else 0.95)
     read.keep_complaints(0.85)
     read.keep_asked(0.85)
     read.keep_other_places(0.75)
     read.keep_surroundings()
     read.keep_other_places(0.9)
-    read.variety.keep_rare(0.95)
-    read.variety.keep_others(0.95)
+    read.rare.keep_rare(0.95)
+    read.rare.keep_others(0.95)
     read.keep_ending(min(read.excerpt.used + 0.1, 1))
     read.keep_runs()
     return read.excerpt.render()

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from clearhead.lazy import lazy
-from clearhead.prompts import Source
+from clearhead.prompts import RecallAddress
 from clearhead.text import lines_of, strings_in, without_colour
 
 _SAMPLE_LINES = 150
@@ -20,7 +20,7 @@ class Output:
     text: str
     cap: int
     """The most tokens that the shaped text may have."""
-    source: Source
+    source: RecallAddress
     tool: str = ""
     arguments: Mapping[str, object] = field(default_factory=dict)
     question: str = ""

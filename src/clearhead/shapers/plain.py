@@ -7,10 +7,10 @@ import re
 from collections import Counter
 
 from clearhead import prompts
-from clearhead.shapers.excerpt import LONGEST_TOKEN, Excerpt, Pieces, around, plain_lines
+from clearhead.shapers.excerpt import LONGEST_TOKEN, Excerpt, PieceExcerpt, around, plain_lines
 from clearhead.shapers.output import Output
 from clearhead.shapers.relevance import relevant
-from clearhead.shapers.variety import Variety, rare_lines
+from clearhead.shapers.variety import RareLines, rare_lines
 from clearhead.text import boundary, tokens
 
 # A longer text is not cut into pieces: that alone would take a tenth of a second.
@@ -29,14 +29,14 @@ def plain(output: Output) -> str:
     if is_coloured:
         excerpt.note(output.source.omitted(prompts.TIDIED))
     excerpt.keep_edges()
-    variety = Variety(excerpt, excerpt.lines) if is_formulaic(output.sample) else None
-    excerpt.keep_ends(0.1 if variety else 0.3)
+    rare = RareLines(excerpt, excerpt.lines) if is_formulaic(output.sample) else None
+    excerpt.keep_ends(0.1 if rare else 0.3)
     named = relevant(output, excerpt.lines)
-    if variety:
-        excerpt.keep_each(map(variety.sections.placed, named), 0.35)
-        variety.keep_rare(0.95)
-        variety.keep_others(0.9)
-    excerpt.keep_each((around(number, 1, 1) for number in named), 0.8 if variety else 0.65)
+    if rare:
+        excerpt.keep_each(map(rare.sections.placed, named), 0.35)
+        rare.keep_rare(0.95)
+        rare.keep_others(0.9)
+    excerpt.keep_each((around(number, 1, 1) for number in named), 0.8 if rare else 0.65)
     excerpt.keep_ends()
     return excerpt.render()
 
@@ -60,7 +60,7 @@ def in_pieces(output: Output) -> str:
     """For text without useful lines: exact stretches of it, with markers that count characters."""
     if len(output.text) > _MOST_IN_PIECES:
         return head_and_tail(output)
-    excerpt = Pieces(output)
+    excerpt = PieceExcerpt(output)
     pieces = [piece.replace("\n", " ") for piece in excerpt.lines]
     excerpt.keep_edges(1)
     excerpt.keep_each((around(number, 1, 1) for number in relevant(output, pieces)), 0.6)

@@ -57,7 +57,7 @@ def _is_only_consulted(output: Output) -> bool:
         return True
     if _ABOUT_EDITING.search(question + output.intent[-2000:]):
         return False
-    is_asked_about = "?" in question and fields.asked_in(question) and text.count("<script") > 1
+    is_asked_about = "?" in question and fields.fields_asked_in(question) and text.count("<script") > 1
     generated = sum(length for length in map(len, output.lines) if length > _LONGEST_WRITTEN_LINE)
     is_saved = is_asked_about or generated > _GENERATED_SHARE * len(text)
     return bool(is_saved) and page.is_page(text)

@@ -17,14 +17,14 @@ _HINTS = (
 _LOUD = ("ERR", "FAIL", "Error", "error:", "[error]", '"error"')
 
 
-def suspects(lines: Sequence[str], step: range) -> list[list[int]]:
+def possible_errors(lines: Sequence[str], step: range) -> list[list[int]]:
     """The lines that may tell of trouble, in groups whose first line stands for all.
 
     Of very many kinds, those at both ends are enough, in the log and in its failed step. That goes for each hint
     apart, so that one crash is not lost among a flood of other complaints.
     """
     text = "\n".join([line[:JUDGED_CHARACTERS] for line in lines]).lower()
-    hinted = [_lines_with(hint, text) for hint in _HINTS]
+    hinted = [_lines_with_hint(hint, text) for hint in _HINTS]
     numbers = sorted(set().union(*hinted))
     if len(numbers) <= MANY_LINES:
         equal: defaultdict[str, list[int]] = defaultdict(list)
@@ -63,7 +63,7 @@ def _outlines(lines: Sequence[str], numbers: Sequence[int]) -> list[bytes]:
     return text.replace(b" 0", b" O").replace(b"=0", b"=O").translate(None, b"0123456789abcdef").split(b"\n")
 
 
-def _lines_with(hint: str, text: str) -> list[int]:
+def _lines_with_hint(hint: str, text: str) -> list[int]:
     numbers, number, end = [], 0, 0
     while end >= 0 and (at := text.find(hint, end)) >= 0:
         number += text.count("\n", end, at)

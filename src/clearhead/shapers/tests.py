@@ -81,7 +81,7 @@ def tests(output: Output, exact: Output | None = None) -> str | None:
     if is_ci_job or (named and not failures):
         read.keep_surroundings()
     if not (is_ci_job or failures or named) and len(bare) <= MANY_LINES:
-        read.variety.keep_rare(0.6)
+        read.rare.keep_rare(0.6)
     excerpt.keep_while(itertools.takewhile(lambda number: not _PASSED.match(bare[number]), step[::-1][:10]))
     return excerpt.render()
 

@@ -35,7 +35,7 @@ _USUAL_FIELDS, _LONGEST_RECORD = 0.9, 10
 _MOTLEY_KINDS, _MOTLEY_SHARE = 3, 0.7
 
 
-class Variety:
+class RareLines:
     def __init__(self, excerpt: Excerpt, lines: Sequence[str]) -> None:
         lines = lines[:MOST_COMPARED]
         self._excerpt, self.sections = excerpt, Sections(lines)
@@ -43,7 +43,7 @@ class Variety:
         self._at_depth = Counter(self.sections.depths[number] for number, line in enumerate(lines) if line)
         found = kinds(lines)
         self._kinds = [self._weighed(kind) for kind in found]
-        groups = [*self._kinds, *map(self._deep, _by_figures(lines, found) + _incomplete(self.sections))]
+        groups = [*self._kinds, *map(self._deep, _outlying_figures(lines, found) + _incomplete(self.sections))]
         self._is_motley = sum(group.rarity < BARELY_RARE for group in groups) > _MOTLEY_KINDS * few
         self._first, self._then = rare_first(groups + self._bodies(), few)
 
@@ -98,7 +98,7 @@ class Variety:
 def rare_lines(lines: Sequence[str], cap: int) -> list[int]:
     """The lines of a rare kind or with an outlying figure, in the order to show them."""
     found = kinds(lines := lines[:MOST_COMPARED])
-    return rare_first(found + _by_figures(lines, found) + _incomplete(Sections(lines)), cap // LINE_TOKENS)[0]
+    return rare_first(found + _outlying_figures(lines, found) + _incomplete(Sections(lines)), cap // LINE_TOKENS)[0]
 
 
 def _incomplete(sections: Sections) -> list[Group]:
@@ -112,7 +112,7 @@ def _incomplete(sections: Sections) -> list[Group]:
     return groups
 
 
-def _by_figures(lines: Sequence[str], found: Sequence[Group]) -> list[Group]:
+def _outlying_figures(lines: Sequence[str], found: Sequence[Group]) -> list[Group]:
     """The lines whose figures stand out among those of their kind."""
     tables: defaultdict[tuple[int, int], dict[int, list[str]]] = defaultdict(dict)
     for place, kind in enumerate(found):

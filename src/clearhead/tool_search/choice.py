@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from clearhead import prompts
 from clearhead.conversation import Conversation
 from clearhead.tool_search.index import catalogue_of
-from clearhead.tool_search.ranking import needs
+from clearhead.tool_search.ranking import likely_tools
 from clearhead.wire.harness import own_words
 
 _REQUESTS = (1.0, 0.4, 0.2)
@@ -27,7 +27,9 @@ def choose(
         return set()
     catalogue = catalogue_of(conversation.request)
     searches, used = _reached_for(conversation)
-    likely = needs(catalogue, dict.fromkeys(searches[:_MOST_SEARCHES], _SEARCH) | _requests(conversation), embedder)
+    likely = likely_tools(
+        catalogue, dict.fromkeys(searches[:_MOST_SEARCHES], _SEARCH) | _requests(conversation), embedder
+    )
     bonus = {name: _USED / rank for rank, name in enumerate(used, 1)}
 
     def worth(name: str) -> float:

@@ -27,7 +27,7 @@ _LEADERS, _PASSED_ON = 16, 1.4
 _MOST_MATCHES, _WEAKEST_MATCH = 40, 1 / 3
 
 
-def needs(catalogue: Catalogue, requests: Mapping[str, float], embedder: str | None) -> Scores:
+def likely_tools(catalogue: Catalogue, requests: Mapping[str, float], embedder: str | None) -> Scores:
     """A task has several steps, and one strong match must not crowd out the rest: each step has its own vote."""
     likely: defaultdict[int, float] = defaultdict(float)
     for request, importance in requests.items():
@@ -53,11 +53,11 @@ def _steps(catalogue: Catalogue, request: str) -> dict[str, float]:
     """The request as a whole, its clauses, and what it takes for granted, each with the weight of its vote."""
     if len(request) > _LONGEST_REQUEST:
         request = f"{request[: _LONGEST_REQUEST // 2]}\n{request[-_LONGEST_REQUEST // 2 :]}"
-    plain = wording.without_folders(request)
+    plain = wording._without_folders(request)
     clauses = list(filter(query_terms, dict.fromkeys(_CLAUSE_END.split(plain))))
     del clauses[_MOST_STEPS // 2 : -_MOST_STEPS // 2]  # around a long paste, the ends say what to do with it
-    steps = dict.fromkeys(wording.GENERAL, _GENERAL_VOTE)
-    steps |= dict.fromkeys(itertools.islice(dict.fromkeys(wording.implied(request)), _MOST_STEPS), _IMPLIED_VOTE)
+    steps = dict.fromkeys(wording._GENERAL_NEEDS, _GENERAL_VOTE)
+    steps |= dict.fromkeys(itertools.islice(dict.fromkeys(wording._implied_steps(request)), _MOST_STEPS), _IMPLIED_VOTE)
     steps |= {clause: 1 / math.sqrt(len(clauses)) for clause in clauses}
     for text, vote in ((plain, 1), (_unexplained(catalogue, plain), _REST_VOTE)):
         steps[text] = steps.get(text, 0) + vote
@@ -69,7 +69,7 @@ def _unexplained(catalogue: Catalogue, text: str) -> str:
     if not (scores := catalogue.match(_weighted(text))):
         return ""
     covered = set(terms(catalogue.headlines[max(scores, key=scores.__getitem__)]))
-    covered |= {other for term in covered for other in wording.alike(term)}
+    covered |= {other for term in covered for other in wording._synonyms(term)}
     return " ".join(word for word in text.split() if covered.isdisjoint(terms(word)))
 
 
@@ -86,8 +86,8 @@ def _scores(catalogue: Catalogue, texts: Sequence[str], embedder: str | None) ->
 
 
 def _weighted(text: str) -> dict[str, float]:
-    own = query_terms(f"{text} {wording.initials(text)}")
-    return {other: _ALIKE_WEIGHT for term in own for other in wording.alike(term)} | dict.fromkeys(own, 1.0)
+    own = query_terms(f"{text} {wording._initials(text)}")
+    return {other: _ALIKE_WEIGHT for term in own for other in wording._synonyms(term)} | dict.fromkeys(own, 1.0)
 
 
 def _shares(scores: Scores, temperature: float) -> Scores:

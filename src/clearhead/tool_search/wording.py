@@ -8,9 +8,9 @@ from collections.abc import Iterator
 
 from clearhead.text.terms import terms
 
-GENERAL = ("web search", "fetch url", "browser navigate url", "read file", "write file", "current time date")
+_GENERAL_NEEDS = ("web search", "fetch url", "browser navigate url", "read file", "write file", "current time date")
 """What any task may come to need."""
-_ALIKE = (
+_SYNONYMS = (
     "search find lookup query look",
     "create make generate build draft produce new",
     "write save store export",
@@ -82,11 +82,11 @@ _RELATIVE_TIME = re.compile(
 _ARITHMETIC = re.compile(r"\b(?:how much|total|sum|average|percent|estimate|calculat|comput|worth)", re.I)
 
 
-def alike(term: str) -> list[str]:
-    return _alike().get(term, [])
+def _synonyms(term: str) -> list[str]:
+    return _synonym_table().get(term, [])
 
 
-def without_folders(text: str) -> str:
+def _without_folders(text: str) -> str:
     """A path's folders say where a thing is kept, not what to do with it."""
 
     def plain(chunk: re.Match[str]) -> str:
@@ -95,7 +95,7 @@ def without_folders(text: str) -> str:
     return _CHUNK.sub(plain, text)
 
 
-def implied(text: str) -> Iterator[str]:
+def _implied_steps(text: str) -> Iterator[str]:
     """The steps that a request takes for granted, worded as a tool would."""
     for chunk in _CHUNK.findall(text):
         ending = _ENDING.search(chunk := chunk.rstrip(".:?"))
@@ -113,12 +113,12 @@ def implied(text: str) -> Iterator[str]:
         yield "calculate"
 
 
-def initials(text: str) -> str:
+def _initials(text: str) -> str:
     """Tools go by short names: `lol` for League of Legends."""
     return " ".join("".join(word[0] for word in name.split()) for name in _LONG_NAME.findall(text)).lower()
 
 
 @functools.cache
-def _alike() -> dict[str, list[str]]:
-    groups = [terms(group) for group in _ALIKE]
+def _synonym_table() -> dict[str, list[str]]:
+    groups = [terms(group) for group in _SYNONYMS]
     return {term: [other for other in group if other != term] for group in groups for term in group}

@@ -14,7 +14,7 @@ from typing import Annotated
 import regex
 from msgspec import Meta
 
-from clearhead.agent.tools import Failed, Tool, tool
+from clearhead.agent.tools import Tool, ToolFailed, tool
 from clearhead.agent.workspace import files
 from clearhead.agent.workspace.shell import Shell
 from clearhead.errors import SettingsError
@@ -60,11 +60,11 @@ class Workspace:
 
     def _read(self, path: str, start: Positive = 1, lines: Positive = 100) -> str:
         with self._at(path) as file:
-            every = files.shown_lines(file, path)
+            every = files._shown_lines(file, path)
         if not every:
             return prompts.EMPTY_FILE
         if start > len(every):
-            raise Failed(f"{path} {prompts.past_the_end(len(every))}")
+            raise ToolFailed(f"{path} {prompts.past_the_end(len(every))}")
         wanted = every[start - 1 : start - 1 + min(lines, _MOST_LINES)]
         shown = [f"{number}\t{clipped(line, _LINE_WIDTH)}" for number, line in enumerate(wanted, start)]
         following = start + len(shown)
@@ -72,28 +72,28 @@ class Workspace:
 
     def _grep(self, pattern: str, path: str = ".", glob: str = "*") -> str:
         if len(pattern) > _LONGEST_PATTERN or _HUGE_REPEAT.search(pattern):  # compiling has no timeout
-            raise Failed(prompts.SLOW_PATTERN)
+            raise ToolFailed(prompts.SLOW_PATTERN)
         try:
             wanted = regex.compile(pattern)
         except regex.error as error:
-            raise Failed(prompts.bad_pattern(str(error))) from None
+            raise ToolFailed(prompts.bad_pattern(str(error))) from None
         deadline, shown, total, skipped = time.monotonic() + _SEARCH_SECONDS, list[str](), 0, 0
         with self._at(path) as top:
             top.stat()
             for name, file in self._walk(top, glob):
                 try:
-                    for number, line in enumerate(files.shown_lines(file, name), 1):
+                    for number, line in enumerate(files._shown_lines(file, name), 1):
                         if found := wanted.search(line, timeout=max(deadline - time.monotonic(), 0.001)):
                             total += 1
                             if total <= _MOST_MATCHES:
                                 at = len(line[: found.start()].lstrip())
                                 shown.append(f"{name}:{number}:{around(line.strip(), at, _MATCH_WIDTH)}")
                 except TimeoutError:
-                    raise Failed(prompts.SLOW_PATTERN) from None
-                except (Failed, OSError) as error:
+                    raise ToolFailed(prompts.SLOW_PATTERN) from None
+                except (ToolFailed, OSError) as error:
                     skipped += not isinstance(error, files.NotText)
                 if time.monotonic() > deadline:
-                    raise Failed(prompts.SLOW_PATTERN)
+                    raise ToolFailed(prompts.SLOW_PATTERN)
         more = [prompts.more_matches(total - len(shown))] * (total > len(shown))
         return "\n".join([*(shown or [prompts.NO_MATCH]), *more, *[prompts.unsearched(skipped)] * bool(skipped)])
 
@@ -111,17 +111,17 @@ class Workspace:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(data)
                 return prompts.created(path)
-            content = files.load(file, path)
+            content = files._load(file, path)
             if not old and content.text:
-                raise Failed(f"{path} {prompts.EXISTS}")
+                raise ToolFailed(f"{path} {prompts.EXISTS}")
             old, new = (each.replace("\r\n", "\n") for each in (old, new))
             places = list(regex.finditer(r"\r?\n".join(map(regex.escape, old.split("\n"))), content.text))
             if len(places) != 1:
-                raise Failed(f"{path} {prompts.not_once(len(places))}")
+                raise ToolFailed(f"{path} {prompts.not_once(len(places))}")
             before, after = content.text[: places[0].start()], content.text[places[0].end() :]
             if content.text.count("\r\n") * 2 > content.text.count("\n"):
                 new = new.replace("\n", "\r\n")
-            files.replace(file, content._replace(text=before + new + after))
+            files._replace_file(file, content._replace(text=before + new + after))
             return prompts.edited(path, before.count("\n") + 1)
 
     def _run(self, command: str, timeout: Annotated[int, Meta(ge=1, le=3600)] = 120) -> str:
@@ -132,10 +132,10 @@ class Workspace:
         """The real place of a path, with every link followed. Errors name it as the model did."""
         try:
             if (place := self._inside(self._root / path)) is None:
-                raise Failed(f"{path} {prompts.OUTSIDE}")
+                raise ToolFailed(f"{path} {prompts.OUTSIDE}")
             yield place
         except (OSError, ValueError) as error:
-            raise Failed(f"{path}: {getattr(error, 'strerror', None) or error}") from None
+            raise ToolFailed(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
     def _inside(self, path: Path) -> Path | None:
         """Twice, since `realpath` gives up at a loop of links and takes the rest of the path as written."""
@@ -166,5 +166,5 @@ def _alternatives(glob: str) -> list[str]:
         else:
             done.append(each)
         if len(each) > _LONGEST_PATTERN or len(done) + len(waiting) > _MOST_GLOBS:
-            raise Failed(prompts.LONG_GLOB)
+            raise ToolFailed(prompts.LONG_GLOB)
     return done

@@ -10,7 +10,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from clearhead.agent.tools import Failed
+from clearhead.agent.tools import ToolFailed
 from clearhead.prompts import agent as prompts
 from clearhead.text.masking import masked
 
@@ -31,7 +31,7 @@ _MARKS = {
 }
 
 
-class NotText(Failed):
+class NotText(ToolFailed):
     pass
 
 
@@ -46,9 +46,9 @@ class TextFile(NamedTuple):
         return self.text.replace("\r\n", "\n").removesuffix("\n").split("\n") if self.text else []
 
 
-def load(file: Path, name: str) -> TextFile:
+def _load(file: Path, name: str) -> TextFile:
     if file.stat().st_size > LARGEST_FILE:
-        raise Failed(f"{name} {prompts.too_large(LARGEST_FILE)}")
+        raise ToolFailed(f"{name} {prompts.too_large(LARGEST_FILE)}")
     data = file.read_bytes() if file.is_file() else b"\0"  # reading a pipe would never end
     mark = next((each for each in _MARKS if data.startswith(each)), b"")
     for encoding in [_MARKS[mark]] if mark else ["utf-8", "cp1252", "latin-1"]:
@@ -61,14 +61,14 @@ def load(file: Path, name: str) -> TextFile:
     raise NotText(f"{name} {prompts.NOT_TEXT}")
 
 
-def shown_lines(file: Path, name: str) -> list[str]:
+def _shown_lines(file: Path, name: str) -> list[str]:
     """The lines that the model gets without anyone being asked. A file that is made for secrets has them masked."""
-    content = load(file, name)
+    content = _load(file, name)
     is_for_secrets = any(_FOR_SECRETS.search(f"/{each}") for each in (file.as_posix(), name))
     return (TextFile(masked(content.text)) if is_for_secrets else content).lines
 
 
-def replace(file: Path, content: TextFile) -> None:
+def _replace_file(file: Path, content: TextFile) -> None:
     """By a rename, so that a crash leaves it whole, and another hard link to it is not written through."""
     data = content.mark + content.text.encode(content.encoding)
     file.open("ab").close()  # a rename would ignore that the file is read-only

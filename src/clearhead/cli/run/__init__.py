@@ -101,13 +101,13 @@ def run(
 
 
 def _interrupted(store: Store, id: str, seconds: float) -> Result:
-    from clearhead.agent.results import Result, added_up
+    from clearhead.agent.results import Result, total_usage
     from clearhead.context import Context
     from clearhead.hosting import handoff_of, spends_of
 
     context = Context(id=id, store=store)
     return Result(
-        id, "", None, handoff_of(context, "the run was interrupted"), added_up(spends_of(context), seconds), []
+        id, "", None, handoff_of(context, "the run was interrupted"), total_usage(spends_of(context), seconds), []
     )
 
 

@@ -38,7 +38,7 @@ def show(
 
     with existing_store(store) as opened:
         if memory is not None:
-            show_memory(Memory(opened.shelf, names.to_read(memory, namespaces(opened)), time.time), as_json)
+            show_memory(Memory(opened.search_index, names.to_read(memory, namespaces(opened)), time.time), as_json)
             return
         if listing:
             steps = {last.conversation: last.number for last in opened.conversations()}

@@ -34,7 +34,7 @@ def show_packet(conversation: Conversation, step: Step, forks: int, searches: li
     if as_json:
         say_json(_report(step, packet, forks, searches))
     else:
-        lines = [*_summary(step, packet, forks), *(line for search in searches for line in _search(search))]
+        lines = [*_summary(step, packet, forks), *(line for search in searches for line in _search_lines(search))]
         say("\n".join([*lines, *_content(conversation)]))
 
 
@@ -78,7 +78,7 @@ def _summary(step: Step, packet: Packet, forks: int) -> Iterator[str]:
         yield f"  {omission.ref}: {omission.rule}; {counted(omission.characters, 'character')} at first"
 
 
-def _search(search: Search) -> Iterator[str]:
+def _search_lines(search: Search) -> Iterator[str]:
     yield f"Search {_CAUSES[search.cause]}, in {', '.join(search.sources)}: {' '.join(search.query.split())}"
     if search.filters:
         yield f"  filters: {compact_json(search.filters)}"

@@ -56,11 +56,11 @@ class Line {
     this.steps.reverse();
     for (const step of this.steps) {
       for (const text of step.texts) {
-        this.texts.push({ ...text, text: run.strings[text.text], step: step.number, fates: [] });
+        this.texts.push({ ...text, text: run.strings[text.text], step: step.number, omissions: [] });
       }
-      for (const [place, ...fate] of step.fates) {
-        const [outcome, rule, story, setting, advice] = fate.map((each) => run.strings[each]);
-        this.texts[place].fates.push({ step: step.number, outcome, rule, story, setting, advice });
+      for (const [place, ...omission] of step.omissions) {
+        const [outcome, rule, story, setting, advice] = omission.map((each) => run.strings[each]);
+        this.texts[place].omissions.push({ step: step.number, outcome, rule, story, setting, advice });
       }
     }
     this.sent = this.texts.filter((text) => text.is_sent).sort((a, b) => compareOrder(a.order, b.order));
@@ -71,7 +71,7 @@ class Line {
   }
 
   packet(at) {
-    return this.sent.filter((text) => text.step <= at && !(text.fates[0]?.step <= at));
+    return this.sent.filter((text) => text.step <= at && !(text.omissions[0]?.step <= at));
   }
 
   // The text that a citation names. A ref may point into it, as e41/items/3 does.

@@ -50,7 +50,7 @@ function packetPanel(line, step) {
 
 function changesPanel(line, step) {
   const came = line.sent.filter((text) => text.step === step.number);
-  const left = line.sent.filter((text) => text.fates[0]?.step === step.number);
+  const left = line.sent.filter((text) => text.omissions[0]?.step === step.number);
   function draw() {
     const joined = (texts, kind) =>
       texts
@@ -74,7 +74,7 @@ function changesPanel(line, step) {
       others(came).length > 0 && heading("Came into view"),
       lastOf(others(came), ROWS, (text) => textRow(text, { isOpen: came.length <= OPEN_ROWS })),
       others(left).length > 0 && heading("Left the view"),
-      lastOf(others(left), ROWS, (text) => textRow(text, { note: `${text.fates[0].outcome}: ${text.fates[0].rule}` })),
+      lastOf(others(left), ROWS, (text) => textRow(text, { note: `${text.omissions[0].outcome}: ${text.omissions[0].rule}` })),
     ];
   }
   return { count: `+${came.length}${left.length ? ` −${left.length}` : ""}`, draw };

@@ -1,5 +1,5 @@
 // The look-up of `explain/answer.py`, for a page that may have no server to ask. A test holds the two together.
-// The words, the patterns and every fate come from there.
+// The words, the patterns and every omission come from there.
 
 const [ESCAPES, DECORATION, SPACE] = ["escapes", "decoration", "space"].map((key) => RegExp(GIVEN.patterns[key], "g"));
 const needleOf = (text) => text.replace(SPACE, " ").trim().toLowerCase();
@@ -34,7 +34,7 @@ function explain(line, question, step) {
   const say = (key, values) => GIVEN.words[key].replace(/\{(\w+)\}/g, (_, name) => values[name]);
   const origin = (text) => (text.ref ? say("labelled", text) : text.origin);
   const came = (text) => say(text.kind === "candidate" ? "kept" : "came", { step: text.step, origin: origin(text) });
-  const fates = (text) => text.fates.filter((fate) => fate.step <= step);
+  const omissions = (text) => text.omissions.filter((omission) => omission.step <= step);
 
   const wanted = needleOf(question);
   const [whole, loose] = [true, false].map((isWhole) => RegExp(patternOf(wanted, isWhole)));
@@ -47,7 +47,7 @@ function explain(line, question, step) {
   const lines = (verdict, ...rest) => [say(verdict, { step }), ...rest, ...notes];
   const about = (text) => ({ excerpt: excerptOf(text, whole), ref: text.ref ?? "" });
 
-  const inView = past.filter((text) => text.is_sent && !fates(text).length);
+  const inView = past.filter((text) => text.is_sent && !omissions(text).length);
   if (inView.length) {
     const places = [...new Set(inView.map((text) => say(text.layer, { origin: origin(text) })))];
     const [first, source] = [inView[0], past[0]];
@@ -57,12 +57,12 @@ function explain(line, question, step) {
   if (caveats.includes("held"))
     return { outcome: "unknown", lines: lines("unknown", say("held")), ref: "", advice: "" };
   if (past.length) {
-    const hit = past.reduce((best, text) => (text.fates[0].step > best.fates[0].step ? text : best));
+    const hit = past.reduce((best, text) => (text.omissions[0].step > best.omissions[0].step ? text : best));
     const source = hit.ref || !hit.is_sent ? hit : past[0];
-    const last = most(past, (text) => (text.is_sent ? text.fates[0].step - 1 : 0));
-    const stories = fates(hit).map((fate) => say("fate", fate));
+    const last = most(past, (text) => (text.is_sent ? text.omissions[0].step - 1 : 0));
+    const stories = omissions(hit).map((omission) => say("omission", omission));
     const told = lines(no, came(source), ...stories, last ? say("last", { step: last }) : say("not once"));
-    return { outcome: hit.fates[0].outcome, lines: told, ...about(source), advice: hit.fates[0].advice };
+    return { outcome: hit.omissions[0].outcome, lines: told, ...about(source), advice: hit.omissions[0].advice };
   }
   if (hits.length) {
     const told = lines(no, say("later", { step: hits[0].step, origin: origin(hits[0]) }));

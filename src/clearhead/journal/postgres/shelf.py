@@ -52,7 +52,7 @@ _SEARCH = f"""
     WHERE collection = %(collection)s ORDER BY score DESC, entry DESC"""
 
 
-class PostgresShelf:
+class PostgresSearchIndex:
     """Each write locks its collection's row first."""
 
     def __init__(self, database: Database) -> None:

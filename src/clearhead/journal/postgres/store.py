@@ -13,9 +13,9 @@ from psycopg import Connection
 from clearhead.journal.events import Event, Step
 from clearhead.journal.postgres.database import Database
 from clearhead.journal.postgres.names import escaped, id_of, unescaped
-from clearhead.journal.postgres.shelf import PostgresShelf
-from clearhead.journal.shelf import Shelf
-from clearhead.journal.store import Found, Idle, Records, Taken
+from clearhead.journal.postgres.shelf import PostgresSearchIndex
+from clearhead.journal.shelf import SearchIndex
+from clearhead.journal.store import ExpiredPart, FoundAside, Records, TakenAsides
 
 _PRUNED_AT_ONCE = 100
 _NAME = "(SELECT name FROM clearhead.conversations WHERE id = conversation)"
@@ -58,7 +58,7 @@ class PostgresStore:
 
     def __init__(self, url: str, name: str) -> None:
         self._database = Database(url, name)
-        self.shelf: Shelf = PostgresShelf(self._database)
+        self.search_index: SearchIndex = PostgresSearchIndex(self._database)
         self.identity: object = name
 
     def append(
@@ -66,7 +66,7 @@ class PostgresStore:
         step: Step,
         events: Sequence[Event],
         blobs: Mapping[str, Any],
-        taken: Taken | None = None,
+        taken: TakenAsides | None = None,
         also: Records = (),
         requires: str = "",
     ) -> bool:
@@ -149,11 +149,11 @@ class PostgresStore:
         with self._database.reading() as db:
             return [(named[id], json.loads(body)) for id, body in db.execute(query, [id_of(conversation), list(named)])]
 
-    def find(self, anchors: Sequence[str], most: int) -> list[Found]:
+    def find(self, anchors: Sequence[str], most: int) -> list[FoundAside]:
         named = {id_of(anchor): anchor for anchor in anchors}
         with self._database.reading() as db:
             rows = db.execute(_FIND, [list(named), most])
-            return [Found(unescaped(name), named[id], json.loads(body)) for name, id, body in rows]
+            return [FoundAside(unescaped(name), named[id], json.loads(body)) for name, id, body in rows]
 
     def last_written(self) -> dict[str, float]:
         rows = self._database.rows("SELECT name, written FROM clearhead.conversations")
@@ -167,7 +167,7 @@ class PostgresStore:
         clause = f"written < %s LIMIT {_PRUNED_AT_ONCE} FOR UPDATE SKIP LOCKED"
         return sum(iter(lambda: self._delete(clause, before), 0))
 
-    def trim(self, conversation: str, idle: Idle) -> bool:
+    def trim(self, conversation: str, idle: ExpiredPart) -> bool:
         later = """SELECT parent, body FROM clearhead.steps JOIN clearhead.events ON step = steps.id
             WHERE conversation = %s AND steps.id > (SELECT id FROM clearhead.steps WHERE key = %s)"""
         old = "SELECT id, body FROM clearhead.asides WHERE conversation = %s AND time < %s"

@@ -42,7 +42,7 @@ _FILTERS = {
 """By how a refusal's reason begins."""
 
 
-class Fate(NamedTuple):
+class OmissionReason(NamedTuple):
     outcome: Outcome
     rule: str
     story: str
@@ -51,9 +51,9 @@ class Fate(NamedTuple):
     advice: str = ""
 
 
-REMOVED = Fate("removed", "the caller", "your program stopped sending it. Clearhead had no part in that.")
-WITHDRAWN = Fate("removed", "withdrawn", "Clearhead put the original text back in its place.")
-UNQUOTED = Fate(
+REMOVED = OmissionReason("removed", "the caller", "your program stopped sending it. Clearhead had no part in that.")
+WITHDRAWN = OmissionReason("removed", "withdrawn", "Clearhead put the original text back in its place.")
+UNQUOTED = OmissionReason(
     "cut",
     "excerpt",
     "a search found that passage, and only the part that matched best was quoted.",
@@ -62,34 +62,36 @@ UNQUOTED = Fate(
 )
 
 
-def cut(conversation: Conversation, piece: Piece, edit: Edit) -> Fate:
+def cut(conversation: Conversation, piece: Piece, edit: Edit) -> OmissionReason:
     rule, tool = edit.rule.removesuffix(_TO_FIT), conversation.tool_of(piece)
     sizes = f"from {len(piece.part.text):,} to {len(edit.text):,} characters"
     shaper = "Clearhead" if rule in SHAPERS else f"the rule {rule!r}"
     if edit.action == "drop":
         story = "the reasoning was dropped: the provider refuses it once anything before it has changed."
-        return Fate("cut", edit.rule, story)
+        return OmissionReason("cut", edit.rule, story)
     if rule == FENCED:
         story = "the result was marked as untrusted, which alters any text in it that poses as an instruction's label."
         setting = f"tools.{tool}.authority"
-        return Fate("cut", rule, story, setting, f'Change the setting {setting} to "evidence" if you trust this tool.')
+        return OmissionReason(
+            "cut", rule, story, setting, f'Change the setting {setting} to "evidence" if you trust this tool.'
+        )
     if piece.part.media:
         story = f"the {piece.part.media} was replaced by a placeholder, to fit the request."
-        return Fate("cut", rule, story, "budget", f"Raise {_BUDGET}, or max_bytes if you have lowered that.")
+        return OmissionReason("cut", rule, story, "budget", f"Raise {_BUDGET}, or max_bytes if you have lowered that.")
     if rule != edit.rule:
         story = f"{shaper} shortened it {sizes}, to fit the budget, and left this out."
-        return Fate("cut", edit.rule, story, "budget", f"Raise {_BUDGET}.{_recall(conversation)}")
+        return OmissionReason("cut", edit.rule, story, "budget", f"Raise {_BUDGET}.{_recall(conversation)}")
     if edit.forced or len(edit.text) >= len(piece.part.text):
-        return Fate("cut", rule, f"{shaper} rewrote it, and left this out.")
+        return OmissionReason("cut", rule, f"{shaper} rewrote it, and left this out.")
     setting = f"tools.{tool}.cap" if tool else "cap"
     whole = f", or set tools.{tool}.shorten to false to keep this tool's results whole" if tool else ""
     story = f"{shaper} shortened it {sizes}, and left this out."
     if rule == POINTER:
         story = "it only repeated the result before, so a note that says so was sent in its place."
-    return Fate("cut", rule, story, setting, f"Raise {_named(setting)}{whole}.{_recall(conversation)}")
+    return OmissionReason("cut", rule, story, setting, f"Raise {_named(setting)}{whole}.{_recall(conversation)}")
 
 
-def folded(conversation: Conversation, piece: Piece) -> Fate:
+def folded(conversation: Conversation, piece: Piece) -> OmissionReason:
     checkpoint = conversation.branch.checkpoint
     assert checkpoint, "only a checkpoint folds"
     setting, kept = "budget", "That record does not quote this."
@@ -104,17 +106,17 @@ def folded(conversation: Conversation, piece: Piece) -> Fate:
     return _at_checkpoint(conversation, "older messages, that one among them,", kept, setting)
 
 
-def replaced(conversation: Conversation, layer: str) -> Fate:
+def replaced(conversation: Conversation, layer: str) -> OmissionReason:
     """Of our own text: the last checkpoint, and the notes since."""
     checkpoint = conversation.branch.checkpoint
     setting = f"shares.{layer}" if checkpoint and checkpoint.method == METHOD else "policy"
     return _at_checkpoint(conversation, "its own notes, which held it,", "That record does not repeat this.", setting)
 
 
-def held_back(tool: str) -> Fate:
+def held_back(tool: str) -> OmissionReason:
     story = f"the tool was held back, since the tools do not all fit. The model can find it with {prompts.TOOLS}."
     setting = f"tools.{tool}.pinned"
-    return Fate(
+    return OmissionReason(
         "held back",
         "tool budget",
         story,
@@ -123,17 +125,21 @@ def held_back(tool: str) -> Fate:
     )
 
 
-def rejected(search: Search, rejection: Rejection) -> Fate:
+def rejected(search: Search, rejection: Rejection) -> OmissionReason:
     reason, found = rejection.reason, f'a search for "{clipped(" ".join(search.query.split()), _QUERY_WIDTH)}" found it'
     if reason == OUTRANKED:
         story = f"{found}, but other passages matched better."
-        return Fate("outranked", reason, story, "retrieval.passages", f"Raise {_named('retrieval.passages')}.")
+        return OmissionReason(
+            "outranked", reason, story, "retrieval.passages", f"Raise {_named('retrieval.passages')}."
+        )
     if reason == NO_ROOM:
         story = f"{found}, but there was no room left for it."
-        return Fate("outranked", reason, story, "shares.evidence", f"Raise {_named('shares.evidence')}, or {_BUDGET}.")
+        return OmissionReason(
+            "outranked", reason, story, "shares.evidence", f"Raise {_named('shares.evidence')}, or {_BUDGET}."
+        )
     if reason == WEAK:
         setting = f"retrieval.sources.{rejection.source}.check_relevance"
-        return Fate(
+        return OmissionReason(
             "outranked",
             reason,
             f"{found}, but it matched too weakly.",
@@ -144,24 +150,26 @@ def rejected(search: Search, rejection: Rejection) -> Fate:
     advice = (
         f"Change the setting {setting}." if setting else "Only a change to the document itself would let it through."
     )
-    return Fate("refused", reason, f"{found}, but your rules for searches refused it: {reason}.", setting, advice)
+    return OmissionReason(
+        "refused", reason, f"{found}, but your rules for searches refused it: {reason}.", setting, advice
+    )
 
 
-def unsearched(source: str) -> Fate:
+def unsearched(source: str) -> OmissionReason:
     story = f"no search of {source} had yet ranked it among its candidates."
-    return Fate(
+    return OmissionReason(
         "outranked", "not retrieved", story, "", "Searches use the words of the request: try the passage's own."
     )
 
 
-def untold(revision: Revision) -> Fate:
+def claim_not_sent(revision: Revision) -> OmissionReason:
     if not revision.claim.current:
-        return Fate("removed", "superseded", f"that belief ended: {revision.reason.rstrip('.')}.")
+        return OmissionReason("removed", "superseded", f"that belief ended: {revision.reason.rstrip('.')}.")
     story = "Clearhead noted it, but had no room for it in the request."
-    return Fate("outranked", NO_ROOM, story, "shares.state", f"Raise {_named('shares.state')}, or {_BUDGET}.")
+    return OmissionReason("outranked", NO_ROOM, story, "shares.state", f"Raise {_named('shares.state')}, or {_BUDGET}.")
 
 
-def _at_checkpoint(conversation: Conversation, what: str, kept: str, setting: str) -> Fate:
+def _at_checkpoint(conversation: Conversation, what: str, kept: str, setting: str) -> OmissionReason:
     checkpoint = conversation.branch.checkpoint
     name = f"checkpoint {checkpoint.number if checkpoint else 0}"
     if failure := _failed_summary(conversation):
@@ -173,7 +181,7 @@ def _at_checkpoint(conversation: Conversation, what: str, kept: str, setting: st
     }.get(setting) or f"raising {_named(setting)} lets the record hold more"
     advice = f"To keep it in view for longer, raise {_BUDGET}. Also, {advice}.{_recall(conversation)}"
     story = f"Clearhead replaced {what} with a shorter record, called {name}{_cause(conversation)}. {kept}"
-    return Fate("folded", name, story, setting, advice)
+    return OmissionReason("folded", name, story, setting, advice)
 
 
 def _named(setting: str) -> str:
