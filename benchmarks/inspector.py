@@ -15,7 +15,7 @@ from pathlib import Path
 from playwright.sync_api import Browser, sync_playwright
 
 from clearhead import Context
-from clearhead.inspector import export
+from clearhead.inspector.document import export
 from clearhead.journal.journal import open_store
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "fix-tests.json"
@@ -52,7 +52,7 @@ def measure(browser: Browser, steps: int, file: Path) -> str:
         context = Context(id="long", store=store, budget=BUDGET)
         whole = record(context, steps)
         started = time.process_time()
-        export.export(store, ["long"], file)
+        export(store, ["long"], file)
         written = time.process_time()
         context.why("no such words")
         asked = time.process_time()

@@ -17,7 +17,7 @@ from pathlib import Path
 from re import _compiler, _parser
 
 import clearhead
-from clearhead.shapers.fields import KNOWN_FIELDS
+from clearhead.shapers.html import KNOWN_FIELDS
 
 SHORT, LONG = 2_000, 16_000
 # Linear time grows eightfold between the two, and quadratic time 64-fold.

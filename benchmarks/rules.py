@@ -18,8 +18,8 @@ from rules_chats import DATA, FILLERS, Chat, sections
 
 from clearhead import Context
 from clearhead.text import tokens
+from clearhead.text.rule_model import odds, read
 from clearhead.text.rules import rules_in
-from clearhead.text.wording import odds, read
 
 BUDGETS = {2000: 10, 4000: 20, 8000: 30}
 """And how many rules are planted under each."""

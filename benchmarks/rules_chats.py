@@ -5,7 +5,7 @@ import re
 import textwrap
 from pathlib import Path
 
-from clearhead.text.wording import folded
+from clearhead.text.rule_model import folded
 
 DATA = Path(__file__).parent / "rules_data"
 FILLERS = ("templated", "talk", "pastes", "mixed")

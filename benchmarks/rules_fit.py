@@ -14,7 +14,7 @@ from sklearn.feature_extraction import DictVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
-from clearhead.text.wording import features, read
+from clearhead.text.rule_model import features, read
 
 HERE = Path(__file__).parent
 WEIGHTS = HERE.parent / "src" / "clearhead" / "data" / "rule_weights.json"

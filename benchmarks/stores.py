@@ -10,7 +10,7 @@ import time
 
 from clearhead import Context
 from clearhead.journal.journal import open_store
-from clearhead.journal.shelf import Entry
+from clearhead.journal.store import Entry
 
 STEPS, DOCUMENTS, ENTRIES, WORDS = 200, 1_000, 20, 80
 VOCABULARY = ["".join(letters) + "k" for letters in itertools.product("bcdfghjlmnpqrtvwxz", "aeiou", repeat=2)]

@@ -62,7 +62,7 @@ def paying(*people):
 
 def test_a_delegated_search_of_our_source_leaves_the_parent_a_tenth_of_the_tokens():
     direct, delegated = measure("namespace", False), measure("namespace", True)
-    assert delegated.answer == direct.answer and "settings/__init__.py" in direct.answer
+    assert delegated.answer == direct.answer and "settings.py" in direct.answer
     assert direct.context >= 10 * delegated.context and direct.sent >= 10 * delegated.sent
 
 

@@ -10,7 +10,7 @@ from support.scenarios import ASKED, READ, written
 from support.script import strings_of
 
 from clearhead import Context, SettingsError, prices
-from clearhead.bench import checks, runs, scenario, standin
+from clearhead.bench import checks, runs, scenario, scripted
 from clearhead.bench.report import Report, wilson
 from clearhead.conversation import Conversation
 from clearhead.journal.journal import Journal, open_store
@@ -46,7 +46,7 @@ def test_the_table_says_what_was_checked_and_where_a_baseline_wins(command):
     assert text.startswith("No model was asked, so only the packets were checked")
     assert re.search(r"small-budget full too: 1,800 2/4 \S+ 4/4 \S+ 4/4", text)
     assert "full cost less in short-run." in text, "and not where it was cheap because it gave up"
-    assert standin.STAND_IN_NOTE in text
+    assert scripted.STAND_IN_NOTE in text
 
 
 def test_seen_agrees_with_the_packet_and_only_belief_pays_for_its_own_tools():
@@ -136,7 +136,7 @@ def test_a_built_in_scenario_fails_without_what_it_tests(name, old, new, failing
 def test_the_stand_in_keeps_an_unusual_line_through_summaries_and_within_its_length():
     def summarised(so_far, lines):
         text = summaries.transcript(summaries.part("e1", "a tool", False, "\n".join(lines)), so_far)
-        return standin.stand_in_summary([{"content": summaries.summarise(20)}, {"content": text}])
+        return scripted.stand_in_summary([{"content": summaries.summarise(20)}, {"content": text}])
 
     routine = [f"Order {number} left the depot." for number in range(50)]
     first = summarised("", [*routine, "The roof probably leaks.", *routine])

@@ -9,7 +9,6 @@ from support.upstream import Upstream
 from support.validators import validate
 
 from clearhead import Context, transcripts
-from clearhead.transcripts import files
 
 
 @pytest.fixture
@@ -175,7 +174,7 @@ def test_a_bad_file_gets_one_line_with_the_cause_and_the_place(command, content,
 
 def test_a_file_past_the_size_limit_is_refused_unread(command):
     with Path("huge.json").open("wb") as file:
-        file.truncate(files.MAX_BYTES + 1)
+        file.truncate(transcripts.MAX_BYTES + 1)
     assert command("replay", "huge.json").err == "error: huge.json: the file is past the limit of 500 MB\n"
 
 

@@ -17,7 +17,7 @@ from support.script import Script, noise
 from support.servers import inspector
 
 from clearhead import Context, SettingsError, StoreError
-from clearhead.inspector import export
+from clearhead.inspector.document import export
 from clearhead.inspector.recording import Recording
 from clearhead.journal.journal import open_store
 
@@ -105,7 +105,7 @@ def test_the_file_does_not_grow_with_the_size_of_the_packets():
     context, sizes = Context(id="a", store=store, budget=100_000), []
     for _ in range(3):
         drive(context, script, 30, lines=5)
-        export.export(store, ["a"], Path("a.html"))
+        export(store, ["a"], Path("a.html"))
         sizes.append(Path("a.html").stat().st_size)
     assert sizes[2] - sizes[1] < 1.2 * (sizes[1] - sizes[0])
 
@@ -114,13 +114,13 @@ def test_a_file_holds_only_the_named_conversations_and_their_subagents():
     store = open_store(None)
     for name in ("ticket", "ticket/sub-1", "ticket-of-another"):
         drive(Context(id=name, store=store), Script("chat"), 1)
-    export.export(store, ["ticket"], Path("a.html"))
+    export(store, ["ticket"], Path("a.html"))
     assert "ticket/sub-1" in Path("a.html").read_text()
     assert "another" not in Path("a.html").read_text().partition('id="given"')[2].partition("</script>")[0]
     with pytest.raises(StoreError, match="no conversation 'nobody'"):
-        export.export(store, ["nobody"], Path("a.html"))
+        export(store, ["nobody"], Path("a.html"))
     with pytest.raises(SettingsError, match="cannot write"):
-        export.export(store, ["ticket"], Path("no/folder.html"))
+        export(store, ["ticket"], Path("no/folder.html"))
 
 
 def test_the_page_never_overwrites_what_the_command_reads(command):

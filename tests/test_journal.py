@@ -16,7 +16,7 @@ from support.script import Script, extends, noise, results_of, text_of
 from support.validators import signature, validate
 
 from clearhead import Context, StoreError
-from clearhead.journal import migrations
+from clearhead.journal import sqlite_database
 from clearhead.journal.events import Fork
 
 
@@ -191,7 +191,7 @@ def test_after_a_kill_at_any_point_the_next_packet_is_byte_identical(location):
 def test_a_new_store_is_private_and_in_wal_mode_with_a_version():
     Context(store=Path("deep/er/journal.db")).close()
     assert query("SELECT * FROM pragma_journal_mode, pragma_user_version", "deep/er/journal.db") == [
-        ("wal", len(migrations.MIGRATIONS))
+        ("wal", len(sqlite_database.MIGRATIONS))
     ]
     assert Path("deep/er/journal.db").stat().st_mode & 0o077 == 0
 
@@ -199,19 +199,21 @@ def test_a_new_store_is_private_and_in_wal_mode_with_a_version():
 def test_a_migration_runs_once_and_keeps_the_journal(monkeypatch):
     script = Script("chat")
     before = drive(script, Context(budget=2000, store="journal.db"), 9)[-1]
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, ("ALTER TABLE steps ADD note TEXT",)])
+    monkeypatch.setattr(
+        sqlite_database, "MIGRATIONS", [*sqlite_database.MIGRATIONS, ("ALTER TABLE steps ADD note TEXT",)]
+    )
     for _ in range(2):
         assert Context(budget=2000, store="journal.db").prepare(script.request()) == before
-    assert query("PRAGMA user_version") == [(len(migrations.MIGRATIONS),)]
+    assert query("PRAGMA user_version") == [(len(sqlite_database.MIGRATIONS),)]
 
 
 def test_a_migration_that_fails_changes_nothing(monkeypatch):
     Context(store="journal.db").close()
-    monkeypatch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, ("DROP TABLE blobs", "NOT SQL")])
+    monkeypatch.setattr(sqlite_database, "MIGRATIONS", [*sqlite_database.MIGRATIONS, ("DROP TABLE blobs", "NOT SQL")])
     with pytest.raises(StoreError, match="syntax error"):
         Context(store="journal.db")
     assert query("SELECT count(*) FROM blobs")[0][0] == 0
-    assert query("PRAGMA user_version") == [(len(migrations.MIGRATIONS) - 1,)]
+    assert query("PRAGMA user_version") == [(len(sqlite_database.MIGRATIONS) - 1,)]
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support.script import Script, noise
 from support.servers import inspector
 
 from clearhead import Context
-from clearhead.inspector import export
+from clearhead.inspector.document import export
 from clearhead.journal.journal import open_store
 
 pytestmark = pytest.mark.external
@@ -47,7 +47,7 @@ def store():
 
 
 def show(page, store, name, address=""):
-    export.export(store, [name], file := Path("page.html").resolve())
+    export(store, [name], file := Path("page.html").resolve())
     page.goto(file.as_uri() + address)
     page.wait_for_selector("#panel *")
 

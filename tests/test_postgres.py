@@ -15,10 +15,10 @@ from support.programs import eventually, free_port
 from support.script import Script, noise
 
 from clearhead import Context, SettingsError, StoreError
+from clearhead.journal import postgres_database
 from clearhead.journal.events import Fork, Step
 from clearhead.journal.journal import open_store, without_password
-from clearhead.journal.postgres import database, migrations
-from clearhead.journal.shelf import Entry
+from clearhead.journal.store import Entry
 
 pytestmark = pytest.mark.external
 
@@ -39,10 +39,10 @@ def test_replicas_that_start_together_migrate_once(postgres_url, monkeypatch):
         open_store(f"{postgres_url}?application_name=replica{replica}").close()
 
     for more in ([], ["SELECT pg_sleep(0.3); ALTER TABLE clearhead.steps ADD note text"]):
-        monkeypatch.setattr(migrations, "MIGRATIONS", migrations.MIGRATIONS + more)
+        monkeypatch.setattr(postgres_database, "MIGRATIONS", postgres_database.MIGRATIONS + more)
         with ThreadPoolExecutor(6) as pool:
             list(pool.map(start, range(6)))
-        assert query(postgres_url, "SELECT * FROM clearhead.format") == [(len(migrations.MIGRATIONS),)]
+        assert query(postgres_url, "SELECT * FROM clearhead.format") == [(len(postgres_database.MIGRATIONS),)]
 
 
 def test_a_migration_that_fails_changes_nothing(postgres_url, monkeypatch):
@@ -50,7 +50,9 @@ def test_a_migration_that_fails_changes_nothing(postgres_url, monkeypatch):
     with Context(store=postgres_url) as context:
         before = context.prepare(request)
     with monkeypatch.context() as patch, pytest.raises(StoreError, match="syntax error"):
-        patch.setattr(migrations, "MIGRATIONS", [*migrations.MIGRATIONS, "DROP TABLE clearhead.blobs", "NOT SQL"])
+        patch.setattr(
+            postgres_database, "MIGRATIONS", [*postgres_database.MIGRATIONS, "DROP TABLE clearhead.blobs", "NOT SQL"]
+        )
         Context(store=postgres_url)
     assert Context(store=postgres_url).prepare(request) == before
 
@@ -114,7 +116,7 @@ def test_contexts_share_connections_and_the_last_to_close_releases_them(postgres
     contexts = [Context(id=f"c{number}", store=postgres_url) for number in range(30)]
     with ThreadPoolExecutor(30) as pool:
         list(pool.map(lambda context: context.prepare(Script("chat").request()), contexts))
-    assert 0 < connections(postgres_url) <= database.MOST_CONNECTIONS
+    assert 0 < connections(postgres_url) <= postgres_database.MOST_CONNECTIONS
     for context in contexts[1:]:
         context.close()
     assert contexts[0].prepare(Script("chat").round("ok").request()).step == 2
@@ -143,7 +145,7 @@ def test_a_forked_worker_uses_connections_of_its_own(postgres_url):
 def test_connections_that_broke_while_idle_are_replaced_with_no_error(postgres_url):
     store = open_store(postgres_url)
     with contextlib.ExitStack() as stack:
-        for _ in range(database.MOST_CONNECTIONS):
+        for _ in range(postgres_database.MOST_CONNECTIONS):
             stack.enter_context(store._database.reading())
     query(postgres_url, f"SELECT pg_terminate_backend(pid, 5000) {OURS}")
     store.set_aside("c", "a", {}, 1.0)
@@ -173,7 +175,7 @@ def test_a_crashed_server_is_a_clear_error_and_the_conversation_goes_on_after_it
     script, context, unbroken = Script("chat"), Context(budget=2000, store=postgres_url), Context(budget=2000)
     for number in range(9):
         assert context.prepare(script.round(noise(number, 25)).request()) == unbroken.prepare(script.request())
-    monkeypatch.setattr(database, "WAIT_SECONDS", 0.5)
+    monkeypatch.setattr(postgres_database, "WAIT_SECONDS", 0.5)
     postgres.stop()
     try:
         with pytest.raises(StoreError, match="the server is down") as raised:
@@ -213,6 +215,6 @@ def test_a_location_is_shown_without_its_secrets():
 
 
 def test_without_the_driver_the_error_names_the_extra(monkeypatch):
-    monkeypatch.setitem(sys.modules, "clearhead.journal.postgres.store", None)
+    monkeypatch.setitem(sys.modules, "clearhead.journal.postgres", None)
     with pytest.raises(SettingsError, match=r'pip install "\.\[postgres\]"'):
         open_store("postgresql://127.0.0.1/app")

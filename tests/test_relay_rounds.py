@@ -9,7 +9,7 @@ from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
 
 from clearhead import ClearheadError
 from clearhead.journal.journal import open_store
-from clearhead.prompts import relay as prompts
+from clearhead.prompts import tools as prompts
 from clearhead.relay.loop import MOST_ROUNDS
 
 each_mode = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])

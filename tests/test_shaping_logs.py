@@ -4,7 +4,7 @@ import pytest
 from support.script import noise
 from support.shaping import RUNNERS, restored, shaped
 
-from clearhead.shapers.suspects import MANY_LINES
+from clearhead.shapers.logs import MANY_LINES
 from clearhead.text import tokens
 
 

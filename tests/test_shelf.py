@@ -1,4 +1,4 @@
-"""The shelf's contract, which every store keeps."""
+"""The search index's contract, which every store keeps."""
 
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.odd import ODD_NAMES, ODD_TEXT
 
-from clearhead.journal.shelf import Entry
+from clearhead.journal.store import Entry
 from clearhead.text.terms import terms
 
 

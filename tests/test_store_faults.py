@@ -14,7 +14,7 @@ from support.postgres import lasting
 from support.script import Script, noise, text_of
 
 from clearhead import Context, StoreError
-from clearhead.journal import database
+from clearhead.journal import sqlite_database
 
 
 def opened(location="journal.db", **settings):
@@ -131,7 +131,7 @@ def test_a_memory_whose_correction_cannot_be_written_stays_as_it_was():
 
 
 def test_a_corrected_memory_is_not_lost_while_a_reader_holds_the_old_words(monkeypatch):
-    monkeypatch.setattr(database, "_LOCK_SECONDS", 0.05)
+    monkeypatch.setattr(sqlite_database, "_LOCK_SECONDS", 0.05)
     remember(context := opened(), "Ship from Gdansk.")
     with closing(sqlite3.connect("journal.db")) as reader:
         reader.execute("BEGIN").execute("SELECT * FROM entries").fetchall()
@@ -141,7 +141,7 @@ def test_a_corrected_memory_is_not_lost_while_a_reader_holds_the_old_words(monke
 
 
 def test_a_locked_store_is_named_and_can_still_be_read(monkeypatch):
-    monkeypatch.setattr(database, "_LOCK_SECONDS", 0.05)
+    monkeypatch.setattr(sqlite_database, "_LOCK_SECONDS", 0.05)
     script, context = Script("chat"), opened()
     first = context.prepare(script.request())
     with closing(sqlite3.connect("journal.db")) as other:

@@ -1,4 +1,4 @@
-"""The contract that every store keeps. `test_shelf.py` has the shelf's, and `test_journal.py` what is built on it."""
+"""The contract that every store keeps. `test_shelf.py` covers the search index, and `test_journal.py` the journal."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -12,8 +12,8 @@ from support.script import Script, noise
 from clearhead import Context, Erased, SettingsError, StoreError, forget
 from clearhead.journal.events import Fork, Step
 from clearhead.journal.journal import open_store
-from clearhead.journal.shelf import Entry
 from clearhead.journal.sqlite import SqliteStore
+from clearhead.journal.store import Entry
 
 
 def add(store, key, parent=None, conversation="c", head=None, frame="f", time=1.0, blobs=None):

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from clearhead.agent import Agent
     from clearhead.beliefs.forgetting import Erased, forget
     from clearhead.context import Context
-    from clearhead.explain.answer import Explanation
+    from clearhead.explain.why import Explanation
     from clearhead.journal.claims import Claim
     from clearhead.packet import Packet
     from clearhead.policies.fold import Fold, Policy
@@ -44,7 +44,7 @@ _HOMES = {
     "Claim": "journal.claims",
     "Context": "context",
     "Erased": "beliefs.forgetting",
-    "Explanation": "explain.answer",
+    "Explanation": "explain.why",
     "Fold": "policies.fold",
     "Output": "shapers.output",
     "Packet": "packet",

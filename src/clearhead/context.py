@@ -22,15 +22,14 @@ from clearhead.briefs.briefing import Briefing
 from clearhead.children.recall import from_child
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError, StoreError
-from clearhead.explain.answer import Explanation
-from clearhead.explain.why import why
+from clearhead.explain.why import Explanation, why
 from clearhead.identity import Claimant, Slide
 from clearhead.intake import call_key
 from clearhead.journal import retention
 from clearhead.journal.branch import Branch
-from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.journal import Frame, Journal, key_of, name_by_opening, open_store, owner_anchor
 from clearhead.journal.names import prefix_of
+from clearhead.journal.sqlite_database import IN_MEMORY
 from clearhead.journal.store import Records, Store
 from clearhead.packet import Packet, packet_of
 from clearhead.policies import POLICIES

@@ -9,8 +9,7 @@ from clearhead.appendix import Addition
 from clearhead.budget import Budget
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Update
-from clearhead.journal.events import Checkpoint, Note
-from clearhead.journal.searches import Cause, Rejection, Search
+from clearhead.journal.events import Cause, Checkpoint, Note, Rejection, Search
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.chat import Question, best_of, question_in, transcript
@@ -20,8 +19,7 @@ from clearhead.retrieval.matches import WEAK
 from clearhead.retrieval.need import Need, mentioned, pending, requested
 from clearhead.retrieval.policy import RetrievalPolicy
 from clearhead.retrieval.quoting import ASKED, Recollection, recollect, rejection
-from clearhead.settings import Settings
-from clearhead.settings.retrieval import CONVERSATION
+from clearhead.settings import CONVERSATION, Settings
 from clearhead.text import tokens
 from clearhead.view import view_size
 

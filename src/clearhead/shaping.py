@@ -12,7 +12,7 @@ from clearhead.prompts import fence
 from clearhead.prompts.guard import same_result
 from clearhead.settings import WORKING_ALLOWANCE, Settings
 from clearhead.shapers import Shaped, shape
-from clearhead.shapers.documents import fair_share
+from clearhead.shapers.json import fair_share
 from clearhead.shapers.output import Output, Shaper
 from clearhead.shapers.plain import head_and_tail
 from clearhead.shapers.source import is_source

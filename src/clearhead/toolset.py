@@ -17,10 +17,9 @@ from clearhead.journal.branch import Branch
 from clearhead.journal.events import Checkpoint, Toolset
 from clearhead.prompts import tools as wording
 from clearhead.settings import Settings
-from clearhead.tool_search.calls import unwrap
-from clearhead.tool_search.choice import choose
+from clearhead.tool_search.calls import search, unwrap
 from clearhead.tool_search.index import catalogue_of
-from clearhead.tool_search.search import search
+from clearhead.tool_search.ranking import choose
 from clearhead.view import view, view_size
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.meter import Meter

@@ -60,5 +60,5 @@ def _search(setting):
         first = dict(reversed(_HIT.findall(hits)))
         for path in sorted(first):
             yield call("read", path=path, start=max(int(first[path]) - 50, 1))
-    path = next(path for path in first if path.startswith("settings/"))
+    path = next(path for path in first if path.startswith("settings"))
     yield f"{setting} is loaded by def load in {path}:{first[path]}, from arguments, variables and clearhead.toml."

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from clearhead import Context
 from clearhead.hosting import last_prepared
-from clearhead.journal.searches import Search
+from clearhead.journal.events import Search
 from clearhead.prompts.fence import NOTE
 from support.script import Script, text_of
 

@@ -13,22 +13,18 @@ from typing import Any
 import msgspec
 
 from clearhead import own_tools, prices
-from clearhead.agent import servers
 from clearhead.agent.background import BackgroundLoop
-from clearhead.agent.delegation import DELEGATE
 from clearhead.agent.endpoint import Function, FunctionEndpoint, HttpEndpoint, check_function, checked_url
-from clearhead.agent.outfit import Approve, RunResources
+from clearhead.agent.resources import Approve, RunResources
 from clearhead.agent.results import Progress, Result
-from clearhead.agent.run import Run
-from clearhead.agent.schemas import schema_of
-from clearhead.agent.tools import Tool, tool
+from clearhead.agent.run import DELEGATE, Run
+from clearhead.agent.tools import Tool, mcp_tools, schema_of, tool
 from clearhead.context import Context
 from clearhead.errors import RequestError, SettingsError
 from clearhead.hosting import answering, store_from
 from clearhead.journal.store import Store
 from clearhead.prompts import agent as prompts
-from clearhead.settings import Settings
-from clearhead.settings.limits import Limits
+from clearhead.settings import Limits, Settings
 from clearhead.wire.formats import DEFAULT, FORMATS
 from clearhead.wire.plain import plain
 
@@ -126,7 +122,7 @@ class Agent:
             stack.callback(endpoint.close)
             tools = list(self._tools)
             for server in self._servers:
-                served = stack.enter_context(servers.mcp_tools(server, background))
+                served = stack.enter_context(mcp_tools(server, background))
                 tools += [dataclasses.replace(each, ask=bool(self._approve) and not each.read_only) for each in served]
             stack.callback(background.is_over.set)
             resources = RunResources(

@@ -7,11 +7,10 @@ import inspect
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-from clearhead.agent.ledger import RunLog
-from clearhead.agent.outfit import RunResources
+from clearhead.agent.resources import RunResources
 from clearhead.agent.results import Progress
-from clearhead.agent.schemas import Mismatch
-from clearhead.agent.tools import Tool, ToolFailed, as_text
+from clearhead.agent.run_log import RunLog
+from clearhead.agent.tools import Mismatch, Tool, ToolFailed, as_text
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
 from clearhead.guard.rounds import essence

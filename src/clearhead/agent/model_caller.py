@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from clearhead.agent.outfit import RunResources
+from clearhead.agent.resources import RunResources
 from clearhead.agent.results import Progress, Usage, total_usage
 from clearhead.context import Context
 from clearhead.errors import BudgetError, Stopped

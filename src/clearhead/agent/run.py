@@ -1,21 +1,20 @@
-"""The loop: ask the model, make its calls, and check its answer."""
+"""The agent's loop: ask the model, make its calls, start its subagents, and check its answer."""
 
 from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Mapping
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, cast
 
 from clearhead.agent.calls import BoundCall, CallRunner, RecordEffect
-from clearhead.agent.delegation import DELEGATE, Delegation, run_in_parallel
 from clearhead.agent.endpoint import NoReply
-from clearhead.agent.ledger import RunLog, Turn
 from clearhead.agent.model_caller import Make, ModelCaller
-from clearhead.agent.outfit import RunResources
+from clearhead.agent.resources import RunResources
 from clearhead.agent.results import Progress, Result
-from clearhead.agent.schemas import Mismatch, answer_in, schema_of
-from clearhead.agent.tools import Tool
+from clearhead.agent.run_log import RunLog, Turn
+from clearhead.agent.tools import Mismatch, Tool, ToolFailed, answer_in, schema_of, tool
 from clearhead.children.child import MOST_DEPTH, depth, refitted
 from clearhead.errors import BudgetError, SettingsError, Stopped
 from clearhead.hosting import handoff_of, last_prepared
@@ -23,6 +22,7 @@ from clearhead.prompts import agent as prompts
 from clearhead.relay.effects import Steps, Work, complete
 from clearhead.relay.loop import TooManyRounds, run_rounds
 from clearhead.text import compact_json
+from clearhead.waiting import outcome, started
 from clearhead.wire.message import Call, HiddenTools
 from clearhead.wire.plain import Json, plain
 
@@ -209,3 +209,41 @@ class Run:
 
     def _result(self, text: str, output: object, stop: str) -> Result:
         return Result(self._resources.id, text, output, stop, self._caller.usage(), self._history)
+
+
+# The `delegate` tool. Its function only returns the task, and `Run` starts the subagent.
+
+MOST_AT_ONCE = 4
+
+
+class Delegation(NamedTuple):
+    task: str
+    names: list[str] | None
+
+    def tools(self, had: Mapping[str, Tool], may_delegate: bool) -> dict[str, Tool]:
+        names = self.names
+        if names is None:
+            names = [name for name, each in had.items() if each.read_only and each is not DELEGATE]
+        if others := [name for name in names if name not in had]:
+            raise ToolFailed(prompts.not_yours(others))
+        return {name: each for name, each in had.items() if name in names and (may_delegate or each is not DELEGATE)}
+
+
+def _delegation(task: str, tools: list[str] | None = None) -> Delegation:
+    return Delegation(task, tools)
+
+
+# It has no effect of its own. Those of its subagent's calls are noted one by one.
+DELEGATE = tool(_delegation, name="delegate", description=prompts.DELEGATE, read_only=True)
+
+
+def run_in_parallel(jobs: Sequence[Callable[[], None]]) -> None:
+    """Not in a pool, whose threads would keep the process alive after Ctrl-C."""
+    room = threading.Semaphore(MOST_AT_ONCE)
+
+    def when_there_is_room(job: Callable[[], None]) -> None:
+        with room:
+            job()
+
+    for future in [started(functools.partial(when_there_is_room, job)) for job in jobs]:
+        outcome(future)

@@ -1,22 +1,28 @@
-"""A tool of the agent's, and how a typed function becomes one."""
+"""The agent's tools, made from a typed function or taken from an MCP server."""
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import functools
 import inspect
+import json
 import re
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 import msgspec
 
-from clearhead.agent.schemas import converted, schema_of
-from clearhead.errors import SettingsError
+from clearhead.agent.background import BackgroundLoop
+from clearhead.errors import ClearheadError, SettingsError
+from clearhead.integrations import require
+from clearhead.prompts import agent as prompts
 from clearhead.prompts.agent import NO_OUTPUT
-from clearhead.text import compact_json
-from clearhead.wire.plain import Json
+from clearhead.text import clipped, compact_json
+from clearhead.tool_search.schema import faults
+from clearhead.wire.plain import Json, plain
 
 _NAME = re.compile(r"[A-Za-z0-9_-]{1,64}")
 
@@ -94,3 +100,154 @@ def _described(kind: Any) -> Any:
 
 def _plainer(value: Any) -> object:
     return value.model_dump(mode="json") if hasattr(value, "model_dump") else str(value)
+
+
+# Python types as JSON schemas, and a model's JSON as values of those types
+
+_FENCED = re.compile(r"^```(?:json)?[ \t]*\r?\n(.*)\n```", re.S | re.M)
+_MOST_FENCES = 8
+_FAULT_WIDTH = 500
+
+
+class Mismatch(Exception):
+    """Says what is wrong, in words for the model."""
+
+
+def schema_of(kind: Any, what: str) -> Json:
+    """`kind` is a schema already, or any type that msgspec or pydantic can describe."""
+    if isinstance(kind, Mapping):
+        schema: Json = plain(kind)
+        return schema
+    definitions: Json = {}
+
+    def pydantic(model: Any) -> Json:
+        if not hasattr(model, "model_json_schema"):
+            raise NotImplementedError
+        own: Json = model.model_json_schema()
+        definitions.update(own.pop("$defs", {}))
+        return own
+
+    try:
+        schema = msgspec.json.schema(kind, schema_hook=pydantic)
+    except (TypeError, NameError) as error:
+        raise SettingsError(f"{what} has a type that JSON cannot hold: {error}") from None
+    definitions |= schema.pop("$defs", {})
+    if root := schema.get("$ref"):  # providers want the object itself at the top
+        name = root.rpartition("/")[2]
+        is_recursive = json.dumps(root) in json.dumps(definitions)
+        schema = dict(definitions[name]) if is_recursive else definitions.pop(name)
+        schema.pop("title", None)
+    return schema | ({"$defs": definitions} if definitions else {})
+
+
+def converted(value: Any, kind: Any) -> Any:
+    if isinstance(kind, Mapping):
+        if found := faults(value, dict(kind)):
+            raise Mismatch("; ".join(fault.replace("arguments", "$", 1) for fault in found))
+        return value
+    try:
+        return msgspec.convert(value, kind, strict=False, str_keys=True, dec_hook=_validated)
+    except (msgspec.ValidationError, UnicodeError, RecursionError) as error:
+        raise Mismatch(clipped(" ".join(str(error).split()), _FAULT_WIDTH)) from None
+
+
+def answer_in(text: str, kind: Any) -> Any:
+    """Models often put their JSON in a code fence."""
+    fenced = _FENCED.search(text) if text.count("```") <= _MOST_FENCES else None
+    try:
+        value = json.loads(fenced[1] if fenced else text)
+    except (ValueError, RecursionError) as error:
+        raise Mismatch(f"it is not JSON ({error})") from None
+    return converted(value, kind)
+
+
+def _validated(model: Any, value: object) -> object:
+    return model.model_validate(value)
+
+
+# The tools of an MCP server
+
+_START_SECONDS = 60
+_CALL_SECONDS = 600
+_LONGEST_NAME = 64
+
+
+@contextlib.contextmanager
+def mcp_tools(server: object, background: BackgroundLoop) -> Iterator[list[Tool]]:
+    """`server` is an `mcp.Client` that is not yet open, or whatever one takes."""
+    require("mcp")
+    from mcp import Client
+
+    async def hold(opened: asyncio.Future[list[Tool]]) -> None:
+        """A client must be opened and closed by one task."""
+        given: Any = server
+        async with (
+            asyncio.timeout(_START_SECONDS) as start,
+            given if isinstance(given, Client) else Client(given) as client,
+        ):
+            opened.set_result([_mcp_tool(client, each) for each in await _list_tools(client)])
+            start.reschedule(None)
+            await done.wait()
+
+    async def start() -> tuple[asyncio.Task[None], list[Tool]]:
+        opened: asyncio.Future[list[Tool]] = asyncio.Future()
+        holder = asyncio.create_task(hold(opened))
+        either: list[asyncio.Future[Any]] = [opened, holder]
+        await asyncio.wait(either, return_when=asyncio.FIRST_COMPLETED)
+        if not opened.done():
+            raise ClearheadError(f"cannot use the MCP server {_server_name(server)}: {_cause(holder.exception())}")
+        return holder, opened.result()
+
+    async def stop() -> None:
+        done.set()
+        await asyncio.gather(holder, return_exceptions=True)  # a server that died has failed its calls already
+
+    done = asyncio.Event()
+    holder, tools = background.wait(start())
+    try:
+        yield tools
+    finally:
+        background.wait(stop())
+
+
+async def _list_tools(client: Any) -> list[Any]:
+    pages = [await client.list_tools()]
+    while pages[-1].next_cursor:
+        pages.append(await client.list_tools(cursor=pages[-1].next_cursor))
+    return [each for page in pages for each in page.tools]
+
+
+def _mcp_tool(client: Any, listed: Any) -> Tool:
+    async def call(arguments: Json) -> str:
+        result = await client.call_tool(listed.name, arguments, read_timeout_seconds=_CALL_SECONDS)
+        text = "\n".join(map(_block_text, result.content))
+        if result.is_error:
+            raise ToolFailed(text)
+        return text or ("" if result.structured_content is None else compact_json(result.structured_content))
+
+    def bind(arguments: Json) -> Callable[[], object]:
+        return functools.partial(call, converted(arguments, listed.input_schema))
+
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", listed.name)[:_LONGEST_NAME]
+    read_only = bool(listed.annotations and listed.annotations.read_only_hint)
+    return Tool(name, listed.description or "", listed.input_schema, bind, read_only)
+
+
+def _block_text(block: Any) -> str:
+    holder = getattr(block, "resource", block)
+    text = getattr(holder, "text", getattr(block, "uri", None))
+    return prompts.not_shown(block.type) if text is None else str(text)
+
+
+def _server_name(server: object) -> str:
+    """Without a command's arguments and variables, or a URL's query and user, which may hold a key."""
+    inner = getattr(server, "server", server)
+    if isinstance(inner, str):
+        return inner.partition("?")[0].rpartition("@")[2]
+    return str(getattr(inner, "command", type(inner).__name__))
+
+
+def _cause(error: BaseException | None) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    return str(error) or type(error).__name__

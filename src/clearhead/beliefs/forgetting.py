@@ -17,10 +17,8 @@ from clearhead.errors import SettingsError, StoreError
 from clearhead.journal import asides, names
 from clearhead.journal.events import Arrival, Envelope, Event, Passage
 from clearhead.journal.journal import CHILD, OBSERVED, is_by_opening, name_by_opening, open_existing, owner_anchor
-from clearhead.journal.migrations import UNOWNED
-from clearhead.journal.store import Store
-from clearhead.settings import Settings, fingerprint, load
-from clearhead.settings.retrieval import MEMORY
+from clearhead.journal.store import UNOWNED, Store
+from clearhead.settings import MEMORY, Settings, fingerprint, load
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.plain import digest
 

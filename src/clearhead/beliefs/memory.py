@@ -10,7 +10,7 @@ from clearhead.beliefs.gate import LONGEST_TEXT, Refused
 from clearhead.beliefs.witnesses import day
 from clearhead.errors import RequestError
 from clearhead.journal.claims import Claim, Kind, Status, Writer
-from clearhead.journal.shelf import Entry, SearchIndex
+from clearhead.journal.store import Entry, SearchIndex
 from clearhead.prompts import beliefs as prompts
 from clearhead.text import mend
 from clearhead.wire.plain import digest

@@ -12,7 +12,7 @@ from clearhead.journal.claims import Authority, Citation
 from clearhead.prompts import OWN_TOOLS
 from clearhead.prompts import beliefs as prompts
 from clearhead.retrieval.refs import REF, text_of
-from clearhead.settings.retrieval import MEMORY
+from clearhead.settings import MEMORY
 from clearhead.text import strings_in
 from clearhead.wire.harness import own_words
 

@@ -1,15 +1,27 @@
-"""Add runs up, for the terminal, JSON and the page alike."""
+"""Add runs up, and show them as tables, as JSON and as a page."""
 
 from __future__ import annotations
 
+import json
 import math
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from importlib import resources
+from pathlib import Path
 from statistics import fmean
+from urllib.parse import urlencode
 
-from clearhead.bench import standin
+import jinja2
+
 from clearhead.bench.runs import Plan, RunResult
+from clearhead.bench.scenario import ScenarioFile
+from clearhead.bench.scripted import STAND_IN_NOTE
+from clearhead.errors import SettingsError
+from clearhead.inspector.document import export, write_private
+from clearhead.journal.store import Store
 from clearhead.prompts import counted
+from clearhead.text.masking import masked, masked_json
 
 Table = list[list[str]]
 
@@ -123,7 +135,7 @@ class Report:
         if "full" in self.totals:
             yield "full may fill the model's window, except where the table says that the budget binds it too."
         if {"summary", "brief"} & self.totals.keys() and not self.is_live:
-            yield standin.STAND_IN_NOTE
+            yield STAND_IN_NOTE
         for policy, writer in (("summary", "The summariser"), ("brief", "The brief")):
             runs = [run for run in self.runs if run.policy == policy]
             if failed := sum(run.failed_summaries for run in runs):
@@ -188,3 +200,37 @@ def _cost(score: Score) -> float:
 
 def _amount(dollars: float | None, tokens: float | None) -> str:
     return f"${dollars:,.4f}" if dollars is not None else "-" if tokens is None else f"{tokens:,.0f}"
+
+
+# Saving a report: a page of successes and failures, the inspector that it links into, and JSON
+
+PAGE, STEPS, RESULTS = "bench.html", "bench-steps.html", "bench.json"
+
+
+def check_folder(folder: Path) -> None:
+    """Before the runs, so that none is paid for and then lost."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise SettingsError(f"cannot write to {folder}: {error.strerror}") from None
+
+
+def save(report: Report, files: Sequence[ScenarioFile], store: Store, folder: Path) -> None:
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, finalize=_shown
+    )
+    template = environment.from_string(resources.files("clearhead.bench").joinpath("page.html").read_text("utf-8"))
+    html = template.render(report=report, about={file.name: file.template.about for file in files}, link=_link)
+    write_private(folder / RESULTS, json.dumps(masked_json(report.as_json()), indent=2))
+    write_private(folder / PAGE, html)
+    export(store, [run.conversation for run in report.runs if run.steps], folder / STEPS)
+
+
+def _shown(value: object) -> object:
+    """Each plain string is masked before it is escaped. A macro's markup has been through here already."""
+    return masked(value) if type(value) is str else value
+
+
+def _link(conversation: str, step: int) -> str:
+    return f"{STEPS}#{urlencode({'c': conversation, 's': step})}"

@@ -17,10 +17,9 @@ from clearhead.agent.agent import DEFAULT_LIMITS
 from clearhead.agent.background import BackgroundLoop
 from clearhead.agent.endpoint import HttpEndpoint, NoReply
 from clearhead.agent.run import ASKING_AGAIN
-from clearhead.bench import checks, filler, standin
-from clearhead.bench.player import CheckResult, LiveModel, ScriptedModel
-from clearhead.bench.scenario import Scenario, ScenarioFile
-from clearhead.bench.world import Crash, ScriptedTools
+from clearhead.bench import checks
+from clearhead.bench.scenario import Scenario, ScenarioFile, expanded_script
+from clearhead.bench.scripted import CheckResult, Crash, LiveModel, ScriptedModel, ScriptedTools, stand_in_summary
 from clearhead.briefs.mailbox import FAILED
 from clearhead.context import Context
 from clearhead.errors import BudgetError, SettingsError
@@ -113,7 +112,7 @@ def _run(
     file: ScenarioFile, policy: str, seed: int, plan: Plan, store: Store, live: LiveModel | None
 ) -> tuple[RunResult, ScriptedModel]:
     scenario, id = file.drawn(seed), f"{file.name}.{policy}.{seed}"
-    script = list(filler.expanded_script(scenario.script, seed, plan.scale))
+    script = list(expanded_script(scenario.script, seed, plan.scale))
     scripted_tools = ScriptedTools(scenario, [entry for _, entry in script])
     scripted_model = ScriptedModel(script, scripted_tools, store, id, policy, live if scenario.answer else None)
     scaled = min(scenario.budget, _UNSCALED) + round(max(scenario.budget - _UNSCALED, 0) * plan.scale)
@@ -211,7 +210,7 @@ def _summariser(policy: str, plan: Plan, live: LiveModel | None) -> dict[str, An
     if policy != "summary":
         return table | {"same": policy == "brief"}
     if not live:
-        return table | {"function": standin.stand_in_summary}
+        return table | {"function": stand_in_summary}
     has_path = "/" in plan.base_url.rstrip("/").partition("://")[2]
     url = plan.base_url.rstrip("/") + ("" if has_path else "/v1")
     return table | {"url": url, "api_key": plan.key, "window": live.window}

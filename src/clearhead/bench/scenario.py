@@ -1,10 +1,10 @@
-"""A scenario's file: read it, check it, and draw its values from a seed."""
+"""A scenario's file: read it, check it, draw its values from a seed, and write out its filler."""
 
 from __future__ import annotations
 
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,7 +16,8 @@ from clearhead import settings
 from clearhead.errors import SettingsError
 from clearhead.journal.claims import Status
 from clearhead.prompts.agent import INSTRUCTIONS
-from clearhead.settings import Count, toml
+from clearhead.settings import Count, read_toml
+from clearhead.text import tokens
 
 FOLDER = Path(__file__).parent / "scenarios"
 BUILT_IN = (
@@ -156,7 +157,7 @@ def find(names: Sequence[str]) -> list[ScenarioFile]:
 
 def read(path: Path) -> ScenarioFile:
     try:
-        file = ScenarioFile(re.sub(r"[^\w-]+", "-", path.stem), msgspec.convert(toml.read_toml(path), Scenario))
+        file = ScenarioFile(re.sub(r"[^\w-]+", "-", path.stem), msgspec.convert(read_toml(path), Scenario))
         settings.load(**file.drawn(0).settings)
     except FileNotFoundError:
         raise SettingsError(f"{path} is no file, and no built-in scenario. Those are {', '.join(BUILT_IN)}") from None
@@ -178,3 +179,59 @@ def _filled(node: Any, values: Mapping[str, str]) -> Any:
     if isinstance(node, dict):
         return {key: _filled(each, values) for key, each in node.items()}
     return [_filled(each, values) for each in node] if isinstance(node, list | tuple) else node
+
+
+# Filler: seeded routine work that makes a history long. Its lines hold codes and figures, as the facts among them do.
+
+FILLER_TOOL = "read_log"
+
+_PAGE = 400
+_SMALLEST_PAGE = 150
+_TOWNS = ("Leeds", "Ghent", "Porto", "Turin", "Malmo", "Brno", "Graz", "Nantes", "Gdansk", "Cork")
+_GOODS = ("kettle", "router", "lamp", "monitor", "drill", "scanner", "heater", "blender", "camera", "speaker")
+_LINES = (
+    "Order {number} left the {town} depot with {few} parcels.",
+    "The {good} with serial number SN-{code} passed its inspection.",
+    "Invoice INV-{code} for {many} euros was paid by transfer.",
+    "Stock of the {good} in {town} stands at {many} units.",
+    "Ticket T-{number} about a noisy {good} was closed after {few} days.",
+    "The van to {town} was {few} hours late because of roadworks.",
+    "A customer in {town} returned a {good} under reference RMA-{code}.",
+    "Shelf {few} was counted again, and {many} labels were replaced.",
+    "The supplier raised the price of the {good} to {many} euros.",
+    "Pallet PL-{code} was moved to bay {few} in {town}.",
+)
+
+
+def expanded_script(script: tuple[Entry, ...], seed: int, scale: float) -> Iterator[tuple[int, Entry]]:
+    """The script with its filler, padding and repeats written out. Each entry has its place in the file."""
+    chance, page = random.Random(f"filler {seed}"), 0
+    for place, entry in enumerate(script):
+        if entry.filler:
+            pages = max(round(entry.filler * scale / max(_PAGE * scale, _SMALLEST_PAGE)), 1)
+            for _ in range(pages):
+                page += 1
+                text = "\n".join(_filler_lines(entry.filler * scale / pages, chance))
+                yield place, Entry(call=FILLER_TOOL, arguments={"page": page}, result=text)
+            continue
+        if entry.padding:
+            lines = _filler_lines(entry.padding * scale, chance)
+            lines.insert(len(lines) // 2, entry.result or "")
+            entry = msgspec.structs.replace(entry, result="\n".join(filter(None, lines)))
+        yield from [(place, entry)] * (entry.times or 1)
+
+
+def _filler_lines(size: float, chance: random.Random) -> list[str]:
+    lines = []
+    while size > 0:
+        line = chance.choice(_LINES).format(
+            number=chance.randrange(1_000, 10_000),
+            code=chance.randrange(1_000, 10_000),
+            few=chance.randrange(2, 10),
+            many=chance.randrange(100, 1_000),
+            town=chance.choice(_TOWNS),
+            good=chance.choice(_GOODS),
+        )
+        lines.append(line)
+        size -= tokens.count(line)
+    return lines

@@ -16,8 +16,7 @@ from clearhead.checkpoint.passages import Excerpt, Output, Passage, cut_up, pass
 from clearhead.conversation import Conversation, Piece
 from clearhead.prompts.checkpoint import GAP
 from clearhead.retrieval.refs import readable
-from clearhead.shapers import page
-from clearhead.text import clipped, compact_json, lines_of
+from clearhead.text import clipped, compact_json, lines_of, page
 from clearhead.text.masking import masked
 from clearhead.toolcalls import Effect, Made
 from clearhead.toolcalls.action import Replace, Write

@@ -12,7 +12,7 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts.retrieval import untrusted
 from clearhead.settings import Settings
-from clearhead.shapers.documents import fair_share
+from clearhead.shapers.json import fair_share
 from clearhead.text import compact_json, tokens
 from clearhead.text.masking import masked
 from clearhead.text.tokens import line_cost

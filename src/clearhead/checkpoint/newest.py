@@ -9,7 +9,7 @@ from clearhead.prompts import checkpoint
 from clearhead.retrieval import history
 from clearhead.retrieval.need import Need, requested
 from clearhead.retrieval.quoting import ASKED, recollect
-from clearhead.settings.retrieval import CONVERSATION, Retrieval
+from clearhead.settings import CONVERSATION, Retrieval
 from clearhead.shaping import Shaping
 from clearhead.text import tokens
 from clearhead.text.masking import masked

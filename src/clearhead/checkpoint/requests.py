@@ -17,9 +17,8 @@ from clearhead.shapers.logs import is_error, signature
 from clearhead.shapers.output import Output
 from clearhead.shapers.plain import head_and_tail
 from clearhead.text import tokens
-from clearhead.text.candidates import CONFIDENT
 from clearhead.text.masking import masked
-from clearhead.text.rules import LIKELY, POSSIBLE, Ranked, quote, ranked
+from clearhead.text.rules import CONFIDENT, LIKELY, POSSIBLE, Ranked, quote, ranked
 from clearhead.text.sentences import Span
 from clearhead.text.tokens import line_cost
 from clearhead.turns import latest_requests

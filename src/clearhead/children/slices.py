@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from clearhead.guard import Spent
-from clearhead.settings.limits import Limits
+from clearhead.settings import Limits
 
 _MOST_OF_THE_FREE = 0.5
 # A limit must be above zero. With these, the child's first step is a stop.

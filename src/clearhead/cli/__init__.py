@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from clearhead.cli import bench, forget, mcp, prune, replay, run, serve, show, ui, why
-from clearhead.cli.terminal import complain, say
+from clearhead.cli.common import complain, say
 from clearhead.errors import ClearheadError
 
 app = typer.Typer(

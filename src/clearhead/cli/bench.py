@@ -12,8 +12,17 @@ import msgspec
 import typer
 
 from clearhead import prices, settings
-from clearhead.cli.options import JsonOption, KeyOption, ReplyOption, option
-from clearhead.cli.terminal import INTERRUPTED, complain, key_in, say, say_json
+from clearhead.cli.common import (
+    INTERRUPTED,
+    JsonOption,
+    KeyOption,
+    ReplyOption,
+    complain,
+    key_in,
+    option,
+    say,
+    say_json,
+)
 from clearhead.errors import ClearheadError, SettingsError
 from clearhead.journal.journal import open_store
 from clearhead.text import clipped
@@ -44,8 +53,8 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Run one agent under the policies full, summary, belief and brief. With no model, only the packets are checked."""
-    from clearhead.bench import page, runs, scenario
-    from clearhead.bench.report import Report
+    from clearhead.bench import runs, scenario
+    from clearhead.bench.report import PAGE, Report, check_folder, save
     from clearhead.replay.bill import DEFAULT_MODEL
 
     if bool(model) != bool(base_url) or (key_variable and not model):
@@ -72,7 +81,7 @@ def bench(
     if own := [name for name in msgspec.to_builtins(settings.load()) if name not in overridden]:
         complain("note", f"these settings of yours apply to every run: {', '.join(own)}")
     if out:
-        page.check_folder(out)
+        check_folder(out)
     with contextlib.closing(open_store(None)) as store:
         try:
             for run in runs.run_all(files, plan, store):
@@ -91,8 +100,8 @@ def bench(
             report = Report(plan, done)
             say_json(report.as_json()) if as_json else say("\n".join(_lines(report)))
             if out:
-                page.save(report, files, store, out)
-                complain("the page", str(out / page.PAGE))
+                save(report, files, store, out)
+                complain("the page", str(out / PAGE))
     has_failed = any(check.fault for run in done if run.policy == "belief" for check in run.checks)
     raise typer.Exit(code or int(has_failed))
 

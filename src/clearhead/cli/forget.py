@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli.options import JsonOption, StoreOption, option
-from clearhead.cli.terminal import existing_store, say, say_json
+from clearhead.cli.common import JsonOption, StoreOption, existing_store, option, say, say_json
 from clearhead.journal.names import listed, prefix_of
 from clearhead.prompts import counted
 

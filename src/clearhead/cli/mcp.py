@@ -7,8 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli.options import StoreOption, option
-from clearhead.cli.terminal import store_path
+from clearhead.cli.common import StoreOption, option, store_path
 from clearhead.integrations import require
 
 

@@ -8,8 +8,7 @@ from typing import Annotated
 import typer
 
 from clearhead import settings
-from clearhead.cli.options import JsonOption, RetainOption, StoreOption
-from clearhead.cli.terminal import existing_store, say, say_json
+from clearhead.cli.common import JsonOption, RetainOption, StoreOption, existing_store, say, say_json
 from clearhead.journal import retention
 from clearhead.prompts import counted
 

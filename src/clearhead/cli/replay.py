@@ -13,19 +13,24 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from clearhead import settings
-from clearhead.cli.options import (
+from clearhead.cli.common import (
     BudgetOption,
     HtmlOption,
     JsonOption,
     StoreOption,
     SummariserOption,
     UserResultsOption,
+    command_line,
+    complain,
+    opened_store,
     option,
+    say,
+    say_json,
+    store_path,
 )
-from clearhead.cli.terminal import command_line, complain, opened_store, say, say_json, store_path
 from clearhead.cli.ui import check_target
 from clearhead.errors import BudgetError, RequestError, TranscriptError
-from clearhead.journal.database import IN_MEMORY
+from clearhead.journal.sqlite_database import IN_MEMORY
 from clearhead.journal.store import Store
 from clearhead.prompts import counted
 from clearhead.text import clipped
@@ -70,9 +75,9 @@ def replay(
             else:
                 say("\n".join(_summary(file, outcome, misses, store)))
         if html and names:
-            from clearhead.inspector import export
+            from clearhead.inspector.document import export
 
-            export.export(opened, names, html)
+            export(opened, names, html)
     if as_json:
         say_json(reports)
     elif html and names:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from clearhead.cli.options import (
+from clearhead.cli.common import (
     BudgetOption,
     PortOption,
     RetainOption,
@@ -19,8 +19,9 @@ from clearhead.cli.options import (
     SummariserOption,
     UserResultsOption,
     option,
+    say,
+    store_path,
 )
-from clearhead.cli.terminal import say, store_path
 from clearhead.proxy.access import Access, Options
 from clearhead.settings import ACCESS_TOKEN
 

@@ -9,9 +9,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlencode
 
-from clearhead.cli.options import ConversationArgument, HtmlOption, PortOption, StoreOption
+from clearhead.cli.common import (
+    ConversationArgument,
+    HtmlOption,
+    PortOption,
+    StoreOption,
+    existing_store,
+    opened_store,
+    say,
+    store_path,
+)
 from clearhead.cli.show import find_step
-from clearhead.cli.terminal import existing_store, opened_store, say, store_path
 from clearhead.errors import SettingsError
 from clearhead.journal.store import Store
 
@@ -25,7 +33,7 @@ def ui(
     """Serve a local page that shows what the model saw at each step, live while an agent runs."""
     import asyncio
 
-    from clearhead.inspector import export
+    from clearhead.inspector.document import export
 
     check_target(html, Path(store_path(store)))
     # The page may well be opened before the first agent has run.
@@ -33,7 +41,7 @@ def ui(
     with existing_store(store) if is_named else opened_store(store) as opened:
         name = find_step(opened, conversation, None, None)[0].conversation if conversation or html else ""
         if html:
-            export.export(opened, [name], html)
+            export(opened, [name], html)
             say(f"Wrote {name} to {html}")
         else:
             with contextlib.suppress(KeyboardInterrupt):

@@ -7,9 +7,18 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli.options import ConversationArgument, ForkOption, JsonOption, StepOption, StoreOption
+from clearhead.cli.common import (
+    OTHER_STORES,
+    ConversationArgument,
+    ForkOption,
+    JsonOption,
+    StepOption,
+    StoreOption,
+    existing_store,
+    say,
+    say_json,
+)
 from clearhead.cli.show import find_step
-from clearhead.cli.terminal import OTHER_STORES, existing_store, say, say_json
 from clearhead.journal.events import Step
 from clearhead.journal.store import Store
 

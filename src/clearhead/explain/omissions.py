@@ -8,8 +8,7 @@ from clearhead import prompts
 from clearhead.checkpoint.draft import METHOD
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.claims import Revision
-from clearhead.journal.events import Edit
-from clearhead.journal.searches import Rejection, Search
+from clearhead.journal.events import Edit, Rejection, Search
 from clearhead.policies.fold import fell_back
 from clearhead.policies.summary import Summary
 from clearhead.retrieval.findings import NO_ROOM, OUTRANKED

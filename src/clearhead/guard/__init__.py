@@ -11,7 +11,7 @@ from clearhead.guard.limits import Spent, spent
 from clearhead.journal.events import Sent
 from clearhead.journal.journal import Journal
 from clearhead.prompts import guard as wording
-from clearhead.settings.limits import Limits
+from clearhead.settings import Limits
 from clearhead.text.masking import masked
 
 __all__ = ["Spent", "earlier", "handoff", "limits", "notes", "repeats", "retried", "spent", "verdict"]

@@ -16,7 +16,7 @@ from clearhead.journal.branch import Branch
 from clearhead.journal.events import Event, Sent, Spend, Step, Tally
 from clearhead.prices import Usage
 from clearhead.prompts import counted
-from clearhead.settings.limits import Limits
+from clearhead.settings import Limits
 from clearhead.wire.message import Message
 from clearhead.wire.request import Request
 

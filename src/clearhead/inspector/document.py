@@ -1,17 +1,27 @@
-"""The page itself: one HTML document that holds its style and script, and may load nothing else."""
+"""The inspector's page as one HTML document, to serve or to save as a file."""
 
 from __future__ import annotations
 
 import base64
+import gzip
 import hashlib
-from collections.abc import Sequence
+import json
+import os
+import tempfile
+from collections.abc import Iterable, Sequence
 from importlib import resources
+from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
 
-from clearhead.explain import answer, matching
+from clearhead.errors import SettingsError, StoreError
+from clearhead.explain import why
+from clearhead.inspector.recording import Recording, listing
 from clearhead.journal.journal import CHILD
+from clearhead.journal.store import Store
+from clearhead.text import compact_json
+from clearhead.text.masking import masked, masked_json, secrets_in
 from clearhead.wire.plain import Json
 
 _SCRIPTS = ("dom", "model", "why", "sources", "chart", "texts", "panels", "beliefs", "overview", "sidebar", "app")
@@ -39,10 +49,10 @@ def render(conversations: Sequence[Json] | None = None, packed: Sequence[str] = 
     given = {
         "conversations": conversations,
         "child": CHILD,
-        "words": answer.WORDS,
-        "mostPlaces": answer.MOST_PLACES,
-        "patterns": matching.PATTERNS,
-        "excerptSide": matching.EXCERPT_SIDE,
+        "words": why.WORDS,
+        "mostPlaces": why.MOST_PLACES,
+        "patterns": why.PATTERNS,
+        "excerptSide": why.EXCERPT_SIDE,
     }
     template = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined).from_string(_read("page.html"))
     policy = "; ".join(directives)
@@ -55,3 +65,62 @@ def _read(name: str) -> str:
 
 def _hash(text: str) -> str:
     return f"sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}"
+
+
+# Saving it as one file, with its secrets masked, for its owner only
+
+_LEVEL = 6
+# A shorter secret, or one without both letters and digits, may well be an ordinary word or number elsewhere.
+_SHORTEST_UNMISTAKABLE = 7
+
+
+def export(store: Store, names: Iterable[str], path: Path) -> None:
+    """Write these conversations, in this order, and their subagents. `path#c=NAME&s=STEP` opens one step."""
+    stored = {each["name"]: each for each in listing(store)}
+    chosen = dict.fromkeys(names)
+    if missing := [name for name in chosen if name not in stored]:
+        raise StoreError(f"the store has no conversation {missing[0]!r}")
+    families = tuple(name + CHILD for name in chosen)
+    chosen |= dict.fromkeys(name for name in stored if name.startswith(families))
+    recordings = [Recording(store, name).refresh().data() for name in chosen]
+    known = _unmistakable_secrets(text for data in recordings for text in data["strings"])
+    conversations = [stored[name] | {"summary": data["summary"]} for name, data in zip(chosen, recordings, strict=True)]
+    packed = [gzip.compress(json.dumps(_masked(data, known)).encode(), _LEVEL, mtime=0) for data in recordings]
+    write_private(path, render(conversations, [base64.b64encode(each).decode() for each in packed]).html)
+
+
+def write_private(path: Path, text: str) -> None:
+    """Write a file that only its owner can read. An old file is replaced, since others may have that one open."""
+    data = text.encode(errors="replace")
+    try:
+        if path.exists() and not path.is_file():  # such as /dev/stdout
+            path.write_bytes(data)
+            return
+        target = Path(os.path.realpath(path))
+        handle, name = tempfile.mkstemp(dir=target.parent, prefix=".clearhead-")
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(data)
+            Path(name).replace(target)
+        finally:
+            Path(name).unlink(missing_ok=True)
+    except OSError as error:
+        raise SettingsError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _unmistakable_secrets(texts: Iterable[str]) -> list[str]:
+    """Longest first. They are masked also where nothing marks them, as in a quoted line of a private key."""
+    found = {secret for text in texts for secret in secrets_in(text) if len(secret) >= _SHORTEST_UNMISTAKABLE}
+    mixed = (secret for secret in found if any(map(str.isdigit, secret)) and any(map(str.isalpha, secret)))
+    return sorted(mixed, key=lambda secret: (-len(secret), secret))
+
+
+def _masked(data: Json, known: Sequence[str]) -> Json:
+    """A recording without its secrets. The page parses some of its strings, so those are masked as documents."""
+    steps, strings = data["steps"], data["strings"]
+    documents = {number for step in steps for number in (*step["added"], *dict(step.get("frame", ())).values())}
+    shown = [
+        compact_json(masked_json(json.loads(text), known=known)) if number in documents else masked(text, known)
+        for number, text in enumerate(strings)
+    ]
+    return data | {"strings": shown} | {key: masked_json(data[key], known=known) for key in ("steps", "asides")}

@@ -15,7 +15,7 @@ from clearhead.context import Context
 from clearhead.errors import ClearheadError, RequestError
 from clearhead.hosting import settings_of, sources_of
 from clearhead.prompts import beliefs
-from clearhead.prompts import mcp as words
+from clearhead.prompts import tools as words
 from clearhead.prompts.retrieval import recall_tool
 from clearhead.text import mend
 from clearhead.text.masking import masked

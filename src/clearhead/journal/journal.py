@@ -12,10 +12,10 @@ from clearhead.errors import SettingsError, StoreError
 from clearhead.journal import asides
 from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
-from clearhead.journal.database import IN_MEMORY
 from clearhead.journal.events import Envelope, Event, Step
 from clearhead.journal.memory import MemoryStore
 from clearhead.journal.sqlite import SqliteStore
+from clearhead.journal.sqlite_database import IN_MEMORY
 from clearhead.journal.store import Records, Store, TakenAsides
 from clearhead.wire.plain import digest
 
@@ -33,7 +33,7 @@ def open_store(location: str | None, patience: float | None = None) -> Store:
     """`patience` is the seconds that a SQLite store waits for a lock, where the default is too long."""
     if location and is_on_a_server(location):
         try:
-            from clearhead.journal.postgres.store import PostgresStore
+            from clearhead.journal.postgres import PostgresStore
         except ImportError as error:
             raise SettingsError(
                 f'this store needs the extra postgres ({error}): in a clone of Clearhead, pip install ".[postgres]"'

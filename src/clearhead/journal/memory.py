@@ -9,10 +9,10 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from clearhead.errors import StoreError
-from clearhead.journal.database import IN_MEMORY, Database
 from clearhead.journal.events import Event, Step
-from clearhead.journal.shelf import SearchIndex, SqliteSearchIndex
-from clearhead.journal.store import ExpiredPart, FoundAside, Records, TakenAsides
+from clearhead.journal.sqlite import SqliteSearchIndex
+from clearhead.journal.sqlite_database import IN_MEMORY, Database
+from clearhead.journal.store import ExpiredPart, FoundAside, Records, SearchIndex, TakenAsides
 from clearhead.wire.plain import Json, copied
 
 

@@ -5,8 +5,45 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, runtime_checkable
 
+from clearhead.errors import StoreError
 from clearhead.journal.events import Event, Step
-from clearhead.journal.shelf import SearchIndex
+
+# Scoring is what a search costs, so only the entries that hold its rarest terms are scored: about this many.
+MOST_SCORED = 2_000
+APPLICATION_ID = int.from_bytes(b"CLHD")
+UNOWNED = "namespace unknown"
+"""The anchor that marks each conversation from before namespaces were journalled."""
+
+
+class WrongStore(StoreError):
+    """The location holds something that we must leave alone. No wait will mend that."""
+
+
+class Entry(NamedTuple):
+    document: str
+    text: str
+    fields: Mapping[str, Any]
+    """Any JSON."""
+
+
+class SearchIndex(Protocol):
+    def put(self, collection: str, document: str, version: str, entries: Sequence[Entry]) -> None:
+        """Replace a document's entries, all or nothing."""
+
+    def remove(self, collection: str, documents: Sequence[str]) -> None:
+        """For good, from the index too. SQLite also overwrites them in its file, and all that `put` replaced."""
+
+    def versions(self, collection: str) -> dict[str, str]:
+        """By document."""
+
+    def entries(self, collection: str) -> list[Entry]:
+        """Oldest first."""
+
+    def collections(self) -> list[str]:
+        """Those that hold a document, sorted."""
+
+    def search(self, collection: str, query: str, limit: int) -> list[Entry]:
+        """Entries whose text's `terms` hold any of the `query_terms`, best first. Rarer terms count for more."""
 
 
 class TakenAsides(NamedTuple):

@@ -11,7 +11,7 @@ from clearhead import hosting
 from clearhead.briefs.assignment import Assignment
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
 from clearhead.packet import Packet
-from clearhead.prompts.relay import UNAVAILABLE
+from clearhead.prompts.tools import UNAVAILABLE
 from clearhead.relay import faults
 from clearhead.relay.hidden_rounds import Audience, Continuations, HiddenRounds
 from clearhead.relay.loop import Round

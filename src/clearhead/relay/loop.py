@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 from clearhead.errors import ClearheadError
-from clearhead.prompts.relay import LAST_ROUND
+from clearhead.prompts.tools import LAST_ROUND
 from clearhead.relay.effects import Steps, Work
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.message import Call, HiddenTools

@@ -24,9 +24,7 @@ from clearhead.journal import retention
 from clearhead.journal.events import Step
 from clearhead.journal.journal import Forgotten, is_on_a_server, open_store
 from clearhead.journal.memory import MemoryStore
-from clearhead.journal.migrations import WrongStore
-from clearhead.journal.shelf import SearchIndex
-from clearhead.journal.store import Store
+from clearhead.journal.store import SearchIndex, Store, WrongStore
 from clearhead.packet import Packet
 from clearhead.relay.report import LogThrottle, log
 from clearhead.settings import Settings

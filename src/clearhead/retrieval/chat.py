@@ -16,8 +16,7 @@ from clearhead.retrieval.dialogue import Dialogue, Found, Turn
 from clearhead.retrieval.need import Need, requested
 from clearhead.retrieval.paragraphs import Paragraph
 from clearhead.retrieval.quoting import Recollection, block, is_programs, outdated_in, speaker
-from clearhead.settings import Settings
-from clearhead.settings.retrieval import CONVERSATION
+from clearhead.settings import CONVERSATION, Settings
 from clearhead.shaping import size_from
 from clearhead.text import boundary, tokens
 from clearhead.text.masking import masked

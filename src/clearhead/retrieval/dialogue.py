@@ -20,9 +20,8 @@ from clearhead.retrieval import history
 from clearhead.retrieval.embedding import CLOSE, Embedder
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import Paragraph
-from clearhead.text.terms import terms
+from clearhead.text.terms import forms_of, terms
 from clearhead.text.turns import QUESTION_MARKS, date_words, label_of, without_time
-from clearhead.text.verbs import forms_of
 
 # What a term is worth to a turn, by how many turns later that comes than the one with the term.
 _NEARBY = {-4: 0.15, -3: 0.2, -2: 0.35, -1: 0.4, 0: 0.5, 1: 0.45, 2: 0.45, 3: 0.2, 4: 0.2}

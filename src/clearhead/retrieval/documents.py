@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from clearhead.retrieval.paragraphs import joined, paragraphs
-from clearhead.shapers import page
-from clearhead.text import as_json, clipped, mend
+from clearhead.text import as_json, clipped, mend, page
 
 PAGES = (".html", ".htm")
 SUFFIXES = (".md", ".markdown", ".txt", *PAGES)

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 
 from clearhead import prompts
 from clearhead.conversation import Conversation
-from clearhead.journal.events import Passage
-from clearhead.journal.searches import Cause, Outcome, Rejection, Search
+from clearhead.journal.events import Cause, Outcome, Passage, Rejection, Search
 from clearhead.prompts import fence
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval.disagreement import disagree
@@ -19,7 +18,7 @@ from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import LONGEST
 from clearhead.retrieval.policy import Refusal, RetrievalPolicy
 from clearhead.retrieval.refs import origin
-from clearhead.settings.retrieval import MEMORY
+from clearhead.settings import MEMORY
 from clearhead.text import clipped, tokens
 from clearhead.wire.plain import digest
 

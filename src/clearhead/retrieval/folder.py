@@ -1,4 +1,4 @@
-"""A folder of documents as a source. Its passages live on the store's shelf, and follow the files."""
+"""A folder of documents as a source. Its passages live in the store's search index, and follow the files."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 from clearhead.errors import SettingsError
 from clearhead.journal.claims import Authority
-from clearhead.journal.shelf import Entry, SearchIndex
+from clearhead.journal.store import Entry, SearchIndex
 from clearhead.retrieval import documents
 from clearhead.retrieval.embedding import Embedder
 from clearhead.retrieval.need import Need

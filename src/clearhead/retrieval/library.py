@@ -8,14 +8,13 @@ from functools import partial
 from typing import NamedTuple
 
 from clearhead.errors import SettingsError
-from clearhead.journal.shelf import SearchIndex
+from clearhead.journal.store import SearchIndex
 from clearhead.retrieval import embedding
 from clearhead.retrieval.folder import Folder, name_of
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.policy import Candidate, RetrievalPolicy
 from clearhead.retrieval.sources import FunctionSource, MemorySource, SearchFunction, Source
-from clearhead.settings import Settings, refuse_unknown
-from clearhead.settings.retrieval import CONVERSATION, MEMORY
+from clearhead.settings import CONVERSATION, MEMORY, Settings, refuse_unknown
 from clearhead.text import clipped, mend
 from clearhead.text.masking import masked
 from clearhead.waiting import started, within

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from clearhead.journal.searches import Rejection
+from clearhead.journal.events import Rejection
 from clearhead.retrieval.embedding import CLOSE, fused
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import LONGEST, joined, paragraphs

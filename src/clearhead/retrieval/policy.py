@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from clearhead.journal.claims import Authority
-from clearhead.prompts import misses
+from clearhead.prompts import retrieval
 from clearhead.retrieval.documents import Metadata
 from clearhead.retrieval.refs import NoSuchText
-from clearhead.settings.retrieval import CONVERSATION, MEMORY, Retrieval
+from clearhead.settings import CONVERSATION, MEMORY, Retrieval
 
 _EXPIRY_FIELDS = ("expires", "valid_until")
 _WITHDRAWN = ("superseded", "obsolete", "withdrawn", "archived")
@@ -80,14 +80,14 @@ class RetrievalPolicy:
     def narrowed(self, source: str, after: str, where: str) -> RetrievalPolicy:
         """By the model's arguments. Whatever would widen it is refused, or changes nothing."""
         if source and source not in self.sources:
-            raise NoSuchText(misses.unknown_source(self.sources))
+            raise NoSuchText(retrieval.unknown_source(self.sources))
         if after and not day(after):
-            raise NoSuchText(misses.BAD_DATE)
+            raise NoSuchText(retrieval.BAD_DATE)
         query = replace(self.query, after=max(filter(None, [self.query.after, day(after)]), default=None))
         for condition in filter(str.strip, where.split(",")):
             key, _, value = (each.strip() for each in condition.partition("="))
             if not key or not value:
-                raise NoSuchText(misses.BAD_CONDITION)
+                raise NoSuchText(retrieval.BAD_CONDITION)
             if (key := key.lower()) == "domain":
                 is_allowed = query.allow_domains is None or _is_within(_ascii(value), query.allow_domains)
                 query = replace(query, allow_domains=(_ascii(value),))
@@ -95,7 +95,7 @@ class RetrievalPolicy:
                 is_allowed = key not in query.filters or _is_among([value], query.filters[key])
                 query = replace(query, filters={**query.filters, key: (value,)})
             if not is_allowed:
-                raise NoSuchText(misses.not_allowed(key))
+                raise NoSuchText(retrieval.not_allowed(key))
         return replace(self, sources=(source,) if source else self.sources, query=query)
 
     def for_a_reminder(self) -> RetrievalPolicy:

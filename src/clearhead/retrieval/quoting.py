@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
-from clearhead.journal.searches import Rejection
+from clearhead.journal.events import Rejection
 from clearhead.prompts import fence
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
@@ -16,7 +16,7 @@ from clearhead.retrieval.findings import IN_VIEW, NO_ROOM
 from clearhead.retrieval.history import Hit
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import Paragraph
-from clearhead.settings.retrieval import CONVERSATION
+from clearhead.settings import CONVERSATION
 from clearhead.text import clipped
 from clearhead.text.masking import masked
 from clearhead.text.sentences import spans

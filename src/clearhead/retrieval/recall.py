@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from clearhead import prompts
 from clearhead.conversation import Conversation
-from clearhead.prompts import RecallAddress, fence, misses
+from clearhead.prompts import RecallAddress, fence, retrieval
 from clearhead.prompts.retrieval import NO_ROOM
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import findings
@@ -15,7 +15,7 @@ from clearhead.retrieval.library import Library
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.refs import NoSuchText, Text, resolve, searchable, text_of
 from clearhead.retrieval.search import hits_page, search
-from clearhead.settings.retrieval import CONVERSATION
+from clearhead.settings import CONVERSATION
 from clearhead.text import boundary, lines_of, tokens
 
 _LINES = re.compile(r"(\d{1,9})(?:\s*([-:\u2013]|\.\.)\s*(\d{1,9})?)?")
@@ -37,9 +37,9 @@ def recall(
         ref = written.lstrip()  # a key in JSON may end in a space
     try:
         if unknown := [key for key in arguments if key not in known]:
-            raise NoSuchText(misses.unknown_argument(str(unknown[0]), known))
+            raise NoSuchText(retrieval.unknown_argument(str(unknown[0]), known))
         if offset and not re.fullmatch(r"[0-9]{1,12}", offset):
-            raise NoSuchText(misses.BAD_OFFSET)
+            raise NoSuchText(retrieval.BAD_OFFSET)
         if query and library and not ref:
             narrowing = [_given(arguments.get(key)) for key in _NARROWING]
             return _search(conversation, library, query, narrowing, int(offset or 0), cap)
@@ -63,7 +63,7 @@ def _search(
     need = Need([query[:_LONGEST_QUERY]])
     policy = library.policy(need, conversation.now).narrowed(*narrowing)
     if not policy.sources:
-        raise NoSuchText(misses.NO_SOURCES)
+        raise NoSuchText(retrieval.NO_SOURCES)
     hits = search(_all_texts(conversation), query) if CONVERSATION in policy.sources else None
     if hits and offset:
         return hits_page(hits, "", query, offset, cap)[0]
@@ -101,11 +101,11 @@ def _lines(text: Text, wanted: str, offset: int, cap: int) -> str:
     if text.file and text.text != "\n".join(text.file.known[0].lines):
         return _page(title, text, {}, offset, cap)  # its stretches are numbered, and a line's place says nothing
     if not match:
-        raise NoSuchText(misses.BAD_LINES)
+        raise NoSuchText(retrieval.BAD_LINES)
     first = max(int(match[1]), 1)
     last = min(int(match[3]) if match[3] else len(lines) if match[2] else first, len(lines))
     if first > last:
-        raise NoSuchText(misses.no_lines(text.ref, len(lines), wanted))
+        raise NoSuchText(retrieval.no_lines(text.ref, len(lines), wanted))
     where = {"lines": prompts.span(first, last)}
     title += f", lines {where['lines']} of {len(lines):,}"
     return _page(title, text._replace(text="\n".join(lines[first - 1 : last])), where, offset, cap)
@@ -115,7 +115,7 @@ def _page(title: str, whole: Text, where: Mapping[str, str], offset: int, cap: i
     """A title line, the exact text, and if there is more, a last line with the call that goes on from there."""
     text, source = whole.text, RecallAddress(whole.ref, True)
     if offset and offset >= len(text):
-        raise NoSuchText(misses.past_the_text(len(text)))
+        raise NoSuchText(retrieval.past_the_text(len(text)))
     end = min(len(text), offset + cap * _LONGEST_TOKEN)
     while True:
         body = (

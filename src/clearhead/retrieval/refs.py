@@ -9,14 +9,13 @@ from typing import Any, NamedTuple
 
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Passage
-from clearhead.prompts import misses, note
+from clearhead.prompts import note
 from clearhead.prompts import retrieval as words
 from clearhead.prompts.briefs import AUTHOR
 from clearhead.prompts.checkpoint import extent, may_be_outdated
-from clearhead.settings.retrieval import MEMORY
-from clearhead.shapers import page
-from clearhead.shapers.documents import ITEMS_VIEW, TEXT_VIEW, entries
-from clearhead.text import as_json, exact_json, find_json
+from clearhead.settings import MEMORY
+from clearhead.shapers.json import ITEMS_VIEW, TEXT_VIEW, entries
+from clearhead.text import as_json, exact_json, find_json, page
 from clearhead.toolcalls import calls_in, subject
 from clearhead.toolcalls.files import File, Files
 from clearhead.wire.media import Media
@@ -46,12 +45,12 @@ def resolve(conversation: Conversation, ref: str) -> Text:
     if not match and (file := _of_file(conversation, ref)):
         return file
     if not match or int(match[1]) not in places:
-        raise NoSuchText(misses.no_ref(ref, conversation.branch.last_ref))
+        raise NoSuchText(words.no_ref(ref, conversation.branch.last_ref))
     place = places[int(match[1])]
     pieces = list(conversation.pieces(place, place + 1))
     if match[2]:
         if not 0 < int(match[2]) <= len(pieces):
-            raise NoSuchText(misses.no_part(match[1], match[2]))
+            raise NoSuchText(words.no_part(match[1], match[2]))
         pieces = [pieces[int(match[2]) - 1]]
     if len(pieces) == 1:
         whole = text_of(conversation, pieces[0])
@@ -66,18 +65,18 @@ def _of_file(conversation: Conversation, path: str) -> Text | None:
     """The latest known text of a file. Where that is not all of it, or may be out of date, each stretch says so."""
     files = [each for each in Files(calls_in(conversation)).named(path) if each.known or each.is_removed]
     if len(files) > 1:
-        raise NoSuchText(misses.several_files([each.path for each in files]))
+        raise NoSuchText(words.several_files([each.path for each in files]))
     if not files:
         return None
     file, parts = files[0], list[str]()
     if file.is_removed:
-        raise NoSuchText(misses.file_removed(file.path, file.changed_by[-1].ref))
+        raise NoSuchText(words.file_removed(file.path, file.changed_by[-1].ref))
     for known in file.in_order():
         doubt = may_be_outdated(f"{known.doubt.ref} {subject(known.doubt.call)}") if known.doubt else ""
         if doubt or not file.is_whole:
             parts.append(note(file.path + extent(known.first, len(known.lines), file.is_whole) + doubt))
         parts += known.lines
-    return Text(file.path, misses.LATEST_TEXT, "\n".join(parts), is_untrusted=file.is_untrusted, file=file)
+    return Text(file.path, words.LATEST_TEXT, "\n".join(parts), is_untrusted=file.is_untrusted, file=file)
 
 
 def text_of(conversation: Conversation, piece: Piece) -> Text:
@@ -141,7 +140,7 @@ def _inside(whole: Text, pointer: str) -> Text:
         elif isinstance(value, list) and key == ITEMS_VIEW:
             continue
         else:
-            raise NoSuchText(misses.nothing_at(whole.ref, pointer))
+            raise NoSuchText(words.nothing_at(whole.ref, pointer))
     if isinstance(value, dict | list):
         value = "\n".join(entries(value))
     return whole._replace(ref=whole.ref + pointer, text=value if isinstance(value, str) else exact_json(value))

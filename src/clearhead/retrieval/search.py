@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from clearhead import prompts
-from clearhead.prompts import fence, misses
+from clearhead.prompts import fence, retrieval
 from clearhead.prompts.retrieval import untrusted
 from clearhead.retrieval.refs import NoSuchText, Text
 from clearhead.text import boundary, clipped, lines_of, tokens, without_colour
@@ -57,7 +57,7 @@ def search(texts: Iterable[Text], query: str) -> Hits:
 def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[str, list[str]]:
     """Whole hits from number `offset` on, so that no page begins within untrusted text; and their refs."""
     if offset and offset >= len(hits.best):
-        raise NoSuchText(misses.past_the_hits(len(hits.best)))
+        raise NoSuchText(retrieval.past_the_hits(len(hits.best)))
 
     def rest(start: int) -> str:
         left = prompts.counted(len(hits.best) - start, "line")

@@ -9,15 +9,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from clearhead.journal.claims import Authority
-from clearhead.journal.shelf import Entry, SearchIndex
+from clearhead.journal.store import Entry, SearchIndex
 from clearhead.prompts.beliefs import memory_status
 from clearhead.retrieval.documents import metadata
 from clearhead.retrieval.embedding import CLOSE, Embedder, fused
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.policy import Candidate, Query, RetrievalPolicy
-from clearhead.settings.retrieval import MEMORY
-from clearhead.shapers import page
-from clearhead.text import clipped, mend
+from clearhead.settings import MEMORY
+from clearhead.text import clipped, mend, page
 from clearhead.waiting import finished
 
 Results = Iterable[str | Mapping[str, Any]]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from clearhead.shapers import diffs, documents, files, html, logs, plain, source, tables, tests
+from clearhead.shapers import diffs, files, html, json, logs, plain, source, tables, tests
 from clearhead.shapers.output import Output, Shaper
 from clearhead.text import mend, tokens
 
@@ -43,7 +43,7 @@ def _within_cap(shaper: Shaper, output: Output) -> str | None:
 
 SHAPERS: dict[str, Shaper] = {
     "source": source.source,
-    "json": lambda output: documents.document(output, lambda inner: shape(inner).text),
+    "json": lambda output: json.document(output, lambda inner: shape(inner).text),
     "html": html.html,
     "diff": diffs.diff,
     "hits": files.hits,

@@ -8,8 +8,7 @@ from collections import Counter
 
 from clearhead import prompts
 from clearhead.shapers.excerpt import Excerpt
-from clearhead.shapers.output import Output
-from clearhead.shapers.relevance import relevant
+from clearhead.shapers.output import Output, relevant
 from clearhead.text import without_colour
 
 _HUNK = re.compile(r"@@ -\d+(?:,\d+)? \+\d+(?:,\d+)? @@")

@@ -8,10 +8,9 @@ from collections.abc import Callable
 
 from clearhead import prompts
 from clearhead.shapers.excerpt import Excerpt, plain_lines
-from clearhead.shapers.output import Output
-from clearhead.shapers.relevance import relevant
-from clearhead.shapers.suspects import MANY_LINES
-from clearhead.shapers.variety import RareLines
+from clearhead.shapers.logs import MANY_LINES
+from clearhead.shapers.output import Output, relevant
+from clearhead.shapers.rare_lines import RareLines
 
 _HIT = re.compile(r"((?:[A-Z]:)?[^\s:]{0,300}[./\\][^\s:.]{1,60})(?::(?!:)|-\d+-)")
 _AFTER_FILE = re.compile(r":|-\d+-")

@@ -1,13 +1,16 @@
-"""What a shaper is given."""
+"""What a shaper is given, and which of its lines the current question is about."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from clearhead.lazy import lazy
 from clearhead.prompts import RecallAddress
-from clearhead.text import lines_of, strings_in, without_colour
+from clearhead.text import lines_of, names, strings_in, without_colour, words
 
 _SAMPLE_LINES = 150
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -55,3 +58,70 @@ class Output:
 
 Shaper = Callable[[Output], "str | None"]
 """Returns the text to send, or None for an output that is not of its kind."""
+
+
+# The lines that the question is about
+
+_MOST_TERMS = 50
+# A word in more lines than this tells none from another. A name is still worth following to where it is defined.
+_MOST_HITS, _MOST_HITS_OF_A_NAME = 60, 300
+# A short term may stand inside other words very many times.
+_MOST_PLACES = 600
+_QUESTION_CHARACTERS = 1500
+# A shorter word begins too many others.
+_SHORTEST_STEM = 4
+_JOINED = re.compile(r"\b\w{1,60}(?:[-./:@]\w{1,60}){1,8}|(?<=[`\"])\w[^`\"\n]{2,60}(?=[`\"])")
+# A name counts double, and so does a line that defines what it names. A term that only begins a word counts less.
+_NAME_WEIGHT, _DEFINITION_WEIGHT, _PREFIX_WEIGHT = 2.0, 2.0, 0.6
+
+
+def relevant(output: Output, lines: Sequence[str]) -> list[int]:
+    """The lines that the question or the agent's remark names, best first."""
+    return list(scored(output, lines))
+
+
+def scored(output: Output, lines: Sequence[str], defines: Callable[[int], bool] | None = None) -> dict[int, float]:
+    """Those lines with their scores. Each further line with the same terms scores less, so every term gets its turn."""
+    text = "\n".join(lines).lower()
+    scores, held = defaultdict[int, float](float), defaultdict[int, str](str)
+    for term, weight in _terms(f"{output.question[:_QUESTION_CHARACTERS]}\n{output.intent[-_QUESTION_CHARACTERS:]}"):
+        most = min(_MOST_HITS_OF_A_NAME if defines and weight > 1 else _MOST_HITS, max(3, len(lines) // 5))
+        hits: dict[int, bool] = {}
+        for number, is_whole in _lines_with(term, text):
+            hits[number] = is_whole or hits.get(number, False)
+            if len(hits) > most:
+                break
+        else:
+            for number, is_whole in hits.items():
+                scores[number] += weight * (1 if is_whole else _PREFIX_WEIGHT) * math.log(1 + len(lines) / len(hits))
+                held[number] += f"{term}\n"
+    for number in filter(defines, scores) if defines else ():
+        scores[number] *= _DEFINITION_WEIGHT
+    turns = Counter[str]()
+    for number in sorted(scores, key=lambda number: (-scores[number], number)):
+        turns[held[number]] += 1
+        scores[number] /= math.sqrt(turns[held[number]])
+    return dict(sorted(scores.items(), key=lambda pair: (-pair[1], pair[0])))
+
+
+def _terms(question: str) -> list[tuple[str, float]]:
+    weights = dict.fromkeys((name.lower() for name in [*names(question), *_JOINED.findall(question)]), _NAME_WEIGHT)
+    for word in words(question):
+        weights.setdefault(word, 1.0)
+    return list(weights.items())[:_MOST_TERMS]
+
+
+def _lines_with(term: str, text: str) -> Iterator[tuple[int, bool]]:
+    """Each line where a word begins with the term, and whether the term is the whole name there."""
+    number = counted = 0
+    at = text.find(term)
+    for _ in range(_MOST_PLACES):
+        if at < 0:
+            return
+        before, after = text[at - 1 : at], text[at + len(term) : at + len(term) + 1]
+        runs_on = after.isdigit() if term[-1].isdigit() else after.isalpha() and len(term) < _SHORTEST_STEM
+        if not (term.isascii() and (before.isalnum() or runs_on)):
+            number += text.count("\n", counted, at)
+            counted = at
+            yield number, not (term.isascii() and (after.isalnum() or {before, after} & {"_", "-"}))
+        at = text.find(term, at + len(term))

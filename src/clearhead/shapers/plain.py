@@ -8,9 +8,8 @@ from collections import Counter
 
 from clearhead import prompts
 from clearhead.shapers.excerpt import LONGEST_TOKEN, Excerpt, PieceExcerpt, around, plain_lines
-from clearhead.shapers.output import Output
-from clearhead.shapers.relevance import relevant
-from clearhead.shapers.variety import RareLines, rare_lines
+from clearhead.shapers.output import Output, relevant
+from clearhead.shapers.rare_lines import RareLines, rare_lines
 from clearhead.text import boundary, tokens
 
 # A longer text is not cut into pieces: that alone would take a tenth of a second.

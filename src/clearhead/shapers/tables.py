@@ -10,9 +10,8 @@ from clearhead import prompts
 from clearhead.shapers import outliers
 from clearhead.shapers.excerpt import Excerpt, plain_lines
 from clearhead.shapers.kinds import MOST_COMPARED, rare_first
-from clearhead.shapers.output import Output
-from clearhead.shapers.relevance import relevant
-from clearhead.shapers.variety import LINE_TOKENS
+from clearhead.shapers.output import Output, relevant
+from clearhead.shapers.rare_lines import LINE_TOKENS
 
 _DELIMITERS = "\t|;,"
 _COLUMN_GAP = re.compile(r"(?<=\S) {2,}(?=\S)")

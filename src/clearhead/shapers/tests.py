@@ -8,9 +8,8 @@ from collections.abc import Sequence
 
 from clearhead import prompts
 from clearhead.shapers.excerpt import in_turns
-from clearhead.shapers.logs import Log, signature
+from clearhead.shapers.logs import MANY_LINES, Log, ends, signature
 from clearhead.shapers.output import Output
-from clearhead.shapers.suspects import MANY_LINES, ends
 
 _SIGNS = ("Ran ", "--- FAIL", "--- PASS", "Tests run:", "FAIL\t", "= FAILURES =", "= ERRORS =")
 # The word comes before its figure here, since a pattern that starts with plain text is searched for much faster.

@@ -1,4 +1,4 @@
-// A conversation as `records.py` wrote it: a tree of steps, each holding only what it changed.
+// A conversation as `recording.py` wrote it: a tree of steps, each holding only what it changed.
 
 class Run {
   steps = [];

@@ -1,4 +1,4 @@
-// The look-up of `explain/answer.py`, for a page that may have no server to ask. A test holds the two together.
+// The look-up of `explain/why.py`, for a page that may have no server to ask. A test holds the two together.
 // The words, the patterns and every omission come from there.
 
 const [ESCAPES, DECORATION, SPACE] = ["escapes", "decoration", "space"].map((key) => RegExp(GIVEN.patterns[key], "g"));

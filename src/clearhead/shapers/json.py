@@ -14,9 +14,8 @@ from clearhead.prompts import RecallAddress
 from clearhead.shapers import logs, outliers
 from clearhead.shapers.kinds import rare_first
 from clearhead.shapers.outliers import FEWEST_ROWS, Path
-from clearhead.shapers.output import Output
+from clearhead.shapers.output import Output, relevant
 from clearhead.shapers.plain import head_and_tail
-from clearhead.shapers.relevance import relevant
 from clearhead.text import Document, exact_json, exact_members, find_json, lines_of, tokens
 
 ITEMS_VIEW, TEXT_VIEW = "items", "text"

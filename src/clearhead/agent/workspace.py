@@ -1,26 +1,31 @@
-"""Narrow tools for one folder, which keep their output small."""
+"""Tools that read, search and edit the files of one folder, and run commands in it."""
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import fnmatch
 import os
+import re
+import shutil
+import signal
+import subprocess
+import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import IO, Annotated, NamedTuple
 
 import regex
 from msgspec import Meta
 
 from clearhead.agent.tools import Tool, ToolFailed, tool
-from clearhead.agent.workspace import files
-from clearhead.agent.workspace.shell import Shell
 from clearhead.errors import SettingsError
 from clearhead.prompts import agent as prompts
 from clearhead.retrieval.search import around
 from clearhead.text import clipped
+from clearhead.text.masking import masked
 
 _MOST_LINES = 400
 _MOST_MATCHES = 50
@@ -60,7 +65,7 @@ class Workspace:
 
     def _read(self, path: str, start: Positive = 1, lines: Positive = 100) -> str:
         with self._at(path) as file:
-            every = files._shown_lines(file, path)
+            every = _shown_lines(file, path)
         if not every:
             return prompts.EMPTY_FILE
         if start > len(every):
@@ -82,7 +87,7 @@ class Workspace:
             top.stat()
             for name, file in self._walk(top, glob):
                 try:
-                    for number, line in enumerate(files._shown_lines(file, name), 1):
+                    for number, line in enumerate(_shown_lines(file, name), 1):
                         if found := wanted.search(line, timeout=max(deadline - time.monotonic(), 0.001)):
                             total += 1
                             if total <= _MOST_MATCHES:
@@ -91,7 +96,7 @@ class Workspace:
                 except TimeoutError:
                     raise ToolFailed(prompts.SLOW_PATTERN) from None
                 except (ToolFailed, OSError) as error:
-                    skipped += not isinstance(error, files.NotText)
+                    skipped += not isinstance(error, NotText)
                 if time.monotonic() > deadline:
                     raise ToolFailed(prompts.SLOW_PATTERN)
         more = [prompts.more_matches(total - len(shown))] * (total > len(shown))
@@ -111,7 +116,7 @@ class Workspace:
                 file.parent.mkdir(parents=True, exist_ok=True)
                 file.write_bytes(data)
                 return prompts.created(path)
-            content = files._load(file, path)
+            content = _load(file, path)
             if not old and content.text:
                 raise ToolFailed(f"{path} {prompts.EXISTS}")
             old, new = (each.replace("\r\n", "\n") for each in (old, new))
@@ -121,7 +126,7 @@ class Workspace:
             before, after = content.text[: places[0].start()], content.text[places[0].end() :]
             if content.text.count("\r\n") * 2 > content.text.count("\n"):
                 new = new.replace("\n", "\r\n")
-            files._replace_file(file, content._replace(text=before + new + after))
+            _replace_file(file, content._replace(text=before + new + after))
             return prompts.edited(path, before.count("\n") + 1)
 
     def _run(self, command: str, timeout: Annotated[int, Meta(ge=1, le=3600)] = 120) -> str:
@@ -168,3 +173,147 @@ def _alternatives(glob: str) -> list[str]:
         if len(each) > _LONGEST_PATTERN or len(done) + len(waiting) > _MOST_GLOBS:
             raise ToolFailed(prompts.LONG_GLOB)
     return done
+
+
+# Text files. Their encoding, byte order mark and line ends stay as they were saved.
+
+LARGEST_FILE = 10_000_000
+# Other files are shown exactly, or the model would copy the marker into the code that it moves.
+_FOR_SECRETS = re.compile(
+    r"""(?:/\.env[^/]*|\.(?:env|pem|key|tfvars|tfstate)|/id_(?:rsa|dsa|ecdsa|ed25519)[^/]*|/\.git/config|/\.?kube/?config
+        |/\.(?:netrc|npmrc|pypirc|git-credentials|dev\.vars|mcp\.json)|/\.docker/config\.json
+        |[/._-](?:secrets?|credentials|service[_-]?account)(?:\.(?:json|ya?ml|toml|ini))?)$""",
+    re.I | re.X,
+)
+_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+
+
+class NotText(ToolFailed):
+    pass
+
+
+class TextFile(NamedTuple):
+    text: str
+    """With its own line ends."""
+    mark: bytes = b""
+    encoding: str = "utf-8"
+
+    @property
+    def lines(self) -> list[str]:
+        return self.text.replace("\r\n", "\n").removesuffix("\n").split("\n") if self.text else []
+
+
+def _load(file: Path, name: str) -> TextFile:
+    if file.stat().st_size > LARGEST_FILE:
+        raise ToolFailed(f"{name} {prompts.too_large(LARGEST_FILE)}")
+    data = file.read_bytes() if file.is_file() else b"\0"  # reading a pipe would never end
+    mark = next((each for each in _MARKS if data.startswith(each)), b"")
+    for encoding in [_MARKS[mark]] if mark else ["utf-8", "cp1252", "latin-1"]:
+        try:
+            text = data[len(mark) :].decode(encoding)
+        except UnicodeDecodeError:
+            continue
+        if "\0" not in text:
+            return TextFile(text, mark, encoding)
+    raise NotText(f"{name} {prompts.NOT_TEXT}")
+
+
+def _shown_lines(file: Path, name: str) -> list[str]:
+    """The lines that the model gets without anyone being asked. A file that is made for secrets has them masked."""
+    content = _load(file, name)
+    is_for_secrets = any(_FOR_SECRETS.search(f"/{each}") for each in (file.as_posix(), name))
+    return (TextFile(masked(content.text)) if is_for_secrets else content).lines
+
+
+def _replace_file(file: Path, content: TextFile) -> None:
+    """By a rename, so that a crash leaves it whole, and another hard link to it is not written through."""
+    data = content.mark + content.text.encode(content.encoding)
+    file.open("ab").close()  # a rename would ignore that the file is read-only
+    handle, name = tempfile.mkstemp(dir=file.parent, prefix=".clearhead-")
+    try:
+        with os.fdopen(handle, "wb") as temporary:
+            temporary.write(data)
+        shutil.copymode(file, name)
+        Path(name).replace(file)
+    finally:
+        Path(name).unlink(missing_ok=True)
+
+
+# Commands, within limits on time and output. This is no sandbox.
+
+_KEPT_BYTES = 200_000
+_MOST_BYTES = 50_000_000
+_POLL_SECONDS = 0.05
+
+
+class Shell:
+    def __init__(self, folder: Path, hidden: Sequence[str]) -> None:
+        self._folder, self._hidden = folder, hidden
+        self._running: set[subprocess.Popen[bytes]] = set()
+        self._lock = threading.Lock()
+
+    def run(self, command: str, seconds: float) -> str:
+        """Output goes to a file, since a job left in the background would hold a pipe open."""
+        variables = {name: value for name, value in os.environ.items() if name not in self._hidden}
+        with tempfile.TemporaryFile() as output:
+            with self._lock:
+                process = subprocess.Popen(
+                    command,
+                    shell=True,
+                    cwd=self._folder,
+                    env=variables,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.STDOUT,
+                    start_new_session=True,
+                )
+                self._running.add(process)
+            try:
+                why = _wait(process, output, seconds)
+            finally:
+                _end(process)
+                with self._lock:
+                    self._running.discard(process)
+            lines = [_ends(output).rstrip(), why and prompts.killed(why), prompts.exit_code(process.returncode)]
+        return "\n".join(filter(None, lines))
+
+    def close(self) -> None:
+        with self._lock:
+            for process in self._running:
+                _end(process)
+
+
+def _wait(process: subprocess.Popen[bytes], output: IO[bytes], seconds: float) -> str:
+    """Why it must be killed, if it must."""
+    deadline = time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(_POLL_SECONDS)
+            return ""
+        if os.fstat(output.fileno()).st_size > _MOST_BYTES:
+            return prompts.too_much_output(_MOST_BYTES)
+    return prompts.too_slow(seconds)
+
+
+def _end(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL) if os.name == "posix" else process.kill()
+        process.wait()
+
+
+def _ends(output: IO[bytes]) -> str:
+    size = os.fstat(output.fileno()).st_size
+    output.seek(0)
+    if size <= _KEPT_BYTES:
+        return output.read(size).decode(errors="replace")
+    head = output.read(_KEPT_BYTES // 2).decode(errors="replace")
+    output.seek(size - _KEPT_BYTES // 2)
+    tail = output.read(_KEPT_BYTES // 2).decode(errors="replace")
+    return f"{head}\n{prompts.bytes_dropped(size - _KEPT_BYTES)}\n{tail}"

@@ -7,17 +7,78 @@ import fnmatch
 import hashlib
 import json
 import os
+import re
+import tomllib
 from collections.abc import Iterable, Mapping
+from datetime import date
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 
 from clearhead.errors import SettingsError
-from clearhead.settings import toml
-from clearhead.settings.limits import Limits
-from clearhead.settings.retrieval import Retrieval
 from clearhead.wire.formats import FORMATS
+
+_Count = Annotated[int, msgspec.Meta(gt=0)]
+_Amount = Annotated[float, msgspec.Meta(gt=0)]
+
+
+class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    steps: _Count | None = None
+    tokens: _Count | None = None
+    dollars: _Amount | None = None
+    seconds: _Amount | None = None
+    stop: bool = False
+    """Whether `wrap` and the proxy end a run that the guard finds stuck."""
+
+    @property
+    def any(self) -> bool:
+        return self != Limits()
+
+
+CONVERSATION, MEMORY = "conversation", "memory"
+"""The names of the two sources that are built in."""
+
+_DOMAIN = re.compile(r"[\w-]{1,63}(?:\.[\w-]{1,63})*\.?")
+
+
+class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    authority: Literal["evidence", "metadata", "untrusted"] | None = None
+    rank: int = 0
+    unasked: bool = True
+    check_relevance: bool = True
+
+
+class Retrieval(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    folders: tuple[str, ...] = ()
+    sources: dict[str, SourceSettings] = {}
+    allow: tuple[str, ...] | None = None
+    deny: tuple[str, ...] = ()
+    allow_domains: tuple[str, ...] | None = None
+    deny_domains: tuple[str, ...] = ()
+    filters: dict[str, str | tuple[str, ...]] = {}
+    after: date | None = None
+    before: date | None = None
+    max_age_days: Annotated[int, msgspec.Meta(ge=0, le=100_000)] | None = None
+    date_fields: tuple[str, ...] = ("effective", "updated", "modified", "date", "published")
+    undated: Literal["flag", "reject"] = "flag"
+    show: tuple[str, ...] = ("title", "url", "version")
+    passages: Annotated[int, msgspec.Meta(ge=1, le=20)] = 4
+    timeout: Annotated[float, msgspec.Meta(gt=0, le=3600)] = 5
+
+    def __post_init__(self) -> None:
+        for domain in (*(self.allow_domains or ()), *self.deny_domains):
+            if not _DOMAIN.fullmatch(domain):
+                raise ValueError(f"{domain[:80]!r} is not a domain such as example.com, which covers its subdomains")
+        if self.after and self.before and self.after > self.before:
+            raise ValueError(f"no date is both after {self.after} and before {self.before}")
+
+    def for_source(self, name: str) -> SourceSettings:
+        return self.sources.get(name, SourceSettings())
+
+    def allows(self, source: str) -> bool:
+        return source not in self.deny and (self.allow is None or source in self.allow)
+
 
 FILE = "clearhead.toml"
 PREFIX = "CLEARHEAD_"
@@ -168,7 +229,7 @@ def _both_tables(first: object, second: object) -> bool:
 
 def _from_file() -> dict[str, Any]:
     try:
-        return toml.read_toml(Path(FILE))
+        return read_toml(Path(FILE))
     except FileNotFoundError:
         return {}
     except (OSError, ValueError) as error:
@@ -202,7 +263,7 @@ def _convert(values: Mapping[str, Any], place: str) -> Settings:
     # In TOML and JSON, "C:\temp\new.db" is valid, and holds a tab and a newline.
     for key, paths in (("store", [settings.store or ""]), ("retrieval.folders", settings.retrieval.folders)):
         if any(character < " " for path in paths for character in path):
-            raise SettingsError(f"bad setting {key}{place}: it holds a control character; {toml.BACKSLASHES}")
+            raise SettingsError(f"bad setting {key}{place}: it holds a control character; {BACKSLASHES}")
     return settings
 
 
@@ -240,3 +301,33 @@ def refuse_unknown(keys: Iterable[str], known: Iterable[str], place: str, noun: 
             close = difflib.get_close_matches(str(key), choices, n=1)
             hint = f"did you mean {close[0]}?" if close else f"the {noun}s are {', '.join(choices)}"
             raise SettingsError(f"unknown {noun} {key!r}{place}: {hint}")
+
+
+# Reading TOML
+
+BACKSLASHES = "write a Windows path with / or with each \\ doubled"
+_MOST_BYTES = 1_000_000
+_TOO_DEEP = "it is nested too deeply"
+# tomllib takes quadratic time over the parts of one dotted key.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    """Raises OSError, or a ValueError that names the cause."""
+    with path.open("rb") as file:
+        data = file.read(_MOST_BYTES + 1)
+    if len(data) > _MOST_BYTES:
+        raise ValueError(f"it is past the limit of {_MOST_BYTES:,} bytes")
+    try:
+        text = data.decode(json.detect_encoding(data))
+        if _DEEP_KEY.search(text):
+            raise ValueError(_TOO_DEEP)
+        return tomllib.loads(text)
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise ValueError(f"line {line} is not {error.encoding} text; save it as UTF-8") from None
+    except RecursionError:
+        raise ValueError(_TOO_DEEP) from None
+    except tomllib.TOMLDecodeError as error:
+        hint = f"; {BACKSLASHES}" if re.search("hex value|Unescaped", str(error)) else ""
+        raise ValueError(f"{error}{hint}") from None

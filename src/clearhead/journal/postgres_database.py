@@ -1,13 +1,16 @@
-"""Connections to one PostgreSQL database, with errors that name it and never its password."""
+"""Open a PostgreSQL store: its schema, its migrations, and a pool of connections whose errors hold no password."""
 
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import json
 import os
 import re
 import weakref
 from collections.abc import Iterator, Sequence
 from typing import Any
+from uuid import UUID
 
 import msgspec
 import psycopg
@@ -16,8 +19,129 @@ from psycopg.conninfo import conninfo_to_dict
 from psycopg_pool import ConnectionPool, PoolTimeout
 
 from clearhead.errors import SettingsError, StoreError
-from clearhead.journal.migrations import WrongStore
-from clearhead.journal.postgres import migrations
+from clearhead.journal.store import APPLICATION_ID, UNOWNED, WrongStore
+
+# Names. PostgreSQL refuses NUL and lone surrogates in text, and long values in an index.
+
+
+def escaped(name: str) -> str:
+    """In ASCII, so that the database's encoding does not matter either."""
+    return name.encode("unicode_escape").decode()
+
+
+def unescaped(stored: str) -> str:
+    return stored.encode().decode("unicode_escape")
+
+
+def id_of(*names: str) -> UUID:
+    return UUID(bytes=hashlib.sha256(json.dumps(list(map(escaped, names))).encode()).digest()[:16])
+
+
+# The schema. Entry N takes a store from version N to N + 1; a released entry is never edited.
+
+# Bodies are JSON in text columns: jsonb would reorder keys and refuse \u0000, and json refuses NaN.
+MIGRATIONS: list[str] = [
+    """
+    CREATE TABLE clearhead.format (version integer NOT NULL);
+    INSERT INTO clearhead.format VALUES (0);
+
+    CREATE TABLE clearhead.conversations (id uuid PRIMARY KEY, name text NOT NULL, written float8 NOT NULL);
+    CREATE TABLE clearhead.steps (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        key text NOT NULL UNIQUE,
+        conversation uuid NOT NULL REFERENCES clearhead.conversations ON DELETE CASCADE,
+        parent text NOT NULL,
+        number integer NOT NULL,
+        length integer NOT NULL,
+        head text NOT NULL,
+        frame text NOT NULL,
+        time float8 NOT NULL
+    );
+    CREATE INDEX ON clearhead.steps (conversation, id);
+    CREATE INDEX ON clearhead.steps (conversation, head);
+    CREATE INDEX ON clearhead.steps (conversation, parent, id);
+    CREATE TABLE clearhead.events (
+        step bigint REFERENCES clearhead.steps ON DELETE CASCADE,
+        position integer,
+        body text NOT NULL,
+        PRIMARY KEY (step, position)
+    );
+    CREATE TABLE clearhead.blobs (
+        conversation uuid REFERENCES clearhead.conversations ON DELETE CASCADE,
+        digest text,
+        body text NOT NULL,
+        PRIMARY KEY (conversation, digest)
+    );
+    CREATE TABLE clearhead.asides (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        conversation uuid NOT NULL REFERENCES clearhead.conversations ON DELETE CASCADE,
+        anchor uuid NOT NULL,
+        time float8 NOT NULL,
+        body text NOT NULL
+    );
+    CREATE INDEX ON clearhead.asides (conversation, anchor);
+
+    CREATE TABLE clearhead.collections (
+        id uuid PRIMARY KEY,
+        name text NOT NULL,
+        entries bigint NOT NULL DEFAULT 0,
+        length bigint NOT NULL DEFAULT 0
+    );
+    CREATE TABLE clearhead.documents (
+        id uuid PRIMARY KEY,
+        collection uuid NOT NULL REFERENCES clearhead.collections,
+        name text NOT NULL,
+        version text NOT NULL
+    );
+    CREATE INDEX ON clearhead.documents (collection);
+    CREATE TABLE clearhead.entries (
+        id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
+        document uuid NOT NULL REFERENCES clearhead.documents,
+        body text NOT NULL,
+        terms bigint[] NOT NULL
+    );
+    CREATE INDEX ON clearhead.entries (document);
+    CREATE TABLE clearhead.postings (
+        term bigint,
+        entry bigint,
+        uses integer NOT NULL,
+        length integer NOT NULL,
+        PRIMARY KEY (term, entry) INCLUDE (uses, length)
+    );
+    """,
+    f"""
+    CREATE INDEX ON clearhead.asides (anchor, id);
+    INSERT INTO clearhead.asides (conversation, anchor, time, body)
+    SELECT id, '{id_of(UNOWNED)}', written, '{{}}' FROM clearhead.conversations;
+    """,
+]
+
+
+def pending(db: Connection) -> list[str]:
+    """The migrations that this store lacks. A schema that is not ours, or is newer than we are, is left alone."""
+    tables = db.execute("SELECT tablename FROM pg_tables WHERE schemaname = 'clearhead'").fetchall()
+    if not tables:
+        return MIGRATIONS
+    if ("format",) not in tables:
+        raise WrongStore("its schema clearhead holds another program's tables: name a different database")
+    [(version,)] = db.execute("SELECT version FROM clearhead.format")
+    if version > len(MIGRATIONS):
+        raise WrongStore(f"it has format {version}, and this Clearhead reads up to {len(MIGRATIONS)}: upgrade it")
+    return MIGRATIONS[version:]
+
+
+def migrate(db: Connection) -> None:
+    """Call this inside a transaction. Of the replicas that race, one migrates, and the others wait and find it done."""
+    db.execute("SELECT pg_advisory_xact_lock(%s)", [APPLICATION_ID])
+    # IF NOT EXISTS would need the right to create schemas even where an administrator has made ours.
+    if not db.execute("SELECT FROM pg_namespace WHERE nspname = 'clearhead'").rowcount:
+        db.execute("CREATE SCHEMA clearhead")
+    for migration in pending(db):
+        db.execute(migration)
+    db.execute("UPDATE clearhead.format SET version = %s", [len(MIGRATIONS)])
+
+
+# The connections
 
 MOST_CONNECTIONS = 10
 WAIT_SECONDS = 5.0
@@ -91,9 +215,9 @@ class _Pool:
 
     def __init__(self, options: dict[str, Any]) -> None:
         with Connection.connect(**options) as db:  # the pool would hide the reason for a refusal
-            if migrations.pending(db):
+            if pending(db):
                 db.execute(_BEGIN)
-                migrations.migrate(db)
+                migrate(db)
         self.process, self._is_down = os.getpid(), False
         self._connections: ConnectionPool = ConnectionPool(
             kwargs=options,

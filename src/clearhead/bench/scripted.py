@@ -1,18 +1,22 @@
-"""The model's side of a run: the script, and then the live model if there is one."""
+"""What plays a scenario's script against the agent: its tools, its model, and a stand-in summariser."""
 
 from __future__ import annotations
 
+import functools
+import json
+import re
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Iterable
+from collections import Counter, deque
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 from clearhead.agent import Progress
 from clearhead.agent.endpoint import NoReply
-from clearhead.bench import checks, standin
-from clearhead.bench.scenario import CHECKS, Entry
-from clearhead.bench.world import Crash, ScriptedTools
+from clearhead.agent.run import DELEGATE
+from clearhead.agent.tools import Tool
+from clearhead.bench import checks, scenario
+from clearhead.bench.scenario import CHECKS, Entry, Scenario
 from clearhead.context import Context
 from clearhead.errors import SettingsError, Stopped
 from clearhead.journal.journal import CHILD
@@ -21,10 +25,74 @@ from clearhead.packet import Packet
 from clearhead.prompts import OWN_TOOLS, counted
 from clearhead.prompts.briefs import ASKING
 from clearhead.replay.bill import input_of
-from clearhead.text import compact_json, strings_in, tokens
+from clearhead.text import compact_json, strings_in, tokens, words
 from clearhead.wire.formats import FORMATS, usage_of
 from clearhead.wire.plain import Json
 from clearhead.wire.request import Reader, Request
+
+# The tools
+
+_TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+
+
+class Crash(BaseException):
+    """Ends a run as a killed process would: only the store is left."""
+
+
+class ScriptedTools:
+    def __init__(self, given: Scenario, script: Sequence[Entry]) -> None:
+        calls = [entry for entry in script if entry.call]
+        names = dict.fromkeys([*given.tools, *(str(entry.call) for entry in calls)])
+        self._tools = {
+            name: given.tools.get(name, scenario.ToolSpec())
+            for name in names
+            if name not in (*OWN_TOOLS, DELEGATE.name)
+        }
+        self._calls = calls
+        self._results = {
+            _call_key(entry.call, entry.arguments): entry.result
+            for entry in reversed(calls)
+            if entry.result is not None
+        }
+        self._is_doomed = False
+        self.delegates = DELEGATE.name in names
+        self.made = Counter[str]()
+
+    def tools(self) -> list[Tool]:
+        return [
+            Tool(name, each.description, self._schema(name), functools.partial(self._bind, name), each.read_only)
+            for name, each in self._tools.items()
+        ]
+
+    def expect(self, entry: Entry | None) -> None:
+        """The scripted call that is about to be made, if any. A live model that repeats it gets the same result."""
+        self._is_doomed = bool(entry and entry.crash)
+        if entry and entry.result is not None:
+            self._results[_call_key(entry.call, entry.arguments)] = entry.result
+
+    def _bind(self, name: str, arguments: Json) -> Callable[[], str]:
+        def make() -> str:
+            self.made[name] += 1
+            if self._is_doomed:
+                self._is_doomed = False  # a call that only reads is made again after the restart
+                raise Crash
+            return self._results.get(_call_key(name, arguments), self._tools[name].result)
+
+        return make
+
+    def _schema(self, name: str) -> Json:
+        used = (pair for entry in self._calls if entry.call == name for pair in (entry.arguments or {}).items())
+        properties: Json = {key: {"type": _TYPES.get(type(value), "string")} for key, value in used}
+        for each in properties.values():
+            each |= {"items": {}} if each["type"] == "array" else {}  # OpenAI refuses an array without it
+        return {"type": "object", "properties": properties}
+
+
+def _call_key(name: str | None, arguments: Json | None) -> str:
+    return json.dumps([name, arguments or {}], sort_keys=True).casefold()
+
+
+# The model
 
 _NO_MODEL = "(no model was asked)"
 _CHAT = FORMATS["chat"]
@@ -170,9 +238,7 @@ class ScriptedModel:
 
     def _brief(self, request: Json) -> Json:
         response = (
-            self._live.send(request)
-            if self._live
-            else _response({"content": standin.stand_in_brief(request["messages"])})
+            self._live.send(request) if self._live else _response({"content": stand_in_brief(request["messages"])})
         )
         packet = request | {"messages": request["messages"][:-1]}
         return response | {"usage": _usage(response, *(Reader("chat", False).read(each) for each in (request, packet)))}
@@ -223,3 +289,44 @@ def _usage(response: Json, request: Request, before: Request | None) -> Json:
         read, written = cached + new, sum(map(tokens.count, strings_in(_CHAT.reply_items(response))))
     details = {"cached_tokens": cached * read // (cached + new)}
     return {"prompt_tokens": read, "completion_tokens": written, "prompt_tokens_details": details}
+
+
+# The summariser of a bench that has no model
+
+STAND_IN_NOTE = (
+    "Summaries and briefs were by a stand-in, which copies the most unusual lines and is billed like a model. It"
+    " never rewords, so it cannot drop a qualifier as a model may; nor can it tell what the task needs, as a model may."
+)
+
+_ROUTINE = 4  # a line is routine if each of its words is in this many lines
+_TOKENS_PER_WORD = 1.9  # the policy asks for half as many words as it allows tokens
+
+
+def stand_in_summary(messages: list[dict[str, str]]) -> str:
+    instructions, text = (message["content"] for message in messages)
+    earlier, _, transcript = text.partition("The transcript:\n")
+    new = (line[1:] for line in transcript.splitlines() if line.startswith("|"))
+    return _unusual([*earlier.splitlines()[1:], *new], instructions)
+
+
+def stand_in_brief(messages: list[dict[str, object]]) -> str:
+    """Of a checkpoint, it reads only what stands behind a bar, as the last notes do."""
+    lines = []
+    for text in (str(each.get("content") or "") for each in messages[:-1] if each["role"] != "system"):
+        is_checkpoint = text.startswith("[Checkpoint")
+        lines += [line.lstrip("|") for line in text.splitlines() if line.startswith("|") or not is_checkpoint]
+    return _unusual(lines, str(messages[-1]["content"]))
+
+
+def _unusual(lines: list[str], instructions: str) -> str:
+    """The lines with the rarest words, within the length asked for. It does not pad, since output is dear."""
+    left = int(re.findall(r"\d[\d,]*", instructions)[0].replace(",", "")) * _TOKENS_PER_WORD
+    worded = {line: set(filter(str.isalpha, words(line))) for line in lines}
+    uses = Counter(word for found in worded.values() for word in found)
+    kept = set[str]()
+    for line in sorted(worded, key=lambda line: -sum(1 / uses[word] for word in worded[line])):
+        is_routine = all(uses[word] >= _ROUTINE for word in worded[line])
+        if not (is_routine and kept) and (cost := tokens.count(line) + 1) <= left:
+            kept.add(line)
+            left -= cost
+    return "\n".join(line for line in worded if line in kept)

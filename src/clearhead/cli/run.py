@@ -3,32 +3,32 @@
 from __future__ import annotations
 
 import contextlib
+import json
+import os
 import secrets
 import shlex
 import signal
+import sys
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from clearhead.cli.options import (
+from clearhead.cli.common import (
+    INTERRUPTED,
     BudgetOption,
     JsonOption,
     KeyOption,
     ReplyOption,
     StoreOption,
     SummariserOption,
-    option,
-)
-from clearhead.cli.run.watching import Watcher, used
-from clearhead.cli.terminal import (
-    INTERRUPTED,
     command_line,
     complain,
     existing_store,
     key_in,
     opened_store,
+    option,
     say,
     say_json,
 )
@@ -37,13 +37,13 @@ from clearhead.integrations import require
 from clearhead.journal.store import Store
 from clearhead.prompts import agent as prompts
 from clearhead.prompts import counted
-from clearhead.settings.limits import Limits
+from clearhead.settings import Limits
 from clearhead.text.masking import MARKER, masked
 from clearhead.wire.credentials import address_without_credentials
 from clearhead.wire.formats import DEFAULT, FORMATS
 
 if TYPE_CHECKING:
-    from clearhead.agent import Agent, Result
+    from clearhead.agent import Agent, Progress, Result, Usage
 
 _STOPPED = 3
 _OPTIONS = "run options"
@@ -183,3 +183,46 @@ def _agent(options: dict[str, Any], store: Store, yes: bool, stack: contextlib.E
     )
     watcher.limits = agent.limits
     return agent
+
+
+# What it shows and asks while it works. All of it goes to standard error.
+
+
+class Watcher:
+    def __init__(self, yes: bool) -> None:
+        self._yes, self.limits = yes, Limits()
+
+    def watch(self, progress: Progress) -> None:
+        packet, who = progress.packet, f"{progress.subagent} " if progress.subagent else ""
+        if packet is None or progress.usage is None:
+            complain(who + progress.kind, progress.text)
+            return
+        limits = Limits() if progress.subagent else self.limits
+        context = f"context {packet.tokens:,}/{packet.budget:,}" + (" (compacted)" if packet.compaction else "")
+        complain(f"{who}step {packet.step}{_of(limits.steps)}", f"{context}; used {used(progress.usage, limits)}")
+
+    def approve(self, name: str, arguments: dict[str, Any], warning: str) -> bool:
+        """--yes does not answer a warning. The arguments are shown whole, since all of them will be used."""
+        if self._yes and not warning:
+            return True
+        if not sys.stdin.isatty():
+            complain("note", f"there is no terminal to ask on{'' if warning else '; --yes allows edits and commands'}")
+            return False
+        for key, value in arguments.items():
+            for line in (value if isinstance(value, str) else json.dumps(value)).split("\n"):
+                complain(f"  {key}", line)
+        if warning:
+            complain("warning", warning)
+        print(f"Allow {name}? [y/N] ", end="", file=sys.stderr, flush=True)
+        # Unbuffered, since Python cannot exit while a subagent's thread holds the buffer's lock.
+        return os.read(sys.stdin.fileno(), 1024).strip().lower() in (b"y", b"yes")
+
+
+def used(usage: Usage, limits: Limits) -> str:
+    amounts = [f"{usage.tokens:,}{_of(limits.tokens)} tokens"]
+    amounts += [f"${usage.dollars:.4f}{_of(limits.dollars)}"] if usage.dollars else []
+    return ", ".join([*amounts, f"{usage.seconds:.0f}{_of(limits.seconds)} s"])
+
+
+def _of(limit: float | None) -> str:
+    return "" if limit is None else f"/{limit:,.12g}"

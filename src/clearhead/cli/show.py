@@ -7,13 +7,22 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli.options import ConversationArgument, ForkOption, JsonOption, StepOption, StoreOption, option
-from clearhead.cli.terminal import OTHER_STORES, existing_store, say, say_json
+from clearhead.cli.common import (
+    OTHER_STORES,
+    ConversationArgument,
+    ForkOption,
+    JsonOption,
+    StepOption,
+    StoreOption,
+    existing_store,
+    option,
+    say,
+    say_json,
+)
 from clearhead.errors import StoreError
 from clearhead.journal import asides, names
-from clearhead.journal.events import Step
+from clearhead.journal.events import Search, Step
 from clearhead.journal.journal import Journal
-from clearhead.journal.searches import Search
 from clearhead.journal.store import Store
 from clearhead.prompts import counted
 
@@ -32,8 +41,7 @@ def show(
     """Print the packet of one step, with its layers, its searches and what it left out."""
     from clearhead.beliefs.forgetting import namespaces
     from clearhead.beliefs.memory import Memory
-    from clearhead.cli.show.beliefs import show_beliefs, show_memory
-    from clearhead.cli.show.packets import show_original, show_packet
+    from clearhead.cli.show_views import show_beliefs, show_memory, show_original, show_packet
     from clearhead.conversation import Conversation
 
     with existing_store(store) as opened:
