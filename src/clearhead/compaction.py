@@ -14,8 +14,9 @@ from clearhead.checkpoint.draft import Draft, Room
 from clearhead.checkpoint.kept import cut_pastes
 from clearhead.conversation import Conversation, Piece
 from clearhead.errors import BudgetError
-from clearhead.journal.events import CACHE_EXPIRED, Spend
-from clearhead.policies.fold import Fold, Folded, Policy, Written, fell_back
+from clearhead.journal.events import Spend
+from clearhead.journal.rules import CACHE_EXPIRED, fell_back
+from clearhead.policies.fold import Fold, Folded, Policy, Written
 from clearhead.policies.full import Full
 from clearhead.policies.summariser import Summariser
 from clearhead.prompts import beliefs, summaries

@@ -10,12 +10,12 @@ from clearhead.budget import Budget
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Cause, Checkpoint, Note, Rejection, Search
+from clearhead.journal.rules import IN_VIEW, NO_ROOM, OUTRANKED, WEAK
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.chat import Question, best_of, question_in, transcript
-from clearhead.retrieval.findings import IN_VIEW, NO_ROOM, OUTRANKED, findings
+from clearhead.retrieval.findings import findings
 from clearhead.retrieval.library import Answers, Library
-from clearhead.retrieval.matches import WEAK
 from clearhead.retrieval.need import Need, mentioned, pending, requested
 from clearhead.retrieval.policy import RetrievalPolicy
 from clearhead.retrieval.quoting import ASKED, Recollection, recollect, rejection

@@ -9,8 +9,9 @@ from typing import Any, Literal, NamedTuple
 from clearhead.budget import Budget
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Envelope, Layers, Sent
+from clearhead.journal.rules import FENCED
 from clearhead.settings import Settings
-from clearhead.shaping import FENCED, size_from
+from clearhead.shaping import size_from
 from clearhead.text.masking import masked
 from clearhead.view import view, view_size
 from clearhead.wire.plain import Json, copied

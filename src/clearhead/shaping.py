@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Restore
+from clearhead.journal.rules import FENCED, POINTER
 from clearhead.prompts import fence
 from clearhead.prompts.guard import same_result
 from clearhead.settings import WORKING_ALLOWANCE, Settings
@@ -20,8 +21,6 @@ from clearhead.text import mend, tokens
 from clearhead.toolcalls import call_behind
 from clearhead.turns import requested
 from clearhead.wire.meter import Size
-
-FENCED = "fenced"
 
 _SOURCE_FACTOR = 3
 # A flood has this many characters for each token of the cap: about ten times too many.
@@ -37,7 +36,6 @@ _FRAMING = 30
 _FENCE_TOKENS = 40
 _FENCE_TRIES = 4
 
-POINTER = "same as the result before"
 # A pointer makes the model look back, which a saving of a few tokens does not pay for.
 _SMALLEST_RESULT = 60
 

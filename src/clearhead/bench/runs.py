@@ -24,8 +24,8 @@ from clearhead.briefs.mailbox import FAILED
 from clearhead.context import Context
 from clearhead.errors import BudgetError, SettingsError
 from clearhead.hosting import spends_of
+from clearhead.journal.rules import fell_back
 from clearhead.journal.store import Store
-from clearhead.policies.fold import fell_back
 from clearhead.replay.bill import DEFAULT_MODEL
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.meter import size_of

@@ -5,21 +5,16 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from clearhead import prompts
-from clearhead.checkpoint.draft import METHOD
 from clearhead.conversation import Conversation, Piece
+from clearhead.journal import rules
 from clearhead.journal.claims import Revision
 from clearhead.journal.events import Edit, Rejection, Search
-from clearhead.policies.fold import fell_back
 from clearhead.policies.summary import Summary
-from clearhead.retrieval.findings import NO_ROOM, OUTRANKED
-from clearhead.retrieval.matches import WEAK
 from clearhead.shapers import SHAPERS
-from clearhead.shaping import FENCED, POINTER
 from clearhead.text import clipped
 
 Outcome = Literal["seen", "cut", "folded", "refused", "outranked", "held back", "removed", "later", "never", "unknown"]
 
-_TO_FIT = ", to fit the budget"
 _QUERY_WIDTH = 80
 _BUDGET = "the setting budget (the most tokens in one request)"
 _MEANINGS = {
@@ -30,15 +25,13 @@ _MEANINGS = {
     "state": "the part of a request that is kept for Clearhead's record of the work",
 }
 """By the last part of a setting's name."""
-_FILTERS = {
-    "the domain": "retrieval.allow_domains or retrieval.deny_domains",
-    "its url": "retrieval.allow_domains or retrieval.deny_domains",
-    "untrusted": "retrieval.allow_domains",
-    "its ": "retrieval.filters",
+_FILTER_SETTINGS: dict[rules.Filter | None, str] = {
+    "domain": "retrieval.allow_domains or retrieval.deny_domains",
+    "no url": "retrieval.allow_domains",
+    "field": "retrieval.filters",
     "undated": "retrieval.undated",
-    "dated": "retrieval.after, retrieval.before or retrieval.max_age_days",
+    "date": "retrieval.after, retrieval.before or retrieval.max_age_days",
 }
-"""By how a refusal's reason begins."""
 
 
 class OmissionReason(NamedTuple):
@@ -62,13 +55,13 @@ UNQUOTED = OmissionReason(
 
 
 def cut(conversation: Conversation, piece: Piece, edit: Edit) -> OmissionReason:
-    rule, tool = edit.rule.removesuffix(_TO_FIT), conversation.tool_of(piece)
+    rule, tool = rules.base_rule(edit.rule), conversation.tool_of(piece)
     sizes = f"from {len(piece.part.text):,} to {len(edit.text):,} characters"
     shaper = "Clearhead" if rule in SHAPERS else f"the rule {rule!r}"
     if edit.action == "drop":
         story = "the reasoning was dropped: the provider refuses it once anything before it has changed."
         return OmissionReason("cut", edit.rule, story)
-    if rule == FENCED:
+    if rule == rules.FENCED:
         story = "the result was marked as untrusted, which alters any text in it that poses as an instruction's label."
         setting = f"tools.{tool}.authority"
         return OmissionReason(
@@ -77,7 +70,7 @@ def cut(conversation: Conversation, piece: Piece, edit: Edit) -> OmissionReason:
     if piece.part.media:
         story = f"the {piece.part.media} was replaced by a placeholder, to fit the request."
         return OmissionReason("cut", rule, story, "budget", f"Raise {_BUDGET}, or max_bytes if you have lowered that.")
-    if rule != edit.rule:
+    if rules.is_to_fit_budget(edit.rule):
         story = f"{shaper} shortened it {sizes}, to fit the budget, and left this out."
         return OmissionReason("cut", edit.rule, story, "budget", f"Raise {_BUDGET}.{_recall(conversation)}")
     if edit.forced or len(edit.text) >= len(piece.part.text):
@@ -85,7 +78,7 @@ def cut(conversation: Conversation, piece: Piece, edit: Edit) -> OmissionReason:
     setting = f"tools.{tool}.cap" if tool else "cap"
     whole = f", or set tools.{tool}.shorten to false to keep this tool's results whole" if tool else ""
     story = f"{shaper} shortened it {sizes}, and left this out."
-    if rule == POINTER:
+    if rule == rules.POINTER:
         story = "it only repeated the result before, so a note that says so was sent in its place."
     return OmissionReason("cut", rule, story, setting, f"Raise {_named(setting)}{whole}.{_recall(conversation)}")
 
@@ -94,7 +87,7 @@ def folded(conversation: Conversation, piece: Piece) -> OmissionReason:
     checkpoint = conversation.branch.checkpoint
     assert checkpoint, "only a checkpoint folds"
     setting, kept = "budget", "That record does not quote this."
-    if checkpoint.method != METHOD:
+    if checkpoint.method != rules.QUOTED:
         setting, kept = "policy", "That record is a summary, and does not repeat this word for word."
     elif conversation.label(piece) in checkpoint.promoted:
         setting, kept = "shares.evidence", "That record quotes other lines of the result, which seemed to matter more."
@@ -108,7 +101,7 @@ def folded(conversation: Conversation, piece: Piece) -> OmissionReason:
 def replaced(conversation: Conversation, layer: str) -> OmissionReason:
     """Of our own text: the last checkpoint, and the notes since."""
     checkpoint = conversation.branch.checkpoint
-    setting = f"shares.{layer}" if checkpoint and checkpoint.method == METHOD else "policy"
+    setting = f"shares.{layer}" if checkpoint and checkpoint.method == rules.QUOTED else "policy"
     return _at_checkpoint(conversation, "its own notes, which held it,", "That record does not repeat this.", setting)
 
 
@@ -126,17 +119,17 @@ def held_back(tool: str) -> OmissionReason:
 
 def rejected(search: Search, rejection: Rejection) -> OmissionReason:
     reason, found = rejection.reason, f'a search for "{clipped(" ".join(search.query.split()), _QUERY_WIDTH)}" found it'
-    if reason == OUTRANKED:
+    if reason == rules.OUTRANKED:
         story = f"{found}, but other passages matched better."
         return OmissionReason(
             "outranked", reason, story, "retrieval.passages", f"Raise {_named('retrieval.passages')}."
         )
-    if reason == NO_ROOM:
+    if reason == rules.NO_ROOM:
         story = f"{found}, but there was no room left for it."
         return OmissionReason(
             "outranked", reason, story, "shares.evidence", f"Raise {_named('shares.evidence')}, or {_BUDGET}."
         )
-    if reason == WEAK:
+    if reason == rules.WEAK:
         setting = f"retrieval.sources.{rejection.source}.check_relevance"
         return OmissionReason(
             "outranked",
@@ -145,7 +138,7 @@ def rejected(search: Search, rejection: Rejection) -> OmissionReason:
             setting,
             f"Change the setting {setting} to false, to let weak matches through.",
         )
-    setting = next((setting for start, setting in _FILTERS.items() if reason.startswith(start)), "")
+    setting = _FILTER_SETTINGS.get(rules.filter_behind(reason), "")
     advice = (
         f"Change the setting {setting}." if setting else "Only a change to the document itself would let it through."
     )
@@ -165,7 +158,9 @@ def claim_not_sent(revision: Revision) -> OmissionReason:
     if not revision.claim.current:
         return OmissionReason("removed", "superseded", f"that belief ended: {revision.reason.rstrip('.')}.")
     story = "Clearhead noted it, but had no room for it in the request."
-    return OmissionReason("outranked", NO_ROOM, story, "shares.state", f"Raise {_named('shares.state')}, or {_BUDGET}.")
+    return OmissionReason(
+        "outranked", rules.NO_ROOM, story, "shares.state", f"Raise {_named('shares.state')}, or {_BUDGET}."
+    )
 
 
 def _at_checkpoint(conversation: Conversation, what: str, kept: str, setting: str) -> OmissionReason:
@@ -193,8 +188,8 @@ def _cause(conversation: Conversation) -> str:
 
 
 def _failed_summary(conversation: Conversation) -> str:
-    sent, start = conversation.branch.sent, fell_back(Summary.name)
-    return next((each.removeprefix(start) for each in (sent.warnings if sent else ()) if each.startswith(start)), "")
+    sent = conversation.branch.sent
+    return next(filter(None, (rules.failure_of(Summary.name, each) for each in (sent.warnings if sent else ()))), "")
 
 
 def _recall(conversation: Conversation) -> str:

@@ -17,9 +17,9 @@ from clearhead.explain.omissions import OmissionReason
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Claim, Update
 from clearhead.journal.events import Arrival, Checkpoint, Edit, Envelope, Event, Note, Passage, Search, Step
+from clearhead.journal.rules import IN_VIEW
 from clearhead.journal.store import Store
 from clearhead.prompts.checkpoint import EVIDENCE_OPENINGS
-from clearhead.retrieval.findings import IN_VIEW
 from clearhead.settings import CONVERSATION
 from clearhead.text import compact_json
 from clearhead.wire.credentials import item_without_credentials

@@ -14,11 +14,11 @@ from clearhead.conversation import Conversation
 from clearhead.guard import signs
 from clearhead.guard.rounds import Attempt, recent
 from clearhead.journal.events import Checkpoint
+from clearhead.journal.rules import FENCED, POINTER
 from clearhead.lazy import lazy
 from clearhead.prompts import guard as wording
 from clearhead.prompts.agent import REPEAT
 from clearhead.prompts.fence import disarmed
-from clearhead.shaping import FENCED, POINTER
 from clearhead.text import clipped
 from clearhead.toolcalls import describe
 

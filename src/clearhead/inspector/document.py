@@ -18,6 +18,7 @@ import jinja2
 from clearhead.errors import SettingsError, StoreError
 from clearhead.explain import why
 from clearhead.inspector.recording import Recording, listing
+from clearhead.journal import rules
 from clearhead.journal.journal import CHILD
 from clearhead.journal.store import Store
 from clearhead.text import compact_json
@@ -49,6 +50,7 @@ def render(conversations: Sequence[Json] | None = None, packed: Sequence[str] = 
     given = {
         "conversations": conversations,
         "child": CHILD,
+        "fencedRule": rules.FENCED,
         "words": why.WORDS,
         "mostPlaces": why.MOST_PLACES,
         "patterns": why.PATTERNS,

@@ -22,7 +22,8 @@ from clearhead.explain.why import caveats
 from clearhead.journal.asides import PendingEvents, anchor
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Claim, Revision, Update
-from clearhead.journal.events import CACHE_EXPIRED, Checkpoint, Envelope, Event, Fork, Search, Spend, Step, Toolset
+from clearhead.journal.events import Checkpoint, Envelope, Event, Fork, Search, Spend, Step, Toolset
+from clearhead.journal.rules import CACHE_EXPIRED
 from clearhead.journal.store import Store
 from clearhead.prices import Usage
 from clearhead.replay.bill import DEFAULT_MODEL, SMALLEST_CACHED, cost, cost_of

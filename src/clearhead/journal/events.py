@@ -36,8 +36,6 @@ class Search(Struct, frozen=True, tag="search"):
 
 
 Action = Literal["replace", "drop", "detach"]
-CACHE_EXPIRED = "the cache had expired"
-"""A reason for a compaction. The inspector bills such a step as uncached."""
 
 
 class Step(Struct, frozen=True):

@@ -62,11 +62,6 @@ class Policy(Protocol):
         """The text to send after the user's own words, or None to have the messages quoted as by default."""
 
 
-def fell_back(policy: str) -> str:
-    """How the warning begins when a policy fails. Its cause follows."""
-    return f"the policy {policy} failed, so the checkpoint only quotes: "
-
-
 def _parts(message: Folded, most: int) -> Iterator[str]:
     text = message.text
     part = summaries.part(message.ref, message.author, message.authority == "untrusted", text)

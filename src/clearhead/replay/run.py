@@ -12,6 +12,7 @@ from clearhead import prices
 from clearhead.context import Context
 from clearhead.errors import BudgetError, RequestError
 from clearhead.hosting import assignment_of, spends_of
+from clearhead.journal import rules
 from clearhead.journal.events import Spend
 from clearhead.prompts import counted
 from clearhead.replay.bill import DEFAULT_MODEL, Bill, Totals
@@ -130,7 +131,7 @@ def replay(
             ours.add(sent, reply_tokens, time)
             risk.add(packet.step, whole, sent, answer, is_fenced)
             compactions += [packet.step] if packet.compaction else []
-            shortened |= {left.ref for left in packet.left_out if not left.rule.startswith(("checkpoint", "stale"))}
+            shortened |= {left.ref for left in packet.left_out if rules.is_shortening(left.rule)}
             warnings += [warning for warning in packet.warnings if warning not in warnings]
             if assignment := assignment_of(context, packet):
                 briefs.append(Spend("summariser", packet.step, model, *assignment.estimate))

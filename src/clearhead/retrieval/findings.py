@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from clearhead import prompts
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Cause, Outcome, Passage, Rejection, Search
+from clearhead.journal.rules import IN_VIEW, NO_ROOM, OUTRANKED, WEAK
 from clearhead.prompts import fence
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval.disagreement import disagree
 from clearhead.retrieval.library import Answers
-from clearhead.retrieval.matches import WEAK, Match, matches
+from clearhead.retrieval.matches import Match, matches
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import LONGEST
 from clearhead.retrieval.policy import Refusal, RetrievalPolicy
@@ -21,8 +22,6 @@ from clearhead.retrieval.refs import origin
 from clearhead.settings import MEMORY
 from clearhead.text import clipped, tokens
 from clearhead.wire.plain import digest
-
-IN_VIEW, NO_ROOM, OUTRANKED = "already in view", "no room", "outranked"
 
 _REF_DIGITS = 6
 _NARROW = 200

@@ -11,8 +11,6 @@ from clearhead.retrieval.paragraphs import LONGEST, joined, paragraphs
 from clearhead.retrieval.policy import Candidate, Refusal, RetrievalPolicy
 from clearhead.text.terms import terms
 
-WEAK = "a weak match"
-
 _ENOUGH_TERMS = 3
 _ENOUGH_OF_THE_NEED = 0.5
 _ENOUGH_OF_THE_PASSAGE = 0.2

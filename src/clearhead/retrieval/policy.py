@@ -10,6 +10,7 @@ from datetime import UTC, date, datetime, timedelta
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from clearhead.journal import rules
 from clearhead.journal.claims import Authority
 from clearhead.prompts import retrieval
 from clearhead.retrieval.documents import Metadata
@@ -130,18 +131,18 @@ class RetrievalPolicy:
         if allowed is None and not denied:
             return ""
         if "url" not in candidate.metadata:
-            return "untrusted, and has no url" if allowed is not None and candidate.authority == "untrusted" else ""
+            return rules.NO_URL if allowed is not None and candidate.authority == "untrusted" else ""
         for host in map(_host, candidate.metadata["url"]):
             if not host:
-                return "its url has no clear host"
+                return rules.NO_HOST
             if _is_within(host, denied) or (allowed is not None and not _is_within(host, allowed)):
-                return f"the domain {host} is not allowed"
+                return rules.domain_refused(host)
         return ""
 
     def _by_filters(self, candidate: Candidate) -> str:
         for key, wanted in self.query.filters.items():
             if not _is_among(values := candidate.metadata.get(key, [""]), wanted):
-                return f"its {key} is {', '.join(values)[:80] or 'not given'}"
+                return rules.field_refused(key, ", ".join(values)[:80])
         return ""
 
     def _by_date(self, candidate: Candidate) -> str:
@@ -155,10 +156,10 @@ class RetrievalPolicy:
         if (effective := _first_day(candidate, ("effective",))) and effective > then:
             return f"not in force until {effective}"
         if dated is None:
-            return "undated" if self.settings.undated == "reject" else ""
+            return rules.UNDATED if self.settings.undated == "reject" else ""
         if query.after and dated < query.after:
-            return f"dated {dated}, and nothing before {query.after} counts"
-        return f"dated {dated}, and nothing after {then} counts" if query.before and dated > then else ""
+            return rules.date_refused(dated, "before", query.after)
+        return rules.date_refused(dated, "after", then) if query.before and dated > then else ""
 
 
 def day(text: str) -> date | None:

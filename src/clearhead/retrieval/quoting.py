@@ -9,10 +9,10 @@ from dataclasses import dataclass, field, replace
 from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
 from clearhead.journal.events import Rejection
+from clearhead.journal.rules import IN_VIEW, NO_ROOM
 from clearhead.prompts import fence
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
-from clearhead.retrieval.findings import IN_VIEW, NO_ROOM
 from clearhead.retrieval.history import Hit
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import Paragraph

@@ -62,7 +62,7 @@ function textRow(text, { isOpen = false, note = "" } = {}) {
     h("span.ref", text.ref ?? ""),
     h("span.origin", capital(text.origin.replace(/^(the|an?) /, ""))),
     text.is_untrusted && chip("untrusted", "warn"),
-    text.rule && text.rule !== "fenced" && chip(isShortened(text) ? `shortened: ${text.rule}` : text.rule, "accent"),
+    text.rule && text.rule !== GIVEN.fencedRule && chip(isShortened(text) ? `shortened: ${text.rule}` : text.rule, "accent"),
     note && chip(note),
     h("span.preview", text.text.slice(0, PREVIEW_CHARACTERS).replace(/\s+/g, " ")),
   ];
