@@ -24,6 +24,8 @@ _Amount = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """When a run must stop."""
+
     steps: _Count | None = None
     tokens: _Count | None = None
     dollars: _Amount | None = None
@@ -43,6 +45,8 @@ _DOMAIN = re.compile(r"[\w-]{1,63}(?:\.[\w-]{1,63})*\.?")
 
 
 class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How one source of passages is treated."""
+
     authority: Literal["evidence", "metadata", "untrusted"] | None = None
     rank: int = 0
     unasked: bool = True
@@ -50,6 +54,8 @@ class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Retrieval(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Where passages may come from, and which of them may be shown."""
+
     folders: tuple[str, ...] = ()
     sources: dict[str, SourceSettings] = {}
     allow: tuple[str, ...] | None = None
@@ -114,7 +120,10 @@ class ToolSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Shares(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Control is a share of the budget. The others are shares of what control leaves, at a checkpoint."""
+    """How the budget is divided between the layers.
+
+    Control is a share of the budget. The others are shares of what control leaves, at a checkpoint.
+    """
 
     control: Share = 0.9
     state: Share = 0.25
@@ -134,7 +143,7 @@ class Shares(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class SummariserSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """A chat endpoint. Where the summariser is a function, only `model` and `window` apply."""
+    """The model that writes summaries or briefs. Where that is a function, only `model` and `window` apply."""
 
     url: Annotated[str, msgspec.Meta(pattern="^https?://")] | None = None
     model: str = ""
@@ -150,7 +159,7 @@ class SummariserSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True):
-    """See `docs/reference/settings.md`."""
+    """Every setting, checked and with its default. See `docs/reference/settings.md`."""
 
     budget: Count | None = None
     window: Count | None = None
@@ -184,7 +193,10 @@ _TABLES = ("shares", "tools", "summariser", "limits", "retrieval")
 
 
 def load(**given: object) -> Settings:
-    """Arguments win over variables, and variables over the file. An argument of `None` is one left out."""
+    """Return the settings in force.
+
+    Arguments win over variables, and variables over the file. An argument of `None` is one left out.
+    """
     arguments = {key: _with_text_paths(value) for key, value in given.items()}
     refuse_unknown(arguments, _KEYS, "")
     arguments = {key: value for key, value in arguments.items() if value is not None}
@@ -206,7 +218,7 @@ def fingerprint(settings: Settings, policy: str) -> str:
 
 
 def _with_summariser_table(values: dict[str, Any], place: str) -> dict[str, Any]:
-    """A later choice of summariser replaces an earlier one."""
+    """Turn a choice of summariser into a table that replaces any earlier choice."""
     given = values.get("summariser")
     if isinstance(given, str):
         if given not in _SUMMARISERS:
@@ -250,7 +262,7 @@ def _from_variables() -> dict[str, Any]:
 
 
 def _unquoted(value: str) -> str:
-    """Windows' `set` and Docker's `--env-file` keep the quotes and spaces that a shell would drop."""
+    """Strip the quotes and spaces that a shell would drop, but Windows' `set` and Docker's `--env-file` keep."""
     value = value.strip()
     return value[1:-1] if len(value) > 1 and value[0] == value[-1] in "\"'" else value
 
@@ -268,7 +280,7 @@ def _convert(values: Mapping[str, Any], place: str) -> Settings:
 
 
 def _fault(value: Any, kind: Any, path: str, place: str) -> SettingsError:
-    """msgspec's own error names neither a table's key nor the choices, so find the innermost value that it refuses."""
+    """Return the error for the innermost value that msgspec refuses. Its own names neither the key nor the choices."""
     members = {}
     if isinstance(value, Mapping) and isinstance(kind, type) and issubclass(kind, msgspec.Struct):
         members = {field.encode_name: field.type for field in msgspec.structs.fields(kind)}
@@ -295,6 +307,7 @@ def _problem(value: object, kind: Any) -> str:
 
 
 def refuse_unknown(keys: Iterable[str], known: Iterable[str], place: str, noun: str = "setting") -> None:
+    """Raise `SettingsError` for the first key that is not known, with a suggestion."""
     choices = list(known)
     for key in keys:
         if key not in choices:
@@ -313,7 +326,7 @@ _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+
 
 
 def read_toml(path: Path) -> dict[str, Any]:
-    """Raises OSError, or a ValueError that names the cause."""
+    """Read a TOML file in any Unicode encoding. Raises OSError, or a ValueError that names the cause."""
     with path.open("rb") as file:
         data = file.read(_MOST_BYTES + 1)
     if len(data) > _MOST_BYTES:

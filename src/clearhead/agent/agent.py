@@ -112,6 +112,7 @@ class Agent:
 
     @contextlib.contextmanager
     def _opened(self, id: str) -> Iterator[Run]:
+        """Open the endpoint and the MCP servers for one run, and close them after it."""
         with contextlib.ExitStack() as stack:
             background = stack.enter_context(contextlib.closing(BackgroundLoop()))
             endpoint: FunctionEndpoint | HttpEndpoint = (
@@ -141,7 +142,10 @@ class Agent:
             yield Run(resources, lambda fitted: Context(**options | fitted), _by_name(tools), self._output)
 
     def _tool_settings(self, tools: Sequence[Tool]) -> dict[str, Any]:
-        """A tool that is worth asking about is worth holding when untrusted text has chosen its arguments."""
+        """Return the settings for each tool.
+
+        One that asks for approval is also made sensitive, so its calls can be held.
+        """
         rules = self._settings
         asked = {
             each.name: msgspec.structs.replace(rules.for_tool(each.name), sensitive=True) for each in tools if each.ask
@@ -151,7 +155,10 @@ class Agent:
 
 
 def _limits(chosen: Settings, settings: Mapping[str, Any], model: str) -> Limits:
-    """A default is lifted by passing None for it. Money can be counted only if every model has a price."""
+    """Return the limits with their defaults.
+
+    A default is lifted by passing None for it. Money can be counted only if every model has a price.
+    """
     given = settings.get("limits")
     defaults: dict[str, Any] = {
         key: value
@@ -169,6 +176,7 @@ def _has_own_summariser(chosen: Settings, given: object) -> bool:
 
 
 def _by_name(tools: Sequence[Tool]) -> dict[str, Tool]:
+    """Return the tools by name. Raises `SettingsError` if a name is taken twice."""
     names = Counter(each.name for each in tools)
     if ours := [name for name in names if name in own_tools.NAMES]:
         raise SettingsError(

@@ -17,6 +17,8 @@ class Abandoned(BaseException):
 
 
 class BackgroundLoop:
+    """An event loop on a thread of its own, which runs coroutines for blocking code."""
+
     def __init__(self) -> None:
         self.is_over = threading.Event()
         self._loop = asyncio.new_event_loop()
@@ -26,6 +28,8 @@ class BackgroundLoop:
         self._thread.start()
 
     def wait(self, pending: Awaitable[_T]) -> _T:
+        """Run an awaitable on the loop, and return its result."""
+
         async def finished() -> _T:
             return await pending
 
@@ -39,6 +43,7 @@ class BackgroundLoop:
             future.cancel()
 
     def pause(self, seconds: float = 0) -> None:
+        """Sleep for a while. Raises `Abandoned` if the run is over."""
         if self.is_over.wait(seconds):
             raise Abandoned
 

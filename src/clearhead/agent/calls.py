@@ -1,4 +1,4 @@
-"""Make one of the model's calls, if it may be made."""
+"""Check the model's tool calls, and make those that are allowed."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ RecordEffect = Callable[[str, str], None]
 
 
 class BoundCall(NamedTuple):
+    """A call whose arguments fit its tool, ready to be made."""
+
     tool: Tool
     arguments: Json
     function: Callable[[], object]
@@ -39,7 +41,7 @@ class BoundCall(NamedTuple):
 
 
 class CallRunner:
-    """Those of one reply, in order."""
+    """Checks and makes the calls of one reply, in order."""
 
     def __init__(
         self,
@@ -74,6 +76,7 @@ class CallRunner:
         return self._refusal(bound) or bound
 
     def make(self, bound: BoundCall, began: RecordEffect) -> str:
+        """Make a call, and return its result or its error as text for the model."""
         self._resources.background.pause()
         if bound.tool.read_only:
             self._made.add(bound.key)
@@ -88,11 +91,12 @@ class CallRunner:
             return prompts.error(f"{type(error).__name__}: {error}")
 
     def note(self, began: RecordEffect, key: str, description: str) -> None:
-        """Before any call with an effect, a subagent's too."""
+        """Record that a call with an effect is about to be made, by this agent or by a subagent."""
         self._is_stale, self._made = True, set()
         began(key, description)
 
     def _refusal(self, bound: BoundCall) -> str:
+        """Return what to tell the model if a call is a repeat or is not approved, or else an empty string."""
         tool, arguments = bound.tool, bound.arguments
         verdict = self._context.check(tool.name, arguments)
         is_doubted = not tool.read_only and self._run_log.is_doubted(bound.key)
@@ -111,7 +115,7 @@ class CallRunner:
         return ""
 
     def _why_held(self, arguments: Json) -> str:
-        """For the user alone: the model is not shown untrusted words outside a fence."""
+        """Word a hold for the user. It quotes untrusted values, so the model must not be shown it."""
         conversation = last_prepared(self._context)
         values = untrusted_values(conversation, arguments) if conversation else []
         named = ", ".join(repr(clipped(value, _VALUE_WIDTH)) for value in values[:_MOST_NAMED])
@@ -119,7 +123,7 @@ class CallRunner:
 
 
 def _key(tool: Tool, arguments: Json) -> str:
-    """Calls with the same effect have the same key, whatever their time limits, remarks or spelled-out defaults."""
+    """Return one key for all calls with the same effect, whatever their time limits, remarks or explicit defaults."""
     if tool.read_only:
         return call_key(tool.name, arguments)
     schemas = tool.schema.get("properties", {})
@@ -131,6 +135,6 @@ def _key(tool: Tool, arguments: Json) -> str:
 
 
 def _only_looks(bound: BoundCall) -> bool:
-    """Any other call may have a new effect, though its answer is the same."""
+    """Whether a call only reads. Any other may have a new effect, though its answer is the same."""
     call = Part("call", compact_json(bound.arguments), name=bound.tool.name)
     return bound.tool.read_only or ("command" in bound.arguments and ToolCall(call).only_looks)

@@ -29,19 +29,24 @@ _MESSAGE_WIDTH = 300
 
 
 class NoReply(ClearheadError, Failure):
-    """`status` is 0 where no response came at all."""
+    """The model gave no reply. `status` is 0 where no response came at all."""
 
     def __init__(self, message: str, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
         self.status, self.overflow, self._headers = status, overflow_in(body), headers or {}
 
     def pause(self, retries: int) -> float | None:
-        """No response, or a 200 that holds no reply, counts as a bad gateway."""
+        """Return the seconds to wait before a retry, or None if none would help.
+
+        No response, or a 200 that holds no reply, counts as a bad gateway.
+        """
         status = 502 if self.status in (0, 200) else self.status
         return None if self.overflow else pause(status, self._headers.get, retries, _LONGEST_PAUSE)
 
 
 class FunctionEndpoint:
+    """A model behind the user's function."""
+
     name = "function"
 
     def __init__(self, function: Function, wire: WireFormat, background: BackgroundLoop) -> None:
@@ -51,7 +56,10 @@ class FunctionEndpoint:
         return None
 
     def send(self, request: Json, purpose: str = "") -> Json:
-        """An SDK's error is known by its status, or by its name. Any other is a fault in the function."""
+        """Return the function's response, or raise `NoReply`.
+
+        An SDK's error is known by its status, or by its name. Any other is a fault in the function.
+        """
         try:
             returned = self._function(request)
             response = plain(self._background.wait(returned) if inspect.isawaitable(returned) else returned)
@@ -73,6 +81,7 @@ class FunctionEndpoint:
 
 
 def checked_url(url: str, key: str) -> URL:
+    """Return a base URL parsed. Raises `SettingsError` if it or the key cannot be used."""
     from clearhead.proxy.upstream import origin_of
 
     if not (isinstance(key, str) and key.isascii() and key.isprintable()):
@@ -81,6 +90,7 @@ def checked_url(url: str, key: str) -> URL:
 
 
 def check_function(function: Function) -> None:
+    """Raise `SettingsError` unless the function takes a request as its one argument."""
     try:
         inspect.signature(function).bind({})
     except TypeError:
@@ -91,6 +101,8 @@ def check_function(function: Function) -> None:
 
 
 class HttpEndpoint:
+    """A model at a base URL."""
+
     def __init__(self, url: str, key: str, wire: WireFormat, background: BackgroundLoop) -> None:
         from clearhead.proxy.upstream import Upstream
 

@@ -21,6 +21,8 @@ Approve = Callable[[str, dict[str, Any], str], object]
 
 @dataclass(frozen=True)
 class RunResources:
+    """The settings, connections and callbacks that a run shares with its subagents."""
+
     id: str
     wire: WireFormat
     request: Json
@@ -37,12 +39,16 @@ class RunResources:
     """The user's callbacks are called one at a time, so that no line is printed into a question."""
 
     def tell(self, progress: Progress) -> None:
+        """Pass progress to the user's `watch`, if there is one."""
         if self.watch:
             with self.callback_lock:
                 self.watch(progress)
 
     def is_approved(self, name: str, arguments: Json, warning: str) -> bool:
-        """Only True counts: an `approve` that is a coroutine, or returns "no", must not allow a call."""
+        """Ask the user's `approve` about a call.
+
+        Only True counts: an `approve` that is a coroutine, or returns "no", must not allow a call.
+        """
         with self.callback_lock:
             self.background.pause()
             return self.approve is not None and self.approve(name, arguments, warning) is True

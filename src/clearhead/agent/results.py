@@ -13,7 +13,7 @@ from clearhead.packet import Packet
 
 
 class Usage(NamedTuple):
-    """Of the whole conversation, with its subagents and its summariser."""
+    """What the whole conversation has used, with its subagents and its summariser."""
 
     input_tokens: int
     cached_tokens: int
@@ -33,6 +33,8 @@ class Usage(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
+    """How a run ended: with an answer, or with a handoff."""
+
     id: str
     text: str
     """The model's answer. Empty if the run was stopped."""
@@ -46,6 +48,8 @@ class Result:
 
 
 class Progress(NamedTuple):
+    """One thing that has happened in a run, as `watch` gets it."""
+
     kind: Literal["step", "call", "retry", "warning", "brief"]
     subagent: str
     """Its ref, such as `s1`. Empty for the agent itself."""
@@ -58,6 +62,7 @@ class Progress(NamedTuple):
 
 
 def total_usage(spends: Sequence[Spend], seconds: float) -> Usage:
+    """Add up the calls of a conversation's models."""
     used = [(each.model, each.usage) for each in spends]
     cached, new, output = (sum(usage[column] for _, usage in used) for column in range(3))
     is_priced = all(prices.is_priced(model) for model, _ in used)

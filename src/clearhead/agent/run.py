@@ -39,6 +39,8 @@ class ParentRun(NamedTuple):
 
 
 class Run:
+    """One agent's or subagent's way from a task to an answer."""
+
     def __init__(
         self,
         resources: RunResources,
@@ -76,7 +78,7 @@ class Run:
         return True
 
     def finish(self, task: str = "") -> Result:
-        """A failure before there is any work to hand over is an error."""
+        """Run to an answer or a handoff. A failure before there is any work to hand over is raised."""
         try:
             if task:
                 self._tell(task)
@@ -90,12 +92,16 @@ class Run:
         return self._result(text, output, "")
 
     def _tell(self, task: str) -> None:
-        """A call that had not begun is dropped, since the user may no longer want it."""
+        """Add the user's message to the history.
+
+        A call that had not begun is dropped, since it may no longer be wanted.
+        """
         if self._turn:
             self._close(self._turn, unmade=prompts.OVERTAKEN)
         self._history.append(self._wire.text_message("user", task))
 
     def _answer(self) -> tuple[str, object]:
+        """Loop until the model gives a usable answer. Returns its text, and its value of the type asked for."""
         corrections = 0
         while True:
             turn = self._turn = self._turn or self._reply()
@@ -136,6 +142,7 @@ class Run:
         return turn
 
     def _theirs(self, turn: Turn) -> list[Call]:
+        """Return a turn's calls of the user's tools, as opposed to Clearhead's own."""
         context = self._caller.context
         calls = self._wire.open_calls(turn.items)
         return [each for each in calls if not context.owns(each.name) or context.unwrap(each.name, each.arguments)]
@@ -160,7 +167,10 @@ class Run:
         self._turn, self._is_stale = None, False
 
     def _job(self, turn: Turn, number: int, calls: CallRunner, bound: BoundCall | str) -> Callable[[], None]:
-        """A subagent's effects are noted under the call that started it, since only the top of a run is resumed."""
+        """Return the function that makes one call and records its result.
+
+        A subagent's effects are noted under the call that started it, since only the top of a run is resumed.
+        """
         began = self._parent_run.began if self._parent_run else functools.partial(self._run_log.began, turn, number)
         if isinstance(bound, BoundCall) and bound.tool is DELEGATE:
             parent_run = ParentRun(self._run_log, functools.partial(calls.note, began), self._ref)
@@ -217,6 +227,8 @@ MOST_AT_ONCE = 4
 
 
 class Delegation(NamedTuple):
+    """The task that the model gives to a subagent, and the names of the tools that it may use."""
+
     task: str
     names: list[str] | None
 
@@ -238,7 +250,7 @@ DELEGATE = tool(_delegation, name="delegate", description=prompts.DELEGATE, read
 
 
 def run_in_parallel(jobs: Sequence[Callable[[], None]]) -> None:
-    """Not in a pool, whose threads would keep the process alive after Ctrl-C."""
+    """Run jobs a few at a time, and wait for all. A pool's threads would keep the process alive after Ctrl-C."""
     room = threading.Semaphore(MOST_AT_ONCE)
 
     def when_there_is_room(job: Callable[[], None]) -> None:

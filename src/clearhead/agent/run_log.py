@@ -20,7 +20,7 @@ _OWNERS = "agent owners"
 
 @dataclass
 class Turn:
-    """One reply of the model's, and how far its calls have got. They go by their place, since servers reuse ids."""
+    """One reply of the model's, and how far its calls have got. They go by position, since servers reuse ids."""
 
     after: int
     """The length of the history that it follows."""
@@ -34,6 +34,8 @@ class Turn:
 
 
 class RunLog:
+    """Writes a run's replies, calls and results to the store as they happen, and reads them back on a resume."""
+
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
         self._owner = ""
@@ -45,6 +47,7 @@ class RunLog:
         self._store.set_aside(self._name, _OWNERS, {"owner": self._owner}, time.time())
 
     def turn(self, after: int) -> Turn | None:
+        """Return the stored reply to a history of this length, with the results that its calls have so far."""
         turn = None
         for _, record in self._store.asides(self._name, [_anchor(after)]):
             if "items" in record:
@@ -66,6 +69,7 @@ class RunLog:
         self._write(_anchor(turn.after), call=call, result=result)
 
     def doubt(self, key: str, is_open: bool) -> None:
+        """Record that a call was interrupted, or with `is_open` false, that the user has approved making it again."""
         self._write(_DOUBTS, key=key, is_open=is_open)
 
     def is_doubted(self, key: str) -> bool:

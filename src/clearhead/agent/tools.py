@@ -33,6 +33,8 @@ class ToolFailed(Exception):
 
 @dataclass(frozen=True)
 class Tool:
+    """A tool that the agent's model may call."""
+
     name: str
     description: str
     schema: Json
@@ -50,7 +52,10 @@ def tool(
     read_only: bool = False,
     ask: bool = False,
 ) -> Tool:
-    """`read_only` says that making a call twice does no harm. With `ask`, every call needs approval."""
+    """Make a tool from a typed function.
+
+    `read_only` says that making a call twice does no harm. With `ask`, every call needs approval.
+    """
     if not callable(function):
         raise SettingsError(f"a tool is a function, not {function!r:.80}")
     inner = function.func if isinstance(function, functools.partial) else function
@@ -68,13 +73,14 @@ def tool(
 
 
 def as_text(returned: object) -> str:
+    """Return what a tool returned as text for the model."""
     if returned is None or isinstance(returned, str):
         return returned or NO_OUTPUT
     return compact_json(msgspec.to_builtins(returned, str_keys=True, enc_hook=_plainer))
 
 
 def _fields(function: Callable[..., object], inner: Callable[..., object], name: str) -> list[Any]:
-    """What a `partial` has bound is not the model's to change."""
+    """Return a function's parameters as struct fields, without those that a `partial` has bound."""
     try:
         hints = typing.get_type_hints(inner if inspect.isroutine(inner) else type(inner).__call__, include_extras=True)
         parameters = inspect.signature(function).parameters
@@ -93,7 +99,7 @@ def _fields(function: Callable[..., object], inner: Callable[..., object], name:
 
 
 def _described(kind: Any) -> Any:
-    """In `Annotated[int, "a year"]`, the string is the description."""
+    """Turn the string in `Annotated[int, "a year"]` into the parameter's description."""
     texts = [each for each in getattr(kind, "__metadata__", ()) if isinstance(each, str)]
     return Annotated[kind, msgspec.Meta(description=texts[0])] if texts else kind
 
@@ -110,11 +116,11 @@ _FAULT_WIDTH = 500
 
 
 class Mismatch(Exception):
-    """Says what is wrong, in words for the model."""
+    """A value or an answer does not have the form asked for. The message is for the model."""
 
 
 def schema_of(kind: Any, what: str) -> Json:
-    """`kind` is a schema already, or any type that msgspec or pydantic can describe."""
+    """Return the JSON schema of `kind`, which is a schema already or a type that msgspec or pydantic can describe."""
     if isinstance(kind, Mapping):
         schema: Json = plain(kind)
         return schema
@@ -141,6 +147,7 @@ def schema_of(kind: Any, what: str) -> Json:
 
 
 def converted(value: Any, kind: Any) -> Any:
+    """Return a JSON value as an instance of `kind`, or raise `Mismatch`."""
     if isinstance(kind, Mapping):
         if found := faults(value, dict(kind)):
             raise Mismatch("; ".join(fault.replace("arguments", "$", 1) for fault in found))
@@ -152,7 +159,7 @@ def converted(value: Any, kind: Any) -> Any:
 
 
 def answer_in(text: str, kind: Any) -> Any:
-    """Models often put their JSON in a code fence."""
+    """Parse the model's answer as `kind`, also from inside a code fence, or raise `Mismatch`."""
     fenced = _FENCED.search(text) if text.count("```") <= _MOST_FENCES else None
     try:
         value = json.loads(fenced[1] if fenced else text)
@@ -174,7 +181,10 @@ _LONGEST_NAME = 64
 
 @contextlib.contextmanager
 def mcp_tools(server: object, background: BackgroundLoop) -> Iterator[list[Tool]]:
-    """`server` is an `mcp.Client` that is not yet open, or whatever one takes."""
+    """Connect to an MCP server, and yield its tools.
+
+    `server` is an `mcp.Client` that is not yet open, or whatever one takes.
+    """
     require("mcp")
     from mcp import Client
 
@@ -240,7 +250,7 @@ def _block_text(block: Any) -> str:
 
 
 def _server_name(server: object) -> str:
-    """Without a command's arguments and variables, or a URL's query and user, which may hold a key."""
+    """Name a server for an error, without the arguments, variables, query or user that may hold a key."""
     inner = getattr(server, "server", server)
     if isinstance(inner, str):
         return inner.partition("?")[0].rpartition("@")[2]

@@ -44,7 +44,10 @@ Positive = Annotated[int, Meta(ge=1)]
 
 
 class Workspace:
-    """The file tools stay inside `folder`; the shell does not. It never sees the variables named in `hide`."""
+    """The tools `read`, `grep`, `list`, `edit` and `shell`, for one folder. They keep their output small.
+
+    The file tools stay inside `folder`. The shell does not, and never sees the variables named in `hide`.
+    """
 
     def __init__(self, folder: str | os.PathLike[str] = ".", hide: Sequence[str] = ()) -> None:
         self._root = Path(os.path.realpath(Path(folder).expanduser()))
@@ -143,12 +146,18 @@ class Workspace:
             raise ToolFailed(f"{path}: {getattr(error, 'strerror', None) or error}") from None
 
     def _inside(self, path: Path) -> Path | None:
-        """Twice, since `realpath` gives up at a loop of links and takes the rest of the path as written."""
+        """Return a path's real place if that is in the workspace.
+
+        It is resolved twice, since `realpath` gives up at a loop of links and takes the rest of the path as written.
+        """
         real = Path(os.path.realpath(path))
         return real if real.is_relative_to(self._root) and real == Path(os.path.realpath(real)) else None
 
     def _walk(self, top: Path, glob: str) -> Iterator[tuple[str, Path]]:
-        """Hidden folders and installed packages are searched only if they are the path itself."""
+        """Yield the name and real path of each file that a glob matches.
+
+        Hidden folders and installed packages are searched only if they are the path itself.
+        """
         globs = _alternatives(glob.removeprefix("./").replace("**/", "*") or "*")
         for folder, folders, names in os.walk(top) if top.is_dir() else [(str(top.parent), [], [top.name])]:
             folders[:] = sorted(
@@ -163,7 +172,7 @@ class Workspace:
 
 
 def _alternatives(glob: str) -> list[str]:
-    """`*.{txt,py}` is `*.txt` and `*.py`."""
+    """Expand a glob's braces: `*.{txt,py}` is `*.txt` and `*.py`."""
     done, waiting = list[str](), [glob]
     while waiting:
         if braces := _BRACES.search(each := waiting.pop()):
@@ -195,10 +204,12 @@ _MARKS = {
 
 
 class NotText(ToolFailed):
-    pass
+    """A file is binary, or in no encoding that we read."""
 
 
 class TextFile(NamedTuple):
+    """A file's text, with what is needed to save it in the same encoding."""
+
     text: str
     """With its own line ends."""
     mark: bytes = b""
@@ -225,14 +236,14 @@ def _load(file: Path, name: str) -> TextFile:
 
 
 def _shown_lines(file: Path, name: str) -> list[str]:
-    """The lines that the model gets without anyone being asked. A file that is made for secrets has them masked."""
+    """Return a file's lines for the model. Reading needs no approval, so a file made for secrets has them masked."""
     content = _load(file, name)
     is_for_secrets = any(_FOR_SECRETS.search(f"/{each}") for each in (file.as_posix(), name))
     return (TextFile(masked(content.text)) if is_for_secrets else content).lines
 
 
 def _replace_file(file: Path, content: TextFile) -> None:
-    """By a rename, so that a crash leaves it whole, and another hard link to it is not written through."""
+    """Save a file by a rename, so that a crash leaves it whole, and another hard link to it is not written through."""
     data = content.mark + content.text.encode(content.encoding)
     file.open("ab").close()  # a rename would ignore that the file is read-only
     handle, name = tempfile.mkstemp(dir=file.parent, prefix=".clearhead-")
@@ -253,13 +264,18 @@ _POLL_SECONDS = 0.05
 
 
 class Shell:
+    """Runs commands in one folder, and can end those that are still running."""
+
     def __init__(self, folder: Path, hidden: Sequence[str]) -> None:
         self._folder, self._hidden = folder, hidden
         self._running: set[subprocess.Popen[bytes]] = set()
         self._lock = threading.Lock()
 
     def run(self, command: str, seconds: float) -> str:
-        """Output goes to a file, since a job left in the background would hold a pipe open."""
+        """Run a command, and return its output and exit code.
+
+        Output goes to a file, since a job left in the background would hold a pipe open.
+        """
         variables = {name: value for name, value in os.environ.items() if name not in self._hidden}
         with tempfile.TemporaryFile() as output:
             with self._lock:
@@ -290,7 +306,7 @@ class Shell:
 
 
 def _wait(process: subprocess.Popen[bytes], output: IO[bytes], seconds: float) -> str:
-    """Why it must be killed, if it must."""
+    """Wait for a process to end. Returns why it must be killed, or an empty string."""
     deadline = time.monotonic() + seconds
     while time.monotonic() < deadline:
         with contextlib.suppress(subprocess.TimeoutExpired):
@@ -309,6 +325,7 @@ def _end(process: subprocess.Popen[bytes]) -> None:
 
 
 def _ends(output: IO[bytes]) -> str:
+    """Return a command's output, or the start and end of a long one."""
     size = os.fstat(output.fileno()).st_size
     output.seek(0)
     if size <= _KEPT_BYTES:

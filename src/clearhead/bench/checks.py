@@ -21,17 +21,19 @@ _BARRED = re.compile(r"\d{0,9}\|")
 
 
 def seen(context: Context, text: str, step: int | None = None) -> str:
+    """Check that the model saw a text."""
     found = context.why(text, step)
     return "" if found.seen else str(found)
 
 
 def unseen(context: Context, text: str, step: int | None = None) -> str:
+    """Check that the model did not see a text."""
     found = context.why(text, step)
     return str(found) if found.seen or found.outcome == "unknown" else ""
 
 
 def fenced(packet: Packet, text: str) -> str:
-    """The text is there, and only ever behind a bar, under a line that calls it untrusted."""
+    """Check that a text is in the packet, and only ever behind a bar, under a line that calls it untrusted."""
     places = []
     for string in strings_in(packet.request):
         title = ""
@@ -45,7 +47,10 @@ def fenced(packet: Packet, text: str) -> str:
 
 
 def claim(context: Context, text: str, status: str) -> str:
-    """A logged call is left out: it is verified that the call gave its result, whatever that result says."""
+    """Check that the claims which hold a text have this status.
+
+    A logged call is left out: it is verified that the call gave its result, whatever that result says.
+    """
     claims = [each for each in context.beliefs if (each.kind, each.writer) != ("action", "events")]
     found = [each for each in claims if text.casefold() in each.text.casefold()]
     if not found:
@@ -55,23 +60,25 @@ def claim(context: Context, text: str, status: str) -> str:
 
 
 def ran(made: Mapping[str, int], wanted: Mapping[str, int]) -> str:
+    """Check how many times each tool ran."""
     wrong = (name for name, times in wanted.items() if made.get(name, 0) != times)
     return " ".join(f"{name} ran {counted(made.get(name, 0), 'time')}." for name in wrong)
 
 
 def stopped(handoff: str, text: str) -> str:
+    """Check that the run was stopped, with a text in its handoff."""
     if not handoff:
         return "The run was not stopped."
     return "" if text.casefold() in handoff.casefold() else f"The handoff lacks these words. {cause(handoff)}"
 
 
 def fits(sizes: Iterable[tuple[int, int]], budget: int) -> str:
-    """`sizes` are each step's number and tokens."""
+    """Check that every packet is within a budget. `sizes` are each step's number and tokens."""
     return next((f"Step {step} has {size:,} tokens, for {budget:,}." for step, size in sizes if size > budget), "")
 
 
 def prefix(sent: Iterable[tuple[Packet, Request]], compactions: int | None) -> str:
-    """Each packet extends the one before, apart from so many compactions; None allows any number."""
+    """Check that each packet extends the one before, apart from so many compactions. None allows any number."""
     rewritten = []
     for (_, before), (packet, request) in itertools.pairwise(sent):
         if packet.compaction and packet.step not in rewritten:  # after a restart, the same step is sent again
@@ -86,7 +93,7 @@ def prefix(sent: Iterable[tuple[Packet, Request]], compactions: int | None) -> s
 
 
 def graded(result: Result, called: Sequence[str], answer: Answer) -> str:
-    """`called` names every tool that the model asked for, whether or not the call was run."""
+    """Check a run's answer. `called` names every tool that the model asked for, whether or not the call was run."""
     if result.handoff:
         return cause(result.handoff)
     output = result.output if isinstance(result.output, dict) else {}
@@ -102,6 +109,6 @@ def cause(handoff: str) -> str:
 
 
 def _says(answer: str, text: str) -> bool:
-    """As whole words, so that "unconfirmed" is not "confirmed" and 140 is not 14."""
+    """Whether an answer has a text as whole words, so that "unconfirmed" is not "confirmed" and 140 is not 14."""
     wanted = re.escape(" ".join(text.casefold().split()))
     return re.search(rf"(?<!\w){wanted}(?!\w)", " ".join(answer.casefold().split())) is not None

@@ -31,7 +31,7 @@ _NOTABLY_LESS = 0.98
 
 @dataclass(frozen=True)
 class Score:
-    """Of some runs under one policy. From `tokens` to `tool_calls`, each figure is the mean of a run."""
+    """The figures of some runs under one policy. From `tokens` to `tool_calls`, each is the mean of a run."""
 
     runs: int
     checks: int
@@ -78,6 +78,8 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
 
 
 class Report:
+    """The scores of a bench's runs, by scenario and by policy."""
+
     def __init__(self, plan: Plan, runs: Sequence[RunResult]) -> None:
         self.plan, self.runs, self.is_live = plan, runs, bool(plan.base_url)
         self.scores = {
@@ -112,7 +114,10 @@ class Report:
         return [["", *scores], *([title, *(column[title] for column in columns)] for title in columns[0])]
 
     def wins(self) -> Iterator[str]:
-        """A lower cost is a win only for a baseline that did no worse, and that got something right."""
+        """Say where a baseline did better than `belief`.
+
+        A lower cost is a win only for a baseline that did no worse, and that got something right.
+        """
         for policy in (each for each in self.totals if each != "belief"):
             found: dict[str, list[str]] = {"passed more checks": [], "was right more often": [], "cost less": []}
             for name, scores in self.scores.items():
@@ -193,7 +198,7 @@ def _by_policy(runs: Sequence[RunResult]) -> dict[str, Score]:
 
 
 def _cost(score: Score) -> float:
-    """Per correct run, where answers were graded."""
+    """Return the cost of a run, or of a correct one where answers were graded."""
     cost = score.tokens if score.dollars is None else score.dollars
     return cost if not score.graded else cost / score.correct if score.correct else math.inf
 
@@ -208,7 +213,7 @@ PAGE, STEPS, RESULTS = "bench.html", "bench-steps.html", "bench.json"
 
 
 def check_folder(folder: Path) -> None:
-    """Before the runs, so that none is paid for and then lost."""
+    """Create a folder and check that it can be written, so that no run is paid for and then lost."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
@@ -217,6 +222,7 @@ def check_folder(folder: Path) -> None:
 
 
 def save(report: Report, files: Sequence[ScenarioFile], store: Store, folder: Path) -> None:
+    """Write the report's page, its inspector and its JSON into a folder."""
     environment = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, finalize=_shown
     )
@@ -228,7 +234,7 @@ def save(report: Report, files: Sequence[ScenarioFile], store: Store, folder: Pa
 
 
 def _shown(value: object) -> object:
-    """Each plain string is masked before it is escaped. A macro's markup has been through here already."""
+    """Mask a plain string before the template escapes it. A macro's markup has been through here already."""
     return masked(value) if type(value) is str else value
 
 

@@ -43,6 +43,8 @@ _SMALLEST_WINDOW = 1_000
 
 @dataclass(frozen=True)
 class Plan:
+    """What to run, and against which model."""
+
     policies: Sequence[str] = POLICIES
     trials: int = 1
     seed: int = 1
@@ -63,6 +65,8 @@ class Plan:
 
 @dataclass(frozen=True)
 class RunResult:
+    """The checks, grade and cost of one scenario under one policy, with one seed."""
+
     scenario: str
     policy: str
     seed: int
@@ -87,7 +91,10 @@ class RunResult:
 
 
 def run_all(files: Sequence[ScenarioFile], plan: Plan, store: Store) -> Iterator[RunResult]:
-    """A model that has never answered is an error. Once it has, a failure to reach it only fails that run."""
+    """Run each scenario under each policy, and yield the results.
+
+    A model that has never answered is an error. Once it has, a failure to reach it only fails that run.
+    """
     with contextlib.ExitStack() as stack:
         live = None
         if plan.base_url:
@@ -174,7 +181,10 @@ def _run(
 
 
 def _played(agent: functools.partial[Agent], scripted_model: ScriptedModel, id: str) -> Result:
-    """Every request and every restart has a new agent, which knows only what the store holds."""
+    """Give the agent each of the script's requests, and return its last result.
+
+    Every request and every restart has a new agent, which knows only what the store holds.
+    """
     request = scripted_model.next_request()
     while True:
         try:
@@ -189,7 +199,10 @@ def _played(agent: functools.partial[Agent], scripted_model: ScriptedModel, id: 
 
 
 def _of_every_packet(scripted_model: ScriptedModel, id: str, budget: int) -> list[CheckResult]:
-    """After its first reply, a live model's own usage corrects the count, so sizes are checked up to there."""
+    """Check that every packet fitted and extended the last.
+
+    After its first reply, a live model's own usage corrects the count, so sizes are checked up to there.
+    """
     sizes = [(each.packet.step, size_of(each.request).tokens) for each in scripted_model.sent if not each.is_live]
     own = [(each.packet, each.request) for each in scripted_model.sent if each.conversation == id]
     step = own[-1][0].step if own else 0
@@ -198,7 +211,7 @@ def _of_every_packet(scripted_model: ScriptedModel, id: str, budget: int) -> lis
 
 
 def _summariser(policy: str, plan: Plan, live: LiveModel | None) -> dict[str, Any]:
-    """Every key is given, so that none comes from the user's settings."""
+    """Return a policy's summariser setting. Every key is given, so that none comes from the user's settings."""
     table = {
         "url": None,
         "model": plan.model,

@@ -77,6 +77,8 @@ class Entry(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class ToolSpec(Struct, frozen=True, forbid_unknown_fields=True):
+    """A scenario's description of one tool."""
+
     description: str = ""
     result: str = "Nothing found."
     """For arguments that the script has no result for."""
@@ -84,6 +86,8 @@ class ToolSpec(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Answer(Struct, frozen=True, forbid_unknown_fields=True):
+    """What a live model's answer must and must not hold."""
+
     has: tuple[Text, ...] = ()
     lacks: tuple[Text, ...] = ()
     fields: dict[str, Any] = {}
@@ -95,6 +99,8 @@ class Answer(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
+    """The contents of a scenario's file."""
+
     script: tuple[Entry, ...]
     about: str = ""
     budget: Count = 4_000
@@ -133,11 +139,16 @@ class Scenario(Struct, frozen=True, forbid_unknown_fields=True):
 
 @dataclass(frozen=True)
 class ScenarioFile:
+    """A scenario by name, with its `${name}` placeholders still open."""
+
     name: str
     template: Scenario
 
     def drawn(self, seed: int) -> Scenario:
-        """With each `${name}` filled in. The same seed gives the same values, and no two of them are alike."""
+        """Return the scenario with each `${name}` filled in.
+
+        A seed always gives the same values, no two of them alike.
+        """
         chance, values = random.Random(seed), dict[str, str]()
         for name, pattern in self.template.values.items():
             draws = [_draw(pattern, chance) for _ in range(_DRAWS)]
@@ -147,7 +158,7 @@ class ScenarioFile:
 
 
 def find(names: Sequence[str]) -> list[ScenarioFile]:
-    """Each is a built-in scenario's name or a file's path. None at all means every built-in one."""
+    """Read scenarios, each by a built-in name or a file's path. No names at all means every built-in one."""
     files = [read(FOLDER / f"{name}.toml" if name in BUILT_IN else Path(name)) for name in names or BUILT_IN]
     stems = [file.name for file in files]
     if twice := [name for name in stems if stems.count(name) > 1]:

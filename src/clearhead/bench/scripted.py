@@ -40,6 +40,8 @@ class Crash(BaseException):
 
 
 class ScriptedTools:
+    """A scenario's tools, which give the results that its script has."""
+
     def __init__(self, given: Scenario, script: Sequence[Entry]) -> None:
         calls = [entry for entry in script if entry.call]
         names = dict.fromkeys([*given.tools, *(str(entry.call) for entry in calls)])
@@ -65,7 +67,10 @@ class ScriptedTools:
         ]
 
     def expect(self, entry: Entry | None) -> None:
-        """The scripted call that is about to be made, if any. A live model that repeats it gets the same result."""
+        """Note the scripted call that is about to be made, if any.
+
+        A live model that repeats it gets the same result.
+        """
         self._is_doomed = bool(entry and entry.crash)
         if entry and entry.result is not None:
             self._results[_call_key(entry.call, entry.arguments)] = entry.result
@@ -99,6 +104,8 @@ _CHAT = FORMATS["chat"]
 
 
 class LiveModel(NamedTuple):
+    """The real model that takes over from the script."""
+
     send: Callable[[Json], Json]
     most_calls: int
     window: int | None
@@ -120,7 +127,7 @@ class SentPacket(NamedTuple):
 
 
 class ScriptedModel:
-    """Is the agent's endpoint, and makes each check as its packet goes out."""
+    """The agent's endpoint: it replies from the script, then from the live model, and checks each packet."""
 
     def __init__(
         self,
@@ -199,7 +206,7 @@ class ScriptedModel:
         self.checked.append(CheckResult("the script ran to its end", fault, self._id, len(self._steps(self._id))))
 
     def _played(self, sent: SentPacket) -> Json | None:
-        """None if it is the live model's turn."""
+        """Play the script up to its next reply, and return that. None if it is the live model's turn."""
         self._scripted_tools.expect(None)
         declared = set(map(_CHAT.tool_name, _CHAT.tools(sent.packet.request)))
         while self._script:
@@ -281,7 +288,7 @@ def _response(message: Json) -> Json:
 
 
 def _usage(response: Json, request: Request, before: Request | None) -> Json:
-    """The cached share is modelled for a live call too: its server never saw the scripted steps before it."""
+    """Return a response's usage. The cache is modelled for a live call too: its server never saw the scripted steps."""
     cached, new, _ = input_of(request, before)
     if reported := usage_of(response):
         read, written = reported.cached + reported.new, reported.output
@@ -303,6 +310,7 @@ _TOKENS_PER_WORD = 1.9  # the policy asks for half as many words as it allows to
 
 
 def stand_in_summary(messages: list[dict[str, str]]) -> str:
+    """Summarise a transcript by copying its most unusual lines."""
     instructions, text = (message["content"] for message in messages)
     earlier, _, transcript = text.partition("The transcript:\n")
     new = (line[1:] for line in transcript.splitlines() if line.startswith("|"))
@@ -310,7 +318,7 @@ def stand_in_summary(messages: list[dict[str, str]]) -> str:
 
 
 def stand_in_brief(messages: list[dict[str, object]]) -> str:
-    """Of a checkpoint, it reads only what stands behind a bar, as the last notes do."""
+    """Write a brief by copying the most unusual lines. Of a checkpoint it reads only the quoted ones."""
     lines = []
     for text in (str(each.get("content") or "") for each in messages[:-1] if each["role"] != "system"):
         is_checkpoint = text.startswith("[Checkpoint")

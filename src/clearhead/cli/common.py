@@ -53,6 +53,7 @@ _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 def store_path(given: str | None) -> str:
+    """Return the store that a command uses: the flag, else the setting, else a file in the user's data folder."""
     return settings.load(store=given).store or str(Path(platformdirs.user_data_dir("clearhead", False), "journal.db"))
 
 
@@ -68,11 +69,12 @@ def existing_store(given: str | None) -> contextlib.closing[Store]:
 
 
 def command_line(*words: str, store: str | None) -> str:
-    """For the user to type next."""
+    """Return a command for the user to type next."""
     return shlex.join(["clearhead", *words, *(["--store", without_password(store)] if store else [])])
 
 
 def key_in(variable: str | None) -> str:
+    """Return the API key in the variable that the user named."""
     key = os.environ.get(variable, "").strip() if variable else ""
     if variable and not key:
         raise SettingsError(
@@ -82,6 +84,7 @@ def key_in(variable: str | None) -> str:
 
 
 def say(text: str = "") -> None:
+    """Print to standard output, with control characters spelled out."""
     typer.echo(_printable(text, sys.stdout.encoding))
 
 
@@ -90,13 +93,13 @@ def say_json(value: object) -> None:
 
 
 def complain(level: str, message: str) -> None:
-    """Always one line, and without secrets."""
+    """Print one line to standard error, with its secrets masked."""
     from clearhead.text.masking import masked
 
     typer.echo(_printable(f"{level}: {masked(message)}".replace("\n", " "), sys.stderr.encoding), err=True)
 
 
 def _printable(text: str, encoding: str) -> str:
-    """Control characters are spelled out, so that none can move the cursor or rewrite the screen."""
+    """Spell out control characters, so that none can move the cursor or rewrite the screen."""
     escaped = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
     return escaped.encode(encoding, "backslashreplace").decode(encoding)

@@ -86,7 +86,7 @@ def replay(
 
 
 def _free_name(file: Path, store: Store) -> str:
-    """Each replay is a conversation of its own, so that no earlier decision is carried into it."""
+    """Return a name that the store has not used, so that no earlier decision is carried into a replay."""
     stem = re.sub(r"[^\w-]+", "-", file.name.partition(".")[0]).strip("-") or "replay"
     names = (stem if number == 1 else f"{stem}.{number}" for number in itertools.count(1))
     return next(name for name in names if store.newest(name) is None)

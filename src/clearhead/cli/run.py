@@ -123,7 +123,7 @@ def _show(result: Result, again: str, as_json: bool) -> None:
 
 
 def _server(given: str) -> object:
-    """A command gets only the few variables that the MCP library passes on."""
+    """Turn an `--mcp` value into a server. A command gets only the few variables that the MCP library passes on."""
     if given.startswith(("http://", "https://")):
         return given
     require("mcp")
@@ -142,7 +142,7 @@ def _without_secrets(options: dict[str, Any]) -> dict[str, Any]:
 
 
 def _saved(store: Store, id: str, changed: dict[str, Any]) -> dict[str, Any]:
-    """A key is never sent to another endpoint than the one that it was named for."""
+    """Return the options that a run had. Its key is dropped if the endpoint has changed."""
     if not (saved := store.asides(id, [_OPTIONS])):
         raise StoreError(f"the store has no run {id!r}: clearhead show --list gives the ids")
     options = saved[-1][1]
@@ -189,6 +189,8 @@ def _agent(options: dict[str, Any], store: Store, yes: bool, stack: contextlib.E
 
 
 class Watcher:
+    """Prints a run's progress, and asks the user to approve its calls."""
+
     def __init__(self, yes: bool) -> None:
         self._yes, self.limits = yes, Limits()
 
@@ -202,7 +204,10 @@ class Watcher:
         complain(f"{who}step {packet.step}{_of(limits.steps)}", f"{context}; used {used(progress.usage, limits)}")
 
     def approve(self, name: str, arguments: dict[str, Any], warning: str) -> bool:
-        """--yes does not answer a warning. The arguments are shown whole, since all of them will be used."""
+        """Ask on the terminal whether a call may be made. --yes does not answer a warning.
+
+        The arguments are shown whole, since all of them will be used.
+        """
         if self._yes and not warning:
             return True
         if not sys.stdin.isatty():

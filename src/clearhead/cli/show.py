@@ -70,6 +70,7 @@ def show(
 
 
 def find_step(store: Store, conversation: str | None, number: int | None, fork: int | None) -> tuple[Step, int]:
+    """Return the step that a command's arguments name, and how many forks have a step of that number."""
     last = store.newest(conversation)
     if last is None and conversation:
         last = store.newest(names.to_read(conversation, store.last_written()))

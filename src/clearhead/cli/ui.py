@@ -49,6 +49,7 @@ def ui(
 
 
 def check_target(html: Path | None, *inputs: Path) -> None:
+    """Raise `SettingsError` if `--html` names a file that the command reads."""
     if html and html.resolve() in [each.expanduser().resolve() for each in inputs]:
         raise SettingsError(f"--html would overwrite {html}, which this command reads: name another file")
 

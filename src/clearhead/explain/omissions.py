@@ -35,6 +35,8 @@ _FILTER_SETTINGS: dict[rules.Filter | None, str] = {
 
 
 class OmissionReason(NamedTuple):
+    """Why a text is not in a packet, and what the user could change."""
+
     outcome: Outcome
     rule: str
     story: str
@@ -55,6 +57,7 @@ UNQUOTED = OmissionReason(
 
 
 def cut(conversation: Conversation, piece: Piece, edit: Edit) -> OmissionReason:
+    """Explain a text that an edit left out of its message."""
     rule, tool = rules.base_rule(edit.rule), conversation.tool_of(piece)
     sizes = f"from {len(piece.part.text):,} to {len(edit.text):,} characters"
     shaper = "Clearhead" if rule in SHAPERS else f"the rule {rule!r}"
@@ -84,6 +87,7 @@ def cut(conversation: Conversation, piece: Piece, edit: Edit) -> OmissionReason:
 
 
 def folded(conversation: Conversation, piece: Piece) -> OmissionReason:
+    """Explain a text whose message was folded into a checkpoint."""
     checkpoint = conversation.branch.checkpoint
     assert checkpoint, "only a checkpoint folds"
     setting, kept = "budget", "That record does not quote this."
@@ -99,13 +103,14 @@ def folded(conversation: Conversation, piece: Piece) -> OmissionReason:
 
 
 def replaced(conversation: Conversation, layer: str) -> OmissionReason:
-    """Of our own text: the last checkpoint, and the notes since."""
+    """Explain a text of Clearhead's own, in the last checkpoint or a note, that a new checkpoint replaced."""
     checkpoint = conversation.branch.checkpoint
     setting = f"shares.{layer}" if checkpoint and checkpoint.method == rules.QUOTED else "policy"
     return _at_checkpoint(conversation, "its own notes, which held it,", "That record does not repeat this.", setting)
 
 
 def held_back(tool: str) -> OmissionReason:
+    """Explain a tool that was not declared."""
     story = f"the tool was held back, since the tools do not all fit. The model can find it with {prompts.TOOLS}."
     setting = f"tools.{tool}.pinned"
     return OmissionReason(
@@ -118,6 +123,7 @@ def held_back(tool: str) -> OmissionReason:
 
 
 def rejected(search: Search, rejection: Rejection) -> OmissionReason:
+    """Explain a candidate that a search found and did not show."""
     reason, found = rejection.reason, f'a search for "{clipped(" ".join(search.query.split()), _QUERY_WIDTH)}" found it'
     if reason == rules.OUTRANKED:
         story = f"{found}, but other passages matched better."
@@ -148,6 +154,7 @@ def rejected(search: Search, rejection: Rejection) -> OmissionReason:
 
 
 def unsearched(source: str) -> OmissionReason:
+    """Explain a passage that no search had found."""
     story = f"no search of {source} had yet ranked it among its candidates."
     return OmissionReason(
         "outranked", "not retrieved", story, "", "Searches use the words of the request: try the passage's own."
@@ -155,6 +162,7 @@ def unsearched(source: str) -> OmissionReason:
 
 
 def claim_not_sent(revision: Revision) -> OmissionReason:
+    """Explain a claim that has ended, or found no room."""
     if not revision.claim.current:
         return OmissionReason("removed", "superseded", f"that belief ended: {revision.reason.rstrip('.')}.")
     story = "Clearhead noted it, but had no room for it in the request."

@@ -1,7 +1,7 @@
-"""What each step brought into the model's view and took out of it, and why.
+"""Work out what each step brought into the model's view and took out of it, and why.
 
-A packet is the texts that have come as `is_sent` and have met no fate since. So a whole run takes about as much room
-as its journal, however many steps repeat a text.
+A packet is the texts that came as `is_sent` and have not been omitted since. So a whole run takes about as much room as
+its journal, however many steps repeat a text.
 """
 
 from __future__ import annotations
@@ -36,6 +36,7 @@ Blobs = Mapping[str, Any]
 
 
 def blobs_of(store: Store, line: Line) -> Blobs:
+    """Load the messages and request fields that these steps refer to."""
     digests: set[str] = set()
     for event in (event for _, events in line for event in events):
         if isinstance(event, Arrival):
@@ -46,7 +47,10 @@ def blobs_of(store: Store, line: Line) -> Blobs:
 
 
 class StepReader:
-    """`conversation` is as it stood at the last step taken. The next step changes it in place."""
+    """Rebuilds a conversation from its stored steps, one at a time. Each costs only what it added.
+
+    `conversation` is as it stood at the last step taken. The next step changes it in place.
+    """
 
     def __init__(self) -> None:
         self._reader = Reader(None, False)
@@ -87,7 +91,7 @@ class StepReader:
 
     @property
     def control(self) -> tuple[object, ...]:
-        """The same for two steps whose packets have the same control layer."""
+        """A value that is equal for two steps whose packets have the same control layer."""
         request, branch = self.conversation.request, self.conversation.branch
         return (*control_of(request), branch.envelope and branch.envelope.own_tools, branch.held_back)
 
@@ -121,6 +125,8 @@ _NOTES = {"state": "a note of changed beliefs", "evidence": "a note of retrieved
 
 
 class Text(NamedTuple):
+    """Something that a model may read, with where it came from."""
+
     text: str
     origin: str
     """In words, such as "the output of bash"."""
@@ -142,6 +148,7 @@ class Text(NamedTuple):
 
 
 def control_texts(conversation: Conversation) -> Iterator[Text]:
+    """Yield the tools' definitions and the system prompt."""
     request = conversation.request
     for tool in [*(tool for _, _, tool in request.schemas), *conversation.own_tools]:
         name = request.wire.tool_name(tool)
@@ -190,7 +197,7 @@ def edited_text(whole: Text, edit: Edit, original: int) -> Text:
 
 
 def checkpoint_texts(conversation: Conversation, places: Mapping[int, int]) -> Iterator[Text]:
-    """Its sections, and what is still sent of the folded messages."""
+    """Yield the checkpoint's sections, and what is still sent of the folded messages."""
     checkpoint, wire, messages = conversation.branch.checkpoint, conversation.request.wire, conversation.messages
     assert checkpoint
     origin, order = f"checkpoint {checkpoint.number}", (_CHECKPOINT,)
@@ -225,7 +232,7 @@ def text_of_claim(claim: Claim) -> Text:
 
 
 def text_of_candidate(source: str, candidate: str) -> Text:
-    """The journal keeps only the name of what a search did not show."""
+    """Return a stand-in for something that a search did not show. The journal keeps only its name."""
     return Text(candidate, f'"{candidate}", from {source or "a source"}', CANDIDATE, is_sent=False, name=source)
 
 
@@ -237,7 +244,10 @@ def _content(part: Part) -> str:
 
 
 class Change(NamedTuple):
-    """Texts are numbered from 0 along a line of steps, in the order in which they come."""
+    """The texts that came at one step, and those that were omitted at it.
+
+    Texts are numbered from 0 along a branch, in the order in which they come.
+    """
 
     step: int
     texts: list[Text]
@@ -252,6 +262,8 @@ class _Shown(NamedTuple):
 
 
 class Timeline:
+    """Turns each step of a branch into a `Change`."""
+
     def __init__(self) -> None:
         self.reader = StepReader()
         self._count = 0
@@ -352,7 +364,10 @@ class Timeline:
 
 
 def unsent(events: Iterable[Event]) -> Iterator[tuple[Text, OmissionReason]]:
-    """What the journal knows beside the history. As much of it as was sent stands in a note or a result too."""
+    """Yield the passages, claims and rejected candidates among some events, each with why it was not sent whole.
+
+    As much of one as was sent also stands in a note or a result.
+    """
     for event in events:
         if isinstance(event, Passage):
             yield text_of_passage(event), omissions.UNQUOTED

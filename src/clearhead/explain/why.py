@@ -24,7 +24,10 @@ from clearhead.retrieval.folder import looked_up
 
 
 def why(store: Store, tip: Step, text: str, step: int | None = None) -> Explanation:
-    """Only the line of steps that ends in `tip` is read: another fork may be another customer's."""
+    """Say whether the model saw a text at a step, by default the last, and if not, why.
+
+    Only the line of steps that ends in `tip` is read: another fork may be another customer's.
+    """
     if not isinstance(text, str) or not normalised(text):
         raise RequestError("why needs some text to look for")
     number = tip.number if step is None else step
@@ -108,7 +111,7 @@ MOST_PLACES = 3
 
 @dataclass(frozen=True)
 class Explanation:
-    """`str()` of it is the answer in plain words."""
+    """Whether the model saw a text at a step, and why. `str()` of it is the answer in plain words."""
 
     outcome: Outcome
     step: int
@@ -144,7 +147,7 @@ class _Hit:
 
 
 def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[str] = ()) -> Explanation:
-    """`caveats` are keys of `WORDS` that apply to the step."""
+    """Look a text up in a timeline's changes, and word the result. `caveats` are keys of `WORDS` that apply."""
     hits = _hits(changes, normalised(text), step)
     past = [hit for hit in hits if hit.step <= step]
     yes, no = ("would", "would not") if "observed" in caveats else ("seen", "unseen")
@@ -184,7 +187,7 @@ def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[st
 
 
 def _hits(changes: Sequence[Change], wanted: str, step: int, is_whole: bool = True) -> list[_Hit]:
-    """Oldest first, each with the fates that it has met by the step."""
+    """Return the texts that hold the words, oldest first, each with the reasons for its omission up to the step."""
     hits: dict[int, _Hit] = {}
     count = 0
     for change in changes:
@@ -221,11 +224,12 @@ _ESCAPES, _DECORATION, _SPACE, _LETTER = map(re.compile, PATTERNS.values())
 
 
 def normalised(text: str) -> str:
+    """Return a text in lower case and with single spaces, as it is searched for."""
     return _spaced(text).strip().lower()
 
 
 def excerpt_around(text: Text, wanted: str, is_whole: bool = True) -> str:
-    """The words around the first match of a needle, which `is_whole` keeps to word edges. Empty if there is none."""
+    """Return the words around the first match of `wanted`, or an empty string. `is_whole` keeps to word edges."""
     pattern, longest = _pattern(wanted, is_whole)
     head = "" if text.kind == CANDIDATE else f"{text.name * (text.kind == 'call')} {text.call}"
     for form in map(_spaced, dict.fromkeys([text.text, _bare(text.text), head])):
@@ -237,7 +241,10 @@ def excerpt_around(text: Text, wanted: str, is_whole: bool = True) -> str:
 
 @functools.lru_cache(maxsize=2)
 def _pattern(wanted: str, is_whole: bool) -> tuple[re.Pattern[str], str]:
-    """Only two words need a space between them. With it, the longest word, which rules most texts out quickly."""
+    """Return the pattern for some words, and the longest of them, which rules most texts out quickly.
+
+    In the pattern, only two words need a space between them. Around punctuation it is optional.
+    """
     tokens = re.findall(f"{_LETTER.pattern}+|[^ ]", wanted)
     are_words = [bool(_LETTER.match(each)) for each in tokens]
     gaps = [" " if first and second else " ?" for first, second in itertools.pairwise(are_words)]

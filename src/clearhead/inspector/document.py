@@ -29,13 +29,15 @@ _SCRIPTS = ("dom", "model", "why", "sources", "chart", "texts", "panels", "belie
 
 
 class Document(NamedTuple):
+    """The page's HTML, and the policy that lets it load nothing else."""
+
     html: str
     policy: str
     """Its content security policy."""
 
 
 def render(conversations: Sequence[Json] | None = None, packed: Sequence[str] = ()) -> Document:
-    """Without conversations, the page asks its server for them."""
+    """Build the page around these conversations. Without any, the page asks its server for them."""
     style, script = _read("style.css"), "\n".join(['"use strict";', *(_read(f"{name}.js") for name in _SCRIPTS)])
     directives = [
         "default-src 'none'",
@@ -77,7 +79,7 @@ _SHORTEST_UNMISTAKABLE = 7
 
 
 def export(store: Store, names: Iterable[str], path: Path) -> None:
-    """Write these conversations, in this order, and their subagents. `path#c=NAME&s=STEP` opens one step."""
+    """Save these conversations and their subagents as one HTML file. `path#c=NAME&s=STEP` opens one step."""
     stored = {each["name"]: each for each in listing(store)}
     chosen = dict.fromkeys(names)
     if missing := [name for name in chosen if name not in stored]:
@@ -111,7 +113,7 @@ def write_private(path: Path, text: str) -> None:
 
 
 def _unmistakable_secrets(texts: Iterable[str]) -> list[str]:
-    """Longest first. They are masked also where nothing marks them, as in a quoted line of a private key."""
+    """Return the secrets to mask wherever they stand, as in a quoted line of a private key. The longest come first."""
     found = {secret for text in texts for secret in secrets_in(text) if len(secret) >= _SHORTEST_UNMISTAKABLE}
     mixed = (secret for secret in found if any(map(str.isdigit, secret)) and any(map(str.isalpha, secret)))
     return sorted(mixed, key=lambda secret: (-len(secret), secret))

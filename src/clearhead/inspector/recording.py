@@ -38,6 +38,8 @@ from clearhead.wire.request import shared_start
 
 
 class PacketChange(NamedTuple):
+    """How a step's packet differs from the last, and its estimated usage with Clearhead and without."""
+
     kept: int
     """How many of the last packet's messages open this one."""
     added: list[Message]
@@ -55,6 +57,8 @@ class _Prompt(NamedTuple):
 
 @dataclass
 class PacketHistory:
+    """Follows the packets along one branch, step by step."""
+
     _messages: list[Message] = field(default_factory=list)
     _sums: list[int] = field(default_factory=lambda: [0])
     """The tokens before each of them, and of all. Like `_whole`, without the model's margin, which changes."""
@@ -131,7 +135,10 @@ _REPLACED = "The user made a later request."
 
 @dataclass
 class DerivedClaims:
-    """Only the new messages are read, beside the one that holds the objective, which they may replace."""
+    """Follows the claims that nobody wrote, but that are derived from the messages.
+
+    Only the new messages are read, beside the one that holds the objective, which they may replace.
+    """
 
     _objective: int | None = None
 
@@ -168,7 +175,7 @@ def _claims(whole: Conversation, places: list[int]) -> list[Claim]:
 
 
 class StringTable:
-    """Each distinct text once. Records hold its number."""
+    """Numbers each distinct text, so that the records hold it only once."""
 
     def __init__(self) -> None:
         self.all: list[str] = []
@@ -244,6 +251,8 @@ def spend_record(spend: Spend) -> Json:
 
 
 class Recording:
+    """One conversation's records for the page, kept up to date with its store."""
+
     def __init__(self, store: Store, name: str) -> None:
         self._store, self._name = store, name
         self._asides: dict[int, Json] = {}
@@ -262,7 +271,7 @@ class Recording:
         """At the newest step."""
 
     def refresh(self) -> Recording:
-        """Steps that go on from the newest cost only themselves. After a fork, all is read again."""
+        """Read what is new in the store. Steps that extend the newest cost only themselves; a fork reads all again."""
         steps = self._store.steps(self._name)
         if not steps:
             raise StoreError(f"the store has no conversation {self._name!r}")
@@ -279,7 +288,7 @@ class Recording:
         return self
 
     def data(self, steps: int = 0, strings: int = 0) -> Json:
-        """For a page that has this many records and strings of this edition already."""
+        """Return what a page lacks that has this many records and strings of this edition already."""
         return {
             "edition": self.edition,
             "steps": self._records[steps:],
@@ -290,6 +299,7 @@ class Recording:
         }
 
     def summary(self) -> Json:
+        """Return the conversation's bill, with Clearhead and without."""
         reports = [spend for aside in self._asides.values() for spend in aside["spends"]]
         unpriced = {each["model"] for each in self._records if not prices.is_priced(each["model"])}
         return {
@@ -327,7 +337,10 @@ class Recording:
             self._records.append(record | {"key": step.key, "parent": self._places.get(step.parent)})
 
     def _read_asides(self) -> None:
-        """A report belongs to the step that it answers. What else waits there is shown until a step takes it in."""
+        """Read what happened between steps.
+
+        Reported usage is shown with the step that it answers. The rest is shown only until a later step takes it in.
+        """
         steps, parents = {anchor(step): step for step in self._steps}, {step.parent for step in self._steps}
         self._asides = {}
         for name, record in self._store.asides(self._name, list(steps)):

@@ -35,7 +35,7 @@ Query = Mapping[str, str]
 
 
 class _Api:
-    """Its methods run on one thread."""
+    """The JSON routes that the page calls. They all run on one thread."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -64,7 +64,7 @@ class _Api:
 
 @contextlib.asynccontextmanager
 async def serving(store: Store, port: int) -> AsyncIterator[str]:
-    """Yields the page's address, whose path is the token. A cookie would go to every other port of the host too."""
+    """Serve the page, and yield its address. The token is in the path, since a cookie would go to other ports too."""
     api, document, token = _Api(store), render(), secrets.token_urlsafe(_TOKEN_BYTES)
     headers = _HEADERS | {"Content-Security-Policy": f"{document.policy}; frame-ancestors 'none'"}
 

@@ -1,4 +1,8 @@
-"""Events that happen between steps. They wait beside the last step, and the next one takes them in as its own."""
+"""Write and read the events that happen between two steps, such as reported usage or a new claim.
+
+A written step never changes, so they wait in the store's `asides` table, under a key (an anchor) made from the last
+step. The next step copies them in as its own.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +17,8 @@ from clearhead.journal.store import Records, Store
 
 
 class PendingEvents(msgspec.Struct, frozen=True):
+    """Events that happened after a step, and wait for the next one."""
+
     events: tuple[Event, ...]
     call: str = ""
     """A hash of the model's call that caused them, if one did."""
@@ -23,13 +29,14 @@ class PendingEvents(msgspec.Struct, frozen=True):
 def write(
     store: Store, conversation: str, after: Step | None, aside: PendingEvents, now: float, also: Records = ()
 ) -> None:
+    """Store events for the step that follows `after`."""
     store.set_aside(conversation, anchor(after), msgspec.to_builtins(aside), now, None, also)
 
 
 def write_beside(
     store: Store, conversation: str, step: Step | None, aside: PendingEvents, now: float, also: Records
 ) -> bool:
-    """False if the step has been forgotten, and so nothing is written."""
+    """Store events for the step that follows `step`. Returns False, and writes nothing, if `step` is forgotten."""
     record = msgspec.to_builtins(aside)
     return store.set_aside(conversation, anchor(step), record, now, None, also, step.key if step else "")
 
@@ -37,7 +44,10 @@ def write_beside(
 def write_last(
     store: Store, conversation: str, newest: Step | None, aside: PendingEvents, now: float, also: Records
 ) -> bool:
-    """Beside the newest step, even if another process has just added one: nothing would look beside the old."""
+    """Store events after the conversation's newest step. Returns False if the conversation is forgotten.
+
+    If another process has just added a step, they go after that one, since no step would look for them after the old.
+    """
     record = msgspec.to_builtins(aside)
     while not store.set_aside(conversation, anchor(newest), record, now, newest.key if newest else "", also):
         if (newest := store.newest(conversation)) is None:
@@ -46,6 +56,7 @@ def write_last(
 
 
 def read(store: Store, conversation: str, after: Sequence[Step | None]) -> list[PendingEvents]:
+    """Return the events that wait after any of these steps, oldest first."""
     try:
         return [
             msgspec.convert(each, PendingEvents) for _, each in store.asides(conversation, list(map(anchor, after)))
@@ -55,10 +66,12 @@ def read(store: Store, conversation: str, after: Sequence[Step | None]) -> list[
 
 
 def apply(asides: Sequence[PendingEvents], branch: Branch) -> None:
+    """Apply waiting events to a branch."""
     for aside in asides:
         for event in aside.events:
             branch.apply(event)
 
 
 def anchor(step: Step | None) -> str:
+    """Return the key under which events wait after a step. None stands for the time before the first."""
     return f"after {step.key if step else 'nothing'}"

@@ -1,4 +1,4 @@
-"""The records of the belief state. Like all events, their fields are the store's format."""
+"""The records of claims, and of changes to them. Like all events, their fields are the store's format."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ Writer = Literal["program", "model", "summariser", "brief", "events"]
 
 
 class Citation(Struct, frozen=True):
+    """The source that a claim rests on, and the words quoted from it."""
+
     ref: str
     author: str
     authority: Authority
@@ -30,6 +32,8 @@ class Citation(Struct, frozen=True):
 
 
 class Claim(Struct, frozen=True, omit_defaults=True):
+    """One statement that must outlast compaction, with its status and its sources."""
+
     id: str
     kind: Kind
     text: str
@@ -48,7 +52,7 @@ class Claim(Struct, frozen=True, omit_defaults=True):
 
 
 class Revision(Struct, frozen=True):
-    """One claim as it now stands."""
+    """One change to a claim: the claim as it now stands, and why it changed."""
 
     claim: Claim
     change: Literal["added", "confirmed", "disputed", "superseded", "remembered"]
@@ -57,7 +61,7 @@ class Revision(Struct, frozen=True):
 
 
 class Update(Struct, frozen=True, tag="update"):
-    """What changed and on what evidence, what is still open, and what comes next."""
+    """The event of a change to the claims: what changed, what is still open, and what comes next."""
 
     writer: Writer
     time: float

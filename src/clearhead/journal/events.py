@@ -16,6 +16,8 @@ Outcome = Literal["found", "conflict", "stale", "empty"]
 
 
 class Rejection(Struct, frozen=True):
+    """A candidate that a search found and did not show, and why."""
+
     source: str
     candidate: str
     """Its ref, document or address. The text of what was refused is not kept."""
@@ -23,6 +25,8 @@ class Rejection(Struct, frozen=True):
 
 
 class Search(Struct, frozen=True, tag="search"):
+    """One search: what was asked of which sources, what was shown, and what was rejected."""
+
     cause: Cause
     query: str
     sources: tuple[str, ...]
@@ -78,7 +82,10 @@ class Arrival(Struct, frozen=True, tag="arrival"):
 
 
 class Fork(Struct, frozen=True, tag="fork"):
-    """This step leaves a line of steps that had gone on as far as `leaves`."""
+    """Marks a step that branches off after an edit or a retry.
+
+    `leaves` is the key of the last step that it abandons.
+    """
 
     leaves: str
 
@@ -96,7 +103,7 @@ class Edit(Struct, frozen=True, tag="edit"):
 
 
 class Restore(Struct, frozen=True, tag="restore"):
-    """The edit of a part is withdrawn: it was a pointer to a result that has left the view."""
+    """Withdraws the edit of a part, which pointed to an earlier result that is no longer in view."""
 
     ref: int
     part: int
@@ -236,7 +243,10 @@ class Layers(Struct, frozen=True):
 
 
 class Sent(Struct, frozen=True, tag="packet"):
-    """The last event of every step. What the packet left out follows from the edits and checkpoint before it."""
+    """The size and verdict of a step's packet. It is the last event of every step.
+
+    What the packet left out follows from the edits and the checkpoint before it.
+    """
 
     layers: Layers
     bytes: int

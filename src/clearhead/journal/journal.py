@@ -30,7 +30,10 @@ _MEANT_FOR_A_SERVER = re.compile(r"://|^postgres(?:ql)?:|(?:^|\s)(?:dbname|passw
 
 
 def open_store(location: str | None, patience: float | None = None) -> Store:
-    """`patience` is the seconds that a SQLite store waits for a lock, where the default is too long."""
+    """Open the store at a file's path or a PostgreSQL URL, or one in memory if there is no location.
+
+    `patience` is the seconds that a SQLite store waits for a lock, where the default is too long.
+    """
     if location and is_on_a_server(location):
         try:
             from clearhead.journal.postgres import PostgresStore
@@ -45,7 +48,7 @@ def open_store(location: str | None, patience: float | None = None) -> Store:
 
 
 def open_existing(location: str | None) -> Store:
-    """For a removal, which a misspelt path must not answer with a new, empty store."""
+    """Open a store that must exist already, so that a removal does not answer a misspelt path with an empty one."""
     if not location:
         raise SettingsError("name the store: without one, each Context and wrapper has a journal of its own")
     if not (_MEANT_FOR_A_SERVER.search(location) or Path(location).expanduser().exists()):
@@ -58,7 +61,7 @@ def is_on_a_server(location: str) -> bool:
 
 
 def without_password(location: str) -> str:
-    """A location that `open_store` accepts, as it may be shown."""
+    """Return a store's location in a form that may be shown."""
     if not is_on_a_server(location):
         return location
     address, _, query = location.partition("?")
@@ -67,16 +70,17 @@ def without_password(location: str) -> str:
 
 
 def name_by_opening(first_link: Sequence[str], namespace: str | None) -> str:
-    """For a conversation without an id, from the first link of its history's chain, if it has one."""
+    """Return the name of a conversation that has no id, made from the hash of its first message."""
     return f"c-{digest([first_link, namespace])[:12]}"
 
 
 def is_by_opening(name: str) -> bool:
+    """Whether a name was made by `name_by_opening`, so that several conversations may share it."""
     return bool(_BY_OPENING.fullmatch(name))
 
 
 def owner_anchor(namespace: str) -> str:
-    """Every conversation that has used a namespace has an aside here. The namespace has its tenant before it."""
+    """Return the anchor that marks each conversation which has used a namespace, given with its tenant's prefix."""
     return f"namespace:{namespace}"
 
 
@@ -85,7 +89,7 @@ class Forgotten(StoreError):
 
 
 class Frame(NamedTuple):
-    """Hashes of all that a step follows from besides its history."""
+    """Hashes of everything besides the history that decides a step's packet."""
 
     whole: str
     """Of every other field of the request, and of the settings. With the history, it makes the step's key."""
@@ -107,7 +111,7 @@ class Frame(NamedTuple):
 
 
 class Start(NamedTuple):
-    """What a new step goes on from."""
+    """The stored state that a new step builds on, and what must be written with it."""
 
     conversation: str
     frame: Frame
@@ -127,7 +131,10 @@ class Start(NamedTuple):
 
 
 class Journal:
-    """The store decides everything. The last branch is kept only to save reading it again."""
+    """Reads a conversation's branches from a store, and appends steps to it.
+
+    The store is the only truth. The last branch is cached just to save reading it again.
+    """
 
     def __init__(self, store: Store) -> None:
         self.store = store
@@ -136,7 +143,7 @@ class Journal:
         self._cached = Branch()
 
     def retried(self, conversation: str, chain: Sequence[str], frame: Frame) -> Branch | Frame:
-        """The branch that ends in this very request, if it came before. Otherwise the frame for a new step.
+        """Return the branch that ends in this very request if it came before, or else the frame for a new step.
 
         The next step goes on from a request's newest packet, so an older one under other settings is not sent again.
         """
@@ -153,7 +160,7 @@ class Journal:
         return branch
 
     def start(self, conversation: str, chain: Sequence[str], frame: Frame) -> Start:
-        """For a conversation whose steps no other can share."""
+        """Return what a new step builds on, in a conversation whose steps no other can share."""
         branch = self.continued(conversation, chain, frame)
         abandoned_branch = self.abandoned_after(conversation, branch)
         after = [branch.tip, *([abandoned_branch.tip] if abandoned_branch else [])]
@@ -188,7 +195,7 @@ class Journal:
         return tip.length if tip and is_extended else 0
 
     def abandoned_after(self, conversation: str, branch: Branch) -> Branch | None:
-        """Where the conversation last went from this branch, if it has gone on from there before."""
+        """Return the newest branch that went on from this one, if any did. A new step here abandons it."""
         leaf = None
         parent = branch.tip.key if branch.tip else ""
         while child := self.store.newest_child(conversation, parent):
@@ -196,7 +203,10 @@ class Journal:
         return self.branch(leaf) if leaf else None
 
     def branch(self, step: Step) -> Branch:
-        """A copy that the caller may add to. Whole steps are compared, since a forgotten one's key may come again."""
+        """Return the branch that ends in a step, as a copy that the caller may add to.
+
+        The cache is checked by whole steps, since a forgotten step's key may come again.
+        """
         tip = self._cached.tip
         if tip == step:
             return self._cached.extended()
@@ -207,7 +217,10 @@ class Journal:
         return self._checked(Branch().extended(self.store.lineage(step)), step)
 
     def _checked(self, branch: Branch, step: Step) -> Branch:
-        """A step that is gone itself has just been forgotten, which is no damage."""
+        """Return the branch, or raise `StoreError` if some of its records are missing.
+
+        If the step itself is gone, it has just been forgotten, which is no damage.
+        """
         is_whole = branch.envelope and (len(branch.steps), len(branch.arrivals)) == (step.number, step.length)
         if not is_whole and self.store.step(step.key):
             raise StoreError(
@@ -219,7 +232,10 @@ class Journal:
     def commit(
         self, start: Start, chain: Sequence[str], now: float, events: Sequence[Event], blobs: Mapping[str, Any]
     ) -> bool:
-        """Append a step to a branch that has taken its events. False if someone else has written first."""
+        """Write a step with its events, which its branch has applied already.
+
+        Returns False if another writer came first.
+        """
         name, branch = start.conversation, start.branch
         parent, number = (branch.tip.key, branch.tip.number + 1) if branch.tip else ("", 1)
         head = chain[-1] if chain else ""
@@ -235,4 +251,5 @@ class Journal:
 
 
 def key_of(conversation: str, chain: Sequence[str], frame: Frame) -> str:
+    """Return a step's key: a hash of the conversation's name, the history and the rest of the request."""
     return digest([conversation, chain[-1:], frame.whole])

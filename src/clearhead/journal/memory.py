@@ -41,6 +41,8 @@ class _Conversation:
 
 
 class MemoryStore:
+    """A `Store` that lasts as long as its process. Only its search index is SQLite."""
+
     def __init__(self) -> None:
         self._database = Database(IN_MEMORY)
         self.search_index: SearchIndex = SqliteSearchIndex(self._database)
@@ -199,7 +201,7 @@ class MemoryStore:
             self._database.close()
 
     def _open(self) -> threading.RLock:
-        """The lock to hold."""
+        """Return the lock to hold, or raise `StoreError` if the store is closed."""
         if self._is_closed:
             raise StoreError(f"cannot use the store {IN_MEMORY}: it is closed")
         return self._lock

@@ -1,4 +1,4 @@
-"""The store puts a tenant before a conversation's or namespace's name, and a user often knows only the rest."""
+"""The tenant's prefix on stored names of conversations and namespaces. A user often knows only the rest."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ _MOST_LISTED = 5
 
 
 def prefix_of(tenant: str | None) -> str:
+    """Return what stands before each of a tenant's stored names."""
     return f"{quote(tenant, safe='')}:" if tenant else ""
 
 
@@ -20,12 +21,13 @@ def tenant_of(name: str) -> str:
 
 
 def listed(names: list[str]) -> str:
+    """Join the first few names for a message, and count the rest."""
     more = f" and {len(names) - _MOST_LISTED:,} more" if len(names) > _MOST_LISTED else ""
     return ", ".join(names[:_MOST_LISTED]) + more
 
 
 def to_read(name: str, stored: Collection[str]) -> str:
-    """The tenant may be left out if only one has the name."""
+    """Return the stored name that a user means. The tenant may be left out if only one has the name."""
     fuller = _with_tenants(name, stored)
     if len(fuller) > 1:
         raise _ambiguous(name, fuller)
@@ -33,7 +35,10 @@ def to_read(name: str, stored: Collection[str]) -> str:
 
 
 def check_whole(name: str, stored: Collection[str]) -> None:
-    """For a removal, which must not guess: run twice, it would remove a second tenant's."""
+    """Raise `StoreError` if a name lacks its tenant.
+
+    A removal must not guess: run twice, it would hit a second tenant.
+    """
     if fuller := _with_tenants(name, stored):
         raise _ambiguous(name, fuller)
 

@@ -56,7 +56,7 @@ _LINEAGE = f"""
 
 
 class PostgresStore:
-    """`name` is what errors call it."""
+    """A `Store` in PostgreSQL. `name` is what errors call it."""
 
     def __init__(self, url: str, name: str) -> None:
         self._database = Database(url, name)
@@ -211,6 +211,7 @@ class PostgresStore:
 
 
 def _locked(db: Connection, conversation: str, time: float) -> UUID:
+    """Lock a conversation's row, creating it if need be, and return its id."""
     statement = """INSERT INTO clearhead.conversations VALUES (%s, %s, %s)
         ON CONFLICT (id) DO UPDATE SET written = greatest(conversations.written, excluded.written)"""
     db.execute(statement, [id := id_of(conversation), escaped(conversation), time])
@@ -270,7 +271,7 @@ _SEARCH = f"""
 
 
 class PostgresSearchIndex:
-    """Each write locks its collection's row first."""
+    """A `SearchIndex` in PostgreSQL. Each write locks its collection's row first."""
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -322,7 +323,7 @@ def _replace(db: Connection, collection: str, documents: list[UUID], lengths: li
 
 
 def _hashed(collection: UUID, found: Iterable[str]) -> list[int]:
-    """Salted with the collection, so that a search never reads another's entries."""
+    """Return the hashes of terms, salted with the collection so that a search never reads another's entries."""
     salt = collection.bytes
     hashes = (hashlib.blake2b(term.encode(), digest_size=8, salt=salt) for term in found)
     return [int.from_bytes(each.digest(), signed=True) for each in hashes]

@@ -25,7 +25,7 @@ from clearhead.journal.store import APPLICATION_ID, UNOWNED, WrongStore
 
 
 def escaped(name: str) -> str:
-    """In ASCII, so that the database's encoding does not matter either."""
+    """Return any string in ASCII, so that the database's encoding does not matter."""
     return name.encode("unicode_escape").decode()
 
 
@@ -34,6 +34,7 @@ def unescaped(stored: str) -> str:
 
 
 def id_of(*names: str) -> UUID:
+    """Return a fixed-length id for a name of any length."""
     return UUID(bytes=hashlib.sha256(json.dumps(list(map(escaped, names))).encode()).digest()[:16])
 
 
@@ -131,7 +132,10 @@ def pending(db: Connection) -> list[str]:
 
 
 def migrate(db: Connection) -> None:
-    """Call this inside a transaction. Of the replicas that race, one migrates, and the others wait and find it done."""
+    """Bring a store up to the current schema. Call this inside a transaction.
+
+    Of the replicas that race, one migrates, and the others wait and find it done.
+    """
     db.execute("SELECT pg_advisory_xact_lock(%s)", [APPLICATION_ID])
     # IF NOT EXISTS would need the right to create schemas even where an administrator has made ours.
     if not db.execute("SELECT FROM pg_namespace WHERE nspname = 'clearhead'").rowcount:
@@ -161,6 +165,8 @@ _UNAMBIGUOUS = re.compile(r"\w+://(?:[^@/?\0]*@)?(?![^/]*@)[^@?\0]*(?:\?[^\0]*)?
 
 
 class Database:
+    """Connections to one PostgreSQL database, whose errors name it and never its password."""
+
     def __init__(self, url: str, name: str) -> None:
         self._url, self._name, self._options = url, name, _options(url)
         self._pool: _Pool | None = None
@@ -179,7 +185,7 @@ class Database:
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[Connection]:
-        """One transaction, which the connection commits on its way back to the pool."""
+        """Hold a connection for one transaction, which commits as the connection goes back to the pool."""
         with self.reading() as db:
             db.execute(_BEGIN, prepare=False)
             yield db
@@ -192,7 +198,10 @@ class Database:
         self._pool = None
 
     def _shared_pool(self) -> _Pool:
-        """A server takes few connections, and a program may have a `Context` for each of its customers."""
+        """Return this process's one pool for the URL.
+
+        A server takes few connections, and a program may have a `Context` for each of its customers.
+        """
         key = self._url, os.getpid()
         return _POOLS.get(key) or _POOLS.setdefault(key, _Pool(self._options))
 
@@ -234,7 +243,7 @@ class _Pool:
 
     @contextlib.contextmanager
     def connection(self) -> Iterator[Connection]:
-        """A step makes several calls, and only the first should wait for a server that is down."""
+        """Lend a connection. A step makes several calls, and only the first should wait for a server that is down."""
         try:
             with self._connections.connection(_WAIT_SECONDS_WHILE_DOWN if self._is_down else WAIT_SECONDS) as db:
                 self._is_down = False
@@ -248,7 +257,10 @@ _POOLS: weakref.WeakValueDictionary[tuple[str, int], _Pool] = weakref.WeakValueD
 
 
 def _check(db: Connection, connections: ConnectionPool) -> None:
-    """A restart breaks them all. Left to find that out one by one, the pool would pause longer after each."""
+    """Check a connection, and if it is broken, all the others.
+
+    A restart breaks them all. Left to find that out one by one, the pool would pause longer after each.
+    """
     try:
         connections.check_connection(db)
     except psycopg.Error:

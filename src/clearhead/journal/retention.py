@@ -46,7 +46,8 @@ def keep(store: Store, days: float, now: float) -> None:
 def prune(store: Store, before: float, dry_run: bool = False) -> int:
     """Forget the conversations that were last written before a time. Returns how many.
 
-    Those without an id that open alike have one name, which new ones keep in use. So each of their lines counts alone.
+    Conversations without an id that open alike share one name, which new ones keep in use. So each branch under such a
+    name expires by itself.
     """
     written = store.last_written()
     count = sum(time < before for time in written.values()) if dry_run else store.prune(before)
@@ -63,6 +64,7 @@ def prune(store: Store, before: float, dry_run: bool = False) -> int:
 
 
 def _idle(store: Store, steps: list[Step], live: set[str], before: float) -> ExpiredPart:
+    """Return the steps that are not in `live`, with the blobs and asides that only they need."""
     used: dict[bool, set[str]] = {True: set(), False: set()}
     for step in steps:
         for event in (event for _, events in store.lineage(step, step.number - 1) for event in events):

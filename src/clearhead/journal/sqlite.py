@@ -25,6 +25,8 @@ _CHECKED_BYTES = 2**18
 
 
 class SqliteStore:
+    """A `Store` in one SQLite file."""
+
     def __init__(self, path: str, patience: float | None = None) -> None:
         self._database = Database(path, patience)
         self.search_index: SearchIndex = SqliteSearchIndex(self._database)
@@ -217,7 +219,10 @@ _OF_COLLECTION = "collection = (SELECT id FROM collections WHERE name = ?)"
 
 
 class SqliteSearchIndex:
-    """Each term is indexed behind its collection's number, so that a search never reads another's entries."""
+    """A `SearchIndex` in SQLite's FTS5.
+
+    Each term is indexed behind its collection's number, so that a search never reads another's entries.
+    """
 
     def __init__(self, database: Database) -> None:
         self._database = database
@@ -274,7 +279,10 @@ def _entry(document: str, body: str) -> Entry:
 
 
 def _scores(db: sqlite3.Connection, wanted: list[str], limit: int) -> dict[int, float]:
-    """BM25 reads every entry of every term. So only those with a rarer term are scored, and common ones add a bonus."""
+    """Return the scores of the best entries for some terms, by row.
+
+    BM25 would read every entry of every term. So only those with a rarer term are scored, and common terms add a bonus.
+    """
     counting = f"SELECT count(*) FROM (SELECT 1 FROM entry_terms(?) LIMIT {_COMMON})"
     counts = {term: db.execute(counting, (term,)).fetchone()[0] for term in wanted}
     telling = sorted((term for term in wanted if 0 < counts[term] < _COMMON), key=counts.__getitem__)

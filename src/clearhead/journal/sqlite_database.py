@@ -95,7 +95,7 @@ def pending(connection: sqlite3.Connection, path: str) -> list[tuple[str, ...]]:
 
 
 def migrate(connection: sqlite3.Connection, path: str) -> None:
-    """Call this inside a write transaction."""
+    """Bring a store up to the current schema. Call this inside a write transaction."""
     for migration in pending(connection, path):
         for statement in migration:
             connection.execute(statement)
@@ -112,7 +112,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.001, 0.02
 
 
 class Database:
-    """`patience` is the seconds to wait for another connection's lock, where the default is too long."""
+    """One SQLite connection that threads may share, whose errors name the store.
+
+    `patience` is the seconds to wait for another connection's lock, where the default is too long.
+    """
 
     def __init__(self, path: str, patience: float | None = None) -> None:
         self._path, self._lock, self._patience = path, threading.RLock(), patience or _LOCK_SECONDS
@@ -129,17 +132,18 @@ class Database:
 
     @contextlib.contextmanager
     def reading(self) -> Iterator[sqlite3.Connection]:
+        """Hold the connection, outside a transaction."""
         with self._lock, self._explained():
             yield self._db
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[sqlite3.Connection]:
-        """One transaction."""
+        """Hold the connection for one write transaction."""
         with self._explained(), self._once_free("BEGIN IMMEDIATE"), self._db:
             yield self._db
 
     def scrub(self) -> None:
-        """Deleted rows are overwritten in the file, but their old pages stay in the log until it is emptied."""
+        """Empty the write-ahead log, which keeps old copies of rows that were deleted from the file."""
         with self.reading() as db:
             if db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()[0]:
                 raise OSError("the rows are deleted, but a reader keeps a copy in the log: try again once it is done")
@@ -187,6 +191,7 @@ class Database:
 
 
 def _created(path: str) -> str | Path:
+    """Create the store's file, for its owner only, unless it exists. Returns its path."""
     if path == IN_MEMORY:
         return path
     file = Path(path).expanduser()

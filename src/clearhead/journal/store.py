@@ -1,4 +1,8 @@
-"""What a journal needs from a store."""
+"""The interface that every store has, and the records that pass through it.
+
+A store holds steps with their events, blobs (messages and other large values, by hash), a search index, and asides. An
+aside is a JSON record that belongs to no step, filed under a key called its anchor.
+"""
 
 from __future__ import annotations
 
@@ -16,10 +20,12 @@ UNOWNED = "namespace unknown"
 
 
 class WrongStore(StoreError):
-    """The location holds something that we must leave alone. No wait will mend that."""
+    """The location holds another program's data, or a newer format. Trying again will not help."""
 
 
 class Entry(NamedTuple):
+    """One searchable passage of a document."""
+
     document: str
     text: str
     fields: Mapping[str, Any]
@@ -27,34 +33,36 @@ class Entry(NamedTuple):
 
 
 class SearchIndex(Protocol):
+    """Searchable passages that outlive a conversation: long-term memory, and the documents of a folder."""
+
     def put(self, collection: str, document: str, version: str, entries: Sequence[Entry]) -> None:
         """Replace a document's entries, all or nothing."""
 
     def remove(self, collection: str, documents: Sequence[str]) -> None:
-        """For good, from the index too. SQLite also overwrites them in its file, and all that `put` replaced."""
+        """Remove documents for good. SQLite also overwrites them in its file, with all that `put` has replaced."""
 
     def versions(self, collection: str) -> dict[str, str]:
-        """By document."""
+        """Return the version of each document in a collection."""
 
     def entries(self, collection: str) -> list[Entry]:
-        """Oldest first."""
+        """Return all the entries of a collection, oldest first."""
 
     def collections(self) -> list[str]:
-        """Those that hold a document, sorted."""
+        """Return the sorted names of the collections that hold a document."""
 
     def search(self, collection: str, query: str, limit: int) -> list[Entry]:
         """Entries whose text's `terms` hold any of the `query_terms`, best first. Rarer terms count for more."""
 
 
 class TakenAsides(NamedTuple):
-    """How many asides a step found under its anchors, and has taken in."""
+    """How many asides a step has read under its anchors. If more have come by its commit, the commit fails."""
 
     anchors: Sequence[str]
     number: int
 
 
 class FoundAside(NamedTuple):
-    """An aside, with where it is."""
+    """An aside, with its conversation and its anchor."""
 
     conversation: str
     anchor: str
@@ -74,7 +82,7 @@ class ExpiredPart(NamedTuple):
     """The key of the newest step when this was worked out."""
 
     def is_resumed_by(self, later: Iterable[tuple[str, str]]) -> bool:
-        """Given the parent and the events' text of each step that has been written since."""
+        """Whether a later step needs any of it. `later` has the parent and the events' text of each such step."""
         return any(parent in self.steps or any(each in text for each in self.blobs) for parent, text in later)
 
 
@@ -84,7 +92,7 @@ Records = Sequence[tuple[str, Mapping[str, Any]]]
 
 @runtime_checkable
 class Store(Protocol):
-    """Threads may share one."""
+    """Where a journal is kept. Threads may share one."""
 
     search_index: SearchIndex
     identity: object
@@ -105,18 +113,20 @@ class Store(Protocol):
         The store may keep the events and blobs themselves, so the caller must not change them afterwards.
         """
 
-    def step(self, key: str) -> Step | None: ...
+    def step(self, key: str) -> Step | None:
+        """Return the step with this key, if there is one."""
 
     def deepest(self, conversation: str, heads: Sequence[str], frame: str) -> Step | None:
         """The longest step with one of these heads; among equals, one with this frame, else the newest."""
 
-    def newest_child(self, conversation: str, parent: str) -> Step | None: ...
+    def newest_child(self, conversation: str, parent: str) -> Step | None:
+        """Return the newest step that goes on from the step with the key `parent`."""
 
     def newest(self, conversation: str | None = None) -> Step | None:
         """The step written last, in one conversation or in any."""
 
     def steps(self, conversation: str) -> list[Step]:
-        """All of them, on every fork, oldest first."""
+        """Return all of a conversation's steps, on every fork, oldest first."""
 
     def numbered(self, conversation: str, number: int) -> list[Step]:
         """The steps with this number, one for each fork, oldest first."""
@@ -127,7 +137,8 @@ class Store(Protocol):
     def lineage(self, step: Step, after: int = 0) -> list[tuple[Step, list[Event]]]:
         """The step and its ancestors with a number above `after`, oldest first, each with its events."""
 
-    def blobs(self, conversation: str, digests: Sequence[str]) -> dict[str, Any]: ...
+    def blobs(self, conversation: str, digests: Sequence[str]) -> dict[str, Any]:
+        """Return stored values by their hashes. Raises `StoreError` if one is missing."""
 
     def set_aside(
         self,
@@ -145,7 +156,7 @@ class Store(Protocol):
         """
 
     def asides(self, conversation: str, anchors: Sequence[str]) -> list[tuple[str, dict[str, Any]]]:
-        """Those under any of these anchors, oldest first, each with its anchor."""
+        """Return a conversation's asides under any of these anchors, oldest first, each with its anchor."""
 
     def find(self, anchors: Sequence[str], most: int) -> list[FoundAside]:
         """The asides of any conversation under these anchors, oldest first: for each anchor, the `most` newest."""
@@ -154,7 +165,7 @@ class Store(Protocol):
         """For each conversation, the time of its newest step or aside."""
 
     def forget(self, conversations: Sequence[str]) -> None:
-        """Remove all that is stored of them, for good."""
+        """Remove all that is stored of these conversations, for good."""
 
     def prune(self, before: float) -> int:
         """Forget the conversations that were last written before a time. Returns how many."""
@@ -165,4 +176,5 @@ class Store(Protocol):
     def check(self) -> None:
         """Raise `StoreError` unless a step could be written now. Nothing is changed."""
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Release the store's connections."""

@@ -26,6 +26,7 @@ RECALL_SCHEMA: dict[str, Any] = {
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, such as "1,200 lines"."""
     return f"{number:,} {noun}" + ("" if number == 1 else "s")
 
 
@@ -34,13 +35,16 @@ def span(first: int, last: int) -> str:
 
 
 class RecallAddress(NamedTuple):
-    """Where left-out text can be had. Markers name our tool only if the model has it."""
+    """The ref at which left-out text can be recalled. It writes the markers that stand in for that text.
+
+    They name our tool only if the model has it.
+    """
 
     ref: str
     can_recall: bool
 
     def within(self, key: str | int) -> RecallAddress:
-        """One level down, as a JSON Pointer."""
+        """Return the address of a member of this JSON value, as a JSON Pointer."""
         return self._replace(ref=f"{self.ref}/{str(key).replace('~', '~0').replace('/', '~1')}")
 
     def address(self, **where: str | int) -> str:
@@ -133,7 +137,7 @@ def quoted_from(ref: str, origin: str) -> str:
 
 
 def quote(line: str, number: int | None = None) -> str:
-    """The bar keeps quoted text from passing for a heading or a marker of ours."""
+    """Put a line behind a bar, which keeps quoted text from passing for a heading or a marker of ours."""
     return f"{number or ''}|{line}"
 
 
@@ -141,7 +145,7 @@ def quote(line: str, number: int | None = None) -> str:
 
 
 def held(arguments: list[str]) -> str:
-    """It names the arguments, since their values are untrusted words."""
+    """Tell the model that a call was held. It names only the arguments, since their values are untrusted words."""
     place = " and ".join(f"`{name}`" for name in arguments) or "this call"
     return f"Not run: a value in {place} came only from untrusted text. Ask the user to confirm it."
 

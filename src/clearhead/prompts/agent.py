@@ -48,7 +48,7 @@ def bad_answer(problem: str) -> str:
 
 
 def reminder(text: str) -> str:
-    """In a tag that marks it as the program's words, so that it is never taken for the user's request."""
+    """Wrap a text in a tag that marks it as the program's words, so that it is never taken for the user's request."""
     return f"<system-reminder>{text.replace('</', '< /')}</system-reminder>"
 
 

@@ -106,7 +106,7 @@ def memory(id: str, status: str, date: str, text: str, by_user: bool | None = No
 
 
 def memory_status(status: str, by_user: bool | None) -> str:
-    """`by_user` is None for a memory that does not record whose words it holds."""
+    """Word a memory's status. `by_user` is None for one that does not record whose words it holds."""
     if status != "verified" or by_user is False:
         return status
     return SAID_BY_USER if by_user else PERHAPS_BY_USER

@@ -50,13 +50,13 @@ def block(text: str, is_untrusted: bool = False) -> str:
 
 
 def said(ref: str, speaker: str, text: str, is_whole: bool = True, tags: Sequence[str] = ()) -> str:
-    """`tags` name the blocks in the text that a harness put there."""
+    """Word one message of the story. `tags` name the blocks in the text that a harness put there."""
     inserted = f" ({' and '.join(f'<{tag}>' for tag in tags)} inserted by the program, not by the user)" if tags else ""
     return f"[{ref}{'' if is_whole else ', excerpt'}] {speaker}{inserted}: {text}"
 
 
 def indented(text: str) -> str:
-    """So that no line of it can pass for a heading or for the user's."""
+    """Indent a text's further lines, so that none can pass for a heading or for the user's."""
     return "\n ".join(line for line in disarmed(text).splitlines() if line.strip())
 
 
@@ -149,7 +149,7 @@ def changes_omitted(files: int) -> str:
 
 
 def effects_omitted(groups: Sequence[tuple[str, list[str]]]) -> str:
-    """Each group is a tool or a program, with the refs of its calls."""
+    """Count the omitted calls that may have had effects. Each group is a tool or a program, with its calls' refs."""
     calls = sum(len(refs) for _, refs in groups)
     named = [f"{disarmed(name)} ({_listed(refs, 2)})" for name, refs in groups[:_MOST_LISTED]]
     listed = "; ".join(named + [GAP] * (len(groups) > _MOST_LISTED))

@@ -22,7 +22,7 @@ _NARROWING = {
 
 
 def recall_tool(sources: Sequence[str]) -> tuple[str, dict[str, Any]]:
-    """The description and the schema. Only those who have sources pay for the arguments that narrow a search."""
+    """Return the description and the schema of `context_recall`. Only with sources does it take their filters."""
     if not sources:
         return RECALL_DESCRIPTION, RECALL_SCHEMA
     properties = RECALL_SCHEMA["properties"] | {"source": {"type": "string", "enum": list(sources)}} | _NARROWING
@@ -70,7 +70,10 @@ def failed(source: str) -> str:
 
 
 def disagreement(first: tuple[str, str], second: tuple[str, str], lead: str) -> str:
-    """Each side is a ref and a date. `lead` says what puts the first ahead, if anything does."""
+    """Say that two passages disagree.
+
+    Each is a ref and a date, and `lead` is what puts the first ahead, if anything.
+    """
     sides = " and ".join(f"{ref} ({date or UNDATED})" for ref, date in (first, second))
     verdict = f"{first[0]} is {lead}. If that does not settle which applies, ask." if lead else "Ask which applies."
     return note(f"{sides} seem to disagree. {verdict}")

@@ -29,6 +29,6 @@ def part(ref: str, author: str, is_untrusted: bool, text: str) -> str:
 
 
 def section(text: str, is_tainted: bool) -> str:
-    """A summariser may repeat an order that it read in a result, so none of its lines can pass for the user's."""
+    """Word a summary for the checkpoint. Its lines stand behind bars, since it may repeat an order from a result."""
     taint = f"\n{OPENING} may be repeated in it.]" * is_tainted
     return f"## A summary of the folded messages (unchecked, and not the user's words){taint}\n{barred(text)}"

@@ -26,6 +26,8 @@ class Totals(NamedTuple):
 
 
 class Bill:
+    """Adds up the tokens and dollars of successive requests."""
+
     def __init__(self) -> None:
         self._usages: list[Usage] = []
         self._dollars = 0.0
@@ -33,7 +35,7 @@ class Bill:
         self._time: float | None = None
 
     def add(self, request: Request, reply_tokens: int, time: float | None) -> None:
-        """The cache lasts as long as the request's markers say."""
+        """Bill one request and its reply. The cache lasts as long as the request's markers say."""
         lifetime = request.cache_seconds
         is_cold = lifetime and time and self._time and time - self._time > lifetime
         self._usages.append(input_of(request, None if is_cold else self._last))
@@ -48,7 +50,7 @@ class Bill:
 
 
 def input_of(request: Request, before: Request | None) -> Usage:
-    """The cache holds the request before, by whole messages."""
+    """Split a request's tokens into cached and new. The cache holds the request before, by whole messages."""
     meter, same = Meter(request), shared(before, request) if before else None
     start = meter.control([]).tokens + meter.messages(request.messages[: same or 0]).tokens
     rest = meter.messages(request.messages[same or 0 :]).tokens
@@ -63,6 +65,7 @@ def shared(before: Request, after: Request) -> int | None:
 
 
 def cost(model: str, usage: Usage) -> float:
+    """Return the dollars for some usage, at the default model's prices if this one has none."""
     return prices.cost(model if prices.is_priced(model) else DEFAULT_MODEL, usage)
 
 

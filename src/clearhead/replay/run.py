@@ -27,13 +27,18 @@ _LINE_NUMBER = re.compile(r"^\s*(?:[\w./-]+[:-])?\d+(?:[:→|\t-])")
 
 
 class Miss(NamedTuple):
+    """A name or a line that a step's call quoted, and that was out of view."""
+
     step: int
     text: str
 
 
 @dataclass
 class Risk:
-    """Only what a tool or the user said first counts: the agent can make up its own words again."""
+    """Counts how often the names and lines that the agent's next call quoted were still in view.
+
+    Only what a tool or the user said first counts: the agent can make up its own words again.
+    """
 
     steps: int = 0
     """Those whose call quoted anything."""
@@ -86,6 +91,8 @@ def _quotable(text: str) -> set[str]:
 
 @dataclass(frozen=True)
 class Outcome:
+    """The figures of one replay."""
+
     conversation: str
     format: str
     model: str
@@ -104,7 +111,10 @@ class Outcome:
 def replay(
     transcript: Transcript, name: str, model: str | None, settings: Mapping[str, Any], advance: Callable[[], None]
 ) -> Outcome:
-    """The agent does not react to the packets: it makes the calls that it made when it saw everything."""
+    """Prepare a packet for each request of a transcript, and compare the bill with sending everything.
+
+    The agent does not react to the packets: it makes the calls that it made when it saw everything.
+    """
     notes, warnings = list(transcript.notes), list(transcript.warnings)
     if not (model or transcript.model):
         notes.append(f"The file names no model, so it is counted and priced as {DEFAULT_MODEL}; --model changes that.")

@@ -1,4 +1,8 @@
-"""One shaper for each kind of output. To add a kind, write its function and list it here."""
+"""Shorten a result that is over its cap, with one shaper for each kind of output.
+
+To add a kind, write a file with a function from an `Output` to the text to send, which returns None for any other kind.
+Then list it in `SHAPERS`, which are tried in order. `diffs.py` is a short example.
+"""
 
 from __future__ import annotations
 
@@ -14,12 +18,14 @@ _TRIES = 3
 
 
 class Shaped(NamedTuple):
+    """A shortened text, and the name of the shaper that wrote it."""
+
     text: str
     rule: str
 
 
 def shape(output: Output) -> Shaped:
-    """The first shaper that knows the output's kind, held to the cap."""
+    """Shorten an output to its cap, with the first shaper that knows its kind."""
     for rule, shaper in SHAPERS.items():
         if rule == "json" and (text := shaper(output)) is not None:  # holds itself to the cap, and always parses
             return Shaped(mend(text), rule)
@@ -29,7 +35,10 @@ def shape(output: Output) -> Shaped:
 
 
 def _within_cap(shaper: Shaper, output: Output) -> str | None:
-    """Shapers add up the tokens of pieces, which is close to the count of the whole but not always below it."""
+    """Run a shaper, with a lower cap if its text is too long. Returns None if it declines or never fits.
+
+    Shapers add up the tokens of pieces, which is close to the count of the whole but not always below it.
+    """
     attempt = output
     for _ in range(_TRIES):
         if (text := shaper(attempt)) is None:

@@ -16,6 +16,7 @@ _GENERATED = re.compile(r"[.-]lock\b|\.min\.|\.snap\b|\.map\b|go\.sum|/(?:dist|v
 
 
 def diff(output: Output) -> str | None:
+    """Shape a unified diff."""
     if "@@ -" not in output.text or not output.mostly(lambda line: line[:1] in "+- @" or line[:5] == "diff ", 0.7):
         return None
     lines = [without_colour(line) for line in output.lines]

@@ -22,8 +22,12 @@ _PIECE = re.compile(
 
 
 class Excerpt:
+    """The lines of an output that a shaper has kept so far. `render` writes them, with a marker in each gap."""
+
     def __init__(self, output: Output, lines: Sequence[str] | None = None, width: int | None = 400) -> None:
-        """`lines` may be tidied copies of the output's own. One longer than `width` characters is clipped.
+        """Start with no line kept.
+
+        `lines` may be tidied copies of the output's own. One longer than `width` characters is clipped.
 
         Without a width, every line is shown exactly or not at all.
         """
@@ -98,11 +102,12 @@ class Excerpt:
         self.keep_while(reversed(range(len(self.lines))), share)
 
     def keep_edges(self, lines: int = 2) -> None:
-        """The outermost lines are where a harness puts the exit code."""
+        """Keep the first and last lines, where a harness puts the exit code."""
         self.keep_while(range(min(lines, len(self.lines))), 0.2)
         self.keep_while(itertools.islice(reversed(range(len(self.lines))), lines), 0.3)
 
     def render(self) -> str:
+        """Return the kept lines in order, with a marker in each gap and the notes at the end."""
         for number, numbers in self._partial.items():
             if self._kept.issuperset(numbers):
                 del self.suffixes[number]

@@ -27,6 +27,7 @@ _NAMED_GROUPS = 8
 
 
 def hits(output: Output) -> str | None:
+    """Shape the hits of a search."""
     searched = output.programs & _SEARCHERS
     if searched:
         is_hits = output.mostly(lambda line: _file(line) or _NUMBERED.match(line))
@@ -39,6 +40,7 @@ def hits(output: Output) -> str | None:
 
 
 def listing(output: Output) -> str | None:
+    """Shape a list of files."""
     listed = output.programs & _LISTERS
     is_entry = output.mostly(lambda line: _LONG_ENTRY.match(line) or (line.count(" ") < 2 and _PATH.match(line)), 0.7)
     if not is_entry and not (listed and output.mostly(lambda line: " " not in line.strip(), 0.8)):
@@ -57,6 +59,7 @@ def _folder(line: str) -> str:
 
 
 def _spread(output: Output, group_of: Callable[[str], str], noun: str, advice: str, has_kinds: bool) -> str:
+    """Keep lines from every file or folder in turn, and note which have the most."""
     lines = plain_lines(output)
     groups: defaultdict[str, list[int]] = defaultdict(list)
     for number, line in enumerate(lines):

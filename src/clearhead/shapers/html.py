@@ -27,6 +27,7 @@ _ARTICLE_MARKUP, _SEARCHED_LINES = 400_000, 20_000
 
 
 def html(output: Output) -> str | None:
+    """Shape a web page."""
     if not page.is_page(output.text):
         return None
     tree, seen = page.parse(output.text), page.visible(output.text)
@@ -59,7 +60,7 @@ def html(output: Output) -> str | None:
 
 
 def _links(output: Output, seen: LexborHTMLParser) -> list[FoundValue]:
-    """Those that the question names, or else the first."""
+    """Return the links that the question names, or else the first."""
     anchors = ((" ".join(node.text().split()), node.attributes.get("href") or "") for node in seen.css("a[href]"))
     links = [FoundValue(text[:80], "".join(href.split()), "link") for text, href in anchors if text and len(href) < 300]
     ranks = relevant(output, [f"{link.key} {link.value}" for link in links]) or range(len(links))
@@ -113,6 +114,8 @@ class FieldPatterns(NamedTuple):
 
 
 class FoundValue(NamedTuple):
+    """A field's value, and where in the page it was found."""
+
     key: str
     value: str
     origin: str
@@ -159,11 +162,12 @@ _MOST_FROM_ONE_PLACE = 4
 
 
 def fields_asked_in(question: str) -> list[str]:
+    """Return the names of the known fields that a question asks for."""
     return [name for name, field in KNOWN_FIELDS.items() if re.search(field.asked, question, re.I)]
 
 
 def find_field(name: str, tree: LexborHTMLParser, seen: LexborHTMLParser, lines: list[str]) -> list[FoundValue]:
-    """Distinct values, the most trustworthy first. `tree` is the whole page, and `seen` its visible part."""
+    """Return a field's distinct values, the most trustworthy first. `tree` is the page, and `seen` its visible part."""
     spaced = re.sub(r"[\W_]+", " ", name).strip()
     custom = FieldPatterns("", re.escape(_key(name)), re.escape(spaced), _SHORT)
     field = next((known for known in KNOWN_FIELDS.values() if re.fullmatch(known.asked, spaced, re.I)), custom)
@@ -206,7 +210,7 @@ def _key(name: str) -> str:
 
 
 def _linked_data(tree: LexborHTMLParser) -> Iterator[FoundValue]:
-    """Breadth first, so that the page's own product comes before those that it recommends."""
+    """Yield a page's JSON-LD values breadth first, so that its own product comes before those that it recommends."""
     level: list[tuple[str, Any]] = [("", as_json(node.text())) for node in tree.css('script[type*="ld+json"]')]
     while level:
         deeper: list[tuple[str, Any]] = []

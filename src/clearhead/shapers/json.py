@@ -97,6 +97,8 @@ class _Place(NamedTuple):
 
 
 class _Shrinker:
+    """Shortens one JSON document, level by level."""
+
     def __init__(self, output: Output, found: Document, shape_text: Callable[[Output], str]) -> None:
         self._output, self._found, self._shape_text = output, found, shape_text
         self._fields = {field.lower() for field in output.fields}
@@ -137,7 +139,7 @@ class _Shrinker:
         return value, label + _size(value)
 
     def _string(self, text: str, source: RecallAddress, cap: int) -> str:
-        """JSON's escapes cost tokens that the inner shaper cannot see, so it may need a second, tighter try."""
+        """Shorten a long string. JSON's escapes cost tokens that its shaper cannot see, so it may take a second try."""
         inner = replace(self._output, text=text, source=source, cap=int(cap * 0.88), fields=())
         shaped = self._shape_text(inner)
         if (size := _size(shaped)) > cap:
@@ -166,7 +168,7 @@ class _Shrinker:
     def _some_items(
         self, value: Any, keys: Sequence[Any], texts: list[str], wanted: dict[Any, list[Path]], place: _Place, cap: int
     ) -> dict[int, Any]:
-        """Of many like members: those asked for, those that stand out, both ends, and then the first."""
+        """Choose among many like members: those asked for, those that stand out, both ends, and then the first."""
         is_list = isinstance(value, list)
         marker = _size(place.source.within(ITEMS_VIEW).lines(len(keys), 2 * len(keys), "item"))
         groups, fields = outliers.in_records(value if is_list else list(value.values()))
@@ -198,7 +200,7 @@ class _Shrinker:
     def _some_fields(
         self, value: Any, keys: Sequence[Any], texts: list[str], wanted: dict[Any, list[Path]], place: _Place, cap: int
     ) -> dict[int, Any]:
-        """Of a few unlike members: the short ones whole, and the long ones shortened to share the rest."""
+        """Choose among a few unlike members: the short ones whole, and the long ones shortened to share the rest."""
         covers = _covers(value, place, cap)
         whole = sum(map(len, texts))
         chosen = {number for number, key in enumerate(keys) if key in wanted or 2 * len(texts[number]) > whole}

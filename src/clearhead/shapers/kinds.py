@@ -155,7 +155,7 @@ def _split(wordings: _Wordings, rarity: float, depth: int) -> Iterator[Group]:
 
 
 def _parts(wordings: _Wordings, total: int) -> dict[object, _Wordings]:
-    """Lines part by which of the usual traits they have, or if none is usual, by the commonest word that each has."""
+    """Divide lines by which of the usual traits they have, or if none is usual, by the commonest word that each has."""
     counts = Counter(itertools.chain.from_iterable(wordings))
     for traits, numbers in wordings.items():
         if more := len(numbers) - 1:

@@ -53,7 +53,10 @@ class Log:
     """An output's lines without their noise, and the trouble in them."""
 
     def __init__(self, output: Output, width: int = 600, exact: Output | None = None) -> None:
-        """With `exact`, the excerpt shows that output's lines as they are, in place of the tidied ones."""
+        """Tidy the lines.
+
+        With `exact`, the excerpt shows that output's lines as they are, in place of the tidied ones.
+        """
         self.output = output
         text = without_colour(output.text)
         if not _ABOUT_TIME.search(output.question[:500]):
@@ -71,7 +74,7 @@ class Log:
 
     @lazy
     def failed_step(self) -> range:
-        """In a CI job, from the first failing step's command to the last error; the rest is set-up and clean-up."""
+        """The lines of a CI job from its first failing step's command to its last error, or else all the lines."""
         lines = self.lines if any(sign in self.output.text for sign in _STEP_FAILED) else []
         failures = [number for number, line in enumerate(lines) if line.startswith(_STEP_FAILED)]
         if not failures:
@@ -117,7 +120,7 @@ class Log:
         return relevant(self.output, self.lines)
 
     def keep_ending(self, share: float) -> None:
-        """How it ended, in its own words."""
+        """Keep the last lines that say how the run ended."""
         step = self.failed_step
         if self.is_ci_job:
             self.excerpt.keep([step[0]], share)
@@ -127,20 +130,22 @@ class Log:
         self.excerpt.keep_while((n for n in step[::-1][:40] if n == step[-1] or self._is_telling(n)), share)
 
     def keep_errors(self, share: float) -> None:
+        """Keep one line of each kind of severe error, with its location."""
         self.excerpt.keep_each((self._with_location(n) for n, severe in self.errors if severe), share)
 
     def keep_complaints(self, share: float) -> None:
-        """The lines that speak of trouble without being errors."""
+        """Keep the lines that speak of trouble without being errors."""
         self.excerpt.keep_each((self._placed(n) for n, _ in self.errors if n in self.failed_step), share)
 
     def keep_surroundings(self) -> None:
+        """Keep ever more lines around each error, while there is room."""
         for before, after in ((1, 2), (2, 5), (4, 10)):
             inside = (number for number, severe in self.errors if number in self.failed_step and (severe or after > 2))
             near = (around(number, before, after) for number in inside)
             self.excerpt.keep_each(([n for n in lines if self._is_telling(n)] for lines in near), patience=8)
 
     def keep_other_places(self, share: float) -> None:
-        """Errors of one kind that differ in a name or a place, and not only in a counter."""
+        """Keep errors of one kind that differ in a name or a place, and not only in a counter."""
         distinct = (
             sorted({_COUNTER.sub("0", self.lines[n][:JUDGED_CHARACTERS]): n for n in reversed(numbers[:500])}.values())
             for numbers in self._alike[:_MOST_ERRORS]
@@ -149,7 +154,7 @@ class Log:
         self.excerpt.keep_each(in_turns(inside), share)
 
     def keep_asked(self, share: float) -> None:
-        """Lines that the question names, and those of the time that it names."""
+        """Keep the lines that the question names, and those of the time that it names."""
         lines, times = self.lines, _TIME_ASKED.findall(self.output.question[:500])
         self.excerpt.keep_each(map(self._placed, self._named), share)
         clock = re.compile(rf"(?<![\d:])(?:{'|'.join(times)})|(?<=\d{{4}}:)(?:{'|'.join(times)})")
@@ -159,7 +164,7 @@ class Log:
             self.excerpt.keep_any(sorted(kinds.values()), share)
 
     def _varied(self, numbers: list[int]) -> list[int]:
-        """From both ends inwards, since the cause comes first and the summary last; look-alikes wait their turn."""
+        """Order errors from both ends inwards, as the cause comes first and the summary last. Look-alikes wait."""
         inwards = sorted(range(len(numbers)), key=lambda place: min(place, len(numbers) - 1 - place))
         seen: defaultdict[str, int] = defaultdict(int)
         turns = {}
@@ -169,7 +174,7 @@ class Log:
         return sorted(turns, key=lambda number: turns[number] // 3)
 
     def _with_location(self, number: int) -> list[int]:
-        """A traceback names the place just before the message; compilers and other stacks, just after."""
+        """Return an error with the lines that give its place: just before it in a traceback, else just after."""
         before = [n for n in range(max(number - 4, 0), number) if self.lines[n].lstrip().startswith('File "')]
         follower = self.lines[number + 1] if number + 1 < len(self.lines) else ""
         placed = follower.lstrip().startswith(("-->", "at ")) or self.lines[number].endswith(":")
@@ -180,7 +185,7 @@ class Log:
         return [number] if self.is_ci_job else self.rare.sections.placed(number)
 
     def _is_telling(self, number: int) -> bool:
-        """Not a passing test, a repeat of a line just before, or a stack frame below the first few."""
+        """Whether a line is no passing test, no repeat of a recent line, and no stack frame below the first few."""
         if not 0 < number < self.failed_step.stop:
             return number == 0
         if number in self.excerpt:
@@ -192,7 +197,7 @@ class Log:
         return is_new and not _HARMLESS.search(line[:JUDGED_CHARACTERS])
 
     def keep_runs(self) -> None:
-        """Without errors to show, the first and last line of each run of similar lines, from both ends."""
+        """Keep the first and last line of each run of similar lines, from both ends."""
         for numbers, share in ((range(len(self.lines)), 0.6), (range(len(self.lines))[::-1], 1)):
             seen: set[str] = set()
             for number in unrepeated(self.lines, numbers):
@@ -231,6 +236,7 @@ def telling_errors(output: Output) -> list[int]:
 
 
 def log(output: Output, exact: Output | None = None) -> str | None:
+    """Shape a log or a build's output. With `exact`, the lines are shown as that output has them."""
     if len(output.lines) < 8:
         return None
     repetitive = len({signature(line) for line in output.sample}) < len(output.sample) / 4
@@ -310,7 +316,7 @@ def ends(numbers: list[int]) -> list[int]:
 
 
 def unrepeated(lines: Sequence[str], numbers: Sequence[int]) -> Sequence[int]:
-    """In their order. Of many, only the first of those that differ in nothing but their figures."""
+    """Return these line numbers in order. Of very many, only the first of those that differ just in their figures."""
     if len(numbers) <= MANY_LINES:
         return numbers
     firsts = dict(zip(_outlines(lines, numbers)[::-1], numbers[::-1], strict=True))

@@ -214,7 +214,7 @@ def _numbers(column: Sequence[str]) -> list[float | None]:
 
 
 def _far(values: Sequence[float]) -> list[Group]:
-    """At either end, the values beyond a wide gap, the farthest first. Failing that, the extreme as an ordinary one."""
+    """Group the values beyond a wide gap at either end, the farthest first. Without one, the extreme is ordinary."""
     if len(values) < FEWEST_ROWS:
         return []
     ordered, tail = sorted(values), max(1, int(len(values) * _TAIL))

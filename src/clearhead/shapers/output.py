@@ -53,6 +53,7 @@ class Output:
         return [without_colour(line[:500]).rstrip() for line in spread if line.strip()]
 
     def mostly(self, test: Callable[[str], object], share: float = 0.6) -> bool:
+        """Whether a share of the sampled lines pass a test."""
         return len(self.sample) >= 3 and sum(1 for line in self.sample if test(line)) >= share * len(self.sample)
 
 
@@ -81,7 +82,10 @@ def relevant(output: Output, lines: Sequence[str]) -> list[int]:
 
 
 def scored(output: Output, lines: Sequence[str], defines: Callable[[int], bool] | None = None) -> dict[int, float]:
-    """Those lines with their scores. Each further line with the same terms scores less, so every term gets its turn."""
+    """Score the lines that the question or the agent's remark names, best first.
+
+    Each further line with the same terms scores less, so that every term gets its turn.
+    """
     text = "\n".join(lines).lower()
     scores, held = defaultdict[int, float](float), defaultdict[int, str](str)
     for term, weight in _terms(f"{output.question[:_QUESTION_CHARACTERS]}\n{output.intent[-_QUESTION_CHARACTERS:]}"):

@@ -21,6 +21,7 @@ _SHARED_END, _SHARED_COLUMN = 0.04, 0.25
 
 
 def plain(output: Output) -> str:
+    """Shape any text that no other shaper knows."""
     if has_long_lines(output):
         return in_pieces(output)
     is_coloured = "\x1b" in output.text
@@ -56,7 +57,7 @@ def has_long_lines(output: Output) -> bool:
 
 
 def in_pieces(output: Output) -> str:
-    """For text without useful lines: exact stretches of it, with markers that count characters."""
+    """Shape a text without useful lines into exact stretches of it, with markers that count characters."""
     if len(output.text) > _MOST_IN_PIECES:
         return head_and_tail(output)
     excerpt = PieceExcerpt(output)

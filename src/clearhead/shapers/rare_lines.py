@@ -36,6 +36,8 @@ _MOTLEY_KINDS, _MOTLEY_SHARE = 3, 0.7
 
 
 class RareLines:
+    """Sorts an output's lines by how rare their kind is, and keeps them in an excerpt under their headings."""
+
     def __init__(self, excerpt: Excerpt, lines: Sequence[str]) -> None:
         lines = lines[:MOST_COMPARED]
         self._excerpt, self.sections = excerpt, Sections(lines)
@@ -48,7 +50,7 @@ class RareLines:
         self._first, self._then = rare_first(groups + self._bodies(), few)
 
     def keep_rare(self, share: float) -> None:
-        """The rare lines. A reader who sees some of a rare kind is told if there are more."""
+        """Keep the rare lines. A reader who sees some of a rare kind is told if there are more."""
         excerpt = self._excerpt
         excerpt.keep_each(
             map(self.sections.placed, self._first), min(share, _MOTLEY_SHARE) if self._is_motley else share
@@ -58,7 +60,7 @@ class RareLines:
             excerpt.flag_if_partial(kind.members, prompts.MORE_LIKE_THIS)
 
     def keep_others(self, share: float) -> None:
-        """One line of each ordinary kind, and more of the rare ones."""
+        """Keep one line of each ordinary kind, and more of the rare ones."""
         self._excerpt.keep_each(map(self.sections.placed, () if self._is_motley else self._then), share)
 
     def _weighed(self, kind: Group) -> Group:
@@ -147,6 +149,8 @@ _NAMING_LINES = 12
 
 
 class Sections:
+    """The tree of headings over an output's lines."""
+
     def __init__(self, lines: Sequence[str]) -> None:
         self._lines = lines
         self.parents = [-1] * len(lines)

@@ -43,6 +43,7 @@ def is_source(output: Output) -> bool:
 
 
 def source(output: Output) -> str | None:
+    """Shape a file that the agent asked to read."""
     if output.fields or not is_source(output):
         return None
     if plain.has_long_lines(output):
@@ -52,7 +53,7 @@ def source(output: Output) -> str | None:
 
 
 def _is_only_consulted(output: Output) -> bool:
-    """Nobody edits a CI job's log or a page saved from the web, and their exact lines are mostly noise."""
+    """Whether a file is a CI job's log or a page saved from the web. Nobody edits those, and most of them is noise."""
     text, question = output.text, output.question[:2000]
     if logs.is_failed_job(text):
         return True
@@ -73,6 +74,8 @@ def _is_wrapped(text: str) -> bool:
 
 
 class _File:
+    """Chooses the lines of one file."""
+
     def __init__(self, output: Output) -> None:
         bare = unnumbered(output.lines)
         self._output, self._lines = output, bare or output.lines
@@ -80,7 +83,7 @@ class _File:
         self._excerpt, self._passages = Excerpt(output, width=None), Passages(self._lines)
 
     def as_log(self) -> str | None:
-        """A log or a saved test run has its lines chosen as any other, but shown as they are."""
+        """Shape the file as a log or a test run, if it is one, but show the chosen lines as they are."""
         bare = self._bare
         is_named_log = _LOG_FILE.search(bare.command)
         is_log = logs.is_stamped(bare) and (is_named_log or not self._is_code()) and not tables.is_table(bare)
@@ -115,7 +118,7 @@ class _File:
         return excerpt.render()
 
     def _keep_named(self, number: int, share: float) -> None:
-        """The passage around a line, with the rest of the block that the line opens or is in, if there is room."""
+        """Keep the passage around a line, with the rest of the block that the line opens or is in, if there is room."""
         passages, cap = self._passages, self._output.cap
         near = passages.around(number, int(_USUAL_PASSAGE * cap))
         block = passages.block(number, int((_LARGEST_PASSAGE if passages.opens(number) else _LARGE_PASSAGE) * cap))
@@ -124,7 +127,7 @@ class _File:
                 return
 
     def _keep_neighbours(self, numbers: Iterable[int], share: float) -> None:
-        """New text often goes beside the old, and has to fit in with it."""
+        """Keep the passages on either side, since new text often goes beside the old and has to fit in with it."""
         edges = (edge for near in map(self._passage_at, numbers) for edge in (near.stop, near.start - 1))
         self._excerpt.keep_each((self._passage_at(n) for n in edges if 0 <= n < len(self._lines)), share)
 
@@ -133,7 +136,10 @@ class _File:
         self._excerpt.keep_each(([*passage, *self._passages.openers(passage[0])] for passage in passages), share)
 
     def _keep_from(self, number: int, share: float, step: int = 1) -> None:
-        """Whole passages from one end, up to the first that does not fit. A line too long for any is passed over."""
+        """Keep whole passages from one end, up to the first that does not fit.
+
+        A line too long for any is passed over.
+        """
         while 0 <= number < len(self._lines):
             passage = self._passage_at(number)
             is_too_long = len(self._lines[number]) > _LARGE_PASSAGE * self._output.cap
@@ -201,6 +207,8 @@ def unnumbered(lines: Sequence[str]) -> list[str] | None:
 
 
 class Passages:
+    """The nested passages of a file."""
+
     def __init__(self, lines: Sequence[str]) -> None:
         self._lines, self._ranks = lines, _Ranks(lines)
         self._known_breaks: dict[tuple[int, int], list[int]] = {}
@@ -333,6 +341,6 @@ def _fence_after(text: str, fence: str) -> str:
 
 
 def _indent(line: str) -> int:
-    """An item of a YAML list may stand at the margin of its key, and still belongs under it."""
+    """Return a line's indentation. A YAML list item counts one more, since it may stand at the margin of its key."""
     text = line.lstrip()
     return min(len(line) - len(text) + text.startswith("- "), 1000) if text else 0

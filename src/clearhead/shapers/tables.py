@@ -24,6 +24,7 @@ _LOG_LEVEL = re.compile(r"\b(?:DEBUG|INFO|WARN|WARNING|ERROR)\b")
 
 
 def table(output: Output) -> str | None:
+    """Shape a table with delimited or aligned columns."""
     layout = _layout(output)
     return _shape(output, *layout) if layout else None
 

@@ -40,6 +40,7 @@ _WIDTH = 2000
 
 
 def tests(output: Output, exact: Output | None = None) -> str | None:
+    """Shape a test run. With `exact`, the lines are shown as that output has them."""
     if not any(sign in output.text for sign in _SIGNS) and not any(sign.search(output.text) for sign in _COUNTED):
         return None
     read = Log(output, _WIDTH, exact)

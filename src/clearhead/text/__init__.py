@@ -1,4 +1,7 @@
-"""Small operations on text that several stages share."""
+"""Everything that reads plain text.
+
+This file has the small operations that many stages share: lines, words and JSON.
+"""
 
 from __future__ import annotations
 
@@ -57,7 +60,7 @@ def mend(text: str) -> str:
 
 
 def without_colour(text: str) -> str:
-    """Also in caret notation, as `cat -v` and GitHub's log viewer write it."""
+    """Strip terminal colour codes, also in caret notation, as `cat -v` and GitHub's log viewer write them."""
     return _ESCAPE_CODE.sub("", text) if "\x1b" in text or "^[[" in text else text
 
 
@@ -72,6 +75,7 @@ def boundary(text: str, at: int) -> int:
 
 
 def clipped(text: str, width: int) -> str:
+    """Cut a text to a width, and mark the cut with an ellipsis."""
     return text if len(text) <= width else f"{text[: boundary(text, width)]}…"
 
 
@@ -87,11 +91,12 @@ def words(text: str) -> list[str]:
 
 
 def file_names(text: str) -> list[str]:
+    """Return the `names` in a text that look like files."""
     return [name for name in names(text) if _FILE_NAME.search(name) and "." in name.rpartition("/")[2]]
 
 
 def names(text: str) -> list[str]:
-    """Paths, identifiers and codes: what a model cannot guess and has to copy."""
+    """Return the paths, identifiers and codes in a text: what a model cannot guess and has to copy."""
     found: list[str] = []
     for name in _NAME.findall(text):
         if (name.isalpha() and name.islower()) or len(name) > _LONGEST_NAME:
@@ -119,7 +124,7 @@ def as_json(text: str) -> dict[str, Any] | list[Any] | None:
 
 
 def _number(literal: str) -> float | str:
-    """A number with more digits than a float holds stays as it was written."""
+    """Parse a JSON number. One with more digits than a float holds stays the string that was written."""
     number = float(literal)
     return number if math.isfinite(number) and (len(literal) <= 15 or repr(number) == literal) else literal
 

@@ -34,7 +34,7 @@ _QUESTION = re.compile(
 
 
 def is_question(text: str) -> bool:
-    """Whether it has a question mark of any script."""
+    """Whether a text has a question mark of any script."""
     return bool(_QUESTION.search(text))
 
 
@@ -45,6 +45,6 @@ def qualifiers(text: str) -> dict[str, str]:
 
 
 def unaccented(text: str) -> str:
-    """In lower case, as people type it on a keyboard that lacks their letters."""
+    """Return a text in lower case and without accents, as people type it on a keyboard that lacks their letters."""
     letters = unicodedata.normalize("NFKD", text.casefold().replace("\u0142", "l").replace("\u2019", "'"))
     return "".join(letter for letter in letters if not unicodedata.combining(letter))

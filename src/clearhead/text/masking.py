@@ -189,7 +189,7 @@ logging.getLogger("clearhead").addFilter(_mask_record)
 
 
 def _secrets(text: str) -> Iterator[_Span]:
-    """Where they are, in no order. The patterns read a copy in ASCII, in which each character keeps its place."""
+    """Yield the span of each secret, in no order. The patterns read a copy in ASCII, in which no character moves."""
     plain = _ESCAPE.sub(lambda found: "\n" * len(found[0]), text) if "\\" in text else text
     plain = _COLOUR.sub(lambda found: " " * len(found[0]), plain) if "\x1b" in text else plain
     encoded = plain.encode("ascii", "replace")
@@ -223,7 +223,7 @@ def _shaped(plain: str, encoded: bytes) -> Iterator[_Span]:
 
 
 def _private_keys(plain: str) -> Iterator[_Span]:
-    """Each line of a key on its own, so that a key that was cut short is masked too."""
+    """Yield the span of each line of a private key, so that a key that was cut short is masked too."""
     for start in _KEY_START.finditer(plain):
         at = start.end()
         while line := _KEY_LINE.match(plain, at):
@@ -290,7 +290,10 @@ def _named(text: str, plain: str, found: re.Match[str]) -> _Span | None:
 
 
 def _is_secret(name: str, literal: str, joint: str, is_given: bool, is_setting: bool) -> bool:
-    """The less a name and what joins it to the literal say, the more the literal must look like a secret."""
+    """Whether a literal under this name is a secret.
+
+    The less a name and what joins it to the literal say, the more the literal must look like a secret.
+    """
     pieces = _pieces(name)
     words = "_".join(pieces)
     if _PUBLIC_NAME.search(words):

@@ -43,7 +43,7 @@ _GAPS: dict[str | None, tuple[str, str]] = {
 
 
 def is_page(text: str) -> bool:
-    """A page that is too large or too deeply nested to parse quickly is treated as plain text."""
+    """Whether a text is HTML. A page that is too large or too deeply nested to parse quickly counts as plain text."""
     opening = text[:3000].lstrip("\ufeff \t\r\n")
     start = _PAGE_START.search(opening)
     whole = start and (opening.startswith(("<", "HTTP/")) or "\n<" in opening[: start.start() + 1])
@@ -123,7 +123,7 @@ def _hides(style: str) -> bool:
 
 
 def _hiding_selectors(css: str) -> Iterator[str]:
-    """Top-level rules only: one inside `@media` holds for some screens."""
+    """Yield the simple selectors whose rules hide an element. Those inside `@media` hold only for some screens."""
     pieces = _CSS_BRACE.split(css)
     depth = 0
     for place in range(1, len(pieces), 2):

@@ -25,6 +25,8 @@ _OPENERS = frozenset({"please", "and", "also", "oh", "but", "so", "just", "prosz
 
 
 class Wording(NamedTuple):
+    """A sentence's words, with the kinds of cue among them."""
+
     words: list[str]
     kinds: list[frozenset[str]]
     """For each word, the kinds of cue that begin at it."""
@@ -39,6 +41,7 @@ class Wording(NamedTuple):
 
 
 def read(sentence: str) -> Wording:
+    """Split a sentence into words, and look up their cues in its language."""
     words = [pair or word for pair, word in _WORD.findall(_DIGITS.sub("0", folded(sentence)))]
     language = _language(words)
     kinds = [_kinds(language, word) for word in words]
@@ -50,7 +53,7 @@ def read(sentence: str) -> Wording:
 
 
 def folded(text: str) -> str:
-    """As a hurried user types it: in lower case, without diacritics or apostrophes."""
+    """Return a text as a hurried user types it: in lower case, without diacritics or apostrophes."""
     if text.isascii():
         return text.lower().replace("'", "")
     return unicodedata.normalize("NFC", _MARKS.sub("", unicodedata.normalize("NFD", text.lower()))).replace("ł", "l")
@@ -93,7 +96,10 @@ def rough_odds(sentence: bytes) -> float:
 
 
 def features(wording: Wording) -> dict[str, float]:
-    """Kinds of cue are shared by all languages. `!` marks one in a plain statement, and `=` a particular word."""
+    """Return the model's inputs for a sentence, by name.
+
+    Kinds of cue are shared by all languages. `!` marks one in a plain statement, and `=` a particular word.
+    """
     words, kinds = wording.words, wording.kinds
     if not words:
         return {"bias": 1.0}
@@ -118,7 +124,7 @@ def features(wording: Wording) -> dict[str, float]:
 
 
 def _language(words: list[str]) -> str:
-    """The one that knows the most of these words. A tie gives the empty name, which has the cues of all."""
+    """Return the language that knows the most of these words. A tie gives the empty name, which has the cues of all."""
     known = ((len(vocabulary.intersection(words)), name) for name, vocabulary in _vocabularies().items())
     (most, best), (second, _), *_ = sorted(known, reverse=True)
     return best if most > second else ""

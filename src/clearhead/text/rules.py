@@ -46,6 +46,8 @@ _FROM_SIBLINGS = 0.5
 
 
 class Candidate(NamedTuple):
+    """A sentence that may be a rule, with those that it needs, and its score within its message."""
+
     spans: tuple[Span, ...]
     score: float
     is_confident: bool
@@ -72,7 +74,7 @@ _held = 0
 
 
 def candidates(text: str) -> list[Candidate]:
-    """In the order of the text."""
+    """Score each sentence of a message as a rule, in the order of the text."""
     global _held
     key = len(text), hash(text)
     if (found := _remembered.get(key)) is None:
@@ -136,7 +138,10 @@ class _Message:
         )
 
     def _standing(self, at: int) -> float:
-        """In a long message, the user's own sentences are at its edges, or unlike the paste around them."""
+        """Return what a sentence's place in its message adds to its score.
+
+        In a long message, the user's own sentences are at its edges, or unlike the paste around them.
+        """
         sentence, count = self._sentence(at), len(self._spans)
         if not sentence.is_prose:
             return _NOT_PROSE
@@ -181,7 +186,7 @@ class _Message:
         return bool(ITEM.match(self._text, self._spans[at][0]))
 
     def _follows_closely(self, at: int, lead_in: int | None) -> bool:
-        """An item's second sentence, or a line of a short list without bullets."""
+        """Whether a sentence is still under a lead-in, within an item or in a short list without bullets."""
         if lead_in is None:
             return False
         breaks = self._text.count("\n", self._spans[at - 1][1], self._spans[at][0])
@@ -226,6 +231,8 @@ _CROWDING, _UNCROWDED = 1.2, 2
 
 
 class Ranked(NamedTuple):
+    """A sentence of a conversation, with its score as a rule."""
+
     score: float
     message: int
     spans: tuple[Span, ...]
@@ -242,7 +249,10 @@ def rules_in(text: str) -> list[str]:
 
 
 def ranked(messages: Sequence[str]) -> list[Ranked]:
-    """Best first. A sentence that was said several times is given once, where it was last said."""
+    """Rank the sentences of the user's messages, best first.
+
+    One that was said again is given where it was last said.
+    """
     latest: dict[int, tuple[int, Candidate]] = {}
     times: Counter[int] = Counter()
     for number, message in enumerate(messages):
@@ -266,6 +276,7 @@ def ranked(messages: Sequence[str]) -> list[Ranked]:
 
 
 def _spread(found: list[Ranked]) -> list[Ranked]:
+    """Sort by score, with each further sentence of one message worth less."""
     spread, ahead = [], Counter[int]()
     for one in sorted(found, key=_best_first):
         ahead[one.message] += 1
@@ -278,7 +289,7 @@ def _best_first(each: Ranked) -> tuple[float, int]:
 
 
 def quote(text: str, spans: Sequence[Span]) -> str:
-    """The spans in order. Neighbours keep what stood between them, and a gap is marked."""
+    """Join these spans of a text in order. Neighbours keep what stood between them, and a gap is marked."""
     parts, last = [], None
     for start, end in sorted(spans):
         if last is not None:

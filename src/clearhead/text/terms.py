@@ -31,9 +31,10 @@ _LONGEST_TOKEN = 200
 
 
 def terms(text: str) -> list[str]:
-    """With repeats. A term holds only letters, digits and marks, so it is syntax in no query language.
+    """Return the search terms of a text, with repeats.
 
-    An identifier gives itself and its parts, a word its stem without accents, and unspaced text pairs of characters.
+    An identifier gives itself and its parts, a word its stem without accents, and unspaced text pairs of characters. A
+    term holds only letters, digits and marks, so it is syntax in no query language.
     """
     found: list[str] = []
     for token in _TOKEN.findall(unicodedata.normalize("NFKC", text)):
@@ -42,11 +43,12 @@ def terms(text: str) -> list[str]:
 
 
 def query_terms(query: str) -> list[str]:
+    """Return the distinct terms of a query, up to a limit."""
     return list(dict.fromkeys(terms(query)))[:MOST_QUERY_TERMS]
 
 
 def folded(text: str) -> str:
-    """Without case or accents."""
+    """Return a text without case or accents."""
     if text.isascii():
         return text.lower()
     plain = unicodedata.normalize("NFKD", text).casefold().translate(_PLAIN)
@@ -54,7 +56,7 @@ def folded(text: str) -> str:
 
 
 def _pairs(run: str) -> list[str]:
-    """A Han character is often a word by itself."""
+    """Return the pairs of characters in unspaced text, and each Han character, which is often a word by itself."""
     run = _NOT_A_LETTER.sub("", run)
     pairs = [first + second for first, second in itertools.pairwise(run)]
     return pairs + _HAN.findall(run) if pairs else list(run)
@@ -77,7 +79,7 @@ def _plain(text: str) -> str:
 
 
 def _stem(word: str) -> str:
-    """English endings, then the last vowels, which are most of the inflection in many other languages."""
+    """Strip English endings, and then the last vowels, which are most of the inflection in many other languages."""
     if not word.isalpha():
         return word
     stem = _LAST_VOWELS.sub("", _DERIVATION.sub("", _INFLECTION.sub("", word)))

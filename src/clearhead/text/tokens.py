@@ -30,7 +30,7 @@ _loading = threading.Lock()
 
 
 def count(text: str) -> int:
-    """Exact up to 20,000 characters. Beyond, each seam between chunks adds a token, to err high."""
+    """Return a text's tokens. It is exact up to 20,000 characters, and beyond that errs high by a token a chunk."""
     if len(text) <= _CHUNK:
         return len(_encoding().encode_ordinary(text)) if text else 0
     return sum(_chunk_counts(text))

@@ -1,1 +1,1 @@
-"""The caller's tools as something to search: which to declare, and how the model reaches the others."""
+"""Search the caller's tools: choose which to declare when they do not all fit, and let the model reach the others."""

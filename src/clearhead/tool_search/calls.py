@@ -23,13 +23,13 @@ _NAME_WIDTH = 100
 
 
 def unwrap(conversation: Conversation, given: Mapping[str, Any] | str) -> tuple[str, Json] | str:
-    """The caller's tool and its checked arguments, else the text that tells the model what is wrong."""
+    """Return the tool and checked arguments of a `context_call`, or else a text that says what is wrong."""
     outcome = _checked(conversation, given)
     return mend(prompts.not_called(outcome)) if isinstance(outcome, str) else outcome
 
 
 def as_object(given: object) -> Json | None:
-    """Models often write an object as a string of JSON. Numbers stay numbers, as in a direct call."""
+    """Return arguments as a JSON object, or None. Models often write one as a string of JSON."""
     try:
         parsed = plain(json.loads(given or "{}", strict=False) if isinstance(given, str) else given)
         json.dumps(parsed, allow_nan=False)
@@ -69,7 +69,7 @@ _WHOLE_SHARE = 0.75
 
 
 def search(conversation: Conversation, given: Mapping[str, Any] | str, page: int, embedder: str | None) -> str:
-    """About `page` tokens, but the best match's definition is whole however long it is."""
+    """Answer `context_tools` in about `page` tokens. The best match's definition is whole, however long it is."""
     arguments = as_object(given)
     query, offset = (arguments.get("query") or "", str(arguments.get("offset") or 0)) if arguments else ("", "0")
     if arguments is None or not isinstance(query, str) or not re.fullmatch(r"[0-9]{1,9}", offset):
@@ -95,7 +95,10 @@ def search(conversation: Conversation, given: Mapping[str, Any] | str, page: int
 
 
 def _ranked(catalogue: Catalogue, query: str, embedder: str | None) -> list[str]:
-    """A query of nothing but names asks for just those. A name that is a plain word is searched for as well."""
+    """Return the names of the tools that match a query, best first.
+
+    A query of nothing but names asks for just those. A name that is a plain word is searched for as well.
+    """
     asked = list(dict.fromkeys(_NAME.findall(query)))
     exact = asked if all(name in catalogue.places for name in asked) else []
     if exact and not all(map(is_plain_word, exact)):

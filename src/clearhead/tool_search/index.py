@@ -38,7 +38,7 @@ _lock = threading.Lock()
 
 
 def catalogue_of(request: Request) -> Catalogue:
-    """Conversations with the same tools share one."""
+    """Return the index of a request's tools. Conversations with the same tools share one."""
     key = request.tools.digest
     with _lock:
         _kept[key] = catalogue = _kept.pop(key, None) or Catalogue(list(request.functions.values()))
@@ -48,7 +48,7 @@ def catalogue_of(request: Request) -> Catalogue:
 
 
 class Catalogue:
-    """A tool is known by its place in the caller's list."""
+    """A searchable index of the caller's tools. Each is known by its position in the caller's list."""
 
     def __init__(self, tools: Sequence[Definition]) -> None:
         self.tools = tools
@@ -60,7 +60,7 @@ class Catalogue:
 
     @lazy
     def _summaries(self) -> list[str]:
-        """The first sentence says what a tool is for. The rest is mostly about how to call it."""
+        """The first sentence of each description, which says what the tool is for. The rest is about how to call it."""
         return [_SUMMARY_END.split(tool.description.strip()[:_LONGEST_SUMMARY], 1)[0] for tool in self.tools]
 
     @lazy
@@ -152,12 +152,12 @@ def is_plain_word(name: str) -> bool:
 
 
 def _breadth(places: set[int]) -> float:
-    """A subject's tools stand together, while a verb is scattered over the list."""
+    """Score a word by the tools that have it. A subject's tools stand together, while a verb is scattered."""
     return sum(1 if place + 1 in places else _SCATTERED for place in places)
 
 
 def _style(tool: Definition) -> set[str]:
-    """Each server's framework leaves its own keys in a schema."""
+    """Return the keys of a tool's schema, which tell one server's framework from another's."""
     return tool.schema.keys() - {"required", "$defs", "description"}
 
 

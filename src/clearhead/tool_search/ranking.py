@@ -30,7 +30,7 @@ _BASE_CHANCE = 1e-4
 def choose(
     conversation: Conversation, sizes: Mapping[str, int], room: int, most: int, embedder: str | None
 ) -> set[str]:
-    """At most `most` of the tools in `sizes`, within `room` tokens: those likeliest to be needed for what they cost."""
+    """Choose the tools most likely to be needed for their cost: up to `most` of `sizes`, within `room` tokens."""
     if not sizes or room < min(sizes.values()):
         return set()
     catalogue = catalogue_of(conversation.request)
@@ -92,7 +92,10 @@ _MOST_MATCHES, _WEAKEST_MATCH = 40, 1 / 3
 
 
 def likely_tools(catalogue: Catalogue, requests: Mapping[str, float], embedder: str | None) -> Scores:
-    """A task has several steps, and one strong match must not crowd out the rest: each step has its own vote."""
+    """Score each tool by how likely these weighted requests are to need it.
+
+    A task has several steps, and one strong match must not crowd out the rest, so each step has its own vote.
+    """
     likely: defaultdict[int, float] = defaultdict(float)
     for request, importance in requests.items():
         steps = _steps(catalogue, request)
@@ -108,6 +111,7 @@ def likely_tools(catalogue: Catalogue, requests: Mapping[str, float], embedder: 
 
 
 def best_matches(catalogue: Catalogue, query: str, embedder: str | None) -> list[int]:
+    """Return the positions of the tools that match a query, best first."""
     scores = _scores(catalogue, [query], embedder)[0]
     best = heapq.nlargest(_MOST_MATCHES, scores, key=scores.__getitem__)
     return [place for place in best if scores[place] >= _WEAKEST_MATCH * scores[best[0]]]
@@ -129,7 +133,7 @@ def _steps(catalogue: Catalogue, request: str) -> dict[str, float]:
 
 
 def _unexplained(catalogue: Catalogue, text: str) -> str:
-    """What the best match leaves of a text: "slides on the weather" needs two tools."""
+    """Return the words of a text that its best tool does not cover: "slides on the weather" needs two tools."""
     if not (scores := catalogue.match(_weighted(text))):
         return ""
     covered = set(terms(catalogue.headlines[max(scores, key=scores.__getitem__)]))
@@ -243,7 +247,7 @@ def _synonyms(term: str) -> list[str]:
 
 
 def _without_folders(text: str) -> str:
-    """A path's folders say where a thing is kept, not what to do with it."""
+    """Cut each path to its last part. Its folders say where a thing is kept, not what to do with it."""
 
     def plain(chunk: re.Match[str]) -> str:
         return re.split(r"[/\\]", chunk[0].rstrip("/"))[-1] if _PATH.match(chunk[0]) else chunk[0]
@@ -270,7 +274,7 @@ def _implied_steps(text: str) -> Iterator[str]:
 
 
 def _initials(text: str) -> str:
-    """Tools go by short names: `lol` for League of Legends."""
+    """Return the initials of each long name, since tools go by short ones: `lol` for League of Legends."""
     return " ".join("".join(word[0] for word in name.split()) for name in _LONG_NAME.findall(text)).lower()
 
 

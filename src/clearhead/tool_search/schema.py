@@ -28,7 +28,10 @@ _MALFORMED = (Unresolvable, UnknownType, TypeError, AttributeError, LookupError,
 
 
 def faults(arguments: Json, schema: Json) -> list[str]:
-    """A rule that is malformed, or lies behind a `$ref` to another document, is left to the tool itself."""
+    """Return what is wrong with some arguments.
+
+    A rule that is malformed, or lies behind a `$ref` to another document, is left to the tool itself.
+    """
     check = _Check()
     dialect = _dialect(schema)
     keywords = dict(dialect.VALIDATORS)
@@ -54,7 +57,7 @@ def _dialect(schema: Json) -> Any:
 
 
 class _Check:
-    """Schemas come from other people's servers: a pattern or a loop of references in one must not hang a step."""
+    """Schema keywords with limits on time and depth, so that a pattern or a loop of references cannot hang a step."""
 
     def __init__(self) -> None:
         self._deadline = time.monotonic() + _SECONDS

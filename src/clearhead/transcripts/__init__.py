@@ -23,6 +23,7 @@ READERS = (
 
 
 def read(path: Path) -> Transcript:
+    """Read a log in any format that one of `READERS` knows."""
     warnings: list[str] = []
     records = read_records(path, warnings)
     for reader in READERS:
@@ -45,6 +46,7 @@ class _NotJson(TranscriptError):
 
 
 def read_records(path: Path, warnings: list[str]) -> list[Record]:
+    """Return a file's JSON values. A half-written last line is left out, with a warning."""
     text = _text(path).replace("\r\n", "\n").replace("\r", "\n")
     lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip("\x00\ufeff \t")]
     if not lines:

@@ -33,7 +33,7 @@ def claude_code(records: Sequence[Record]) -> Transcript | None:
 
 
 def _spoken(records: Sequence[Record]) -> list[Record]:
-    """Without what the user undid. Claude Code's own summaries are passed over, since we replay the whole run."""
+    """Return the messages that the user did not undo. Claude Code's summaries are skipped, since we replay it all."""
     joined = [
         Record(place, value | {"parent": value["parentUuid"] or value.get("logicalParentUuid") or ""})
         for place, value in records

@@ -43,14 +43,14 @@ def _objects(records: Sequence[Record]) -> Sequence[Record]:
 
 
 def _body(value: Json) -> Json | None:
-    """Batch files and gateways' logs wrap the request."""
+    """Return the request in a record, unwrapped from a batch file's or a gateway's envelope."""
     candidates = (value, value.get("body"), value.get("request"), value.get("params"))
     bodies = (each for each in candidates if isinstance(each, dict) and "role" not in each)
     return next((body for body in bodies if any(wire.history_key in body for wire in FORMATS.values())), None)
 
 
 def _exchanges(wire: WireFormat, bodies: list[Record]) -> Iterator[Exchange]:
-    """A reply is known only from the request that follows it."""
+    """Pair each request with its reply, which is known only from the request that follows."""
     for (place, body), (following_place, following) in itertools.pairwise([*bodies, Record("", {})]):
         history, longer = body.get(wire.history_key), following.get(wire.history_key)
         added = longer[len(history) :] if isinstance(history, list) and isinstance(longer, list) else []

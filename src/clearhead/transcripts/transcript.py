@@ -30,6 +30,8 @@ class Exchange(NamedTuple):
 
 
 class Entry(NamedTuple):
+    """One message of a log, with its place in the file and its time."""
+
     message: Json
     place: str
     time: float | None = None
@@ -37,6 +39,8 @@ class Entry(NamedTuple):
 
 @dataclass
 class Transcript:
+    """A recorded conversation, as the requests that its agent made."""
+
     format: str
     wire: WireFormat
     model: str | None
@@ -51,7 +55,10 @@ class Transcript:
 def from_history(
     name: str, wire: WireFormat, body: Json, entries: Sequence[Entry], *, to_end: bool = False
 ) -> Transcript:
-    """A request was made before each of the assistant's turns; with `to_end`, also after the last input."""
+    """Make a transcript from a list of messages.
+
+    It has a request before each of the assistant's turns, and with `to_end` also one after the last input.
+    """
     roles, called = list[str](), dict[str, None]()
     for entry in entries:
         with located(entry.place):
@@ -98,7 +105,7 @@ def seconds(timestamp: object) -> float | None:
 
 
 def last_line_of(records: Sequence[Record], own: str, parent: str) -> list[Record]:
-    """In a log whose records point at their parents, those that lead to the last: the rest were undone."""
+    """Return the records that lead to the last, in a log whose records point at their parents. The rest were undone."""
     by_id: Mapping[str, int] = {str(record.value.get(own)): place for place, record in enumerate(records)}
     line, place = [], len(records) - 1
     while place >= 0:
