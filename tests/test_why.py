@@ -77,6 +77,23 @@ def test_a_fold_names_the_checkpoint_and_the_last_step_in_view(wire):
     assert context(50_000).why("snippet").seen
 
 
+def test_a_fold_says_what_the_checkpoint_keeps_in_its_place():
+    script = Script("chat").round(f"{noise(1, 10)}\n{NEEDLE}\n{noise(2, 10)}")
+    script.round("ok", text=f"```\nsnippet\n{noise(9, 30)}\n```")
+    for number in range(14):
+        script.round(noise(number, 30))
+    source = "def total(order):\n    return order.net_amount\n"
+    script.round(source, tool="read_file", arguments={"path": "totals.py"})
+    edit = {"path": "totals.py", "old_string": "order.net_amount", "new_string": "order.gross_amount"}
+    script.round("Edited.", tool="edit_file", arguments=edit).round(noise(20, 30)).round(noise(21, 30))
+    context = after(script, budget=4000)
+
+    assert context.why("return order.gross_amount").layer == "evidence"
+    assert "as they stand after the agent's edits" in str(context.why("return order.net_amount"))
+    assert "files and results that are most in use, and this is not among them" in str(context.why(NEEDLE))
+    assert "the agent's remarks and calls in short" in str(context.why("snippet"))
+
+
 @pytest.mark.parametrize(("summary", "setting"), [("All is well.", "policy"), (" ", "summariser")])
 def test_under_summary_a_fold_is_laid_to_the_policy_or_its_failed_summariser(summary, setting):
     context = after(

@@ -10,7 +10,7 @@ from clearhead.budget import Budget
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Cause, Checkpoint, Note, Rejection, Search
-from clearhead.journal.rules import IN_VIEW, NO_ROOM, OUTRANKED, WEAK
+from clearhead.journal.rules import ASKED, IN_VIEW, NO_ROOM, OUTRANKED, WEAK
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.chat import Question, best_of, question_in, transcript
@@ -18,7 +18,7 @@ from clearhead.retrieval.findings import findings
 from clearhead.retrieval.library import Answers, Library
 from clearhead.retrieval.need import Need, mentioned, pending, requested
 from clearhead.retrieval.policy import RetrievalPolicy
-from clearhead.retrieval.quoting import ASKED, Recollection, recollect, rejection
+from clearhead.retrieval.quoting import Recollection, recollect, rejection
 from clearhead.settings import CONVERSATION, Settings
 from clearhead.text import tokens
 from clearhead.view import view_size

@@ -5,10 +5,11 @@ from __future__ import annotations
 from clearhead import prompts
 from clearhead.checkpoint.section import Section
 from clearhead.conversation import Conversation
+from clearhead.journal.rules import ASKED
 from clearhead.prompts import checkpoint
 from clearhead.retrieval import history
 from clearhead.retrieval.need import Need, requested
-from clearhead.retrieval.quoting import ASKED, recollect
+from clearhead.retrieval.quoting import recollect
 from clearhead.settings import CONVERSATION, Retrieval
 from clearhead.shaping import Shaping
 from clearhead.text import tokens

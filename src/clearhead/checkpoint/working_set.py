@@ -14,6 +14,7 @@ from clearhead.checkpoint.ledger import shown_path
 from clearhead.checkpoint.passages import Excerpt, Passage
 from clearhead.checkpoint.section import Section
 from clearhead.conversation import Conversation
+from clearhead.journal.rules import FILE_IN_HAND, RESULT_IN_HAND
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts.retrieval import untrusted
 from clearhead.text import strings_in
@@ -139,9 +140,7 @@ def _credit(section: Section, passage: Passage) -> None:
     sources = of.file.calls if isinstance(of, Excerpt) else [of.made] if of.made else []
     section.places |= set() if isinstance(of, Excerpt) else {of.piece.place}
     section.places.update(*(each.places for each in sources))
-    section.reasons |= {
-        each.ref: "a file in hand" if isinstance(of, Excerpt) else "a result in hand" for each in sources
-    }
+    section.reasons |= {each.ref: FILE_IN_HAND if isinstance(of, Excerpt) else RESULT_IN_HAND for each in sources}
 
 
 def _title(conversation: Conversation, files: Files, run: list[Passage], with_extent: bool) -> str:

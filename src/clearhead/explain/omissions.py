@@ -21,7 +21,7 @@ _MEANINGS = {
     "cap": "the most tokens kept of one result",
     "tool_budget": "the room for the tools' definitions",
     "passages": "how many passages a search may show",
-    "evidence": "the part of a request that is kept for quotations",
+    "evidence": "the part of a request that is kept for files, results and retrieved passages",
     "state": "the part of a request that is kept for Clearhead's record of the work",
 }
 """By the last part of a setting's name."""
@@ -31,6 +31,14 @@ _FILTER_SETTINGS: dict[rules.Filter | None, str] = {
     "field": "retrieval.filters",
     "undated": "retrieval.undated",
     "date": "retrieval.after, retrieval.before or retrieval.max_age_days",
+}
+_QUOTED_IN_PART = {
+    rules.FILE_IN_HAND: (
+        "That record keeps the parts of the file that are most in use, as they stand after the agent's edits."
+        " This text is in another part, or has been changed since."
+    ),
+    rules.RESULT_IN_HAND: "That record keeps the parts of the result that are most in use, and this is in another.",
+    rules.ASKED: "That record keeps the passages of it that match the user's request, and this is in another.",
 }
 
 
@@ -90,15 +98,19 @@ def folded(conversation: Conversation, piece: Piece) -> OmissionReason:
     """Explain a text whose message was folded into a checkpoint."""
     checkpoint = conversation.branch.checkpoint
     assert checkpoint, "only a checkpoint folds"
-    setting, kept = "budget", "That record does not quote this."
     if checkpoint.method != rules.QUOTED:
         setting, kept = "policy", "That record is a summary, and does not repeat this word for word."
-    elif conversation.label(piece) in checkpoint.promoted:
-        setting, kept = "shares.evidence", "That record quotes other lines of the result, which seemed to matter more."
+    elif reason := checkpoint.promoted.get(conversation.label(piece)):
+        setting, kept = "shares.evidence", _QUOTED_IN_PART.get(reason, "That record quotes other parts of it.")
     elif piece.part.kind in ("result", "document"):
         setting = "shares.evidence"
+        kept = "That record keeps passages of the files and results that are most in use, and this is not among them."
     elif conversation.is_users(piece):
-        setting = "shares.state"
+        setting, kept = "shares.state", "That record does not keep these words of the user's."
+    elif piece.part.kind in ("text", "call") and conversation.messages[piece.place].role == "assistant":
+        setting, kept = "budget", "That record tells the agent's remarks and calls in short, and leaves this out."
+    else:
+        setting, kept = "budget", "That record does not quote this."
     return _at_checkpoint(conversation, "older messages, that one among them,", kept, setting)
 
 

@@ -62,6 +62,12 @@ def failure_of(policy: str, warning: str) -> str:
     return warning.removeprefix(fell_back(policy)) if warning.startswith(fell_back(policy)) else ""
 
 
+# Why a checkpoint quotes from a message (`Checkpoint.promoted`). Those of version 0.1 give other reasons.
+
+FILE_IN_HAND = "a file in hand"
+RESULT_IN_HAND = "a result in hand"
+ASKED = "asked about"
+
 # Why a search did not show a candidate (`Rejection.reason`)
 
 IN_VIEW = "already in view"

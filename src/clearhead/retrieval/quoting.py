@@ -26,8 +26,6 @@ from clearhead.toolcalls.files import Outdated
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Message
 
-ASKED = "asked about"
-
 _LONGEST_NEIGHBOUR = 300
 # A shorter line, such as a heading, is repeated with its paragraph though it stands somewhere in view.
 _LONG_LINE = 40
