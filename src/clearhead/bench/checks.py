@@ -105,6 +105,7 @@ def graded(result: Result, called: Sequence[str], answer: Answer) -> str:
 
 
 def cause(handoff: str) -> str:
+    """Return the first line of a handoff, which says why the run stopped."""
     return handoff.partition("\n")[0]
 
 

@@ -50,6 +50,7 @@ class Score:
 
 
 def score(runs: Sequence[RunResult]) -> Score:
+    """Add up some runs under one policy."""
     graded = [run for run in runs if run.correct is not None]
     correct, is_priced = sum(bool(run.correct) for run in graded), runs[0].dollars is not None
     return Score(

@@ -59,7 +59,7 @@ class Plan:
 
     @property
     def priced_as(self) -> str:
-        """Empty if there is no price."""
+        """The model whose prices apply. Empty if there is none."""
         return self.price_as or (self.model if prices.is_priced(self.model) else "")
 
 

@@ -167,6 +167,7 @@ def find(names: Sequence[str]) -> list[ScenarioFile]:
 
 
 def read(path: Path) -> ScenarioFile:
+    """Read and check one scenario's file."""
     try:
         file = ScenarioFile(re.sub(r"[^\w-]+", "-", path.stem), msgspec.convert(read_toml(path), Scenario))
         settings.load(**file.drawn(0).settings)

@@ -113,6 +113,8 @@ class LiveModel(NamedTuple):
 
 
 class CheckResult(NamedTuple):
+    """One check of a run, with what was wrong. `fault` is empty if it passed."""
+
     check: str
     fault: str
     conversation: str

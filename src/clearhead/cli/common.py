@@ -58,10 +58,12 @@ def store_path(given: str | None) -> str:
 
 
 def opened_store(given: str | None) -> contextlib.closing[Store]:
+    """Open a command's store, creating it if need be."""
     return contextlib.closing(open_store(store_path(given)))
 
 
 def existing_store(given: str | None) -> contextlib.closing[Store]:
+    """Open a command's store, or raise `StoreError` if there is none."""
     path = store_path(given)
     if "://" not in path and not Path(path).expanduser().exists():
         raise StoreError(f"there is no store at {path}: clearhead replay, serve and run make one. {OTHER_STORES}")

@@ -224,6 +224,7 @@ class Watcher:
 
 
 def used(usage: Usage, limits: Limits) -> str:
+    """Word what a run has used, beside its limits."""
     amounts = [f"{usage.tokens:,}{_of(limits.tokens)} tokens"]
     amounts += [f"${usage.dollars:.4f}{_of(limits.dollars)}"] if usage.dollars else []
     return ", ".join([*amounts, f"{usage.seconds:.0f}{_of(limits.seconds)} s"])

@@ -168,6 +168,7 @@ def control_texts(conversation: Conversation) -> Iterator[Text]:
 
 
 def text_of_piece(conversation: Conversation, piece: Piece) -> Text:
+    """Return one part of a message as it arrived."""
     part, role = piece.part, conversation.messages[piece.place].role
     name = conversation.tool_of(piece) if part.kind == "result" else part.name
     if part.kind == "result":
@@ -190,6 +191,7 @@ def text_of_piece(conversation: Conversation, piece: Piece) -> Text:
 
 
 def edited_text(whole: Text, edit: Edit, original: int) -> Text:
+    """Return what an edit sends in place of a text, whose number is `original`."""
     if edit.action == "drop":
         return whole._replace(text="", rule=edit.rule, original=original)
     call = "" if edit.action == "detach" else whole.call

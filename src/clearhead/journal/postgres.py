@@ -165,7 +165,7 @@ class PostgresStore:
         self._delete("id = ANY(%s) ORDER BY id FOR UPDATE", list(map(id_of, conversations)))
 
     def prune(self, before: float) -> int:
-        """A conversation that is locked is being written, or another replica is removing it."""
+        """Forget old conversations, but skip a locked one: it is being written, or another replica is removing it."""
         clause = f"written < %s LIMIT {_PRUNED_AT_ONCE} FOR UPDATE SKIP LOCKED"
         return sum(iter(lambda: self._delete(clause, before), 0))
 

@@ -25,6 +25,7 @@ def to_fit_budget(shaper: str) -> str:
 
 
 def is_to_fit_budget(rule: str) -> bool:
+    """Whether an edit was made only because the whole packet did not fit."""
     return rule.endswith(_TO_FIT)
 
 

@@ -185,6 +185,7 @@ def plain_lines(output: Output) -> list[str]:
 
 
 def around(number: int, before: int, after: int) -> range:
+    """Return the numbers of a line and its neighbours."""
     return range(number - before, number + after + 1)
 
 

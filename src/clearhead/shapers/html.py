@@ -258,7 +258,7 @@ def _labelled(field: FieldPatterns, lines: list[str]) -> Iterator[FoundValue]:
 
 
 def _shown_prices(seen: LexborHTMLParser, lines: list[str]) -> Iterator[FoundValue]:
-    """Amounts from the main heading on: those before it belong to the basket and the menus."""
+    """Yield the prices in the text from the main heading on. Those before it belong to the basket and the menus."""
     heading = next((text for node in seen.css("h1") if (text := " ".join(node.text().split()))), "")
     start = next((number for number, line in enumerate(lines) if heading and line == heading), 0)
     for line in lines[start:] + lines[:start]:

@@ -286,5 +286,5 @@ def _items_with_markers(kept: dict[int, Any], length: int, place: _Place) -> lis
 
 
 def _size(value: Any) -> int:
-    """Tokens, with the separator that follows."""
+    """Return a value's tokens, with the separator that follows it."""
     return tokens.count(exact_json(value)) + 1

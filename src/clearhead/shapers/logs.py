@@ -311,7 +311,7 @@ def possible_errors(lines: Sequence[str], step: range) -> list[list[int]]:
 
 
 def ends(numbers: list[int]) -> list[int]:
-    """Of far more lines than any cap has room for, the first and the last."""
+    """Return the first and last few hundred of some lines, which is more than any cap has room for."""
     return numbers[:_FROM_EACH_END] + numbers[max(_FROM_EACH_END, len(numbers) - _FROM_EACH_END) :]
 
 

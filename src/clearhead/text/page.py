@@ -86,7 +86,7 @@ def visible(html: str) -> LexborHTMLParser:
 
 
 def text_lines(tree: LexborHTMLParser) -> list[str]:
-    """One line for each block, list item or table row. Text that is struck out stands ~~so~~."""
+    """Return a page's text, one line for each block, list item or table row. Text that is struck out stands ~~so~~."""
     pieces: list[str] = []
     # Only the way down is held: a list of all the rows of a huge table would keep the garbage collector busy.
     above: list[tuple[LexborNode, str]] = []

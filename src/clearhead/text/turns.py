@@ -27,6 +27,8 @@ _BARE_QUESTION = 20
 
 
 class Label(NamedTuple):
+    """The date and speaker that stand before a turn's words."""
+
     date: str
     speaker: str
     end: int
@@ -52,7 +54,7 @@ def without_time(date: str) -> str:
 
 
 def date_words(text: str) -> set[str]:
-    """Its words and numbers, with the English name of a month that is written as a number."""
+    """Return a date's words and numbers, with the English name of a month that is written as a number."""
     months = {_MONTHS[int(number) - 1] for number in _NUMERIC_MONTH.findall(text) if 0 < int(number) <= len(_MONTHS)}
     numbers = _NUMBER.findall(without_time(text))
     return {*_WORD.findall(text.lower()), *(number.lstrip("0") for number in numbers), *months}

@@ -11,6 +11,7 @@ from clearhead.wire.plain import Json, string
 
 
 def atif(records: Sequence[Record]) -> Transcript | None:
+    """Read an ATIF trajectory. Returns None for any other format."""
     document = records[0].value
     run = document.get("trajectory", document) if isinstance(document, dict) else None
     if not (isinstance(run, dict) and "schema_version" in run and isinstance(run.get("steps"), list)):

@@ -10,6 +10,7 @@ from clearhead.wire.plain import Json
 
 
 def claude_code(records: Sequence[Record]) -> Transcript | None:
+    """Read a Claude Code session. Returns None for any other format."""
     linked = [record for record in records if isinstance(record.value, dict) and "parentUuid" in record.value]
     if not linked:
         return None

@@ -14,6 +14,7 @@ _UNFINISHED = ("aborted", "error")
 
 
 def pi(records: Sequence[Record]) -> Transcript | None:
+    """Read a pi session. Returns None for any other format."""
     first = records[0].value
     if not (isinstance(first, dict) and first.get("type") == "session"):
         return None

@@ -13,6 +13,7 @@ from clearhead.wire.plain import Json
 
 
 def requests(records: Sequence[Record]) -> Transcript | None:
+    """Read plain requests or messages. Returns None for any other format."""
     if not isinstance(first := records[0].value, dict):
         return None
     if _body(first) is None:

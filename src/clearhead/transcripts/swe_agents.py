@@ -14,6 +14,7 @@ _SENT = ("role", "content", "tool_calls", "tool_call_id", "reasoning_content")
 
 
 def mini_swe_agent(records: Sequence[Record]) -> Transcript | None:
+    """Read a mini-swe-agent trajectory. Returns None for any other format."""
     document = records[0].value
     if not (isinstance(document, dict) and str(document.get("trajectory_format")).startswith("mini-swe-agent")):
         return None
@@ -21,6 +22,7 @@ def mini_swe_agent(records: Sequence[Record]) -> Transcript | None:
 
 
 def swe_agent(records: Sequence[Record]) -> Transcript | None:
+    """Read a SWE-agent trajectory. Returns None for any other format."""
     document = records[0].value
     if not (isinstance(document, dict) and {"trajectory", "history"} <= document.keys()):
         return None
