@@ -19,15 +19,37 @@ import msgspec
 from clearhead.errors import SettingsError
 from clearhead.wire.formats import FORMATS
 
-_Count = Annotated[int, msgspec.Meta(gt=0)]
+FILE = "clearhead.toml"
+PREFIX = "CLEARHEAD_"
+ACCESS_TOKEN = "CLEARHEAD_ACCESS_TOKEN"
+"""The proxy's secret, and no setting."""
+SMALLEST_CAP = 100
+WORKING_ALLOWANCE = 48_000
+"""The room that the default budget leaves beside the control layer."""
+_MOST_SHARED = 0.9
+_USUAL_HISTORY = 0.08
+
+CONVERSATION, MEMORY = "conversation", "memory"
+"""The names of the two sources that are built in."""
+
+_DOMAIN = re.compile(r"[\w-]{1,63}(?:\.[\w-]{1,63})*\.?")
+
+Count = Annotated[int, msgspec.Meta(gt=0)]
+Cap = Annotated[int, msgspec.Meta(ge=SMALLEST_CAP)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+ToolKind = Literal["read", "search", "edit", "write", "run", "plan", "question", "instructions", "delegation"]
+if TYPE_CHECKING:
+    FormatName = str
+else:
+    FormatName = Literal[tuple(FORMATS)]
 _Amount = Annotated[float, msgspec.Meta(gt=0)]
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """When a run must stop."""
 
-    steps: _Count | None = None
-    tokens: _Count | None = None
+    steps: Count | None = None
+    tokens: Count | None = None
     dollars: _Amount | None = None
     seconds: _Amount | None = None
     stop: bool = False
@@ -36,12 +58,6 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def any(self) -> bool:
         return self != Limits()
-
-
-CONVERSATION, MEMORY = "conversation", "memory"
-"""The names of the two sources that are built in."""
-
-_DOMAIN = re.compile(r"[\w-]{1,63}(?:\.[\w-]{1,63})*\.?")
 
 
 class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -84,26 +100,6 @@ class Retrieval(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def allows(self, source: str) -> bool:
         return source not in self.deny and (self.allow is None or source in self.allow)
-
-
-FILE = "clearhead.toml"
-PREFIX = "CLEARHEAD_"
-ACCESS_TOKEN = "CLEARHEAD_ACCESS_TOKEN"
-"""The proxy's secret, and no setting."""
-SMALLEST_CAP = 100
-WORKING_ALLOWANCE = 48_000
-"""The room that the default budget leaves beside the control layer."""
-_MOST_SHARED = 0.9
-_USUAL_HISTORY = 0.08
-
-Count = Annotated[int, msgspec.Meta(gt=0)]
-Cap = Annotated[int, msgspec.Meta(ge=SMALLEST_CAP)]
-Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
-ToolKind = Literal["read", "search", "edit", "write", "run", "plan", "question", "instructions", "delegation"]
-if TYPE_CHECKING:
-    FormatName = str
-else:
-    FormatName = Literal[tuple(FORMATS)]
 
 
 class ToolSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

@@ -165,7 +165,7 @@ def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[st
     if "held" in caveats:
         return Explanation("unknown", step, lines("unknown", WORDS["held"]))
     if past:
-        # Of several copies, the one that left the view last, or was kept out of it last, has the deciding fate.
+        # Of several copies, the one that left the view last, or was kept out of it last, gives the deciding reason.
         hit = max(past, key=lambda hit: hit.omissions[0][0])
         source, omission = hit if hit.text.ref or not hit.text.is_sent else past[0], hit.omissions[0][1]
         last = max((each.omissions[0][0] - 1 for each in past if each.text.is_sent), default=0)
