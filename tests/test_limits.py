@@ -2,6 +2,7 @@ import pytest
 from support.script import Script, noise, text_of
 
 from clearhead import ClearheadError, Context, guard, prices
+from clearhead.journal.asides import PendingEvents
 from clearhead.journal.events import Spend
 from clearhead.prices import Usage
 
@@ -93,8 +94,7 @@ def test_a_subagent_and_a_summariser_count_on_top_of_the_step():
     drive(context, script, 1, REPORT)
     others = [Spend(purpose, 1, "gpt-4o", 0, 4_000, 500) for purpose in ("child", "summariser")]
     with context._session.now() as conversation:
-        for spend in others:
-            conversation.record(spend)
+        context._session.set_aside(conversation, PendingEvents(tuple(others)))
     assert context.prepare(script.request()).verdict == "stop"
     assert spent(context).tokens == 10_100
 

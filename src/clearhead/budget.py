@@ -10,6 +10,7 @@ from clearhead.conversation import Conversation
 from clearhead.errors import BudgetError
 from clearhead.journal.events import Spend
 from clearhead.lazy import lazy
+from clearhead.policies import traits
 from clearhead.prices import Usage
 from clearhead.settings import WORKING_ALLOWANCE, Settings
 from clearhead.turns import REQUESTS_BACK, latest_requests, requested
@@ -53,6 +54,7 @@ class Budget:
 
 
 def plan(conversation: Conversation, settings: Settings, meter: Meter | None = None) -> Budget:
+    """Return the budget that the settings and the model's window give, whatever the messages hold."""
     control = (meter or conversation.meter).control(conversation.own_tools)
     tokens = settings.budget or control.tokens + WORKING_ALLOWANCE
     origin = f"the budget of {tokens:,} tokens"
@@ -61,8 +63,14 @@ def plan(conversation: Conversation, settings: Settings, meter: Meter | None = N
     return Budget(Size(tokens, settings.max_bytes, _MOST_PICTURES), control, origin)
 
 
-def widened(conversation: Conversation, budget: Budget, settings: Settings) -> Budget:
-    """The default budget is our own choice, so it gives way to what the user has sent, up to the model's window."""
+def for_packet(conversation: Conversation, settings: Settings) -> Budget:
+    """Return the budget that the packet is held to.
+
+    The default is our own choice, so it gives way to what the user has sent, up to the model's window.
+    """
+    budget = plan(conversation, settings)
+    if conversation.request.is_server_held:
+        return budget
     meter, request = conversation.meter, conversation.request
     recent = size_of_requests(conversation)
     limit = budget.limit._replace(pictures=max(budget.limit.pictures, recent.pictures))
@@ -133,7 +141,9 @@ def for_tools(conversation: Conversation, settings: Settings) -> int:
     return min(settings.tool_budget or usual, most)
 
 
-def check_control(conversation: Conversation, budget: Budget, settings: Settings) -> None:
+def check_control(conversation: Conversation, settings: Settings) -> None:
+    """Raise `BudgetError` if the system prompt and the tools leave too little for the messages."""
+    budget = plan(conversation, settings)
     if is_over_share(budget, settings):
         remedy = "raise the budget" if budget.limit.tokens == settings.budget else "lower the reserve"
         advice = f"These may take {settings.shares.control:.0%} of it (shares.control): shorten them, or {remedy}."
@@ -158,12 +168,13 @@ def _about_tools(conversation: Conversation, budget: Budget, settings: Settings)
     if conversation.branch.held_back:
         return " Tools that are pinned, built in, named by tool_choice or already called cannot be held back."
     prompt_fits = conversation.meter.prompt() < settings.shares.control * budget.limit.tokens
-    if prompt_fits and conversation.request.functions and not settings.own_tools and settings.policy != "full":
+    if prompt_fits and conversation.request.functions and not settings.own_tools and traits(settings).leaves_out:
         return " With own_tools=True, wrap or the proxy, the tools that do not fit are held back behind a search."
     return ""
 
 
 def spend(conversation: Conversation, usage: Usage, seconds: float | None, retries: int) -> Spend:
+    """Return the event for a provider's report of the last packet's usage."""
     step = conversation.branch.tip
     assert step, "only a packet gets a response"
     margin = _margin(conversation, usage.cached + usage.new)
@@ -171,7 +182,7 @@ def spend(conversation: Conversation, usage: Usage, seconds: float | None, retri
 
 
 def _margin(conversation: Conversation, reported: int) -> float | None:
-    """It rises at once and falls slowly, and never goes below the plain count."""
+    """Return the new multiplier for our count (1 to 3), or None to keep it. It rises at once and falls slowly."""
     sent, used = conversation.branch.sent, conversation.meter.margin
     if sent is None or sent.unmanaged or sent.layers.total < _SMALLEST_SAMPLE:
         return None

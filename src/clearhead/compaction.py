@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from clearhead import prompts, repair, turns
@@ -11,27 +11,19 @@ from clearhead.beliefs import writing
 from clearhead.beliefs.gate import Refused
 from clearhead.budget import Budget, size_of_requests
 from clearhead.checkpoint.draft import Draft, Room
-from clearhead.checkpoint.kept import cut_pastes
-from clearhead.conversation import Conversation, Piece
+from clearhead.conversation import Compacted, Conversation, Decision, Piece, Warn
 from clearhead.errors import BudgetError
-from clearhead.journal.events import Spend
+from clearhead.journal import rules
+from clearhead.journal.events import Edit, Spend
 from clearhead.journal.rules import CACHE_EXPIRED, fell_back
+from clearhead.policies import traits
 from clearhead.policies.fold import Fold, Folded, Policy, Written
 from clearhead.policies.full import Full
 from clearhead.policies.summariser import Summariser
 from clearhead.prompts import beliefs, summaries
 from clearhead.retrieval.refs import text_of
-from clearhead.shaping import (
-    Shaping,
-    fixed_tokens,
-    replace_media,
-    replace_repeats,
-    shorten_results,
-    size_from,
-    smallest_size,
-)
+from clearhead.shaping import Shaping, fixed_tokens, placeholders, replace_repeats, shorten_results, smallest_size
 from clearhead.text import tokens
-from clearhead.view import size_within
 from clearhead.wire.meter import Size
 
 _COMFORTABLE = 0.75
@@ -41,90 +33,204 @@ _SUMMARY_TAIL = 0.6
 # The turns that a brief has not seen stay whole, up to this share of the room. The story tells of any before those.
 _UNSEEN_BY_A_BRIEF = 0.45
 _TRIES = 8
-_OVER = "over the budget"
 
 # The bars and the heading need some of the room, and so may a second try at fitting the packet.
 _OFFERED = 0.75
 _LEAST_ALLOWANCE = 50
 
 
-def make_room(conversation: Conversation, budget: Budget, folding: Folding) -> str:
-    """Compact a conversation that fits, but leaves no room for our notes. Returns the reason, if it could."""
-    draft = None if isinstance(folding.policy, Full) else _compacted(conversation, budget, folding)
-    if draft is None or not draft.events:
-        return ""
-    conversation.adopt(draft)
-    return _OVER
+@dataclass
+class Compactor:
+    """Compacts at one step. It tries cuts on drafts, and runs the policy at most once for each cut."""
 
+    budget: Budget
+    shaping: Shaping
+    policy: Policy
+    summariser: Summariser
+    await_brief: Callable[[Conversation], Iterable[Decision]]
+    """Called before messages are folded, for a separate summariser's brief."""
+    _written: dict[int, Written] = field(default_factory=dict)
+    _base: Conversation = field(init=False)
+    """What every draft starts from. It holds what stands whichever is taken: a model's cost, claims and brief."""
 
-def fit(conversation: Conversation, budget: Budget, folding: Folding, idle: float) -> str:
-    """Make the conversation fit. Returns why it was compacted, or nothing if it was not."""
-    room = budget.room
-    size = size_within(conversation, room)
-    if isinstance(folding.policy, Full):
+    def fit(self, conversation: Conversation, idle: float) -> list[Decision]:
+        """Return what makes the conversation fit. After `idle` seconds the cache may be lost in any case."""
+        self._base, room = conversation, self.budget.room
+        size = conversation.size_within(room)
         if size and size.within(room):
-            return ""
-        raise budget.error(conversation, {"history": size_from(conversation, 0).tokens}, Full.advice)
-    if size and size.within(room):
-        if size.tokens <= _COMFORTABLE * room.tokens or not _has_expired(conversation, idle):
-            return ""
-        draft = _compacted(conversation, budget, folding)
-        if draft is None or not draft.events:
-            return ""
-        if draft.warnings or any(edit.rule.endswith("budget") for edit in draft.new_edits()):
-            return ""
-        reason = CACHE_EXPIRED
-    elif size and (draft := _with_placeholders(conversation, room)):
-        reason = "too many bytes or pictures"
-    elif draft := _compacted(conversation, budget, folding):
-        reason = _OVER if draft.branch.checkpoint else ""
-    else:
-        raise _diagnosis(conversation, budget, folding.shaping)
-    conversation.adopt(draft)
-    return reason
+            is_worth_it = size.tokens > _COMFORTABLE * room.tokens and _has_expired(conversation, idle)
+            draft = self._compacted() if is_worth_it else None
+            made = draft.since(self._base) if draft else []
+            is_painless = not any(isinstance(each, Warn) or _is_squeeze(each) for each in made)
+            return self._taken(conversation, draft if is_painless else None, CACHE_EXPIRED)
+        if not traits(self.shaping.settings).leaves_out:
+            raise self.budget.error(conversation, {"history": conversation.size_from(0).tokens}, Full.advice)
+        if size and (draft := _with_placeholders(conversation, room)):
+            return self._taken(conversation, draft, rules.TOO_MUCH_MEDIA)
+        if draft := self._compacted():
+            return self._taken(conversation, draft, rules.OVER_BUDGET if draft.branch.checkpoint else "")
+        raise _diagnosis(self._base, self.budget, self.shaping)
+
+    def make_room(self, conversation: Conversation, wanted: Size) -> list[Decision]:
+        """Return a compaction if our notes need more than is free, unless this step has had one."""
+        if conversation.compaction or conversation.view_size.plus(wanted).within(self.budget.room):
+            return []
+        self._base = conversation
+        return self._taken(conversation, self._compacted(), rules.OVER_BUDGET)
+
+    def _taken(self, given: Conversation, draft: Conversation | None, reason: str) -> list[Decision]:
+        if draft is None or len(draft.events) == len(self._base.events):
+            return self._base.since(given)
+        return [*draft.since(given), Compacted(reason)]
+
+    def _compacted(self) -> Conversation | None:
+        """Return the draft of the first cut that fits, if one does."""
+        settings, budget, room = self.shaping.settings, self.budget, self.budget.room
+        if not traits(settings).leaves_out:
+            return None
+        places = turns.cuts(self._base, self._base.branch.start)
+        newest = turns.newest_turn(self._base, places)
+        if _has_older_turns(self._base, newest):
+            self._base = self._base.plus(self.await_brief(self._base))
+        tail = settings.shares.tail + settings.shares.evidence * _SUMMARY_TAIL * traits(settings).summarises
+        candidates = list(_cuts_to_try(self._base, places, newest, room.tokens - budget.for_requests, tail))
+        for cut in candidates:
+            # Sizes are added up from pieces, and bytes follow tokens only loosely: measure, and if need be aim lower.
+            aim = room.tokens
+            for _ in range(_TRIES):
+                draft = self._cut_at(
+                    cut, newest, Room(room._replace(tokens=aim), budget.for_requests), cut == candidates[-1]
+                )
+                if draft is None or (size := draft.size_within(Size(2 * room.tokens + 1000))) is None:
+                    break
+                if size.within(room):
+                    return draft
+                over = max(size.tokens - room.tokens, 0)
+                aim = int(min(aim - over, 0.9 * size.tokens * room.bytes / size.bytes)) - 10
+        return None
+
+    def _cut_at(self, cut: int, newest: int, limit: Room, is_last_resort: bool) -> Conversation | None:
+        """Return a draft that folds the messages before `cut`, or with a cut of 0, only shortens results."""
+        base, shaping, room = self._base, self.shaping, limit.size.tokens
+        draft = _with_smallest_tail(base.without_notes() if cut else base, shaping, cut, newest, limit.size)
+        if (spare := room - smallest_size(draft, shaping, cut, room).tokens) < 0:
+            return None
+        if not cut:
+            draft = draft.plus(shorten_results(draft, shaping, cut, room))
+            places = draft.places()
+            edited = (places[each.ref] for each in draft.since(base) if isinstance(each, Edit))
+            return draft.plus(repair.drop_thinking(draft, min(edited, default=len(draft.messages))))
+
+        checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
+        # The user's words count for more than the assistant's turn, and their older rules for more than a long paste.
+        is_large = fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room and cut <= newest
+        gives_way = checkpoint.loses_words or (checkpoint.is_cramped and is_large)
+        if checkpoint.tokens > spare or checkpoint.loses_request or (gives_way and not is_last_resort):
+            return None
+        draft = draft.plus(shorten_results(draft, shaping, cut, room - checkpoint.tokens))
+        spare = room - draft.size_from(cut).tokens
+        written, warnings = self._write(cut, room, checkpoint.allowance(max(spare - checkpoint.tokens, 0)))
+        if self._base is not base:
+            draft = self._base.without_notes().plus(draft.since(base))
+            if draft.branch.claims != base.branch.claims:
+                checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
+        free = max(spare - checkpoint.tokens, 0)
+        draft = draft.plus([*warnings, *checkpoint.finish(draft, shaping, newest, free, self.policy.name, written)])
+        return draft.plus(repair.detach_orphans(draft, cut))
+
+    def _write(self, cut: int, room: int, allowance: int) -> tuple[Written, list[Warn]]:
+        """Return the policy's text for a cut. Whatever goes wrong in the policy, the messages can still be quoted."""
+        if cut not in self._written:
+            self._written[cut] = self._run_policy(cut, room, int(allowance * _OFFERED))
+        if tokens.fits((written := self._written[cut]).section, max(allowance, 0)):
+            return written, []
+        cause = f"its text is above the {allowance:,} tokens that are free"
+        return written._replace(section=""), [self._fallback(cause)]
+
+    def _run_policy(self, cut: int, room: int, allowance: int) -> Written:
+        conversation, last = self._base, self._base.branch.checkpoint
+        before = Written(last.carried, last.read_to) if last else Written()
+        start = conversation.places().get(before.read_to, -1) + 1
+        fold = Fold(
+            before.text,
+            max(allowance, _LEAST_ALLOWANCE),
+            self.summariser.window,
+            self._ask,
+            lambda claim: self._believe(claim, cut),
+            lambda: readable(conversation, self.shaping, room, start, cut),
+        )
+        try:
+            text = self.policy.fold(fold)
+            if not (text is None or (isinstance(text, str) and text.strip())):
+                raise ValueError(f"it returned {text!r:.40} in place of a text")
+        except BudgetError:
+            raise
+        except Exception as error:  # a fault in a summariser must not stop the user's agent
+            self._base = self._base.plus([self._fallback(str(error) or type(error).__name__)])
+            return before
+        if text is None:
+            return Written("", conversation.ref(cut - 1))
+        is_tainted = any(conversation.authority(piece) == "untrusted" for piece in conversation.pieces(0, cut))
+        return Written(text, conversation.ref(cut - 1), summaries.section(text, is_tainted))
+
+    def _fallback(self, cause: str) -> Warn:
+        return Warn(fell_back(self.policy.name) + cause[:200])
+
+    def _ask(self, instructions: str, text: str, most: int) -> str:
+        started = time.monotonic()
+        reply = self.summariser.ask(instructions, text, most)
+        base, seconds = self._base, round(time.monotonic() - started, 3)
+        model, step = self.summariser.settings.model or base.request.model, len(base.branch.steps) + 1
+        self._base = base.plus([Spend("summariser", step, model, *reply.usage, seconds)])
+        if reply.fault:
+            raise ValueError(f"the summariser's reply was not used: {reply.fault}")
+        return reply.text
+
+    def _believe(self, claim: Mapping[str, object], cut: int) -> str:
+        try:
+            update = writing.write(self._base, writing.proposal_of(claim), "summariser", cut)
+        except Refused as refusal:
+            return beliefs.not_recorded(str(refusal))
+        self._base = self._base.plus([update])
+        return beliefs.told(update.revisions[0].claim, update.revisions[0].reason)
+
+
+def _with_smallest_tail(draft: Conversation, shaping: Shaping, cut: int, newest: int, room: Size) -> Conversation:
+    """Return a draft whose messages from `cut` on are shaped, and hold only as many pictures as fit."""
+    if cut:
+        draft = draft.plus(replace_repeats(draft, shaping, 0, cut))
+    draft = draft.plus(shaping.cap_results(draft, cut, room.tokens))
+    if cut:
+        draft = draft.plus(repair.drop_thinking(draft, cut))
+    tight = Size(int(room.tokens * 0.9), int(room.bytes * 0.9), room.pictures)
+    for piece, edits in placeholders(draft, cut, len(draft.messages)):
+        if smallest_size(draft, shaping, cut, room.tokens).within(tight):
+            break
+        unseen = Warn(f"the {piece.part.media} {draft.label(piece)} does not fit and was not sent")
+        draft = draft.plus([*edits, unseen] if piece.place >= newest else edits)
+    return draft
+
+
+def _with_placeholders(conversation: Conversation, room: Size) -> Conversation | None:
+    """Return a draft that fits by leaving out old pictures alone. Those that the model has yet to see stay."""
+    draft, start = conversation, conversation.branch.start
+    unseen = turns.newest_turn(conversation, turns.cuts(conversation, start))
+    target = Size(room.tokens, int(room.bytes * _MEDIA_KEPT), int(room.pictures * _MEDIA_KEPT))
+    for piece, edits in placeholders(conversation, start, unseen):
+        draft = draft.plus([*edits, *repair.drop_thinking(draft, piece.place)])
+        if draft.size_from(start).within(target):
+            break
+    size = draft.size_within(room)
+    return draft if size and size.within(room) else None
+
+
+def _is_squeeze(decision: Decision) -> bool:
+    return isinstance(decision, Edit) and rules.is_to_fit_budget(decision.rule)
 
 
 def _has_expired(conversation: Conversation, idle: float) -> bool:
     lifetime = conversation.request.cache_seconds
     return lifetime is not None and idle > lifetime
-
-
-def _with_placeholders(conversation: Conversation, room: Size) -> Conversation | None:
-    """Old pictures go before any text does. Those that the model has yet to see stay."""
-    draft, start = conversation.draft(), conversation.branch.start
-    unseen = turns.newest_turn(conversation, turns.cuts(conversation, start))
-    target = Size(room.tokens, int(room.bytes * _MEDIA_KEPT), int(room.pictures * _MEDIA_KEPT))
-    for piece in replace_media(draft, start, unseen):
-        repair.drop_thinking(draft, piece.place)
-        if size_from(draft, start).within(target):
-            break
-    return draft if _fits(draft, room) else None
-
-
-def _compacted(conversation: Conversation, budget: Budget, folding: Folding) -> Conversation | None:
-    room, places = budget.room, turns.cuts(conversation, conversation.branch.start)
-    newest = turns.newest_turn(conversation, places)
-    shares = folding.shaping.settings.shares
-    if _has_older_turns(conversation, newest):
-        folding.await_brief()
-    # A summary needs less room than quotes do, and leans on a longer tail.
-    tail = shares.tail + shares.evidence * _SUMMARY_TAIL * (folding.policy.name == "summary")
-    candidates = list(_cuts_to_try(conversation, places, newest, room.tokens - budget.for_requests, tail))
-    for cut in candidates:
-        # Sizes are added up from pieces, and bytes follow tokens only loosely: measure, and if need be aim lower.
-        aim = room.tokens
-        for _ in range(_TRIES):
-            limit = Room(room._replace(tokens=aim), budget.for_requests)
-            draft = _cut_at(conversation, cut, newest, limit, folding, cut == candidates[-1])
-            if draft is None:
-                break
-            size = size_within(draft, Size(2 * room.tokens + 1000))
-            if size is None:
-                break
-            if size.within(room):
-                return draft
-            aim = int(min(aim - max(size.tokens - room.tokens, 0), 0.9 * size.tokens * room.bytes / size.bytes)) - 10
-    return None
 
 
 def _has_older_turns(conversation: Conversation, newest: int) -> bool:
@@ -151,57 +257,6 @@ def _cuts_to_try(conversation: Conversation, places: list[int], newest: int, roo
     yield from (cut for cut in dict.fromkeys([first, newest, *later, max(end, conversation.branch.start)]) if cut)
 
 
-def _cut_at(
-    conversation: Conversation, cut: int, newest: int, limit: Room, folding: Folding, is_last_resort: bool
-) -> Conversation | None:
-    draft, shaping, room = conversation.draft(), folding.shaping, limit.size
-    if cut:
-        draft.branch.notes = {}
-        replace_repeats(draft, shaping, 0, cut)
-    shaping.admit(draft, cut, room.tokens)
-    if cut:
-        repair.drop_thinking(draft, cut)
-    placeholders = replace_media(draft, cut, len(draft.messages))
-    tight = Size(int(room.tokens * 0.9), int(room.bytes * 0.9), room.pictures)
-    while not smallest_size(draft, shaping, cut, room.tokens).within(tight) and (piece := next(placeholders, None)):
-        if piece.place >= newest:
-            draft.warnings.append(f"the {piece.part.media} {draft.label(piece)} does not fit and was not sent")
-    spare = room.tokens - smallest_size(draft, shaping, cut, room.tokens).tokens
-    if spare < 0:
-        return None
-    if not cut:
-        shorten_results(draft, shaping, cut, room.tokens)
-        repair.drop_thinking(draft, min(_edited_places(draft), default=len(draft.messages)))
-        return draft
-
-    checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
-    # The user's words count for more than the assistant's turn, and their older rules for more than a long paste.
-    is_large = fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room.tokens and cut <= newest
-    gives_way = checkpoint.loses_words or (checkpoint.is_cramped and is_large)
-    if checkpoint.tokens > spare or checkpoint.loses_request or (gives_way and not is_last_resort):
-        return None
-    shorten_results(draft, shaping, cut, room.tokens - checkpoint.tokens)
-    spare, claims = room.tokens - size_from(draft, cut).tokens, draft.branch.claims
-    written = folding.write(draft, cut, room.tokens, checkpoint.allowance(max(spare - checkpoint.tokens, 0)))
-    if draft.branch.claims != claims:
-        checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
-    finished = checkpoint.finish(shaping, newest, max(spare - checkpoint.tokens, 0), folding.policy.name, written)
-    draft.record(finished)
-    draft.warnings += cut_pastes(draft, finished)
-    repair.detach_orphans(draft, cut)
-    return draft
-
-
-def _edited_places(draft: Conversation) -> list[int]:
-    places = draft.places()
-    return [places[edit.ref] for edit in draft.new_edits()]
-
-
-def _fits(conversation: Conversation, room: Size) -> bool:
-    size = size_within(conversation, room)
-    return size is not None and size.within(room)
-
-
 def _diagnosis(conversation: Conversation, budget: Budget, shaping: Shaping) -> BudgetError:
     start = conversation.branch.start
     parts = {}
@@ -211,83 +266,14 @@ def _diagnosis(conversation: Conversation, budget: Budget, shaping: Shaping) -> 
                 piece.part
             )
     end = max(turns.end_of_input(conversation), start)
-    parts["closing assistant message"] = size_from(conversation, end).tokens
-    parts["smallest checkpoint"] = Draft(conversation.draft(), end, shaping.settings, Room(Size()), 0).tokens
+    parts["closing assistant message"] = conversation.size_from(end).tokens
+    parts["smallest checkpoint"] = Draft(conversation, end, shaping.settings, Room(Size()), 0).tokens
     advice = f"Raise the budget, or max_bytes ({budget.limit.bytes:,}) if you have lowered that."
     requested = size_of_requests(conversation, 1)
     if not conversation.can_recall or requested.pictures:
         parts["the user's request with its attachments"] = requested.tokens
         advice += " A request is cut only where the model can recall it: in its text, with tools and own_tools."
     return budget.error(conversation, parts, advice)
-
-
-@dataclass
-class Folding:
-    """For one step. The policy runs once for a cut, however many drafts are tried, and its cost is always logged."""
-
-    conversation: Conversation
-    policy: Policy
-    summariser: Summariser
-    shaping: Shaping
-    await_brief: Callable[[], None]
-    """Call it before messages are folded. With a separate summariser, it puts that one's brief on the branch."""
-    _written: dict[int, Written] = field(default_factory=dict)
-
-    def write(self, draft: Conversation, cut: int, room: int, allowance: int) -> Written:
-        if cut not in self._written:
-            self._written[cut] = self._run(cut, room, int(allowance * _OFFERED))
-        draft.branch.claims = self.conversation.branch.claims.copy()
-        written = self._written[cut]
-        if not tokens.fits(written.section, max(allowance, 0)):
-            draft.warnings.append(self._fallback(f"its text is above the {allowance:,} tokens that are free"))
-            return written._replace(section="")
-        return written
-
-    def _run(self, cut: int, room: int, allowance: int) -> Written:
-        conversation, last = self.conversation, self.conversation.branch.checkpoint
-        before = Written(last.carried, last.read_to) if last else Written()
-        start = conversation.places().get(before.read_to, -1) + 1
-        fold = Fold(
-            before.text,
-            max(allowance, _LEAST_ALLOWANCE),
-            self.summariser.window,
-            self._ask,
-            lambda claim: self._believe(claim, cut),
-            lambda: readable(conversation, self.shaping, room, start, cut),
-        )
-        try:
-            text = self.policy.fold(fold)
-            if not (text is None or (isinstance(text, str) and text.strip())):
-                raise ValueError(f"it returned {text!r:.40} in place of a text")
-        except BudgetError:
-            raise
-        except Exception as error:  # a fault in a summariser must not stop the user's agent
-            conversation.warnings.append(self._fallback(str(error) or type(error).__name__))
-            return before
-        if text is None:
-            return Written("", conversation.ref(cut - 1))
-        is_tainted = any(conversation.authority(piece) == "untrusted" for piece in conversation.pieces(0, cut))
-        return Written(text, conversation.ref(cut - 1), summaries.section(text, is_tainted))
-
-    def _fallback(self, cause: str) -> str:
-        return fell_back(self.policy.name) + cause[:200]
-
-    def _ask(self, instructions: str, text: str, most: int) -> str:
-        started = time.monotonic()
-        reply = self.summariser.ask(instructions, text, most)
-        conversation, seconds = self.conversation, round(time.monotonic() - started, 3)
-        model, step = self.summariser.settings.model or conversation.request.model, len(conversation.branch.steps) + 1
-        conversation.record(Spend("summariser", step, model, *reply.usage, seconds))
-        if reply.fault:
-            raise ValueError(f"the summariser's reply was not used: {reply.fault}")
-        return reply.text
-
-    def _believe(self, claim: Mapping[str, object], cut: int) -> str:
-        try:
-            revision = writing.write(self.conversation, writing.proposal_of(claim), "summariser", cut)[0]
-        except Refused as refusal:
-            return beliefs.not_recorded(str(refusal))
-        return beliefs.told(revision.claim, revision.reason)
 
 
 def readable(conversation: Conversation, shaping: Shaping, room: int, start: int, stop: int) -> list[Folded]:

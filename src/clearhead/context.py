@@ -26,13 +26,14 @@ from clearhead.explain.why import Explanation, why
 from clearhead.identity import Claimant, Slide
 from clearhead.intake import call_key
 from clearhead.journal import retention
+from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
 from clearhead.journal.journal import Frame, Journal, key_of, name_by_opening, open_store, owner_anchor
 from clearhead.journal.names import prefix_of
 from clearhead.journal.sqlite_database import IN_MEMORY
 from clearhead.journal.store import Records, Store
-from clearhead.packet import Packet, packet_of
-from clearhead.policies import POLICIES
+from clearhead.packet import Packet, new_blobs, packet_of
+from clearhead.policies import POLICIES, traits
 from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Function, Reply, Summariser
 from clearhead.prompts.beliefs import not_recorded
@@ -41,7 +42,7 @@ from clearhead.session import Session
 from clearhead.settings import fingerprint, load
 from clearhead.shapers.output import Shaper
 from clearhead.shaping import Shaping
-from clearhead.step import Stages
+from clearhead.step import Services, step
 from clearhead.text import as_json, compact_json, mend
 from clearhead.tool_search import calls
 from clearhead.waiting import finished, started, within
@@ -96,7 +97,7 @@ class Context:
             summariser=table,
             **settings,
         )
-        if chosen.policy == "summary" and not (function or chosen.summariser.url):
+        if traits(chosen).summarises and not (function or chosen.summariser.url):
             raise SettingsError(
                 "the policy summary needs a summariser: give a function, or set summariser.url (not same)"
             )
@@ -104,11 +105,13 @@ class Context:
         self._id, self._clock, self._prefix = id, clock, prefix_of(tenant)
         self._reader = Reader(chosen.wire, chosen.user_results)
         self._journal = Journal(store if isinstance(store, Store) else open_store(chosen.store))
-        alone = bool(id) or (not self._is_lent and chosen.store in (None, IN_MEMORY))
+        owns_steps = bool(id) or (not self._is_lent and chosen.store in (None, IN_MEMORY))
         namespace = chosen.namespace and self._prefix + chosen.namespace
         self._memory = Memory(self._journal.store.search_index, namespace, clock) if namespace else None
         owner: Records = [(owner_anchor(namespace), {})] if namespace else []
-        self._session = Session(self._journal, self._prefix + id if id else None, alone, clock, self._memory, owner)
+        self._session = Session(
+            self._journal, self._prefix + id if id else None, owns_steps, clock, self._memory, owner
+        )
         self._library = Library(chosen, self._journal.store.search_index, sources, namespace and COLLECTION + namespace)
         # A function may search what only the present user may see. A namespace says who that is.
         is_personal = sources and not namespace
@@ -123,15 +126,14 @@ class Context:
         self._briefing = Briefing(self._journal.store, shaping, writer, clock, self._prefix, has_briefs)
         self._due: tuple[Packet, Assignment] | None = None
         """The last packet, if it wants a brief from the agent's own model."""
-        self._stages = Stages(
+        self._services = Services(
             chosen,
             fingerprint(chosen, policy.name),
-            self._journal,
             shaping,
             self._library,
             policy,
             self._briefing,
-            alone,
+            owns_steps,
         )
         self._prune()
 
@@ -145,9 +147,9 @@ class Context:
             name, frame = self._given_name or self._name(read), self._frame(read)
             conversation = None
             while conversation is None:  # another process may decide this step first, and then its packet stands
-                slide = identity.find_slide(self._journal, read, name, frame, self._scope, self._stages.alone) or Slide(
-                    name
-                )
+                slide = identity.find_slide(
+                    self._journal, read, name, frame, self._scope, self._session.owns_steps
+                ) or Slide(name)
                 whole = self._put_back(request, read, slide) if slide.may_put_back else request
                 self._session.begin(slide.name)
                 if whole is request:
@@ -184,13 +186,13 @@ class Context:
             last = self._session.prepared()
             if last is None or (tip := last.branch.tip) is None:
                 raise RequestError("there is no packet that this could be the response to: call prepare first")
-            reply = [] if self._stages.alone else _reply_in(body, last.request.wire)
+            reply = [] if self._session.owns_steps else _reply_in(body, last.request.wire)
             hashed, receipts = identity.print_of(reply) if reply else "", identity.receipts(reply, tip)
-            with self._session.now(reply=hashed, also=receipts) as conversation:
-                if usage := usage_of(body):
-                    conversation.record(spend := budgets.spend(conversation, usage, seconds, retries))
-                    if self._stages.alone:
-                        guard.earlier.forward(self._journal.store, tip, spend, conversation.now)
+            with self._session.now() as conversation:
+                spends = (budgets.spend(conversation, usage, seconds, retries),) if (usage := usage_of(body)) else ()
+                for spend in spends if self._session.owns_steps else ():
+                    guard.earlier.forward(self._journal.store, tip, spend, conversation.now)
+                self._session.set_aside(conversation, PendingEvents(spends, reply=hashed), also=receipts)
 
     def owns(self, name: str) -> bool:
         """Whether the last packet declared this tool as one of ours, which `answer` answers."""
@@ -214,13 +216,18 @@ class Context:
                 return toolset.answer(self._session.prepared(), self._settings, name, arguments)
         if (parsed := _parsed(arguments)) is None:
             return (prompts.cannot_recall if name == prompts.RECALL else not_recorded)(prompts.BAD_ARGUMENTS)
-        with self._session.now(call_key(name, parsed)) as conversation:
+        with self._session.now() as conversation:
             room = budgets.plan(conversation, self._settings).room.tokens
-            page = max(conversation.meter.unscale(min(self._stages.shaping.flood_cap(room), room // 3)), _SMALLEST_PAGE)
+            page = max(
+                conversation.meter.unscale(min(self._services.shaping.flood_cap(room), room // 3)), _SMALLEST_PAGE
+            )
             store = self._journal.store
             if name == prompts.RECALL and (text := from_child(conversation, store, self._session.name, parsed, page)):
                 return text
-            text = own_tools.answer(conversation, name, parsed, page, self._memory, self._session.name, self._library)
+            text, events = own_tools.answer(
+                conversation, name, parsed, page, self._memory, self._session.name, self._library
+            )
+            self._session.set_aside(conversation, PendingEvents(tuple(events), call_key(name, parsed)))
             # An original comes back exactly, and `prepare` mends it. A model's own broken character is not echoed.
             return text if mend(written := compact_json(parsed)) == written else mend(text)
 
@@ -310,7 +317,7 @@ class Context:
             return secrets.token_hex()
 
     def _frame(self, request: Request) -> Frame:
-        whole = digest([self._stages.settings_digest, request.wire.name, request.digests])
+        whole = digest([self._services.settings_digest, request.wire.name, request.digests])
         prompt = digest(request.wire.personal(request.digests, request.values))
         return Frame(whole, self._sources, prompt, request.digests[request.wire.model_key][:8] if request.model else "")
 
@@ -328,11 +335,11 @@ class Context:
 
     def _step(self, request: Request, frame: Frame, slide: Slide) -> Conversation | None:
         """The journalled step of an identical request, or a new one. None if another process was quicker."""
-        journal, name, alone = self._journal, slide.name, self._stages.alone
+        journal, name, owns_steps = self._journal, slide.name, self._session.owns_steps
         claimant = Claimant(journal, request, name, frame)
         if self._id and request.wire.is_appended(request.values) and (newest := journal.store.newest(name)):
             salt: object = newest.key  # the server appends each request, so none is a retry
-        elif alone or not self._library.names:
+        elif owns_steps or not self._library.names:
             salt = None
         else:  # an identical request may be another user's, for whom a personal source finds other passages
             salt = self._edition() if self._sources or claimant.answered else secrets.token_hex()
@@ -341,19 +348,23 @@ class Context:
         )
         if isinstance(found, Branch):
             return self._retried(request, name, found)
-        start = journal.start(name, request.chain, found) if alone else claimant.start(slide.branch, slide.is_sure)
+        start = journal.start(name, request.chain, found) if owns_steps else claimant.start(slide.branch, slide.is_sure)
         filed = identity.filed(request, self._scope, key_of(name, request.chain, found))
-        return self._stages.step(
-            request, start._replace(frame=found, also=filed, owner=self._session.owner), self._clock()
-        )
+        start = start._replace(frame=found, also=filed, owner=self._session.owner)
+        decided = step(request, start, guard.earlier.before(journal, start, owns_steps), self._services, self._clock())
+        blobs = new_blobs(decided, decided.first_new, decided.previous.envelope)
+        branch = journal.commit(start, decided.branch, request.chain, decided.now, decided.events, blobs)
+        return decided.committed(branch) if branch else None
 
     def _retried(self, request: Request, name: str, branch: Branch) -> Conversation:
+        """Return the conversation of a step that is sent again, with a stop if a limit has been reached since."""
         assert branch.envelope and branch.tip
-        ours = branch.envelope.own_tools
-        conversation = Conversation(request, branch, self._journal.store.blobs(name, [ours])[ours], branch.tip.time)
-        if self._stages.alone:
-            guard.retried(conversation, self._journal, self._settings.limits, self._clock())
-        return conversation
+        ours = self._journal.store.blobs(name, [branch.envelope.own_tools])[branch.envelope.own_tools]
+        conversation = Conversation(request, branch, ours, branch.tip.time, self._services.cache)
+        if not self._session.owns_steps:
+            return conversation
+        stop = guard.retried(conversation, self._journal, self._settings.limits, self._clock())
+        return conversation.committed(dataclasses.replace(branch, sent=stop)) if stop else conversation
 
 
 def _split(summariser: Function | Mapping[str, object] | str | None) -> tuple[Function | None, object]:

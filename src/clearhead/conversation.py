@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+import itertools
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 from clearhead import prompts
 from clearhead.journal.branch import Branch
@@ -27,10 +29,11 @@ from clearhead.lazy import lazy
 from clearhead.prompts import RecallAddress
 from clearhead.text import mend
 from clearhead.wire.formats import FORMATS
+from clearhead.wire.formats.base import Opening
 from clearhead.wire.harness import own_words
-from clearhead.wire.message import Change, Message, Part
+from clearhead.wire.message import Change, Message, Part, marks_of
 from clearhead.wire.meter import Meter, Size
-from clearhead.wire.plain import Json
+from clearhead.wire.plain import Json, copied
 from clearhead.wire.request import Reader, Request
 
 _NEAR = 8
@@ -46,20 +49,56 @@ class Piece(NamedTuple):
     part: Part
 
 
+class Warn(NamedTuple):
+    """A warning for the engineer, which the packet will carry."""
+
+    text: str
+
+
+class OwnTools(NamedTuple):
+    """The definitions of our tools that the packet declares."""
+
+    tools: list[Json]
+
+
+class Compacted(NamedTuple):
+    """Earlier content has been rewritten at this step, for this reason."""
+
+    reason: str
+
+
+Decision = Event | Warn | OwnTools | Compacted
+"""What a stage returns. Events are journalled as they are, and the others end up in the packet's own event."""
+
+_NOT_JOURNALLED = Warn | OwnTools | Compacted
+
+Cache = dict[object, Any]
+"""What one context has worked out and may use again at later steps. It saves time, and decides nothing."""
+
+
 class Conversation:
-    def __init__(self, request: Request, branch: Branch, own_tools: list[Json], now: float) -> None:
+    """It never changes: `plus` returns a new one, which shares the history with it."""
+
+    def __init__(
+        self, request: Request, branch: Branch, own_tools: list[Json], now: float, cache: Cache | None = None
+    ) -> None:
         self.request = request
         self.messages = request.messages
         self.branch = branch
+        self.previous = branch
+        """The branch as the last step left it."""
+        self.first_new = len(branch.arrivals)
+        """The place of the first message that came with this step."""
         self.own_tools = own_tools
         self.now = now
+        self.cache: Cache = {} if cache is None else cache
         self.meter = self._meter()
+        self.decisions: list[Decision] = []
+        """Made in this step, and not yet in the store."""
         self.events: list[Event] = []
-        """Decided in this step, and not yet in the store."""
-        self.warnings: list[str] = []
-        self.viewed: list[Message] | None = None
-        """The history as it is sent, until an event changes that."""
-        self.view_size: Size | None = None
+        """Those of the decisions that are journalled."""
+        self.compaction = ""
+        """Why this step has compacted, if it has."""
         self._requests: dict[int, list[Piece]] = {}
         """By the number of the user's turns so far: each result of a large turn asks for the same one."""
 
@@ -82,30 +121,51 @@ class Conversation:
         """Whether the model has our recall tool, so that markers may name it."""
         return prompts.RECALL in map(self.request.wire.tool_name, self.own_tools)
 
-    def draft(self) -> Conversation:
-        """A copy to try decisions on."""
-        return Conversation(self.request, self.branch.extended(), self.own_tools, self.now)
+    @property
+    def has_new_checkpoint(self) -> bool:
+        """Whether this step has made a checkpoint, or has taken one over at a fork."""
+        return self.branch.checkpoint is not self.previous.checkpoint
 
-    def adopt(self, draft: Conversation) -> None:
-        for event in draft.events:
-            self.record(event)
-        self.warnings += draft.warnings
+    def plus(self, decisions: Iterable[Decision]) -> Self:
+        """Return the conversation with these decisions made too."""
+        if not (decisions := list(decisions)):
+            return self
+        events = [each for each in decisions if not isinstance(each, _NOT_JOURNALLED)]
+        new = self._with(self.branch.plus(events), keeps_view=not any(isinstance(e, _CHANGES_VIEW) for e in events))
+        new.decisions, new.events = self.decisions + decisions, self.events + events
+        for each in decisions:
+            if isinstance(each, _CHANGES_METER):
+                new.meter = new._meter()
+                vars(new).pop("view_size", None)
+            elif isinstance(each, Label):
+                new._requests = {}
+            elif isinstance(each, OwnTools):
+                new.own_tools = each.tools
+            elif isinstance(each, Compacted):
+                new.compaction = each.reason
+        return new
 
-    def record(self, event: Event) -> None:
-        self.branch.apply(event)
-        self.events.append(event)
-        if isinstance(event, _CHANGES_VIEW):
-            self.viewed = self.view_size = None
-        elif isinstance(event, _CHANGES_METER):
-            self.meter, self.view_size = self._meter(), None
-        elif isinstance(event, Label):
-            self._requests = {}
+    def since(self, earlier: Conversation) -> list[Decision]:
+        """Return the decisions that lead from an earlier conversation of the same step to this one."""
+        return self.decisions[len(earlier.decisions) :]
+
+    def committed(self, branch: Branch) -> Self:
+        """Return the conversation on the branch that its step has been added to."""
+        return self._with(branch, keeps_view=True)
+
+    def without_notes(self) -> Self:
+        """Return the conversation without our notes, as a checkpoint will leave it."""
+        return self._with(replace(self.branch, notes={}), keeps_view=False)
+
+    def _with(self, branch: Branch, keeps_view: bool) -> Self:
+        new = object.__new__(type(self))
+        vars(new).update(vars(self), branch=branch)
+        for name in () if keeps_view else ("view", "view_size"):
+            vars(new).pop(name, None)
+        return new
 
     def _meter(self) -> Meter:
         return Meter(self.request, self.branch.margins.get(self.request.model), self.branch.held_back)
-
-    def new_edits(self) -> list[Edit]:
-        return [event for event in self.events if isinstance(event, Edit)]
 
     def ref(self, place: int) -> int:
         return self.branch.arrivals[place].ref
@@ -122,13 +182,36 @@ class Conversation:
     def source(self, piece: Piece) -> RecallAddress:
         return RecallAddress(self.label(piece), self.can_recall)
 
-    def edit(self, piece: Piece, action: Action, text: str, rule: str, forced: bool = False) -> None:
+    def edit_for(self, piece: Piece, action: Action, text: str, rule: str, forced: bool = False) -> list[Edit]:
+        """Return the edit that has a part sent in this way, or nothing if it already is."""
         edit = Edit(self.ref(piece.place), piece.number, action, mend(text), rule, forced)
-        if self.edits(piece.place).get(piece.number) != edit:
-            self.record(edit)
+        return [] if self.edits(piece.place).get(piece.number) == edit else [edit]
 
     def edits(self, place: int) -> dict[int, Edit]:
         return self.branch.edits.get(self.ref(place), {})
+
+    @lazy
+    def view(self) -> list[Message]:
+        """The history as it is sent: the checkpoint, then the messages after it."""
+        checkpoint, tail = self.branch.checkpoint, self.shown_from(self.branch.start)
+        return _opened(self, checkpoint, tail) if checkpoint else tail
+
+    @lazy
+    def view_size(self) -> Size:
+        return self.meter.messages(self.view)
+
+    def size_within(self, limit: Size) -> Size | None:
+        """Return the view's size, or None as soon as its tokens are known to be above the limit."""
+        # The newest are the ones not yet counted, and the most likely to be huge.
+        size = self.meter.messages(reversed(self.view), most=limit.tokens)
+        if size.tokens > limit.tokens:
+            return None
+        vars(self)["view_size"] = size
+        return size
+
+    def size_from(self, start: int) -> Size:
+        """Return the size of the messages from a place on, as they are sent."""
+        return self.meter.messages(self.shown_from(start))
 
     def shown(self, place: int) -> Message:
         """The message as it is sent."""
@@ -247,3 +330,40 @@ def _written_call(place: int, message: Message) -> Piece | None:
             name = language.strip() if newline and language.strip() else "command"
             return Piece(place, number, Part("call", (command if newline else language).strip(), name=name))
     return None
+
+
+def _opened(conversation: Conversation, checkpoint: Checkpoint, tail: list[Message]) -> list[Message]:
+    """Return the checkpoint's messages, followed by the tail."""
+    wire, rendered = conversation.request.wire, conversation.cache.get(Opening, [])
+    first = conversation.messages[: checkpoint.opening]
+    users = list(itertools.takewhile(lambda message: wire.has_user_role(message.raw), tail))
+    raws = [each.unmarked if each.marks else each.raw for each in first]  # their markers move to the checkpoint's end
+    raws += [wire.text_message("assistant", checkpoint.reply)] if first else []
+    raws += wire.open_with(_opening(conversation, checkpoint, tail), [message.raw for message in users])
+    theirs = {id(message.raw): message for message in first + users}
+    opening = conversation.cache[Opening] = [
+        theirs.get(id(raw)) or _known(rendered, raw) or wire.parse(raw) for raw in raws
+    ]
+    return opening + tail[len(users) :]
+
+
+def _opening(conversation: Conversation, checkpoint: Checkpoint, tail: list[Message]) -> Opening:
+    request, wire, messages = conversation.request, conversation.request.wire, conversation.messages
+    places = conversation.places() if checkpoint.pins or checkpoint.attachments else {}
+    attachments = [wire.attachment(messages[places[ref]], part) for ref, part in checkpoint.attachments]
+    pins = [pin.raw for ref in checkpoint.pins if (pin := wire.pin(messages[places[ref]]))]
+    if not request.marks:
+        return Opening(checkpoint.sections, attachments, pins)
+    return Opening(
+        checkpoint.sections,
+        attachments,
+        pins,
+        folded_marks=copied(marks_of(messages[place] for place in request.marked if place < checkpoint.start)),
+        head_marks=request.head_marks,
+        later_marks=marks_of(tail) + request.automatic_marks,
+    )
+
+
+def _known(rendered: list[Message], raw: Json) -> Message | None:
+    """The opening is the same from step to step, and counting it again would cost more than all the rest."""
+    return next((message for message in rendered if message.raw == raw), None)

@@ -5,16 +5,16 @@ from __future__ import annotations
 import operator
 import re
 from collections import defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Iterator
 
 import msgspec
 
 from clearhead import prompts
-from clearhead.conversation import Conversation, Piece
-from clearhead.journal.asides import PendingEvents
+from clearhead.conversation import Conversation, Decision, Piece, Warn
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Authority, Update
 from clearhead.journal.events import Arrival, Checkpoint, Event, Fork, Label, Spend
+from clearhead.journal.journal import Start
 from clearhead.prompts import agent, fence, tools
 from clearhead.settings import Settings
 from clearhead.text import clipped
@@ -33,89 +33,76 @@ _REPORT = re.compile(rf"{re.escape(agent.REPORT)}s\d+({agent.TAINTED})?")
 _ORDER_WORDS = ("ignore ", "disregard ", "forget ", "override ", "instruction", " the user", "note ", "message ")
 
 
-def number(conversation: Conversation, left: Branch | None) -> None:
-    """Log the new messages. `left` is the branch that the caller has left by editing or retrying."""
-    if left and left.tip:
-        conversation.record(Fork(left.tip.key))
-    _number(conversation, left.arrivals[len(conversation.branch.arrivals) :] if left else [])
-
-
-def inherit(conversation: Conversation, known: int, left: Branch | None) -> int:
-    """Returns the place from which thinking blocks may not match what we are about to send."""
-    branch = conversation.branch
-    # The first new message is the reply to our last packet, unless the caller has changed the history before its end.
-    later = branch.arrivals[known:]
-    is_moved = left and later[:1] != left.arrivals[known : known + 1] and not set(later).isdisjoint(left.arrivals)
-    unsigned = known + bool(known and not is_moved)
-    if not (left and left.envelope and branch.envelope and left.envelope.settings == branch.envelope.settings):
-        return unsigned
-
-    checkpoint = _carried(conversation, left) if left.checkpoint != branch.checkpoint else None
-    if checkpoint:
-        conversation.record(checkpoint)
-    view = branch.arrivals[branch.start :]
-    unchanged = set(left.arrivals)
-    for arrival in filter(unchanged.__contains__, view):
-        for part, edit in left.edits.get(arrival.ref, {}).items():
-            if (checkpoint or not edit.forced) and branch.edits.get(arrival.ref, {}).get(part) != edit:
-                conversation.record(edit)
-    if checkpoint or left.checkpoint == branch.checkpoint:
-        _carry_notes(conversation, left, known)
-    if not checkpoint:
-        return unsigned
-    theirs = left.arrivals[left.start :]
-    return branch.start + len(theirs) + 1 if view[: len(theirs)] == theirs and branch.notes == left.notes else 0
-
-
-def _carry_notes(conversation: Conversation, left: Branch, known: int) -> None:
-    """Those on a message that the model has replied to, unless they quote what is gone. The others are made afresh."""
-    arrivals = conversation.branch.arrivals
-    unchanged = {arrival.ref for arrival in set(left.arrivals).intersection(arrivals)}
-    for arrival in arrivals[max(known, conversation.branch.start) : -1]:
-        for note in left.notes.get(arrival.ref, ()):
-            if unchanged.issuperset((note.ref, *note.quoted)) and note.kind != "state":
-                conversation.record(note)
-
-
-def _number(conversation: Conversation, earlier: list[Arrival]) -> None:
-    """A message that an edit elsewhere has only moved keeps its ref, so that its markers stay true."""
+def assign_refs(conversation: Conversation, abandoned: Branch | None) -> Iterator[Event]:
+    """Give each new message its ref. One that an edit elsewhere has only moved keeps it, so its markers stay true."""
+    first, arrivals = conversation.first_new, conversation.branch.arrivals
+    if abandoned and abandoned.tip:
+        yield Fork(abandoned.tip.key)
+    earlier = abandoned.arrivals[first:] if abandoned else []
     refs: defaultdict[str, deque[int]] = defaultdict(deque)
     for arrival in earlier:
         refs[arrival.digest].append(arrival.ref)
-    digests = [message.digest for message in conversation.messages[len(conversation.branch.arrivals) :]]
-    kept = [refs[digest].popleft() if refs.get(digest) else 0 for digest in digests]
-    arrivals = conversation.branch.arrivals
+    digests = [message.digest for message in conversation.messages[first:]]
+    kept = [refs[each].popleft() if refs.get(each) else 0 for each in digests]
     taken = {*kept, *(arrival.ref for arrival in arrivals)} if earlier else set()
-    highest = max([0, *kept])
+    last, highest = arrivals[-1].ref if arrivals else 0, max([conversation.branch.last_ref, *kept])
     for ref, hashed in zip(kept, digests, strict=True):
-        following = arrivals[-1].ref + 1 if arrivals else 1
-        in_sequence = bool(earlier) and following not in taken
-        arrival = Arrival(ref or (following if in_sequence else max(highest, conversation.branch.last_ref) + 1), hashed)
-        taken.add(arrival.ref)
-        conversation.record(arrival)
+        last = ref or (last + 1 if earlier and last + 1 not in taken else highest + 1)
+        highest = max(highest, last)
+        taken.add(last)
+        yield Arrival(last, hashed)
 
 
-def _carried(conversation: Conversation, left: Branch) -> Checkpoint | None:
+def inherit(conversation: Conversation, abandoned: Branch | None) -> Iterator[Event]:
+    """On a fork, carry over the checkpoint, edits and notes of the abandoned branch that still apply."""
+    branch = conversation.branch
+    if not (abandoned and abandoned.envelope and branch.envelope):
+        return
+    if abandoned.envelope.settings != branch.envelope.settings:
+        return
+    checkpoint = _carried(conversation, abandoned) if abandoned.checkpoint != branch.checkpoint else None
+    if checkpoint:
+        yield checkpoint
+    start, unchanged = checkpoint.start if checkpoint else branch.start, set(abandoned.arrivals)
+    for arrival in filter(unchanged.__contains__, branch.arrivals[start:]):
+        for part, edit in abandoned.edits.get(arrival.ref, {}).items():
+            if (checkpoint or not edit.forced) and branch.edits.get(arrival.ref, {}).get(part) != edit:
+                yield edit
+    if checkpoint or abandoned.checkpoint == branch.checkpoint:
+        yield from _carried_notes(conversation, abandoned, max(conversation.first_new, start))
+
+
+def _carried_notes(conversation: Conversation, abandoned: Branch, first: int) -> Iterator[Event]:
+    """Yield the notes that the model has replied to, unless they quote what is gone. The others are made afresh."""
+    arrivals = conversation.branch.arrivals
+    unchanged = {arrival.ref for arrival in set(abandoned.arrivals).intersection(arrivals)}
+    for arrival in arrivals[first:-1]:
+        for note in abandoned.notes.get(arrival.ref, ()):
+            if unchanged.issuperset((note.ref, *note.quoted)) and note.kind != "state":
+                yield note
+
+
+def _carried(conversation: Conversation, abandoned: Branch) -> Checkpoint | None:
     """The other branch's checkpoint, if all that it quotes is still there and it would hide no new instruction."""
-    checkpoint = left.checkpoint
+    checkpoint = abandoned.checkpoint
     if checkpoint is None:
         return None
     # A ref is unique within a branch only, so compare the messages too.
-    theirs = set(left.arrivals)
+    theirs = set(abandoned.arrivals)
     places = {arrival.ref: place for place, arrival in enumerate(conversation.branch.arrivals) if arrival in theirs}
-    last_folded = left.arrivals[checkpoint.start - 1].ref
+    last_folded = abandoned.arrivals[checkpoint.start - 1].ref
     if not {last_folded, checkpoint.newest, *checkpoint.quoted} <= places.keys():
         return None
     start = places[last_folded] + 1
-    if conversation.branch.arrivals[: checkpoint.opening] != left.arrivals[: checkpoint.opening]:
+    if conversation.branch.arrivals[: checkpoint.opening] != abandoned.arrivals[: checkpoint.opening]:
         return None
-    if conversation.branch.arrivals[: checkpoint.brief_read] != left.arrivals[: checkpoint.brief_read]:
+    if conversation.branch.arrivals[: checkpoint.brief_read] != abandoned.arrivals[: checkpoint.brief_read]:
         return None
     if any(places[ref] >= start for ref in checkpoint.quoted):
         return None
     if start < len(conversation.messages) and start not in cuts(conversation, 0):
         return None
-    folded = set(left.arrivals[: checkpoint.start])
+    folded = set(abandoned.arrivals[: checkpoint.start])
     for piece in conversation.pieces(0, start):
         instructs = conversation.is_in_users_turn(piece) or conversation.messages[piece.place].role == "system"
         if instructs and conversation.branch.arrivals[piece.place] not in folded:
@@ -127,33 +114,41 @@ def call_key(name: str, arguments: object) -> str:
     return digest([name, arguments])
 
 
-def take_in(
-    conversation: Conversation, known: int, left: Branch | None, asides: Sequence[PendingEvents], alone: bool
-) -> None:
-    """`alone` says that no other conversation can share these steps, as those with the same opening and no id do."""
-    if not (asides or left):
-        return
+def take_pending(conversation: Conversation, past: Start, owns_steps: bool) -> list[Event]:
+    """Return what has happened since the last step, and on a fork, what was learned on the abandoned branch.
+
+    `owns_steps` says that no other conversation can share these steps, as those with the same opening and no id do.
+    """
+    first_new, abandoned, asides = conversation.first_new, past.abandoned_branch, past.waiting
+    if not (asides or abandoned):
+        return []
     calls = {
         call_key(piece.part.name, piece.part.arguments)
-        for piece in conversation.pieces(known)
+        for piece in conversation.pieces(first_new)
         if piece.part.kind == "call" and piece.part.name in prompts.OWN_TOOLS
     }
     have = conversation.branch.log
     events: list[Event] = []
-    if left:
-        learned = left.log[shared_start(operator.ne, have, left.log) :]
+    if abandoned:
+        learned = abandoned.log[shared_start(operator.ne, have, abandoned.log) :]
         if conversation.request.is_server_held:  # the guard's tally carries the totals on
             learned = [each for each in learned if not isinstance(each, Spend)]
-        events += [each for each in learned if alone and isinstance(each, Spend | Update) and not _is_models(each)]
-        events += [each for each in left.passages.values() if alone or _is_mentioned(conversation, known, each.ref)]
+        events += [each for each in learned if owns_steps and isinstance(each, Spend | Update) and not _is_models(each)]
+        events += [
+            each
+            for each in abandoned.passages.values()
+            if owns_steps or _is_mentioned(conversation, first_new, each.ref)
+        ]
     for aside in asides:
-        if aside.call in calls or (alone and not (aside.call and left)):
+        if aside.call in calls or (owns_steps and not (aside.call and abandoned)):
             events += aside.events
-    if not alone:
+    if not owns_steps:
         events += [each for aside in asides for each in aside.events if isinstance(each, Spend)][-1:]
+    taken: list[Event] = []
     for event in events:
-        if _still_holds(conversation, event, left) and event not in (have if left else ()):
-            conversation.record(event)
+        if _still_holds(conversation, event, abandoned) and not (abandoned and (event in have or event in taken)):
+            taken.append(event)
+    return taken
 
 
 def _is_models(event: Event) -> bool:
@@ -161,23 +156,23 @@ def _is_models(event: Event) -> bool:
     return isinstance(event, Update) and event.writer != "program"
 
 
-def _is_mentioned(conversation: Conversation, known: int, ref: str) -> bool:
-    return any(ref in piece.part.text for piece in conversation.pieces(known) if piece.part.kind == "result")
+def _is_mentioned(conversation: Conversation, first_new: int, ref: str) -> bool:
+    return any(ref in piece.part.text for piece in conversation.pieces(first_new) if piece.part.kind == "result")
 
 
-def _still_holds(conversation: Conversation, event: Event, left: Branch | None) -> bool:
+def _still_holds(conversation: Conversation, event: Event, abandoned: Branch | None) -> bool:
     """Text that the caller has removed from the history must not live on in a claim."""
-    if not (left and isinstance(event, Update)):
+    if not (abandoned and isinstance(event, Update)):
         return True
-    gone = {arrival.ref for arrival in set(left.arrivals) - set(conversation.branch.arrivals)}
+    gone = {arrival.ref for arrival in set(abandoned.arrivals) - set(conversation.branch.arrivals)}
     return not any(source.message in gone for each in event.revisions for source in each.claim.sources)
 
 
-def label(conversation: Conversation, first: int, settings: Settings, is_child: bool = False) -> None:
-    """Label the results and documents from place `first` on. A subagent has no user: a model wrote its task."""
-    for piece in conversation.pieces(first):
+def label(conversation: Conversation, settings: Settings, is_child: bool) -> Iterator[Decision]:
+    """Give each new result and document its authority, by its channel. A subagent's task is no user's."""
+    for piece in conversation.pieces(conversation.first_new):
         if is_child and piece.part.kind == "text" and conversation.is_in_users_turn(piece):
-            conversation.record(Label(conversation.ref(piece.place), piece.number, "metadata", "a subagent's task"))
+            yield Label(conversation.ref(piece.place), piece.number, "metadata", "a subagent's task")
         elif piece.part.kind in ("result", "document"):
             authority, rule = _by_settings(conversation, piece, settings)
             if authority != "untrusted" and (taints := _REPORT.findall(piece.part.text)):
@@ -185,10 +180,10 @@ def label(conversation: Conversation, first: int, settings: Settings, is_child: 
                 authority, rule = "untrusted" if any(taints) else "metadata", "a subagent's report"
             order = _order_in(piece.part.text) if authority in ("evidence", "untrusted") else ""
             if rule or order:
-                conversation.record(Label(conversation.ref(piece.place), piece.number, authority, rule, order))
+                yield Label(conversation.ref(piece.place), piece.number, authority, rule, order)
             if order:
                 said = f"{conversation.label(piece)} holds what looks like an order, and has no right to give one"
-                conversation.warnings.append(f"{said}: {order!r}")
+                yield Warn(f"{said}: {order!r}")
 
 
 def _by_settings(conversation: Conversation, piece: Piece, settings: Settings) -> tuple[Authority, str]:

@@ -1,193 +1,117 @@
-"""Append the evidence that a new request or step calls for, without being asked."""
+"""Add notes to the newest message, where they stay put: the way to tell the model something and keep the cache."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from typing import Literal, NamedTuple
+
 from msgspec.structs import replace
 
-from clearhead import appendix
-from clearhead.appendix import Addition
+from clearhead import guard
+from clearhead.beliefs import telling
 from clearhead.budget import Budget
-from clearhead.conversation import Conversation
-from clearhead.journal.claims import Update
-from clearhead.journal.events import Cause, Checkpoint, Note, Rejection, Search
-from clearhead.journal.rules import ASKED, IN_VIEW, NO_ROOM, OUTRANKED, WEAK
-from clearhead.prompts import retrieval as words
-from clearhead.retrieval import history
-from clearhead.retrieval.chat import Question, best_of, question_in, transcript
-from clearhead.retrieval.findings import findings
-from clearhead.retrieval.library import Answers, Library
-from clearhead.retrieval.need import Need, mentioned, pending, requested
-from clearhead.retrieval.policy import RetrievalPolicy
-from clearhead.retrieval.quoting import Recollection, recollect, rejection
-from clearhead.settings import CONVERSATION, Settings
-from clearhead.text import tokens
-from clearhead.view import view_size
+from clearhead.conversation import Conversation, Decision, Piece, Warn
+from clearhead.journal.events import Event, Note, Rejection, Search
+from clearhead.prompts import beliefs, fence
+from clearhead.retrieval.auto_search import AutoSearch, Evidence
+from clearhead.retrieval.findings import NO_ROOM
+from clearhead.retrieval.library import Library
+from clearhead.settings import Settings
+from clearhead.text import mend, tokens
+from clearhead.wire.meter import Size
+from clearhead.wire.plain import size_in_bytes
 
-_LOGGED_HITS = 10
-# Of the evidence share. By default that is about a sixth of the room between two compactions.
-_RATION = 0.3
-# Left of the free room for the notes of other kinds.
-_SPARE = 50
-# Of what a checkpoint has left for appending. With all of it, the next step would compact again.
-_OF_THE_FREE = 0.7
+_SEAM_TOKENS = 3
 
 
-class Unasked:
-    """One step's search. It may be written twice, before and after a compaction, but each source is asked once."""
+class Addition(NamedTuple):
+    """A note that is yet to be appended."""
 
-    def __init__(self, conversation: Conversation, known: int, library: Library, settings: Settings) -> None:
-        self._conversation, self._known, self._library, self._settings = conversation, known, library, settings
-        self._answers: Answers | None = None
-        self._search: Search | None = None
+    kind: Literal["state", "evidence", "guard"]
+    text: str
+    quoted: tuple[int, ...] = ()
+    """Refs of the messages that the text draws on."""
+    events: tuple[Event, ...] = ()
+    """To journal if, and only if, it is sent."""
+    warnings: Sequence[str] = ()
 
-    def additions(self, budget: Budget) -> list[Addition]:
-        conversation, cause = self._conversation, self._cause()
-        wanted = (requested(conversation) if cause == "request" else []) + (pending(conversation) if cause else [])
-        names = [] if wanted else self._lost_names()
-        if not (wanted or names) or not (need := Need(wanted or names)).terms:
-            return []
-        policy = self._library.policy(need, conversation.now, unasked=True)
-        policy = policy.for_a_reminder() if names else policy
-        is_searched = cause == "request" and CONVERSATION in policy.sources
-        question = question_in(conversation, conversation.branch.start, self._settings) if is_searched else None
-        hits = [
-            hit
-            for hit in ([] if question else self._hits(need, policy, cause))
-            if wanted or any(name in hit.paragraph.text for name in names)
-        ]
-        answers = Answers({}, {}, [])
-        if set(policy.sources) - {CONVERSATION}:
-            answers = self._answers = self._answers or self._library.ask(need, policy)
-            conversation.warnings += answers.warnings
-        elif not (hits or question):
-            return []
-        return self._written(cause or "step", need, policy, hits, question, answers, budget)
 
-    def _written(
-        self,
-        cause: Cause,
-        need: Need,
-        policy: RetrievalPolicy,
-        hits: list[history.Hit],
-        question: Question | None,
-        answers: Answers,
-        budget: Budget,
-    ) -> list[Addition]:
-        conversation = self._conversation
-        allowance = self._allowance(budget, is_rationed=cause == "step", may_compact=cause == "request")
-        visible = history.visible(conversation, conversation.branch.start)
-        visible += "".join(f"\n{conversation.branch.claims[each].text}" for each in conversation.branch.untold)
-        best = history.best(hits, need, policy.query.limit)
-        found = findings(
-            conversation, need, policy, answers, visible, allowance // (2 if best or question else 1), False
-        )
-        taken = tokens.count(f"{found.text}\n{words.RECOLLECTED}\n")
-        if question:
-            earlier = self._answering(question, budget, taken, visible)
+class Wanted(NamedTuple):
+    """The notes that a step calls for, most needed first."""
+
+    additions: Sequence[Addition] = ()
+    size: Size = Size()
+    evidence: Evidence = Evidence()
+    compaction: str = ""
+    """The step's compaction when they were written. Any later one changes what they should say."""
+
+
+def find(
+    conversation: Conversation, budget: Budget, library: Library, settings: Settings, earlier: Wanted | None = None
+) -> Wanted:
+    """Return the notes about loops, changed claims and evidence. `earlier` stands unless a compaction has followed."""
+    if earlier and earlier.compaction == conversation.compaction:
+        return earlier
+    if not (earlier or _holder(conversation)):
+        return Wanted(compaction=conversation.compaction)
+    additions = [Addition("guard", *found)] if (found := guard.note(conversation)) else []
+    additions += _changed_claims(conversation, budget, settings)
+    before, framing = earlier.evidence if earlier else Evidence(), _size(conversation, Addition("evidence", "")).tokens
+    evidence = AutoSearch(conversation, library, settings, framing).find(budget, before.answers)
+    if evidence.text:
+        additions.append(Addition("evidence", evidence.text, evidence.quoted, evidence.passages))
+    size = reduce(Size.plus, (_size(conversation, each) for each in additions), Size())
+    return Wanted(additions, size, evidence._replace(search=evidence.search or before.search), conversation.compaction)
+
+
+def append(conversation: Conversation, wanted: Wanted, budget: Budget) -> list[Decision]:
+    """Return the notes that fit, a warning for each that does not, and the log of the search."""
+    answers = wanted.evidence.answers
+    warnings = [*(text for each in wanted.additions for text in each.warnings), *(answers.warnings if answers else ())]
+    noted = conversation.plus(map(Warn, warnings))
+    for each in wanted.additions:
+        piece, size = _holder(noted), _size(noted, each)
+        if piece and noted.view_size.plus(size).within(budget.room):
+            note = Note(noted.ref(piece.place), piece.number, each.kind, _marked(each), size.tokens, each.quoted)
+            noted = noted.plus([*each.events, note])
         else:
-            left = self._allowance(budget, is_rationed=True, may_compact=cause == "request" and need.is_question)
-            earlier = recollect(conversation, best, conversation.branch.start, left - taken, visible)
-        others = [hit for hit in hits[:_LOGGED_HITS] if hit not in best]
-        found.rejected += earlier.rejected
-        found.rejected += [rejection(conversation, hit, OUTRANKED if hit.is_strong else WEAK) for hit in others]
-        self._search = found.logged(cause, policy, answers, earlier.refs)
-        text = "\n".join(filter(None, [earlier.text and words.RECOLLECTED, earlier.text, found.text]))
-        quoted = tuple(sorted(map(conversation.ref, earlier.places)))
-        return [Addition("evidence", text, quoted, tuple(found.passages))] if text else []
-
-    def _answering(self, question: Question, budget: Budget, taken: int, visible: str) -> Recollection:
-        """The best turns that are not in view, even if that takes a compaction. After one, the next best follow."""
-        conversation, most = self._conversation, question.for_the_best
-        ranking = question.dialogue.ranked(self._library.embedder)
-        if not self._has_compacted():
-            return transcript(conversation, best_of(ranking, most), most - taken, visible)
-        free = self._for_text(self._free(budget)) - taken
-        if not question.takes_the_room:
-            ranking, free = best_of(ranking, most), int(free * _OF_THE_FREE)
-        return transcript(conversation, ranking, free, visible)
-
-    def log(self) -> None:
-        """Call this once the additions have been appended, or have found no room."""
-        if search := self._search:
-            if not any(isinstance(each, Note) and each.kind == "evidence" for each in self._conversation.events):
-                unsent = tuple(Rejection("", ref, NO_ROOM) for ref in search.shown)
-                search = replace(search, shown=(), rejected=search.rejected + unsent)
-            self._conversation.record(search)
-
-    def _cause(self) -> Cause | None:
-        """A checkpoint drops the notes, so what was found for the request in hand is then looked for again."""
-        conversation = self._conversation
-        may_be_asked = any(map(conversation.is_users, conversation.pieces(self._known))) or self._has_compacted()
-        request = conversation.request_before(len(conversation.messages)) if may_be_asked else []
-        if request and request[0].place >= self._known:
-            return "request"
-        if self._has_compacted():
-            last = [each for each in conversation.branch.of(Search) if each.cause == "request"][-1:]
-            was_found = last and (last[0].shown or any(each.reason == IN_VIEW for each in last[0].rejected))
-            if was_found and last[0].query.startswith(Need(requested(conversation)).text):
-                return "request"
-            if request and any(
-                _answered(each, conversation.ref(request[0].place)) for each in conversation.branch.of(Checkpoint)
-            ):
-                return "request"
-        updates = (each for each in conversation.events if isinstance(each, Update) and each.writer != "brief")
-        claims = [revision.claim for each in updates for revision in each.revisions]
-        is_changed = any(claim.current and claim.kind in ("next", "question") for claim in claims)
-        return "step" if is_changed or self._has_compacted() else None
-
-    def _lost_names(self) -> list[str]:
-        """Those that the agent has just used, and that only its own remark still shows."""
-        conversation, start = self._conversation, self._conversation.branch.start
-        first = max(self._known, start)
-        if not start or not (used := mentioned(conversation, first)):
-            return []
-        # Most are settled by the newest messages alone, without reading all that is in view.
-        newest = "\n".join(part.written for message in conversation.shown_from(first) for part in message.parts)
-        if not (used := [name for name in used if newest.count(name) <= 1]):
-            return []
-        visible, folded = history.visible(conversation, start), conversation.messages[:start]
-        lost = [name for name in used if visible.count(name) == 1]
-        results = [part.text for message in folded for part in message.parts if part.kind == "result"] if lost else []
-        return [name for name in lost if any(name in text for text in results)]
-
-    def _has_compacted(self) -> bool:
-        return any(isinstance(event, Checkpoint) for event in self._conversation.events)
-
-    def _hits(self, need: Need, policy: RetrievalPolicy, cause: Cause | None) -> list[history.Hit]:
-        conversation, embedder = self._conversation, self._library.embedder
-        if self._settings.policy != "belief" or CONVERSATION not in policy.sources:
-            return []
-        request = conversation.request_before(len(conversation.messages)) if cause == "request" else []
-        stop = request[0].place if request else len(conversation.messages)
-        if stop == len(conversation.messages) - 1 and self._has_compacted() and not embedder:
-            return []  # the checkpoint has just made the same search
-        # A request cannot call for what came after it.
-        hits = history.ranked(conversation, need, conversation.branch.start, embedder)
-        return [hit for hit in hits if hit.piece.place < stop]
-
-    def _allowance(self, budget: Budget, is_rationed: bool, may_compact: bool) -> int:
-        """Notes bring the next compaction nearer, so after the first since a checkpoint they are rationed.
-
-        Passages for a request are not rationed: without them, the agent would answer with no sources at all.
-        """
-        conversation = self._conversation
-        most = int(budget.room.tokens * self._settings.shares.evidence)
-        if is_rationed:
-            notes = (note for each in conversation.branch.notes.values() for note in each)
-            if spent := sum(note.tokens for note in notes if note.kind == "evidence"):
-                most = int(most * _RATION) - spent
-        if not may_compact or self._has_compacted() or self._settings.policy == "full":
-            most = min(most, self._free(budget))
-        return self._for_text(most)
-
-    def _free(self, budget: Budget) -> int:
-        return budget.room.tokens - view_size(self._conversation).tokens - _SPARE
-
-    def _for_text(self, most: int) -> int:
-        """Of a note of `most` tokens in the model's count, those that are left for its text in ours."""
-        conversation = self._conversation
-        return conversation.meter.unscale(most - appendix.size(conversation, Addition("evidence", "")).tokens)
+            noted = noted.plus([Warn(f"our {each.kind} note did not fit: raise the budget")])
+    search = wanted.evidence.search
+    return [*noted.since(conversation), *([_as_sent(noted, search)] if search else [])]
 
 
-def _answered(checkpoint: Checkpoint, request: int) -> bool:
-    return checkpoint.newest == request and ASKED in checkpoint.promoted.values()
+def _changed_claims(conversation: Conversation, budget: Budget, settings: Settings) -> Iterator[Addition]:
+    if untold := [conversation.branch.claims[each] for each in dict.fromkeys(conversation.branch.untold)]:
+        share = conversation.meter.unscale(budget.room.tokens * settings.shares.state)
+        told = telling.tell(conversation, untold, beliefs.CHANGED, share // 2, share)
+        yield Addition("state", told.text, told.refs, warnings=told.warnings)
+
+
+def _as_sent(conversation: Conversation, search: Search) -> Search:
+    """Return a search's log, with what it found marked as rejected if its note was not sent."""
+    if any(isinstance(each, Note) and each.kind == "evidence" for each in conversation.events):
+        return search
+    return replace(
+        search, shown=(), rejected=search.rejected + tuple(Rejection("", ref, NO_ROOM) for ref in search.shown)
+    )
+
+
+def _holder(conversation: Conversation) -> Piece | None:
+    """Return the last text that the model has yet to see, and did not write. It must follow all signed thinking."""
+    for piece in reversed(list(conversation.pieces(max(conversation.first_new, conversation.branch.start)))):
+        role = conversation.messages[piece.place].role
+        if piece.part.kind == "thinking":
+            break
+        if role in ("user", "tool") and piece.part.kind in ("text", "result") and piece.part.path:
+            return piece
+    return None
+
+
+def _size(conversation: Conversation, addition: Addition) -> Size:
+    text = _marked(addition)
+    return Size(conversation.meter.scale(tokens.count(text) + _SEAM_TOKENS), size_in_bytes(f"\n\n{text}"))
+
+
+def _marked(addition: Addition) -> str:
+    return mend(f"{fence.NOTE} {addition.text}")

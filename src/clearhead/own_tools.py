@@ -8,6 +8,8 @@ from clearhead import prompts
 from clearhead.beliefs import telling, writing
 from clearhead.beliefs.memory import Memory
 from clearhead.conversation import Conversation
+from clearhead.journal.events import Event
+from clearhead.policies import traits
 from clearhead.prompts import beliefs
 from clearhead.prompts.retrieval import recall_tool
 from clearhead.retrieval.library import Library
@@ -19,14 +21,14 @@ NAMES = (*prompts.OWN_TOOLS, prompts.CALL)
 
 
 def declared(conversation: Conversation, settings: Settings, sources: list[str]) -> list[Json]:
-    """Only beside the caller's own: an agent without tools has no loop that could answer ours."""
+    """Return the definitions of our tools. Empty if the request has no tools, since nothing would run ours."""
     request, tools = conversation.request, []
     theirs = [name for name, _, _ in request.schemas]
     if not settings.own_tools or not theirs or request.is_server_held:
         return []
-    if settings.policy == "belief":
+    if traits(settings).tracks_the_work:
         tools.append((prompts.UPDATE, beliefs.DESCRIPTION, beliefs.schema(bool(settings.namespace))))
-    if settings.policy != "full":
+    if traits(settings).leaves_out:
         tools.append((prompts.RECALL, *recall_tool(sources)))
     return [request.wire.tool(*tool) for tool in tools if tool[0] not in theirs]
 
@@ -39,13 +41,12 @@ def answer(
     memory: Memory | None,
     name: str,
     library: Library,
-) -> str:
+) -> tuple[str, list[Event]]:
+    """Return the result of `context_update` or `context_recall`, and the events that it causes."""
     if tool == prompts.UPDATE:
         return writing.answer(conversation, arguments, memory, name)
     if arguments.get("ref") == beliefs.STATE_REF:
-        return telling.page(conversation, arguments.get("offset"), cap)
-    return (
-        recall(conversation, arguments, cap, library)
-        if conversation.messages or library.names
-        else prompts.RECALL_EMPTY
-    )
+        return telling.page(conversation, arguments.get("offset"), cap), []
+    if conversation.messages or library.names:
+        return recall(conversation, arguments, cap, library)
+    return prompts.RECALL_EMPTY, []

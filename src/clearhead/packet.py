@@ -7,13 +7,11 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
 from clearhead.budget import Budget
-from clearhead.conversation import Conversation
+from clearhead.conversation import Conversation, Warn
+from clearhead.journal import rules
 from clearhead.journal.events import Envelope, Layers, Sent
 from clearhead.journal.rules import FENCED
-from clearhead.settings import Settings
-from clearhead.shaping import size_from
 from clearhead.text.masking import masked
-from clearhead.view import view, view_size
 from clearhead.wire.plain import Json, copied
 from clearhead.wire.request import items_of
 
@@ -92,7 +90,7 @@ def _write(conversation: Conversation, given: Mapping[str, Any]) -> Json:
     body, key, items = dict(given), request.wire.history_key, items_of(given, request.wire)
     lead, start = len(request.lead), conversation.branch.start
     theirs = dict(zip(map(id, request.messages[start:]), items[lead + start :], strict=True))
-    shown = view(conversation)
+    shown = conversation.view
     if isinstance(body.get(key), list | tuple) or shown != request.messages:
         body[key] = [*items[:lead], *[theirs.get(id(message)) or copied(message.raw) for message in shown]]
     if conversation.own_tools:
@@ -105,7 +103,7 @@ def _left_out(conversation: Conversation) -> list[Omission]:
     branch, omissions = conversation.branch, []
     if checkpoint := branch.checkpoint:
         refs = f"e{conversation.ref(0)}-e{conversation.ref(checkpoint.start - 1)}"
-        omissions.append(Omission(refs, f"checkpoint {checkpoint.number} ({checkpoint.method})", checkpoint.characters))
+        omissions.append(Omission(refs, rules.folded_by(checkpoint.number, checkpoint.method), checkpoint.characters))
     for place in conversation.changed_from(branch.start):
         edits = conversation.edits(place)
         for piece in conversation.pieces(place, place + 1):
@@ -114,20 +112,11 @@ def _left_out(conversation: Conversation) -> list[Omission]:
     return omissions
 
 
-def log_envelope(conversation: Conversation, settings: Settings, digest: str) -> None:
-    request = conversation.request
-    ours = request.tools.offer(conversation.branch.held_back, conversation.own_tools).added
-    kinds = {name: each.kind for name, each in settings.tools.items() if each.kind}
-    new = Envelope(request.wire.name, request.digests, ours, digest, settings.user_results, kinds)
-    if new != conversation.branch.envelope:
-        conversation.record(new)
-
-
-def measure(conversation: Conversation, budget: Budget, compaction: str) -> Sent:
-    """The packet's event, for the guard to complete."""
+def measure(conversation: Conversation, budget: Budget, retooled: str) -> Sent:
+    """Return the packet's event, for the guard to complete. `retooled` is why the tools changed, if they did."""
     branch = conversation.branch
-    size = view_size(conversation)
-    history = size_from(conversation, branch.start).tokens if branch.checkpoint else size.tokens
+    size = conversation.view_size
+    history = conversation.size_from(branch.start).tokens if branch.checkpoint else size.tokens
     evidence = branch.checkpoint.evidence_tokens if branch.checkpoint else 0
     notes = [note for each in branch.notes.values() for note in each]
     history -= sum(note.tokens for note in notes)
@@ -137,14 +126,14 @@ def measure(conversation: Conversation, budget: Budget, compaction: str) -> Sent
         bytes=budget.control.bytes + size.bytes,
         budget=budget.limit.tokens,
         checkpoint=branch.checkpoint.number if branch.checkpoint else 0,
-        compaction=compaction,
+        compaction=conversation.compaction or retooled,
         unmanaged=conversation.request.is_server_held,
-        warnings=tuple(dict.fromkeys(map(masked, conversation.warnings))),
+        warnings=tuple(dict.fromkeys(masked(each.text) for each in conversation.decisions if isinstance(each, Warn))),
     )
 
 
 def new_blobs(conversation: Conversation, known: int, before: Envelope | None) -> dict[str, Any]:
-    """The content behind this step's digests, without cache markers and credentials."""
+    """Return what the store lacks if it has `known` messages and that envelope, without markers or credentials."""
     values = {message.digest: message.stored for message in conversation.messages[known:]}
     if (log_envelope := conversation.branch.envelope) and log_envelope is not before:
         control = {field.digest: field.value for field in conversation.request.fields.values()}

@@ -23,14 +23,15 @@ class Session:
         self,
         journal: Journal,
         name: str | None,
-        alone: bool,
+        owns_steps: bool,
         clock: Callable[[], float],
         memory: Memory | None,
         owner: Records,
     ) -> None:
         """`name` is None where the conversation is told by its messages. `owner` files it under its namespace."""
         self.lock, self._memory, self.owner = threading.RLock(), memory, owner
-        self._journal, self._name, self._alone, self._clock = journal, name, alone, clock
+        self._journal, self._name, self.owns_steps, self.clock = journal, name, owns_steps, clock
+        self.store = journal.store
         self.last: Conversation | None = None
         self.has_acted = False
         """Whether a call has been allowed since the last step. It may have changed what the next one finds."""
@@ -45,7 +46,7 @@ class Session:
     def begin(self, name: str) -> None:
         """Before a step: the conversation has a name now, so what was written before its first step can be stored."""
         for aside in self._unshared if self.last is None else ():
-            asides.write(self._journal.store, name, None, aside, self._clock(), self.owner)
+            asides.write(self.store, name, None, aside, self.clock(), self.owner)
         self._unshared, self.has_acted = [], False
 
     def end(self, conversation: Conversation) -> None:
@@ -54,39 +55,49 @@ class Session:
     def prepared(self, newest: bool = False) -> Conversation | None:
         """As last prepared here. With a name, as last prepared anywhere if `newest`, or after a restart."""
         if self._name and (newest or self.last is None):
-            step = self._journal.store.newest(self._name)
+            step = self.store.newest(self._name)
             if step is None or self.last is None or step != self.last.branch.tip:
                 return Conversation.restore(self._journal, step) if step else None
         return self.last
 
     @contextlib.contextmanager
-    def now(self, call: str = "", newest: bool = False, reply: str = "", also: Records = ()) -> Iterator[Conversation]:
-        """A draft. What is recorded on it is set aside for the next step, with the `call` or `reply` that caused it."""
+    def now(self, newest: bool = False) -> Iterator[Conversation]:
+        """Hold the lock, and give the conversation with all that has been set aside since its last step."""
         with self.lock:
             last = self.prepared(newest) or Conversation(empty_request(), Branch(), [], 0)
-            draft, tip = last.draft(), last.branch.tip
-            is_stored = self._alone and self.name
-            asides.apply(
-                asides.read(self._journal.store, self.name, [tip]) if is_stored else self._unshared, draft.branch
-            )
-            draft.now = self._clock()
-            yield draft
-            if draft.events or also:
-                aside = PendingEvents(tuple(draft.events), call, reply)
-                write = asides.write_last if newest and self._name else asides.write_beside
-                also = also if reply else self.owner
-                if self.name and not write(self._journal.store, self.name, tip, aside, draft.now, also):
-                    # The conversation was forgotten meanwhile, and a memory that was just made in it must go too.
-                    updates = (event for event in draft.events if isinstance(event, Update))
-                    retract(self._memory, {each.claim.id for update in updates for each in update.revisions}, self.name)
-                self._unshared += [] if is_stored else [aside]
+            waiting = asides.read(self.store, self.name, [last.branch.tip]) if self._is_stored else self._unshared
+            branch = last.branch.plus([event for aside in waiting for event in aside.events])
+            yield Conversation(last.request, branch, last.own_tools, self.clock(), last.cache)
+
+    def set_aside(
+        self, conversation: Conversation, aside: PendingEvents, newest: bool = False, also: Records = ()
+    ) -> None:
+        """Store events for the next step. Call it within `now`, with the conversation that it gave."""
+        if not (aside.events or also):
+            return
+        write = asides.write_last if newest and self._name else asides.write_beside
+        also = also if aside.reply else self.owner
+        if self.name and not write(self.store, self.name, conversation.branch.tip, aside, conversation.now, also):
+            # The conversation was forgotten meanwhile, and a memory that was just made in it must go too.
+            updates = (event for event in aside.events if isinstance(event, Update))
+            retract(self._memory, {each.claim.id for update in updates for each in update.revisions}, self.name)
+        self._unshared += [] if self._is_stored else [aside]
+
+    @property
+    def _is_stored(self) -> bool:
+        return self.owns_steps and bool(self.name)
 
     @contextlib.contextmanager
-    def for_program(self, writes: bool) -> Iterator[tuple[Conversation, str]]:
-        if writes and not self._alone:
+    def for_program(self, writes: bool) -> Iterator[tuple[Conversation, str, Callable[[Update], None]]]:
+        """Give `context.beliefs` the conversation, its name, and a function that stores an update."""
+        if writes and not self.owns_steps:
             raise SettingsError(
                 "give this Context an id before you write beliefs: in a shared store, conversations without one that"
                 " open with the same message share their first step"
             )
         with self.now(newest=True) as conversation:
-            yield conversation, self.name
+            yield (
+                conversation,
+                self.name,
+                lambda update: self.set_aside(conversation, PendingEvents((update,)), newest=True),
+            )

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from clearhead import prompts
-from clearhead.conversation import Conversation, Piece
-from clearhead.journal.events import Restore
+from clearhead.conversation import Conversation, Decision, Piece, Warn
+from clearhead.journal import rules
+from clearhead.journal.events import Edit, Restore
 from clearhead.journal.rules import FENCED, POINTER
+from clearhead.policies import traits
 from clearhead.prompts import fence
 from clearhead.prompts.guard import same_result
 from clearhead.settings import WORKING_ALLOWANCE, Settings
-from clearhead.shapers import Shaped, shape
+from clearhead.shapers import shape
 from clearhead.shapers.json import fair_share
 from clearhead.shapers.output import Output, Shaper
 from clearhead.shapers.plain import head_and_tail
@@ -45,54 +48,64 @@ _MARKER_TOKENS = 45
 _RESULTS_SHARE = 0.1
 
 
+class Shortened(NamedTuple):
+    text: str
+    rule: str
+    warnings: Sequence[str] = ()
+    """About the shapers that failed on the way."""
+
+
 @dataclass(frozen=True)
 class Shaping:
+    """One context's caps and shapers."""
+
     settings: Settings
     shapers: Sequence[Shaper]
 
-    def admit(self, conversation: Conversation, first: int, room: int) -> None:
+    def cap_results(self, conversation: Conversation, first: int, room: int) -> list[Decision]:
         """Shape the results from place `first` on, newest first. Those that must be folded anyway are left."""
-        used = 0
+        shaped, used = conversation, 0
         for place in reversed(range(max(first, conversation.branch.start), len(conversation.messages))):
             for piece in conversation.pieces(place, place + 1):
                 if piece.part.kind == "result" and piece.number not in conversation.edits(place):
-                    self._admit(conversation, piece, room)
-            used += conversation.meter.messages([conversation.shown(place)]).tokens
+                    shaped = shaped.plus(self._capped(shaped, piece, room))
+            used += conversation.meter.messages([shaped.shown(place)]).tokens
             if used > room and conversation.messages[place].role == "assistant":
-                return
+                break
+        return shaped.since(conversation)
 
     def may_shorten(self, conversation: Conversation, piece: Piece) -> bool:
-        return self.settings.policy != "full" and self.settings.for_tool(conversation.tool_of(piece)).shorten
+        return traits(self.settings).leaves_out and self.settings.for_tool(conversation.tool_of(piece)).shorten
 
-    def shorten(self, conversation: Conversation, piece: Piece, cap: int) -> Shaped:
-        """`cap` is in the model's tokens."""
+    def shorten(self, conversation: Conversation, piece: Piece, cap: int) -> Shortened:
+        """Shorten a result to `cap` of the model's tokens, with its fence if it is untrusted."""
         output = self._output(conversation, piece)
         if not _is_fenced(conversation, piece):
             return self._within_frame(conversation, piece, output, cap)
         aim = cap - _FENCE_TOKENS
         for _ in range(_FENCE_TRIES):
-            text, rule = self._shape(conversation, output, max(aim, 1))
+            text, rule, warnings = self._shape(conversation, output, max(aim, 1))
             text = fence.fenced(text, output.source.ref, output.tool or prompts.ORIGINS["result"], shaped=True)
             if (size := conversation.meter.scale(tokens.count(text))) <= cap:
                 break
             aim = int(aim * 0.95 * cap / size)
-        return Shaped(text, rule)
+        return Shortened(text, rule, warnings)
 
-    def _admit(self, conversation: Conversation, piece: Piece, room: int) -> None:
+    def _capped(self, conversation: Conversation, piece: Piece, room: int) -> Sequence[Decision]:
         text, meter, tool = piece.part.text, conversation.meter, conversation.tool_of(piece)
-        rules = self.settings.for_tool(tool)
-        least = rules.cap or min(self.cap(room), int(room * _CROWDED_CAP_SHARE))
+        chosen = self.settings.for_tool(tool)
+        least = chosen.cap or min(self.cap(room), int(room * _CROWDED_CAP_SHARE))
         is_small = len(text) <= _COUNTED_AT_ONCE and meter.scale(piece.part.tokens) <= least
         if not is_small and self.may_shorten(conversation, piece) and tool not in prompts.OWN_TOOLS:
-            cap = rules.cap or self._cap(conversation, piece, self._output(conversation, piece), room)
+            cap = chosen.cap or self._cap(conversation, piece, self._output(conversation, piece), room)
             if not tokens.fits(text, meter.unscale(cap)):
-                conversation.edit(piece, "replace", *self.shorten(conversation, piece, cap))
-                return
+                text, rule, warnings = self.shorten(conversation, piece, cap)
+                return [*map(Warn, warnings), *conversation.edit_for(piece, "replace", text, rule)]
         if _is_fenced(conversation, piece) and tool not in prompts.OWN_TOOLS:
             origin = tool or prompts.ORIGINS["result"]
-            conversation.edit(piece, "replace", fence.fenced(text, conversation.label(piece), origin), FENCED)
-        elif mend(text) != text:
-            conversation.edit(piece, "replace", text, "lone surrogate")
+            fenced = fence.fenced(text, conversation.label(piece), origin)
+            return conversation.edit_for(piece, "replace", fenced, FENCED)
+        return conversation.edit_for(piece, "replace", text, rules.LONE_SURROGATE) if mend(text) != text else []
 
     def cap(self, room: int) -> int:
         room = room if self.settings.budget else min(room, WORKING_ALLOWANCE)
@@ -133,7 +146,7 @@ class Shaping:
             programs=call.programs,
         )
 
-    def _within_frame(self, conversation: Conversation, piece: Piece, output: Output, cap: int) -> Shaped:
+    def _within_frame(self, conversation: Conversation, piece: Piece, output: Output, cap: int) -> Shortened:
         """Keep a harness's own lines: how a command stands, and a folder's rules, which it sends only once."""
         call, meter = call_behind(conversation, piece), conversation.meter
         status, reminders = (call.result.status, "\n".join(call.result.reminders)) if call else ("", "")
@@ -141,14 +154,16 @@ class Shaping:
             return self._shape(conversation, output, cap)
         if reminders and (at := output.text.rfind(reminders)) > 0:
             output = replace(output, text=output.text[:at].rstrip("\n"))
-        text, rule = self._shape(conversation, output, cap - meter.scale(tokens.count(f"{status}\n{reminders}") + 2))
+        cap -= meter.scale(tokens.count(f"{status}\n{reminders}") + 2)
+        text, rule, warnings = self._shape(conversation, output, cap)
         text = text if status in text else f"{status}\n{text}"
-        return Shaped(mend(f"{text}\n\n{reminders}" if reminders else text), rule)
+        return Shortened(mend(f"{text}\n\n{reminders}" if reminders else text), rule, warnings)
 
-    def _shape(self, conversation: Conversation, output: Output, cap: int) -> Shaped:
+    def _shape(self, conversation: Conversation, output: Output, cap: int) -> Shortened:
         output = replace(output, cap=conversation.meter.unscale(cap))
         marker = output.source.omitted(prompts.FULL_OUTPUT)
         theirs = replace(output, cap=output.cap - tokens.count(marker) - 1)
+        warnings = []
         for shaper in self.shapers:
             name = getattr(shaper, "__name__", type(shaper).__name__)
             try:
@@ -156,15 +171,15 @@ class Shaping:
                 if text is not None and not tokens.fits(text, theirs.cap):
                     raise ValueError(f"its text is above the cap of {theirs.cap:,} tokens")
             except Exception as error:  # a fault in one shaper must not stop the user's agent
-                conversation.warnings.append(f"the shaper {name} was passed over for {output.source.ref}: {error!r}")
+                warnings.append(f"the shaper {name} was passed over for {output.source.ref}: {error!r}")
             else:
                 if text is not None:
-                    return Shaped(f"{text}\n{marker}", name)
+                    return Shortened(f"{text}\n{marker}", name, warnings)
         try:
-            return shape(output)
+            return Shortened(*shape(output), warnings)
         except Exception as error:  # the result stays in the history, and would fail every later step too
-            conversation.warnings.append(f"{output.source.ref} could not be shaped, so its ends are sent: {error!r}")
-            return Shaped(mend(head_and_tail(output)), "text")
+            warnings.append(f"{output.source.ref} could not be shaped, so its ends are sent: {error!r}")
+            return Shortened(mend(head_and_tail(output)), "text", warnings)
 
 
 def _is_fenced(conversation: Conversation, piece: Piece) -> bool:
@@ -184,8 +199,12 @@ def _free(conversation: Conversation, result: Piece, room: int) -> int:
     return free
 
 
-def replace_repeats(conversation: Conversation, shaping: Shaping, first: int, start: int) -> None:
-    """Make or withdraw the pointers from place `first` on, for a view that will begin at place `start`."""
+def replace_repeats(conversation: Conversation, shaping: Shaping, first: int, start: int) -> list[Decision]:
+    """Send a result that only repeats the one before as a pointer to it, for as long as that one is in view.
+
+    Pointers are made or withdrawn from place `first` on, for a view that will begin at place `start`.
+    """
+    given = conversation
     messages, first = conversation.messages, max(first, conversation.branch.start)
     before: dict[_Key, Piece] = {}
     current: dict[_Key, Piece] = {}
@@ -199,21 +218,22 @@ def replace_repeats(conversation: Conversation, shaping: Shaping, first: int, st
             call = conversation.call_of(piece)
             key = (call.part.name, call.part.text, piece.part.text) if call and call.place >= turn else None
             if place >= first:
-                _point(conversation, shaping, piece, before.get(key) if key else None)
+                earlier = before.get(key) if key else None
+                conversation = conversation.plus(_pointer(conversation, shaping, piece, earlier))
             if key and place >= start and _is_plain(conversation, piece):
                 current.setdefault(key, piece)
+    return conversation.since(given)
 
 
-def _point(conversation: Conversation, shaping: Shaping, piece: Piece, earlier: Piece | None) -> None:
+def _pointer(conversation: Conversation, shaping: Shaping, piece: Piece, earlier: Piece | None) -> Sequence[Decision]:
     edit = conversation.edits(piece.place).get(piece.number)
     if edit and edit.rule != POINTER:
-        return
+        return []
     if earlier and _may_replace(conversation, shaping, piece):
         theirs = conversation.edits(earlier.place).get(earlier.number)
         text = theirs.text if theirs and theirs.rule == POINTER else same_result(conversation.label(earlier))
-        conversation.edit(piece, "replace", text, POINTER)
-    elif edit:
-        conversation.record(Restore(edit.ref, edit.part))
+        return conversation.edit_for(piece, "replace", text, POINTER)
+    return [Restore(edit.ref, edit.part)] if edit else []
 
 
 def _may_replace(conversation: Conversation, shaping: Shaping, piece: Piece) -> bool:
@@ -243,13 +263,9 @@ def _turn_before(conversation: Conversation, stop: int) -> int:
     return place
 
 
-def size_from(conversation: Conversation, start: int) -> Size:
-    return conversation.meter.messages(conversation.shown_from(start))
-
-
 def fixed_tokens(conversation: Conversation, shaping: Shaping, start: int) -> int:
     """The tokens from a place on that no shaping can save."""
-    return size_from(conversation, start).tokens - sum(_results(conversation, shaping, start).values())
+    return conversation.size_from(start).tokens - sum(_results(conversation, shaping, start).values())
 
 
 def smallest_size(conversation: Conversation, shaping: Shaping, start: int, room: int) -> Size:
@@ -257,25 +273,26 @@ def smallest_size(conversation: Conversation, shaping: Shaping, start: int, room
     sizes = _results(conversation, shaping, start).values()
     each = max(conversation.meter.scale(_MARKER_TOKENS), int(room * _RESULTS_SHARE) // max(len(sizes), 1))
     saved = sum(max(size - each, 0) for size in sizes)
-    return size_from(conversation, start).minus(Size(saved, saved))
+    return conversation.size_from(start).minus(Size(saved, saved))
 
 
-def shorten_results(conversation: Conversation, shaping: Shaping, start: int, allowance: int) -> None:
+def shorten_results(conversation: Conversation, shaping: Shaping, start: int, allowance: int) -> Iterator[Decision]:
     """Share what is left of the allowance fairly between the results."""
     sizes = _results(conversation, shaping, start)
     cap = fair_share(list(sizes.values()), allowance - fixed_tokens(conversation, shaping, start))
     for (place, number), size in sizes.items():
         if size > cap:
             piece = Piece(place, number, conversation.messages[place].parts[number])
-            text, rule = shaping.shorten(conversation, piece, cap)
+            text, rule, warnings = shaping.shorten(conversation, piece, cap)
+            yield from map(Warn, warnings)
             if piece.part.kind == "document":
                 text = f"{prompts.ATTACHED}\n{text}"
-                conversation.warnings.append(f"the document {conversation.label(piece)} does not fit and was shortened")
-            conversation.edit(piece, "replace", text, f"{rule}, to fit the budget", forced=True)
+                yield Warn(f"the document {conversation.label(piece)} does not fit and was shortened")
+            yield from conversation.edit_for(piece, "replace", text, rules.to_fit_budget(rule), forced=True)
 
 
-def replace_media(conversation: Conversation, start: int, stop: int) -> Iterator[Piece]:
-    """Turn one more picture or file into a placeholder at each turn of the loop, oldest first.
+def placeholders(conversation: Conversation, start: int, stop: int) -> Iterator[tuple[Piece, list[Edit]]]:
+    """Yield each picture or file with the edit that turns it into a placeholder, oldest first.
 
     Those of the current request are never replaced, since a model cannot recall them.
     """
@@ -288,8 +305,7 @@ def replace_media(conversation: Conversation, start: int, stop: int) -> Iterator
             and piece.number not in conversation.edits(piece.place)
         ):
             placeholder = conversation.source(piece).omitted(str(piece.part.media))
-            conversation.edit(piece, "replace", placeholder, "placeholder", forced=True)
-            yield piece
+            yield piece, conversation.edit_for(piece, "replace", placeholder, rules.PLACEHOLDER, forced=True)
 
 
 def _results(conversation: Conversation, shaping: Shaping, start: int) -> dict[tuple[int, int], int]:

@@ -11,16 +11,16 @@ from typing import Any
 from clearhead import budget as budgets
 from clearhead import prompts, repair
 from clearhead.budget import Budget
-from clearhead.conversation import Conversation
+from clearhead.conversation import Conversation, Decision, OwnTools, Warn
 from clearhead.errors import RequestError
 from clearhead.journal.branch import Branch
-from clearhead.journal.events import Checkpoint, Toolset
+from clearhead.journal.events import Envelope, Toolset
+from clearhead.own_tools import declared
 from clearhead.prompts import tools as wording
 from clearhead.settings import Settings
 from clearhead.tool_search.calls import search, unwrap
 from clearhead.tool_search.index import catalogue_of
 from clearhead.tool_search.ranking import choose
-from clearhead.view import view, view_size
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.meter import Meter
 from clearhead.wire.plain import Json
@@ -28,6 +28,7 @@ from clearhead.wire.plain import Json
 _TOO_LARGE = "the tools no longer fit"
 _CHANGED = "the caller changed its tools"
 _RESET = "the settings changed which tools are declared"
+_SERVER_HELD = "the provider now holds the history"
 _NEEDED = "a tool that was held back was called or named"
 # Chat Completions takes 128 tools at most, ours among them.
 _MOST_DECLARED = 120
@@ -36,43 +37,44 @@ _MOST_TAKEN_BACK = 0.1
 _PAGE_SHARE, _LARGEST_PAGE = 0.4, 1_500
 
 
-def settle(conversation: Conversation, settings: Settings, settings_digest: str, known: int) -> str:
-    """Hold back what must be, and declare the tools that reach it. Returns why an earlier list changed, if it did."""
-    before, ours = conversation.branch.held_back, conversation.own_tools
-    reaching = _reaching(conversation) if before and _may_hold_back(conversation) else []
-    conversation.own_tools = ours + reaching
-    if not (reason := _upset(conversation, settings, settings_digest, known)):
-        return ""
-    conversation.own_tools, held_back = ours, frozenset[str]()
-    if _may_hold_back(conversation) and budgets.is_crowded(conversation, settings, _meter(conversation, held_back)):
-        conversation.own_tools = ours + _reaching(conversation)
-        held_back = _held_back(conversation, settings, budgets.for_tools(conversation, settings))
-        if _meter(conversation, held_back).tools(conversation.own_tools) >= _meter(conversation, frozenset()).tools(
-            ours
-        ):
-            conversation.own_tools, held_back = ours, frozenset()
-    if held_back == before and not (before and reason == _CHANGED):
-        return ""
-    is_first = conversation.branch.tip is None
-    conversation.record(Toolset(tuple(sorted(held_back)), "the tools do not all fit" if is_first else reason))
-    return "" if is_first else reason
+def choose_tools(conversation: Conversation, settings: Settings, digest: str, sources: list[str]) -> list[Decision]:
+    """Declare our tools, hold back those of the caller's that do not fit, and log the request's other fields.
+
+    `digest` is that of the settings, and `sources` are the names that recall may search.
+    """
+    if (settled := conversation.cache.get(OwnTools)) and settled[0] == _grounds(conversation):
+        return [settled[1]]
+    chosen = _settled(conversation, declared(conversation, settings, sources), settings, digest)
+    chosen = chosen.plus(_envelope(chosen, settings, digest))
+    # Where the tools are crowded, the choice among them depends on the messages too.
+    if not (chosen.branch.held_back or budgets.is_crowded(chosen, settings, chosen.meter)):
+        conversation.cache[OwnTools] = _grounds(chosen), OwnTools(chosen.own_tools)
+    return chosen.since(conversation)
 
 
-def renew(conversation: Conversation, settings: Settings, budget: Budget, left: Branch | None) -> Budget:
+def why_changed(conversation: Conversation) -> str:
+    """Return why this step has changed an earlier list of tools outside a compaction, or nothing."""
+    rules = (event.rule for event in conversation.events if isinstance(event, Toolset))
+    return next((rule for rule in rules if rule in (_TOO_LARGE, _CHANGED, _RESET, _NEEDED, _SERVER_HELD)), "")
+
+
+def renew(conversation: Conversation, settings: Settings, budget: Budget, abandoned: Branch | None) -> list[Decision]:
     """After a new checkpoint, choose again for the current request. A fork takes a checkpoint with its tools."""
-    if not any(isinstance(event, Checkpoint) for event in conversation.events):
-        return budget
-    if conversation.branch.held_back:
-        draft = conversation.draft()
-        draft.record(_renewed(conversation, settings, budget, left))
-        renewed, held_back = budgets.widened(draft, budgets.plan(draft, settings), settings), draft.branch.held_back
-        fits = draft.meter.messages(view(draft)).within(renewed.room)
-        if fits and held_back and held_back != conversation.branch.held_back:
-            conversation.adopt(draft)
-            budget = renewed
-    if left and left.held_back != conversation.branch.held_back:
-        repair.drop_thinking(conversation, 0)  # a checkpoint of this step's own has dropped it already
-    return budget
+    if not conversation.has_new_checkpoint:
+        return []
+    chosen, before = conversation, conversation.branch.held_back
+    if before:
+        draft = conversation.plus(_renewed(conversation, settings, budget, abandoned))
+        fits = draft.view_size.within(budgets.for_packet(draft, settings).room)
+        is_new = draft.branch.held_back and draft.branch.held_back != before
+        chosen = (
+            draft
+            if fits and is_new
+            else conversation.plus(each for each in draft.since(conversation) if isinstance(each, Warn))
+        )
+    if abandoned and abandoned.held_back != chosen.branch.held_back:
+        chosen = chosen.plus(repair.drop_thinking(chosen, 0))  # a checkpoint of this step's own has dropped it already
+    return chosen.since(conversation)
 
 
 def answer(conversation: Conversation | None, settings: Settings, name: str, arguments: Mapping[str, Any] | str) -> str:
@@ -87,18 +89,56 @@ def answer(conversation: Conversation | None, settings: Settings, name: str, arg
     raise RequestError(f"this {name} is sound, and only you can run {outcome[0]}: take its arguments from unwrap")
 
 
-def _renewed(conversation: Conversation, settings: Settings, budget: Budget, left: Branch | None) -> Toolset:
-    if left and _is_carried(conversation, settings, left):
-        return Toolset(tuple(sorted(left.held_back)), "carried over with its checkpoint")
-    meter = conversation.meter
-    spare = budget.room.tokens - view_size(conversation).tokens
-    most = meter.tools(conversation.own_tools) + int(spare * _MOST_TAKEN_BACK)
+def _settled(conversation: Conversation, ours: list[Json], settings: Settings, digest: str) -> Conversation:
+    """Return the conversation with what must be held back, and with the tools that reach it declared beside `ours`."""
+    before, plain = conversation.branch.held_back, conversation.plus([OwnTools(ours)])
+    as_it_is = plain.plus([OwnTools(ours + _reaching(plain))]) if before and _may_hold_back(plain) else plain
+    if not (reason := _why_choose_again(as_it_is, settings, digest)):
+        return as_it_is
+    chosen, held_back = plain, frozenset[str]()
+    if _may_hold_back(plain) and budgets.is_crowded(plain, settings, _meter(plain, held_back)):
+        reaching = plain.plus([OwnTools(ours + _reaching(plain))])
+        fewer = _held_back(reaching, settings, budgets.for_tools(reaching, settings))
+        if _meter(plain, fewer).tools(reaching.own_tools) < _meter(plain, held_back).tools(ours):
+            chosen, held_back = reaching, fewer
+        chosen = chosen.plus(_over_tool_budget(reaching, settings))
+    if held_back == before and not (before and reason == _CHANGED):
+        return chosen
+    rule = reason if conversation.branch.tip else "the tools do not all fit"
+    return chosen.plus([Toolset(tuple(sorted(held_back)), rule)])
+
+
+def _envelope(conversation: Conversation, settings: Settings, digest: str) -> list[Envelope]:
+    """Return the event for the request without its history, if that has changed."""
+    request = conversation.request
+    ours = request.tools.offer(conversation.branch.held_back, conversation.own_tools).added
+    kinds = {name: each.kind for name, each in settings.tools.items() if each.kind}
+    new = Envelope(request.wire.name, request.digests, ours, digest, settings.user_results, kinds)
+    return [] if new == conversation.branch.envelope else [new]
+
+
+def _grounds(conversation: Conversation) -> tuple[object, ...]:
+    """Return all that the choice follows from, where there is room for every tool."""
+    request, branch = conversation.request, conversation.branch
+    return request.fields, request.is_server_held, branch.envelope, branch.held_back, conversation.meter.margin
+
+
+def _renewed(
+    conversation: Conversation, settings: Settings, budget: Budget, abandoned: Branch | None
+) -> list[Decision]:
+    if abandoned and _is_carried(conversation, settings, abandoned):
+        return [Toolset(tuple(sorted(abandoned.held_back)), "carried over with its checkpoint")]
+    spare = budget.room.tokens - conversation.view_size.tokens
+    most = conversation.meter.tools(conversation.own_tools) + int(spare * _MOST_TAKEN_BACK)
     held_back = _held_back(conversation, settings, min(budgets.for_tools(conversation, settings), most))
-    return Toolset(tuple(sorted(held_back)), "chosen again at a checkpoint")
+    return [
+        Toolset(tuple(sorted(held_back)), "chosen again at a checkpoint"),
+        *_over_tool_budget(conversation, settings),
+    ]
 
 
-def _upset(conversation: Conversation, settings: Settings, settings_digest: str, known: int) -> str:
-    """Why the list cannot simply stay as it is."""
+def _why_choose_again(conversation: Conversation, settings: Settings, settings_digest: str) -> str:
+    """Return why the list of tools cannot simply stay as it is, or nothing if it can."""
     branch, key = conversation.branch, conversation.request.wire.tools_key
     if branch.envelope and branch.envelope.fields.get(key) != conversation.request.digests.get(key):
         return _CHANGED
@@ -107,8 +147,8 @@ def _upset(conversation: Conversation, settings: Settings, settings_digest: str,
     if not branch.held_back:
         return _TOO_LARGE
     if not _may_hold_back(conversation):
-        return "the provider now holds the history"
-    if branch.held_back & _named(conversation, known):
+        return _SERVER_HELD
+    if branch.held_back & _named(conversation, conversation.first_new):
         return _NEEDED
     return _TOO_LARGE if budgets.is_over_share(budgets.plan(conversation, settings), settings) else ""
 
@@ -133,13 +173,19 @@ def _reaching(conversation: Conversation) -> list[Json]:
 def _held_back(conversation: Conversation, settings: Settings, allowance: int) -> frozenset[str]:
     request, optional = conversation.request, _optional(conversation, settings)
     required = _meter(conversation, optional).tools(conversation.own_tools)
-    if settings.tool_budget and required > settings.tool_budget:
-        conversation.warnings.append(
-            f"the tools that cannot be held back take {required:,} tokens, and tool_budget is {settings.tool_budget:,}"
-        )
     sizes = {name: size for name, size, _ in request.schemas if name in optional}
     room, most = conversation.meter.unscale(allowance - required), _MOST_DECLARED - len(request.schemas) + len(sizes)
     return optional - choose(conversation, sizes, room, most, settings.embedder)
+
+
+def _over_tool_budget(conversation: Conversation, settings: Settings) -> list[Warn]:
+    most = settings.tool_budget
+    if (
+        not most
+        or (least := _meter(conversation, _optional(conversation, settings)).tools(conversation.own_tools)) <= most
+    ):
+        return []
+    return [Warn(f"the tools that cannot be held back take {least:,} tokens, and tool_budget is {most:,}")]
 
 
 def _optional(conversation: Conversation, settings: Settings) -> frozenset[str]:
@@ -155,8 +201,8 @@ def _named(conversation: Conversation, first: int) -> set[str]:
     return named
 
 
-def _is_carried(conversation: Conversation, settings: Settings, left: Branch) -> bool:
-    ours, theirs = conversation.branch, left
+def _is_carried(conversation: Conversation, settings: Settings, abandoned: Branch) -> bool:
+    ours, theirs = conversation.branch, abandoned
     if not (ours.checkpoint and theirs.checkpoint and ours.envelope and theirs.envelope and theirs.held_back):
         return False
     key = FORMATS[ours.envelope.wire].tools_key

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING
 from clearhead.conversation import Conversation
 from clearhead.packet import Packet
 from clearhead.text.masking import masked
-from clearhead.view import view
 from clearhead.wire.message import Part
 
 if TYPE_CHECKING:
@@ -87,7 +86,7 @@ def _describe(span: Span, conversation: Conversation, packet: Packet) -> None:
     if os.environ.get(_CAPTURE, "").lower() in ("true", "span_only", "span_and_event"):
         messages = [
             {"role": each.role, "parts": [_captured(part) for part in each.parts if part.text]}
-            for each in (*request.lead, *view(conversation))
+            for each in (*request.lead, *conversation.view)
         ]
         span.set_attribute("gen_ai.input.messages", json.dumps(messages))
 

@@ -15,8 +15,8 @@ from clearhead.errors import RequestError
 from clearhead.journal.claims import Claim, Kind, Progress, Revision, Update
 from clearhead.prompts import beliefs as prompts
 
-Session = Callable[[bool], AbstractContextManager[tuple[Conversation, str]]]
-"""Gives the conversation as it now stands, and its name. If asked to, it then journals what was recorded on it."""
+Session = Callable[[bool], AbstractContextManager[tuple[Conversation, str, Callable[[Update], None]]]]
+"""Gives the conversation as it now stands, its name, and a function that journals an update, if one is announced."""
 
 _KINDS = f"; the kinds are {', '.join(get_args(Kind))}"
 
@@ -28,12 +28,12 @@ class Beliefs:
         self._session, self._memory = session, memory
 
     def __iter__(self) -> Iterator[Claim]:
-        with self._session(False) as (conversation, _):
+        with self._session(False) as (conversation, _, _):
             return iter([claim for claim in claims_of(conversation) if claim.current])
 
     def __getitem__(self, id: str) -> Claim:
         """A claim by its id, even a superseded one."""
-        with self._session(False) as (conversation, _):
+        with self._session(False) as (conversation, _, _):
             if (claim := next((each for each in claims_of(conversation) if each.id == id), None)) is None:
                 raise RequestError(prompts.no_such_claim(id))
             return claim
@@ -43,13 +43,13 @@ class Beliefs:
 
     @property
     def updates(self) -> list[Update]:
-        with self._session(False) as (conversation, _):
+        with self._session(False) as (conversation, _, _):
             return conversation.branch.of(Update)
 
     def add(
         self,
         kind: Kind,
-        text: str,
+        text: str = "",
         *,
         quote: str = "",
         ref: str = "",
@@ -69,18 +69,20 @@ class Beliefs:
     def remember(self, id: str, reason: str) -> None:
         """Promote a claim to long-term memory."""
         claim = self[id]
-        with self._session(True) as (conversation, name):
+        with self._session(True) as (conversation, name, record):
             try:
-                writing.remember(conversation, self._memory, Revision(claim, "remembered", reason), "program", name)
+                revision = Revision(claim, "remembered", reason)
+                record(writing.remember(conversation, self._memory, revision, "program", name))
             except Refused as refusal:
                 raise RequestError(f"cannot remember {id}: {refusal}") from None
 
     def _write(self, **fields: object) -> Revision:
-        with self._session(True) as (conversation, name):
+        with self._session(True) as (conversation, name, record):
             try:
                 proposal = writing.proposal_of(fields)
-                revisions = writing.write(conversation, proposal, "program", len(conversation.messages))
+                update = writing.write(conversation, proposal, "program", len(conversation.messages))
             except Refused as refusal:
                 raise RequestError(f"bad claim: {refusal}" + _KINDS * ("enum" in str(refusal))) from None
-            writing.withdraw_memories(self._memory, revisions, name)
-            return revisions[0]
+            writing.withdraw_memories(self._memory, update.revisions, name)
+            record(update)
+            return update.revisions[0]

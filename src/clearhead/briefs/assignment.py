@@ -34,7 +34,7 @@ _log = logging.getLogger("clearhead")
 
 @dataclass
 class Assignment:
-    """`conversation` is a copy of its own, so all of this may run in another thread, while later steps are made."""
+    """One brief to be written. All of this may run in another thread, while later steps are made."""
 
     conversation: Conversation
     room: int

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from clearhead.briefs import due, mailbox
 from clearhead.briefs.assignment import Assignment
-from clearhead.conversation import Conversation
+from clearhead.conversation import Conversation, Decision
 from clearhead.journal.events import Event, Sent, Spend
 from clearhead.journal.store import Store
 from clearhead.policies.summariser import Summariser
@@ -29,8 +29,9 @@ class Briefing:
     _writing: tuple[str, Future[list[Event]]] | None = None
     """The key of the step whose brief the summariser was last set to write here, and its result."""
 
-    def take_in(self, conversation: Conversation, name: str) -> None:
-        mailbox.take_in(conversation, mailbox.waiting(self.store, name, conversation.branch))
+    def take_in(self, conversation: Conversation, name: str) -> Iterable[Decision]:
+        """Return the briefs that have been delivered for this branch, with their claims and costs."""
+        return mailbox.take_in(conversation, mailbox.waiting(self.store, name, conversation.branch))
 
     def asking(self, conversation: Conversation, sent: Sent, key: str, is_fork: bool) -> Sent:
         """The packet's event, with what it says of briefs.
@@ -56,21 +57,24 @@ class Briefing:
         if not (self._writing and self._writing[0] == assignment.key):
             self._writing = assignment.key, started(write)
 
-    def await_summariser(self, conversation: Conversation, room: int, name: str, key: str) -> None:
-        """A separate summariser is waited for. If no step has asked it, as after a large result, it is asked now."""
+    def await_summariser(self, conversation: Conversation, room: int, name: str, key: str) -> Iterable[Decision]:
+        """Wait for a separate summariser's brief. If no step has asked for one, as after a large result, ask now."""
         branch = conversation.branch
         if not (self.is_on and self.summariser.window):
-            return
+            return []
         if not branch.asked:
             assignment = self._assignment(conversation, room, name, key, len(branch.steps) + 1)
-            if not assignment.is_hopeless():
-                mailbox.take_in(conversation, events := assignment.events(assignment.from_the_summariser))
-                if branch.tip:
-                    assignment.note_outcome(events, branch.tip.key)
-        elif self._writing and self._writing[0] == branch.asked and branch.asked in branch.awaited:
+            if assignment.is_hopeless():
+                return []
+            events = assignment.events(assignment.from_the_summariser)
+            if branch.tip:
+                assignment.note_outcome(events, branch.tip.key)
+            return mailbox.take_in(conversation, events)
+        if self._writing and self._writing[0] == branch.asked and branch.asked in branch.awaited:
             outcome(self._writing[1])
-            self.take_in(conversation, name)
+            return self.take_in(conversation, name)
+        return []
 
     def _assignment(self, conversation: Conversation, room: int, name: str, key: str, number: int) -> Assignment:
         shared = self.shaping, self.summariser, self.store, self.clock
-        return Assignment(conversation.draft(), room, *shared, name, key, number, self.tenant)
+        return Assignment(conversation, room, *shared, name, key, number, self.tenant)

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import msgspec
 
-from clearhead.conversation import Conversation
+from clearhead.conversation import Conversation, Decision, Warn
 from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Update
@@ -39,15 +39,16 @@ def waiting(store: Store, name: str, branch: Branch) -> list[Event]:
     return [event for event in events if not (isinstance(event, Spend) and event in branch.log)]
 
 
-def take_in(conversation: Conversation, events: Sequence[Event]) -> None:
+def take_in(conversation: Conversation, events: Sequence[Event]) -> Iterator[Decision]:
+    """Yield what a step takes of the delivered events, with a warning for a brief that failed."""
     claims = conversation.branch.claims
     for event in events:
         if isinstance(event, Update):  # what someone else has written since stands
             own = (each for each in event.revisions if claims.get(each.claim.id, each.claim).writer == "brief")
             event = msgspec.structs.replace(event, revisions=tuple(own))
         elif isinstance(event, Brief) and event.fault:
-            conversation.warnings.append(f"{FAILED}{event.fault}")
-        conversation.record(event)
+            yield Warn(f"{FAILED}{event.fault}")
+        yield event
 
 
 def note_outcome(store: Store, name: str, writer: str, has_failed: bool, now: float, requires: str) -> None:

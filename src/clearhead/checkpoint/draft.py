@@ -15,7 +15,7 @@ from clearhead.checkpoint.requests import Requests, current_request, requests
 from clearhead.checkpoint.section import Section
 from clearhead.checkpoint.story import Line, Story
 from clearhead.checkpoint.working_set import working_set
-from clearhead.conversation import Conversation
+from clearhead.conversation import Conversation, Decision, Warn
 from clearhead.journal.events import Checkpoint
 from clearhead.policies.fold import Written
 from clearhead.prompts import beliefs
@@ -180,9 +180,14 @@ class Draft:
         unused = max(self._room * self._shares.state - meter.unscale(self.tokens), 0)
         return int(min(unused + self._room * self._shares.evidence, meter.unscale(free * (1 - _HEADROOM))))
 
-    def finish(self, shaping: Shaping, unseen: int, free: int, method: str, written: Written) -> Checkpoint:
-        """Spend the free room. Results from place `unseen` on are folded before the model has read them."""
-        conversation, cut, meter = self._conversation, self._cut, self._conversation.meter
+    def finish(
+        self, conversation: Conversation, shaping: Shaping, unseen: int, free: int, method: str, written: Written
+    ) -> list[Decision]:
+        """Spend the free room, and return the checkpoint with its warnings.
+
+        `conversation` has its tail as it will be sent. Results from place `unseen` on are folded unread.
+        """
+        self._conversation, cut, meter = conversation, self._cut, conversation.meter
         own = Section(masked(written.section), set(range(cut)) if written.text else set())
         left = meter.unscale(free * (1 - _HEADROOM)) - own.tokens
         newest = unread_results(conversation, shaping, unseen, cut, left)
@@ -209,10 +214,10 @@ class Draft:
         sections += [asked, newest]
 
         count = prompts.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
-        conversation.warnings += self._words.warnings + [warning for each in sections for warning in each.warnings]
+        warnings = self._words.warnings + [warning for each in sections for warning in each.warnings]
         quoted = {*self._pins.places, *(piece.place for piece in self._attachments.pieces)}
         previous = conversation.branch.checkpoint
-        return Checkpoint(
+        checkpoint = Checkpoint(
             number=previous.number + 1 if previous else 1,
             method=method if own.text else METHOD,
             start=cut,
@@ -230,6 +235,7 @@ class Draft:
             promoted=in_hand.reasons | asked.reasons,
             brief_read=self._brief_read,
         )
+        return [checkpoint, *map(Warn, warnings + kept.cut_pastes(conversation.plus([checkpoint]), checkpoint))]
 
     def _spend(self, left: int, free: int) -> tuple[Section, Section]:
         """Fill up the story. Returns what answers a question just asked, and the working set."""

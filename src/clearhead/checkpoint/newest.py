@@ -36,18 +36,19 @@ def what_was_asked(conversation: Conversation, cut: int, retrieval: Retrieval, a
 def unread_results(conversation: Conversation, shaping: Shaping, start: int, cut: int, allowance: int) -> Section:
     results = [piece for piece in conversation.pieces(start, cut) if piece.part.kind == "result"]
     lines, left = [checkpoint.NEWEST], allowance - line_cost(checkpoint.NEWEST)
-    places: set[int] = set()
+    places, warnings = set[int](), list[str]()
     for waiting, piece in enumerate(sorted(results, key=lambda piece: len(piece.part.text))):
         call = call_behind(conversation, piece)
         title = prompts.quoted_from(conversation.label(piece), describe(call) if call else prompts.ORIGINS["result"])
         cap, text = left // (len(results) - waiting) - line_cost(title), conversation.shown_text(piece)
         if not tokens.fits(_quoted(text), cap) and shaping.may_shorten(conversation, piece):
-            text = shaping.shorten(conversation, piece, conversation.meter.scale(cap * 3 // 4)).text
+            text, _, faults = shaping.shorten(conversation, piece, conversation.meter.scale(cap * 3 // 4))
+            warnings += faults
         if tokens.fits(_quoted(text), cap) or not shaping.may_shorten(conversation, piece):
             lines += [title, _quoted(text)]
             left -= line_cost(title) + line_cost(_quoted(text))
             places |= {piece.place, (conversation.call_of(piece) or piece).place}
-    return Section("\n".join(lines), places) if places else Section()
+    return Section("\n".join(lines) if places else "", places, warnings)
 
 
 def _quoted(text: str) -> str:

@@ -20,6 +20,7 @@ from clearhead.children.slices import sliced
 from clearhead.context import Arguments, Context
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError
+from clearhead.journal.asides import PendingEvents
 from clearhead.journal.events import Spend
 from clearhead.journal.journal import CHILD
 from clearhead.packet import Packet
@@ -59,7 +60,7 @@ def spawn(parent: Context, task: str, tools: Iterable[str] | None, share: float)
     if depth(parent) >= MOST_DEPTH:
         raise RequestError(f"subagents nest only {MOST_DEPTH} deep: do this task in this context")
     with parent._session.now() as conversation:
-        if not (name := parent._session.name) or not parent._stages.alone:
+        if not (name := parent._session.name) or not parent._session.owns_steps:
             raise SettingsError("give this Context an id before you make a child: the child is named after it")
         allowed = _allowed(parent, conversation, tools)
         inherited = parent._tie.rules if isinstance(parent, Child) else []
@@ -147,8 +148,7 @@ class Child(Context):
                         parent.can_recall,
                         lambda arguments: _is_suspect(self, arguments),
                     )
-                    for passage in passages:
-                        parent.record(passage)
+                    tie.parent._session.set_aside(parent, PendingEvents(tuple(passages)))
         self.close()
         return tie.report
 
@@ -192,10 +192,10 @@ def _charge(parent: Context, spends: list[Spend]) -> None:
     """At once and all the way up, so that a crash loses nothing from the bill."""
     with parent._session.now() as conversation:
         step = conversation.branch.tip.number if conversation.branch.tip else 0
-        for spend in spends:
-            conversation.record(msgspec.structs.replace(spend, purpose="child", step=step, margin=None))
+        charged = tuple(msgspec.structs.replace(spend, purpose="child", step=step, margin=None) for spend in spends)
+        parent._session.set_aside(conversation, PendingEvents(charged))
         if isinstance(parent, Child):
-            parent._bill(conversation.branch.of(Spend))
+            parent._bill([*conversation.branch.of(Spend), *charged])
 
 
 def _tokens(spend: Spend) -> int:

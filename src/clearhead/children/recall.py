@@ -46,4 +46,4 @@ def from_child(parent: Conversation, store: Store, name: str, arguments: Mapping
             return f'{marker[1]}ref="{path}", {marker[3]}'
         return f'{marker[1]}ref="{path}:{marker[3].removeprefix(f"{path}:")}'
 
-    return _GOING_ON.sub(within, recall(conversation, {**arguments, "ref": inner}, cap))
+    return _GOING_ON.sub(within, recall(conversation, {**arguments, "ref": inner}, cap)[0])

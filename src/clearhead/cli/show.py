@@ -61,8 +61,7 @@ def show(
         if opened.newest_child(found.conversation, found.key) is None:  # or the next step has taken them in
             events += [event for aside in waiting for event in aside.events]
     if beliefs:
-        asides.apply(waiting, restored.branch)
-        show_beliefs(restored, as_json)
+        show_beliefs(restored.plus(event for aside in waiting for event in aside.events), as_json)
     elif ref:
         show_original(restored, found, ref, as_json)
     else:

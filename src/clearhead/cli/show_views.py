@@ -19,7 +19,6 @@ from clearhead.prompts import beliefs as prompts
 from clearhead.prompts import counted
 from clearhead.retrieval.refs import NoSuchText, resolve
 from clearhead.text import compact_json
-from clearhead.view import view
 from clearhead.wire.message import Part
 
 # A packet, or an original text
@@ -104,7 +103,7 @@ def _content(conversation: Conversation) -> Iterator[str]:
         yield f"\n=== {key} ===\n{value if isinstance(value, str) else compact_json(value)}"
     places = range(conversation.branch.start, len(conversation.messages))
     refs = {id(conversation.shown(place)): f" e{conversation.ref(place)}" for place in places}
-    for message in [*request.lead, *view(conversation)]:
+    for message in [*request.lead, *conversation.view]:
         yield f"\n=== {message.role}{refs.get(id(message), '')} ==="
         yield from map(_spelled, message.parts)
 

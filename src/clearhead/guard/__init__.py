@@ -4,39 +4,33 @@ from __future__ import annotations
 
 from msgspec.structs import replace
 
-from clearhead.appendix import Addition
 from clearhead.conversation import Conversation
 from clearhead.guard import earlier, handoff, limits, loops, repeats
 from clearhead.guard.limits import Spent, spent
-from clearhead.journal.events import Sent
+from clearhead.journal.events import Sent, Tally
 from clearhead.journal.journal import Journal
 from clearhead.prompts import guard as wording
 from clearhead.settings import Limits
 from clearhead.text.masking import masked
 
-__all__ = ["Spent", "earlier", "handoff", "limits", "notes", "repeats", "retried", "spent", "verdict"]
+__all__ = ["Spent", "earlier", "handoff", "limits", "note", "repeats", "retried", "spent", "verdict"]
 
 _WAITS_WORTH_A_NOTE = (10, 30)
 _STEPS_BETWEEN_NOTES = 3
 
 
-def notes(conversation: Conversation) -> list[Addition]:
-    """What to tell the model. It records nothing, so it may be asked again after a compaction."""
+def note(conversation: Conversation) -> tuple[str, tuple[int, ...]] | None:
+    """Return what to tell the model about a loop or a long wait, with the refs that the text draws on."""
     stretch = loops.telling_stretch(conversation)
     if stretch.waited in _WAITS_WORTH_A_NOTE:
-        return [Addition("guard", wording.long_wait(stretch.waited))]
+        return wording.long_wait(stretch.waited), ()
     if stretch.evidence and not _was_just_told(conversation):
-        quoted = tuple(map(conversation.ref, stretch.places))
-        return [Addition("guard", wording.change_plan(stretch.evidence), quoted)]
-    return []
+        return wording.change_plan(stretch.evidence), tuple(map(conversation.ref, stretch.places))
+    return None
 
 
-def verdict(
-    conversation: Conversation, sent: Sent, set_limits: Limits, before: earlier.Earlier | None, alone: bool
-) -> Sent:
-    """Journal the run's totals, and add any warning or stop to the packet's event."""
-    totals = limits.tally(conversation, sent, before, alone)
-    conversation.record(totals)
+def verdict(conversation: Conversation, sent: Sent, totals: Tally, set_limits: Limits) -> Sent:
+    """Return the packet's event with any warning or stop that a loop or a limit calls for."""
     used, stretch = limits.as_spent(totals, conversation.now), loops.telling_stretch(conversation)
     if stretch.evidence:
         sent = replace(sent, warnings=(*sent.warnings, masked(f"no progress: {stretch.evidence}")))
@@ -51,16 +45,17 @@ def verdict(
     return sent
 
 
-def retried(conversation: Conversation, journal: Journal, set_limits: Limits, now: float) -> None:
-    """Stop a retry that a limit forbids. It is no step, so nothing is journalled."""
+def retried(conversation: Conversation, journal: Journal, set_limits: Limits, now: float) -> Sent | None:
+    """Return the stop for a retry that a limit forbids, if one does. A retry is no step, so it is not journalled."""
     branch, but_steps = conversation.branch, replace(set_limits, steps=None, stop=False)
     if not (but_steps.any and branch.tip and branch.sent) or branch.sent.enforce:
-        return
+        return None
     before = earlier.newest(journal, branch.tip.conversation, branch)
     totals = limits.before_retry(conversation, before) if before else None
     if totals and (why := limits.reached(but_steps, totals, conversation.request.model, now)):
         text = handoff.write(conversation, why, wording.RAISE_LIMIT, limits.as_spent(totals, now))
-        branch.sent = replace(branch.sent, handoff=text, enforce=True)
+        return replace(branch.sent, handoff=text, enforce=True)
+    return None
 
 
 def _was_just_told(conversation: Conversation) -> bool:

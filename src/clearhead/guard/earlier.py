@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from clearhead.journal import asides
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Event, Spend, Step
-from clearhead.journal.journal import Journal
+from clearhead.journal.journal import Journal, Start
 from clearhead.journal.store import Store
 
 
@@ -23,6 +23,14 @@ class Earlier(NamedTuple):
     def plus(self, events: Iterable[Event]) -> Earlier:
         """With what the step being decided has itself spent, as on a summariser."""
         return Earlier(self.branch, [*self.spends, *(event for event in events if isinstance(event, Spend))])
+
+
+def before(journal: Journal, start: Start, owns_steps: bool) -> Earlier | None:
+    """Return what a new step's totals go on from, or None if they follow its own branch."""
+    if start.counted:
+        spends = [each for aside in start.waiting for each in aside.events if isinstance(each, Spend)]
+        return Earlier(start.counted, spends)
+    return newest(journal, start.conversation, start.branch, start.abandoned_branch) if owns_steps else None
 
 
 def newest(journal: Journal, name: str, *at_hand: Branch | None) -> Earlier | None:

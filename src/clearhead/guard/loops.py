@@ -8,7 +8,6 @@ import itertools
 import re
 from collections.abc import Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from clearhead.conversation import Conversation
 from clearhead.guard import signs
@@ -26,6 +25,8 @@ WARN_AFTER = 3
 STOP_AFTER = 8
 _CALL_WIDTH = 120
 _MOST_COMPARED = 100
+# In the cache: the end of a round that was news, and the hash of the history up to there.
+_LAST_NEWS = "last news"
 
 
 class Gain(enum.IntEnum):
@@ -52,12 +53,10 @@ class Stretch(NamedTuple):
     """How many of the latest steps in a row were waits that showed no change."""
 
 
-_judged: WeakKeyDictionary[Conversation, tuple[int, Stretch]] = WeakKeyDictionary()
-
-
 def telling_stretch(conversation: Conversation) -> Stretch:
     """Empty where there have been too few rounds since the last news for a warning, whatever they hold."""
-    if place := conversation.branch.news_to:
+    place, history = conversation.cache.get(_LAST_NEWS, (0, ""))
+    if place and history in conversation.request.chain[place - 1 : place]:
         turns = [role for role, _ in itertools.groupby(message.role for message in conversation.messages[place:])]
         is_as_judged = not turns or turns[0] == "assistant"
         if is_as_judged and turns.count("assistant") < WARN_AFTER:
@@ -66,10 +65,13 @@ def telling_stretch(conversation: Conversation) -> Stretch:
 
 
 def stretch(conversation: Conversation) -> Stretch:
-    """A step asks twice, and only a compaction in between can change the answer."""
-    if conversation not in _judged or _judged[conversation][0] != conversation.branch.start:
-        _judged[conversation] = conversation.branch.start, _stretch(conversation)
-    return _judged[conversation][1]
+    """Return the latest steps without progress. A step asks twice, and only a compaction can change the answer."""
+    request, start, found = conversation.cache.get(Stretch, (None, 0, Stretch()))
+    if request is not conversation.request or start != conversation.branch.start:
+        found = _stretch(conversation)
+        conversation.cache[Stretch] = conversation.request, conversation.branch.start, found
+    assert isinstance(found, Stretch)
+    return found
 
 
 def _stretch(conversation: Conversation) -> Stretch:
@@ -79,7 +81,8 @@ def _stretch(conversation: Conversation) -> Stretch:
     for number in reversed(range(len(past.rounds))):
         gain = past.gain(number)
         if gain is Gain.NEWS and past.is_first_try(number):  # which no later round or compaction can make stale
-            conversation.branch.news_to = past.rounds[number].stop
+            stop = past.rounds[number].stop
+            conversation.cache[_LAST_NEWS] = stop, conversation.request.chain[stop - 1]
         if gain is Gain.NEWS or ((idle or pardoned) if gain is Gain.WAITING else waited):
             break
         waited += gain is Gain.WAITING

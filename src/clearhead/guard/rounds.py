@@ -16,7 +16,7 @@ from clearhead.text import file_names
 from clearhead.toolcalls import ToolCall, reading
 from clearhead.turns import end_of_input
 from clearhead.wire.harness import own_words
-from clearhead.wire.message import Message, Part
+from clearhead.wire.message import Part
 from clearhead.wire.plain import sorted_json
 
 WINDOW = 48
@@ -134,11 +134,6 @@ class Round(Struct, frozen=True, eq=False, dict=True):
         return not signs.is_nudge(self.said)
 
 
-# By a round's last message: the hash of the history up to it, and the window that ends in that round.
-# An entry goes when its message does.
-_KNOWN: WeakKeyDictionary[Message, tuple[str, list[Round]]] = WeakKeyDictionary()
-
-
 def recent(conversation: Conversation) -> list[Round]:
     """The rounds since the user last said something new, oldest first, and at most `WINDOW` of them."""
     rounds = _window(conversation)
@@ -156,8 +151,10 @@ def _window(conversation: Conversation) -> list[Round]:
     messages, chain, stop = conversation.messages, conversation.request.chain, end_of_input(conversation)
     rounds: list[Round] = []
     new: list[Round] = []
+    # By a round's last message: the hash of the history up to it, and the window that ends in that round.
+    windows = conversation.cache.setdefault(Round, WeakKeyDictionary())
     while stop and len(new) < WINDOW:
-        if (known := _KNOWN.get(messages[stop - 1])) and known[0] == chain[stop - 1]:
+        if (known := windows.get(messages[stop - 1])) and known[0] == chain[stop - 1]:
             rounds = known[1]
             break
         new.append(_read(conversation, stop))
@@ -165,7 +162,7 @@ def _window(conversation: Conversation) -> list[Round]:
     for read in reversed(new):
         rounds = [*rounds[1 - WINDOW :], read]
         if len(rounds) == WINDOW or not rounds[0].start:
-            _KNOWN[messages[read.stop - 1]] = chain[read.stop - 1], rounds
+            windows[messages[read.stop - 1]] = chain[read.stop - 1], rounds
     return rounds
 
 

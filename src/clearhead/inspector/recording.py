@@ -28,7 +28,6 @@ from clearhead.journal.store import Store
 from clearhead.prices import Usage
 from clearhead.replay.bill import DEFAULT_MODEL, SMALLEST_CACHED, cost, cost_of
 from clearhead.text import compact_json
-from clearhead.view import view
 from clearhead.wire.message import Message
 from clearhead.wire.meter import Meter, control_of
 from clearhead.wire.plain import Json
@@ -101,7 +100,7 @@ class PacketHistory:
             return len(self._messages), list(
                 map(conversation.shown, range(reader.first_new, len(conversation.messages)))
             )
-        now = view(conversation)
+        now = conversation.view
         kept = shared_start(lambda new, old: new.raw != old.raw, now, self._messages)
         return kept, now[kept:]
 

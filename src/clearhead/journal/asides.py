@@ -11,7 +11,6 @@ from collections.abc import Sequence
 import msgspec
 
 from clearhead.errors import StoreError
-from clearhead.journal.branch import Branch
 from clearhead.journal.events import Event, Step
 from clearhead.journal.store import Records, Store
 
@@ -63,13 +62,6 @@ def read(store: Store, conversation: str, after: Sequence[Step | None]) -> list[
         ]
     except msgspec.ValidationError as error:
         raise StoreError(f"the store is damaged in {conversation}: {error}") from None
-
-
-def apply(asides: Sequence[PendingEvents], branch: Branch) -> None:
-    """Apply waiting events to a branch."""
-    for aside in asides:
-        for event in aside.events:
-            branch.apply(event)
 
 
 def anchor(step: Step | None) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -23,11 +23,21 @@ from clearhead.journal.events import (
     Step,
     Toolset,
 )
-from clearhead.wire.message import Message
 
 _E = TypeVar("_E")
 # A brief that has not come by two later ones never will: its process was killed.
 _MOST_AWAITED = 2
+# The lists and tables that `apply` changes in place, for the events that change more than the log.
+_CHANGED_BY = {
+    Arrival: ("arrivals",),
+    Edit: ("log", "edits"),
+    Restore: ("log", "edits"),
+    Label: ("log", "labels"),
+    Note: ("log", "notes"),
+    Passage: ("log", "passages"),
+    Spend: ("log", "margins"),
+    Update: ("log", "claims"),
+}
 
 
 @dataclass
@@ -56,10 +66,6 @@ class Branch:
     awaited: tuple[str, ...] = ()
     """The keys of the steps whose briefs have yet to come. A late one is of no use, but has its cost."""
     sent: Sent | None = None
-    opening: list[Message] = field(default_factory=list)
-    """The checkpoint's messages as last rendered, kept so that they are not counted again at every step."""
-    news_to: int = 0
-    """The end of a round that the guard has found to be news, kept so that it need not judge the next few."""
     log: list[Event] = field(default_factory=list)
 
     @property
@@ -79,7 +85,17 @@ class Branch:
         """Those that were written, by ref."""
         return {f"b{number}": each for number, each in enumerate((each for each in self.of(Brief) if each.text), 1)}
 
+    def plus(self, events: Sequence[Event]) -> Branch:
+        """Return a branch that has also taken these events. It shares with this one all that they leave alone."""
+        branch = Branch(*vars(self).values())
+        for name in {name for event in events for name in _CHANGED_BY.get(type(event), ("log",))}:
+            setattr(branch, name, getattr(self, name).copy())
+        for event in events:
+            branch.apply(event)
+        return branch
+
     def apply(self, event: Event) -> None:
+        """Take an event in place. Only for a branch that shares nothing, such as one from `extended`."""
         match event:
             case Arrival():
                 self.arrivals.append(event)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -129,6 +130,11 @@ class Start(NamedTuple):
     owner: Records = ()
     """And those to write if it is the first under its settings."""
 
+    def idle(self, now: float) -> float:
+        """Return the seconds since the conversation's last step."""
+        last = (self.abandoned_branch or self.branch).tip
+        return now - last.time if last else 0
+
 
 class Journal:
     """Reads a conversation's branches from a store, and appends steps to it.
@@ -203,13 +209,10 @@ class Journal:
         return self.branch(leaf) if leaf else None
 
     def branch(self, step: Step) -> Branch:
-        """Return the branch that ends in a step, as a copy that the caller may add to.
-
-        The cache is checked by whole steps, since a forgotten step's key may come again.
-        """
+        """Return the branch that ends in a step. Whole steps are compared: a forgotten one's key may come again."""
         tip = self._cached.tip
         if tip == step:
-            return self._cached.extended()
+            return self._cached
         if tip and tip.conversation == step.conversation and step.number > tip.number:
             steps = self.store.lineage(step, after=tip.number - 1)
             if steps and steps[0][0] == tip:
@@ -230,13 +233,16 @@ class Journal:
         return branch
 
     def commit(
-        self, start: Start, chain: Sequence[str], now: float, events: Sequence[Event], blobs: Mapping[str, Any]
-    ) -> bool:
-        """Write a step with its events, which its branch has applied already.
-
-        Returns False if another writer came first.
-        """
-        name, branch = start.conversation, start.branch
+        self,
+        start: Start,
+        branch: Branch,
+        chain: Sequence[str],
+        now: float,
+        events: Sequence[Event],
+        blobs: Mapping[str, Any],
+    ) -> Branch | None:
+        """Store a step whose events `branch` has taken. Return the branch with it, or None if another was first."""
+        name = start.conversation
         parent, number = (branch.tip.key, branch.tip.number + 1) if branch.tip else ("", 1)
         head = chain[-1] if chain else ""
         step = Step(key_of(name, chain, start.frame), name, parent, number, len(chain), head, start.frame.stored, now)
@@ -244,10 +250,9 @@ class Journal:
         if not self.store.append(step, events, blobs, start.taken, also, self.requires):
             if self.requires and self.store.step(self.requires) is None:
                 raise Forgotten(f"{name} was forgotten during this request")
-            return False
-        branch.steps.append(step)
-        self._cached = branch
-        return True
+            return None
+        self._cached = replace(branch, steps=[*branch.steps, step])
+        return self._cached
 
 
 def key_of(conversation: str, chain: Sequence[str], frame: Frame) -> str:

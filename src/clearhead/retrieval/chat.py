@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from clearhead import budget as budgets
 from clearhead.conversation import Conversation
+from clearhead.policies import traits
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
@@ -17,7 +18,6 @@ from clearhead.retrieval.need import Need, requested
 from clearhead.retrieval.paragraphs import Paragraph
 from clearhead.retrieval.quoting import Recollection, block, is_programs, outdated_in, speaker
 from clearhead.settings import CONVERSATION, Settings
-from clearhead.shaping import size_from
 from clearhead.text import boundary, tokens
 from clearhead.text.masking import masked
 from clearhead.text.sentences import spans
@@ -60,7 +60,7 @@ def question_in(conversation: Conversation, cut: int, settings: Settings) -> Que
     Its answer may cost a compaction, and so the provider's cache. A history that is seen for the first time has no
     cache to lose, and there any match will do.
     """
-    if settings.policy != "belief" or not settings.retrieval.allows(CONVERSATION) or not cut:
+    if not traits(settings).tracks_the_work or not settings.retrieval.allows(CONVERSATION) or not cut:
         return None
     need, is_first_seen = Need(requested(conversation)), not conversation.branch.steps
     may_look_back = need.wants_an_answer and (need.looks_back or need.is_bare or is_first_seen)
@@ -74,7 +74,7 @@ def question_in(conversation: Conversation, cut: int, settings: Settings) -> Que
         reply = {term for piece in conversation.pieces(max(place - 1, 0), place) for term in terms(piece.part.text)}
         is_likely = need.coverage(reply) < _LEAST_COVERAGE <= dialogue.coverage
         return Question(dialogue, meter.unscale(best * _IN_DOUBT)) if is_likely else None
-    left = meter.unscale(max(room - best - size_from(conversation, cut).tokens, 0))
+    left = meter.unscale(max(room - best - conversation.size_from(cut).tokens, 0))
     # Among people who go by their names, few sentences that sound like rules are meant for a model.
     for_rules = 0 if is_about_a_speaker else min(left, _MOST_FOR_RULES) if need.looks_back else None
     is_new = place >= max(len(conversation.messages) - 1, cut)

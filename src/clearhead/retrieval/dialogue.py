@@ -267,7 +267,7 @@ def _turns(conversation: Conversation, cut: int) -> Iterator[Turn]:
             label, name = label_of(piece.part.text, message.role == "system"), message.wire.speaker(message.raw)
             date = label.date or date
             speaker = (name.strip() if isinstance(name, str) else label.speaker).title() or message.role
-        if piece[:2] in searched and (paragraphs := history.read(conversation, piece)):
+        if piece[:2] in searched and (paragraphs := history.read(piece)):
             turn = Turn(piece, speaker, date, paragraphs, last if speaker else None)
             turn.numbers = range(count, count := count + len(paragraphs))
             last = turn if speaker else last

@@ -8,7 +8,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
@@ -17,7 +16,6 @@ from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import Paragraph, paragraphs
 from clearhead.retrieval.refs import readable
 from clearhead.text import as_json, strings_in, without_colour
-from clearhead.wire.message import Message
 
 _LONGEST_TEXT = 300_000
 _HORIZON_CHARACTERS = 2_000_000
@@ -43,14 +41,11 @@ class Hit(NamedTuple):
     is_strong: bool
 
 
-_read: WeakKeyDictionary[Message, dict[int, list[Paragraph]]] = WeakKeyDictionary()
-
-
 def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder | None = None) -> list[Hit]:
     """The best paragraphs of what is shortened or stands before `cut`, by BM25 with a bonus for adjacent terms."""
     if not need.terms:
         return []
-    distinct = {each.text: (piece, each) for piece in searched(conversation, cut) for each in read(conversation, piece)}
+    distinct = {each.text: (piece, each) for piece in searched(conversation, cut) for each in read(piece)}
     pool = list(distinct.values())
     average = sum(map(len, distinct)) / max(len(pool), 1)
     letters = [each.letters for _, each in pool]
@@ -133,11 +128,12 @@ def visible(conversation: Conversation, cut: int, checkpoint: str | None = None)
     return "\n".join(texts + [each for text in texts for each in strings_in(as_json(text))])
 
 
-def read(conversation: Conversation, piece: Piece) -> list[Paragraph]:
-    known = _read.setdefault(conversation.messages[piece.place], {})
-    if piece.number not in known:
-        known[piece.number] = list(_paragraphs(piece))
-    return known[piece.number]
+def read(piece: Piece) -> list[Paragraph]:
+    """Return a part's paragraphs, which are found only once."""
+    if Paragraph not in (known := piece.part.worked_out):
+        known[Paragraph] = list(_paragraphs(piece))
+    found: list[Paragraph] = known[Paragraph]
+    return found
 
 
 def is_mostly_talk(conversation: Conversation) -> bool:

@@ -142,7 +142,7 @@ def _neighbours(conversation: Conversation, piece: Piece, cut: int) -> Iterator[
     for place, end in ((piece.place - 1, -1), (piece.place + 1, 0)) if piece.part.kind == "text" else ():
         if 0 <= place < cut and conversation.messages[place].role != "system":
             spoken = [each for each in conversation.pieces(place, place + 1) if each.part.kind == "text"]
-            if spoken and (paragraphs := history.read(conversation, spoken[end])):
+            if spoken and (paragraphs := history.read(spoken[end])):
                 text = paragraphs[end].text
                 if len(text) > _LONGEST_NEIGHBOUR:
                     text = text[slice(*spans(text)[end])]

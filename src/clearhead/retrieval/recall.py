@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from clearhead import prompts
 from clearhead.conversation import Conversation
+from clearhead.journal.events import Event
 from clearhead.prompts import RecallAddress, fence, retrieval
 from clearhead.prompts.retrieval import NO_ROOM
 from clearhead.retrieval import history
@@ -27,8 +28,11 @@ _LONGEST_QUERY = 600
 
 def recall(
     conversation: Conversation, arguments: Mapping[str, object], cap: int, library: Library | None = None
-) -> str:
-    """Without a library, a query searches the conversation alone."""
+) -> tuple[str, list[Event]]:
+    """Return the result of `context_recall`, and the events of any search of the sources.
+
+    Without a library, a query searches the conversation alone.
+    """
     known = _ARGUMENTS + (_NARROWING if library and library.names else ())
     if "path" in arguments and not arguments.get("ref"):  # as other tools call it
         arguments = {"ref" if key == "path" else key: value for key, value in arguments.items() if key != "ref"}
@@ -45,20 +49,20 @@ def recall(
             return _search(conversation, library, query, narrowing, int(offset or 0), cap)
         if query:
             texts = searchable(resolve(conversation, ref)) if ref else _all_texts(conversation)
-            return hits_page(search(texts, query), ref, query, int(offset or 0), cap)[0]
+            return hits_page(search(texts, query), ref, query, int(offset or 0), cap)[0], []
         if not ref:
-            return prompts.RECALL_USAGE
+            return prompts.RECALL_USAGE, []
         text = resolve(conversation, ref)
         if text.media and not offset:
-            return prompts.media_recalled(text.ref, str(text.media))
-        return _lines(text, lines, int(offset or 0), cap)
+            return prompts.media_recalled(text.ref, str(text.media)), []
+        return _lines(text, lines, int(offset or 0), cap), []
     except NoSuchText as error:
-        return prompts.cannot_recall(str(error))
+        return prompts.cannot_recall(str(error)), []
 
 
 def _search(
     conversation: Conversation, library: Library, query: str, narrowing: list[str], offset: int, cap: int
-) -> str:
+) -> tuple[str, list[Event]]:
     """Passages come first, on the first page. The later pages hold only lines of the conversation."""
     need = Need([query[:_LONGEST_QUERY]])
     policy = library.policy(need, conversation.now).narrowed(*narrowing)
@@ -66,7 +70,7 @@ def _search(
         raise NoSuchText(retrieval.NO_SOURCES)
     hits = search(_all_texts(conversation), query) if CONVERSATION in policy.sources else None
     if hits and offset:
-        return hits_page(hits, "", query, offset, cap)[0]
+        return hits_page(hits, "", query, offset, cap)[0], []
     answers, visible = library.ask(need, policy), history.visible(conversation, conversation.branch.start)
     found = findings(conversation, need, policy, answers, visible, cap * 2 // 3 if hits else cap, asked=True)
     page, refs = "", list[str]()
@@ -74,10 +78,8 @@ def _search(
         # Beside passages, the conversation's loose matches are worth few tokens.
         left = cap // 4 if found.text else cap
         page, refs = hits_page(hits, "", query, 0, left)
-    for passage in found.passages:
-        conversation.record(passage)
-    conversation.record(found.logged("model", policy, answers, refs))
-    return "\n".join(filter(None, [found.text, page])) or NO_ROOM
+    text = "\n".join(filter(None, [found.text, page])) or NO_ROOM
+    return text, [*found.passages, found.logged("model", policy, answers, refs)]
 
 
 def _given(value: object) -> str:
