@@ -156,7 +156,7 @@ def test_requests_past_the_limit_are_turned_away_while_health_still_answers(http
         with proxy(upstream.url, max_requests=1) as url, http.stream("POST", url + CHAT, json=request(stream=True)):
             assert http.post(url + CHAT, json=request()).status_code == 503
             assert http.get(url + "/healthz").json() == {"status": "ok"}
-            assert "clearhead_requests_in_flight 1\n" in http.get(url + "/metrics").text
+            assert "clearhead_requests_in_flight 1.0\n" in http.get(url + "/metrics").text
 
 
 def test_slow_work_on_one_request_does_not_hold_up_another(http):
@@ -259,8 +259,9 @@ def test_a_key_is_forwarded_and_is_neither_stored_nor_logged(http, tmp_path, cap
     stored = b"".join(file.read_bytes() for file in tmp_path.glob("journal.db*"))
     assert b"order totals" in stored and b"dummy-secret" not in stored
     assert f"POST {CHAT} 200" in caplog.text and "dummy-secret" not in caplog.text + metrics
-    assert 'clearhead_requests_total{format="chat",status="200"} 1\n' in metrics
-    assert "clearhead_hidden_rounds_total 1\n" in metrics and 'prepare_seconds_bucket{le="+Inf"} 1\n' in metrics
+    assert 'clearhead_requests_total{format="chat",status="200"} 1.0\n' in metrics
+    assert "clearhead_hidden_rounds_total 1.0\n" in metrics and 'prepare_seconds_bucket{le="+Inf"} 1.0\n' in metrics
+    assert 'prepare_seconds_bucket{le="5"} ' in metrics and "_created" not in metrics
 
 
 def test_past_loopback_a_token_is_demanded_and_never_forwarded(http):

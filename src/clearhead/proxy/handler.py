@@ -98,12 +98,9 @@ class _RequestHandler:
         try:
             self._proxy.access.admit(self._headers)
             if self._request.path == "/metrics":
-                gauges = {
-                    "requests_in_flight": self._proxy.in_flight - 1,
-                    "conversations_cached": len(self._proxy.pool),
-                    "store_degraded": int(await self._proxy.is_degraded()),
-                }
-                return web.Response(text=self._proxy.metrics.text(self._proxy.pool.briefs, **gauges))
+                proxy = self._proxy
+                page = proxy.metrics.text(proxy.in_flight - 1, len(proxy.pool), await proxy.is_degraded())
+                return web.Response(text=page)
             return await self._relay(await self._steps())
         except Denied as denied:
             return await self._fail(denied.status, str(denied), "refused")

@@ -1,67 +1,107 @@
-"""The proxy's figures, in Prometheus's text format. No label comes from a request."""
+"""The proxy's figures, for Prometheus. No label comes from a request."""
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections.abc import Iterator
 
-from clearhead.relay.report import BriefCounts, Report
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
-_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5, float("inf"))
-_FAMILIES = {
-    "requests_total": ("counter", "Requests answered, by format and status. 499 is a client that hung up."),
-    "requests_in_flight": ("gauge", "Requests being served."),
-    "conversations_cached": ("gauge", "Conversations whose caches are in memory."),
-    "store_degraded": ("gauge", "1 while the store is out of use, and nothing is journalled."),
-    "upstream_tokens_total": ("counter", "Tokens that the upstream reported, in all rounds."),
-    "hidden_rounds_total": ("counter", "Rounds that only called Clearhead's tools."),
-    "compactions_total": ("counter", "Packets that rewrote earlier content."),
-    "briefs_total": ("counter", "Briefs that the conversations' own models were asked for, by outcome."),
-    "brief_tokens_total": ("counter", "Tokens that those used."),
-    "overflows_total": ("counter", "Packets that the upstream found too long."),
-    "faults_total": ("counter", "Requests that Clearhead served without the store, or failed to make a packet for."),
-    "observed_tokens_total": ("counter", "With --observe: input tokens of the originals and of the packets."),
-    "observed_dollars_total": ("counter", "With --observe: what these cost, with a prefix cache."),
-    "prepare_seconds": ("histogram", "Time spent on making a request's packets."),
-}
+from clearhead.journal.events import Brief, Event, Spend
+from clearhead.relay.report import Report
+
+_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
+_SIDES = ("original", "packet")
 
 
 class Metrics:
+    """Count what one proxy does, and write it in Prometheus's text format."""
+
     def __init__(self) -> None:
-        self._values: dict[str, defaultdict[str, float]] = {name: defaultdict(float) for name in _FAMILIES}
+        self._registry = registry = CollectorRegistry()
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, "clearhead", registry=registry)
+
+        def gauge(name: str, meaning: str) -> Gauge:
+            return Gauge(name, meaning, (), "clearhead", registry=registry)
+
+        self._requests = counter(
+            "requests", "Requests answered, by format and status. 499 is a client that hung up.", "format", "status"
+        )
+        self._in_flight = gauge("requests_in_flight", "Requests being served.")
+        self._cached = gauge("conversations_cached", "Conversations whose caches are in memory.")
+        self._degraded = gauge("store_degraded", "1 while the store is out of use, and nothing is journalled.")
+        self._tokens = counter("upstream_tokens", "Tokens that the upstream reported, in all rounds.", "kind")
+        self._hidden_rounds = counter("hidden_rounds", "Rounds that only called Clearhead's tools.")
+        self._compactions = counter("compactions", "Packets that rewrote earlier content.")
+        self._briefs = counter(
+            "briefs", "Briefs that the conversations' own models were asked for, by outcome.", "outcome"
+        )
+        self._brief_tokens = counter("brief_tokens", "Tokens that those used.", "kind")
+        self._overflows = counter("overflows", "Packets that the upstream found too long.")
+        self._faults = counter(
+            "faults", "Requests that Clearhead served without the store, or failed to make a packet for."
+        )
+        self._observed_tokens = counter(
+            "observed_tokens", "With --observe: input tokens of the originals and of the packets.", "of"
+        )
+        self._observed_dollars = counter(
+            "observed_dollars", "With --observe: what these cost, with a prefix cache.", "of"
+        )
+        self._seconds = Histogram(
+            "clearhead_prepare_seconds",
+            "Time spent on making a request's packets.",
+            registry=registry,
+            buckets=_BUCKETS,
+        )
 
     def count(self, wire: str, status: int, report: Report | None) -> None:
-        values = self._values
-        values["requests_total"][f'{{format="{wire}",status="{status}"}}'] += 1
+        """Count a request. One that was only passed on, or was refused, has no report."""
+        self._requests.labels(wire, status).inc()
         if report is None:
             return
         for kind, tokens in report.usage._asdict().items():
-            values["upstream_tokens_total"][f'{{kind="{kind}"}}'] += tokens
-        values["hidden_rounds_total"][""] += max(report.rounds - 1, 0)
-        values["compactions_total"][""] += report.compactions
-        values["overflows_total"][""] += report.overflows
-        values["faults_total"][""] += bool(report.fault)
-        for side, cost in zip(("original", "packet"), report.costs or (), strict=False):
-            values["observed_tokens_total"][f'{{of="{side}"}}'] += cost.tokens
-            values["observed_dollars_total"][f'{{of="{side}"}}'] += cost.dollars
-        for bound in _BUCKETS:
-            values["prepare_seconds"][f'_bucket{{le="{bound}"}}'.replace("inf", "+Inf")] += report.seconds <= bound
-        values["prepare_seconds"]["_sum"] += report.seconds
-        values["prepare_seconds"]["_count"] += 1
+            self._tokens.labels(kind).inc(tokens)
+        self._hidden_rounds.inc(max(report.rounds - 1, 0))
+        self._compactions.inc(report.compactions)
+        self._overflows.inc(report.overflows)
+        self._faults.inc(bool(report.fault))
+        for side, cost in zip(_SIDES, report.costs or (), strict=False):
+            self._observed_tokens.labels(side).inc(cost.tokens)
+            self._observed_dollars.labels(side).inc(cost.dollars)
+        self._seconds.observe(report.seconds)
 
-    def text(self, briefs: BriefCounts, **gauges: int) -> str:
-        self._values["briefs_total"].update({f'{{outcome="{key}"}}': n for key, n in briefs.outcomes.items()})
-        self._values["brief_tokens_total"].update({f'{{kind="{key}"}}': n for key, n in briefs.usage.items()})
-        lines = []
-        for name, (kind, meaning) in _FAMILIES.items():
-            lines += [f"# HELP clearhead_{name} {meaning}", f"# TYPE clearhead_{name} {kind}"]
-            samples = {"": gauges[name]} if kind == "gauge" else self._values[name]
-            lines += [f"clearhead_{name}{labels} {value:.12g}" for labels, value in samples.items()]
-        return "\n".join(lines) + "\n"
+    def count_brief(self, events: list[Event]) -> None:
+        """Count a brief that has been written or has failed, by the events that it ended with."""
+        for event in events:
+            if isinstance(event, Brief):
+                self._briefs.labels("failed" if event.fault else "written").inc()
+            elif isinstance(event, Spend):
+                for kind, tokens in event.usage._asdict().items():
+                    self._brief_tokens.labels(kind).inc(tokens)
+
+    def text(self, in_flight: int, cached: int, is_degraded: bool) -> str:
+        """Return the page `/metrics`, given the present values of the gauges."""
+        self._in_flight.set(in_flight)
+        self._cached.set(cached)
+        self._degraded.set(is_degraded)
+        return generate_latest(self).decode()
+
+    def collect(self) -> Iterator[Metric]:
+        """Yield the series that dashboards know: none for the time of creation, and `le="1"` in place of `"1.0"`."""
+        for family in self._registry.collect():
+            family.samples = [
+                each._replace(labels={"le": each.labels["le"].removesuffix(".0")}) if "le" in each.labels else each
+                for each in family.samples
+                if not each.name.endswith("_created")
+            ]
+            yield family
 
     def savings(self) -> str:
-        """One line on all that was observed; empty if nothing was."""
+        """Return one line on all that was observed. It is empty if nothing was."""
         parts = []
-        for name, unit in (("observed_tokens_total", "{:,.0f} input tokens"), ("observed_dollars_total", "${:,.4f}")):
-            original, packet = (self._values[name].get(f'{{of="{side}"}}', 0) for side in ("original", "packet"))
+        for name, unit in (("tokens", "{:,.0f} input tokens"), ("dollars", "${:,.4f}")):
+            series = f"clearhead_observed_{name}_total"
+            original, packet = (self._registry.get_sample_value(series, {"of": side}) for side in _SIDES)
             parts += [f"{unit.format(original)} would have been {unit.format(packet)}"] if original else []
         return "; ".join(parts)

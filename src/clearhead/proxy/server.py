@@ -41,6 +41,7 @@ async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
         upstream = Upstream(origin, options.timeout)
         stack.push_async_callback(upstream.close)
         proxy = Proxy(pool, upstream, options.access, workers, Metrics(), options.max_requests)
+        pool.count_brief = proxy.metrics.count_brief
         app = web.Application(client_max_size=options.max_body)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
         if pool.settings.retain:

@@ -173,7 +173,7 @@ class Exchange:
                     self._asking_for_usage(outgoing),
                     self._headers,
                     seconds,
-                    pool.briefs.count,
+                    pool.count_brief,
                 )
             )
         return response, hidden

@@ -6,6 +6,7 @@ import contextlib
 import logging
 import os
 import shutil
+import sqlite3
 import tempfile
 import threading
 import time
@@ -156,7 +157,7 @@ class WatchedStore:
             self._opened.check()
         except StoreError as error:
             # A SQLite file that was opened read-only stays so for as long as the process has it open.
-            if "readonly" in str(error) and isinstance(self._given, str) and _is_writable(self._given):
+            if _is_read_only(error) and isinstance(self._given, str) and _is_writable(self._given):
                 self.close()
                 self._opened = None
             return
@@ -164,6 +165,11 @@ class WatchedStore:
             if self._fault and self._was_logged:
                 log.warning("the store is back")
             self._fault, self._can_read = "", True
+
+
+def _is_read_only(error: StoreError) -> bool:
+    """Return whether SQLite has refused to write. The low byte of its code is the kind of error."""
+    return getattr(error.__cause__, "sqlite_errorcode", 0) & 0xFF == sqlite3.SQLITE_READONLY
 
 
 def _is_writable(path: str) -> bool:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from clearhead.hosting import answering
+from clearhead.journal.events import Event
 from clearhead.journal.journal import OBSERVED
 from clearhead.journal.memory import MemoryStore
 from clearhead.journal.store import Store
@@ -14,7 +15,6 @@ from clearhead.relay.caller import Caller
 from clearhead.relay.conversation import RelayConversation
 from clearhead.relay.hidden_rounds import Continuations
 from clearhead.relay.outages import watch
-from clearhead.relay.report import BriefCounts
 from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json, digest
@@ -33,7 +33,9 @@ class Pool:
     def __init__(self, store: Store | str | None, options: Mapping[str, Any], observes: bool = False) -> None:
         self.settings, self._options = answering({**options, "store": MemoryStore()})
         self.watched, self.observes = watch(store, self.settings), observes
-        self.store, self.briefs = self.watched.store, BriefCounts()
+        self.store = self.watched.store
+        self.count_brief: Callable[[list[Event]], None] = lambda events: None
+        """Is given the events with which each brief ends."""
         self._continuations = Continuations(self.store)
         self._idle: dict[RelayConversation, tuple[Hashable, str, int]] = {}
         """With each, whom it serves, the hash of its first message, and the size of its last request."""

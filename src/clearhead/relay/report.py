@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import time
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import quote
@@ -12,7 +11,6 @@ from urllib.parse import quote
 from clearhead import prices
 from clearhead.briefs.assignment import Assignment
 from clearhead.errors import StoreError
-from clearhead.journal.events import Brief, Event, Spend
 from clearhead.packet import Packet
 from clearhead.prices import Usage
 from clearhead.relay.caller import PREFIX
@@ -125,18 +123,3 @@ class Report:
 def printable(text: str) -> str:
     """One line of ASCII without secrets, with the rest percent-encoded."""
     return quote(masked(text)[:_LONGEST_HEADER], _KEPT_IN_HEADERS, errors="replace").strip()
-
-
-@dataclass
-class BriefCounts:
-    """How many have been written or have failed, and what they used."""
-
-    outcomes: Counter[str] = field(default_factory=Counter)
-    usage: Counter[str] = field(default_factory=Counter)
-
-    def count(self, events: list[Event]) -> None:
-        for event in events:
-            if isinstance(event, Brief):
-                self.outcomes["failed" if event.fault else "written"] += 1
-            elif isinstance(event, Spend):
-                self.usage.update(event.usage._asdict())
