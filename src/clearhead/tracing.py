@@ -1,4 +1,4 @@
-"""An OpenTelemetry span for each step, where that is installed. It goes wherever the user's own set-up sends it."""
+"""Make an OpenTelemetry span for each step, if that is installed. It goes wherever the user's set-up sends it."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ _CAPTURE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 @contextlib.contextmanager
 def step() -> Iterator[Callable[[Conversation, Packet], None]]:
-    """Yields a function to describe the outcome with. Of an error only the type is kept: its message may quote."""
+    """Open a step's span, and yield a function that describes the outcome.
+
+    Of an error only the type is kept, since its message may quote the conversation.
+    """
     if (tracer := _tracer()) is None:
         yield lambda *_: None
         return
@@ -40,7 +43,7 @@ def step() -> Iterator[Callable[[Conversation, Packet], None]]:
 
 
 def _tracer() -> Tracer | None:
-    """None until the user has set up a provider, since even a span that goes nowhere takes time."""
+    """Return None until the user has set up a provider, since even a span that goes nowhere takes time."""
     if (trace := _api()) is None or isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider):
         return None
     return _named_tracer()

@@ -6,6 +6,6 @@ from clearhead.errors import SettingsError
 
 
 def require(extra: str) -> None:
-    """For an extra that is named after its library."""
+    """Raise `SettingsError` unless an extra is installed. It must be named after its library."""
     if find_spec(extra) is None:
         raise SettingsError(f'this needs the extra {extra}: in a clone of Clearhead, pip install ".[{extra}]"')

@@ -29,12 +29,15 @@ _tasks: set[asyncio.Task[None]] = set()
 
 
 class Route(NamedTuple):
+    """Where a wrapped client's requests go, and the names that it was given."""
+
     pool: Pool
     sdk: Sdk
     id: str | None
     tenant: str | None
 
     def exchange(self, request: Any) -> Exchange | None:
+        """Return the exchange that relays a request. None for one that is only to be passed on."""
         headers = dict(request.headers.items())
         if request.method != "POST" or not (wire := served_at(request.url.path)):
             for name in headers:
@@ -50,7 +53,10 @@ class Route(NamedTuple):
 
     @contextlib.contextmanager
     def as_sdk_errors(self) -> Iterator[None]:
-        """An SDK takes any error from its HTTP client for a broken connection and retries, unless it is its own."""
+        """Make our errors the SDK's too.
+
+        It takes any other from its HTTP client for a broken connection, and retries.
+        """
         try:
             yield
         except ClearheadError as error:
@@ -61,6 +67,7 @@ class Route(NamedTuple):
 
 
 def relayed(http: Any, route: Route) -> Any:
+    """Return an HTTP client that sends through the relay, and then through `http`."""
     inner = http.inner if isinstance(http, _Client) else http
     base = next(each for each in type(inner).__mro__ if each.__module__.partition(".")[0] in ("httpx", "httpx2"))
     library = sys.modules[base.__module__.partition(".")[0]]
@@ -71,11 +78,14 @@ def relayed(http: Any, route: Route) -> Any:
 
 @functools.cache
 def _subclass(ours: type, theirs: type) -> Any:
+    """Return a class that derives from ours and from the HTTP library's."""
     return type(ours.__name__, (ours, theirs), {})
 
 
 @functools.cache
 def _with_sdk_base(ours: type, theirs: type) -> Any:
+    """Return a subclass of our error that is the SDK's too, and is pickled as ours."""
+
     def reduce(error: Exception) -> Any:
         return ours, error.args
 
@@ -84,6 +94,8 @@ def _with_sdk_base(ours: type, theirs: type) -> Any:
 
 
 class _Client:
+    """What the sync and the async client share. All that they lack is the inner client's."""
+
     def __init__(self, inner: Any, route: Route, library: Any) -> None:
         self.inner, self.route, self.library = inner, route, library
 

@@ -1,4 +1,8 @@
-"""A middleware for LangChain's `create_agent`. It needs the extra `langchain`."""
+"""A middleware for LangChain's `create_agent`. It needs the extra `langchain`.
+
+Messages are written in the Anthropic format whatever the model, because that can say all that we act on: signed
+thinking, and a result that failed. A message that the packet leaves alone goes on as the very object that it was.
+"""
 
 from __future__ import annotations
 
@@ -42,6 +46,8 @@ _MOST_THREADS = 256
 
 @dataclass
 class _Thread:
+    """The context of one LangGraph thread, and the tools of its last call to the model."""
+
     fallback: FallbackContext
     given: tuple[tuple[str, str], ...]
     """The id and the namespace, where the run has them."""
@@ -54,7 +60,10 @@ class _Thread:
 
 
 class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
-    """The settings are those of `Context`. A call that is held runs only if `approve(name, arguments)` says so."""
+    """Send the model packets, answer Clearhead's tools, and hold sensitive calls.
+
+    The settings are those of `Context`. A call that is held runs only if `approve(name, arguments)` says so.
+    """
 
     def __init__(self, *, approve: Callable[[str, dict[str, Any]], bool] | None = None, **settings: Any) -> None:
         chosen, self._options = answering(settings | {"store": MemoryStore(), "wire": "anthropic"})
@@ -89,7 +98,7 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
         return checked if isinstance(checked, ToolMessage) else await handler(checked)
 
     def _thread(self, messages: Sequence[AnyMessage], takes: bool = False) -> _Thread:
-        """A run with no `thread_id` is told by its last reply. It `takes` the context for a call of the model.
+        """Return a run's thread. One with no `thread_id` is told by its last reply, and a model call `takes` it.
 
         Its first message would not do: an app may start every user's run with the same object.
         """
@@ -125,7 +134,7 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
         return response
 
     def _checked(self, request: ToolCallRequest) -> ToolCallRequest | ToolMessage:
-        """The call to run, or its result where that is ours to give."""
+        """Return the call to run, or its result where that is ours to give."""
         call, thread = request.tool_call, self._thread(request.state["messages"])
         if not thread.is_prepared:  # the graph has resumed in another process, and a hold must not be missed
             thread.tools = {tool.name: tool for tool in request.runtime.tools}
@@ -148,7 +157,7 @@ class ClearheadMiddleware(AgentMiddleware[Any, Any, Any]):
 
 
 def _why_held(context: Context, request: ToolCallRequest) -> str:
-    """Only an argument that the tool declares is named, since any other name may be untrusted text too."""
+    """Return the result of a held call. It names only declared arguments, since other names may be untrusted text."""
     conversation, given = last_prepared(context), request.tool_call["args"]
     schema = _as_tool(request.tool)["input_schema"] if request.tool else {}
     declared = [name for name in schema.get("properties", {}) if name in given]
@@ -206,7 +215,7 @@ def _as_messages(sent: Sequence[Json], given: Sequence[Json], messages: Sequence
 
 
 def _as_tool(theirs: Any) -> Json:
-    """A provider's own tool has no schema, and stays as it is."""
+    """Return a tool in the Anthropic format. A provider's own tool has no schema, and stays as it is."""
     converted = convert_to_openai_tool(theirs)
     if (function := converted.get("function")) is None:
         return converted
@@ -247,7 +256,7 @@ def _block(block: str | Json) -> Json:
 
 
 def _signature(block: str | Json) -> object:
-    """Of Claude's thinking, as its provider or as LangChain lays it out."""
+    """Return the signature of Claude's thinking, as its provider or as LangChain lays it out."""
     if isinstance(block, str) or block.get("type") not in ("thinking", "redacted_thinking", "reasoning"):
         return None
     return block.get("signature") or block.get("data") or block.get("extras", {}).get("signature")

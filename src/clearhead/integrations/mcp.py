@@ -32,7 +32,7 @@ class _Tool(NamedTuple):
 
 
 def server(context: Context, trusts_client: bool) -> Server[Any]:
-    """The client is a model, and its claims pass the gate as one. A trusted one may also write as the program."""
+    """Return the MCP server. Its client's claims pass the gate as a model's; a trusted one may write as the program."""
     tools = _tools(context, trusts_client)
 
     async def list_tools(*_: object) -> types.ListToolsResult:

@@ -1,4 +1,4 @@
-"""Who may use the proxy, and as which tenant."""
+"""Decide who may use the proxy and as which tenant, and check the flags that say where it listens."""
 
 from __future__ import annotations
 
@@ -16,6 +16,8 @@ TOKEN_HEADER = f"{PREFIX}token"
 
 
 class Denied(Exception):
+    """The proxy refuses a request, with this HTTP status."""
+
     def __init__(self, status: int, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -23,6 +25,8 @@ class Denied(Exception):
 
 @dataclass(frozen=True)
 class Access:
+    """The access token, and how the tenant is named."""
+
     token: str | None = field(default=None, repr=False)
     tenant: str | None = None
     tenant_header: str | None = None
@@ -42,6 +46,7 @@ class Access:
             del headers[name]
 
     def caller(self, headers: dict[str, str], query: str) -> Caller:
+        """Return whose request it is."""
         tenant = headers.get(self.tenant_header.lower()) if self.tenant_header else self.tenant
         if self.tenant_header and not tenant:
             raise Denied(401, f"the header {self.tenant_header} must name the tenant")
@@ -68,6 +73,8 @@ def _same(given: str, token: str) -> bool:
 
 @dataclass(frozen=True)
 class Options:
+    """The flags of `clearhead serve` that are no settings, with their defaults."""
+
     upstream: str
     host: str = "127.0.0.1"
     port: int = 8787

@@ -33,6 +33,8 @@ _CODES = {Stopped: "stopped", BudgetError: "budget", RequestError: "bad_request"
 
 @dataclass
 class Proxy:
+    """The state that all requests share, and the handler for every path."""
+
     pool: Pool
     upstream: Upstream
     access: Access
@@ -45,6 +47,7 @@ class Proxy:
     """Briefs that are being written."""
 
     async def drain(self, seconds: float) -> None:
+        """Refuse new requests, and wait up to so long for those in flight."""
         self.is_draining, deadline = True, time.monotonic() + seconds
         while self.in_flight and time.monotonic() < deadline:
             await asyncio.sleep(_POLL_SECONDS)
@@ -52,7 +55,7 @@ class Proxy:
             task.cancel()
 
     async def is_degraded(self) -> bool:
-        """Whether the store is out of use. Asking also checks whether it is back."""
+        """Return whether the store is out of use. Asking also checks whether it is back."""
         return self.pool.watched.has_failed and await asyncio.to_thread(self.pool.watched.is_degraded)
 
     async def handle(self, request: web.Request) -> web.StreamResponse:
@@ -70,6 +73,8 @@ class Proxy:
 
 
 class _RequestHandler:
+    """Check, relay, count and log one request."""
+
     def __init__(self, proxy: Proxy, request: web.Request) -> None:
         self._proxy, self._request = proxy, request
         self._headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
@@ -220,7 +225,7 @@ class _UpstreamConnection:
         task.add_done_callback(self._proxy.spawned.discard)
 
     def drop(self) -> None:
-        """An unfinished reply's connection is closed, which cancels the upstream's work."""
+        """Release the reply. If it is unfinished its connection is closed, which cancels the upstream's work."""
         if self._reply:
             self._reply.release()
 
@@ -232,7 +237,7 @@ def _passed_through(send: Send) -> Steps[None]:
 
 
 async def _written(writing: Any) -> None:
-    """aiohttp has one error for both directions, and this one is no fault of the upstream's."""
+    """Write to the client, and take its hang-up for a cancellation. aiohttp has one error for both directions."""
     try:
         await writing
     except ConnectionError:

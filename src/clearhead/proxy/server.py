@@ -30,7 +30,7 @@ _HERE = {"localhost", "127.0.0.1", "0.0.0.0"}
 
 @contextlib.asynccontextmanager
 async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
-    """Yields the proxy's URL. On the way out it takes no new request, and lets those in flight finish."""
+    """Run the proxy and yield its URL. On the way out it takes no new request, and lets those in flight finish."""
     origin = origin_of(options.upstream)
     if origin.port == options.port and (origin.host == options.host or {origin.host, options.host} <= _HERE):
         raise SettingsError("bad --upstream: that is the proxy's own address. Give the provider's, or another --port")
@@ -55,7 +55,7 @@ async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
 
 
 async def _keep_pruning(pool: Pool, days: float) -> None:
-    """Requests prune too, but there may be none."""
+    """Prune the store at intervals. Requests prune too, but there may be none."""
     while True:
         await asyncio.sleep(retention.interval(days))
         await asyncio.to_thread(retention.keep, pool.store, days, time.time())
@@ -66,7 +66,7 @@ _BACKLOG = 1024
 
 @contextlib.asynccontextmanager
 async def listening(app: web.Application, host: str, port: int, **options: Any) -> AsyncIterator[str]:
-    """Yields its URL. The options are those of `AppRunner`."""
+    """Put an application on a port and yield its URL. The options are those of `AppRunner`."""
     runner = web.AppRunner(app, access_log=None, **options)
     await runner.setup()
     try:

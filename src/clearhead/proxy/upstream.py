@@ -1,4 +1,4 @@
-"""The one server that the proxy talks to."""
+"""Send requests to the one server that the proxy or the agent talks to."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ _OF_ONE_HOP = frozenset(
 
 
 def origin_of(text: str, name: str = "--upstream", example: str = "https://api.openai.com") -> URL:
+    """Return a checked base URL. `name` and `example` are for the error."""
     with contextlib.suppress(ValueError):
         url = URL(text)
         if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment or url.user):
@@ -38,13 +39,15 @@ def origin_of(text: str, name: str = "--upstream", example: str = "https://api.o
 
 
 def forwarded(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-    """Bodies are decoded on their way in, in both directions, so the headers about their encoding go too."""
+    """Return the headers to pass on: none of one hop, and none about an encoding, since we decode every body."""
     pairs = list(headers)
     named = {name.strip().lower() for key, value in pairs if key.lower() == "connection" for name in value.split(",")}
     return [(name, value) for name, value in pairs if name.lower() not in _OF_ONE_HOP and name.lower() not in named]
 
 
 class Upstream:
+    """A pool of connections to one server, and what that server has said of its window."""
+
     def __init__(self, url: URL, idle_seconds: float) -> None:
         self.base = str(url).rstrip("/").removesuffix("/v1")
         """Clients bring their own `/v1`."""
@@ -60,7 +63,7 @@ class Upstream:
         self._asking = asyncio.Lock()
 
     async def send(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> aiohttp.ClientResponse:
-        """`target` is a path and query as the client wrote them. No redirect is followed."""
+        """Send a request. `target` is a path and query as the client wrote them. No redirect is followed."""
         url = URL(self.base + target, encoded=True)
         sent = forwarded(headers.items())
         try:
@@ -70,7 +73,7 @@ class Upstream:
             return await self._session.request(method, url, headers=sent, data=body or None, allow_redirects=False)
 
     async def windows(self, headers: Mapping[str, str]) -> dict[str, Window]:
-        """What llama.cpp or vLLM says of its window, asked with the credentials of the request at hand."""
+        """Return what llama.cpp or vLLM says of its window, asked with the credentials of the request at hand."""
         async with self._asking:
             if time.monotonic() > self._asked_until:
                 credentials = {name: headers[name] for name in KEY_HEADERS if name in headers}
@@ -86,7 +89,7 @@ class Upstream:
         await self._session.close()
 
     async def _ask(self, page: str, credentials: Mapping[str, str]) -> dict[str, Window] | None:
-        """None if the server may have an answer later, or for another key."""
+        """Return the windows on one page. None if the server may have an answer later, or for another key."""
         try:
             async with asyncio.timeout(_ASK_SECONDS), await self.send("GET", page, credentials, b"") as reply:
                 if reply.status != 200:

@@ -27,7 +27,7 @@ _IDLE_SHARE, _SAMPLE_SECONDS = 0.02, 0.05
 
 
 class Workers:
-    """Make and use it on the event loop."""
+    """Threads for small jobs, and a queue for large ones. Make and use it on the event loop."""
 
     def __init__(self) -> None:
         self._small, self._large = (ThreadPoolExecutor(_THREADS, f"clearhead-{each}") for each in ("small", "large"))
@@ -37,7 +37,7 @@ class Workers:
         self._watcher: asyncio.Task[None] | None = None
 
     async def run(self, function: Callable[[], Any], size: int) -> Any:
-        """`size` is about how many bytes of text the function works on."""
+        """Return the function's result. `size` is about how many bytes of text it works on."""
         loop = asyncio.get_running_loop()
         if size < LARGE_BYTES:
             return await loop.run_in_executor(self._small, self._timed, function)
@@ -91,5 +91,5 @@ class Workers:
                 self._admit(min(self._running + 1, _THREADS))
 
     def _large_seconds(self) -> float:
-        """The CPU time of the process, less that of the event loop and of the small jobs."""
+        """Return the CPU time of the process, less that of the event loop and of the small jobs."""
         return time.process_time() - time.thread_time() - self._small_seconds

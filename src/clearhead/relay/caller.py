@@ -1,4 +1,4 @@
-"""Whose request it is, from its headers."""
+"""Tell from a request's headers whose it is."""
 
 from __future__ import annotations
 
@@ -21,13 +21,15 @@ _LONGEST_NAME = 256
 
 
 class Caller(NamedTuple):
+    """The tenant, conversation id and namespace of a request."""
+
     tenant: str
     id: str | None
     namespace: str | None
 
 
 def caller_of(headers: Mapping[str, str], query: str, tenant: str | None) -> Caller:
-    """The headers' names are in lower case. Unless it is named, the tenant is a hash of all the credentials."""
+    """Return who sent these headers, whose names are in lower case. An unnamed tenant is a hash of the credentials."""
     session = next((headers[name] for name in _SESSIONS if headers.get(name)), "")
     subagent = f".{headers[_SUBAGENT]}" if session and headers.get(_SUBAGENT) else ""
     names = [tenant or _keyed(headers, query), headers.get(f"{PREFIX}conversation") or session + subagent]
@@ -40,6 +42,7 @@ def caller_of(headers: Mapping[str, str], query: str, tenant: str | None) -> Cal
 
 
 def bare(credential: str) -> str:
+    """Return a credential without its `Bearer`."""
     scheme, _, rest = credential.partition(" ")
     return rest.strip() if scheme.lower() == "bearer" else credential
 

@@ -1,4 +1,4 @@
-"""One conversation's caches, and all the work on it that blocks."""
+"""The relay's work on one conversation that blocks, and the caches that it needs."""
 
 from __future__ import annotations
 
@@ -39,6 +39,8 @@ class Fault(ClearheadError):
 
 
 class Outgoing(NamedTuple):
+    """What is to be sent upstream. After a fault it may have no packet."""
+
     request: Json
     packet: Packet | None = None
     fault: str = ""
@@ -48,7 +50,10 @@ class Outgoing(NamedTuple):
 
 
 class RelayConversation:
-    """It serves one request at a time. `options` are keyword arguments of `Context`."""
+    """Prepare packets and record replies for one relayed conversation, one request at a time.
+
+    `options` are keyword arguments of `Context`.
+    """
 
     def __init__(
         self,
@@ -83,19 +88,20 @@ class RelayConversation:
         return self._fallback.is_forgotten
 
     def bytes_to_process(self, items: list[Any], size: int) -> int:
-        """About how many of a request's `size` bytes need work: the new ones, or all if a compaction may be due."""
+        """Estimate how many of a request's `size` bytes need work: the new ones, or all if a compaction may be due."""
         known = self.hidden_rounds.items
         if self._last is None or self.hidden_rounds.shared(items) < len(known) - 2:  # a cache marker may have moved
             return size
         return size if self.may_compact(new := size_in_bytes(items[len(known) :])) else new
 
     def may_compact(self, new_bytes: int) -> bool:
+        """Guess whether the next packet needs a compaction, once the history has grown by so much."""
         if self._last is None or time.monotonic() - self._prepared_at > _SHORTEST_CACHE_SECONDS:
             return True
         return self._last.tokens + new_bytes // _FEWEST_BYTES_A_TOKEN > _NEARLY_FULL * (self._last.budget or 0)
 
     def restore(self, request: Json) -> Json:
-        """The client's request with the true history."""
+        """Return the client's request with the hidden rounds put back."""
         wire, items = self._wire, self._wire.history(request)
         with self._best_effort("read the store"):  # what was forgotten must not come back from our caches
             if (last_step := self._fallback.last_step) and self._store.step(last_step.key) != last_step:
@@ -115,6 +121,7 @@ class RelayConversation:
         return request
 
     def prepare(self, request: Json, advertised: Window | None) -> Outgoing:
+        """Return what to send for a restored request: its packet, or after a fault of ours a safe substitute."""
         name, is_over = self.name if self.hidden_rounds.has_slid else "", False
         try:
             fitted = self._windows.settings(self.name, request, advertised)
@@ -137,16 +144,17 @@ class RelayConversation:
         return Outgoing(packet.request, packet, WITHOUT_THE_STORE * is_faulty, is_over)
 
     def assignment(self, taken: Outgoing) -> Assignment | None:
-        """For the brief that the packet wants, if it wants one and the store can keep it."""
+        """Return the job of writing a brief, if the packet wants one and the store can keep it."""
         if not (taken.packet and taken.packet.wants_brief) or self._fallback.is_on_a_copy:
             return None
         return hosting.assignment_of(self._fallback.context, taken.packet)
 
     def learn(self, request: Json, overflow: Overflow, counted: int) -> None:
+        """Note that the upstream has refused a packet which we counted at so many tokens."""
         self._windows.learn(self.name, request, overflow, counted, self._last_step_key)
 
     def lacks_a_window(self, taken: Outgoing) -> bool:
-        """Whether the upstream is worth asking for its window. A conversation asks again only if that has helped."""
+        """Return whether to ask the upstream for its window. It is asked again only if that has helped."""
         is_lacking = not (
             self._settings.window or self._has_asked or (self._is_fitted and not taken.is_over_the_window)
         )
@@ -154,11 +162,12 @@ class RelayConversation:
         return is_lacking
 
     def take_window(self, request: Json, window: Window) -> None:
+        """Note the window that the upstream has stated."""
         self._has_asked = False
         self._windows.state(self.name, request, window, self._last_step_key)
 
     def review_window(self, request: Json, has_overflowed: bool) -> None:
-        """Call this once the upstream has taken a packet that was shrunk after an overflow, or could not be shrunk."""
+        """Note that the upstream took a packet: one shrunk after an overflow, or else one above the learned window."""
         with self._best_effort("note the window"):
             if has_overflowed:
                 self._windows.confirm(self.name, request, self._last_step_key)
@@ -166,7 +175,7 @@ class RelayConversation:
                 self._windows.refute(self.name, request, self._last_step_key)
 
     def hidden_tools(self, request: Json, sent: Json) -> HiddenTools:
-        """It remembers what it has unwrapped, since the context answers only for its last packet."""
+        """Return the tools that a packet added. Unwrapped calls are kept, as the context knows only its last packet."""
         context, known = self._fallback.context, dict[tuple[str, str], Any]()
 
         def unwrap(name: str, arguments: str) -> Any:
@@ -179,15 +188,18 @@ class RelayConversation:
         return HiddenTools(self._wire.added_tools(request, sent), unwrap)
 
     def answer(self, name: str, arguments: str) -> str:
+        """Return the result of a call to one of our tools."""
         with self._best_effort(f"answer {name}"):
             return self._fallback.answer(name, arguments)
         return UNAVAILABLE
 
     def observe(self, response: Json, seconds: float, retries: int) -> None:
+        """Journal a response's usage."""
         with self._best_effort("log the usage"):
             self._fallback.context.observe(response, seconds=seconds, retries=retries)
 
     def remember(self, rounds: Sequence[Round], shown: Json) -> None:
+        """Journal a reply's rounds, so that they can be put back when the client echoes what it was `shown`."""
         last = rounds[-1]
         with self._best_effort("journal the reply"):
             true = [item for each in rounds[:-1] for item in each.items + each.results] + last.items
@@ -227,6 +239,7 @@ class RelayConversation:
         return self._fields[1]
 
     def _substitute(self, request: Json, error: Exception) -> Outgoing:
+        """Return what may be sent after we failed to make a packet. Raise `Fault` if nothing may."""
         if self._settings.limits.any:
             raise self._fault(error, "the limits cannot be checked") from error
         wire, last, sent = self._wire, self._last, None
@@ -251,14 +264,14 @@ class RelayConversation:
         return Fault(f"Clearhead failed with {type(error).__name__} (see its log) and sent nothing, as {reason}")
 
     def _log(self, what: str, error: Exception) -> None:
-        """The store's faults have had their one line."""
+        """Log a fault, unless it is a repeat or the store's, which has had its line."""
         is_told = isinstance(error, StoreError) and self._watched.has_failed
         if not is_told and _throttle.is_new(f"{what} {type(error)}"):
             log.error("%s: %s", self.name, what, exc_info=error)
 
     @contextlib.contextmanager
     def _best_effort(self, task: str) -> Iterator[None]:
-        """For work that a request can do without."""
+        """Log and swallow any error, in work that a request can do without."""
         try:
             yield
         except Exception as error:

@@ -1,4 +1,4 @@
-"""The relay does no I/O. It yields what it needs, and one of two drivers has that done."""
+"""The I/O that the relay yields instead of doing it, and the sync and async drivers that have it done."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ class Send:
 
 @dataclass(frozen=True)
 class Read:
-    """The answer is the next decoded bytes of the upstream response, and empty at its end."""
+    """Read on in the upstream response. The answer is its next decoded bytes, and empty at its end."""
 
 
 @dataclass(frozen=True)
@@ -102,6 +102,7 @@ def complete(steps: Steps[T], perform: Callable[[Effect], Any]) -> T:
 async def drive_async(
     steps: Steps[object], perform: Callable[[Effect], Awaitable[Any]]
 ) -> AsyncGenerator[Head | bytes, None]:
+    """Do as `drive` does, with a `perform` that is awaited."""
     resume, answer = steps.send, None
     try:
         while True:

@@ -1,4 +1,4 @@
-"""One request of a client, from its bytes to the last bytes of its reply."""
+"""Serve one request of a client, from its bytes to the last bytes of its reply."""
 
 from __future__ import annotations
 
@@ -52,7 +52,10 @@ class _Refused(Failure):
 
 
 class Exchange:
-    """`headers` have their names in lower case. `advertised` holds the windows that the upstream states, by model."""
+    """Relay one request: make its packets, send them, answer our own tools, and write the client's reply.
+
+    `headers` have their names in lower case. `advertised` holds the windows that the upstream states, by model.
+    """
 
     def __init__(
         self,
@@ -82,7 +85,10 @@ class Exchange:
         self._unlogged: Callable[[], None] | None = None
 
     def run(self) -> Steps[None]:
-        """After a hang-up the conversation is not given back, since work on it may still be running."""
+        """Yield the effects that the request needs, and the head and bytes of the client's response.
+
+        After a hang-up the conversation is not given back to the pool, since work on it may still be running.
+        """
         try:
             yield from self._observe() if self._pool.observes else self._relay()
         except Exception:
@@ -90,7 +96,7 @@ class Exchange:
             raise
 
     def failure(self, body: Json) -> bytes:
-        """The end of a stream that has begun, for an error that `run` raised."""
+        """Return the end of a stream that has begun, for an error that `run` raised."""
         return self._joiner.fail(body) if self._joiner else b""
 
     def _relay(self) -> Steps[None]:
@@ -131,7 +137,7 @@ class Exchange:
         return request
 
     def _open(self) -> int:
-        """Returns about how many bytes of the request need work."""
+        """Parse the body and take the conversation. Return about how many bytes of the request need work."""
         try:
             request = decoded(self._body)
         except (ValueError, RecursionError) as error:
@@ -276,7 +282,7 @@ class Exchange:
         return joiner.response
 
     def _close(self, rounds: list[Round]) -> Json:
-        """The reply as the client gets it, journalled."""
+        """Journal the reply, and return it as the client gets it."""
         self._log_usage()
         told = rounds[-1:] if self._wire.is_structured(self._request) and not self._joiner else rounds
         shown = self._wire.merged([each.response for each in told], [each.hidden for each in told])
@@ -288,6 +294,7 @@ class Exchange:
         return shown
 
     def _pass_on(self, refused: _Refused) -> Steps[None]:
+        """Give the client the upstream's error."""
         if self._joiner is None:
             yield from self._send_whole(refused.head, refused.body)
         elif refused.is_stream:
@@ -298,6 +305,7 @@ class Exchange:
             yield self.failure(error_in(refused.body) or self._wire.error(message, 502, "upstream_error"))
 
     def _observe(self) -> Steps[None]:
+        """Forward the request unchanged, and only work out what its packet would have saved."""
         try:
             yield from self._started(self._compare)
         except Exception as error:
@@ -355,7 +363,10 @@ def write_brief(
     seconds: float,
     count: Callable[[list[Event]], None],
 ) -> Steps[None]:
-    """The headers hold the client's key, and nothing else keeps them once this has ended."""
+    """Ask the conversation's own upstream for a brief, with the packet as it was sent and one more message.
+
+    The headers hold the client's key, and nothing else keeps them once this has ended.
+    """
     if not (yield Work(assignment.claim)):
         return
     own = {name: value + "-brief" * (name == "idempotency-key") for name, value in headers.items()}

@@ -1,4 +1,4 @@
-"""What may still be sent when we could not make a packet."""
+"""Find what may still be sent when we could not make a packet. This needs no store."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from clearhead.wire.request import Reader
 
 
 class Sent(NamedTuple):
+    """A request, and what went upstream for it."""
+
     request: Json
     """With the true history."""
     packet: Json
@@ -20,6 +22,7 @@ class Sent(NamedTuple):
 
 
 def is_extended(wire: WireFormat, last: Sent, request: Json) -> bool:
+    """Return whether a request only adds messages to the last one."""
     known, items = wire.history(last.request), wire.history(request)
     return request.get(wire.tools_key) == last.request.get(wire.tools_key) and wire.unmarked(
         items[: len(known)]
@@ -27,7 +30,7 @@ def is_extended(wire: WireFormat, last: Sent, request: Json) -> bool:
 
 
 def previous(wire: WireFormat, request: Json) -> Json | None:
-    """The request that the history's last reply was the answer to. None if it holds no reply."""
+    """Return the request that the history's last reply answered. None if it holds no reply."""
     items = wire.history(request)
     is_reply = [wire.parse(item).role == "assistant" for item in items]
     starts = [place for place, each in enumerate(is_reply) if each and place and not is_reply[place - 1]]
@@ -35,7 +38,7 @@ def previous(wire: WireFormat, request: Json) -> Json | None:
 
 
 def substitute(wire: WireFormat, last: Sent | None, request: Json, settings: Settings) -> Sent | None:
-    """The original if we never altered the conversation, else the last packet with the new messages.
+    """Return the original if we never altered the conversation, else the last packet with the new messages.
 
     None if that is above a budget that the user set. The default one is our own choice, and refuses nothing.
     """

@@ -42,7 +42,7 @@ class Audience(NamedTuple):
 
 
 class HiddenRounds:
-    """A cache of one conversation's last history. The store decides."""
+    """Record one conversation's hidden rounds in the store, and put them back. The last history is cached."""
 
     def __init__(self, wire: WireFormat, store: Store, scope: str, is_named: bool) -> None:
         """`scope` stands for the tenant, the namespace and the id."""
@@ -61,7 +61,7 @@ class HiddenRounds:
         """The last reply's record, to go on from while the store is down."""
 
     def shared(self, items: Sequence[Any]) -> int:
-        """How many of these items start the last history too."""
+        """Return how many of these items start the last history too."""
         # A request is asked about twice, each time as a new list of the same objects.
         if not (items and (asked := self._compared) and asked[0] is items[-1] and asked[1] is self.items):
             self._compared = asked = (
@@ -72,16 +72,16 @@ class HiddenRounds:
         return asked[2]
 
     def is_like(self, items: Sequence[Any]) -> bool:
-        """A quick guess at whether these go on from the last history. Clients change its two ends most."""
+        """Guess quickly whether these items go on from the last history. Clients change its two ends most."""
         middle = slice(len(self.items) // 2, len(self.items) // 2 + 1)
         return bool(self._wire.unmarked(items[middle]) == self._wire.unmarked(self.items[middle]))
 
     def overlaps(self, items: Sequence[Any]) -> bool:
-        """The same guess for a client that drops its oldest turns. The last two items may have a cache marker."""
+        """Guess the same for a client that drops its oldest turns. The last two items may have a cache marker."""
         return len(self.items) > 3 and self.items[-3] in items[-_NEAR_THE_END:]
 
     def restore(self, items: Sequence[Any], name: str, audience: Audience) -> list[Any]:
-        """The history as the model had it. `name` is the conversation's, unless its client has dropped turns."""
+        """Return the history as the model had it. `name` is the conversation's, unless its client dropped turns."""
         shared, is_same, self._audience = self.shared(items), audience == self._audience, audience
         # The known objects, since the next stage compares them far faster than equal copies.
         items = [*self.items[:shared], *items[shared:]]
@@ -175,7 +175,7 @@ class HiddenRounds:
             built_on = turn.record or built_on
 
     def _closest(self, turn: Turn, records: list[Json], is_own: bool) -> Json | None:
-        """Among replies that look alike, the closest. Of a user's own, the newest; of users alike, none."""
+        """Return the closest of the records that look alike: of a user's own, the newest; of users alike, none."""
 
         def rank(record: Json) -> tuple[bool, ...]:
             is_this_reply = not set(turn.proofs).isdisjoint(record.get("ids", ()))
@@ -190,12 +190,18 @@ class HiddenRounds:
         return first if is_clear and first["key"] else None
 
     def _is_for_this_audience(self, record: Json) -> bool:
-        """A reply to a request without tools has no `rest`, and counts for every audience with its prompt."""
+        """Return whether a record was made for this audience.
+
+        One without tools has no `rest`, and needs only the prompt.
+        """
         prompt, rest = self._audience
         return bool(rest) and record["prompt"] == prompt and record.get("rest") in (rest, None)
 
     def _true(self) -> list[Any]:
-        """From the end, so that each reply's results can join what follows it."""
+        """Return the history with its hidden rounds.
+
+        It is built from the end, so that results can join what follows.
+        """
         pieces: list[list[Any]] = []
         stop, wire = len(self.items), self._wire
         for number, turn in reversed(list(enumerate(self._turns))):
@@ -227,7 +233,7 @@ _IDS_KEPT = 4
 
 @dataclass
 class Turn:
-    """One message of the client's, or a run of the model's items."""
+    """One message of the client's, or a run of the model's items. Its hashes outlast the dropping of older turns."""
 
     start: int
     stop: int
@@ -254,7 +260,7 @@ class Turn:
 
 
 def read_turns(wire: WireFormat, items: Sequence[Any], known: list[Turn]) -> Iterator[Turn]:
-    """The turns that follow the known ones."""
+    """Yield the turns that follow the known ones."""
     place = known[-1].stop if known else wire.lead_count(items)
     if not all(isinstance(item, dict) for item in items[place:]):
         raise RequestError("a message must be an object")
@@ -272,7 +278,7 @@ def read_turns(wire: WireFormat, items: Sequence[Any], known: list[Turn]) -> Ite
 
 
 def link_records(scope: str, turns: list[Turn]) -> Records:
-    """The aside by which a history that starts shortly before the last two replies finds its place in the chain."""
+    """Return the record by which a history that starts shortly before the last two replies finds its place."""
     replies = (number for number in reversed(range(1, len(turns))) if turns[number].said)
     second, first = next(replies, 0), next(replies, 0)
     if not first:
@@ -303,7 +309,7 @@ def relink(store: Store, scope: str, turns: list[Turn]) -> str:
 
 
 def _hash_of(message: Message) -> str:
-    """A reply may hold an item that lists tools, and an SDK's copy of that has a null for each field that they lack."""
+    """Hash a message. In an item that lists tools, ignore the nulls that an SDK's copy has for missing fields."""
     return digest(_without_nulls(message.stored)) if "tools" in message.stored else message.digest
 
 
@@ -314,7 +320,7 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _links(first: str, turns: list[Turn]) -> list[str]:
-    """The link before each of the turns, and the one after them."""
+    """Return the link before each of the turns, and the one after them."""
     return list(itertools.accumulate(turns, lambda link, turn: digest([link, turn.content]) + turn.said, initial=first))
 
 
@@ -327,7 +333,10 @@ _MOST_TENANTS_WITH_AN_ID = 16
 
 
 class Continuations:
-    """Such a request has no history to find them by, and is refused without them. So the latest outlast an outage."""
+    """Keep what a request lacks that goes on from a reply's id: the id of its last round, and our results for it.
+
+    Such a request has no history to find them by, and is refused without them. So the latest outlast an outage.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store, self._lock = store, threading.Lock()
@@ -335,6 +344,7 @@ class Continuations:
         """By tenant and id, each with whether the store has taken it."""
 
     def keep(self, conversation: str, id: str, record: Json, requires: str) -> None:
+        """Record them under the id that the client was shown, unless the step `requires` has been forgotten."""
         is_stored = False
         with contextlib.suppress(StoreError):
             stored = record | {"step": requires}
@@ -347,7 +357,7 @@ class Continuations:
                 del self._cached[next(iter(self._cached))]
 
     def find(self, conversation: str, id: str) -> Json | None:
-        """`conversation` may be any of the tenant's."""
+        """Return the record for a reply's id. `conversation` may be any of the tenant's."""
         cached, is_stored = self._cached.get((tenant_of(conversation), id), (None, True))
         with contextlib.suppress(StoreError):
             if is_stored:

@@ -1,4 +1,4 @@
-"""The loop that answers our own tools."""
+"""Ask the model again for as long as it calls only our own tools."""
 
 from __future__ import annotations
 
@@ -21,6 +21,8 @@ class TooManyRounds(ClearheadError):
 
 
 class Round(NamedTuple):
+    """One response of the model within a reply."""
+
     response: Json
     hidden: HiddenTools
     items: list[Json]

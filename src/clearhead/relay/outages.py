@@ -1,4 +1,7 @@
-"""A store whose faults cost little: once a call has failed, the next ones fail at once until a check succeeds."""
+"""Go on making packets while the store is down.
+
+`WatchedStore` makes its faults cheap, and `FallbackContext` works on a copy in memory until it is back.
+"""
 
 from __future__ import annotations
 
@@ -46,7 +49,7 @@ _watched: weakref.WeakSet[WatchedStore] = weakref.WeakSet()
 
 
 def _is_news(record: logging.LogRecord) -> bool:
-    """PostgreSQL's driver logs each attempt to connect, all through an outage that has had its line."""
+    """Filter out the PostgreSQL driver's line for each attempt to connect, during an outage that we have logged."""
     is_ours = isinstance(record.args, tuple) and "clearhead" in record.args
     return not (is_ours and any(each.has_failed and each.is_remote for each in _watched))
 
@@ -55,7 +58,7 @@ logging.getLogger("psycopg.pool").addFilter(_is_news)
 
 
 def watch(given: Store | str | None, settings: Settings) -> WatchedStore:
-    """The store for a wrapper, a proxy or a middleware, within its retention. Limits cannot do without it."""
+    """Open the store for a wrapper, proxy or middleware, and prune it. With limits, requests wait for it in full."""
     watched = WatchedStore(given, None if settings.limits.any else PATIENCE)
     if settings.retain:
         retention.keep(watched.store, settings.retain, time.time())
@@ -63,8 +66,9 @@ def watch(given: Store | str | None, settings: Settings) -> WatchedStore:
 
 
 class WatchedStore:
-    """`store` stands in for the one that is given, which may be open, a location, or None for a temporary file.
+    """Guard a store: once a call has failed, the next ones fail at once until a check succeeds.
 
+    `store` stands in for the one that is given, which may be open, a location, or None for a temporary file.
     It is opened again after a fault, and so a store that is down at the start is used once it is up.
     """
 
@@ -96,7 +100,7 @@ class WatchedStore:
         return bool(self._fault)
 
     def is_degraded(self) -> bool:
-        """Whether the store is out of use. If it is, a check may be started, and waited for briefly."""
+        """Return whether the store is out of use. If it is, a check may be started, and waited for briefly."""
         if not self._fault:
             return False
         with self._lock:
@@ -133,7 +137,10 @@ class WatchedStore:
             raise
 
     def _in_time(self, call: Callable[[], Any]) -> Any:
-        """A server may hang in ways that no timeout of its driver covers. SQLite keeps to the patience itself."""
+        """Make a call within the patience.
+
+        A server may hang beyond its driver's timeouts; SQLite keeps to it itself.
+        """
         try:
             return within(self._patience, call) if self._patience and self.is_remote else call()
         except TimeoutError as error:
@@ -177,7 +184,7 @@ def _is_writable(path: str) -> bool:
 
 
 def _temporary_store(patience: float | None) -> Store:
-    """On disk, so that memory does not grow with the number of conversations."""
+    """Open a store in a temporary file, so that memory does not grow with the number of conversations."""
     try:
         folder = tempfile.mkdtemp(prefix="clearhead-")
     except OSError as error:
@@ -200,7 +207,10 @@ _T = TypeVar("_T")
 
 
 class FallbackContext:
-    """`options` are keyword arguments of `Context`. The next step that the store takes journals all that it missed."""
+    """Make one conversation's packets whatever happens to the store: if need be, on a copy of it in memory.
+
+    `options` are keyword arguments of `Context`. The next step that the store takes journals all that it missed.
+    """
 
     def __init__(self, watched: WatchedStore, options: Mapping[str, Any]) -> None:
         self._watched, self._options = watched, {**options, "store": watched.store}
@@ -220,7 +230,7 @@ class FallbackContext:
         return self._copy is not None
 
     def prepare(self, request: Mapping[str, Any], fitted: Mapping[str, int], name: str = "") -> Packet:
-        """`fitted` has settings for this packet only, and `name` is the conversation's, if the request hides it.
+        """Return the packet. `fitted` has settings for it alone, and `name` is given if the request hides it.
 
         Limits are counted in the store, so with any set, its fault is raised.
         """
@@ -270,7 +280,7 @@ class FallbackContext:
         return packet
 
     def _copied(self, request: Mapping[str, Any], name: str) -> MemoryStore:
-        """With the last step that we have or can read, so that the next packet extends its packet."""
+        """Return a store in memory with the last step that we can get, so that the next packet extends its packet."""
         copy = MemoryStore()
         with contextlib.suppress(StoreError):
             hosting.steer(self.context, name, "")

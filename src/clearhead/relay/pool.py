@@ -1,4 +1,4 @@
-"""The conversations of the conversations served last, within a bound on memory. One that is dropped costs only time."""
+"""Keep the conversations that were served last in memory, within a bound. One that is dropped costs only time."""
 
 from __future__ import annotations
 
@@ -25,8 +25,9 @@ MOST_BYTES = 64 * 2**20
 
 
 class Pool:
-    """`options` are keyword arguments of `Context`. With `observes`, requests are forwarded as they came.
+    """Lend each request its `RelayConversation`, and hold the store and settings that they share.
 
+    `options` are keyword arguments of `Context`. With `observes`, requests are forwarded as they came.
     `store` is an open one, a location, or None for a temporary file.
     """
 
@@ -44,7 +45,7 @@ class Pool:
     def take(
         self, wire: WireFormat, caller: Caller, upstream: str, request: Json
     ) -> tuple[RelayConversation, Hashable, str]:
-        """A conversation for the request alone, and the keys to give it back under."""
+        """Return a conversation for this request alone, and the keys to give it back under."""
         items = wire.history(request)
         lead = wire.lead_count(items)
         # What a stream has said before a hidden call cannot be taken back, and would spoil a structured reply.
@@ -75,6 +76,7 @@ class Pool:
         return RelayConversation(wire, self.watched, self._continuations, options, upstream), key, opening
 
     def give_back(self, conversation: RelayConversation, key: Hashable, opening: str, size: int) -> None:
+        """Keep a conversation for its next request. `size` is that of its last, in bytes."""
         if conversation.is_forgotten:
             return
         with self._lock:

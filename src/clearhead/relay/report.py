@@ -1,4 +1,4 @@
-"""What happened to one request, for its response's headers, the log and the metrics."""
+"""Tell what happened to a request: in its response's headers, in the log and for the metrics."""
 
 from __future__ import annotations
 
@@ -28,11 +28,13 @@ _QUIET_SECONDS = 60
 
 
 class LogThrottle:
+    """Keep a lasting fault from filling the log."""
+
     def __init__(self) -> None:
         self._logged_at: dict[str, float] = {}
 
     def is_new(self, kind: str) -> bool:
-        """Whether a fault of this kind is to be logged: it has not been within the last minute."""
+        """Return whether to log a fault of this kind: it has not been logged within the last minute."""
         now = time.monotonic()
         if is_new := now - self._logged_at.get(kind, float("-inf")) > _QUIET_SECONDS:
             self._logged_at[kind] = now
@@ -40,18 +42,22 @@ class LogThrottle:
 
 
 class Cost(NamedTuple):
+    """What the input of one request takes."""
+
     tokens: int
     dollars: float
     """For the input, as a provider with a prefix cache bills it. 0 for a model without a price."""
 
 
 class Savings:
+    """Work out what one conversation's packets would have saved, where requests are only observed."""
+
     def __init__(self, wire: WireFormat, settings: Settings) -> None:
         self._readers = [Reader(wire.name, settings.user_results) for _ in range(2)]
         self._last: dict[int, Request] = {}
 
     def compare(self, original: Json, packet: Json, brief: Assignment | None) -> tuple[Cost, Cost]:
-        """A brief that the packet would have asked for is on its side, as an estimate."""
+        """Return the costs of the original and of the packet, with an estimate for a brief that it asks for."""
         return self._cost(0, original, Usage()), self._cost(1, packet, brief.estimate if brief else Usage())
 
     def _cost(self, side: int, body: Json, besides: Usage) -> Cost:
@@ -69,6 +75,8 @@ _KEPT_IN_HEADERS = " !\"#$&'()*+,/:;<=>?@[]`{|}"
 
 @dataclass
 class Report:
+    """What happened to one request."""
+
     conversation: str = ""
     packet: Packet | None = None
     fault: str = ""
@@ -86,6 +94,7 @@ class Report:
     """Of an observed request, and of the packet that would have been sent."""
 
     def note(self, packet: Packet | None, fault: str, seconds: float) -> None:
+        """Count a packet that was made, and log its warnings."""
         self.packet, self.fault = packet, fault or self.fault
         self.seconds += seconds
         if self.packet:
@@ -97,14 +106,17 @@ class Report:
                     log.warning("%s: %s", self.conversation, warning)
 
     def add(self, response: Json) -> None:
+        """Count a round's response."""
         self.rounds += 1
         self.usage = Usage(*map(sum, zip(self.usage, usage_of(response) or Usage(), strict=True)))
 
     def total(self) -> dict[str, int]:
+        """Return what all the rounds used together."""
         cached, new, output = self.usage
         return {"rounds": self.rounds, "input_tokens": cached + new, "cached_tokens": cached, "output_tokens": output}
 
     def facts(self) -> dict[str, object]:
+        """Return what the headers and the log line say, by name."""
         facts: dict[str, object] = {"conversation": self.conversation, "fault": self.fault}
         if packet := self.packet:
             facts |= {"step": packet.step, "tokens": packet.tokens, "verdict": packet.verdict}
@@ -121,5 +133,5 @@ class Report:
 
 
 def printable(text: str) -> str:
-    """One line of ASCII without secrets, with the rest percent-encoded."""
+    """Return one line of ASCII without secrets, with the rest percent-encoded."""
     return quote(masked(text)[:_LONGEST_HEADER], _KEPT_IN_HEADERS, errors="replace").strip()

@@ -1,4 +1,4 @@
-"""The window that an upstream really has, from its own word or from its refusals.
+"""Learn the window that an upstream really has, from its own word or from its refusals.
 
 Whatever we learn is a guess that lapses. Learning it again costs one refused request, which the client never sees.
 """
@@ -31,8 +31,9 @@ _BLIND_CUT = 0.75
 
 
 class Windows:
-    """What a server states holds for all of a tenant's conversations; what we infer, for the one that it is from.
+    """Record what is learned about an upstream's window, and turn it into settings.
 
+    What a server states holds for all of a tenant's conversations; what we infer, for the one that it is from.
     The setting `window` beats both. Then only the very request that was refused is made smaller.
     """
 
@@ -43,7 +44,7 @@ class Windows:
         """Our own last records, for while the store is down."""
 
     def settings(self, name: str, request: Json, advertised: Window | None) -> dict[str, int]:
-        """What to give the `Context` for this request, beyond the user's settings."""
+        """Return what to give the `Context` for this request, beyond the user's settings."""
         stated, inferred = self._anchor(request), self._anchor(request, name)
         saved = list(self._learned)
         with contextlib.suppress(StoreError):
@@ -62,7 +63,7 @@ class Windows:
         return {"window": window.tokens} | ({} if reserve == asked else {"reserve": reserve})
 
     def learn(self, name: str, request: Json, overflow: Overflow, counted: int, requires: str = "") -> None:
-        """`counted` is our count of the refused packet. What we infer holds for this request only, until `confirm`."""
+        """Note the refusal of a packet of `counted` tokens. What we infer holds for this request, until `confirm`."""
         window, fitting = overflow.window, int(counted * _BLIND_CUT)
         if window:
             room = window.tokens - self._reserve(window, request)
@@ -81,31 +82,31 @@ class Windows:
         self._note(name, self._anchor(request, name), record, requires)
 
     def state(self, name: str, request: Json, window: Window, requires: str = "") -> None:
-        """The upstream has said what its window is."""
+        """Note the window that the upstream has stated."""
         self._note(name, self._anchor(request), {"window": list(window)}, requires)
 
     def confirm(self, name: str, request: Json, requires: str = "") -> None:
-        """The upstream has taken the smaller packet right after refusing the larger: its size was the cause."""
+        """Make an inferred window last, since the upstream took the smaller packet right after refusing the larger."""
         anchor, record = self._learned[-1]
         if anchor == self._anchor(request, name):
             self._note(name, anchor, record | {"window": None} if self._settings.window else _lasting(record), requires)
 
     def refute(self, name: str, request: Json, requires: str = "") -> None:
-        """The upstream has taken a packet that what we had learned could not hold."""
+        """Drop what we have learned, since the upstream took a packet that it could not hold."""
         if self.settings(name, request, None):
             cleared = {"window": None, "mark": self._marks(request)[0]}
             self._note(name, self._anchor(request), cleared, requires)
             self._note(name, self._anchor(request, name), _lasting(cleared), requires)
 
     def _reserve(self, window: Window, request: Mapping[str, Any]) -> int:
-        """Clients made for large models allow replies that are longer than a small model's whole window."""
+        """Return the tokens to keep for the reply. Clients may allow more than a small model's whole window."""
         reply = self._wire.reply_tokens(request)
         if self._settings.reserve is not None:
             return self._settings.reserve
         return reply if reply and window.holds_reply else reserve_in(window.tokens, reply)
 
     def _marks(self, request: Json) -> Sequence[str]:
-        """A hash of the history's end, then of the end that it had one item earlier, and so on."""
+        """Return a hash of the history's end, then of the end that it had one item earlier, and so on."""
         prompt = [request.get(key) for key in self._wire.prompt_keys]
         items = [prompt, *self._wire.history(request)][-(_KEPT_ITEMS + _TELLING_ITEMS) :]
         hashes = [digest(self._wire.unmarked(item_without_credentials(item))) for item in items]

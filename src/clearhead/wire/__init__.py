@@ -1,1 +1,1 @@
-"""The providers' request formats. Nothing outside this package knows their layouts."""
+"""Read, measure and rewrite requests and responses. Only `formats/` knows the providers' layouts."""

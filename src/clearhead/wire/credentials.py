@@ -1,4 +1,4 @@
-"""Credentials in a request's body, such as an MCP server's token. They are for the provider alone.
+"""Take credentials, such as an MCP server's token, out of a request's body. They are for the provider alone.
 
 All that we keep, hash or show has a marker in their place. So a request with a rotated token is the same request.
 """
@@ -31,7 +31,7 @@ _HISTORIES = ("messages", "input")
 
 
 def without_credentials(value: Any, name: str = "", is_credential: bool = False) -> Any:
-    """A copy of a request's body, or of its field of this name, with a marker in place of each credential."""
+    """Return a copy of a body, or of its field of this name, with a marker in place of each credential."""
     if name in _HISTORIES and isinstance(value, list):
         return list(map(item_without_credentials, value))
     if name in _SCHEMAS:
@@ -49,7 +49,7 @@ def without_credentials(value: Any, name: str = "", is_credential: bool = False)
 
 
 def address_without_credentials(address: str) -> str:
-    """A server's URL or command, with a marker in place of each secret, and of all in a URL that looks like a key."""
+    """Return a server's URL or command with a marker in place of each secret, and of all that looks like a key."""
 
     def hide_if_random(run: re.Match[str]) -> str:
         return MARKER if any(map(str.isdigit, run[0])) else run[0]
@@ -61,14 +61,14 @@ def address_without_credentials(address: str) -> str:
 
 
 def item_without_credentials(item: Any) -> Any:
-    """The item itself, unless it declares tools that hold a credential, as `additional_tools` may."""
+    """Return the item itself, or a masked copy if it declares tools that hold a credential."""
     if not (isinstance(item, dict) and "tools" in item):
         return item
     return item if (tools := without_credentials(item["tools"])) == item["tools"] else item | {"tools": tools}
 
 
 def with_credentials_of(echo: Sequence[Json], items: Sequence[Json]) -> list[Json]:
-    """A stored reply's items. Each that lists tools is replaced by the client's copy, which has the credentials."""
+    """Return a stored reply's items, with the client's copy of each that lists tools, as that has the credentials."""
     theirs, restored = [item for item in echo if "tools" in item], []
     for item in items:
         is_echoed = "tools" in item and theirs and theirs[0].get("type") == item.get("type")

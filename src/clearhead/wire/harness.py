@@ -1,4 +1,4 @@
-"""Text that agent harnesses put into a user's message. It is not the user's words."""
+"""Tell a user's own words from the text that agent harnesses put into their message."""
 
 from __future__ import annotations
 
@@ -72,6 +72,8 @@ _NO_ARGUMENTS = "<command-args></command-args>"
 
 
 class Inserted(NamedTuple):
+    """A text that a harness inserted. A standing one holds for the rest of the conversation."""
+
     tag: str
     """Empty where the text has none."""
     text: str
@@ -79,6 +81,8 @@ class Inserted(NamedTuple):
 
 
 class OwnWords(NamedTuple):
+    """A text of the user's turn, split into their own words and what was inserted."""
+
     text: str
     inserted: list[Inserted]
 

@@ -1,4 +1,4 @@
-"""Pictures, PDFs and sound in a request: recognise them and measure them, never as text."""
+"""Measure the pictures, PDFs and sound in a request, which are never counted as text."""
 
 from __future__ import annotations
 
@@ -23,6 +23,8 @@ _BYTES_PER_FILE_TOKEN = 3
 
 @dataclass(frozen=True)
 class Media:
+    """A picture, file or sound. `encoded` is its base64, and empty if the request only links to it."""
+
     kind: Kind
     encoded: str = field(default="", repr=False)
     detail: str = "auto"
@@ -50,7 +52,7 @@ class Media:
             return None
 
     def tokens(self, model: str, dense: bool) -> int:
-        """By the model's published rule. `dense` is for the Claude models that see at high resolution."""
+        """Return its tokens by the model's published rule. `dense` is for Claude models with high resolution."""
         if self.kind == "picture":
             return _picture_tokens(self.pixels or _UNKNOWN_PIXELS, self.detail, model, dense)
         if self.kind == "file" and self.pages:

@@ -1,4 +1,4 @@
-"""A message as the core sees it, whatever its format."""
+"""Messages, calls and tools as the core sees them, whatever their format."""
 
 from __future__ import annotations
 
@@ -77,6 +77,8 @@ class Change(NamedTuple):
 
 
 class Call(NamedTuple):
+    """A call in a reply, with its arguments as JSON text."""
+
     id: str
     name: str
     arguments: str
@@ -89,10 +91,13 @@ class HiddenTools(NamedTuple):
     unwrap: Callable[[str, str], tuple[str, Json] | None] = lambda name, arguments: None
 
     def hides(self, call: Call) -> bool:
+        """Return whether a call is one for us to answer."""
         return call.name in self.names and self.unwrap(call.name, call.arguments) is None
 
 
 class Definition(NamedTuple):
+    """What a function's declaration says."""
+
     name: str
     description: str
     schema: Json
@@ -100,7 +105,10 @@ class Definition(NamedTuple):
 
 @dataclass(eq=False)
 class Message:
-    """`raw` is our own copy, and is never changed. A message that holds results has the role `tool`."""
+    """One item of a history, read into parts. A message that holds results has the role `tool`.
+
+    `raw` is our own copy of the item, and is never changed.
+    """
 
     role: Role
     parts: tuple[Part, ...]
@@ -140,10 +148,11 @@ class Message:
 
 
 def marks_of(messages: Iterable[Message]) -> list[Json]:
+    """Return the cache markers of these messages, in order."""
     return [mark for message in messages for mark in message.marks]
 
 
 def _without_credentials(part: Part) -> Part:
-    """The text of an item that we only count is its JSON, which recall, `why` and traces would show."""
+    """Mask a part that we only count. Its text is its JSON, which recall, `why` and traces would show."""
     item = as_json(part.text) if part.kind == "other" else None
     return replace(part, text=compact_json(item_without_credentials(item))) if isinstance(item, dict) else part

@@ -38,6 +38,8 @@ _SPARE_BYTES = 200
 
 
 class Size(NamedTuple):
+    """An amount of each thing that a provider limits."""
+
     tokens: int = 0
     bytes: int = 0
     pictures: int = 0
@@ -58,6 +60,8 @@ def _profile(model: str) -> Profile:
 
 
 class Meter:
+    """Count the parts of one request in its model's tokens."""
+
     def __init__(self, request: Request, margin: float | None = None, held_back: frozenset[str] = frozenset()) -> None:
         """`margin` replaces that of the model's family. The tools that are `held_back` are not counted."""
         self._request, self._held_back = request, held_back
@@ -67,25 +71,26 @@ class Meter:
         self._method = self._model, self.margin
 
     def scale(self, counted: int) -> int:
-        """From `o200k_base` tokens to this model's."""
+        """Convert `o200k_base` tokens to this model's."""
         return math.ceil(counted * self.margin)
 
     def unscale(self, allowance: float) -> int:
-        """The most `o200k_base` tokens that stay within an allowance of this model's."""
+        """Return the most `o200k_base` tokens that stay within an allowance of this model's."""
         return math.floor(int(allowance) / self.margin)
 
     def part(self, part: Part) -> int:
+        """Return the tokens of a part, with those of the tools that it loads."""
         if part.media:
             return part.media.tokens(self._model, dense=self._profile is _DENSE_CLAUDE)
         loaded = sum(size for name, size, _ in self._request.schemas if name in part.loads) if part.loads else 0
         return self.scale(part.tokens + loaded) + (self._profile.per_call if part.call_id else 1)
 
     def part_size(self, part: Part) -> Size:
-        """The size of a part without its message."""
+        """Return the size of a part without its message."""
         return Size(self.part(part), len(part.media.encoded if part.media else part.text), part.kind == "media")
 
     def messages(self, messages: Iterable[Message], most: float = math.inf) -> Size:
-        """It stops counting once the tokens are above `most`."""
+        """Return the size of these messages. It stops counting once the tokens are above `most`."""
         tokens = weight = pictures = 0
         for message in messages:
             way, size = message.measured
@@ -107,13 +112,16 @@ class Meter:
         return size
 
     def prompt(self) -> int:
+        """Return the tokens of the system prompt and of the other fields that the model reads."""
         fields = sum(self.scale(field.tokens) for field in self._request.prompts)
         return _PER_REQUEST + fields + self.messages(self._request.lead).tokens
 
     def tools(self, added: list[Json]) -> int:
+        """Return the tokens of the tools that are sent, with those that we add."""
         return self._tools(self._request.tools.offer(self._held_back, added))
 
     def control(self, added: list[Json]) -> Size:
+        """Return the size of all but the history."""
         offer = self._request.tools.offer(self._held_back, added)
         weight = sum(len(key) + len('"": , ') + field.bytes for key, field in self._request.fields.items())
         return Size(self.prompt() + self._tools(offer), weight + offer.extra_bytes + _SPARE_BYTES)
@@ -128,17 +136,18 @@ _USUAL_REPLY = 8_192
 
 
 def size_of(request: Request) -> Size:
+    """Return the size of a whole request."""
     meter = Meter(request)
     return meter.control([]).plus(meter.messages(request.messages))
 
 
 def control_of(request: Request) -> tuple[str, ...]:
-    """The same for two requests that a provider's cache reads alike up to their histories."""
+    """Return hashes that are equal for two requests which a provider's cache reads alike up to their histories."""
     wire = request.wire
     keys = (wire.model_key, wire.tools_key, wire.history_key, *wire.prompt_keys)
     return tuple(request.fields[key].digest for key in keys if key in request.fields)
 
 
 def reserve_in(window: int, reply_tokens: int | None = None) -> int:
-    """The part of a window that is kept for the reply, where the server does not insist on more."""
+    """Return the part of a window that is kept for the reply, where the server does not insist on more."""
     return min(reply_tokens or _USUAL_REPLY, window // 4)

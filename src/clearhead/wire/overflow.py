@@ -1,4 +1,4 @@
-"""What an upstream's errors and its description of itself say about its window."""
+"""Read the size of an upstream's window from its errors and from the pages on which it describes itself."""
 
 from __future__ import annotations
 
@@ -25,12 +25,16 @@ _WITH_REPLY = re.compile("|".join(phrase for each in _PHRASES for phrase in each
 
 
 class Window(NamedTuple):
+    """The most tokens that a server takes."""
+
     tokens: int
     holds_reply: bool
     """Whether the server refuses a request unless the longest reply that it allows fits as well."""
 
 
 class Overflow(NamedTuple):
+    """An error which says that a prompt was too long, with the figures that it gives."""
+
     window: Window | None
     prompt: int | None
     """The size of the refused prompt, by the server's count."""
@@ -39,13 +43,16 @@ class Overflow(NamedTuple):
     """The error's code, type and figures, which cannot be an echo."""
 
     def less_echoes(self, request: Json) -> Overflow | None:
-        """What is left of it without the words that the error may only have quoted from the request."""
+        """Read it again without the words that it may only have quoted from the request. None if no sign is left."""
         sent = _flat(" ".join(strings_in(request))).lower()
         return _overflow(self.message, self.code, lambda phrase: phrase.lower() in sent)
 
 
 def overflow_in(body: bytes) -> Overflow | None:
-    """Only the error's own message and code are read. Its other fields may repeat the request or a model's output."""
+    """Return the overflow that an error's body reports, if it reports one.
+
+    Only its own message and code are read. Its other fields may repeat the request or a model's output.
+    """
     text = body.decode(errors="replace")
     is_event = text.lstrip().startswith(("data:", "event:"))
     parsed = as_json(text.partition("data:")[2] if is_event else text)
@@ -54,7 +61,7 @@ def overflow_in(body: bytes) -> Overflow | None:
 
 
 def _said(node: object) -> tuple[list[str], list[str]]:
-    """An error's messages and codes. Gemini wraps it in a list, and a gateway passes its provider's on as `raw`."""
+    """Return an error's messages and codes. Gemini wraps it in a list, and a gateway nests its provider's in `raw`."""
     node = node[0] if isinstance(node, list) and node else node
     if not isinstance(node, dict):
         return [node] if isinstance(node, str) else [], []
@@ -84,23 +91,24 @@ def _overflow(message: str, code: str, is_echo: Callable[[str], bool]) -> Overfl
 
 
 def _flat(text: str) -> str:
-    """With the spaces and escapes evened out that an echo may have changed."""
+    """Even out the spaces and escapes that an echo may have changed."""
     return " ".join(text.replace("\\u003e", ">").replace("&gt;", ">").replace("\\n", " ").replace("\\", "").split())
 
 
 def error_in(body: bytes) -> Json | None:
-    """An error response's body, if it has the usual shape. Gemini wraps it in a list."""
+    """Return an error response's body, if it has the usual shape. Gemini wraps it in a list."""
     parsed = as_json(body.decode(errors="replace"))
     first = parsed[0] if isinstance(parsed, list) and parsed else parsed
     return first if isinstance(first, dict) and isinstance(first.get("error"), dict) else None
 
 
 def is_ollamas(response: Json) -> bool:
-    """Ollama never refuses a prompt that is too long. It drops the oldest messages and says nothing."""
+    """Return whether a response is from Ollama, which silently drops the oldest messages of a prompt too long."""
     return response.get("system_fingerprint") == "fp_ollama"
 
 
 def ollama_window(description: Json, model: str) -> Window | None:
+    """Return a model's window from the page `OLLAMA_PAGE`."""
     loaded = description.get("models")
     for each in loaded if isinstance(loaded, list) else []:
         is_it = isinstance(each, dict) and each.get("name") in (model, f"{model}:latest")
@@ -110,7 +118,7 @@ def ollama_window(description: Json, model: str) -> Window | None:
 
 
 def windows_in(description: Json) -> dict[str, Window]:
-    """By model, from vLLM's `/v1/models`; under "", from llama.cpp's `/props`."""
+    """Return the windows on a page: by model from vLLM's `/v1/models`, and under "" from llama.cpp's `/props`."""
     settings, models = description.get("default_generation_settings"), description.get("data")
     found = {"": (settings.get("n_ctx"), False)} if isinstance(settings, dict) else {}
     for model in models if isinstance(models, list) else []:

@@ -1,4 +1,4 @@
-"""Turn what a caller passes into plain JSON that we own, within limits."""
+"""Copy, hash, read and write plain JSON, within limits."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
 def plain(value: object, depth: int = 0) -> Any:
-    """A copy that shares only immutable values. SDK objects become what their SDK would send."""
+    """Return a checked copy that shares only immutable values. SDK objects become what their SDK would send."""
     if isinstance(value, str):
         if len(value) > MAX_STRING:
             raise RequestError(f"a string of {len(value):,} characters is past the limit of {MAX_STRING:,}")
@@ -40,7 +40,7 @@ def plain(value: object, depth: int = 0) -> Any:
 
 
 def copied(value: Any) -> Any:
-    """As `plain`, but quick, for what has passed its checks or is our own."""
+    """Return a copy without the checks of `plain`, for what has passed them or is our own."""
     if isinstance(value, dict):
         return {key: item if type(item) is str else copied(item) for key, item in value.items()}
     if isinstance(value, (list, tuple)):
@@ -49,16 +49,17 @@ def copied(value: Any) -> Any:
 
 
 def digest(value: object) -> str:
-    """A 128-bit fingerprint of a JSON value, whatever the order of its keys."""
+    """Return a 128-bit fingerprint of a JSON value, whatever the order of its keys."""
     return hashlib.sha256(sorted_json(value).encode()).hexdigest()[:32]
 
 
 def size_in_bytes(value: object) -> int:
-    """The size with every space and escape that a JSON encoder might add by default."""
+    """Return the size as JSON, with every space and escape that an encoder might add by default."""
     return len(sorted_json(value))
 
 
 def decoded(text: str | bytes) -> object:
+    """Parse JSON. msgspec is several times faster, but refuses the lone surrogates that real tool output contains."""
     try:
         return msgspec.json.decode(text)
     except ValueError:
@@ -66,6 +67,7 @@ def decoded(text: str | bytes) -> object:
 
 
 def encoded(value: Json) -> bytes:
+    """Return compact JSON, with the same fallback as `decoded`."""
     try:
         return msgspec.json.encode(value)
     except ValueError:
@@ -73,6 +75,7 @@ def encoded(value: Json) -> bytes:
 
 
 def object_in(text: str | bytes) -> Json | None:
+    """Return the JSON object that a text is. None if it is anything else."""
     try:
         parsed = decoded(text)
     except (ValueError, RecursionError):

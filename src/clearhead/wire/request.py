@@ -29,14 +29,17 @@ _LARGEST_BLOCK = 2_000 * _BLOCK
 
 
 class LastItems:
-    """The last request's items. Ours lie all over the memory, so a block is far quicker to compare when packed."""
+    """The last request's items, kept to find where the next one differs. Any of them may have been edited in place.
+
+    Our copies lie all over the memory, so a block of them is far quicker to compare when it is packed.
+    """
 
     def __init__(self) -> None:
         self.raws: list[Json] = []
         self._blocks: list[bytes | None] = []
 
     def shared(self, items: Sequence[Any]) -> int:
-        """How many of these items start the last request too."""
+        """Return how many of these items start the last request too."""
         for number, block in enumerate([*self._blocks, None]):
             span = slice(number * _BLOCK, (number + 1) * _BLOCK)
             if block and block == _packed(items[span]):
@@ -46,6 +49,7 @@ class LastItems:
         return span.start + same
 
     def replace(self, start: int, raws: list[Json]) -> None:
+        """Replace the items from `start` on."""
         self.raws[start:] = raws
         del self._blocks[start // _BLOCK :]
         for number in range(len(self._blocks), len(self.raws) // _BLOCK):
@@ -54,12 +58,12 @@ class LastItems:
 
 
 def shared_start(differ: Callable[[Any, Any], bool], new: Sequence[Any], old: Sequence[Any]) -> int:
-    """The length of the start that two lists have in common, found without a loop in Python."""
+    """Return the length of the start that two lists have in common, found without a loop in Python."""
     return next(itertools.compress(itertools.count(), map(differ, new, old)), min(len(new), len(old)))
 
 
 def _packed(items: Sequence[Any]) -> bytes | None:
-    """None for an SDK's objects, a lone surrogate or a huge number."""
+    """Return the items as bytes. None if they hold an SDK's objects, a lone surrogate or a huge number."""
     try:
         return msgspec.msgpack.encode(items)
     except (TypeError, ValueError, OverflowError, RecursionError):
@@ -71,7 +75,7 @@ _NOT_SENT = ("extra_headers", "extra_query", "timeout")
 
 
 class ToolsSize(NamedTuple):
-    """The tools as they are sent. A deferred one takes no tokens until a message loads it."""
+    """The size of the tools as they are sent. A deferred one takes no tokens until a message loads it."""
 
     tokens: int
     built_in: int
@@ -82,7 +86,10 @@ class ToolsSize(NamedTuple):
 
 @dataclass(eq=False)
 class Field:
-    """A top-level field of a request. The history's field holds only the leading system messages."""
+    """A top-level field of a request. The history's field holds only the leading system messages.
+
+    A field that has not changed since the last request is the same object, with all that is known of it.
+    """
 
     wire: WireFormat
     value: Any
@@ -135,7 +142,7 @@ class Field:
         return self.wire.is_deferring(self._tools)
 
     def offer(self, held_back: frozenset[str], added: list[Json]) -> ToolsSize:
-        """For the tools' field. The last answer is kept, since it is asked for several times at every step."""
+        """Return the size of the tools that are sent. The last answer is kept, as a step asks several times."""
         if (offered := self._offered) is None or offered[0] != held_back or offered[1] != added:
             sent = (each for each in self.schemas if each[0] not in held_back)
             loaded = [(size, tool) for _, size, tool in sent if not self.wire.is_deferred(tool)]
@@ -180,7 +187,10 @@ def _no_tools(wire: WireFormat) -> Field:
 
 @dataclass(frozen=True)
 class Request:
-    """Our own copy. It holds none of the caller's objects, so it neither follows their changes nor keeps them alive."""
+    """A parsed request. `lead` holds the system messages that start its history, and `messages` the rest.
+
+    It holds none of the caller's objects, so it neither follows their changes nor keeps them alive.
+    """
 
     wire: WireFormat
     fields: dict[str, Field]
@@ -266,7 +276,7 @@ class Request:
         return wire.with_tools(body, sent)
 
     def as_body(self) -> Json:
-        """As the caller sent it, but for its fields' credentials and what was never part of the body."""
+        """Return it as the caller sent it, without its fields' credentials and the SDK's own options."""
         body = {key: copied(field.value) for key, field in self.fields.items()}
         body[self.wire.history_key] += [copied(message.raw) for message in self.messages]
         return body
@@ -276,6 +286,8 @@ class Request:
 
 
 class Reader:
+    """Read the requests of one conversation, one after another. `wire` is None to detect the format."""
+
     def __init__(self, wire: str | None, user_results: bool) -> None:
         self._wire = FORMATS[wire] if wire else None
         self._user_results = user_results
@@ -285,6 +297,7 @@ class Reader:
         self._last_items = LastItems()
 
     def read(self, body: Mapping[str, Any]) -> Request:
+        """Return the parsed request. Raise `RequestError` if it is malformed."""
         if not isinstance(body, dict | Mapping):
             raise RequestError(f"a request is the dict that you would send, not a {type(body).__name__}")
         wire = self._wire or detect(body)
@@ -308,7 +321,7 @@ class Reader:
         return self._last
 
     def _parse(self, wire: WireFormat, items: Sequence[Any], same: int) -> list[Message]:
-        """The items after the first `same`."""
+        """Parse the items after the first `same`."""
         known, parsed = self._parsed, self._parsed[same - 1 : same] if same else []
         for place, item in enumerate(items[same:], same):
             reusable = place < len(known) and (not place or parsed[-1].role == known[place - 1].role)
@@ -334,7 +347,7 @@ def empty_request() -> Request:
 
 
 def items_of(body: Mapping[str, Any], wire: WireFormat) -> Sequence[Any]:
-    """The caller's own objects: those of a request's `lead`, then those of its `messages`."""
+    """Return the caller's own objects: those of a request's `lead`, then those of its `messages`."""
     items = wire.given_history(body)
     if not isinstance(items, list | tuple):
         raise RequestError(f"a request in the {wire.name} format needs a list under {wire.history_key!r}")
@@ -344,7 +357,10 @@ def items_of(body: Mapping[str, Any], wire: WireFormat) -> Sequence[Any]:
 
 
 def _chain(messages: list[Message], last: Request | None, same: int) -> list[str]:
-    """The first `same` messages are the last request's. Of the others, some may have only lost a cache marker."""
+    """Return a hash of the history up to each message.
+
+    The first `same` messages are the last request's. Of the others, some may have only lost a cache marker.
+    """
     if last and same < len(last.messages):
         same += shared_start(lambda new, old: new.digest != old.digest, messages[same:], last.messages[same:])
     chain = last.chain[:same] if last else []

@@ -1,4 +1,4 @@
-"""Server-sent events, kept with their bytes so that one which we do not change is relayed as it came."""
+"""Read and write server-sent events, and join the streams of several rounds into one."""
 
 from __future__ import annotations
 
@@ -18,26 +18,32 @@ _BLANK_LINE = re.compile(rb"\r\n\r\n|\n\n|\r\r")
 
 
 class Event(NamedTuple):
+    """One event of a stream. It keeps its bytes, so that one which we do not change is relayed as it came."""
+
     raw: bytes
     name: str = ""
     text: str = ""
     data: Json | None = None
 
     def carrying(self, data: Json) -> bytes:
+        """Return the bytes of this event with other data."""
         return self.raw if data == self.data else encode(data, self.name)
 
 
 def encode(data: Json, name: str = "") -> bytes:
+    """Return the bytes of a new event."""
     head = f"event: {name}\n" if name else ""
     return f"{head}data: {json.dumps(data, separators=(',', ':'))}\n\n".encode()
 
 
 class Decoder:
+    """Split a stream's bytes into events."""
+
     def __init__(self) -> None:
         self._buffer = bytearray()
 
     def feed(self, chunk: bytes) -> list[Event]:
-        """The events that this chunk completes. An empty chunk is the end of the stream."""
+        """Return the events that this chunk completes. An empty chunk is the end of the stream."""
         searched = max(len(self._buffer) - len(b"\r\n\r"), 0)
         self._buffer += chunk
         ends = [match.end() for match in _BLANK_LINE.finditer(self._buffer, searched)]
@@ -61,7 +67,10 @@ def _event(raw: bytes) -> Event:
 
 
 class StreamJoiner(ABC):
-    """Joins the streams of a reply's rounds into one. The events that would end it wait for `pause` or `finish`."""
+    """Join the streams of a reply's rounds into one for the client, without the calls to our tools.
+
+    Each format has a subclass. The events that would end the stream wait for `pause` or `finish`.
+    """
 
     def __init__(self, wire: WireFormat) -> None:
         self.wire = wire
@@ -81,28 +90,29 @@ class StreamJoiner(ABC):
         self.is_over = False
 
     def take(self, event: Event) -> bytes:
-        """What the client gets at once. An event that is not as its format says is the client's to judge."""
+        """Return what the client gets at once for an event. A malformed one is passed on for the client to judge."""
         try:
             return self.feed(event)
         except (LookupError, TypeError, AttributeError, ValueError, RequestError):
             return event.raw
 
     @abstractmethod
-    def feed(self, event: Event) -> bytes: ...
+    def feed(self, event: Event) -> bytes:
+        """Do the work of `take`, and keep the attributes that `begin` sets up to date."""
 
     def pause(self) -> bytes:
-        """End a round that another follows."""
+        """Return the bytes that end a round which another follows."""
         return b""
 
     @abstractmethod
     def finish(self, shown: Json | None) -> bytes:
-        """End the stream. `shown` is the merged reply, or None if this round is not complete."""
+        """Return the bytes that end the stream. `shown` is the merged reply, or None if this round broke off."""
 
     @abstractmethod
     def fail(self, body: Json) -> bytes:
-        """End the stream with an error response's body."""
+        """Return the bytes that end the stream with an error response's body."""
 
     def next_place(self) -> int:
-        """The index of the next block, item or call that the client sees."""
+        """Return the index of the next block, item or call that the client sees."""
         self._shown += 1
         return self._shown - 1
