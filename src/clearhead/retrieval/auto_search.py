@@ -8,7 +8,7 @@ from clearhead.budget import Budget
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Cause, Checkpoint, Passage, Search
-from clearhead.journal.rules import IN_VIEW, OUTRANKED, WEAK
+from clearhead.journal.rules import ASKED, IN_VIEW, OUTRANKED, WEAK
 from clearhead.policies import traits
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
@@ -17,7 +17,7 @@ from clearhead.retrieval.findings import findings
 from clearhead.retrieval.library import Answers, Library
 from clearhead.retrieval.need import Need, mentioned, pending, requested
 from clearhead.retrieval.policy import RetrievalPolicy
-from clearhead.retrieval.quoting import ASKED, Recollection, recollect, rejection
+from clearhead.retrieval.quoting import Recollection, recollect, rejection
 from clearhead.settings import CONVERSATION, Settings
 from clearhead.text import tokens
 
