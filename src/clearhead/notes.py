@@ -13,9 +13,9 @@ from clearhead.beliefs import telling
 from clearhead.budget import Budget
 from clearhead.conversation import Conversation, Decision, Piece, Warn
 from clearhead.journal.events import Event, Note, Rejection, Search
+from clearhead.journal.rules import NO_ROOM
 from clearhead.prompts import beliefs, fence
 from clearhead.retrieval.auto_search import AutoSearch, Evidence
-from clearhead.retrieval.findings import NO_ROOM
 from clearhead.retrieval.library import Library
 from clearhead.settings import Settings
 from clearhead.text import mend, tokens

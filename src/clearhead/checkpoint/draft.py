@@ -16,6 +16,7 @@ from clearhead.checkpoint.section import Section
 from clearhead.checkpoint.story import Line, Story
 from clearhead.checkpoint.working_set import working_set
 from clearhead.conversation import Conversation, Decision, Warn
+from clearhead.journal import rules
 from clearhead.journal.events import Checkpoint
 from clearhead.policies.fold import Written
 from clearhead.prompts import beliefs
@@ -29,8 +30,6 @@ from clearhead.text.masking import masked
 from clearhead.toolcalls import calls_in
 from clearhead.toolcalls.files import Files
 from clearhead.wire.meter import Size
-
-METHOD = "quote/1"
 
 # Shares of the room, for what may exceed the state share because the work goes wrong without it.
 _LARGEST_REQUEST = 0.6
@@ -219,7 +218,7 @@ class Draft:
         previous = conversation.branch.checkpoint
         checkpoint = Checkpoint(
             number=previous.number + 1 if previous else 1,
-            method=method if own.text else METHOD,
+            method=method if own.text else rules.QUOTED,
             start=cut,
             newest=conversation.ref(-1),
             sections=tuple(mend(text) for text in [*(each.text for each in sections), count] if text),
