@@ -8,7 +8,7 @@ import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import msgspec
 
@@ -19,6 +19,7 @@ from clearhead.beliefs.holds import untrusted_values
 from clearhead.beliefs.memory import COLLECTION, Memory
 from clearhead.briefs.assignment import Assignment
 from clearhead.briefs.briefing import Briefing
+from clearhead.children.link import Member, ParentLink
 from clearhead.children.recall import from_child
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError, StoreError
@@ -28,7 +29,7 @@ from clearhead.intake import call_key
 from clearhead.journal import retention
 from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
-from clearhead.journal.journal import Frame, Journal, key_of, name_by_opening, open_store, owner_anchor
+from clearhead.journal.journal import CHILD, Frame, Journal, key_of, name_by_opening, open_store, owner_anchor
 from clearhead.journal.names import prefix_of
 from clearhead.journal.sqlite_database import IN_MEMORY
 from clearhead.journal.store import Records, Store
@@ -46,14 +47,11 @@ from clearhead.step import Services, step
 from clearhead.text import as_json, compact_json, mend
 from clearhead.tool_search import calls
 from clearhead.waiting import finished, started, within
-from clearhead.wire.formats import usage_of
+from clearhead.wire.formats import FORMATS, detect, usage_of
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest, plain
 from clearhead.wire.request import Reader, Request, items_of
-
-if TYPE_CHECKING:
-    from clearhead.children.child import Child, Tie
 
 _SMALLEST_PAGE = 100
 _FRESH_SECONDS = 600
@@ -86,8 +84,6 @@ class Context:
             raise SettingsError("bad setting shapers: expected a list of functions")
         self._given = settings | {"budget": budget, "tenant": tenant, "policy": policy, "summariser": summariser}
         self._given |= {"shapers": shapers, "sources": sources, "clock": clock}
-        self._ties: list[Tie] = []
-        """Of the children that are still at work."""
         function, table = _split(summariser)
         self._is_lent = isinstance(store, Store)
         self._settings = chosen = load(
@@ -113,6 +109,7 @@ class Context:
             self._journal, self._prefix + id if id else None, owns_steps, clock, self._memory, owner
         )
         self._library = Library(chosen, self._journal.store.search_index, sources, namespace and COLLECTION + namespace)
+        self._member = Member(self._session, chosen)
         # A function may search what only the present user may see. A namespace says who that is.
         is_personal = sources and not namespace
         self._sources = "" if is_personal else digest([msgspec.to_builtins(chosen.retrieval), self._library.names])[:12]
@@ -244,9 +241,12 @@ class Context:
 
     def child(self, task: str, *, tools: Iterable[str] | None = None, share: float = 0.25) -> Child:
         """A subagent's fresh context: this one's rules, some of its tools, and a share of what its limits leave."""
-        from clearhead.children.child import spawn
-
-        return spawn(self, task, tools, share)
+        with self._session.lock:
+            link = self._member.spawn(task, tools, share)
+            id = f"{self._session.name.removeprefix(self._prefix)}{CHILD}{link.number}"
+            child = Child(link, self._given | {"id": id, "store": self._journal.store, "limits": link.limits})
+            self._member.children.append(link)
+            return child
 
     def why(self, text: str, step: int | None = None) -> Explanation:
         """Whether the model saw the text at a step, by default the last, and if not, what kept it out."""
@@ -365,6 +365,57 @@ class Context:
             return conversation
         stop = guard.retried(conversation, self._journal, self._settings.limits, self._clock())
         return conversation.committed(dataclasses.replace(branch, sent=stop)) if stop else conversation
+
+
+class Child(Context):
+    """A subagent's context. Send `task` as the first message, run your loop, and give the answer to `finish`."""
+
+    def __init__(self, link: ParentLink, options: Mapping[str, Any]) -> None:
+        super().__init__(**options)
+        self._link = self._member.link = link
+        self.task, self.ref = link.task, link.ref
+
+    def prepare(self, request: Mapping[str, Any]) -> Packet:
+        """Return a packet with the parent's rules in its system prompt, and only the tools that this child may use."""
+        if self._link.report:
+            raise RequestError(f"the child {self.ref} has finished: make another")
+        try:
+            body = self._link.bound(request, FORMATS[self._settings.wire] if self._settings.wire else detect(request))
+        except (AttributeError, KeyError, TypeError):
+            self._reader.read(request)  # it says what is wrong with the request
+            raise
+        packet = super().prepare(body)
+        with self._session.now() as conversation:
+            self._link.note_untrusted(conversation)
+        return packet
+
+    def observe(self, response: object, seconds: float | None = None, retries: int = 0) -> None:
+        """Take a response, and put its usage on the parent's bill too."""
+        super().observe(response, seconds, retries)
+        with self._session.now() as conversation:
+            self._link.note_reply(conversation, plain(response))
+
+    def check(self, name: str, arguments: Arguments) -> Literal["allow", "repeat", "hold"]:
+        """Also hold a tool that this child was not given, and a value that is untrusted in any ancestor."""
+        tool, given = self._called(name, arguments)
+        if self._link.tools is not None and tool not in (*self._link.tools, *own_tools.NAMES):
+            return "hold"
+        if self._settings.for_tool(tool).sensitive and self._link.parent.is_suspect(given):
+            return "hold"
+        return super().check(name, arguments)
+
+    def finish(self, answer: str) -> str:
+        """Take the child's answer, or its handoff. Return the report, to be sent to the parent as a tool's result."""
+        if not isinstance(answer, str):
+            raise RequestError(f"a child's answer is text, not a {type(answer).__name__}")
+        report = self._link.finish(self._member, answer)
+        self.close()
+        return report
+
+    def close(self) -> None:
+        """Put what is not yet billed on the parent's bill, and give back the rest of the slice."""
+        with self._session.now() as conversation:
+            self._link.close(conversation)
 
 
 def _split(summariser: Function | Mapping[str, object] | str | None) -> tuple[Function | None, object]:

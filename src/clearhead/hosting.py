@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from clearhead.briefs import mailbox
 from clearhead.briefs.assignment import Assignment
-from clearhead.context import Context
+from clearhead.children.link import MOST_DEPTH
+from clearhead.context import Child, Context
 from clearhead.conversation import Conversation
 from clearhead.guard import handoff
 from clearhead.journal.events import Spend, Step
@@ -105,3 +106,14 @@ def handoff_of(context: Context, why: str) -> str:
     """For a run that ends between two steps, and can be resumed."""
     with context._session.now() as conversation:
         return handoff.write(conversation, why, RESUME)
+
+
+def may_delegate_further(parent: Context) -> bool:
+    """Whether a child of this context may have children of its own."""
+    return parent._member.depth + 1 < MOST_DEPTH
+
+
+def refitted(child: Child, settings: Mapping[str, Any]) -> Child:
+    """Return the same child under other settings, such as the window that its server turns out to have."""
+    options = {"id": child._id, "store": child._journal.store}
+    return Child(child._link, {**child._given, **options, **settings})

@@ -15,9 +15,8 @@ from clearhead.agent.resources import RunResources
 from clearhead.agent.results import Progress, Result
 from clearhead.agent.run_log import RunLog, Turn
 from clearhead.agent.tools import Mismatch, Tool, ToolFailed, answer_in, schema_of, tool
-from clearhead.children.child import MOST_DEPTH, depth, refitted
 from clearhead.errors import BudgetError, SettingsError, Stopped
-from clearhead.hosting import handoff_of, last_prepared
+from clearhead.hosting import handoff_of, last_prepared, may_delegate_further, refitted
 from clearhead.prompts import agent as prompts
 from clearhead.relay.effects import Steps, Work, complete
 from clearhead.relay.loop import TooManyRounds, run_rounds
@@ -188,7 +187,7 @@ class Run:
 
     def _delegate(self, order: Delegation, parent_run: ParentRun) -> str:
         parent = self._caller.context
-        tools = order.tools(self._tools, may_delegate=depth(parent) + 1 < MOST_DEPTH)
+        tools = order.tools(self._tools, may_delegate=may_delegate_further(parent))
         with parent.child(order.task, tools=tools) as child:
             parent_run = parent_run._replace(ref=f"{parent_run.ref}:{child.ref}".lstrip(":"))
             result = Run(self._resources, functools.partial(refitted, child), tools, parent_run=parent_run).finish(

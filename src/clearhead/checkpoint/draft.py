@@ -7,13 +7,12 @@ from typing import NamedTuple
 from clearhead.beliefs import telling
 from clearhead.checkpoint import kept, ledger
 from clearhead.checkpoint.attention import just_read
-from clearhead.checkpoint.brief import brief_section
-from clearhead.checkpoint.instructions import instructions, todo_list
 from clearhead.checkpoint.kept import opening
 from clearhead.checkpoint.newest import unread_results, what_was_asked
+from clearhead.checkpoint.parts import CLAIMS_POSITION, INSTRUCTIONS_SHARE, PARTS, Material
 from clearhead.checkpoint.requests import Requests, current_request, requests
 from clearhead.checkpoint.section import Section
-from clearhead.checkpoint.story import Line, Story
+from clearhead.checkpoint.story import Story
 from clearhead.checkpoint.working_set import working_set
 from clearhead.conversation import Conversation, Decision, Warn
 from clearhead.journal import rules
@@ -31,15 +30,12 @@ from clearhead.toolcalls import calls_in
 from clearhead.toolcalls.files import Files
 from clearhead.wire.meter import Size
 
-# Shares of the room, for what may exceed the state share because the work goes wrong without it.
+# The most of the room for the current request, and of what is spare for a first task that stays where it is.
 _LARGEST_REQUEST = 0.6
-_INSTRUCTIONS = 0.45
-_TODO, _ANSWERS, _EFFECTS = 0.1, 0.15, 0.12
-_BRIEF = 0.25
 _OPENING = 0.8
 # Shares of the state share.
 _CLAIMS, _CONSTRAINTS = 0.6, 0.9
-_LEDGER, _INDEX = 0.12, 0.05
+_INDEX = 0.05
 _WORDS = 0.85  # so that the user's words leave something for the story
 # Each token of a checkpoint is paid for at every step, and brings the next compaction nearer. So it usually takes only
 # these parts of the state and evidence shares. The rest is for long instructions, and for what a question brings back.
@@ -76,7 +72,7 @@ class Draft:
         self._retrieval, self._question = settings.retrieval, open_question(conversation, cut, settings)
 
         self._preamble = Section(prompts.preamble(conversation.can_recall))
-        self._pins = kept.pins(conversation, cut, min(meter.scale(int(self._room * _INSTRUCTIONS)), spare // 2))
+        self._pins = kept.pins(conversation, cut, min(meter.scale(int(self._room * INSTRUCTIONS_SHARE)), spare // 2))
         self.tokens = self._pins.tokens + meter.scale(self._preamble.tokens + self._pins.markers.tokens + _FRAMING)
         self.tokens += meter.scale(self._effects_left_out().tokens)  # the most that it can take
         self._attachments = kept.attachments(conversation, cut, room.size, spare - self.tokens, self._extra)
@@ -96,12 +92,12 @@ class Draft:
             bool(self._words.current.warnings) and not conversation.can_recall
         )
         """Whether some of the current request is left out that the model cannot recall."""
-        self._with_instructions(settings)
+        self._with_parts(settings)
 
     @property
     def _brief_read(self) -> int:
         brief = self._conversation.branch.brief
-        return brief.length if brief and self._brief.text else 0
+        return brief.length if brief and self._parts["brief"].text else 0
 
     def _left(self) -> int:
         return self._conversation.meter.unscale(max(self._spare - self.tokens, 0))
@@ -137,37 +133,18 @@ class Draft:
         self.loses_words = not set(self._words.warnings) <= set(roomy.warnings)
         self.loses_words |= not may_cut and bool(self._words.current.warnings)
 
-    def _with_instructions(self, settings: Settings) -> None:
+    def _with_parts(self, settings: Settings) -> None:
         """Add what else must not be lost. Each part leaves some of what is free to the next."""
-        conversation, story, meter = self._conversation, self._story, self._conversation.meter
-
-        def allowance(share: float) -> int:
-            return int(min(self._room * share, self._left() * (1 - _HEADROOM)))
-
-        def add_lines(lines: list[Line], share: float) -> None:
-            before = story.tokens
-            story.add(lines, allowance(share))
-            self.tokens += meter.scale(story.tokens - before)
-
-        add_lines(story.answers() + story.latest_notice(), _ANSWERS)
-        if lost := [line.calls[-1].ref for line in story.answers() if line not in story.chosen]:
-            self._words.warnings.append(f"the answers or refusals {', '.join(lost[:9])} did not fit: raise the budget")
-        self._todo = todo_list(self._calls, allowance(_TODO))
-        self.tokens += meter.scale(self._todo.tokens)
-        sent = self._words.current.places if self._opening.messages else set()
-        sent_whole = {
-            piece[:2] for piece in current_request(conversation, self._cut) if not self._words.current.warnings
-        }
-        sent_whole |= {piece[:2] for place in sent for piece in conversation.pieces(place, place + 1)}
-        self._instructions = instructions(
-            conversation, self._cut, self._calls, self._files, settings, sent_whole, allowance(_INSTRUCTIONS)
-        )
-        self.tokens += meter.scale(self._instructions.tokens)
-        add_lines(story.effects(), _EFFECTS)
-        self._changed = ledger.changed_files(self._files, allowance(self._shares.state * _LEDGER))
-        self.tokens += meter.scale(self._changed.tokens)
-        self._brief = brief_section(conversation, self._cut, allowance(_BRIEF))
-        self.tokens += meter.scale(self._brief.tokens)
+        conversation, story, current = self._conversation, self._story, self._words.current
+        whole = {piece[:2] for piece in current_request(conversation, self._cut) if not current.warnings}
+        places = current.places if self._opening.messages else ()
+        whole |= {piece[:2] for place in places for piece in conversation.pieces(place, place + 1)}
+        material = Material(conversation, self._cut, settings, self._calls, self._files, story, whole)
+        self._parts: dict[str, Section] = {}
+        for name, part in PARTS.items():
+            share, before = self._shares.state * part.share if part.is_of_state else part.share, story.tokens
+            self._parts[name] = part.write(material, int(min(self._room * share, self._left() * (1 - _HEADROOM))))
+            self.tokens += conversation.meter.scale(self._parts[name].tokens + story.tokens - before)
 
     def _effects_left_out(self) -> Section:
         groups = self._story.effects_left_out()
@@ -194,21 +171,19 @@ class Draft:
         if not own.text and not self._question:  # a chat's question gets the free room, in a note
             asked, in_hand = self._spend(left - newest.tokens, meter.unscale(free))
         before, since = self._told()
-        sections = [self._preamble, self._instructions, before, self._words.current, self._attachments.markers]
-        sections += [
-            self._pins.markers,
-            since,
-            own,
-            self._brief,
-            self._todo,
-            self._claims,
-            self._changed,
-            self._effects_left_out(),
-            in_hand,
+        placed = [
+            *((PARTS[name].position, each) for name, each in self._parts.items()),
+            (CLAIMS_POSITION, self._claims),
         ]
+        placed.sort(key=lambda pair: pair[0])
+        sections = [self._preamble, *(each for position, each in placed if position < 0)]
+        sections += [before, self._words.current, self._attachments.markers, self._pins.markers, since, own]
+        sections += [*(each for position, each in placed if position >= 0), self._effects_left_out(), in_hand]
         if not own.text:
             most = min(int(self._room * self._shares.state * _INDEX), max(left // 10, 0))
-            named = "\n".join(each.text for each in (self._instructions, before, since, self._changed, in_hand))
+            named = "\n".join(
+                each.text for each in (self._parts["instructions"], before, since, self._parts["changed"], in_hand)
+            )
             sections.append(ledger.index(self._files, self._calls, named, conversation.can_recall, most))
         sections += [asked, newest]
 
@@ -241,7 +216,7 @@ class Draft:
         conversation, story, shares = self._conversation, self._story, self._shares
         state, evidence = self._room * shares.state, self._room * shares.evidence
         in_view = [
-            self._instructions.text,
+            self._parts["instructions"].text,
             self._words.current.text,
             self._claims.text,
             *(each.text for each in self._told()),
@@ -257,10 +232,10 @@ class Draft:
             story.tokens,
             left * state * _STORY / max(usual, 1),
         )
-        if self._brief.text:
+        if self._parts["brief"].text:
             unread = [line for line in worthy if line.position[0] >= self._brief_read]
             story.add(unread, for_story)
-            saved = self._brief.tokens * _BRIEF_SAVES
+            saved = self._parts["brief"].tokens * _BRIEF_SAVES
             left = int(max(left - saved, (left - for_story) * _LEAST_KEPT + story.tokens - before))
             for_story -= saved
         story.add((line for line in worthy + rest if line.paragraph), for_story * _REMARKS)
@@ -272,7 +247,7 @@ class Draft:
         visible = history.visible(
             conversation,
             self._cut,
-            "\n".join([*in_view, asked.text, self._changed.text, *(each.text for each in self._told())]),
+            "\n".join([*in_view, asked.text, self._parts["changed"].text, *(each.text for each in self._told())]),
         )
         in_hand = working_set(conversation, self._cut, self._calls, self._files, story.shows_whole(), visible, most)
         story.add(worthy, min(left - in_hand.tokens, left if for_story > 0 else 0))
