@@ -17,6 +17,7 @@ from psycopg import Connection
 from clearhead.journal.events import Event, Step
 from clearhead.journal.postgres_database import Database, escaped, id_of, unescaped
 from clearhead.journal.store import MOST_SCORED, Entry, ExpiredPart, FoundAside, Records, SearchIndex, TakenAsides
+from clearhead.text.scoring import STORE_LENGTH_WEIGHT, STORE_SATURATION
 from clearhead.text.terms import query_terms, terms
 
 _PRUNED_AT_ONCE = 100
@@ -232,8 +233,7 @@ def _step(key: str, conversation: str, *rest: Any) -> Step:
 
 # The search index. It has postings of its own, since the built-in ranking ignores how rare a term is.
 
-_K1, _B = 1.2, 0.75
-"""BM25's constants, as SQLite has them."""
+_K1, _B = STORE_SATURATION, STORE_LENGTH_WEIGHT
 
 _ADD = """
     WITH entry AS (INSERT INTO clearhead.entries VALUES (DEFAULT, %s, %s, %b) RETURNING id, terms)

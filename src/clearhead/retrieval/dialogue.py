@@ -20,6 +20,7 @@ from clearhead.retrieval import history
 from clearhead.retrieval.embedding import CLOSE, Embedder
 from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import Paragraph
+from clearhead.text import scoring
 from clearhead.text.terms import forms_of, terms
 from clearhead.text.turns import QUESTION_MARKS, date_words, label_of, without_time
 
@@ -152,15 +153,15 @@ class Dialogue:
         return self._spread(list(self._matches.values()))
 
     def _weight(self, holders: dict[int, float]) -> float:
-        return history.rarity(len(holders), len(self._pool))
+        return scoring.rarity(len(holders), len(self._pool))
 
     def _bm25(self, alike: Sequence[str]) -> dict[int, float]:
         counts = Counter[int]()
         for term in alike:
             counts.update({n: self._pool[n][1].counts[term] for n in self._holders.get(term, ())})
-        weight = history.rarity(len(counts), len(self._pool))
+        weight = scoring.rarity(len(counts), len(self._pool))
         return {
-            n: weight * history.saturated(count, len(self._pool[n][1].text) / self._average)
+            n: weight * scoring.saturated(count, len(self._pool[n][1].text) / self._average)
             for n, count in counts.items()
         }
 
@@ -209,17 +210,17 @@ class Dialogue:
         for date, found in shared.items():
             holders.update(dict.fromkeys(found, turns[date]))
         return {
-            date: math.fsum(history.rarity(holders[word], len(self._pool)) for word in found)
+            date: math.fsum(scoring.rarity(holders[word], len(self._pool)) for word in found)
             for date, found in shared.items()
         }
 
     @lazy
     def _rarities(self) -> dict[str, float]:
-        return {term: history.rarity(len(holders), len(self._pool)) for term, holders in self._holders.items()}
+        return {term: scoring.rarity(len(holders), len(self._pool)) for term, holders in self._holders.items()}
 
     def _says(self, paragraph: Paragraph) -> float:
         """Up to 1 for its share of rare words, which is low in a very short one, and 1 for speaking of oneself."""
-        rare = sum(self._rarities[term] for term in paragraph.counts) / history.rarity(1, len(self._pool))
+        rare = sum(self._rarities[term] for term in paragraph.counts) / scoring.rarity(1, len(self._pool))
         own = min(len(_OF_ONESELF.findall(paragraph.text)), _OFTEN) / _OFTEN
         return rare / (paragraph.counts.total() + _FEW_WORDS) + own
 

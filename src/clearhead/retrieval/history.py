@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import heapq
 import itertools
-import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -16,10 +15,10 @@ from clearhead.retrieval.need import Need
 from clearhead.retrieval.paragraphs import Paragraph, paragraphs
 from clearhead.retrieval.refs import readable
 from clearhead.text import as_json, strings_in, without_colour
+from clearhead.text.scoring import rarity, saturated
 
 _LONGEST_TEXT = 300_000
 _HORIZON_CHARACTERS = 2_000_000
-_SATURATION, _LENGTH_WEIGHT = 1.2, 0.6
 _PAIR_WEIGHT = 0.3
 # Finding a paragraph's terms is most of the work, so it is done only for so many, chosen by their substrings.
 # Questions are rarer than other requests, and take more hits.
@@ -84,16 +83,6 @@ def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder 
         for number in close:
             scores[number] = max(scores[number], max(scores) * cosines[number] / cosines[close[0]])
     return [Hit(*pool[n], scores[n], coverage.get(n, 0), n in strong) for n in order]
-
-
-def rarity(holders: float, among: int) -> float:
-    """BM25's weight of a term. One that stands nowhere weighs like one that stands once."""
-    return math.log(1 + (max(among - holders, 0) + 0.5) / (max(holders, 1) + 0.5))
-
-
-def saturated(count: int, length: float) -> float:
-    """BM25's worth of a term's count, where `length` is 1 for an average paragraph. Once in such a one is worth 1."""
-    return count * (_SATURATION + 1) / (count + _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * length))
 
 
 def best(hits: Sequence[Hit], need: Need, most: int, guesses: int = 0) -> list[Hit]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import heapq
-import math
 from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from clearhead import prompts
 from clearhead.prompts import fence, retrieval
 from clearhead.prompts.retrieval import untrusted
 from clearhead.retrieval.refs import NoSuchText, Text
-from clearhead.text import boundary, clipped, lines_of, tokens, without_colour
+from clearhead.text import boundary, clipped, lines_of, scoring, tokens, without_colour
 from clearhead.text.terms import folded, query_terms
 
 _MOST_TERMS = 20
@@ -44,7 +43,7 @@ def search(texts: Iterable[Text], query: str) -> Hits:
 
     def score(entry: tuple[int, str]) -> tuple[float, int]:
         found = matches[entry[1]][2]
-        return sum(math.log(1 + len(matches) / frequency[term]) for term in found), entry[0]
+        return sum(scoring.idf(frequency[term], len(matches)) for term in found), entry[0]
 
     best = []
     for _, line in heapq.nlargest(_MOST_HITS, enumerate(matches), key=score):

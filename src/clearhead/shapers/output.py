@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 from clearhead.lazy import lazy
 from clearhead.prompts import RecallAddress
-from clearhead.text import lines_of, names, strings_in, without_colour, words
+from clearhead.text import lines_of, names, scoring, strings_in, without_colour, words
 
 _SAMPLE_LINES = 150
 _GOLDEN_RATIO = (1 + 5**0.5) / 2
@@ -97,7 +97,7 @@ def scored(output: Output, lines: Sequence[str], defines: Callable[[int], bool] 
                 break
         else:
             for number, is_whole in hits.items():
-                scores[number] += weight * (1 if is_whole else _PREFIX_WEIGHT) * math.log(1 + len(lines) / len(hits))
+                scores[number] += weight * (1 if is_whole else _PREFIX_WEIGHT) * scoring.idf(len(hits), len(lines))
                 held[number] += f"{term}\n"
     for number in filter(defines, scores) if defines else ():
         scores[number] *= _DEFINITION_WEIGHT

@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from clearhead.lazy import lazy
-from clearhead.text import strings_in, words
+from clearhead.text import scoring, strings_in, words
 from clearhead.text.terms import terms
 from clearhead.wire.message import Definition
 from clearhead.wire.request import Request
@@ -88,7 +88,7 @@ class Catalogue:
         return {term: {place: n / (n + _SATURATION) for place, n in each.items()} for term, each in counts.items()}
 
     def _rarity(self, strengths: Mapping[int, float]) -> float:
-        return math.log(1 + len(self.tools) / (1 + sum(strengths.values())))
+        return scoring.idf(1 + sum(strengths.values()), len(self.tools))
 
     def match(self, query: Mapping[str, float]) -> dict[int, float]:
         """The score of each tool that has any of these weighted terms."""
