@@ -112,6 +112,7 @@ print(Context(budget=6000).prepare(script.request()).request)
 """
     seeds = ({**os.environ, "PYTHONHASHSEED": seed} for seed in "12")
     first, second = (
-        subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parent, env=each) for each in seeds
+        subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[1], env=each)
+        for each in seeds
     )
     assert first == second and b"Checkpoint" in first

@@ -15,7 +15,7 @@ from clearhead import Context
 from clearhead.text.rules import ranked, rules_in
 from clearhead.text.sentences import spans
 
-BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
+BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
 
 
 def sentences(text):

@@ -131,7 +131,7 @@ def test_an_embedder_finds_what_shares_no_word_with_the_question():
 
 
 def test_the_refund_example_goes_by_the_newer_policy_and_asks_when_none_is_fresh():
-    example = Path(__file__).parents[1] / "examples" / "refund.py"
+    example = Path(__file__).parents[2] / "examples" / "refund.py"
     first, second = subprocess.check_output([sys.executable, example], text=True).split("== Nothing is fresh")
     assert "30 days" in first and "60 days" not in first and "Answer: No: the policy allows 14 days" in first
     assert "Nothing current" in second and "within" not in second and "I will ask a colleague" in second

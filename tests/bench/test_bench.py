@@ -240,7 +240,7 @@ def test_brief_is_belief_with_briefs_that_are_in_its_packets_and_on_its_bill():
 
 
 def test_the_manuals_scenario_passes():
-    manual = (Path(__file__).parents[1] / "docs" / "reference" / "bench.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "bench.md").read_text("utf-8")
     Path("mine.toml").write_text(re.findall(r"```toml\n(.*?)```", manual, re.S)[0])
     (run,) = ran("mine.toml", policies=["belief"])
     assert (faults(run), run.compactions > 0) == ({}, True)

@@ -15,7 +15,7 @@ from support.upstream import Raw, Reply, Upstream, prompt_tokens
 
 pytestmark = pytest.mark.external
 
-MANUAL = (Path(__file__).parents[1] / "docs" / "guides" / "coding-agents.md").read_text("utf-8")
+MANUAL = (Path(__file__).parents[2] / "docs" / "guides" / "coding-agents.md").read_text("utf-8")
 TASK = "Read the ledgers, then write the number of the depot's key to answer.txt."
 LEDGERS = 40
 QUIET_CODEX = """

@@ -22,7 +22,7 @@ from support.upstream import Reply, Upstream, call
 from clearhead import BudgetError, Stopped
 from clearhead.integrations.langchain import ClearheadMiddleware
 
-EXAMPLES = sorted((Path(__file__).parents[1] / "examples" / "frameworks").glob("*.py"))
+EXAMPLES = sorted((Path(__file__).parents[2] / "examples" / "frameworks").glob("*.py"))
 SECRET = "the door code is zebra"
 
 

@@ -21,7 +21,7 @@ from clearhead.journal.events import Event
 from clearhead.journal.journal import Journal, open_store
 from clearhead.packet import packet_of
 
-FOLDERS = sorted((Path(__file__).parent / "fixtures").glob("store-*"))
+FOLDERS = sorted((Path(__file__).parents[1] / "fixtures").glob("store-*"))
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda folder: folder.name)

@@ -173,7 +173,7 @@ def test_a_conversation_with_no_step_is_listed(command):
 
 
 def test_a_customer_is_erased_from_a_store_of_the_first_release_and_what_cannot_be_told_is_named():
-    shutil.copy(Path(__file__).parent / "fixtures" / "store-0.1" / "journal.db", "journal.db")
+    shutil.copy(Path(__file__).parents[1] / "fixtures" / "store-0.1" / "journal.db", "journal.db")
     erased = forget("journal.db", namespace=SETTINGS["namespace"])
     assert (erased.conversations, len(erased.memories), erased.undecided) == (["shop", "shop/sub-1"], 1, ["tools"])
 

@@ -97,7 +97,7 @@ def test_the_commands_list_and_forget_memories():
 
 
 def test_the_warranty_example_keeps_every_status_through_a_restart_and_show_prints_each_change():
-    example = Path(__file__).parents[1] / "examples" / "warranty.py"
+    example = Path(__file__).parents[2] / "examples" / "warranty.py"
     printed = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True).stdout
     state = clearhead("show", "--beliefs")
     for text in (printed.partition("the model reads")[2], state):

@@ -22,7 +22,7 @@ from clearhead.inspector.recording import Recording
 from clearhead.journal.journal import open_store
 
 get = functools.partial(httpx2.get, trust_env=False)
-EXAMPLE = Path(__file__).parents[1] / "examples" / "fix-tests.json"
+EXAMPLE = Path(__file__).parents[2] / "examples" / "fix-tests.json"
 
 
 def drive(context, script, rounds, lines=20):
