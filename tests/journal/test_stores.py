@@ -1,4 +1,4 @@
-"""The contract that every store keeps. `test_search_index.py` covers the search index, and `test_journal.py` the journal."""
+"""The contract that every store keeps. The search index has its own, and `test_journal.py` the journal."""
 
 import json
 from concurrent.futures import ThreadPoolExecutor, wait
