@@ -31,6 +31,34 @@ def test_a_cycle_of_any_short_period_is_stopped_eight_steps_after_its_first_lap(
     assert verdicts == ["go"] * (period - 1) + STUCK
 
 
+@pytest.mark.parametrize("revert", ["git checkout a.py", "git restore a.py", "git stash", "cp a.orig a.py"])
+def test_reverting_a_new_edit_is_no_repeat_but_going_back_and_forth_is_stopped(revert):
+    run = Run()
+    lap = [(revert, ""), ("cat a.py", "x = 1"), ("sed -i '3d' a.py", ""), ("python a.py", "NameError: x")]
+    verdicts = [run.call(*lap[n % 4]) for n in range(12)]
+    assert verdicts == ["go"] * 8 + ["warn"] * 3 + ["stop"]
+
+
+def test_a_cycle_that_ends_in_two_edits_is_stopped_as_soon_as_any_other():
+    run = Run()
+    lap = [*CYCLE, ("git checkout a.py", ""), ("sed -i '3d' a.py", "")]
+    assert [run.call(*lap[n % 5]) for n in range(13)].index("stop") == 12
+
+
+def test_a_change_to_another_file_excuses_no_repeated_edit():
+    run = Run()
+    run.call("sed -i 's/1/2/' a.py", "")
+    run.call("sed -i 's/1/2/' b.py", "")
+    assert [run.call("sed -i 's/1/2/' a.py", "") for _ in range(8)] == STUCK[1:]
+
+
+def test_a_warning_does_not_call_a_repeated_edit_a_finding():
+    run = Run()
+    for command in ("sed -i 's/1/2/' a.py", "grep alpha a.py", "sed -i 's/1/2/' a.py", "grep b a.py", "grep c a.py"):
+        run.call(command, "")
+    assert "only repeated earlier changes and findings" in run.results[-1]
+
+
 def test_falling_failure_counts_are_progress_and_a_three_step_cycle_is_not(wire):
     run = Run(wire)
     for failing in range(15, 0, -1):
@@ -244,7 +272,9 @@ def test_checks_may_be_run_again_after_each_change():
 
 def test_an_edit_that_is_made_and_undone_again_and_again_is_a_loop():
     run = Run()
-    assert [run.tool("write_file", "ok", path="a.py", content=f"x = {n % 2}") for n in range(10)] == ["go", *STUCK]
+    verdicts = [run.tool("write_file", "ok", path="a.py", content=f"x = {n % 2}") for n in range(10)]
+    # The first undoing is excused, which puts off the warning by a step, but not the stop.
+    assert verdicts == ["go"] * 5 + ["warn"] * 4 + ["stop"]
 
 
 @pytest.mark.parametrize("settings", [{"cap": 100}, {"budget": 2_000}])

@@ -111,8 +111,14 @@ class Past:
 
     @lazy
     def _changes(self) -> list[tuple[int, Attempt]]:
-        """Those that changed a file in a way that is new."""
+        """The attempts that changed something in a way that is new."""
         return [each for each in self._all if each[1].changes and not self.same_call(*each)]
+
+    def _undoes(self, number: int, attempt: Attempt) -> bool:
+        """Whether a change is made again after a new one to the same file, as when a failed edit is reverted."""
+        before = self.same_call(number, attempt) if attempt.changes else []
+        since = (other for at, other in self._changes if before and before[-1][0] < at < number)
+        return any(attempt.call.shares_a_changed_file(other.call) for other in since)
 
     def gain(self, number: int) -> Gain:
         this = self.rounds[number]
@@ -207,11 +213,14 @@ class Past:
         return [] if unseen else found
 
     def _is_excused(self, number: int, attempt: Attempt, seen: Sequence[tuple[int, Attempt]]) -> bool:
-        """The first look after a change, and the first re-read of what we shortened or folded."""
+        """Whether it undoes a new change, or is the first look after a change or at what we shortened or folded."""
         last, earlier = seen[-1]
         if attempt.changes:
-            return False
+            return self._undoes(number, attempt)
         if any(last <= at < number and other is not earlier for at, other in self._changes):
+            return True
+        # Only the very next step, or a cycle with two edits in it would be excused for a second lap.
+        if last < number - 1 and any(self._undoes(number - 1, each) for each in self.rounds[number - 1].attempts):
             return True
         if len(seen) > 1:
             return False
@@ -233,4 +242,6 @@ def _how(past: Past, idle: list[int]) -> str:
         return wording.SAME_REPLY
     if all(past.same_call(*each) for each in made):
         return wording.cycle(calls)
-    return (wording.same_error if all(attempt.failed for _, attempt in made) else wording.same_findings)(calls)
+    if all(attempt.failed for _, attempt in made):
+        return wording.same_error(calls)
+    return (wording.same_changes if any(attempt.changes for _, attempt in made) else wording.same_findings)(calls)

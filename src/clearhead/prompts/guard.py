@@ -28,6 +28,10 @@ def same_findings(calls: Sequence[str]) -> str:
     return f"these calls found only what was already known: {_listed(calls)}"
 
 
+def same_changes(calls: Sequence[str]) -> str:
+    return f"these calls only repeated earlier changes and findings: {_listed(calls)}"
+
+
 def no_news(steps: int, how: str) -> str:
     return f"the last {steps} steps brought nothing new; {how}"
 

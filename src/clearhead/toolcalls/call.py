@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import posixpath
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -101,6 +102,11 @@ class ToolCall:
             return tuple(Touch(each.path) for each in changes) if is_amended else changes
         has_run_on = self.results and self.action.kind == "run" and not _PATCH_FAILED.search(self.result.output)
         return changes if has_run_on else tuple(Touch(each.path, is_certain=False) for each in changes)
+
+    def shares_a_changed_file(self, other: ToolCall) -> bool:
+        """Whether both calls changed a file of the same name. A change to the whole folder, `.`, covers any file."""
+        ours, theirs = ({posixpath.basename(each.path) for each in call.changes} for call in (self, other))
+        return bool(ours and theirs and (ours & theirs or "." in ours | theirs))
 
     @lazy
     def seen(self) -> list[Seen]:
