@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from clearhead import prompts, repair, turns
-from clearhead.beliefs import writing
+from clearhead.beliefs import updates
 from clearhead.beliefs.gate import Refused
 from clearhead.budget import Budget, size_of_requests
 from clearhead.checkpoint.draft import Draft, Room
@@ -17,8 +17,8 @@ from clearhead.journal import rules
 from clearhead.journal.events import Edit, Spend
 from clearhead.journal.rules import CACHE_EXPIRED, fell_back
 from clearhead.policies import traits
+from clearhead.policies.builtin import Full
 from clearhead.policies.fold import Fold, Folded, Policy, Written
-from clearhead.policies.full import Full
 from clearhead.policies.summariser import Summariser
 from clearhead.prompts import beliefs, summaries
 from clearhead.retrieval.refs import text_of
@@ -188,7 +188,7 @@ class Compactor:
 
     def _believe(self, claim: Mapping[str, object], cut: int) -> str:
         try:
-            update = writing.write(self._base, writing.proposal_of(claim), "summariser", cut)
+            update = updates.write(self._base, updates.proposal_of(claim), "summariser", cut)
         except Refused as refusal:
             return beliefs.not_recorded(str(refusal))
         self._base = self._base.plus([update])

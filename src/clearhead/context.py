@@ -14,11 +14,10 @@ import msgspec
 
 from clearhead import budget as budgets
 from clearhead import guard, identity, own_tools, prompts, toolset, tracing
-from clearhead.beliefs.handle import Beliefs
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.beliefs.memory import COLLECTION, Memory
-from clearhead.briefs.assignment import Assignment
-from clearhead.briefs.briefing import Briefing
+from clearhead.beliefs.updates import Beliefs
+from clearhead.briefs.briefing import Assignment, Briefing
 from clearhead.children.link import Member, ParentLink
 from clearhead.children.recall import from_child
 from clearhead.conversation import Conversation
@@ -38,7 +37,7 @@ from clearhead.policies import POLICIES, traits
 from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Function, Reply, Summariser
 from clearhead.prompts.beliefs import not_recorded
-from clearhead.retrieval.library import Functions, Library
+from clearhead.retrieval.sources import Functions, SourceSet
 from clearhead.session import Session
 from clearhead.settings import fingerprint, load
 from clearhead.shapers.output import Shaper
@@ -108,7 +107,9 @@ class Context:
         self._session = Session(
             self._journal, self._prefix + id if id else None, owns_steps, clock, self._memory, owner
         )
-        self._library = Library(chosen, self._journal.store.search_index, sources, namespace and COLLECTION + namespace)
+        self._library = SourceSet(
+            chosen, self._journal.store.search_index, sources, namespace and COLLECTION + namespace
+        )
         self._member = Member(self._session, chosen)
         # A function may search what only the present user may see. A namespace says who that is.
         is_personal = sources and not namespace
@@ -188,7 +189,7 @@ class Context:
             with self._session.now() as conversation:
                 spends = (budgets.spend(conversation, usage, seconds, retries),) if (usage := usage_of(body)) else ()
                 for spend in spends if self._session.owns_steps else ():
-                    guard.earlier.forward(self._journal.store, tip, spend, conversation.now)
+                    guard.limits.forward_late_usage(self._journal.store, tip, spend, conversation.now)
                 self._session.set_aside(conversation, PendingEvents(spends, reply=hashed), also=receipts)
 
     def owns(self, name: str) -> bool:
@@ -234,7 +235,7 @@ class Context:
         with self._session.now() as conversation:
             if self._settings.for_tool(name).sensitive and untrusted_values(conversation, parsed):
                 return "hold"
-            if not self._session.has_acted and guard.repeats.is_repeat(conversation, name, parsed):
+            if not self._session.has_acted and guard.loops.is_repeat(conversation, name, parsed):
                 return "repeat"
             self._session.has_acted = True
             return "allow"
@@ -351,7 +352,9 @@ class Context:
         start = journal.start(name, request.chain, found) if owns_steps else claimant.start(slide.branch, slide.is_sure)
         filed = identity.filed(request, self._scope, key_of(name, request.chain, found))
         start = start._replace(frame=found, also=filed, owner=self._session.owner)
-        decided = step(request, start, guard.earlier.before(journal, start, owns_steps), self._services, self._clock())
+        decided = step(
+            request, start, guard.limits.prior_usage(journal, start, owns_steps), self._services, self._clock()
+        )
         blobs = new_blobs(decided, decided.first_new, decided.previous.envelope)
         branch = journal.commit(start, decided.branch, request.chain, decided.now, decided.events, blobs)
         return decided.committed(branch) if branch else None

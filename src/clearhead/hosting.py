@@ -7,8 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from clearhead.briefs import mailbox
-from clearhead.briefs.assignment import Assignment
+from clearhead.briefs.briefing import Assignment, delivered
 from clearhead.children.link import MOST_DEPTH
 from clearhead.context import Child, Context
 from clearhead.conversation import Conversation
@@ -93,7 +92,7 @@ def copy_last_step(context: Context, request: Mapping[str, Any], copy: Store) ->
 
 def spends_of(context: Context) -> list[Spend]:
     with context._session.now() as conversation:
-        late = mailbox.waiting(context._journal.store, context._session.name, conversation.branch)
+        late = delivered(context._journal.store, context._session.name, conversation.branch)
         return [*conversation.branch.of(Spend), *(each for each in late if isinstance(each, Spend))]
 
 

@@ -9,14 +9,14 @@ from typing import Literal, NamedTuple
 from msgspec.structs import replace
 
 from clearhead import guard
-from clearhead.beliefs import telling
+from clearhead.beliefs.state import render_claims
 from clearhead.budget import Budget
 from clearhead.conversation import Conversation, Decision, Piece, Warn
 from clearhead.journal.events import Event, Note, Rejection, Search
 from clearhead.journal.rules import NO_ROOM
 from clearhead.prompts import beliefs, fence
 from clearhead.retrieval.auto_search import AutoSearch, Evidence
-from clearhead.retrieval.library import Library
+from clearhead.retrieval.sources import SourceSet
 from clearhead.settings import Settings
 from clearhead.text import mend, tokens
 from clearhead.wire.meter import Size
@@ -48,7 +48,7 @@ class Wanted(NamedTuple):
 
 
 def find(
-    conversation: Conversation, budget: Budget, library: Library, settings: Settings, earlier: Wanted | None = None
+    conversation: Conversation, budget: Budget, library: SourceSet, settings: Settings, earlier: Wanted | None = None
 ) -> Wanted:
     """Return the notes about loops, changed claims and evidence. `earlier` stands unless a compaction has followed."""
     if earlier and earlier.compaction == conversation.compaction:
@@ -84,7 +84,7 @@ def append(conversation: Conversation, wanted: Wanted, budget: Budget) -> list[D
 def _changed_claims(conversation: Conversation, budget: Budget, settings: Settings) -> Iterator[Addition]:
     if untold := [conversation.branch.claims[each] for each in dict.fromkeys(conversation.branch.untold)]:
         share = conversation.meter.unscale(budget.room.tokens * settings.shares.state)
-        told = telling.tell(conversation, untold, beliefs.CHANGED, share // 2, share)
+        told = render_claims(conversation, untold, beliefs.CHANGED, share // 2, share)
         yield Addition("state", told.text, told.refs, warnings=told.warnings)
 
 

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from clearhead import prompts
-from clearhead.beliefs import telling, writing
+from clearhead.beliefs import updates
 from clearhead.beliefs.memory import Memory
+from clearhead.beliefs.state import page_of_claims
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Event
 from clearhead.policies import traits
 from clearhead.prompts import beliefs
 from clearhead.prompts.retrieval import recall_tool
-from clearhead.retrieval.library import Library
 from clearhead.retrieval.recall import recall
+from clearhead.retrieval.sources import SourceSet
 from clearhead.settings import Settings
 from clearhead.wire.plain import Json
 
@@ -40,13 +41,13 @@ def answer(
     cap: int,
     memory: Memory | None,
     name: str,
-    library: Library,
+    library: SourceSet,
 ) -> tuple[str, list[Event]]:
     """Return the result of `context_update` or `context_recall`, and the events that it causes."""
     if tool == prompts.UPDATE:
-        return writing.answer(conversation, arguments, memory, name)
+        return updates.answer(conversation, arguments, memory, name)
     if arguments.get("ref") == beliefs.STATE_REF:
-        return telling.page(conversation, arguments.get("offset"), cap), []
+        return page_of_claims(conversation, arguments.get("offset"), cap), []
     if conversation.messages or library.names:
         return recall(conversation, arguments, cap, library)
     return prompts.RECALL_EMPTY, []

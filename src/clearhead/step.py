@@ -7,13 +7,13 @@ from functools import partial
 
 from clearhead import budget as budgets
 from clearhead import guard, intake, notes, packet, repair, toolset
-from clearhead.beliefs import writing
+from clearhead.beliefs import updates
 from clearhead.briefs.briefing import Briefing
 from clearhead.compaction import Compactor
 from clearhead.conversation import Cache, Conversation
 from clearhead.journal.journal import CHILD, Start, key_of
 from clearhead.policies.fold import Policy
-from clearhead.retrieval.library import Library
+from clearhead.retrieval.sources import SourceSet
 from clearhead.settings import Settings
 from clearhead.shaping import Shaping, replace_repeats
 from clearhead.wire.request import Request
@@ -26,7 +26,7 @@ class Services:
     settings: Settings
     settings_digest: str
     shaping: Shaping
-    library: Library
+    library: SourceSet
     policy: Policy
     briefing: Briefing
     owns_steps: bool
@@ -35,7 +35,7 @@ class Services:
 
 
 def step(
-    request: Request, past: Start, used: guard.earlier.Earlier | None, services: Services, now: float
+    request: Request, past: Start, used: guard.limits.PriorUsage | None, services: Services, now: float
 ) -> Conversation:
     """Decide a step. Each stage reads the conversation and returns decisions; the caller stores them all at once."""
     settings, shaping, library, briefing = services.settings, services.shaping, services.library, services.briefing
@@ -51,7 +51,7 @@ def step(
     taken_in = len(c.events)
     c = c.plus(briefing.take_in(c, name))
     c = c.plus(intake.label(c, settings, is_child=CHILD in name))
-    c = c.plus(writing.replay_calls(c))
+    c = c.plus(updates.replay_calls(c))
     c = c.plus(toolset.choose_tools(c, settings, services.settings_digest, library.names))
     c = c.plus(intake.inherit(c, abandoned))
     budget = budgets.for_packet(c, settings)

@@ -10,8 +10,8 @@ from support.validators import validate
 
 from clearhead import Context
 from clearhead.prompts.retrieval import RECOLLECTED
-from clearhead.retrieval.need import Need
-from clearhead.retrieval.paragraphs import Paragraph, paragraphs
+from clearhead.retrieval.search_request import SearchRequest
+from clearhead.text.paragraphs import Paragraph, paragraphs
 from clearhead.text.terms import terms
 from clearhead.text.turns import label_of
 
@@ -172,7 +172,7 @@ def test_a_date_counts_only_as_a_heading(text, date, speaker):
     ],
 )
 def test_a_request_for_advice_does_not_look_back(text, looks_back):
-    assert Need([text]).looks_back == looks_back
+    assert SearchRequest([text]).looks_back == looks_back
 
 
 def test_every_term_is_among_a_paragraphs_letters():

@@ -23,7 +23,7 @@ from msgspec import Meta
 from clearhead.agent.tools import Tool, ToolFailed, tool
 from clearhead.errors import SettingsError
 from clearhead.prompts import agent as prompts
-from clearhead.retrieval.search import around
+from clearhead.retrieval.recall import around
 from clearhead.text import clipped
 from clearhead.text.masking import masked
 

@@ -9,9 +9,8 @@ from typing import NamedTuple
 import msgspec
 
 from clearhead import prompts as common
-from clearhead.beliefs import success, support
-from clearhead.beliefs.excerpts import Excerpt, excerpt
-from clearhead.beliefs.witnesses import Witness, witnesses
+from clearhead.beliefs import support
+from clearhead.beliefs.citations import Excerpt, Witness, excerpt, witnesses
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Progress, Status, Writer
 from clearhead.prompts import beliefs as prompts
@@ -182,7 +181,7 @@ def _action(conversation: Conversation, found: _Found, text: str, progress: Prog
         return mend(held), "failed", ""
     if progress == "failed":
         return text, progress, prompts.NO_FAILURE
-    if success.is_reported(call.part, piece.part, quoted) or (not doubt and success.is_stated(quoted)):
+    if support.reports_success(call.part, piece.part, quoted) or (not doubt and support.states_a_deed(quoted)):
         return mend(held), "done", ""
     return text, "proposed", prompts.not_known_done(witness.ref)
 

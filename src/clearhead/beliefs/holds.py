@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
-from clearhead.beliefs.witnesses import Witness, calls_before, witnesses
+from clearhead.beliefs.citations import Witness, calls_before, witnesses
 from clearhead.conversation import Conversation, Piece
 from clearhead.text import as_json, compact_json, strings_in
 from clearhead.text.hedges import qualifiers

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from clearhead.beliefs.citations import day
 from clearhead.beliefs.gate import LONGEST_TEXT, Refused
-from clearhead.beliefs.witnesses import day
 from clearhead.errors import RequestError
 from clearhead.journal.claims import Claim, Kind, Status, Writer
 from clearhead.journal.store import Entry, SearchIndex

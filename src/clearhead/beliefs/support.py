@@ -1,4 +1,4 @@
-"""Whether a sentence bears a claim out.
+"""Judge from wording whether a sentence bears a claim out, reports a call's success, or lifts a rule.
 
 Any word, ending or sign may negate or weaken a sentence in some language, so no list of them could be complete. The
 lists here are of the opposite kind: the few differences that are known to be harmless. Any other is a doubt.
@@ -8,16 +8,17 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import regex
 
-from clearhead.beliefs.excerpts import Excerpt
+from clearhead.beliefs.citations import Excerpt
 from clearhead.prompts import beliefs as prompts
-from clearhead.text import values, words
+from clearhead.text import as_json, compact_json, values, words
 from clearhead.text.hedges import is_question, qualifiers
 from clearhead.text.sentences import ITEM
+from clearhead.wire.message import Part
 
 _TOKEN = regex.compile(r"\w+(?:[.,:/@'-]\w+)*|\S")
 _MEMBER = re.compile(r'"([^"]+)": "?(.*?)"?')
@@ -37,6 +38,13 @@ _SMALL_WORDS = _AUXILIARIES | _KINDS | {"a", "an", "it", "i", "we", "*", "`", "$
 _WRAPPERS = frozenset(["data", "result", "output"])
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s|y)$")
 _STEM = 6
+
+_PREAMBLE = re.compile(r"^(?:(?:actually|ok|okay|please|now|from now on|on second thoughts?),? )+")
+_RULE_CLAUSE_END = re.compile(r"; |, (?:and|so) ")
+_WITHDRAWAL = re.compile(r"(?:forget|ignore|drop|lift) (?:what i said|(?:the|my|that) rule) (?:about|on) (.+)")
+_PERMISSION = re.compile(r"\b(?:you (?:may|can)|(?:is|are|it's) (?:now )?(?:allowed|fine|ok|okay)|go ahead and)\b")
+_RELEASE = re.compile(r"^(?:you )?(?:no longer|don't|do not|never|stop)(?: (?:need|have) to)?\b")
+_FILLERS = frozenset(["the", "to", "use", "now", "again", "after", "all", "any", "more", "anymore", "too"])
 
 
 class Subject(NamedTuple):
@@ -192,3 +200,87 @@ def _terms(text: str) -> dict[str, str]:
     return {re.sub(r"(\w)\1$", r"\1", stem): word for stem, word in stems.items()} | {
         each: each for each in sorted(found)
     }
+
+
+def _set(words: str) -> frozenset[str]:
+    return frozenset(words.split())
+
+
+_SUCCESS = _set(
+    """ok done success successful successfully succeeded complete completed confirmed created sent saved written wrote
+    updated applied processed issued passed true"""
+)
+_NEUTRAL = _set(
+    """the your is was were has have been to for of in at on with and id number status state result message
+    reference ticket order amount file bytes lines"""
+)
+_OUTCOME_KEYS = _set("status state result outcome ok success")
+# A code such as R-7 says nothing. Signs other than punctuation may: a cross, for one.
+_WORD = regex.compile(r"[A-Za-z#.-]*[0-9][A-Za-z0-9.:-]*|([\p{L}\p{M}]+|[\p{So}?\uff1f\u061f])")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# The news in a longer result is in the sentence that was quoted for it, and the rest is content.
+_SHORT_RESULT = 600
+
+
+def reports_success(call: Part, result: Part, sentence: str) -> bool:
+    """Whether the result says that the call succeeded, in words that are all known or the call's own."""
+    name = _words(call.name)
+    done = _SUCCESS | {word + ending for word in name for ending in ("d", "ed", f"{word[-1]}ed")}
+    known = done | _NEUTRAL | name | _words(compact_json(call.arguments))
+    if (record := as_json(result.text)) is None:
+        said = result.text if len(result.text) <= _SHORT_RESULT or not sentence else sentence
+        return _words(said) <= known and not done.isdisjoint(_words(said)) and not qualifiers(said)
+    members = list(_members(record))
+    outcomes = [value for key, value in members if key.lower() in _OUTCOME_KEYS or key.lower() in done]
+    if not all(_words(value) & (done | name) or value in ("200", "201") for value in outcomes):
+        return False
+    # Beside a plain outcome, other fields are details, unless they are prose or are named after the call.
+    telling = [value for key, value in members if " " in value or not value.isascii() or _words(key) & name]
+    said = " ".join([sentence, *outcomes, *telling]) if outcomes else compact_json(record)
+    has_news = bool(outcomes) or any(re.search("[1-9]", value) or _words(value) & done for _, value in members)
+    return has_news and _words(said) <= known and not qualifiers(said)
+
+
+def states_a_deed(sentence: str) -> bool:
+    """Whether a sentence tells in English of something that has happened, with no qualifier that we know."""
+    is_past = any(word in _SUCCESS or re.fullmatch("[a-z]{3,}ed", word) for word in _words(sentence))
+    return is_past and not qualifiers(sentence)
+
+
+def _words(text: str) -> set[str]:
+    return {word.lower() for word in _WORD.findall(_CAMEL.sub(" ", text)) if word}
+
+
+def _members(record: object) -> Iterator[tuple[str, str]]:
+    """Each plain value at any depth, as text, with its key."""
+    pending = [("", record)]
+    while pending:
+        key, node = pending.pop()
+        if isinstance(node, dict):
+            pending += node.items()
+        elif isinstance(node, list):
+            pending += [(key, each) for each in node]
+        else:
+            yield key, node if isinstance(node, str) else compact_json(node)
+
+
+def revokes(sentence: str, rule: str) -> bool:
+    if is_question(sentence) or qualifiers(sentence).keys() & {"doubt", "condition"}:
+        return False
+    clause = _RULE_CLAUSE_END.split(_PREAMBLE.sub("", sentence.lower().replace("\u2019", "'")))[0]
+    if withdrawal := _WITHDRAWAL.fullmatch(clause):
+        return shares_a_term(withdrawal[1], rule) and _adds_nothing(withdrawal[1], rule)
+    forbids = "negation" in qualifiers(rule)
+    wanted, instead, _ = clause.partition(" instead")
+    if instead and not forbids:  # "Use tabs instead" changes "Use spaces", and "Use spaces instead" repeats it
+        verb, _, others = wanted.partition(" ")
+        is_same_verb = verb in rule.lower().split()[:2] and not qualifiers(wanted)
+        return is_same_verb and bool(lacking(rule, f"always {wanted}")) and bool(lacking(others, rule))
+    rest, turns = (_PERMISSION if forbids else _RELEASE).subn(" ", clause, 1)
+    covers_it = not lacking(rule, f"{rest} always must")
+    return bool(turns) and covers_it and "negation" not in qualifiers(rest) and _adds_nothing(rest, rule)
+
+
+def _adds_nothing(text: str, rule: str) -> bool:
+    own = set(re.findall(r"\w+", rule.lower()))
+    return all(word in own or word in _FILLERS for word in re.findall(r"\w+|[^\s.,!/`'-]", text))

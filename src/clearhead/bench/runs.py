@@ -20,7 +20,7 @@ from clearhead.agent.run import ASKING_AGAIN
 from clearhead.bench import checks
 from clearhead.bench.scenario import Scenario, ScenarioFile, expanded_script
 from clearhead.bench.scripted import CheckResult, Crash, LiveModel, ScriptedModel, ScriptedTools, stand_in_summary
-from clearhead.briefs.mailbox import FAILED
+from clearhead.briefs.briefing import FAILED
 from clearhead.context import Context
 from clearhead.errors import BudgetError, SettingsError
 from clearhead.hosting import spends_of

@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from clearhead.beliefs import gate, revise, support
-from clearhead.beliefs.witnesses import day
+from clearhead.beliefs import gate, support, updates
+from clearhead.beliefs.citations import day
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Revision, Update
 from clearhead.prompts import briefs as prompts
@@ -129,7 +129,7 @@ def update(conversation: Conversation, found: list[Entry], is_tainted: bool) -> 
         revisions[claim.id] = Revision(claim, "confirmed" if is_held else "added", reason)
     gone = [each for each in held.values() if each.writer == "brief" and each.current and each.id not in revisions]
     superseded = (Revision(replace(each, current=False), "superseded", prompts.LEFT_OUT) for each in gone)
-    return revise.update(conversation, [*revisions.values(), *superseded], "brief")
+    return updates.update_of(conversation, [*revisions.values(), *superseded], "brief")
 
 
 def _kind(entry: Entry) -> Kind:

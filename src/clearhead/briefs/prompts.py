@@ -80,7 +80,7 @@ def _story(conversation: Conversation, cut: int, allowance: int) -> str:
 
 def _dropped(conversation: Conversation) -> Iterator[str]:
     """The findings and decisions of earlier briefs that are out of view, those that bear on the work in hand first."""
-    visible = history.visible(conversation, conversation.branch.start)
+    visible = history.visible_text(conversation, conversation.branch.start)
     recent = conversation.shown_from(conversation.branch.start)
     in_hand = set(words("\n".join(part.written for message in recent for part in message.parts)))
     later, scores = list[set[str]](), dict[str, float]()

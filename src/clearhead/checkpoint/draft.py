@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from clearhead.beliefs import telling
+from clearhead.beliefs.state import claims_to_show, render_claims
 from clearhead.checkpoint import kept, ledger
 from clearhead.checkpoint.attention import just_read
 from clearhead.checkpoint.kept import opening
@@ -106,7 +106,7 @@ class Draft:
         """`may_cut` says that a long request may be cut to leave room for the work, and not only to fit."""
         conversation, cut, left = self._conversation, self._cut, self._left()
         allowances = (int(min(share * part, left / 2)) for part in (claims_share, _CONSTRAINTS))
-        told = telling.tell(conversation, telling.worth_telling(conversation), beliefs.HEADING, *allowances)
+        told = render_claims(conversation, claims_to_show(conversation), beliefs.HEADING, *allowances)
         places = conversation.places() if told.refs else {}
         cited = {places[ref] for ref in told.refs if places.get(ref, cut) < cut}
         self._claims = Section(masked(told.text), cited, told.warnings)
@@ -244,7 +244,7 @@ class Draft:
         left -= story.tokens - before
         wanted = max(left, left // 2 + just_read(conversation, self._calls))
         most = int(min(wanted, most - (story.tokens - before), evidence - asked.tokens))
-        visible = history.visible(
+        visible = history.visible_text(
             conversation,
             self._cut,
             "\n".join([*in_view, asked.text, self._parts["changed"].text, *(each.text for each in self._told())]),

@@ -8,8 +8,8 @@ from clearhead.conversation import Conversation
 from clearhead.journal.rules import ASKED
 from clearhead.prompts import checkpoint
 from clearhead.retrieval import history
-from clearhead.retrieval.need import Need, requested
-from clearhead.retrieval.quoting import recollect
+from clearhead.retrieval.history import recollect
+from clearhead.retrieval.search_request import SearchRequest, requested
 from clearhead.settings import CONVERSATION, Retrieval
 from clearhead.shaping import Shaping
 from clearhead.text import tokens
@@ -25,9 +25,11 @@ def what_was_asked(conversation: Conversation, cut: int, retrieval: Retrieval, a
     request = conversation.request_before(len(conversation.messages))
     if not request or request[0].place < len(conversation.messages) - 1 or not retrieval.allows(CONVERSATION):
         return Section()
-    need = Need(requested(conversation))
-    best = history.best(history.ranked(conversation, need, cut), need, _ASKED_HITS, _GUESSES if need.is_question else 1)
-    visible = history.visible(conversation, cut, in_view)
+    need = SearchRequest(requested(conversation))
+    best = history.best_hits(
+        history.ranked(conversation, need, cut), need, _ASKED_HITS, _GUESSES if need.is_question else 1
+    )
+    visible = history.visible_text(conversation, cut, in_view)
     found = recollect(conversation, best, cut, allowance - line_cost(checkpoint.ASKED), visible)
     text = f"{checkpoint.ASKED}\n{found.text}" if found.text else ""
     return Section(text, found.places, reasons=dict.fromkeys(found.refs, ASKED))

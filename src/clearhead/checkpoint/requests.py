@@ -12,7 +12,7 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.prompts import RecallAddress, counted
 from clearhead.prompts import checkpoint as prompts
 from clearhead.retrieval.chat import Question
-from clearhead.retrieval.quoting import speaker
+from clearhead.retrieval.history import speaker
 from clearhead.shapers.logs import is_error, signature
 from clearhead.shapers.output import Output
 from clearhead.shapers.plain import head_and_tail

@@ -13,14 +13,14 @@ from clearhead.checkpoint.section import Section
 from clearhead.conversation import Conversation, Piece
 from clearhead.lazy import lazy
 from clearhead.prompts import checkpoint as prompts
-from clearhead.retrieval.quoting import speaker
+from clearhead.retrieval.history import speaker
 from clearhead.text import clipped, strings_in, without_colour, words
 from clearhead.text.masking import masked
 from clearhead.text.sentences import spans
 from clearhead.text.tokens import line_cost
 from clearhead.toolcalls import Effect, Made, describe, ending
+from clearhead.toolcalls.call import is_quoted_whole
 from clearhead.toolcalls.files import Files
-from clearhead.toolcalls.wording import is_quoted_whole
 from clearhead.wire.harness import ASKS_FOR_A_SUMMARY, REMINDER, own_words
 
 # What each kind of line is worth to someone who takes over, against a remark of the agent's.

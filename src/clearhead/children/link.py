@@ -12,9 +12,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from clearhead import guard, prices
+from clearhead.beliefs.citations import witnesses
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.beliefs.state import claims_of
-from clearhead.beliefs.witnesses import witnesses
 from clearhead.children import report
 from clearhead.conversation import Conversation
 from clearhead.errors import RequestError, SettingsError

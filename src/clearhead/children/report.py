@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 from clearhead import prompts as common
-from clearhead.beliefs.excerpts import excerpt
-from clearhead.beliefs.witnesses import SYSTEM, Witness, witnesses
+from clearhead.beliefs.citations import SYSTEM, Witness, excerpt, witnesses
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import Passage
 from clearhead.prompts import agent as prompts
 from clearhead.prompts.beliefs import is_from_user
 from clearhead.prompts.fence import disarmed
+from clearhead.retrieval.recall import find_lines
 from clearhead.retrieval.refs import Text, searchable
-from clearhead.retrieval.search import search
 from clearhead.text import clipped, mend, names, tokens
 from clearhead.toolcalls import ToolCall, describe
 
@@ -65,7 +64,7 @@ def _closest(child: Conversation, answer: str) -> Iterator[tuple[Witness, str]]:
     read = {each.ref: each for each in witnesses(child, len(child.messages)) if _was_read(child, each)}
     texts = [view for each in reversed(read.values()) for view in searchable(Text(each.ref, each.author, each.text))]
     start = answer[:_QUERY_CHARACTERS]
-    for text, _, line in search(texts, " ".join([*names(start), start])).best[:_MOST_SOURCES]:
+    for text, _, line in find_lines(texts, " ".join([*names(start), start])).best[:_MOST_SOURCES]:
         yield read[text.ref.partition("/")[0]], line.strip()
 
 

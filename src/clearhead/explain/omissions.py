@@ -9,7 +9,7 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.journal import rules
 from clearhead.journal.claims import Revision
 from clearhead.journal.events import Edit, Rejection, Search
-from clearhead.policies.summary import Summary
+from clearhead.policies.builtin import Summary
 from clearhead.shapers import SHAPERS
 from clearhead.text import clipped
 

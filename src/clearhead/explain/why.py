@@ -20,7 +20,7 @@ from clearhead.journal import asides
 from clearhead.journal.events import Search, Sent, Step
 from clearhead.journal.journal import OBSERVED
 from clearhead.journal.store import SearchIndex, Store
-from clearhead.retrieval.folder import looked_up
+from clearhead.retrieval.sources import search_folders
 
 
 def why(store: Store, tip: Step, text: str, step: int | None = None) -> Explanation:
@@ -59,7 +59,7 @@ def caveats(conversation: str, sent: Sent) -> list[str]:
 def _indexed_matches(search_index: SearchIndex, sources: set[str], text: str) -> dict[Text, str]:
     """The candidates that hold the text, in the folders that were searched, as these stand now."""
     found = {}
-    for each in looked_up(search_index, sources, text):
+    for each in search_folders(search_index, sources, text):
         candidate = timeline.text_of_candidate(each.source, each.name)
         if excerpt_around(candidate._replace(text=each.text), normalised(text)):
             found[candidate] = each.text

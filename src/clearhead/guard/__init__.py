@@ -5,7 +5,7 @@ from __future__ import annotations
 from msgspec.structs import replace
 
 from clearhead.conversation import Conversation
-from clearhead.guard import earlier, handoff, limits, loops, repeats
+from clearhead.guard import handoff, limits, loops
 from clearhead.guard.limits import Spent, spent
 from clearhead.journal.events import Sent, Tally
 from clearhead.journal.journal import Journal
@@ -13,7 +13,7 @@ from clearhead.prompts import guard as wording
 from clearhead.settings import Limits
 from clearhead.text.masking import masked
 
-__all__ = ["Spent", "earlier", "handoff", "limits", "note", "repeats", "retried", "spent", "verdict"]
+__all__ = ["Spent", "handoff", "limits", "loops", "note", "retried", "spent", "verdict"]
 
 _WAITS_WORTH_A_NOTE = (10, 30)
 _STEPS_BETWEEN_NOTES = 3
@@ -50,7 +50,7 @@ def retried(conversation: Conversation, journal: Journal, set_limits: Limits, no
     branch, but_steps = conversation.branch, replace(set_limits, steps=None, stop=False)
     if not (but_steps.any and branch.tip and branch.sent) or branch.sent.enforce:
         return None
-    before = earlier.newest(journal, branch.tip.conversation, branch)
+    before = limits.newest_usage(journal, branch.tip.conversation, branch)
     totals = limits.before_retry(conversation, before) if before else None
     if totals and (why := limits.reached(but_steps, totals, conversation.request.model, now)):
         text = handoff.write(conversation, why, wording.RAISE_LIMIT, limits.as_spent(totals, now))

@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from clearhead import prices
 from clearhead.conversation import Conversation
 from clearhead.errors import SettingsError
-from clearhead.guard.earlier import Earlier
+from clearhead.journal import asides
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Event, Sent, Spend, Step, Tally
+from clearhead.journal.journal import Journal, Start
+from clearhead.journal.store import Store
 from clearhead.prices import Usage
 from clearhead.prompts import counted
 from clearhead.settings import Limits
@@ -61,7 +63,7 @@ def as_spent(tally: Tally, now: float) -> Spent:
     return Spent(tally.steps, tally.tokens, tally.dollars if tally.unpriced is None else None, now - tally.since)
 
 
-def tally(conversation: Conversation, sent: Sent, earlier: Earlier | None, alone: bool) -> Tally:
+def tally(conversation: Conversation, sent: Sent, earlier: PriorUsage | None, alone: bool) -> Tally:
     """The totals before this step's packet. Without `earlier` they follow the request's own branch."""
     request, size = conversation.request, sent.layers.total
     before = earlier.branch if earlier else conversation.branch
@@ -86,7 +88,7 @@ def tally(conversation: Conversation, sent: Sent, earlier: Earlier | None, alone
     return replace(totals, since=since, cached=cached, new=size - cached)
 
 
-def before_retry(conversation: Conversation, earlier: Earlier) -> Tally | None:
+def before_retry(conversation: Conversation, earlier: PriorUsage) -> Tally | None:
     """The totals before a packet is sent again, with all the usage that its earlier sendings have reported."""
     this, last = _last(conversation.branch, ()), _last(earlier.branch, earlier.spends)
     if this is None or last is None:
@@ -184,3 +186,42 @@ def plus(totals: Tally, model: str, usage: Usage) -> Tally:
     if not prices.is_priced(model):
         return replace(totals, unpriced=model)
     return replace(totals, dollars=totals.dollars + prices.cost(model, usage))
+
+
+class PriorUsage(NamedTuple):
+    branch: Branch
+    """It ends in the conversation's newest step."""
+    spends: list[Spend]
+    """All that has been reported since that step."""
+
+    def plus(self, events: Iterable[Event]) -> PriorUsage:
+        """With what the step being decided has itself spent, as on a summariser."""
+        return PriorUsage(self.branch, [*self.spends, *(event for event in events if isinstance(event, Spend))])
+
+
+def prior_usage(journal: Journal, start: Start, owns_steps: bool) -> PriorUsage | None:
+    """Return what a new step's totals go on from, or None if they follow its own branch."""
+    if start.counted:
+        spends = [each for aside in start.waiting for each in aside.events if isinstance(each, Spend)]
+        return PriorUsage(start.counted, spends)
+    return newest_usage(journal, start.conversation, start.branch, start.abandoned_branch) if owns_steps else None
+
+
+def newest_usage(journal: Journal, name: str, *at_hand: Branch | None) -> PriorUsage | None:
+    """Only for a conversation whose steps no other can share."""
+    if (step := journal.store.newest(name)) is None:
+        return None
+    branch = next((each for each in at_hand if each and each.tip == step), None) or journal.branch(step)
+    waiting = asides.read(journal.store, name, [step, _late(step)])
+    return PriorUsage(branch, [event for aside in waiting for event in aside.events if isinstance(event, Spend)])
+
+
+def forward_late_usage(store: Store, tip: Step, spend: Spend, now: float) -> None:
+    """Usage that is reported for an older step must also be found beside the newest."""
+    if (step := store.newest(tip.conversation)) and step.key != tip.key:
+        asides.write(store, tip.conversation, _late(step), asides.PendingEvents((replace(spend, step=0),)), now)
+
+
+def _late(step: Step) -> Step:
+    """An anchor that only the totals read, so that no branch takes the usage in twice."""
+    return replace(step, key=f"{step.key}, late")

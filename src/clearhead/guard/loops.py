@@ -1,4 +1,4 @@
-"""Count the steps since a run last learned or changed anything."""
+"""Detect loops: count the steps since a run last learned or changed anything, and spot a repeated call."""
 
 from __future__ import annotations
 
@@ -6,20 +6,21 @@ import bisect
 import enum
 import itertools
 import re
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from clearhead.conversation import Conversation
 from clearhead.guard import signs
-from clearhead.guard.rounds import Attempt, recent
+from clearhead.guard.rounds import Attempt, key_of, recent
 from clearhead.journal.events import Checkpoint
 from clearhead.journal.rules import FENCED, POINTER
 from clearhead.lazy import lazy
 from clearhead.prompts import guard as wording
 from clearhead.prompts.agent import REPEAT
 from clearhead.prompts.fence import disarmed
-from clearhead.text import clipped
-from clearhead.toolcalls import describe
+from clearhead.text import clipped, compact_json
+from clearhead.toolcalls import ToolCall, describe
+from clearhead.wire.message import Part
 
 WARN_AFTER = 3
 STOP_AFTER = 8
@@ -245,3 +246,25 @@ def _how(past: Past, idle: list[int]) -> str:
     if all(attempt.failed for _, attempt in made):
         return wording.same_error(calls)
     return (wording.same_changes if any(attempt.changes for _, attempt in made) else wording.same_findings)(calls)
+
+
+def is_repeat(conversation: Conversation, name: str, arguments: Mapping[str, Any]) -> bool:
+    """Whether the last round made this call, its result is in view, and nothing can have changed it since.
+
+    A call that does more than read may be flaky, so it must first have given the same result twice in a row.
+    """
+    past = Past(conversation)
+    if not past.rounds or past.rounds[-1].said:
+        return False
+    key = key_of(ToolCall(Part("call", compact_json(arguments), name=name)))
+    number, attempts = len(past.rounds) - 1, past.rounds[-1].attempts
+    last = next((attempt for attempt in attempts if attempt.key == key), None)
+    if last is None or last.results[0].place < conversation.branch.start or past.is_waiting(number, last):
+        return False
+    if last.drains:
+        return False
+    if any(not other.looks and other.key != key for other in attempts) or (last.failed and signs.may_pass(last.text)):
+        return False
+    if last.looks and not signs.watches(last.call) and not last.media and not past.is_shortened(last):
+        return True
+    return any(at == number - 1 and other.outcome == last.outcome for at, other in past.same_call(number, last))

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from clearhead.policies.belief import Belief
+from clearhead.policies.builtin import Belief, Full, Summary
 from clearhead.policies.fold import Policy
-from clearhead.policies.full import Full
-from clearhead.policies.summary import Summary
 from clearhead.settings import Settings
 
 

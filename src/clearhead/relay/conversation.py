@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clearhead import hosting
-from clearhead.briefs.assignment import Assignment
+from clearhead.briefs.briefing import Assignment
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
 from clearhead.packet import Packet
 from clearhead.prompts.tools import UNAVAILABLE

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from typing import TypeVar
 
-from clearhead.briefs.assignment import Assignment
+from clearhead.briefs.briefing import Assignment
 from clearhead.errors import ClearheadError, RequestError
 from clearhead.journal.events import Event
 from clearhead.policies.summariser import Reply

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from clearhead import prices
-from clearhead.briefs.assignment import Assignment
+from clearhead.briefs.briefing import Assignment
 from clearhead.errors import StoreError
 from clearhead.packet import Packet
 from clearhead.prices import Usage

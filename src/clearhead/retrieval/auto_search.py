@@ -14,10 +14,10 @@ from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.chat import Question, best_of, question_in, transcript
 from clearhead.retrieval.findings import findings
-from clearhead.retrieval.library import Answers, Library
-from clearhead.retrieval.need import Need, mentioned, pending, requested
+from clearhead.retrieval.history import Recollection, recollect, rejection
 from clearhead.retrieval.policy import RetrievalPolicy
-from clearhead.retrieval.quoting import Recollection, recollect, rejection
+from clearhead.retrieval.search_request import SearchRequest, mentioned, pending, requested
+from clearhead.retrieval.sources import Answers, SourceSet
 from clearhead.settings import CONVERSATION, Settings
 from clearhead.text import tokens
 
@@ -46,7 +46,7 @@ class Evidence(NamedTuple):
 class AutoSearch:
     """One search of the conversation and the sources. `framing` is what an empty note takes, in the model's tokens."""
 
-    def __init__(self, conversation: Conversation, library: Library, settings: Settings, framing: int) -> None:
+    def __init__(self, conversation: Conversation, library: SourceSet, settings: Settings, framing: int) -> None:
         self._conversation, self._library, self._settings, self._framing = conversation, library, settings, framing
 
     def find(self, budget: Budget, asked: Answers | None) -> Evidence:
@@ -54,7 +54,7 @@ class AutoSearch:
         conversation, cause = self._conversation, self._cause()
         wanted = (requested(conversation) if cause == "request" else []) + (pending(conversation) if cause else [])
         names = [] if wanted else self._lost_names()
-        if not (wanted or names) or not (need := Need(wanted or names)).terms:
+        if not (wanted or names) or not (need := SearchRequest(wanted or names)).terms:
             return Evidence(answers=asked)
         policy = self._library.policy(need, conversation.now, unasked=True)
         policy = policy.for_a_reminder() if names else policy
@@ -75,7 +75,7 @@ class AutoSearch:
     def _written(
         self,
         cause: Cause,
-        need: Need,
+        need: SearchRequest,
         policy: RetrievalPolicy,
         hits: list[history.Hit],
         question: Question | None,
@@ -84,9 +84,9 @@ class AutoSearch:
     ) -> Evidence:
         conversation = self._conversation
         allowance = self._allowance(budget, is_rationed=cause == "step", may_compact=cause == "request")
-        visible = history.visible(conversation, conversation.branch.start)
+        visible = history.visible_text(conversation, conversation.branch.start)
         visible += "".join(f"\n{conversation.branch.claims[each].text}" for each in conversation.branch.untold)
-        best = history.best(hits, need, policy.query.limit)
+        best = history.best_hits(hits, need, policy.query.limit)
         found = findings(
             conversation, need, policy, answers, visible, allowance // (2 if best or question else 1), False
         )
@@ -127,7 +127,7 @@ class AutoSearch:
         if conversation.has_new_checkpoint:
             last = [each for each in conversation.branch.of(Search) if each.cause == "request"][-1:]
             was_found = last and (last[0].shown or any(each.reason == IN_VIEW for each in last[0].rejected))
-            if was_found and last[0].query.startswith(Need(requested(conversation)).text):
+            if was_found and last[0].query.startswith(SearchRequest(requested(conversation)).text):
                 return "request"
             if request and any(
                 _answered(each, conversation.ref(request[0].place)) for each in conversation.branch.of(Checkpoint)
@@ -148,12 +148,12 @@ class AutoSearch:
         newest = "\n".join(part.written for message in conversation.shown_from(first) for part in message.parts)
         if not (used := [name for name in used if newest.count(name) <= 1]):
             return []
-        visible, folded = history.visible(conversation, start), conversation.messages[:start]
+        visible, folded = history.visible_text(conversation, start), conversation.messages[:start]
         lost = [name for name in used if visible.count(name) == 1]
         results = [part.text for message in folded for part in message.parts if part.kind == "result"] if lost else []
         return [name for name in lost if any(name in text for text in results)]
 
-    def _hits(self, need: Need, policy: RetrievalPolicy, cause: Cause | None) -> list[history.Hit]:
+    def _hits(self, need: SearchRequest, policy: RetrievalPolicy, cause: Cause | None) -> list[history.Hit]:
         conversation, embedder = self._conversation, self._library.embedder
         if not traits(self._settings).tracks_the_work or CONVERSATION not in policy.sources:
             return []

@@ -14,12 +14,12 @@ from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.dialogue import Dialogue, Found, Turn
-from clearhead.retrieval.need import Need, requested
-from clearhead.retrieval.paragraphs import Paragraph
-from clearhead.retrieval.quoting import Recollection, block, is_programs, outdated_in, speaker
+from clearhead.retrieval.history import Recollection, block, is_programs, outdated_in, speaker
+from clearhead.retrieval.search_request import SearchRequest, requested
 from clearhead.settings import CONVERSATION, Settings
 from clearhead.text import boundary, tokens
 from clearhead.text.masking import masked
+from clearhead.text.paragraphs import Paragraph
 from clearhead.text.sentences import spans
 from clearhead.text.terms import terms
 from clearhead.text.tokens import line_cost
@@ -62,7 +62,7 @@ def question_in(conversation: Conversation, cut: int, settings: Settings) -> Que
     """
     if not traits(settings).tracks_the_work or not settings.retrieval.allows(CONVERSATION) or not cut:
         return None
-    need, is_first_seen = Need(requested(conversation)), not conversation.branch.steps
+    need, is_first_seen = SearchRequest(requested(conversation)), not conversation.branch.steps
     may_look_back = need.wants_an_answer and (need.looks_back or need.is_bare or is_first_seen)
     if not may_look_back or not history.is_mostly_talk(conversation):
         return None

@@ -18,9 +18,9 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.lazy import lazy
 from clearhead.retrieval import history
 from clearhead.retrieval.embedding import CLOSE, Embedder
-from clearhead.retrieval.need import Need
-from clearhead.retrieval.paragraphs import Paragraph
+from clearhead.retrieval.search_request import SearchRequest
 from clearhead.text import scoring
+from clearhead.text.paragraphs import Paragraph
 from clearhead.text.terms import forms_of, terms
 from clearhead.text.turns import QUESTION_MARKS, date_words, label_of, without_time
 
@@ -79,7 +79,7 @@ class Found(NamedTuple):
 
 
 class Dialogue:
-    def __init__(self, conversation: Conversation, need: Need, cut: int) -> None:
+    def __init__(self, conversation: Conversation, need: SearchRequest, cut: int) -> None:
         self._conversation, self._need = conversation, need
         self._turns = list(_turns(conversation, cut))
         self._spoken = [turn for turn in self._turns if turn.speaker]
@@ -260,7 +260,7 @@ class Dialogue:
 
 def _turns(conversation: Conversation, cut: int) -> Iterator[Turn]:
     """A date holds until the next, whether a turn or a system message gives it."""
-    searched = {piece[:2] for piece in history.searched(conversation, cut)}
+    searched = {piece[:2] for piece in history.searched_parts(conversation, cut)}
     date, last, count = "", None, 0
     for piece in conversation.pieces():
         message, speaker = conversation.messages[piece.place], ""
@@ -268,7 +268,7 @@ def _turns(conversation: Conversation, cut: int) -> Iterator[Turn]:
             label, name = label_of(piece.part.text, message.role == "system"), message.wire.speaker(message.raw)
             date = label.date or date
             speaker = (name.strip() if isinstance(name, str) else label.speaker).title() or message.role
-        if piece[:2] in searched and (paragraphs := history.read(piece)):
+        if piece[:2] in searched and (paragraphs := history.paragraphs_of(piece)):
             turn = Turn(piece, speaker, date, paragraphs, last if speaker else None)
             turn.numbers = range(count, count := count + len(paragraphs))
             last = turn if speaker else last

@@ -9,8 +9,8 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from clearhead.retrieval.paragraphs import joined, paragraphs
 from clearhead.text import as_json, clipped, mend, page
+from clearhead.text.paragraphs import joined, paragraphs
 
 PAGES = (".html", ".htm")
 SUFFIXES = (".md", ".markdown", ".txt", *PAGES)

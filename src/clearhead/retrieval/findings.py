@@ -1,10 +1,13 @@
-"""Write what the sources gave for a model: the best passages, or why there are none."""
+"""Weigh what the sources gave, and write it for a model: the best passages and their conflicts, or why none."""
 
 from __future__ import annotations
 
+import functools
 import itertools
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from clearhead import prompts
 from clearhead.conversation import Conversation
@@ -12,21 +15,33 @@ from clearhead.journal.events import Cause, Outcome, Passage, Rejection, Search
 from clearhead.journal.rules import IN_VIEW, NO_ROOM, OUTRANKED, WEAK
 from clearhead.prompts import fence
 from clearhead.prompts import retrieval as words
-from clearhead.retrieval.disagreement import disagree
-from clearhead.retrieval.library import Answers
-from clearhead.retrieval.matches import Match, matches
-from clearhead.retrieval.need import Need
-from clearhead.retrieval.paragraphs import LONGEST
-from clearhead.retrieval.policy import Refusal, RetrievalPolicy
+from clearhead.retrieval.embedding import CLOSE, fused
+from clearhead.retrieval.policy import Candidate, Refusal, RetrievalPolicy
 from clearhead.retrieval.refs import origin
+from clearhead.retrieval.search_request import SearchRequest
+from clearhead.retrieval.sources import Answers
 from clearhead.settings import MEMORY
 from clearhead.text import clipped, tokens
+from clearhead.text.paragraphs import LONGEST, joined, paragraphs
+from clearhead.text.sentences import spans
+from clearhead.text.terms import terms
 from clearhead.wire.plain import digest
 
 _REF_DIGITS = 6
 _NARROW = 200
 _MOST_RIVALS = 2
 _TRUST = {"untrusted": 0, "metadata": 1, "evidence": 2, "instruction": 2}
+
+_ENOUGH_TERMS = 3
+_ENOUGH_OF_THE_NEED = 0.5
+_ENOUGH_OF_THE_PASSAGE = 0.2
+_SHARE_OF_THE_BEST = 0.5
+
+_SAME_SUBJECT = 0.65
+_FIGURE = re.compile(r"(?<![\w-])\d+(?:[.,:]\d+)*")
+_LIST_NUMBER = re.compile(r"^\d+[.)]\s")
+_NEGATION = re.compile(r"\b(?:not?|never|cannot|non|nie|nu|nicht|keine?|pas)\b|n['\u2019]t\b", re.I)
+_NEGATION_TERMS = frozenset(terms("never cannot non nie nu nicht kein pas"))
 
 
 @dataclass
@@ -48,7 +63,7 @@ class Findings:
 
 def findings(
     conversation: Conversation,
-    need: Need,
+    need: SearchRequest,
     policy: RetrievalPolicy,
     answers: Answers,
     visible: str,
@@ -87,7 +102,7 @@ def findings(
 
 class _Writer:
     def __init__(
-        self, conversation: Conversation, need: Need, policy: RetrievalPolicy, found: list[Match], visible: str
+        self, conversation: Conversation, need: SearchRequest, policy: RetrievalPolicy, found: list[Match], visible: str
     ) -> None:
         self._conversation, self._need, self._policy, self._visible = conversation, need, policy, visible
         admitted = [each for each in found if not each.refusal]
@@ -205,3 +220,105 @@ def quoted(passage: Passage, text: str) -> str:
         return fence.fenced(body, passage.ref, origin(passage))
     lines = map(prompts.quote, fence.disarmed(body).splitlines())
     return "\n".join([prompts.quoted_from(passage.ref, origin(passage)), *lines])
+
+
+@dataclass(eq=False)
+class Match:
+    candidate: Candidate
+    date: str
+    refusal: Refusal | None
+    excerpt: str
+    """All the text, or of a long one the part that fits the need best."""
+    topic: set[str]
+    """The terms of the need that its title or heading holds."""
+    held: set[str]
+    weight: int
+    is_strong: bool
+
+    def rejection(self, reason: str) -> Rejection:
+        return Rejection(self.candidate.source, self.candidate.name, reason)
+
+
+def matches(candidates: dict[str, list[Candidate]], need: SearchRequest, policy: RetrievalPolicy) -> list[Match]:
+    """Best first. Each source keeps its own order."""
+    rankings = []
+    for name, found in candidates.items():
+        ranking = [_match(candidate, need, policy) for candidate in found]
+        best = max((each.weight for each in ranking if not each.refusal or each.refusal.is_stale), default=0)
+        for each in ranking:
+            stands_out = each.weight >= _SHARE_OF_THE_BEST * best and each.is_strong
+            is_taken_on_trust = not policy.settings.for_source(name).check_relevance
+            each.is_strong = stands_out or each.candidate.cosine >= CLOSE or is_taken_on_trust
+        rankings.append(ranking)
+    return fused(sorted(rankings, key=lambda ranking: -max((each.weight for each in ranking), default=0)))
+
+
+def _match(candidate: Candidate, need: SearchRequest, policy: RetrievalPolicy) -> Match:
+    """One shared word makes a match only if it is what the passage is about, or much of what was asked."""
+    wanted, excerpt = set(need.terms), candidate.text.strip()
+    if len(excerpt) > LONGEST:
+        parts = [excerpt[start:end] for start, end in joined(paragraphs(excerpt))]
+        excerpt = max(parts, key=lambda part: len(wanted.intersection(terms(part))), default="")
+    topic = wanted.intersection(terms(" ".join([candidate.heading, *candidate.metadata.get("title", [])])))
+    own = set(terms(excerpt))
+    held = topic | (wanted & own)
+    has_a_word = any(len(term) > 2 or not term.isdigit() for term in held)
+    is_strong = bool(has_a_word and excerpt) and (
+        bool(topic or held & need.identifiers)
+        or len(held) >= min(_ENOUGH_TERMS, _ENOUGH_OF_THE_PASSAGE * len(own))
+        or need.coverage(held) >= _ENOUGH_OF_THE_NEED
+    )
+    weight = len(held) + len(topic) + 2 * len(held & need.identifiers)
+    return Match(
+        candidate,
+        str(policy.date_of(candidate) or ""),
+        policy.refusal(candidate),
+        excerpt,
+        topic,
+        held,
+        weight,
+        is_strong,
+    )
+
+
+class _Statement(NamedTuple):
+    subject: frozenset[str]
+    figures: frozenset[str]
+    is_negated: bool
+
+
+def disagree(first: str, second: str, need: SearchRequest) -> bool:
+    """Each has a sentence that the other lacks, in nearly the same words, with other figures or a negation."""
+    if not (_is_definite(first) or _is_definite(second)):
+        return False
+    ours, theirs = _statements(first), _statements(second)
+    asked = set(_FIGURE.findall(need.text))
+    return any(_contradict(one, other, asked) for one in ours - theirs for other in theirs - ours)
+
+
+def _contradict(one: _Statement, other: _Statement, asked: set[str]) -> bool:
+    shared = len(one.subject & other.subject)
+    if shared < 2 or shared < _SAME_SUBJECT * len(one.subject | other.subject):
+        return False
+    if one.figures - other.figures and other.figures - one.figures:
+        # "Room 12 is on floor 1" and "room 30 is on floor 3" are about different things to one who asks of room 12.
+        return not (asked & (one.figures ^ other.figures) and len(one.figures - other.figures) > 1)
+    return one.is_negated != other.is_negated
+
+
+@functools.lru_cache(maxsize=256)
+def _is_definite(text: str) -> bool:
+    return bool(_FIGURE.search(text) or _NEGATION.search(text))
+
+
+@functools.lru_cache(maxsize=256)
+def _statements(text: str) -> frozenset[_Statement]:
+    sentences = (_LIST_NUMBER.sub("", text[start:end]) for start, end in spans(text))
+    return frozenset(
+        _Statement(
+            frozenset(terms(_FIGURE.sub(" ", each))) - _NEGATION_TERMS,
+            frozenset(_FIGURE.findall(each)),
+            bool(_NEGATION.search(each)),
+        )
+        for each in sentences
+    )

@@ -1,21 +1,35 @@
-"""Rank the paragraphs of a conversation. Each message is analysed once, and a branch searches only its own."""
+"""Search a conversation's own history: rank its paragraphs, and quote the best under their source or speaker."""
 
 from __future__ import annotations
 
+import functools
 import heapq
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
+from clearhead.journal.events import Rejection
+from clearhead.journal.rules import IN_VIEW, NO_ROOM
+from clearhead.prompts import fence
+from clearhead.prompts import retrieval as words
 from clearhead.retrieval.embedding import CLOSE, Embedder, fused
-from clearhead.retrieval.need import Need
-from clearhead.retrieval.paragraphs import Paragraph, paragraphs
 from clearhead.retrieval.refs import readable
-from clearhead.text import as_json, strings_in, without_colour
+from clearhead.retrieval.search_request import SearchRequest
+from clearhead.settings import CONVERSATION
+from clearhead.text import as_json, clipped, strings_in, without_colour
+from clearhead.text.masking import masked
+from clearhead.text.paragraphs import Paragraph, paragraphs
 from clearhead.text.scoring import rarity, saturated
+from clearhead.text.sentences import spans
+from clearhead.text.tokens import line_cost
+from clearhead.toolcalls import call_behind, calls_in, subject
+from clearhead.toolcalls.files import Outdated
+from clearhead.wire.harness import own_words
+from clearhead.wire.message import Message
 
 _LONGEST_TEXT = 300_000
 _HORIZON_CHARACTERS = 2_000_000
@@ -30,6 +44,12 @@ _MOST_WITHOUT_A_QUESTION = _MOST_REMARKS = 2
 _COMMON_SHARE = 0.15
 _RARE_SHARE, _RARE_COUNT = 0.05, 4
 
+_LONGEST_NEIGHBOUR = 300
+# A shorter line, such as a heading, is repeated with its paragraph though it stands somewhere in view.
+_LONG_LINE = 40
+
+_Quote = tuple[Piece, Paragraph]
+
 
 class Hit(NamedTuple):
     piece: Piece
@@ -40,11 +60,13 @@ class Hit(NamedTuple):
     is_strong: bool
 
 
-def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder | None = None) -> list[Hit]:
+def ranked(conversation: Conversation, need: SearchRequest, cut: int, embedder: Embedder | None = None) -> list[Hit]:
     """The best paragraphs of what is shortened or stands before `cut`, by BM25 with a bonus for adjacent terms."""
     if not need.terms:
         return []
-    distinct = {each.text: (piece, each) for piece in searched(conversation, cut) for each in read(piece)}
+    distinct = {
+        each.text: (piece, each) for piece in searched_parts(conversation, cut) for each in paragraphs_of(piece)
+    }
     pool = list(distinct.values())
     average = sum(map(len, distinct)) / max(len(pool), 1)
     letters = [each.letters for _, each in pool]
@@ -85,7 +107,7 @@ def ranked(conversation: Conversation, need: Need, cut: int, embedder: Embedder 
     return [Hit(*pool[n], scores[n], coverage.get(n, 0), n in strong) for n in order]
 
 
-def best(hits: Sequence[Hit], need: Need, most: int, guesses: int = 0) -> list[Hit]:
+def best_hits(hits: Sequence[Hit], need: SearchRequest, most: int, guesses: int = 0) -> list[Hit]:
     """The strong ones that come near the best. The first `guesses` need not be strong.
 
     A task may call for an old output, but only a question for an old remark: chat resembles itself all the time.
@@ -102,7 +124,7 @@ def best(hits: Sequence[Hit], need: Need, most: int, guesses: int = 0) -> list[H
     return chosen[: most if need.is_question else min(most, _MOST_WITHOUT_A_QUESTION)]
 
 
-def visible(conversation: Conversation, cut: int, checkpoint: str | None = None) -> str:
+def visible_text(conversation: Conversation, cut: int, checkpoint: str | None = None) -> str:
     """All that the model sees, but for the tools. `checkpoint` stands in for one that is still being written."""
     if checkpoint is None:
         last = conversation.branch.checkpoint
@@ -117,7 +139,7 @@ def visible(conversation: Conversation, cut: int, checkpoint: str | None = None)
     return "\n".join(texts + [each for text in texts for each in strings_in(as_json(text))])
 
 
-def read(piece: Piece) -> list[Paragraph]:
+def paragraphs_of(piece: Piece) -> list[Paragraph]:
     """Return a part's paragraphs, which are found only once."""
     if Paragraph not in (known := piece.part.worked_out):
         known[Paragraph] = list(_paragraphs(piece))
@@ -144,8 +166,8 @@ def _most_promising(possible: dict[str, list[int]], texts: list[str], average: f
         weight = rarity(len(numbers), len(texts))
         for number in numbers:
             rough[number] += weight
-    best = heapq.nlargest(most, ((each * saturated(1, len(texts[n]) / average), n) for n, each in rough.items()))
-    return [number for _, number in best]
+    best_hits = heapq.nlargest(most, ((each * saturated(1, len(texts[n]) / average), n) for n, each in rough.items()))
+    return [number for _, number in best_hits]
 
 
 def _opening(conversation: Conversation) -> int:
@@ -153,7 +175,7 @@ def _opening(conversation: Conversation) -> int:
     return conversation.branch.checkpoint.opening if conversation.branch.checkpoint else 0
 
 
-def searched(conversation: Conversation, cut: int) -> Sequence[Piece]:
+def searched_parts(conversation: Conversation, cut: int) -> Sequence[Piece]:
     """All that was said, and the newest outputs, so that the cost of a search does not grow for ever."""
     chosen, left = [], _HORIZON_CHARACTERS
     request = conversation.request_before(len(conversation.messages))
@@ -180,3 +202,125 @@ def _paragraphs(piece: Piece) -> Iterator[Paragraph]:
             paragraph = without_colour(text[start:end]).rstrip()
             if paragraph:
                 yield Paragraph(pointer, line * is_numbered, paragraph)
+
+
+@dataclass
+class Recollection:
+    text: str = ""
+    places: set[int] = field(default_factory=set)
+    refs: list[str] = field(default_factory=list)
+    rejected: list[Rejection] = field(default_factory=list)
+
+
+def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowance: int, visible: str) -> Recollection:
+    """The best remark comes with the turns around it. If it is in view, only the answer to it is worth sending."""
+    if not hits:
+        return Recollection()
+    result, outdated = Recollection(), outdated_in(conversation)
+    blocks: dict[tuple[int, int, Paragraph], str] = {}
+    for hit in hits:
+        reason = IN_VIEW
+        around = list(_neighbours(conversation, hit.piece, cut)) if hit is hits[0] else []
+        if not block(conversation, hit.piece, hit.paragraph, visible, outdated):
+            is_question = SearchRequest([hit.paragraph.text]).is_question
+            around = [each for each in around if is_question and each[0].place > hit.piece.place]
+        for quotes in ([hit[:2], *around], [hit[:2]]):
+            new = {(*piece[:2], each): block(conversation, piece, each, visible, outdated) for piece, each in quotes}
+            new = {key: text for key, text in new.items() if text and key not in blocks}
+            if (cost := sum(map(line_cost, new.values()))) <= allowance:
+                blocks, allowance, reason = blocks | new, allowance - cost, "" if new else reason
+                break
+            reason = NO_ROOM
+        if reason:
+            result.rejected.append(rejection(conversation, hit, reason))
+    order = sorted(blocks, key=lambda key: (key[0], key[1], key[2].pointer, key[2].line))
+    pieces = [Piece(place, number, conversation.messages[place].parts[number]) for place, number, _ in order]
+    result.text = "\n".join(blocks[key] for key in order)
+    result.places = {piece.place for piece in pieces}
+    result.refs = list(dict.fromkeys(map(conversation.label, pieces)))
+    return result
+
+
+def outdated_in(conversation: Conversation) -> Callable[[], Outdated]:
+    """It goes through every change to a file, so it is worked out only once a result is to be quoted."""
+    return functools.cache(lambda: Outdated(calls_in(conversation)))
+
+
+def is_programs(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> bool:
+    """Whether a harness put this in the user's turn."""
+    is_assistants = conversation.messages[piece.place].role == "assistant"
+    return not is_assistants and paragraph.text not in own_words(piece.part.text).text
+
+
+def rejection(conversation: Conversation, hit: Hit, reason: str) -> Rejection:
+    line = f" line {hit.paragraph.line}" if hit.paragraph.line else ""
+    return Rejection(CONVERSATION, conversation.label(hit.piece) + hit.paragraph.pointer + line, reason)
+
+
+def origin(conversation: Conversation, piece: Piece) -> str:
+    call = call_behind(conversation, piece)
+    return subject(call) if call else prompts.ORIGINS[piece.part.kind]
+
+
+def title(conversation: Conversation, piece: Piece, pointer: str, name: str = "") -> str:
+    name = name or origin(conversation, piece)
+    text = prompts.quoted_from(conversation.label(piece) + safe(conversation, piece, " ".join(pointer.split())), name)
+    return words.untrusted(text) if conversation.authority(piece) == "untrusted" else text
+
+
+def safe(conversation: Conversation, piece: Piece, text: str) -> str:
+    return fence.disarmed(text) if conversation.authority(piece) == "untrusted" else text
+
+
+def block(
+    conversation: Conversation, piece: Piece, paragraph: Paragraph, visible: str, outdated: Callable[[], Outdated]
+) -> str:
+    """Empty if the model sees it anyway."""
+    lines = safe(conversation, piece, masked(paragraph.text)).split("\n")
+    is_seen = [line.strip() in visible for line in lines]
+    is_spoken = piece.part.kind == "text"
+    if all(is_seen) and (len(paragraph.text) >= _LONG_LINE or not is_spoken or _is_shown(conversation, piece, visible)):
+        return ""
+    name = _speaker(conversation, piece, paragraph) if is_spoken else origin(conversation, piece)
+    if piece.part.kind == "result" and outdated().covers(piece, paragraph.text):
+        name += prompts.OUTDATED  # it is still quoted, since a question may be about the past
+    quoted = [title(conversation, piece, paragraph.pointer, name)]
+    follows = False
+    for offset, (line, seen) in enumerate(zip(lines, is_seen, strict=True)):
+        if is_kept := not seen or len(line) < _LONG_LINE:
+            number = None if follows or not paragraph.line else paragraph.line + offset
+            quoted.append(prompts.quote(" ".join(line.splitlines()), number))
+        follows = is_kept
+    return "\n".join(quoted)
+
+
+def _is_shown(conversation: Conversation, piece: Piece, visible: str) -> bool:
+    """A short reply such as "yes" stands in many places, so only its ref tells that this one is in view."""
+    label = conversation.label(piece)
+    return f"[{label}]" in visible or f"\n{label} from " in visible
+
+
+def _speaker(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> str:
+    message = conversation.messages[piece.place]
+    if is_programs(conversation, piece, paragraph):
+        return words.PROGRAM
+    speaker, name = words.ASSISTANT if message.role == "assistant" else words.USER, message.wire.speaker(message.raw)
+    return words.named(speaker, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else speaker
+
+
+def _neighbours(conversation: Conversation, piece: Piece, cut: int) -> Iterator[_Quote]:
+    """The end of the turn before, and the start of the turn after."""
+    for place, end in ((piece.place - 1, -1), (piece.place + 1, 0)) if piece.part.kind == "text" else ():
+        if 0 <= place < cut and conversation.messages[place].role != "system":
+            spoken = [each for each in conversation.pieces(place, place + 1) if each.part.kind == "text"]
+            if spoken and (paragraphs := paragraphs_of(spoken[end])):
+                text = paragraphs[end].text
+                if len(text) > _LONGEST_NEIGHBOUR:
+                    text = text[slice(*spans(text)[end])]
+                yield spoken[end], replace(paragraphs[end], text=text)
+
+
+def speaker(message: Message, role: str) -> str:
+    """With the name that the message gives, as in a chat among several people."""
+    name = message.wire.speaker(message.raw)
+    return words.named(role, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else role

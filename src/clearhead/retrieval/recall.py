@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import heapq
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 from clearhead import prompts
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Event
 from clearhead.prompts import RecallAddress, fence, retrieval
-from clearhead.prompts.retrieval import NO_ROOM
+from clearhead.prompts.retrieval import NO_ROOM, untrusted
 from clearhead.retrieval import history
 from clearhead.retrieval.findings import findings
-from clearhead.retrieval.library import Library
-from clearhead.retrieval.need import Need
 from clearhead.retrieval.refs import NoSuchText, Text, resolve, searchable, text_of
-from clearhead.retrieval.search import hits_page, search
+from clearhead.retrieval.search_request import SearchRequest
+from clearhead.retrieval.sources import SourceSet
 from clearhead.settings import CONVERSATION
-from clearhead.text import boundary, lines_of, tokens
+from clearhead.text import boundary, clipped, lines_of, scoring, tokens, without_colour
+from clearhead.text.terms import folded, query_terms
 
 _LINES = re.compile(r"(\d{1,9})(?:\s*([-:\u2013]|\.\.)\s*(\d{1,9})?)?")
 _LONGEST_TOKEN = 12
@@ -25,9 +28,14 @@ _ARGUMENTS = ("ref", "query", "lines", "offset")
 _NARROWING = ("source", "after", "where")
 _LONGEST_QUERY = 600
 
+_MOST_TERMS = 20
+_MOST_HITS = 200
+_WIDTH = 300
+_LONGEST_ECHOED_QUERY = 200
+
 
 def recall(
-    conversation: Conversation, arguments: Mapping[str, object], cap: int, library: Library | None = None
+    conversation: Conversation, arguments: Mapping[str, object], cap: int, library: SourceSet | None = None
 ) -> tuple[str, list[Event]]:
     """Return the result of `context_recall`, and the events of any search of the sources.
 
@@ -49,7 +57,7 @@ def recall(
             return _search(conversation, library, query, narrowing, int(offset or 0), cap)
         if query:
             texts = searchable(resolve(conversation, ref)) if ref else _all_texts(conversation)
-            return hits_page(search(texts, query), ref, query, int(offset or 0), cap)[0], []
+            return hits_page(find_lines(texts, query), ref, query, int(offset or 0), cap)[0], []
         if not ref:
             return prompts.RECALL_USAGE, []
         text = resolve(conversation, ref)
@@ -61,17 +69,17 @@ def recall(
 
 
 def _search(
-    conversation: Conversation, library: Library, query: str, narrowing: list[str], offset: int, cap: int
+    conversation: Conversation, library: SourceSet, query: str, narrowing: list[str], offset: int, cap: int
 ) -> tuple[str, list[Event]]:
     """Passages come first, on the first page. The later pages hold only lines of the conversation."""
-    need = Need([query[:_LONGEST_QUERY]])
+    need = SearchRequest([query[:_LONGEST_QUERY]])
     policy = library.policy(need, conversation.now).narrowed(*narrowing)
     if not policy.sources:
         raise NoSuchText(retrieval.NO_SOURCES)
-    hits = search(_all_texts(conversation), query) if CONVERSATION in policy.sources else None
+    hits = find_lines(_all_texts(conversation), query) if CONVERSATION in policy.sources else None
     if hits and offset:
         return hits_page(hits, "", query, offset, cap)[0], []
-    answers, visible = library.ask(need, policy), history.visible(conversation, conversation.branch.start)
+    answers, visible = library.ask(need, policy), history.visible_text(conversation, conversation.branch.start)
     found = findings(conversation, need, policy, answers, visible, cap * 2 // 3 if hits else cap, asked=True)
     page, refs = "", list[str]()
     if hits and (hits.total or not found.text):
@@ -134,3 +142,67 @@ def _page(title: str, whole: Text, where: Mapping[str, str], offset: int, cap: i
         target = offset + max(_LONGEST_TOKEN, int((end - offset) * 0.97 * cap / size))
         line_end = text.rfind("\n", (offset + target) // 2, target) + 1
         end = line_end or max(boundary(text, target), offset + 1)
+
+
+class Hits(NamedTuple):
+    total: int
+    best: list[tuple[Text, int, str]]
+    """Each with its line's number, and the part of the line around the match."""
+
+
+def find_lines(texts: Iterable[Text], query: str) -> Hits:
+    """The lines with the whole query, or else those with its rarer words. Among equals, the newest come first."""
+    phrase = folded(query).strip()
+    terms = list(dict.fromkeys([phrase, *query_terms(query)]))[:_MOST_TERMS]
+    matches: dict[str, tuple[Text, int, list[str]]] = {}
+    for text in texts:
+        lowered = folded(text.text)
+        if present := [term for term in terms if term in lowered]:
+            for number, (line, plain) in enumerate(zip(lines_of(text.text), lowered.split("\n"), strict=False), 1):
+                if found := [term for term in present if term in plain]:
+                    matches.pop(line, None)
+                    matches[line] = text, number, found
+    matches = {line: match for line, match in matches.items() if phrase in match[2]} or matches
+    frequency = Counter(term for _, _, found in matches.values() for term in found)
+
+    def score(entry: tuple[int, str]) -> tuple[float, int]:
+        found = matches[entry[1]][2]
+        return sum(scoring.idf(frequency[term], len(matches)) for term in found), entry[0]
+
+    best = []
+    for _, line in heapq.nlargest(_MOST_HITS, enumerate(matches), key=score):
+        text, number, found = matches[line]
+        shown = around(line, folded(line).find(min(found, key=frequency.__getitem__)), _WIDTH)
+        best.append((text, number, " ".join(without_colour(shown).splitlines())))
+    return Hits(len(matches), best)
+
+
+def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[str, list[str]]:
+    """Whole hits from number `offset` on, so that no page begins within untrusted text; and their refs."""
+    if offset and offset >= len(hits.best):
+        raise NoSuchText(retrieval.past_the_hits(len(hits.best)))
+
+    def rest(start: int) -> str:
+        left = prompts.counted(len(hits.best) - start, "line")
+        return prompts.page_rest(
+            prompts.RecallAddress(ref, True), left, query=query[:_LONGEST_ECHOED_QUERY], offset=start
+        )
+
+    page, refs = [prompts.hits_header(hits.total)], list[str]()
+    left = cap - tokens.count(f"{page[0]}\n{rest(_MOST_HITS)}")
+    for text, number, line in hits.best[offset:]:
+        hit = prompts.hit(text.ref, text.author, number, line)
+        if text.is_untrusted:
+            hit = untrusted(" ".join(fence.disarmed(hit).splitlines()))
+        if (left := left - tokens.count(hit) - 1) < 0 and refs:
+            page.append(rest(offset + len(refs)))
+            break
+        page.append(hit)
+        refs.append(text.ref)
+    return "\n".join(page), list(dict.fromkeys(refs))
+
+
+def around(line: str, at: int, width: int) -> str:
+    """Of a long line, the stretch that holds a match."""
+    start = boundary(line, at - width // 3) if len(line) > width else 0
+    return "…" * bool(start) + clipped(line[start:], width)

@@ -1,33 +1,64 @@
-"""A source is a callable from a need and a policy to candidates, best first. Here are memory and a user's function."""
+"""The sources that can be searched beside the conversation: folders, memory and the user's functions.
+
+A source is a callable from a search request and a policy to candidates, best first.
+"""
 
 from __future__ import annotations
 
+import base64
 import copy
 import itertools
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+import os
+import threading
+import time
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from clearhead.errors import SettingsError
 from clearhead.journal.claims import Authority
 from clearhead.journal.store import Entry, SearchIndex
 from clearhead.prompts.beliefs import memory_status
+from clearhead.retrieval import documents
 from clearhead.retrieval.documents import metadata
 from clearhead.retrieval.embedding import CLOSE, Embedder, fused
-from clearhead.retrieval.need import Need
 from clearhead.retrieval.policy import Candidate, Query, RetrievalPolicy
+from clearhead.retrieval.search_request import SearchRequest
 from clearhead.settings import MEMORY
 from clearhead.text import clipped, mend, page
 from clearhead.waiting import finished
 
+if TYPE_CHECKING:
+    from clearhead.retrieval.embedding import Vectors
+from typing import NamedTuple
+
+from clearhead.retrieval import embedding
+from clearhead.settings import CONVERSATION, Settings, refuse_unknown
+from clearhead.text.masking import masked
+from clearhead.waiting import started, within
+
 Results = Iterable[str | Mapping[str, Any]]
 SearchFunction = Callable[[Query], Results | Awaitable[Results]]
-Source = Callable[[Need, RetrievalPolicy], list[Candidate]]
+Source = Callable[[SearchRequest, RetrievalPolicy], list[Candidate]]
 
 _CANDIDATES = 20
 _DEPTHS = (_CANDIDATES, 200, 5_000)
 _MOST_RESULTS = 50
 _LONGEST_RESULT = 50_000
 _MOST_EMBEDDED = 2_000
+
+# A folder of more files than this is checked for changes only now and then, and a smaller one at each search.
+_MANY_FILES = 200
+_RECHECK_SECONDS = 30
+# A collection is named after its path, and its embedder if it has one.
+_FOLDER, _EMBEDDER = "folder:", " by "
+_MOST_LOOKED_UP = 50
+
+Functions = Sequence[SearchFunction] | Mapping[str, SearchFunction]
+
+_MOST_OVERDUE = 3
 
 
 @dataclass(frozen=True)
@@ -36,12 +67,12 @@ class MemorySource:
     collection: str
     embedder: Embedder | None
 
-    def __call__(self, need: Need, policy: RetrievalPolicy) -> list[Candidate]:
+    def __call__(self, need: SearchRequest, policy: RetrievalPolicy) -> list[Candidate]:
         close: list[tuple[Entry, float]] = []
         if self.embedder:
             entries = self.search_index.entries(self.collection)[-_MOST_EMBEDDED:]
             close += zip(entries, self.embedder.cosines(need.text, [entry.text for entry in entries]), strict=True)
-        return shelved(self.search_index, self.collection, need, policy, close, _memory)
+        return _search_collection(self.search_index, self.collection, need, policy, close, _memory)
 
 
 def _memory(entry: Entry) -> Candidate:
@@ -58,7 +89,7 @@ class FunctionSource:
     embedder: Embedder | None
     authority: Authority
 
-    def __call__(self, need: Need, policy: RetrievalPolicy) -> list[Candidate]:
+    def __call__(self, need: SearchRequest, policy: RetrievalPolicy) -> list[Candidate]:
         results = finished(self.search(copy.deepcopy(policy.query)))
         if isinstance(results, str | Mapping) or not isinstance(results, Iterable):
             raise TypeError(f"it must return a list of results, not a {type(results).__name__}")
@@ -79,10 +110,10 @@ class FunctionSource:
         return Candidate(self.name, document, "", mend(clipped(text, _LONGEST_RESULT)), known, self.authority)
 
 
-def shelved(
+def _search_collection(
     search_index: SearchIndex,
     collection: str,
-    need: Need,
+    need: SearchRequest,
     policy: RetrievalPolicy,
     cosines: Sequence[tuple[Entry, float]],
     candidate: Callable[[Entry], Candidate],
@@ -111,3 +142,198 @@ def _sifted(candidates: Iterable[Candidate], policy: RetrievalPolicy) -> tuple[d
         if admitted == _CANDIDATES:
             break
     return kept, admitted
+
+
+class Folder:
+    def __init__(self, path: str, search_index: SearchIndex, embedder: Embedder | None, authority: Authority) -> None:
+        self._root, self.name = Path(path).expanduser().resolve(), _folder_name(path)
+        self._search_index, self._embedder, self._authority = search_index, embedder, authority
+        self._collection = mend(f"{_FOLDER}{self._root}" + (_EMBEDDER + embedder.name if embedder else ""))
+        self._lock = threading.Lock()
+        self._versions: dict[str, str] = {}
+        self._checked = 0.0
+        self._dense: tuple[list[Entry], Vectors] | None = None
+        self._problems: dict[str, str] = {}
+        try:
+            self._refresh()
+        except OSError as error:
+            raise SettingsError(f"bad setting retrieval.folders: {error}") from None
+
+    def problems(self) -> list[str]:
+        """The files that were left out since this was last called, and why."""
+        problems, self._problems = self._problems, {}
+        return [f"{name!r} in {self.name} is not searched: {problem}" for name, problem in problems.items()]
+
+    def __call__(self, need: SearchRequest, policy: RetrievalPolicy) -> list[Candidate]:
+        with self._lock:
+            if len(self._versions) <= _MANY_FILES or time.monotonic() > self._checked + _RECHECK_SECONDS:
+                self._refresh()
+            close = self._cosines(need)
+        return _search_collection(
+            self._search_index,
+            self._collection,
+            need,
+            policy,
+            close,
+            partial(_folder_candidate, self.name, self._authority),
+        )
+
+    def _refresh(self) -> None:
+        files = {mend(file.relative_to(self._root).as_posix()): file for file in self._files()}
+        versions = {name: f"{(stat := file.stat()).st_size} {stat.st_mtime_ns}" for name, file in files.items()}
+        if versions != self._versions or not self._checked:
+            stored = self._search_index.versions(self._collection)
+            gone = stored.keys() - versions.keys()
+            for name, file in files.items():
+                try:
+                    if stored.get(name) != versions[name]:
+                        self._search_index.put(self._collection, name, versions[name], self._entries(name, file))
+                except (OSError, ValueError) as error:
+                    self._problems[name] = str(error)
+                    gone |= {name} & stored.keys()
+            if gone:
+                self._search_index.remove(self._collection, sorted(gone))
+            self._versions, self._dense = versions, None
+        self._checked = time.monotonic()
+
+    def _files(self) -> Iterator[Path]:
+        """Neither hidden files, nor links that lead out of the folder."""
+        if not self._root.is_dir():
+            raise NotADirectoryError(f"{self._root} is not a folder")
+        for folder, inner, names in os.walk(self._root):
+            inner[:] = sorted(name for name in inner if not name.startswith("."))
+            for name in sorted(names):
+                file = Path(folder, name)
+                is_document = name.lower().endswith(documents.SUFFIXES) and not name.startswith(".") and file.is_file()
+                if is_document and (not file.is_symlink() or file.resolve().is_relative_to(self._root)):
+                    yield file
+
+    def _entries(self, name: str, file: Path) -> list[Entry]:
+        metadata, passages = documents.read(file)
+        texts = [f"{metadata.get('title', [''])[0]}\n{heading}\n{text}" for heading, text in passages]
+        if not self._embedder:
+            return [Entry(name, text, {"metadata": metadata}) for text in texts]
+        vectors = (base64.b64encode(vector.astype("<f2").tobytes()).decode() for vector in self._embedder(texts))
+        return [
+            Entry(name, text, {"metadata": metadata, "vector": vector})
+            for text, vector in zip(texts, vectors, strict=True)
+        ]
+
+    def _cosines(self, need: SearchRequest) -> list[tuple[Entry, float]]:
+        if not self._embedder:
+            return []
+        import numpy as np
+
+        if self._dense is None:
+            entries = self._search_index.entries(self._collection)
+            packed = b"".join(base64.b64decode(entry.fields["vector"]) for entry in entries)
+            self._dense = entries, np.frombuffer(packed, "<f2").astype(np.float32)
+        (entries, vectors), wanted = self._dense, self._embedder([need.text])[0]
+        return list(zip(entries, (vectors.reshape(-1, len(wanted)) @ wanted).tolist(), strict=True))
+
+
+def _folder_name(path: str) -> str:
+    return mend(Path(path).expanduser().resolve().name)
+
+
+def search_folders(search_index: SearchIndex, names: set[str], text: str) -> Iterator[Candidate]:
+    """The best matches in the folders with these names, as any context last indexed them, under no policy."""
+    for collection in search_index.collections() if names else ():
+        paths = (collection, collection.rpartition(_EMBEDDER)[0]) if collection.startswith(_FOLDER) else ()
+        for name in names.intersection(Path(path).name for path in paths):
+            for entry in search_index.search(collection, text, _MOST_LOOKED_UP):
+                yield _folder_candidate(name, "evidence", entry)
+
+
+def _folder_candidate(source: str, authority: Authority, entry: Entry) -> Candidate:
+    _title, heading, text = entry.text.split("\n", 2)
+    return Candidate(source, entry.document, heading, text, entry.fields["metadata"], authority)
+
+
+class Answers(NamedTuple):
+    candidates: dict[str, list[Candidate]]
+    failures: dict[str, str]
+    warnings: list[str]
+
+
+class SourceSet:
+    def __init__(
+        self, settings: Settings, search_index: SearchIndex, functions: Functions = (), memory: str | None = None
+    ) -> None:
+        """`memory` is the name of its collection."""
+        self.settings = retrieval = settings.retrieval
+        self.embedder = embedder = embedding.load(settings.embedder) if settings.embedder else None
+        named = _named(functions)
+        _check_names(
+            settings, [CONVERSATION, MEMORY, *map(_folder_name, retrieval.folders), *(name for name, _ in named)]
+        )
+        self._folders = [
+            Folder(path, search_index, embedder, retrieval.for_source(_folder_name(path)).authority or "evidence")
+            for path in retrieval.folders
+            if retrieval.allows(_folder_name(path))
+        ]
+        self._sources: dict[str, Source] = {folder.name: folder for folder in self._folders}
+        for name, function in named:
+            authority = retrieval.for_source(name).authority or "untrusted"
+            self._sources[name] = FunctionSource(name, function, embedder, authority)
+        if memory:
+            self._sources[MEMORY] = MemorySource(search_index, memory, embedder)
+        self._slots = {name: threading.Semaphore(_MOST_OVERDUE) for name in self._sources}
+
+    @property
+    def names(self) -> list[str]:
+        """Those that the model may choose among; none if there is only the conversation."""
+        outside = list(filter(self.settings.allows, self._sources))
+        return [CONVERSATION] * self.settings.allows(CONVERSATION) + outside if outside else []
+
+    def policy(self, need: SearchRequest, now: float, unasked: bool = False) -> RetrievalPolicy:
+        names = [
+            name for name in (CONVERSATION, *self._sources) if not unasked or self.settings.for_source(name).unasked
+        ]
+        return RetrievalPolicy.of(self.settings, names, need.text, now)
+
+    def ask(self, need: SearchRequest, policy: RetrievalPolicy) -> Answers:
+        names = [name for name in policy.sources if name != CONVERSATION]
+        asked = {name: started(partial(self._answer, name, need, policy)) for name in names}
+        answers = {name: future.result() for name, future in asked.items()}
+        failures = {name: answer for name, answer in answers.items() if isinstance(answer, str)}
+        warnings = [f"the source {name} failed: {reason}" for name, reason in failures.items()]
+        warnings += [problem for folder in self._folders for problem in folder.problems()]
+        return Answers({name: each for name, each in answers.items() if isinstance(each, list)}, failures, warnings)
+
+    def _answer(self, name: str, need: SearchRequest, policy: RetrievalPolicy) -> list[Candidate] | str:
+        """The candidates, or why there are none. A source that hangs may hold only a few threads."""
+
+        def search() -> list[Candidate]:
+            try:
+                return self._sources[name](need, policy)
+            finally:
+                self._slots[name].release()
+
+        if not self._slots[name].acquire(blocking=False):
+            return f"{_MOST_OVERDUE} earlier searches have still not ended"
+        try:
+            return within(self.settings.timeout, search)
+        except Exception as error:  # a user's function may raise anything
+            return mend(clipped(masked(f"{type(error).__name__}: {error}"), 200))
+
+
+def _named(functions: Functions) -> list[tuple[str, SearchFunction]]:
+    named: list[tuple[str, SearchFunction]] | None = None
+    if isinstance(functions, Mapping):
+        named = list(functions.items())
+    elif isinstance(functions, Sequence):
+        named = [(getattr(each, "__name__", type(each).__name__).strip("<>"), each) for each in functions]
+    if named is None or not all(isinstance(name, str) and name and callable(each) for name, each in named):
+        raise SettingsError("bad setting sources: expected a list of functions, or a dict of them by name")
+    return named
+
+
+def _check_names(settings: Settings, names: list[str]) -> None:
+    """A misspelt name under `deny` would deny nothing."""
+    for name in names:
+        if names.count(name) > 1:
+            raise SettingsError(f"two sources are named {name!r}: rename the folder, or pass sources as a dict by name")
+    retrieval = settings.retrieval
+    for key, used in (("allow", retrieval.allow or ()), ("deny", retrieval.deny), ("sources", retrieval.sources)):
+        refuse_unknown(used, names, f" under retrieval.{key}", "source")

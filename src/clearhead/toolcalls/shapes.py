@@ -1,17 +1,32 @@
-"""Tell what a call asks for from the shape of its arguments and the whole words of its tool's name."""
+"""Tell what a call asks for from the shape of its arguments and the whole words of its tool's name.
+
+With its newer models, Codex has every tool called from JavaScript, so the calls in such a script are found here too.
+"""
 
 from __future__ import annotations
 
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from clearhead import prompts
 from clearhead.settings import ToolKind
 from clearhead.text import strings_in
-from clearhead.toolcalls import patches, scripts, shell
-from clearhead.toolcalls.action import Action, Change, Effect, Remove, Replace, Touch, View, Write
+from clearhead.toolcalls import shell
+from clearhead.toolcalls.action import (
+    PATCH_OPENING,
+    Action,
+    Change,
+    Effect,
+    Remove,
+    Replace,
+    Touch,
+    View,
+    Write,
+    changes_in_patch,
+    changes_to_file,
+)
 
 SCRIPT = "exec"
 """The tool through which Codex takes JavaScript."""
@@ -19,6 +34,21 @@ SCRIPT = "exec"
 _COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "script", "input")
 
 _Arguments = Mapping[str, Any]
+
+_LONGEST_SCRIPT = 300_000
+_DEEPEST = 20
+_TOKEN = re.compile(
+    r"""//[^\n]*+|/\*(?:[^*]++|\*(?!/))*+(?:\*/)?|"(?:[^"\\]++|\\.)*+"?|'(?:[^'\\]++|\\.)*+'?|`(?:[^`\\]++|\\.)*+`?"""
+    r"|[\w$]++|\S",
+    re.S,
+)
+_ESCAPE = re.compile(r"\\(?:u([0-9a-fA-F]{4})|x([0-9a-fA-F]{2})|(.))", re.S)
+_ESCAPED = {"n": "\n", "t": "\t", "r": "\r", "\n": ""}
+_INTERPOLATION = re.compile(r"(?<!\\)\$\{")
+_CONSTANTS = {"true": True, "false": False, "null": None}
+_ENDS_OF_A_VALUE = frozenset((",", ";", ")", "}", "]", "", "const", "let", "var", "text", "await"))
+# All that a script may hold, besides names of its own, if it only prints what one call gave.
+_PASSING_ON = frozenset(("=", ";", "(", ")", ".", "{", "}", "await", "const", "let", "output", "stringify"))
 
 
 def _set(words: str) -> frozenset[str]:
@@ -104,7 +134,7 @@ def _by_shape(name: str, given: _Arguments) -> Action:
     words, arguments = words_of(name), _plain_keys(given)
     if name in prompts.OWN_TOOLS:
         return Action("plan" if name == prompts.UPDATE else "search", Effect.NONE)
-    if name == SCRIPT and (calls := scripts.read(code := _first(arguments, ("input",)) or "").calls):
+    if name == SCRIPT and (calls := read_script(code := _first(arguments, ("input",)) or "").calls):
         action = _of_script(code, calls)
     elif command := _command(words, arguments):
         action = shell.action_of(command, _first(arguments, ("workdir", "cwd", "directory", "dirpath")) or "")
@@ -165,7 +195,7 @@ def _command(words: list[str], arguments: _Arguments) -> str:
 def _changes(words: list[str], arguments: _Arguments) -> Iterator[Change]:
     path, diff = _first(arguments, _PATH_KEYS), _first(arguments, ("diff", "patch", "patchtext", "input")) or ""
     if not path:
-        yield from patches.changes_in(diff) if "patch" in words or diff.startswith(patches.OPENING) else ()
+        yield from changes_in_patch(diff) if "patch" in words or diff.startswith(PATCH_OPENING) else ()
         return
     edits = arguments["edits"] if isinstance(arguments.get("edits"), list) else [arguments]
     pairs = [_plain_keys(each) for each in edits if isinstance(each, dict)]
@@ -176,7 +206,7 @@ def _changes(words: list[str], arguments: _Arguments) -> Iterator[Change]:
             everywhere = each.get("replaceall") or each.get("allowmultiple") or each.get("expectedreplacements", 1) != 1
             yield Replace(path, old, new, bool(everywhere)) if old else Write(path, new)
     elif diff or ("patch" in words and verb == "delete"):
-        yield from list(patches.changes_in(diff)) or list(patches.of_file(verb, path, diff)) or [Touch(path)]
+        yield from list(changes_in_patch(diff)) or list(changes_to_file(verb, path, diff)) or [Touch(path)]
     elif arguments.keys() & {"repo", "bucket", "url", "method"} or arguments.get("command") == "view":
         return  # a path on a server, or none that is changed
     elif text is not None and not _set("append insert edit").intersection(words) and "mode" not in arguments:
@@ -254,3 +284,114 @@ def _view(path: str, arguments: _Arguments) -> View:
     first = max(start, 1) if isinstance(start, int) else None if start or "tail" in arguments else 1
     limit = arguments.get("limit")
     return View(path, first, is_whole, may_be_numbered=True, limit=limit if isinstance(limit, int) else 0)
+
+
+class Script(NamedTuple):
+    calls: list[tuple[str, Any]]
+    """Each tool's name and argument, in the order in which they are written. A computed argument is None."""
+    is_one_call: bool
+    """Whether it does nothing but make one call and print what that gave."""
+
+
+class _Computed(Exception):
+    """The value is not written out."""
+
+
+def read_script(code: str) -> Script:
+    if "tools." not in code or len(code) > _LONGEST_SCRIPT:
+        return Script([], False)
+    source = _Source([each for each in _TOKEN.findall(code) if not each.startswith(("//", "/*"))])
+    calls, others = list[tuple[str, Any]](), list[str]()
+    while token := source.take():
+        if token in ("const", "let", "var") and source.peek(1) == "=":
+            name, _ = source.take(), source.take()
+            source.variables[name] = source.value_or_none()
+        elif token == "tools" and (source.peek(), source.peek(2)) == (".", "("):
+            _, name, _ = source.take(), source.take(), source.take()
+            calls.append((name, {} if source.peek() == ")" else source.value_or_none()))
+        else:
+            others.append(token)
+    names = _PASSING_ON | source.variables.keys() | {"text", "JSON"}
+    is_one_call = len(calls) == 1 and calls[0][1] is not None and names.issuperset(others) and others.count("text") < 2
+    return Script(calls, is_one_call)
+
+
+class _Source:
+    def __init__(self, tokens: list[str]) -> None:
+        self._tokens, self._at, self._copied = tokens, 0, 0
+        self.variables: dict[str, Any] = {}
+
+    def peek(self, ahead: int = 0) -> str:
+        return self._tokens[self._at + ahead] if self._at + ahead < len(self._tokens) else ""
+
+    def take(self) -> str:
+        self._at += 1
+        return self.peek(-1)
+
+    def value_or_none(self) -> Any:
+        """Read the literal that stands next. If there is none, nothing is taken."""
+        start = self._at
+        try:
+            return self._value(0)
+        except _Computed:
+            self._at = start
+            return None
+
+    def _skip(self, *tokens: str) -> bool:
+        is_next = all(self.peek(ahead) == token for ahead, token in enumerate(tokens))
+        self._at += len(tokens) * is_next
+        return is_next
+
+    def _value(self, depth: int) -> Any:
+        value = self._operand(depth)
+        if isinstance(value, list) and self._skip(".", "join", "("):
+            gap = self._value(depth + 1)
+            if not (self._skip(")") and all(isinstance(each, str) for each in (gap, *value))):
+                raise _Computed
+            value = self._copy(gap, len(value)).join(value)
+        if self.peek() not in _ENDS_OF_A_VALUE:
+            raise _Computed
+        return value
+
+    def _operand(self, depth: int) -> Any:
+        is_raw, token = self._skip("String", ".", "raw"), self.take()
+        if depth > _DEEPEST or not token or (token[0] == "`" and _INTERPOLATION.search(token)):
+            raise _Computed
+        if token[0] in "\"'`":
+            return token[1:-1] if is_raw else _unescaped(token[1:-1])
+        if token == "[":
+            items = []
+            while not self._skip("]"):
+                items.append(self._value(depth + 1))
+                self._skip(",")
+            return items
+        if token == "{":
+            found = {}
+            while not self._skip("}"):
+                key = self.take().strip("\"'")
+                found[key] = self._value(depth + 1) if self._skip(":") else self._variable(key)
+                self._skip(",")
+            return found
+        if token.isascii() and token.isdigit() and len(token) < 19:
+            return int(token)
+        return _CONSTANTS[token] if token in _CONSTANTS else self._variable(token)
+
+    def _variable(self, name: str) -> str:
+        """Only text, and only so much: a value that is named twice in the next would double each time."""
+        if not isinstance(value := self.variables.get(name), str):
+            raise _Computed
+        return self._copy(value)
+
+    def _copy(self, text: str, times: int = 1) -> str:
+        self._copied += len(text) * times
+        if self._copied > 2 * _LONGEST_SCRIPT:
+            raise _Computed
+        return text
+
+
+def _unescaped(text: str) -> str:
+    def character(escape: re.Match[str]) -> str:
+        return _ESCAPED.get(escape[3], escape[3]) if escape[3] else chr(int(escape[1] or escape[2], 16))
+
+    # An escaped pair of surrogates is one character.
+    return _ESCAPE.sub(character, text).encode("utf-16", "surrogatepass").decode("utf-16", "replace")

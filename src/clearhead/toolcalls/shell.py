@@ -7,8 +7,7 @@ import re
 from collections.abc import Iterator
 
 from clearhead.text import file_names
-from clearhead.toolcalls import patches
-from clearhead.toolcalls.action import Action, Change, Effect, Remove, Touch, View, Write
+from clearhead.toolcalls.action import Action, Change, Effect, Remove, Touch, View, Write, changes_in_patch
 from clearhead.toolcalls.syntax import Program, programs_in
 
 
@@ -234,7 +233,7 @@ def _changes(program: Program, effect: Effect) -> Iterator[Change]:
     yield from (Write(path, program.input) if is_copied and not adds else Touch(path) for path, adds in outputs)
     verb, *rest = _git_words(arguments) if name == "git" else [""]
     if name in ("apply_patch", "patch") or verb == "apply":
-        yield from list(patches.changes_in(program.input or "\n".join(arguments))) or [Touch(".", is_certain=False)]
+        yield from list(changes_in_patch(program.input or "\n".join(arguments))) or [Touch(".", is_certain=False)]
     elif _edits_in_place(name, arguments):
         scripts = {arguments[at + 1] for at, each in enumerate(arguments[:-1]) if re.fullmatch(r"-\w*e", each)}
         files = [each for each in operands if each not in scripts] if scripts else operands[1:]

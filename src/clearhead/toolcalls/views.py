@@ -9,8 +9,7 @@ from typing import NamedTuple
 
 from clearhead.text import lines_of
 from clearhead.toolcalls.action import Action, View
-from clearhead.toolcalls.outcomes import outcome_of
-from clearhead.toolcalls.results import GAP, Result
+from clearhead.toolcalls.results import GAP, Result, outcome_of
 
 GUTTER = re.compile(r" {0,8}L?(\d{1,9})(?:\u2192|\t|[|:](?: |$)| ?\u2502 ?|$)")
 """A line's number as tools write it, before an arrow, a tab, a colon or a bar."""

@@ -1,24 +1,197 @@
-"""Set a checked claim beside those already held: it adds, confirms, disputes or supersedes."""
+"""Turn a proposed claim into an update, which adds to, confirms, disputes or supersedes the claims already held.
+
+The program proposes through `Beliefs`, and the model through `context_update`.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import get_args
 
+import msgspec
 from msgspec.structs import replace
 
+from clearhead import prompts as common
 from clearhead.beliefs import gate, support
 from clearhead.beliefs.gate import INSTRUCTIONS, Proposal, Refused
-from clearhead.beliefs.revoking import revokes
+from clearhead.beliefs.memory import Memory, promote, retract
 from clearhead.beliefs.state import claims_of
-from clearhead.conversation import Conversation
-from clearhead.journal.claims import Claim, Revision, Update, Writer
+from clearhead.beliefs.support import revokes
+from clearhead.conversation import Conversation, Decision
+from clearhead.errors import RequestError
+from clearhead.intake import call_key
+from clearhead.journal.claims import Claim, Kind, Progress, Revision, Update, Writer
+from clearhead.journal.events import Event
 from clearhead.prompts import beliefs as prompts
+from clearhead.text import mend
+
+Session = Callable[[bool], AbstractContextManager[tuple[Conversation, str, Callable[[Update], None]]]]
+"""Gives the conversation as it now stands, its name, and a function that journals an update, if one is announced."""
+
+_KINDS = f"; the kinds are {', '.join(get_args(Kind))}"
+_MOST_CLAIMS = 50
 
 _STATEMENTS = ("fact", "decision", "assumption")
 _MOST_OPEN = 20
 
 
-def revisions(conversation: Conversation, proposal: Proposal, writer: Writer, stop: int) -> list[Revision]:
+class Beliefs:
+    """Iterate over it for the current claims. `docs/reference/beliefs.md` has the rules."""
+
+    def __init__(self, session: Session, memory: Memory | None) -> None:
+        self._session, self._memory = session, memory
+
+    def __iter__(self) -> Iterator[Claim]:
+        with self._session(False) as (conversation, _, _):
+            return iter([claim for claim in claims_of(conversation) if claim.current])
+
+    def __getitem__(self, id: str) -> Claim:
+        """A claim by its id, even a superseded one."""
+        with self._session(False) as (conversation, _, _):
+            if (claim := next((each for each in claims_of(conversation) if each.id == id), None)) is None:
+                raise RequestError(prompts.no_such_claim(id))
+            return claim
+
+    def __len__(self) -> int:
+        return sum(1 for _ in self)
+
+    @property
+    def updates(self) -> list[Update]:
+        with self._session(False) as (conversation, _, _):
+            return conversation.branch.of(Update)
+
+    def add(
+        self,
+        kind: Kind,
+        text: str = "",
+        *,
+        quote: str = "",
+        ref: str = "",
+        about: str = "",
+        progress: Progress | None = None,
+        replaces: str = "",
+    ) -> Revision:
+        """Returns the claim as it is held, and why. Only messages that have been through `prepare` can be quoted."""
+        return self._write(
+            kind=kind, text=text, quote=quote, ref=ref, about=about, progress=progress, replaces=replaces
+        )
+
+    def close(self, id: str) -> Revision:
+        """Mark a question answered, a blocker cleared, or any other claim superseded."""
+        return self._write(replaces=id)
+
+    def remember(self, id: str, reason: str) -> None:
+        """Promote a claim to long-term memory."""
+        claim = self[id]
+        with self._session(True) as (conversation, name, record):
+            try:
+                revision = Revision(claim, "remembered", reason)
+                record(remember(conversation, self._memory, revision, "program", name))
+            except Refused as refusal:
+                raise RequestError(f"cannot remember {id}: {refusal}") from None
+
+    def _write(self, **fields: object) -> Revision:
+        with self._session(True) as (conversation, name, record):
+            try:
+                proposal = proposal_of(fields)
+                update = write(conversation, proposal, "program", len(conversation.messages))
+            except Refused as refusal:
+                raise RequestError(f"bad claim: {refusal}" + _KINDS * ("enum" in str(refusal))) from None
+            withdraw_memories(self._memory, update.revisions, name)
+            record(update)
+            return update.revisions[0]
+
+
+def write(conversation: Conversation, proposal: Proposal, writer: Writer, stop: int, call: str = "") -> Update:
+    """Return the update that a proposal makes. Only the first `stop` messages can be cited. Raises `Refused`."""
+    return update_of(conversation, revisions_for(conversation, proposal, writer, stop), writer, call)
+
+
+def remember(
+    conversation: Conversation, memory: Memory | None, revision: Revision, writer: Writer, name: str
+) -> Update:
+    """Promote a revision's claim for its reason. Raises `Refused`."""
+    claim = revision.claim
+    if claim.progress in ("proposed", "failed"):  # a memory has no progress, and would read as a deed
+        claim = msgspec.structs.replace(claim, text=prompts.not_done(claim))
+    promote(memory, claim, writer, revision.reason, name)
+    return update_of(conversation, [revision], writer)
+
+
+def withdraw_memories(memory: Memory | None, revisions: Sequence[Revision], name: str) -> None:
+    retract(memory, {each.claim.id for each in revisions if each.change in ("superseded", "disputed")}, name)
+
+
+def answer(
+    conversation: Conversation, arguments: Mapping[str, object], memory: Memory | None, name: str
+) -> tuple[str, list[Event]]:
+    """Return the result of `context_update`, which says how each claim is held and why, and its updates."""
+    first = len(conversation.events)
+    lines, call = [], call_key(common.UPDATE, arguments)
+    for given in _listed(arguments):
+        try:
+            proposal = proposal_of(given)
+            update = write(conversation, proposal, "model", len(conversation.messages), call)
+            conversation, revisions = conversation.plus([update]), update.revisions
+            lines += [prompts.told(revision.claim, revision.reason) for revision in revisions]
+            withdraw_memories(memory, revisions, name)
+        except Refused as refusal:
+            lines.append(prompts.not_recorded(str(refusal)))
+            continue
+        try:
+            if proposal.remember:
+                promotion = Revision(revisions[0].claim, "remembered", proposal.remember)
+                conversation = conversation.plus([remember(conversation, memory, promotion, "model", name)])
+                lines.append(prompts.REMEMBERED)
+        except Refused as refusal:
+            lines.append(prompts.not_remembered(str(refusal)))
+    if isinstance(claims := arguments.get("claims"), list) and len(claims) > _MOST_CLAIMS:
+        lines.append(prompts.not_recorded(prompts.too_many(_MOST_CLAIMS)))
+    return "\n".join(lines) or prompts.not_recorded(prompts.NO_CLAIM), conversation.events[first:]
+
+
+def replay_calls(conversation: Conversation) -> list[Decision]:
+    """Return the updates that the new messages' own calls ask for and this branch lacks, as after a fork."""
+    new, updated = conversation.pieces(conversation.first_new), conversation
+    calls = [each for each in new if each.part.kind == "call" and each.part.name == common.UPDATE]
+    made = {update.call for update in conversation.branch.of(Update)} if calls else set()
+    for piece in calls:
+        if (call := call_key(common.UPDATE, piece.part.arguments)) not in made:
+            for given in _listed(piece.part.arguments):
+                try:
+                    updated = updated.plus([write(updated, proposal_of(given), "model", piece.place, call)])
+                except Refused:  # the model was told so when it called
+                    continue
+    return updated.since(conversation)
+
+
+def proposal_of(given: object) -> Proposal:
+    """Models write `null` for what they leave out, and `status` for `progress`."""
+    if not isinstance(given, Mapping):
+        raise Refused(prompts.NO_CLAIM)
+    fields = {mend(key): _mended(value) for key, value in given.items() if value not in (None, "", False)}
+    if fields.get("status") in ("done", "failed"):
+        fields.setdefault("progress", fields["status"])
+    if fields.get("remember") is True:
+        fields["remember"] = prompts.ASKED_TO_REMEMBER
+    try:
+        return msgspec.convert(fields, Proposal)
+    except msgspec.ValidationError as error:
+        raise Refused(str(error).replace("`", "").replace("$.", "")[:200]) from None
+
+
+def _mended(value: object) -> object:
+    return mend(value) if isinstance(value, str) else value
+
+
+def _listed(arguments: Mapping[str, object]) -> Sequence[object]:
+    """One claim, or several under `claims`."""
+    claims = arguments.get("claims")
+    return claims[:_MOST_CLAIMS] if isinstance(claims, list) else [arguments]
+
+
+def revisions_for(conversation: Conversation, proposal: Proposal, writer: Writer, stop: int) -> list[Revision]:
     """What a proposal changes, its own claim first. Raises `Refused`."""
     held, target = conversation.branch.claims, None
     if proposal.replaces:
@@ -55,7 +228,7 @@ def revisions(conversation: Conversation, proposal: Proposal, writer: Writer, st
     return [Revision(claim, "added", reason), superseded]
 
 
-def update(conversation: Conversation, changes: Iterable[Revision], writer: Writer, call: str = "") -> Update:
+def update_of(conversation: Conversation, changes: Iterable[Revision], writer: Writer, call: str = "") -> Update:
     """The event for some revisions, with what they leave open and what comes next."""
     changes = tuple(changes)
     claims = conversation.branch.claims | {revision.claim.id: revision.claim for revision in changes}

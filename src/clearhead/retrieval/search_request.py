@@ -54,7 +54,7 @@ _FILLER = frozenset(
 )
 
 
-class Need:
+class SearchRequest:
     def __init__(self, parts: Sequence[str]) -> None:
         self.text = mend(" ".join(" ".join(parts).split()))
         self.keywords = _WORD.sub(

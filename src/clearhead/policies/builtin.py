@@ -1,7 +1,8 @@
-"""A rolling summary: each checkpoint merges the newly folded messages into the last summary."""
+"""The policies that come with Clearhead: `belief`, `summary` and `full`."""
 
 from __future__ import annotations
 
+from clearhead.errors import BudgetError
 from clearhead.policies.fold import Fold
 from clearhead.prompts import summaries
 from clearhead.text import tokens
@@ -9,6 +10,13 @@ from clearhead.text import tokens
 _WORDS_PER_TOKEN = 0.5
 _LONGEST = 2_000
 _FRAMING = 40
+
+
+class Belief:
+    name = "belief"
+
+    def fold(self, fold: Fold) -> str | None:
+        return None
 
 
 class Summary:
@@ -23,3 +31,11 @@ class Summary:
             if not tokens.fits(summary, most):
                 raise ValueError(f"the summariser wrote more than the {most:,} tokens that it was given")
         return summary
+
+
+class Full:
+    name = "full"
+    advice = "The policy full leaves nothing out: raise the budget, or choose another policy."
+
+    def fold(self, fold: Fold) -> str | None:
+        raise BudgetError(self.advice)
