@@ -118,8 +118,10 @@ class Conversation:
 
     @property
     def can_recall(self) -> bool:
-        """Whether the model has our recall tool, so that markers may name it."""
-        return prompts.RECALL in map(self.request.wire.tool_name, self.own_tools)
+        """Whether the model has our recall tool and may call it, so that markers may name it."""
+        wire = self.request.wire
+        is_declared = prompts.RECALL in map(wire.tool_name, self.own_tools)
+        return is_declared and wire.may_call(self.request.values, prompts.RECALL)
 
     @property
     def has_new_checkpoint(self) -> bool:

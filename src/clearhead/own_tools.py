@@ -24,7 +24,7 @@ NAMES = (*prompts.OWN_TOOLS, prompts.CALL)
 def declared(conversation: Conversation, settings: Settings, sources: list[str]) -> list[Json]:
     """Return the definitions of our tools. Empty if the request has no tools, since nothing would run ours."""
     request, tools = conversation.request, []
-    theirs = [name for name, _, _ in request.schemas]
+    theirs = request.tool_names
     if not settings.own_tools or not theirs or request.is_server_held:
         return []
     if traits(settings).tracks_the_work:

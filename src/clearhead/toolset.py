@@ -120,7 +120,8 @@ def _envelope(conversation: Conversation, settings: Settings, digest: str) -> li
 def _grounds(conversation: Conversation) -> tuple[object, ...]:
     """Return all that the choice follows from, where there is room for every tool."""
     request, branch = conversation.request, conversation.branch
-    return request.fields, request.is_server_held, branch.envelope, branch.held_back, conversation.meter.margin
+    asked = request.fields, request.tool_names, request.is_server_held
+    return *asked, branch.envelope, branch.held_back, conversation.meter.margin
 
 
 def _renewed(

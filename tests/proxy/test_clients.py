@@ -48,8 +48,7 @@ class Model:
             request = yield shell(f"cat ledger{number}.txt")
             if has_compacted:
                 break
-        recall = Reply(calls=[("context_recall", {"query": "depot key"})], thinking=True)
-        request = yield recall if "tools" in request else shell("grep depot ledger0.txt")
+        request = yield Reply(calls=[("context_recall", {"query": "depot key"})], thinking=True)
         key = re.search(r"key is number (\d+)", "".join(strings_of(history_of(request)[-2:])))[1]
         yield shell(f"echo {key} > answer.txt")
         yield last

@@ -73,6 +73,8 @@ def _responses(request):
         elif kind.endswith("_call_output"):
             require(item["call_id"] in called, "an output without its call")
             waiting.discard(item["call_id"])
+        elif kind == "additional_tools":
+            require(item["role"] == "developer" and item["tools"], "an item without tools, or not the developer's")
         elif kind == "compaction_trigger":
             require(not following, "a compaction trigger that is not last")
         elif kind == "message" and item["role"] != "assistant" and isinstance(item["content"], list):

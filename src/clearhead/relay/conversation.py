@@ -111,7 +111,7 @@ class RelayConversation:
         with self._best_effort("put the hidden rounds back"):
             true, self.name = self.hidden_rounds.restore(items, name, audience), self.hidden_rounds.name
         # Without tools ours are not declared either, and calls to them would be refused, or copied by the model.
-        if isinstance(request.get(wire.history_key), list) and wire.tools(request):
+        if isinstance(request.get(wire.history_key), list) and (wire.tools(request) or wire.item_tools(items)):
             request = request | {wire.history_key: true}
         with self._best_effort("read the store"):
             if not (self._fallback.last_step and self._fallback.last_step.conversation == self.name):

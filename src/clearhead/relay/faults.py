@@ -48,7 +48,7 @@ def substitute(wire: WireFormat, last: Sent | None, request: Json, settings: Set
         shown, new = wire.history(last.packet), wire.history(request)[len(wire.history(last.request)) :]
         # The client has moved its cache markers, and a request may have only so many.
         changed = {wire.history_key: (wire.unmarked(shown) if wire.marks_in(new) else shown) + new}
-        changed |= {wire.tools_key: last.packet[wire.tools_key]} if wire.tools_key in request else {}
+        changed |= {wire.tools_key: last.packet[wire.tools_key]} if wire.tools_key in last.packet else {}
         sent = Sent(request, request | changed, last.budget)
     if sent.budget is None or settings.budget is None:
         return sent

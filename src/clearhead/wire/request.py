@@ -233,6 +233,12 @@ class Request:
         return self.tools.read_only
 
     @lazy
+    def tool_names(self) -> list[str]:
+        """Of all that the caller declares, in the tools' field or in the history."""
+        in_items = self.wire.item_tools(message.raw for message in itertools.chain(self.lead, self.messages))
+        return [*(name for name, _, _ in self.schemas), *map(self.wire.tool_name, in_items)]
+
+    @lazy
     def has_tools(self) -> bool:
         return self.wire.has_tools(self.values, itertools.chain(self.lead, self.messages))
 

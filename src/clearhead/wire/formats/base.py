@@ -357,9 +357,18 @@ class WireFormat(ABC):
         """Return whether the model can call anything."""
         return bool(self.tools(request))
 
+    def item_tools(self, items: Iterable[Any]) -> list[Json]:
+        """Return the tools that these items of a history declare. The items may not have been checked."""
+        return []
+
     def chosen_tools(self, request: Body) -> Iterable[str]:
         """Return the names of the tools that a request forces or allows."""
         return ()
+
+    def may_call(self, request: Body, name: str) -> bool:
+        """Return whether a request leaves the model free to call a tool that is declared."""
+        chosen = list(self.chosen_tools(request))
+        return not chosen or name in chosen
 
     def tool_mark(self, tool: Json) -> Json:
         """Return the fields of a tool that are a cache marker."""
@@ -383,7 +392,8 @@ class WireFormat(ABC):
 
     def added_tools(self, request: Body, sent: Body) -> frozenset[str]:
         """Return the names of the tools that a packet has and its request has not."""
-        theirs, all_sent = (set(map(self.tool_name, self.tools(each))) for each in (request, sent))
+        tools = ([*self.tools(each), *self.item_tools(self.history(each))] for each in (request, sent))
+        theirs, all_sent = (set(map(self.tool_name, each)) for each in tools)
         return frozenset(all_sent - theirs)
 
     # Reading a response

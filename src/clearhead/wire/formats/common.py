@@ -65,9 +65,8 @@ class CommonFormat(WireFormat):
         choice = request.get("tool_choice") or request.get("function_call") or "auto"
         choice = choice.get("mode") or choice.get("type") if isinstance(choice, dict) else choice
         stops = request.get("stop") or request.get("stop_sequences") or []
-        is_remote = any(
-            isinstance(tool, dict) and "mcp" in str(tool.get("type")) for tool in request.get("tools") or ()
-        )
+        tools = [*self.tools(request), *self.item_tools(self.history(request))]
+        is_remote = any(isinstance(tool, dict) and "mcp" in str(tool.get("type")) for tool in tools)
         return (
             choice in ("auto", "none")
             and all(any(map(str.isalpha, str(stop))) for stop in (stops if isinstance(stops, list) else [stops]))
@@ -191,6 +190,12 @@ class CommonFormat(WireFormat):
 
     def chosen_tools(self, request: Body) -> Iterable[str]:
         return _names_in(request.get("tool_choice"))
+
+    def may_call(self, request: Body, name: str) -> bool:
+        """Any other choice allows no tool, a built-in one, or only those that it names."""
+        choice = request.get("tool_choice") or "auto"
+        mode = choice.get("type") if isinstance(choice, dict) else choice
+        return mode in ("auto", "any", "required") or name in self.chosen_tools(request)
 
     def tool_mark(self, tool: Json) -> Json:
         return mark_of(tool)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -13,7 +14,9 @@ from clearhead.wire.formats.common import (
     OPENAI_SDK,
     CommonFormat,
     content_parts,
+    field_of,
     in_call_order,
+    listed,
     opaque_parts,
     result_parts,
     role_of,
@@ -22,7 +25,7 @@ from clearhead.wire.formats.common import (
 from clearhead.wire.formats.streams import Event, StreamJoiner, encode
 from clearhead.wire.media import Media
 from clearhead.wire.message import Call, HiddenTools, Message, Part, Role
-from clearhead.wire.plain import Json, objects_in, string
+from clearhead.wire.plain import Json, objects_in, plain, string
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _STANDING = ("additional_tools", "configuration_update", "compaction")
@@ -36,6 +39,8 @@ _TEXT_OUTPUTS = (
 )
 # What the model did, besides the types that end in `_call`. Any other type is kept when the history is folded.
 _FOLDABLE = ("message", "reasoning", "program", "mcp_approval_request", *_TRAILING)
+# The namespace of a function that is declared outside any.
+_FUNCTIONS = "functions"
 _ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation", "code")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
@@ -95,7 +100,28 @@ class Responses(CommonFormat):
         return bool(request.get("conversation"))
 
     def has_tools(self, request: Body, items: Iterable[Message]) -> bool:
-        return super().has_tools(request, items) or any(each.raw.get("type") == "additional_tools" for each in items)
+        return super().has_tools(request, items) or any(_lists_tools(each.raw) for each in items)
+
+    def item_tools(self, items: Iterable[Any]) -> list[Json]:
+        """A namespace stands for its members."""
+        tools = (tool for item in filter(_lists_tools, items) for tool in listed(field_of(item, "tools")))
+        members = (each for tool in tools for each in listed(field_of(tool, "tools")) or [tool])
+        return [each for each in members if isinstance(each, dict)]
+
+    def with_tools(self, request: Body, tools: list[Any]) -> Json:
+        """Where only a leading item declares tools, as Codex's does, these join its functions.
+
+        Not if the response is stored: a request that goes on from it would inherit the item, and ours with it.
+        """
+        items = self.history(request)
+        place = next((place for place in range(self.lead_count(items)) if _lists_tools(items[place])), None)
+        if place is None or self.tools(request) or request.get("store") is not False:
+            return super().with_tools(request, tools)
+        item = items[place] = plain(items[place])
+        namespaces = (tool for tool in listed(item.get("tools")) if field_of(tool, "type") == "namespace")
+        holder = next((each for each in namespaces if field_of(each, "name") == _FUNCTIONS), item)
+        holder["tools"] = [*listed(holder.get("tools")), *tools]
+        return {**request, "input": items}
 
     def takes_bare_reply(self, history: Sequence[Message]) -> bool:
         """Say no before a server's own summary, which replaces all that precedes it."""
@@ -158,6 +184,10 @@ class Responses(CommonFormat):
 
 def _kind(raw: Json) -> str:
     return str(raw.get("type") or ("item_reference" if raw.keys() <= {"id", "type"} and "id" in raw else "message"))
+
+
+def _lists_tools(item: object) -> bool:
+    return bool((item.get("type") if isinstance(item, dict) else field_of(item, "type")) == "additional_tools")
 
 
 def _from_agent(raw: Json) -> Iterator[Part]:
