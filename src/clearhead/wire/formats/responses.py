@@ -119,7 +119,7 @@ class Responses(CommonFormat):
             return super().with_tools(request, tools)
         item = items[place] = plain(items[place])
         namespaces = (tool for tool in listed(item.get("tools")) if field_of(tool, "type") == "namespace")
-        holder = next((each for each in namespaces if field_of(each, "name") == _FUNCTIONS), item)
+        holder: Any = next((each for each in namespaces if field_of(each, "name") == _FUNCTIONS), item)
         holder["tools"] = [*listed(holder.get("tools")), *tools]
         return {**request, "input": items}
 
