@@ -296,3 +296,16 @@ ASKED = "Fix the tax."
 )
 def test_what_a_harness_inserts_is_told_from_the_users_own_words(text, own):
     assert own_words(text).text.strip() == own
+
+
+@pytest.mark.parametrize(
+    ("command", "output"),
+    [
+        ("grep -A 10 'tax\\(' tax.py | head -15", "grep: parentheses not balanced"),
+        ("cat tax.py | head -15", "/usr/bin/cat: tax.py: Is a directory"),
+        ("sed -n 1,20p tax.py", "sed: couldn't write 1 item to stdout: Broken pipe"),
+    ],
+)
+def test_a_programs_complaint_is_not_taken_for_the_files_text(command, output):
+    assert not made("bash", {"command": command}, output).stretches
+    assert made("bash", {"command": command}, TEXT).stretches

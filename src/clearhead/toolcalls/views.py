@@ -26,6 +26,8 @@ _NO_TEXT = re.compile(
     r"File (?:is )?unchanged|Wasted call|<path>[^\n]*\n<type>|<file>\n|Cannot display content|Binary content of"
     r"|(?:Image|PDF) read successfully|Here's the files and directories"
 )
+# In a pipe, the program that reads a file can fail while the command as a whole succeeds.
+_COMPLAINT = re.compile(r"(?:/[\w/]{1,40}/)?(?:[efz]?grep|rg|cat|g?sed|g?awk|head|tail|nl|bat|(?:ba|z|da)?sh): \S")
 _FILE_HEADING = re.compile(r"^--- ((?:/|[A-Z]:\\)[^\n]{1,500}) ---\n\n", re.M)
 _END_OF_FILES = "\n--- End of content ---"
 
@@ -98,6 +100,8 @@ def numbered(output: str, gutters: re.Pattern[str] = GUTTER) -> list[Stretch]:
 
 
 def _stretches(output: str, view: View) -> list[Stretch]:
+    if _COMPLAINT.match(output):
+        return []
     if view.may_be_numbered and (found := numbered(output, _SEARCH_GUTTER if view.is_found else GUTTER)):
         return found
     if not output.strip() or _NO_TEXT.match(output) or (view.may_be_numbered and view.is_found):
