@@ -27,6 +27,8 @@ def declared(conversation: Conversation, settings: Settings, sources: list[str])
     theirs = request.tool_names
     if not settings.own_tools or not theirs or request.is_server_held:
         return []
+    if not request.wire.takes_functions(request.values):
+        return []
     if traits(settings).tracks_the_work:
         tools.append((prompts.UPDATE, beliefs.DESCRIPTION, beliefs.schema(bool(settings.namespace))))
     if traits(settings).leaves_out:

@@ -3,6 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
+from support import gemini
 from support.validators import signature
 
 OUTPUT_TOKENS = 7
@@ -30,11 +31,15 @@ def call(tool, /, **arguments):
 def whole(wire, reply, request, tag, prompt):
     """`tag` makes the ids; `prompt` is the count of input tokens to report."""
     calls = [(f"call_{tag}_{number}", name, arguments) for number, (name, arguments) in enumerate(reply.calls)]
+    if wire == "gemini":
+        return gemini.whole(reply, request, tag, prompt, calls, OUTPUT_TOKENS)
     return {"chat": _chat, "responses": _responses, "anthropic": _anthropic}[wire](reply, request, tag, prompt, calls)
 
 
 def streamed(wire, response, request):
     """The response's events, each as bytes."""
+    if wire == "gemini":
+        return gemini.events(gemini.chunks(response, pieces))
     if wire == "chat":
         return [frame(chunk) for chunk in _chat_chunks(response, request)] + [b"data: [DONE]\n\n"]
     if wire == "anthropic":
@@ -47,7 +52,7 @@ def frame(data, name=None):
     return ((f"event: {name}\n" if name else "") + f"data: {json.dumps(data, ensure_ascii=False)}\n\n").encode()
 
 
-def _pieces(text):
+def pieces(text):
     size = max(5, len(text) // 8)
     return [text[start : start + size] for start in range(0, len(text), size)]
 
@@ -77,11 +82,11 @@ def _chat_chunks(response, request):
     choice = response["choices"][0]
     message, deltas = choice["message"], [{"role": "assistant", "content": ""}]
     for key in ("reasoning_content", "content"):
-        deltas += [{key: piece} for piece in _pieces(message.get(key) or "")]
+        deltas += [{key: piece} for piece in pieces(message.get(key) or "")]
     for index, each in enumerate(message.get("tool_calls", [])):
         deltas.append({"tool_calls": [each | {"index": index, "function": each["function"] | {"arguments": ""}}]})
-        pieces = _pieces(each["function"]["arguments"])
-        deltas += [{"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in pieces]
+        fragments = pieces(each["function"]["arguments"])
+        deltas += [{"tool_calls": [{"index": index, "function": {"arguments": piece}}]} for piece in fragments]
     for delta in deltas:
         yield head | {"choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
     yield head | {"choices": [{"index": 0, "delta": {}, "finish_reason": choice["finish_reason"]}]}
@@ -114,11 +119,11 @@ def _anthropic_events(response):
         if block["type"] in ("text", "thinking"):
             kind = block["type"]
             start = block | {key: "" for key in (kind, "signature") if key in block}
-            deltas = [{"type": f"{kind}_delta", kind: piece} for piece in _pieces(block[kind])]
+            deltas = [{"type": f"{kind}_delta", kind: piece} for piece in pieces(block[kind])]
             deltas += [{"type": "signature_delta", "signature": block["signature"]}] if kind == "thinking" else []
         elif "input" in block:
             start = block | {"input": {}}
-            deltas = [{"type": "input_json_delta", "partial_json": p} for p in _pieces(json.dumps(block["input"]))]
+            deltas = [{"type": "input_json_delta", "partial_json": p} for p in pieces(json.dumps(block["input"]))]
         yield {"type": "content_block_start", "index": index, "content_block": start}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
@@ -166,12 +171,12 @@ def _responses_events(response):
         if item["type"] == "message":
             about, part = about | {"content_index": 0}, item["content"][0]
             yield {"type": "response.content_part.added", "part": part | {"text": ""}} | about
-            for piece in _pieces(part["text"]):
+            for piece in pieces(part["text"]):
                 yield {"type": "response.output_text.delta", "delta": piece, "logprobs": []} | about
             yield {"type": "response.output_text.done", "text": part["text"], "logprobs": []} | about
             yield {"type": "response.content_part.done", "part": part} | about
         elif item["type"] == "function_call":
-            for piece in _pieces(item["arguments"]):
+            for piece in pieces(item["arguments"]):
                 yield {"type": "response.function_call_arguments.delta", "delta": piece} | about
             yield {"type": "response.function_call_arguments.done", "arguments": item["arguments"]} | about
         yield {"type": "response.output_item.done", "output_index": index, "item": item}

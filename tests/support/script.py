@@ -8,6 +8,8 @@ import random
 
 from PIL import Image
 
+from support import gemini
+
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 TOOLS = ("bash", "read_file", "write_file")
 WORDS = ["order", "cache", "parse", "value", "queue", "naïve", "заказ", "注文", "🙂", "load_config", "src/app/main.py"]
@@ -20,11 +22,18 @@ class Script:
         self.user(task)
 
     def user(self, text, *blocks):
+        if self.wire == "gemini":  # its roles alternate, so the user's words join any results
+            earlier = self.history.pop()["parts"] if self.history and self.history[-1]["role"] == "user" else []
+            self.history.append({"role": "user", "parts": [*earlier, {"text": text}, *blocks]})
+            return self
         kind = "input_text" if self.wire == "responses" else "text"
         self.history.append({"role": "user", "content": [{"type": kind, "text": text}, *blocks] if blocks else text})
         return self
 
     def say(self, text):
+        if self.wire == "gemini":
+            self.history.append({"role": "model", "parts": [{"text": text}]})
+            return self
         self.history.append({"role": "assistant", "content": text})
         return self
 
@@ -43,6 +52,10 @@ class Script:
                 {"type": "function", "function": {"name": n, "description": n, "parameters": SCHEMA}} for n in TOOLS
             ]
             body = {"messages": [{"role": "system", "content": self.system}, *history]}
+        elif self.wire == "gemini":
+            functions = [{"name": name, "description": name, "parametersJsonSchema": SCHEMA} for name in TOOLS]
+            tools = [{"functionDeclarations": functions}]
+            body = {"systemInstruction": {"parts": [{"text": self.system}]}, "contents": history}
         elif self.wire == "responses":
             tools = [{"type": "function", "name": name, "description": name, "parameters": SCHEMA} for name in TOOLS]
             body = {"instructions": self.system, "input": history}
@@ -52,6 +65,8 @@ class Script:
         return {"model": self.model, **body, "tools": copy.deepcopy(tools), **copy.deepcopy(self.extra)}
 
     def picture(self, data, media_type="image/png"):
+        if self.wire == "gemini":
+            return {"inlineData": {"mimeType": media_type, "data": data}}
         if self.wire == "anthropic":
             return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
         url = f"data:{media_type};base64,{data}"
@@ -80,6 +95,13 @@ class Script:
         ]
         return items + [{"type": "function_call_output", "call_id": id, "output": result} for id, result in pairs]
 
+    def _gemini(self, pairs, tool, arguments, text, signature):
+        calls = [{"functionCall": {"id": id, "name": tool, "args": dict(arguments)}} for id, _ in pairs]
+        if signature or self.model.startswith("gemini-3"):
+            calls[0]["thoughtSignature"] = gemini.signature([signature, pairs[0][0]])
+        results = [{"functionResponse": {"id": id, "name": tool, "response": {"output": text}}} for id, text in pairs]
+        return [{"role": "model", "parts": [{"text": text}] * bool(text) + calls}, {"role": "user", "parts": results}]
+
     def _anthropic(self, pairs, tool, arguments, text, signature):
         blocks = [{"type": "thinking", "thinking": "", "signature": signature}] if signature else []
         blocks += [{"type": "text", "text": text}] if text else []
@@ -102,6 +124,8 @@ def encoded_picture(width, height, format="PNG", seed=None, **options):
 
 
 def history_of(request):
+    if "contents" in request:
+        return request["contents"]
     return request["input" if "input" in request else "messages"]
 
 
@@ -121,6 +145,8 @@ def results_of(request):
     """Each result's content, by call id."""
     results = {}
     for item in history_of(request):
+        for response in gemini.all_of(item, "functionResponse") if "parts" in item else ():
+            (results[response.get("id", len(results))],) = response["response"].values()
         for node in [item, *(item["content"] if isinstance(item.get("content"), list) else [])]:
             if node.get("role") == "tool" or node.get("type") in ("tool_result", "function_call_output"):
                 id = node.get("tool_call_id") or node.get("tool_use_id") or node["call_id"]
@@ -146,4 +172,5 @@ def extends(later, earlier, read=without_marks):
     """Byte for byte, cache markers aside."""
     before, after = ([json.dumps(read(item)) for item in history_of(each)] for each in (earlier, later))
     same_head = all(later.get(key) == earlier.get(key) for key in ("tools", "system", "instructions"))
+    same_head &= later.get("systemInstruction") == earlier.get("systemInstruction")
     return same_head and after[: len(before)] == before

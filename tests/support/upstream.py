@@ -18,7 +18,8 @@ from typing import NamedTuple
 from aiohttp import web
 
 from clearhead.text import tokens
-from support.replies import Reply, call, streamed, whole
+from support import gemini
+from support.replies import Reply, call, pieces, streamed, whole
 from support.script import strings_of, without_marks
 from support.servers import on_a_thread
 from support.validators import Refused, require, validate
@@ -28,7 +29,7 @@ __all__ = ["PATHS", "Raw", "Reply", "Upstream", "call", "prompt_tokens"]
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
 _WIRES = {path: wire for wire, path in PATHS.items()}
 _count = functools.lru_cache(4096)(tokens.count)
-_TEXT_SIGNS = (b'"text_delta"', b"output_text.delta", b'"delta": {"content"')
+_TEXT_SIGNS = (b'"text_delta"', b"output_text.delta", b'"delta": {"content"', b'[{"text": ')
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Seen(NamedTuple):
 
 def prompt_tokens(request):
     read = [request.get(key) for key in ("system", "instructions", "tools", "messages", "input")]
+    read += [request.get("systemInstruction"), request.get("contents")]
     return sum(_count(text) for text in strings_of(without_marks(read)) if not text.startswith("sig:"))
 
 
@@ -92,12 +94,13 @@ class Upstream:
     async def _handle(self, http):
         body = await http.read()
         self.seen.append(Seen(http.method, http.raw_path, {k.lower(): v for k, v in http.headers.items()}, body))
-        wire = _WIRES.get(http.path)
+        wire = "gemini" if gemini.ENDPOINT.fullmatch(http.path) else _WIRES.get(http.path)
         if not wire or http.method != "POST":
             page = self.pages.get(http.path, Raw(404, {"error": {"message": "no such page"}}))
             return await self._send(http, page if isinstance(page, Raw) else Raw(200, page))
         try:
-            request = self._checked(wire, json.loads(body))
+            request = gemini.posted(http.path, json.loads(body)) if wire == "gemini" else json.loads(body)
+            request = self._checked(wire, request)
         except (Refused, KeyError, TypeError, ValueError) as error:
             self.refusals.append(repr(error))
             return await self._send(http, _error(wire, f"refused: {error!r}"))
@@ -114,6 +117,8 @@ class Upstream:
         response = whole(wire, reply, request, tag, prompt)
         if wire == "responses" and request.get("store") is not False:
             self._held[response["id"]] = request["input"] + response["output"]
+        if wire == "gemini":
+            return await self._send(http, Raw(200, *gemini.answer(http.path, http.query, response, pieces)), reply)
         body = streamed(wire, response, request) if request.get("stream") else response
         return await self._send(
             http, Raw(200, body, {"request-id" if wire == "anthropic" else "x-request-id": f"req_{tag}"}), reply
@@ -157,6 +162,8 @@ async def _wait(reply):
 
 
 def _error(wire, message, code=None):
+    if wire == "gemini":
+        return Raw(400, gemini.error(message))
     error = {"type": "invalid_request_error", "message": message}
     return Raw(400, {"type": "error", "error": error} if wire == "anthropic" else {"error": error | {"code": code}})
 
@@ -165,6 +172,7 @@ def _overflow(wire, prompt, window):
     messages = {
         "anthropic": f"prompt is too long: {prompt} tokens > {window} maximum",
         "chat": f"This model's maximum context length is {window} tokens. Your messages resulted in {prompt} tokens.",
+        "gemini": gemini.overflow(prompt, window),
         "responses": "Your input exceeds the context window of this model.",
     }
     return _error(wire, messages[wire], "context_length_exceeded")

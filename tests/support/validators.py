@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import json
 
+from support import gemini
 from support.script import as_read, without_marks
 
 
@@ -22,9 +23,21 @@ def validate(wire, request, original=None):
         json.dumps(request, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise Refused("a lone surrogate") from None
+    if wire == "gemini":
+        return _gemini(request, original)
     {"chat": _chat, "responses": _responses, "anthropic": _anthropic}[wire](request)
     if original:
         _faithful(request, original)
+    return None
+
+
+def _gemini(request, original):
+    try:
+        gemini.check(request)
+        if original:
+            gemini.check_faithful(request, original)
+    except gemini.Invalid as error:
+        raise Refused(str(error)) from None
 
 
 def require_alternation(request):

@@ -249,10 +249,7 @@ class Exchange:
 
     def _round(self, body: bytes, hidden: HiddenTools) -> Steps[Json]:
         head = yield from self._send(body)
-        kind = head.get("content-type")
-        if head.status == 200 and (
-            "event-stream" in kind or (self._wire.is_streamed(self._request) and "json" not in kind)
-        ):
+        if head.status == 200 and self._wire.is_stream(self._request, head.get("content-type")):
             return (yield from self._stream(head, hidden))
         chunks, size = [], 0
         while chunk := (yield Read()):

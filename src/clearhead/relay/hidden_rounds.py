@@ -212,7 +212,10 @@ class HiddenRounds:
                     items = wire.as_echoed(with_credentials_of(echo, turn.record["items"]), echo)
                     turn.true = items, wire.open_calls(items)
                 (items, calls), results, following = turn.true, turn.record["results"], self.items[turn.stop : stop]
-                pieces += [wire.joined(calls, results, following) if results else following, items]
+                pieces += [
+                    wire.joined(calls, results, following) if results or wire.names_results else following,
+                    items,
+                ]
                 stop = start
         return list(itertools.chain(self.items[:stop], *reversed(pieces)))
 

@@ -15,7 +15,7 @@ from clearhead.wire.plain import Json
 # Beyond the SDKs' own fields, these cover what gateways and Azure's data sources take in the body.
 _CREDENTIAL = re.compile(
     r"""(?:(?:api|access|secret|private|subscription)[_-]?keys?|token|secrets?|password|credentials?|headers|cookies?
-        |auth|authorization|authentication|connection_?string|\benv)$""",
+        |auth|authorization|authentication|(?:connection|key)_?string|\benv)$""",
     re.I | re.X,
 )
 _ADDRESS = re.compile(r"(?:url|uri|endpoint|api_base)$", re.I)
@@ -27,7 +27,8 @@ _KEY_IN_QUERY = re.compile(r"(?<=[?&]key=)[^&]+")
 _LABELS = ("type", "name", "domain", "mode")
 # A model reads these, and a parameter may well be called `password`.
 _SCHEMAS = ("properties", "patternProperties", "$defs", "definitions", "input_examples")
-_HISTORIES = ("messages", "input")
+_HISTORIES = ("messages", "input", "contents")
+_MCP_SERVERS = ("mcp_servers", "streamableHttpTransport", "streamable_http_transport")
 
 
 def without_credentials(value: Any, name: str = "", is_credential: bool = False) -> Any:
@@ -38,7 +39,7 @@ def without_credentials(value: Any, name: str = "", is_credential: bool = False)
         return value
     is_credential = name not in _LABELS and (is_credential or bool(_CREDENTIAL.search(name)))
     if isinstance(value, dict):
-        if isinstance(address := value.get(key := "url" if name == "mcp_servers" else "server_url"), str):
+        if isinstance(address := value.get(key := "url" if name in _MCP_SERVERS else "server_url"), str):
             value = value | {key: address_without_credentials(address)}
         return {key: without_credentials(each, key, is_credential) for key, each in value.items()}
     if isinstance(value, list):

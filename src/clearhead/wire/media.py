@@ -11,13 +11,14 @@ from typing import Literal
 
 from clearhead.lazy import lazy
 
-Kind = Literal["picture", "file", "sound"]
+Kind = Literal["picture", "file", "sound", "video"]
 
 _UNKNOWN_PIXELS = (2048, 2048)
 _UNKNOWN_FILE_TOKENS = 4_500
 _TEXT_TOKENS_PER_PAGE = 3_000
 _PAGE_PIXELS = (1024, 1325)
 _BYTES_PER_SOUND_TOKEN = 250
+"""Of a video too: Gemini takes about 300 tokens for a second, which few videos fit in less than 75 kB."""
 _BYTES_PER_FILE_TOKEN = 3
 
 
@@ -57,7 +58,7 @@ class Media:
             return _picture_tokens(self.pixels or _UNKNOWN_PIXELS, self.detail, model, dense)
         if self.kind == "file" and self.pages:
             return self.pages * (_TEXT_TOKENS_PER_PAGE + _picture_tokens(_PAGE_PIXELS, "high", model, dense))
-        per_token = _BYTES_PER_SOUND_TOKEN if self.kind == "sound" else _BYTES_PER_FILE_TOKEN
+        per_token = _BYTES_PER_FILE_TOKEN if self.kind == "file" else _BYTES_PER_SOUND_TOKEN
         return math.ceil(len(self.encoded) * 3 / 4 / per_token) or _UNKNOWN_FILE_TOKENS
 
     def __str__(self) -> str:

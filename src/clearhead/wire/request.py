@@ -317,7 +317,7 @@ class Reader:
         self._last_items.replace(same, [message.raw for message in new])
         split = wire.lead_count(self._last_items.raws)
         fields = _fields_of(
-            wire, {**body, wire.history_key: self._last_items.raws[:split]}, last.fields if last else {}
+            wire, {**wire.fields(body), wire.history_key: self._last_items.raws[:split]}, last.fields if last else {}
         )
         lead, messages, same = self._parsed[:split], self._parsed[split:], max(same - split, 0)
         marked = last.marked[: bisect.bisect_left(last.marked, same)] if last else []
@@ -332,7 +332,7 @@ class Reader:
         for place, item in enumerate(items[same:], same):
             reusable = place < len(known) and (not place or parsed[-1].role == known[place - 1].role)
             if reusable and item == known[place].raw:
-                parsed.append(known[place])
+                parsed.append(wire.paired(known[place], parsed[-1]) if parsed else known[place])
                 continue
             try:
                 raw = plain(item)
@@ -343,7 +343,7 @@ class Reader:
                 raise RequestError(f"{wire.history_key}[{place}]: {error}") from None
             if self._user_results and message.role == "user" and parsed and parsed[-1].role == "assistant":
                 message = wire.as_result(message)
-            parsed.append(message)
+            parsed.append(wire.paired(message, parsed[-1]) if parsed else message)
         return parsed[bool(same) :]
 
 

@@ -10,10 +10,11 @@ from clearhead.prices import Usage
 from clearhead.wire.formats.anthropic import Anthropic
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.formats.chat import Chat
+from clearhead.wire.formats.gemini import Gemini
 from clearhead.wire.formats.responses import Responses
 from clearhead.wire.plain import Json
 
-FORMATS: dict[str, WireFormat] = {wire.name: wire for wire in (Chat(), Responses(), Anthropic())}
+FORMATS: dict[str, WireFormat] = {wire.name: wire for wire in (Chat(), Responses(), Anthropic(), Gemini())}
 """By name. Where several recognise a request, the one that is listed last gets it."""
 DEFAULT = FORMATS["chat"]
 KEY_HEADERS = tuple(dict.fromkeys(name for wire in FORMATS.values() for name in wire.key_headers))

@@ -84,6 +84,8 @@ class WireFormat(ABC):
     overflow_phrases: ClassVar[OverflowPhrases] = OverflowPhrases()
     caches_unasked: ClassVar[bool] = True
     """Whether the provider caches a request that has no cache marker."""
+    names_results: ClassVar[bool] = False
+    """Whether a result repeats the name of its call, so that `joined` has work to do even if we add no result."""
 
     model_key: ClassVar[str] = "model"
     history_key: ClassVar[str] = "messages"
@@ -131,11 +133,19 @@ class WireFormat(ABC):
     def error(self, message: str, status: int, code: str) -> Json:
         """Return the body of an error response."""
 
+    def is_stream(self, request: Body, content_type: str) -> bool:
+        """Return whether a successful response to a request is to be read as a stream."""
+        return "event-stream" in content_type or (self.is_streamed(request) and "json" not in content_type)
+
     # Reading a request
 
     @abstractmethod
     def recognises(self, request: Body) -> bool:
         """Return whether a request is in this format. It is asked at every step, so it should decide early."""
+
+    def fields(self, request: Body) -> Body:
+        """Return a request's fields under the keys that this class names, however the caller has written them."""
+        return request
 
     def model(self, request: Body) -> str:
         return str(request.get(self.model_key) or "")
@@ -218,6 +228,10 @@ class WireFormat(ABC):
     @abstractmethod
     def parse(self, raw: Json) -> Message:
         """Return an item as a `Message`. Raise `RequestError` if it is malformed."""
+
+    def paired(self, message: Message, previous: Message) -> Message:
+        """Return a message with each result's `call_id`, where it takes the message before to tell."""
+        return message
 
     def as_result(self, message: Message) -> Message:
         """Return a user's message read as a tool's result, for the setting `user_results`."""
@@ -360,6 +374,10 @@ class WireFormat(ABC):
     def item_tools(self, items: Iterable[Any]) -> list[Json]:
         """Return the tools that these items of a history declare. The items may not have been checked."""
         return []
+
+    def takes_functions(self, request: Body) -> bool:
+        """Return whether the provider accepts functions of ours beside the tools that a request has."""
+        return True
 
     def chosen_tools(self, request: Body) -> Iterable[str]:
         """Return the names of the tools that a request forces or allows."""
