@@ -29,9 +29,12 @@ def is_priced(model: str) -> bool:
     return _listing(model) is not None
 
 
-def cost(model: str, usage: Usage) -> float:
-    """US dollars for one request to a priced model. New tokens are cache writes where those have a price."""
-    rates = next(each for each in _rates(model) if usage.cached + usage.new > each.above)
+def cost(model: str, usage: Usage, *, for_an_hour: bool = False) -> float:
+    """US dollars for one request to a priced model. New tokens are cache writes where those have a price.
+
+    A write that is kept `for_an_hour` may cost more.
+    """
+    rates = next(each for each in _rates(model, for_an_hour) if usage.cached + usage.new > each.above)
     return (usage.cached * rates.cached + usage.new * rates.new + usage.output * rates.output) / 1e6 + rates.request
 
 
@@ -46,16 +49,15 @@ class _Rates(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _rates(model: str) -> list[_Rates]:
+def _rates(model: str, for_an_hour: bool) -> list[_Rates]:
     """Highest tier first. The package's own sum checks its tables anew each time, which takes a third of a step."""
     from genai_prices.types import TieredPrices
 
     if (listed := _listing(model)) is None:
         raise LookupError(model)
     table = listed.model_price
-    cached, new = (
-        table.input_mtok if each is None else each for each in (table.cache_read_mtok, table.cache_write_mtok)
-    )
+    write = (table.cache_write_1h_mtok if for_an_hour else None) or table.cache_write_mtok
+    cached, new = (table.input_mtok if each is None else each for each in (table.cache_read_mtok, write))
     listed_prices = cached, new, table.output_mtok
 
     def rate(price: Decimal | TieredPrices | None, above: float) -> float:

@@ -155,7 +155,7 @@ USER = '{"role": "user", "content": "Hi"}'
         (b"\x1f\x8b\x08\xff", "line 1: not utf-8 text"),
         (b"a,b\n1,2\n", "line 1, column 1: not valid JSON"),
         (b'{\n "messages": [\n  {"role": ', "line 3, column 12: not valid JSON"),
-        (f"{USER}\n{{broken\n{USER}\n".encode(), "line 2, column 2: not valid JSON"),
+        (b"{broken}\n{lines}\n", "line 1, column 2: not valid JSON"),
         (f"{USER}\n7\n".encode(), "line 2: expected an object, not int"),
         (b'{"name": "package"}', "unknown format"),
         (b'{"messages": [{"role": "human"}]}', "messages[0]: the role must be"),
@@ -174,7 +174,7 @@ def test_a_bad_file_gets_one_line_with_the_cause_and_the_place(command, content,
 
 def test_a_file_past_the_size_limit_is_refused_unread(command):
     with Path("huge.json").open("wb") as file:
-        file.truncate(transcripts.MAX_BYTES + 1)
+        file.truncate(transcripts.files.MAX_BYTES + 1)
     assert command("replay", "huge.json").err == "error: huge.json: the file is past the limit of 500 MB\n"
 
 

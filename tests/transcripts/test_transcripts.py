@@ -59,13 +59,15 @@ def test_claude_code_joins_a_replys_lines_and_skips_what_was_undone_or_a_subagen
         line("5", None, "user", text("A subagent's task."), isSidechain=True),
         line("6", "3", "user", results[0]),
         line("7", "4", "user", results[1]),
-        {"uuid": "8", "parentUuid": None, "logicalParentUuid": "7", "type": "system", "subtype": "compact_boundary"},
+        line("7a", "7", "assistant", text("Read."), "m3"),
+        {"uuid": "8", "parentUuid": None, "logicalParentUuid": "7a", "type": "system", "subtype": "compact_boundary"},
         line("9", "8", "user", text("A summary."), isCompactSummary=True),
         line("10", "9", "assistant", text("Done."), "m2"),
     )
     assert (transcript.format, transcript.model, exchanges[0].time) == ("Claude Code", "claude-opus-5", 60)
     assert [message["content"] for message in exchanges[1].request["messages"]] == [[text("Go.")], calls, results]
-    assert exchanges[1].reply == [{"role": "assistant", "content": [text("Done.")]}]
+    assert exchanges[2].request["messages"] == [{"role": "user", "content": [text("A summary.")]}]
+    assert exchanges[2].reply == [{"role": "assistant", "content": [text("Done.")]}]
 
 
 def test_pi_skips_interrupted_replies_and_abandoned_branches():

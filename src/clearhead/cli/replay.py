@@ -44,6 +44,7 @@ def replay(
     budget: BudgetOption = None,
     summariser: SummariserOption = None,
     model: Annotated[str | None, option("NAME", "Count and price as this model.")] = None,
+    session: Annotated[str | None, option("ID", "The session in opencode's database. Default: the newest.")] = None,
     user_results: UserResultsOption = False,
     misses: Annotated[bool, typer.Option("--misses", help="List what a call quoted that was out of view.")] = False,
     html: HtmlOption = None,
@@ -61,7 +62,7 @@ def replay(
     with opened_store(store) as opened:
         for file in files:
             try:
-                transcript, name = transcripts.read(file), _free_name(file, opened)
+                transcript, name = transcripts.read(file, session), _free_name(file, opened)
                 with _progress(transcript.steps) as advance:
                     outcome = run.replay(transcript, name, model, chosen | {"store": opened}, advance)
             except (TranscriptError, RequestError, BudgetError) as error:
@@ -87,7 +88,7 @@ def replay(
 
 def _free_name(file: Path, store: Store) -> str:
     """Return a name that the store has not used, so that no earlier decision is carried into a replay."""
-    stem = re.sub(r"[^\w-]+", "-", file.name.partition(".")[0]).strip("-") or "replay"
+    stem = re.sub(r"[^\w-]+", "-", file.name.lstrip(".").partition(".")[0]).strip("-") or "replay"
     names = (stem if number == 1 else f"{stem}.{number}" for number in itertools.count(1))
     return next(name for name in names if store.newest(name) is None)
 

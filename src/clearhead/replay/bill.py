@@ -15,6 +15,7 @@ from clearhead.wire.request import Request, shared_start
 DEFAULT_MODEL = "gpt-5.1"
 """Stands in for a model that is not named, or has no listed price."""
 SMALLEST_CACHED = 1_024
+_HOUR = 3_600
 
 
 class Totals(NamedTuple):
@@ -35,11 +36,11 @@ class Bill:
         self._time: float | None = None
 
     def add(self, request: Request, reply_tokens: int, time: float | None) -> None:
-        """Bill one request and its reply. The cache lasts as long as the request's markers say."""
+        """Bill one request and its reply. The request's markers say how long the cache lasts, and so its price."""
         lifetime = request.cache_seconds
         is_cold = lifetime and time and self._time and time - self._time > lifetime
         self._usages.append(input_of(request, None if is_cold else self._last))
-        self._dollars += cost(request.model, self._usages[-1]._replace(output=reply_tokens))
+        self._dollars += cost(request.model, self._usages[-1]._replace(output=reply_tokens), lifetime == _HOUR)
         self._last, self._time = request, time
 
     def totals(self, besides: Iterable[Spend] = ()) -> Totals:
@@ -64,9 +65,9 @@ def shared(before: Request, after: Request) -> int | None:
     return shared_start(operator.ne, before.chain, after.chain)
 
 
-def cost(model: str, usage: Usage) -> float:
+def cost(model: str, usage: Usage, for_an_hour: bool = False) -> float:
     """Return the dollars for some usage, at the default model's prices if this one has none."""
-    return prices.cost(model if prices.is_priced(model) else DEFAULT_MODEL, usage)
+    return prices.cost(model if prices.is_priced(model) else DEFAULT_MODEL, usage, for_an_hour=for_an_hour)
 
 
 def cost_of(spend: Spend) -> float:

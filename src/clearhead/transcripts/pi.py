@@ -5,37 +5,64 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from clearhead.transcripts.transcript import Entry, Record, Transcript, from_history, last_line_of, located, seconds
+from clearhead.transcripts.transcript import Entry, History, Record, Transcript, last_line_of, located, seconds
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.plain import Json
 
 _WIRE = FORMATS["anthropic"]
 _UNFINISHED = ("aborted", "error")
+# What pi puts around its summaries.
+_COMPACTED = (
+    "The conversation history before this point was compacted into the following summary:\n\n<summary>\n{}\n</summary>"
+)
+_CAME_BACK = "The following is a summary of a branch that this conversation came back from:\n\n<summary>\n{}</summary>"
 
 
 def pi(records: Sequence[Record]) -> Transcript | None:
     """Read a pi session. Returns None for any other format."""
-    first = records[0].value
-    if not (isinstance(first, dict) and first.get("type") == "session"):
+    rows = [value for _, value in records if isinstance(value, dict)]
+    if not any(row.get("type") == "session" or (row.get("type") == "message" and "message" in row) for row in rows):
         return None
     for place, value in records:
         with located(place):
             value["type"]
-    if "parentId" in records[-1].value:
-        records = last_line_of(records, "id", "parentId")
-    entries, model = list[Entry](), first.get("modelId")
-    for place, value in records:
+    line = last_line_of(records, "id", "parentId") if "parentId" in records[-1].value else list(records)
+    history = History(_WIRE, {"model": rows[0].get("modelId"), "cache_control": {"type": "ephemeral"}})
+    for number, record in enumerate(line):
+        place, row = record
+        if row["type"] != "compaction":
+            _add(history, record, is_copy=False)
+            continue
         with located(place):
-            # pi does not send an interrupted reply back to the model.
-            if value["type"] != "message" or (message := value["message"]).get("stopReason") in _UNFINISHED:
-                continue
-            role = "assistant" if message["role"] == "assistant" else "user"
-            model = message.get("model", model)
-            if content := list(_blocks(message)):
-                if entries and entries[-1].message["role"] == role:
-                    content = entries.pop().message["content"] + content
-                entries.append(Entry({"role": role, "content": content}, place, seconds(value.get("timestamp"))))
-    return from_history("pi", _WIRE, {"model": model, "cache_control": {"type": "ephemeral"}}, entries)
+            ids = [each.value.get("id") for each in line[:number]]
+            first = ids.index(row["firstKeptEntryId"]) if row.get("firstKeptEntryId", "") in ids else number
+            history.cut(is_compaction=True)
+            summary = {"role": "user", "content": [_WIRE.text_block(_COMPACTED.format(row["summary"]))]}
+            history.add(Entry(summary, place, seconds(row.get("timestamp"))))
+            for kept in line[row.get("firstKeptEntryIndex", first) : number]:  # early logs have no ids
+                _add(history, kept._replace(value=kept.value | {"timestamp": row.get("timestamp")}), is_copy=True)
+    return history.transcript("pi")
+
+
+def _add(history: History, record: Record, *, is_copy: bool) -> None:
+    place, row = record
+    with located(place):
+        match row["type"]:
+            case "message":
+                message = row["message"]
+            case "custom_message":
+                message = {"role": "user", "content": row["content"]}
+            case "branch_summary" if row["summary"]:
+                message = {"role": "user", "content": _CAME_BACK.format(row["summary"])}
+            case _:
+                return
+        # pi sends neither an interrupted reply, nor a command that the user ran with `!!`.
+        if message.get("stopReason") in _UNFINISHED or message.get("excludeFromContext"):
+            return
+        if "model" in message:
+            history.body = history.body | {"model": message["model"]}
+        sent = {"role": "assistant" if message["role"] == "assistant" else "user", "content": list(_blocks(message))}
+        history.join(Entry(sent, place, seconds(row.get("timestamp"))), is_copy=is_copy)
 
 
 def _blocks(message: Json) -> Iterator[Json]:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 
 from clearhead.errors import TranscriptError
-from clearhead.transcripts.transcript import Entry, Exchange, Record, Transcript, from_history, located
+from clearhead.transcripts.transcript import Entry, Exchange, Record, Transcript, from_history, located, objects
 from clearhead.wire.formats import FORMATS, detect
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json
@@ -19,28 +19,21 @@ def requests(records: Sequence[Record]) -> Transcript | None:
     if _body(first) is None:
         if "role" not in first:
             return None
-        entries = [Entry(value, place) for place, value in _objects(records)]
+        entries = [Entry(value, place) for place, value in objects(records)]
         is_items = any("role" not in entry.message or entry.message.get("type") == "message" for entry in entries)
         wire = detect({"input" if is_items else "messages": [entry.message for entry in entries]})
         return from_history("messages", wire, {}, entries, to_end=True)
 
     bodies = []
-    for place, value in _objects(records):
+    for place, value in objects(records):
         if (body := _body(value)) is None:
             raise TranscriptError(f"{place}: not a request, which has 'messages' or 'input'")
         bodies.append(Record(place, body))
     wire, body = detect(bodies[-1].value), bodies[0].value
     if len(bodies) > 1 or not isinstance(history := body[wire.history_key], list):
         return Transcript("requests", wire, bodies[-1].value.get("model"), len(bodies), _exchanges(wire, bodies))
-    history = _objects([Record(f"{wire.history_key}[{number}]", value) for number, value in enumerate(history)])
+    history = objects([Record(f"{wire.history_key}[{number}]", value) for number, value in enumerate(history)])
     return from_history("request", wire, body, [Entry(value, place) for place, value in history], to_end=True)
-
-
-def _objects(records: Sequence[Record]) -> Sequence[Record]:
-    for place, value in records:
-        if not isinstance(value, dict):
-            raise TranscriptError(f"{place}: expected an object, not {type(value).__name__}")
-    return records
 
 
 def _body(value: Json) -> Json | None:
