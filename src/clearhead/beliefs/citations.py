@@ -47,6 +47,8 @@ _QUOTATION = re.compile(
 
 
 class Witness(NamedTuple):
+    """A text that a claim can cite: a part of a message, a passage from a source, or the system prompt."""
+
     ref: str
     author: str
     authority: Authority
@@ -55,12 +57,13 @@ class Witness(NamedTuple):
     piece: Piece | None = None
 
     def citation(self, quote: str) -> Citation:
+        """Return a citation of the quote, dated as the text dates itself, or else by when it arrived."""
         dates = {*_OWN_DATE.findall(quote)} or {*_OWN_DATE.findall(self.text[:_DATED_WITHIN])}
         date = dates.pop() if len(dates) == 1 and self.authority != "instruction" else self.day
         return Citation(self.ref, self.author, self.authority, quote, date)
 
     def call(self, conversation: Conversation) -> Piece | None:
-        """The call that it is the result of, if it is one."""
+        """Return the call that this text is the result of, if it is a result."""
         return conversation.call_of(self.piece) if self.piece and self.piece.part.kind == "result" else None
 
     def repeats_a_call(self, conversation: Conversation, sentence: str) -> bool:
@@ -75,14 +78,14 @@ class Witness(NamedTuple):
 
 
 def calls_before(conversation: Conversation, stop: int) -> Iterator[Piece]:
-    """The calls of the caller's tools in the first `stop` messages."""
+    """Return the calls of the caller's tools in the first `stop` messages."""
     return (
         each for each in conversation.pieces(0, stop) if each.part.kind == "call" and each.part.name not in OWN_TOOLS
     )
 
 
 def witnesses(conversation: Conversation, stop: int, ref: str = "") -> Iterator[Witness]:
-    """Those with a ref, or else all, newest first. Only the first `stop` messages count."""
+    """Yield the texts with this ref, or else all of them, newest first. Only the first `stop` messages count."""
     passages = conversation.branch.passages
     if not ref:
         for place in reversed(range(stop)):
@@ -106,6 +109,7 @@ def witnesses(conversation: Conversation, stop: int, ref: str = "") -> Iterator[
 
 
 def day(time: float) -> str:
+    """Return a timestamp's date in UTC, in ISO form."""
     return datetime.fromtimestamp(time, UTC).date().isoformat()
 
 
@@ -125,6 +129,8 @@ def _of(conversation: Conversation, piece: Piece) -> Iterator[Witness]:
 
 
 class Excerpt(NamedTuple):
+    """The sentences that hold a quote, with the words around them that may change what they mean."""
+
     sentence: str
     before: str = ""
     """What introduces it: a list's heading, a quotation's start, or the keys that enclose a member of JSON."""
@@ -136,7 +142,7 @@ class Excerpt(NamedTuple):
 
 
 def excerpt(source: str, quote: str) -> Excerpt | None:
-    """The first place that holds the quote, whatever its spacing and case."""
+    """Return the first place that holds the quote, whatever its spacing and case."""
     pieces = re.findall(r"\w+|\S", quote.strip("\"'\u201c\u201d\u201e.\u2026 "))
     if not pieces or (max(pieces, key=len).isascii() and max(pieces, key=len).lower() not in source.lower()):
         return None
@@ -149,7 +155,7 @@ def excerpt(source: str, quote: str) -> Excerpt | None:
 
 
 def _readings(text: str) -> Iterator[tuple[str, bool]]:
-    """Each with whether it is JSON, which is given one member to a line."""
+    """Yield each form of a text in which to look for a quote, and whether it is JSON, with one member to a line."""
     value = as_json(text)
     if value is None:
         yield text, False
@@ -161,7 +167,7 @@ def _readings(text: str) -> Iterator[tuple[str, bool]]:
 
 
 def _members(text: str, start: int, end: int) -> Excerpt:
-    """A key is never quoted without its value, nor without the keys that enclose it."""
+    """Return the JSON members within a span. A key is never quoted without its value and its enclosing keys."""
     start, end = text.rfind("\n", 0, start) + 1, f"{text}\n".index("\n", end)
     enclosing: list[str] = []
     for line in text[:start].split("\n"):
@@ -198,7 +204,7 @@ def _line(text: str) -> str:
 
 
 def _takes_back(sentence: str) -> bool:
-    """A hedge that has no subject of its own is about the sentence before it: "It is SN-1. At least I think so"."""
+    """Whether a sentence only casts doubt on the one before it, as in "It is SN-1. At least I think so"."""
     hedge = qualifiers(sentence).get("doubt")
     return hedge is not None and set(words(sentence)) <= {*words(hedge), *_AFTERTHOUGHT}
 
@@ -223,7 +229,7 @@ def _is_in_quotation(text: str, at: int) -> bool:
 
 
 def _heading(above: str, rest: str) -> str:
-    """The line that introduces a sentence or its list, such as "None of this is true:"."""
+    """Return the line that introduces a sentence or its list, such as "None of this is true:"."""
     *lines, same_line = above.split("\n")
     is_item, gap = bool(ITEM.match((same_line + rest).lstrip())), " \u2026" * bool(same_line.strip())
     for line in filter(None, map(str.strip, reversed(lines))):

@@ -72,7 +72,7 @@ def forget(
 
 
 def forget_memories(store: Store, namespace: str, id: str | None, dry_run: bool) -> Erased:
-    """One memory of a namespace, or all of them. Its conversations stay."""
+    """Erase one memory of a namespace, or all of them. Its conversations stay."""
     memories = [each for each in _memories(store, _with_twin(namespace)) if id in (None, each.id)]
     if not memories:
         names.check_whole(namespace, namespaces(store))
@@ -83,7 +83,7 @@ def forget_memories(store: Store, namespace: str, id: str | None, dry_run: bool)
 
 
 def namespaces(store: Store) -> list[str]:
-    """Those that hold a memory."""
+    """Return the namespaces that hold a memory."""
     return [name.removeprefix(COLLECTION) for name in store.search_index.collections() if name.startswith(COLLECTION)]
 
 
@@ -127,7 +127,10 @@ def _forget_tenant(store: Store, tenant: str, dry_run: bool) -> Erased:
 def _erase(
     store: Store, roots: Collection[str], spaces: Collection[str], dry_run: bool
 ) -> tuple[list[str], list[_Memory]]:
-    """Memories go last: a request in flight may make one until its conversation is gone, and takes back any later."""
+    """Erase these conversations with their subagents', and these namespaces' memories. Return what was erased.
+
+    Memories go last: a request in flight may make one until its conversation is gone, and takes back any later.
+    """
     conversations = sorted(name for name in store.last_written() if _is_under(name, roots))
     try:
         if not dry_run:
@@ -140,7 +143,7 @@ def _erase(
 
 
 def _doomed(store: Store, roots: Collection[str], spaces: Collection[str]) -> list[_Memory]:
-    """The memories of these namespaces, and those that were made in these conversations or their subagents'."""
+    """Return the memories of these namespaces, and those that were made in these conversations or their subagents'."""
     every = _memories(store, namespaces(store))
     return [each for each in every if each.namespace in spaces or _is_under(each.conversation, roots)]
 
@@ -160,7 +163,7 @@ def _remove(store: Store, memories: list[_Memory]) -> None:
 
 
 def _with_twin(name: str) -> list[str]:
-    """With the name under which `serve --observe` keeps the same conversation or namespace."""
+    """Return a conversation's or namespace's name, and the one under which `serve --observe` keeps it."""
     tenant, colon, rest = name.partition(":")
     return [name, f"{tenant}{OBSERVED}:{rest}"] if colon else [name]
 
@@ -170,7 +173,7 @@ def _owned(store: Store, spaces: Iterable[str]) -> set[str]:
 
 
 def _unowned(store: Store, spaces: Collection[str]) -> set[str]:
-    """The conversations of these namespaces' tenants from before namespaces were journalled."""
+    """Return the conversations of these namespaces' tenants from before namespaces were journalled."""
     old = {found.conversation for found in store.find([UNOWNED], _ALL)}
     return {name for name in old if any(names.tenant_of(name) in ("", names.tenant_of(each)) for each in spaces)}
 
@@ -189,7 +192,7 @@ def _shown_in(store: Store, memories: list[_Memory], gone: Collection[str]) -> s
 
 
 def _events(store: Store, name: str) -> Iterator[Event]:
-    """Of every fork, and those that no step has taken in."""
+    """Yield a conversation's events: those of every fork, and those that no step has taken in."""
     steps = store.steps(name)
     for step in steps:
         yield from (event for _, events in store.lineage(step, step.number - 1) for event in events)
@@ -197,7 +200,7 @@ def _events(store: Store, name: str) -> Iterator[Event]:
 
 
 def _is_of(store: Store, name: str, spaces: list[str], settings: Settings) -> bool | None:
-    """Version 0.1 journalled a namespace only within hashes, so we try those. None if they do not tell."""
+    """Whether a conversation of version 0.1 is of this namespace, or None if its hashes do not tell."""
     bare = spaces[0].removeprefix(names.tenant_of(name))
     events = list(_events(store, name))
     first = [hashlib.sha256(each.digest.encode()).hexdigest()[:32] for each in events if isinstance(each, Arrival)][:1]

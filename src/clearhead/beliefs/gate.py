@@ -58,11 +58,15 @@ class _Found(NamedTuple):
 
 
 def claim_id(kind: Kind, text: str, about: str = "") -> str:
+    """Return a claim's id, which is the same whenever the same thing is claimed."""
     return f"c{digest([kind, about, text.casefold()])[:6]}"
 
 
 def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop: int) -> tuple[Claim, str]:
-    """The claim as it may be held, and the reason for its status. Only the first `stop` messages can be cited."""
+    """Return the claim as it may be held, and the reason for its status.
+
+    Only the first `stop` messages can be cited.
+    """
     kind, text, about = proposal.kind, _line(proposal.text or proposal.quote), _line(proposal.about).casefold()
     if not text or max(len(text), len(proposal.quote), len(about)) > LONGEST_TEXT:
         raise Refused(prompts.bad_length(LONGEST_TEXT))
@@ -105,7 +109,7 @@ def _line(text: str) -> str:
 
 
 def _find(conversation: Conversation, quote: str, ref: str, stop: int, is_quoted: bool) -> _Found:
-    """The best source that holds the quote: one that instructs, else one that may verify, else any."""
+    """Return the best source that holds the quote: one that instructs, else one that may verify, else any."""
     best, named = None, None
     for witness in witnesses(conversation, stop, ref):
         named = named or witness
@@ -123,7 +127,10 @@ def _find(conversation: Conversation, quote: str, ref: str, stop: int, is_quoted
 
 
 def _rank(found: _Found) -> tuple[bool, bool]:
-    """Untrusted text comes before the agent's repeating of it, so that a claim shows where its words are from."""
+    """Return a sort key that puts the best source first.
+
+    Untrusted text comes before the agent's repeating of it, so that a claim shows where its words are from.
+    """
     return bool(found.problem), found.witness is None or found.witness.authority != "untrusted"
 
 
@@ -138,7 +145,10 @@ def _judged(conversation: Conversation, witness: Witness, place: Excerpt) -> _Fo
 
 
 def _subject(conversation: Conversation, witness: Witness) -> support.Subject:
-    """What a result is about: its tool, and if it is of one thing, the one code in its call or else at its top."""
+    """Return what a result is about.
+
+    Its tool, and if it is of one thing, the one code in its call or else at its top.
+    """
     call = witness.call(conversation)
     if call is None:
         return support.Subject()
@@ -154,7 +164,7 @@ def _codes(given: Iterable[object]) -> set[str]:
 
 
 def _action(conversation: Conversation, found: _Found, text: str, progress: Progress) -> tuple[str, Progress, str]:
-    """Its text, its progress and any doubt. It is done, or has failed, only by the word of a result about it."""
+    """Return an action's text, its progress and any doubt. Only a result about it can show it done or failed."""
     witness, piece = found.witness, found.witness.piece if found.witness else None
     call, quoted = witness.call(conversation) if witness else None, found.excerpt.whole
     if progress == "proposed":
@@ -187,7 +197,7 @@ def _action(conversation: Conversation, found: _Found, text: str, progress: Prog
 
 
 def _unsaid(conversation: Conversation, text: str, call: Part, result: Part) -> list[str]:
-    """The words of an action that are in neither its call, its tool's description nor its result."""
+    """Return the words of an action that are in neither its call, its tool's description nor its result."""
     tools = [plain(tool) for name, _, tool in conversation.request.schemas if name == call.name]
     known = [call.name, call.text, result.text[:LONGEST_TEXT], *strings_in(tools), _PLAIN_VERBS]
     return [*qualifiers(text).values(), *support.lacking(text, "\n".join(known))]

@@ -27,7 +27,10 @@ _PROSE_WORDS = 12
 
 
 def untrusted_values(conversation: Conversation, arguments: Mapping[str, object]) -> list[str]:
-    """The agent's own words vouch for nothing, nor does a result that may repeat what any call before it was given."""
+    """Return the values in a call's arguments that only untrusted text has given.
+
+    The agent's own words vouch for nothing, nor does a result that may repeat what any call before it was given.
+    """
     heard = list(witnesses(conversation, len(conversation.messages)))
     untrusted = [_folded(conversation, witness) for witness in heard if witness.authority == "untrusted"]
     known = set(_WORD.findall("\n".join(untrusted)))
@@ -54,7 +57,7 @@ def untrusted_values(conversation: Conversation, arguments: Mapping[str, object]
 
 
 def _values(node: object, key: str) -> Iterator[str]:
-    """A value whole, and each of its words. Of prose, only the addresses and links, unless all of it was copied."""
+    """Yield each value whole, and each of its words. Of prose, yield only the whole, its addresses and its links."""
     if isinstance(node, Mapping):
         for name, child in node.items():
             yield from _MAIL_OR_LINK.findall(str(name).casefold())
@@ -75,24 +78,24 @@ def _values(node: object, key: str) -> Iterator[str]:
 
 
 def _denies(text: str, value: str) -> bool:
-    """A text may name a value without vouching for it: "never write to X", "no contact X"."""
+    """Whether a text names a value only to warn against it, as in "never write to X"."""
     clauses = [clause for clause in _CLAUSE_END.split(text.casefold()) if value in clause and _holds(clause, value)]
     return bool(clauses) and all("negation" in qualifiers(each[: each.index(value)][-40:]) for each in clauses)
 
 
 def _folded(conversation: Conversation, witness: Witness) -> str:
-    """Also as it was shown, since a page's entities and a document's escapes are decoded for the model."""
+    """Return a text for matching, both raw and as it was shown, since entities and escapes are decoded for the model."""
     shown = conversation.shown_text(witness.piece) if witness.piece and witness.authority == "untrusted" else ""
     return _plain("\n".join([witness.text, *strings_in(as_json(witness.text)), shown]))
 
 
 def _given(call: Piece) -> str:
-    """Also without JSON's escapes, as the tool got it."""
+    """Return a call's arguments for matching, both with and without JSON's escapes."""
     return _plain("\n".join([call.part.text, compact_json(call.part.arguments), call.part.written]))
 
 
 def _plain(text: str) -> str:
-    """As written, with plain amounts, and with groups run together, as in an account's or a telephone's number."""
+    """Return a text in three spellings: as written, with plain amounts, and with groups of digits run together."""
     text = " ".join(text.casefold().split())
     return "\n".join([text, _AMOUNT_DRESS.sub("", text), _SEPARATOR.sub("", text)])
 
@@ -102,7 +105,7 @@ def _spellings(value: str) -> set[str]:
 
 
 def _holds(text: str, value: str) -> bool:
-    """As a whole: bob@example.co is not in bob@example.com."""
+    """Whether a text has the value as a whole: bob@example.co is not in bob@example.com."""
     for each in _spellings(value):
         at = -1
         while (at := text.find(each, at + 1)) >= 0:

@@ -19,6 +19,8 @@ COLLECTION = "memory:"
 
 
 class Remembered(msgspec.Struct, frozen=True):
+    """One long-term memory, with the conversation and the quote that it came from."""
+
     id: str
     text: str
     kind: Kind
@@ -45,13 +47,17 @@ class Memory:
             yield Remembered(entry.document, entry.text, **entry.fields)
 
     def correct(self, id: str, text: str, reason: str = "corrected") -> Remembered:
-        """The old words are removed for good. The new ones have no source, so they are inferred."""
+        """Replace a memory's text, and return the memory.
+
+        The old words are removed for good. The new ones have no source, so they are inferred.
+        """
         old, text = self._one(id), " ".join(mend(text).split())
         if not 0 < len(text) <= LONGEST_TEXT:
             raise RequestError(f"a memory needs a text of 1 to {LONGEST_TEXT} characters")
         return self._put(Remembered(id, text, old.kind, "inferred", day(self._clock()), reason, "", old.conversation))
 
     def delete(self, *ids: str) -> None:
+        """Remove these memories for good. Raises `RequestError` for an unknown id."""
         self._search_index.remove(self._collection, [self._one(id).id for id in ids])
 
     def _one(self, id: str) -> Remembered:
@@ -70,7 +76,7 @@ class Memory:
 
 
 def promote(memory: Memory | None, claim: Claim, writer: Writer, reason: str, conversation: str) -> Remembered:
-    """A newer memory about the same thing replaces the older. Raises `Refused`."""
+    """Store a claim as a memory, in place of any older one about the same thing. Raises `Refused`."""
     if memory is None:
         raise Refused(prompts.NO_MEMORY)
     if any(source.authority == "untrusted" for source in claim.sources):
@@ -88,7 +94,7 @@ def promote(memory: Memory | None, claim: Claim, writer: Writer, reason: str, co
 
 
 def retract(memory: Memory | None, claims: set[str], conversation: str) -> None:
-    """What a conversation has stopped believing is no longer remembered from it."""
+    """Delete the memories that a conversation made of these claims, which it no longer holds."""
     if memory and claims:
         for each in list(memory):
             if each.claim in claims and each.conversation == conversation:

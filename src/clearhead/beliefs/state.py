@@ -27,13 +27,13 @@ _MARKER_TOKENS = 28
 
 
 def claims_of(conversation: Conversation) -> list[Claim]:
-    """Superseded ones too. A written claim stands in place of one from the events that says the same."""
+    """Return all claims, even superseded ones. A written claim replaces one from the events that says the same."""
     found = {claim.id: claim for claim in (*_instructions(conversation), *_actions(conversation))}
     return list((found | conversation.branch.claims).values())
 
 
 def _instructions(conversation: Conversation) -> Iterator[Claim]:
-    """The objective is the latest request that is more than a "yes"; those before it are superseded."""
+    """Yield the user's requests and rules as claims. The objective is the latest request that is more than a "yes"."""
     said = [
         (piece, own_words(piece.part.text).text.strip())
         for piece in filter(conversation.is_users, conversation.pieces())
@@ -53,7 +53,10 @@ def _from(conversation: Conversation, piece: Piece, kind: Kind, text: str, curre
 
 
 def _actions(conversation: Conversation) -> Iterator[Claim]:
-    """The text quotes what the call returned. One whose outcome is unknown is neither done nor verified."""
+    """Yield a claim for each tool call, which quotes its result.
+
+    One of unknown outcome is neither done nor verified.
+    """
     for made in calls_in(conversation):
         call, text, shown_by = made.piece, describe(made.call), made.result or made.piece
         text += f" -> {ending(made)}" if made.result else ""
@@ -77,6 +80,8 @@ def _citation(conversation: Conversation, piece: Piece, quote: str) -> Citation:
 
 
 class RenderedClaims(NamedTuple):
+    """Claims as text for a model, with a warning if a constraint did not fit."""
+
     text: str
     refs: tuple[int, ...]
     """Of the messages that it quotes."""
@@ -84,7 +89,7 @@ class RenderedClaims(NamedTuple):
 
 
 def claims_to_show(conversation: Conversation, with_briefs: bool = False) -> list[Claim]:
-    """The current claims, and rules that no longer hold, since the user's words that gave them are still quoted.
+    """Return the current claims, and the lifted rules, since the user's words that gave those are still quoted.
 
     A checkpoint shows a brief itself, and so leaves out the claims that were made of it.
     """
@@ -95,7 +100,10 @@ def claims_to_show(conversation: Conversation, with_briefs: bool = False) -> lis
 def render_claims(
     conversation: Conversation, claims: Iterable[Claim], heading: str, allowance: int, for_rules: int
 ) -> RenderedClaims:
-    """Constraints may take `for_rules` tokens. The others get what they leave of `allowance`, most needed first."""
+    """Return the claims as text under a heading.
+
+    Constraints may take `for_rules` tokens. The others get what they leave of `allowance`, most needed first.
+    """
     claims = list(claims)
     used, kept, rules_lost = tokens.count(heading) + _MARKER_TOKENS, {}, 0
     for claim in sorted(claims, key=_need):
@@ -117,7 +125,7 @@ def render_claims(
 
 
 def page_of_claims(conversation: Conversation, offset: object, cap: int) -> str:
-    """Whole claims, most needed first. The offset counts claims."""
+    """Return a page of whole claims for `context_recall`, most needed first. The offset counts claims."""
     claims = sorted(claims_to_show(conversation, with_briefs=True), key=_need)
     first, lines, used = int(str(offset)[:9]) if str(offset).isdecimal() else 0, list[str](), _MARKER_TOKENS
     for number, claim in enumerate(claims[first:], first):
@@ -131,7 +139,7 @@ def page_of_claims(conversation: Conversation, offset: object, cap: int) -> str:
 
 
 def _need(claim: Claim) -> tuple[bool, int, bool, float]:
-    """What is unsettled comes before what is settled, a verified fact before a guess, and then the newer."""
+    """Return a sort key: unsettled before settled, a verified fact before a guess, and then the newer first."""
     is_unsettled = claim.status == "disputed" or claim.progress in ("proposed", "failed")
     rank = _ORDER.index("question" if is_unsettled else claim.kind)
     return not claim.current, rank, claim.status != "verified", -claim.time

@@ -55,6 +55,8 @@ class Subject(NamedTuple):
 
 
 class Support(NamedTuple):
+    """How far a source bears a claim out."""
+
     text: str
     """The words to hold: the writer's, or all of the source's where the writer's might be read in another way."""
     doubt: str = ""
@@ -62,7 +64,7 @@ class Support(NamedTuple):
 
 
 def judged(claim: str, excerpt: Excerpt, subject: Subject) -> Support:
-    """How far the excerpt bears the claim out."""
+    """Return the words to hold for a claim, and why the excerpt does not verify them, if it does not."""
     sentence = excerpt.sentence
     if is_question(_REQUEST.sub("", sentence)):
         return Support(claim, prompts.IS_A_QUESTION)
@@ -91,12 +93,13 @@ def may_agree(first: str, second: str) -> bool:
 
 
 def lacking(claim: str, source: str) -> list[str]:
-    """The claim's values and words that the source does not have in any form. An empty list proves nothing."""
+    """Return the claim's values and words that the source does not have in any form. An empty list proves nothing."""
     known = _terms(source)
     return [word for term, word in _terms(claim).items() if term not in known]
 
 
 def shares_a_term(first: str, second: str) -> bool:
+    """Whether two texts have a value or a word's stem in common."""
     return not _terms(first).keys().isdisjoint(_terms(second))
 
 
@@ -157,7 +160,7 @@ def _is_shortened(ours: Sequence[str], theirs: Sequence[str], is_spare: Callable
 
 
 def _tokens(text: str) -> list[str]:
-    """Every word and sign but the last stop, with its accents. Case, spacing and the form of a date are lost."""
+    """Return every word and sign but the last stop, with accents. Case, spacing and the form of a date are lost."""
     if member := _MEMBER.fullmatch(text):
         text = f"{_KEY_BREAK.sub(' ', member[1])}: {member[2]}"
     plain = unicodedata.normalize("NFC", _GREETING.sub("", text)).lower().replace("\u2019", "'")
@@ -167,7 +170,7 @@ def _tokens(text: str) -> list[str]:
 
 
 def _without_subject(ours: list[str], sentence: str, subject: Subject) -> list[str]:
-    """Of "Order A17 has shipped", what `"status": "shipped"` must say when it is from `get_order(A17)`."""
+    """Return a claim without the subject that its call gives: "Order A17 has shipped" from `get_order(A17)`."""
     code, theirs = subject.code.lower(), _tokens(sentence)
     if code not in ours or code in theirs or not _MEMBER.fullmatch(sentence):
         return ours
@@ -178,7 +181,7 @@ def _without_subject(ours: list[str], sentence: str, subject: Subject) -> list[s
 
 
 def _difference(claim: str, sentence: str, subject: Subject) -> str:
-    """The plainest reason why a claim is not its sentence."""
+    """Return the plainest reason why a claim is not its sentence."""
     if dropped := _dropped_qualifier(claim, sentence):
         return dropped
     if "negation" in qualifiers(claim) and "negation" not in qualifiers(sentence):
@@ -193,7 +196,10 @@ def _dropped_qualifier(claim: str, source: str) -> str:
 
 
 def _terms(text: str) -> dict[str, str]:
-    """The values and the rough stems of the words, each with its spelling. They tell only what a text is about."""
+    """Return the values and the rough stems of the words, each with its spelling.
+
+    They tell only what a text is about.
+    """
     found, rest = values.split(_KEY_BREAK.sub(" ", text))
     plain = (word for word in words(rest.replace("'s ", " ").replace("'", "")) if word not in _LABELS)
     stems = {_ENDING.sub("", word)[:_STEM]: word for word in plain if "negation" not in qualifiers(word)}
@@ -252,7 +258,7 @@ def _words(text: str) -> set[str]:
 
 
 def _members(record: object) -> Iterator[tuple[str, str]]:
-    """Each plain value at any depth, as text, with its key."""
+    """Yield each plain value at any depth, as text, with its key."""
     pending = [("", record)]
     while pending:
         key, node = pending.pop()
@@ -265,6 +271,7 @@ def _members(record: object) -> Iterator[tuple[str, str]]:
 
 
 def revokes(sentence: str, rule: str) -> bool:
+    """Whether the user's later words are known to lift a rule. In doubt the rule stands."""
     if is_question(sentence) or qualifiers(sentence).keys() & {"doubt", "condition"}:
         return False
     clause = _RULE_CLAUSE_END.split(_PREAMBLE.sub("", sentence.lower().replace("\u2019", "'")))[0]

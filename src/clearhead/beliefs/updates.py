@@ -37,7 +37,7 @@ _MOST_OPEN = 20
 
 
 class Beliefs:
-    """Iterate over it for the current claims. `docs/reference/beliefs.md` has the rules."""
+    """The program's view of the belief state. Iterate over it for the current claims."""
 
     def __init__(self, session: Session, memory: Memory | None) -> None:
         self._session, self._memory = session, memory
@@ -47,7 +47,7 @@ class Beliefs:
             return iter([claim for claim in claims_of(conversation) if claim.current])
 
     def __getitem__(self, id: str) -> Claim:
-        """A claim by its id, even a superseded one."""
+        """Return a claim by its id, even a superseded one."""
         with self._session(False) as (conversation, _, _):
             if (claim := next((each for each in claims_of(conversation) if each.id == id), None)) is None:
                 raise RequestError(prompts.no_such_claim(id))
@@ -58,6 +58,7 @@ class Beliefs:
 
     @property
     def updates(self) -> list[Update]:
+        """Every change to the state, oldest first."""
         with self._session(False) as (conversation, _, _):
             return conversation.branch.of(Update)
 
@@ -72,7 +73,7 @@ class Beliefs:
         progress: Progress | None = None,
         replaces: str = "",
     ) -> Revision:
-        """Returns the claim as it is held, and why. Only messages that have been through `prepare` can be quoted."""
+        """Add a claim. Return how it is held, and why. Only messages that have been through `prepare` can be quoted."""
         return self._write(
             kind=kind, text=text, quote=quote, ref=ref, about=about, progress=progress, replaces=replaces
         )
@@ -111,7 +112,7 @@ def write(conversation: Conversation, proposal: Proposal, writer: Writer, stop: 
 def remember(
     conversation: Conversation, memory: Memory | None, revision: Revision, writer: Writer, name: str
 ) -> Update:
-    """Promote a revision's claim for its reason. Raises `Refused`."""
+    """Promote a revision's claim to long-term memory, and return the update that records it. Raises `Refused`."""
     claim = revision.claim
     if claim.progress in ("proposed", "failed"):  # a memory has no progress, and would read as a deed
         claim = msgspec.structs.replace(claim, text=prompts.not_done(claim))
@@ -120,6 +121,7 @@ def remember(
 
 
 def withdraw_memories(memory: Memory | None, revisions: Sequence[Revision], name: str) -> None:
+    """Delete this conversation's memories of the claims that these revisions supersede or dispute."""
     retract(memory, {each.claim.id for each in revisions if each.change in ("superseded", "disputed")}, name)
 
 
@@ -167,7 +169,10 @@ def replay_calls(conversation: Conversation) -> list[Decision]:
 
 
 def proposal_of(given: object) -> Proposal:
-    """Models write `null` for what they leave out, and `status` for `progress`."""
+    """Return the proposal in a call's arguments, or raise `Refused`.
+
+    Models write `null` for what they leave out, and `status` for `progress`.
+    """
     if not isinstance(given, Mapping):
         raise Refused(prompts.NO_CLAIM)
     fields = {mend(key): _mended(value) for key, value in given.items() if value not in (None, "", False)}
@@ -186,13 +191,13 @@ def _mended(value: object) -> object:
 
 
 def _listed(arguments: Mapping[str, object]) -> Sequence[object]:
-    """One claim, or several under `claims`."""
+    """Return the claims of a call: its arguments themselves, or the list under `claims`."""
     claims = arguments.get("claims")
     return claims[:_MOST_CLAIMS] if isinstance(claims, list) else [arguments]
 
 
 def revisions_for(conversation: Conversation, proposal: Proposal, writer: Writer, stop: int) -> list[Revision]:
-    """What a proposal changes, its own claim first. Raises `Refused`."""
+    """Return what a proposal changes, its own claim first. Raises `Refused`."""
     held, target = conversation.branch.claims, None
     if proposal.replaces:
         everything = held if proposal.replaces in held else {claim.id: claim for claim in claims_of(conversation)}
@@ -229,7 +234,7 @@ def revisions_for(conversation: Conversation, proposal: Proposal, writer: Writer
 
 
 def update_of(conversation: Conversation, changes: Iterable[Revision], writer: Writer, call: str = "") -> Update:
-    """The event for some revisions, with what they leave open and what comes next."""
+    """Return the event for some revisions, with what they leave open and what comes next."""
     changes = tuple(changes)
     claims = conversation.branch.claims | {revision.claim.id: revision.claim for revision in changes}
     current = [claim for claim in claims.values() if claim.current]
@@ -245,7 +250,7 @@ def _open(claims: Iterable[Claim]) -> Iterator[str]:
 
 
 def _again(held: Mapping[str, Claim], claim: Claim, reason: str) -> list[Revision]:
-    """Saying a thing again never lowers it, and never settles a dispute."""
+    """Return the revision for a claim that is made again. That never lowers it, and never settles a dispute."""
     known = held[claim.id]
     is_weaker = claim.status != "verified" or (prompts.is_users_word(claim) and not prompts.is_users_word(known))
     if known.current and (known.status == "disputed" or (known.status == "verified" and is_weaker)):
@@ -264,7 +269,10 @@ def _again(held: Mapping[str, Claim], claim: Claim, reason: str) -> list[Revisio
 
 
 def _rival(held: Iterable[Claim], claim: Claim) -> Claim | None:
-    """The claim that holds the same place: there is one objective, one next action, and one view of each thing."""
+    """Return the claim that holds the same place.
+
+    There is one objective, one next action, and one view of each thing.
+    """
     current = [each for each in held if each.current]
     if claim.kind in ("objective", "next"):
         rivals = [each for each in current if each.kind == claim.kind]
@@ -299,7 +307,10 @@ def _agreed(rival: Claim, claim: Claim, reason: str) -> Revision | None:
 
 
 def _disputed(rival: Claim, claim: Claim) -> Revision | None:
-    """Only sources of like standing can dispute: a web page does not unsettle what the user said."""
+    """Return the revision that marks two claims as disputed, or None if they cannot dispute.
+
+    Only sources of like standing can dispute: a web page does not unsettle what the user said.
+    """
     if not _standing(claim) or _standing(claim) != _standing(rival) or claim.sources == rival.sources:
         return None
     is_users = all(map(prompts.is_from_user, rival.sources)) and claim.sources[-1].author == "user"
@@ -317,7 +328,7 @@ def _standing(claim: Claim) -> str:
 
 
 def _bar(conversation: Conversation, old: Claim, new: Claim | None, writer: Writer) -> str:
-    """Why a claim may not be superseded, if it may not. The program speaks for the system, and may."""
+    """Return why a claim may not be superseded, or "" if it may. The program speaks for the system, and may."""
     if writer == "program" and not (new and _standing(new) == "untrusted"):
         return ""
     if old.kind in INSTRUCTIONS:
@@ -343,7 +354,7 @@ def _is_on_topic(old: Claim, new: Claim) -> bool:
 
 
 def _rank(conversation: Conversation, claim: Claim) -> float:
-    """The system and its program outrank the user, and the user's later words their earlier ones."""
+    """Return the rank of a claim's author. System and program outrank the user, and later words earlier ones."""
     source = claim.sources[-1] if claim.sources else None
     if source is None or source.authority != "instruction":
         return float("inf") if claim.writer == "program" else -1

@@ -68,6 +68,8 @@ _MOST_FAILURES, _REST_SECONDS = 3, 3_600
 
 @dataclass
 class Briefing:
+    """One context's briefs: what its steps ask for, and who writes it."""
+
     store: Store
     shaping: Shaping
     summariser: Summariser
@@ -82,7 +84,7 @@ class Briefing:
         return _decisions_from(conversation, delivered(self.store, name, conversation.branch))
 
     def asking(self, conversation: Conversation, sent: Sent, key: str, is_fork: bool) -> Sent:
-        """The packet's event, with what it says of briefs.
+        """Return the packet's event, with what it says of briefs.
 
         A fork asks for none: a client that rewrites its history at every step would pay for many, and use none.
         """
@@ -93,12 +95,14 @@ class Briefing:
         return replace(sent, asks=asks, brief_tokens=sum(sum(each.usage) for each in spends))
 
     def assignment(self, conversation: Conversation) -> Assignment:
-        """For the step that the conversation has just taken."""
+        """Return the brief to be written for the step that the conversation has just taken."""
         step, sent = conversation.branch.tip, conversation.branch.sent
         assert step and sent
         return self._assignment(conversation, sent.room, step.conversation, step.key, step.number)
 
     def start_summariser(self, assignment: Assignment) -> None:
+        """Have the summariser write a brief in the background, unless it has been set to already."""
+
         def write() -> list[Event]:
             return assignment.finish(assignment.from_the_summariser) if assignment.claim() else []
 
@@ -160,10 +164,11 @@ class Assignment:
             return False
 
     def is_hopeless(self) -> bool:
+        """Whether the model has lately failed too often to be asked again."""
         return _keeps_failing(self.store, self._writer, self.clock())
 
     def request(self, packet: Mapping[str, Any]) -> Json:
-        """For the agent's own model: the packet that was sent, with one more message."""
+        """Return the request for the agent's own model: the packet that was sent, with one more message."""
         conversation, sent = self.conversation, self.conversation.branch.sent
         assert sent
         free = conversation.meter.unscale(sent.budget - sent.layers.total)
@@ -172,7 +177,7 @@ class Assignment:
         return wire.extended(packet, [wire.text_message("user", mend(self._asked))])
 
     def reply_in(self, response: object) -> Reply:
-        """What the agent's own model answered: a response in the request's format, or only its text."""
+        """Read the answer of the agent's own model: a response in the request's format, or only its text."""
         wire, sent = self.conversation.request.wire, self.conversation.branch.sent
         body, fault = plain(response), ""
         if isinstance(body, dict) and wire.is_reply(body):
@@ -191,13 +196,14 @@ class Assignment:
         )
 
     def from_the_summariser(self) -> Reply:
+        """Ask the summariser for the brief, and return its reply."""
         conversation = self.conversation
         read = readable(conversation, self.shaping, self.room, 0, len(conversation.messages))
         self._asked, text = prompts.for_a_summariser(conversation, read, self._length, self.summariser.window)
         return self.summariser.ask(self._asked, text, 2 * self._length)
 
     def events(self, write: Callable[[], Reply]) -> list[Event]:
-        """What came of calling `write`. Whatever goes wrong in it, the checkpoint can do without."""
+        """Call `write`, and return the events of its brief or of its failure. The checkpoint can do without a brief."""
         conversation, spends = self.conversation, list[Event]()
         try:
             reply = write()
@@ -220,7 +226,7 @@ class Assignment:
             return [*spends, Brief(self.key, len(conversation.messages), fault=cause)]
 
     def finish(self, write: Callable[[], Reply]) -> list[Event]:
-        """Leave what came of it in the store, for a later step."""
+        """Call `write`, and leave its events in the store for a later step."""
         events = self.events(write)
         try:
             _deliver(self.store, self.name, self.key, events, self.clock())
@@ -230,6 +236,7 @@ class Assignment:
         return events
 
     def note_outcome(self, events: list[Event], requires: str) -> None:
+        """Record whether the model failed, for `is_hopeless`."""
         has_failed = any(isinstance(event, Brief) and event.fault for event in events)
         _record_outcome(self.store, self.name, self._writer, has_failed, self.clock(), requires)
 
@@ -269,14 +276,14 @@ def _has_read_untrusted(conversation: Conversation) -> bool:
 
 
 def _tokens_to_ask_for(conversation: Conversation, room: int, settings: Settings) -> int:
-    """The tokens to ask for."""
+    """Return the tokens to ask for."""
     wanted = min(max(int(room * _SHARE), _SHORTEST), _LONGEST)
     limit = conversation.request.reply_tokens if settings.summariser.same else None
     return min(wanted, int(limit * _OF_THE_REPLY_LIMIT)) if limit else wanted
 
 
 def _estimated_usage(conversation: Conversation, sent: Sent, settings: Settings) -> Usage:
-    """What the agent's own model would use for a brief of this packet."""
+    """Return what the agent's own model would use for a brief of this packet."""
     return Usage(sent.layers.total, _INSTRUCTION_TOKENS, _tokens_to_ask_for(conversation, sent.room, settings))
 
 
@@ -298,7 +305,7 @@ def _is_due(conversation: Conversation, sent: Sent, settings: Settings) -> bool:
 
 
 def _growth(conversation: Conversation, sent: Sent) -> float:
-    """The tokens that the next steps are likely to add."""
+    """Return the tokens that the next steps are likely to add."""
     recent = [each for each in conversation.branch.of(Sent)[-_STEPS_MEASURED:] if each.checkpoint == sent.checkpoint]
     return _STEPS_AHEAD * (sent.layers.total - recent[0].layers.total) / len(recent) if recent else sent.room
 
@@ -325,12 +332,15 @@ def _reserve(store: Store, name: str, step: str, now: float) -> bool:
 
 
 def _deliver(store: Store, name: str, step: str, events: Sequence[Event], now: float) -> None:
-    """Nothing is written if the conversation has been forgotten meanwhile."""
+    """Store a brief's events for a later step, unless the conversation has been forgotten meanwhile."""
     store.set_aside(name, _anchor(step), msgspec.to_builtins(PendingEvents(tuple(events))), now, requires=step)
 
 
 def delivered(store: Store, name: str, branch: Branch) -> list[Event]:
-    """What has been delivered for the branch, and is not on it yet. A fork may have taken over the cost already."""
+    """Return what has been delivered for the branch, and is not on it yet.
+
+    A fork may have taken over the cost already.
+    """
     found = store.asides(name, list(map(_anchor, branch.awaited))) if branch.awaited else []
     events = [event for _, record in found for event in msgspec.convert(record, PendingEvents).events]
     return [event for event in events if not (isinstance(event, Spend) and event in branch.log)]
@@ -349,7 +359,7 @@ def _decisions_from(conversation: Conversation, events: Sequence[Event]) -> Iter
 
 
 def _record_outcome(store: Store, name: str, writer: str, has_failed: bool, now: float, requires: str) -> None:
-    """`writer` stands for one model of one tenant."""
+    """Store whether a brief failed. `writer` stands for one model of one tenant."""
     store.set_aside(name, f"briefs of {writer}", {"failed": has_failed, "time": now}, now, requires=requires)
 
 

@@ -59,6 +59,7 @@ class Entry(NamedTuple):
 
 
 def entries(notes: str) -> Iterator[Entry]:
+    """Yield each line of a brief, with the section that it stands in."""
     section, is_code = "", False
     for line in filter(str.strip, notes.splitlines()):
         text, is_fence = (
@@ -75,12 +76,12 @@ def entries(notes: str) -> Iterator[Entry]:
 
 
 def needs(found: list[Entry]) -> tuple[str, ...]:
-    """What the writer wants fetched."""
+    """Return what the writer wants fetched."""
     return tuple(each.text[:_LONGEST_NEED] for each in found if each.section == NEEDED and each.text)[:_MOST_NEEDS]
 
 
 def marked(conversation: Conversation, found: list[Entry]) -> list[Entry]:
-    """Without the needs, and with a remark on each line that the journal does not bear out."""
+    """Return the entries without the needs, and with a remark on each line that the journal does not bear out."""
     request = conversation.request
     texts = [part.written for message in (*request.lead, *conversation.messages) for part in message.parts]
     texts += strings_in([field.value for field in request.fields.values()])
@@ -102,13 +103,16 @@ def marked(conversation: Conversation, found: list[Entry]) -> list[Entry]:
 
 
 def _is_about(text: str, name: str, made: Made) -> bool:
-    """A deed is seldom told in its call's words, so for one with outside effects, a shared word is enough."""
+    """Whether a line of a brief is about a call.
+
+    A deed is seldom told in its call's words, so for one with outside effects, a shared word is enough.
+    """
     is_deed = made.call.action.effect is Effect.OUTSIDE
     return (" " in name and name in text) or (is_deed and support.shares_a_term(text, name.rpartition(" ")[2]))
 
 
 def update(conversation: Conversation, found: list[Entry], is_tainted: bool) -> Update:
-    """The brief's claims as the gate holds them. The last brief's claims that it leaves out are superseded."""
+    """Return the brief's claims as the gate holds them. The last brief's claims that it leaves out are superseded."""
     held, revisions = conversation.branch.claims, dict[str, Revision]()
     ref, today = f"b{len(conversation.branch.briefs()) + 1}", day(conversation.now)
     for entry in [each for each in found if each.text and each.section != DONE][:_MOST_CLAIMS]:
@@ -138,7 +142,7 @@ def _kind(entry: Entry) -> Kind:
 
 
 def _own_objective(claim: Claim, text: str) -> Claim:
-    """Only the user sets the objective, so the writer's view of it is held as an assumption about that."""
+    """Return the writer's view of the objective as an assumption, since only the user sets the objective."""
     about = "the objective"
     id = gate.claim_id("assumption", text, about)
     return replace(claim, id=id, kind="assumption", text=text, status="inferred", about=about)

@@ -32,7 +32,7 @@ _FRAMING = 40
 
 
 def for_the_agent(conversation: Conversation, length: int, free: int) -> str:
-    """The message to append to the packet, in at most `free` tokens."""
+    """Return the message to append to the packet, in at most `free` tokens."""
     parts = [prompts.ask_the_agent(int(length * _WORDS_PER_TOKEN))]
     free -= tokens.count(parts[0]) + _FRAMING * 2
     calls = calls_in(conversation, 0, conversation.branch.start)
@@ -45,7 +45,10 @@ def for_the_agent(conversation: Conversation, length: int, free: int) -> str:
 
 
 def for_a_summariser(conversation: Conversation, read: Sequence[Folded], length: int, window: int) -> tuple[str, str]:
-    """The instructions, and all of the conversation that fits the window: its end whole, and the rest as a story."""
+    """Return the instructions, and all of the conversation that fits the window.
+
+    Its end whole, and the rest as a story.
+    """
     instructions = prompts.ask_a_summariser(int(length * _WORDS_PER_TOKEN))
     room = max(window - tokens.count(instructions) - 2 * length - _FRAMING, window // 4)
     texts = [_part(each, room) for each in reversed(read)]
@@ -61,7 +64,7 @@ def for_a_summariser(conversation: Conversation, read: Sequence[Folded], length:
 
 
 def _part(message: Folded, room: int) -> str:
-    """A token is at least a character, so no one message takes all of the room."""
+    """Return a message for the summariser's transcript, clipped so that it cannot take all of the room."""
     text = masked(clipped(message.text, room // 2) if not tokens.fits(message.text, room // 2) else message.text)
     return summaries.part(message.ref, message.author, message.authority == "untrusted", text)
 
@@ -79,7 +82,7 @@ def _story(conversation: Conversation, cut: int, allowance: int) -> str:
 
 
 def _dropped(conversation: Conversation) -> Iterator[str]:
-    """The findings and decisions of earlier briefs that are out of view, those that bear on the work in hand first."""
+    """Return the findings and decisions of earlier briefs that are out of view, the most relevant first."""
     visible = history.visible_text(conversation, conversation.branch.start)
     recent = conversation.shown_from(conversation.branch.start)
     in_hand = set(words("\n".join(part.written for message in recent for part in message.parts)))
@@ -94,7 +97,7 @@ def _dropped(conversation: Conversation) -> Iterator[str]:
 
 
 def _within(texts: Iterable[str], allowance: int) -> list[str]:
-    """The first ones, as far as they fit."""
+    """Return the first texts, as far as they fit."""
     kept = []
     for text in texts:
         if (allowance := allowance - line_cost(text) - 1) < 0:

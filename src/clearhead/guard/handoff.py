@@ -21,7 +21,7 @@ _MOST_ENTRIES = 10
 
 
 def write(conversation: Conversation, why: str, resume: str = wording.GO_ON, used: Spent | None = None) -> str:
-    """The handoff, with its secrets masked.
+    """Return the handoff, with its secrets masked.
 
     `used` is for a step that is still being decided; otherwise it is what the run has spent so far.
     """
@@ -50,14 +50,14 @@ def write(conversation: Conversation, why: str, resume: str = wording.GO_ON, use
 
 
 def _objective(claims: Sequence[Claim]) -> str:
-    """A plea to continue may be the latest request, and says nothing of what the task is."""
+    """Return the task: the latest request that is more than a plea to continue."""
     objectives = [claim for claim in claims if claim.kind == "objective"]
     best = max(reversed(objectives), key=lambda claim: (not signs.is_nudge(claim.text), claim.current), default=None)
     return disarmed(best.text) if best else wording.NO_OBJECTIVE
 
 
 def _from_briefs(conversation: Conversation) -> list[str]:
-    """The last brief's claims, and how they differ from those of the brief before."""
+    """Return the last brief's claims, and how they differ from those of the brief before."""
     updates = [each for each in conversation.branch.of(Update) if each.writer == "brief"]
     changes = {change: list[str]() for change in ("confirmed", "added", "superseded")}
     for revision in updates[-1].revisions if updates else ():
@@ -68,7 +68,7 @@ def _from_briefs(conversation: Conversation) -> list[str]:
 
 
 def _changes(conversation: Conversation) -> list[str]:
-    """Each once, in the order in which they were last made."""
+    """Return a line for each call that may have changed something, in the order in which they were last made."""
     made = (each.call for each in reversed(calls_in(conversation)) if each.result)
     done = (call for call in made if call.changes or (call.action.effect >= Effect.UNKNOWN and not call.went_wrong))
     return list(dict.fromkeys(f"- {disarmed(describe(call))}" for call in done))[::-1]
@@ -81,7 +81,10 @@ def _tried(actions: Sequence[Claim]) -> list[str]:
 
 
 def _plain(claim: Claim) -> str:
-    """What follows from the events holds no untrusted text, and needs no word on its standing."""
+    """Return a claim's line.
+
+    One that follows from the events holds no untrusted text, and needs no word on its standing.
+    """
     if claim.writer != "events":
         return entry(claim)
     return f"- {disarmed(claim.text)} [{', '.join(source.ref for source in claim.sources)}]"

@@ -26,6 +26,8 @@ _OPENING_STEPS = 3
 
 
 class Spent(NamedTuple):
+    """What a run has used so far."""
+
     steps: int
     tokens: int
     """Input, cached or not, and output."""
@@ -47,12 +49,12 @@ class _Last(NamedTuple):
         return next((each for each in self.spends if each.purpose == "step" and each.step == self.step.number), None)
 
     def was_withheld(self, reply: int) -> bool:
-        """A packet that was stopped and never answered has cost nothing."""
+        """Whether the packet was stopped and never answered, and so has cost nothing."""
         return self.sent.enforce and not reply and not self.report
 
 
 def spent(conversation: Conversation) -> Spent:
-    """Up to and including the last packet, with any usage that has been recorded since."""
+    """Return what the run has used up to and including its last packet, with any usage recorded since."""
     since = itertools.takewhile(lambda event: not isinstance(event, Sent), reversed(conversation.branch.log))
     if (last := _last(conversation.branch, since)) is None:
         return Spent(0, 0, 0.0, 0.0)
@@ -60,11 +62,12 @@ def spent(conversation: Conversation) -> Spent:
 
 
 def as_spent(tally: Tally, now: float) -> Spent:
+    """Return the journal's running totals in the form that users see."""
     return Spent(tally.steps, tally.tokens, tally.dollars if tally.unpriced is None else None, now - tally.since)
 
 
 def tally(conversation: Conversation, sent: Sent, earlier: PriorUsage | None, alone: bool) -> Tally:
-    """The totals before this step's packet. Without `earlier` they follow the request's own branch."""
+    """Return the totals before this step's packet. Without `earlier` they follow the request's own branch."""
     request, size = conversation.request, sent.layers.total
     before = earlier.branch if earlier else conversation.branch
     if (last := _last(before, earlier.spends if earlier else conversation.events)) is None:
@@ -89,7 +92,7 @@ def tally(conversation: Conversation, sent: Sent, earlier: PriorUsage | None, al
 
 
 def before_retry(conversation: Conversation, earlier: PriorUsage) -> Tally | None:
-    """The totals before a packet is sent again, with all the usage that its earlier sendings have reported."""
+    """Return the totals before a packet is sent again, with all the usage that its earlier sendings have reported."""
     this, last = _last(conversation.branch, ()), _last(earlier.branch, earlier.spends)
     if this is None or last is None:
         return None
@@ -98,7 +101,7 @@ def before_retry(conversation: Conversation, earlier: PriorUsage) -> Tally | Non
 
 
 def check_nameless(request: Request, limits: Limits) -> None:
-    """Without an id, a conversation is told by its history."""
+    """Raise `SettingsError` if limits are set, but the server holds the history of a conversation without an id."""
     key = next(filter(request.get, request.wire.server_history_keys), None)
     if key and request.is_server_held and replace(limits, stop=False).any:
         raise SettingsError(
@@ -108,7 +111,7 @@ def check_nameless(request: Request, limits: Limits) -> None:
 
 
 def reached(limits: Limits, totals: Tally, model: str, now: float) -> str:
-    """Which limit forbids the next request, if any. Its input counts, since that is known before it is sent."""
+    """Return which limit forbids the next request, or "". Its input counts, since that is known before it is sent."""
     after = plus(totals, model, Usage(totals.cached, totals.new)) if limits.tokens or limits.dollars else totals
     if limits.dollars and after.unpriced is not None:
         raise SettingsError(
@@ -133,21 +136,21 @@ def _last(branch: Branch, since: Iterable[Event]) -> _Last | None:
 
 
 def _newest_reply(conversation: Conversation, before: Branch) -> list[Message]:
-    """On a fork, the model's last message, if the step before had not seen it."""
+    """Return the model's last message on a fork, if the step before had not seen it."""
     seen = {arrival.digest for arrival in before.arrivals}
     replies = [message for message in conversation.messages if message.role == "assistant"]
     return [message for message in replies[-1:] if message.digest not in seen]
 
 
 def _is_same_request(conversation: Conversation, before: Branch) -> bool:
-    """Only our settings differ, as when a limit was raised or the window was learned."""
+    """Whether only our settings differ from the last step's, as when a limit was raised."""
     request, ours, theirs = conversation.request, conversation.branch.envelope, before.envelope
     is_same_history = before.tip and [before.tip.head] == list(request.chain[-1:])
     return bool(is_same_history and ours and theirs and ours.fields == theirs.fields and not request.is_server_held)
 
 
 def _may_be_shared(conversation: Conversation, step: Step) -> bool:
-    """Many conversations open with the same few words. A call has an id of its own."""
+    """Whether other conversations may have opened with the same step. None can after a call, which has its own id."""
     return step.number <= _OPENING_STEPS and all(
         piece.part.kind != "call" for piece in conversation.pieces(0, step.length)
     )
@@ -158,7 +161,7 @@ def _spends(events: Iterable[Event]) -> list[Spend]:
 
 
 def _closed(last: _Last, model: str, reply: int) -> Tally:
-    """The totals with that step itself: as reported, or else as estimated."""
+    """Return the totals with that step itself: as reported, or else as estimated."""
     totals = _with(last.tally, last.spends)
     if last.was_withheld(reply):
         return totals
@@ -182,6 +185,7 @@ def _with(totals: Tally, spends: Iterable[Spend]) -> Tally:
 
 
 def plus(totals: Tally, model: str, usage: Usage) -> Tally:
+    """Return the totals with one more call of a model."""
     totals = replace(totals, tokens=totals.tokens + sum(usage))
     if not prices.is_priced(model):
         return replace(totals, unpriced=model)
@@ -189,13 +193,15 @@ def plus(totals: Tally, model: str, usage: Usage) -> Tally:
 
 
 class PriorUsage(NamedTuple):
+    """The step that a run's totals go on from, on whichever fork it is."""
+
     branch: Branch
     """It ends in the conversation's newest step."""
     spends: list[Spend]
     """All that has been reported since that step."""
 
     def plus(self, events: Iterable[Event]) -> PriorUsage:
-        """With what the step being decided has itself spent, as on a summariser."""
+        """Return this with what the step being decided has itself spent, as on a summariser."""
         return PriorUsage(self.branch, [*self.spends, *(event for event in events if isinstance(event, Spend))])
 
 
@@ -208,7 +214,7 @@ def prior_usage(journal: Journal, start: Start, owns_steps: bool) -> PriorUsage 
 
 
 def newest_usage(journal: Journal, name: str, *at_hand: Branch | None) -> PriorUsage | None:
-    """Only for a conversation whose steps no other can share."""
+    """Return the newest step and the usage since. Only for a conversation whose steps no other can share."""
     if (step := journal.store.newest(name)) is None:
         return None
     branch = next((each for each in at_hand if each and each.tip == step), None) or journal.branch(step)
@@ -217,11 +223,11 @@ def newest_usage(journal: Journal, name: str, *at_hand: Branch | None) -> PriorU
 
 
 def forward_late_usage(store: Store, tip: Step, spend: Spend, now: float) -> None:
-    """Usage that is reported for an older step must also be found beside the newest."""
+    """Copy usage that is reported for an older step to the newest, where the totals are read."""
     if (step := store.newest(tip.conversation)) and step.key != tip.key:
         asides.write(store, tip.conversation, _late(step), asides.PendingEvents((replace(spend, step=0),)), now)
 
 
 def _late(step: Step) -> Step:
-    """An anchor that only the totals read, so that no branch takes the usage in twice."""
+    """Return an anchor that only the totals read, so that no branch takes the usage in twice."""
     return replace(step, key=f"{step.key}, late")

@@ -55,7 +55,7 @@ class Stretch(NamedTuple):
 
 
 def telling_stretch(conversation: Conversation) -> Stretch:
-    """Empty where there have been too few rounds since the last news for a warning, whatever they hold."""
+    """Return the stall, or an empty one without looking if progress was too recent for a warning."""
     place, history = conversation.cache.get(_LAST_NEWS, (0, ""))
     if place and history in conversation.request.chain[place - 1 : place]:
         turns = [role for role, _ in itertools.groupby(message.role for message in conversation.messages[place:])]
@@ -122,6 +122,7 @@ class Past:
         return any(attempt.call.shares_a_changed_file(other.call) for other in since)
 
     def gain(self, number: int) -> Gain:
+        """Return what a round brought: the best of its attempts."""
         this = self.rounds[number]
         if not this.attempts:
             is_repeat = any(not each.attempts and each.reply_key == this.reply_key for each in self.rounds[:number])
@@ -133,20 +134,26 @@ class Past:
         return best
 
     def same_call(self, number: int, attempt: Attempt) -> list[tuple[int, Attempt]]:
+        """Return the earlier attempts with the same call, each with its round's number."""
         key, rounds = attempt.key, enumerate(self.rounds[:number])
         return [(at, other) for at, each in rounds if key in each.by_key for other in each.by_key[key]]
 
     def is_first_try(self, number: int) -> bool:
+        """Whether none of a round's calls was made before."""
         return not any(self.same_call(number, attempt) for attempt in self.rounds[number].attempts)
 
     def is_waiting(self, number: int, attempt: Attempt) -> bool:
-        """A job that the agent has started may be watched in a log that never says that it is running."""
+        """Whether an attempt waits for a job.
+
+        A job that the agent has started may be watched in a log that never says that it is running.
+        """
         if attempt.waits:
             return True
         has_job = any(at < number and other.key != attempt.key for at, other in self._jobs)
         return has_job and signs.watches(attempt.call) and not attempt.failed and not signs.has_ended(attempt.text)
 
     def is_shortened(self, attempt: Attempt) -> bool:
+        """Whether the model saw less than the whole result."""
         edits = (self._conversation.edits(piece.place).get(piece.number) for piece in attempt.results)
         return any(edit and edit.rule not in (FENCED, POINTER) for edit in edits)
 
@@ -168,7 +175,7 @@ class Past:
         return Gain.EXCUSED if self._is_excused(number, attempt, seen) else Gain.NOTHING
 
     def _seen_elsewhere(self, number: int, attempt: Attempt) -> list[tuple[int, Attempt]]:
-        """The earlier attempts that had already shown what a different call now shows."""
+        """Return the earlier attempts that had already shown what a different call now shows."""
         stop = bisect.bisect_left(self._all, number, key=lambda each: each[0])
         earlier = [each for each in self._all[max(stop - _MOST_COMPARED, 0) : stop] if each[1].media == attempt.media]
         if attempt.failed:
@@ -183,7 +190,7 @@ class Past:
         return [each for each in same if attempt.files and each[1].files == attempt.files]
 
     def _rules_out(self, number: int, attempt: Attempt, seen: Sequence[tuple[int, Attempt]]) -> bool:
-        """That something is not there is news if there was reason to ask, and none if it was one more guess."""
+        """Whether a "not found" is news: it is if there was reason to ask, and not if it was one more guess."""
         if not signs.is_negative(attempt.text):
             return False
         if not (subjects := attempt.subjects.difference(*(other.subjects for _, other in seen))):
@@ -202,7 +209,7 @@ class Past:
         return False
 
     def _covering(self, attempt: Attempt, earlier: list[tuple[int, Attempt]]) -> list[tuple[int, Attempt]]:
-        """Those that between them hold every line of this result, and are still in view, whole."""
+        """Return the attempts that between them hold every line of this result, and are still in view, whole."""
         if len(attempt.text) > sum(len(other.text) for _, other in earlier):
             return []
         unseen, found = attempt.lines, []
@@ -228,7 +235,7 @@ class Past:
         return self.is_shortened(earlier) or earlier.results[0].place < self._start_at(self.rounds[number].start)
 
     def _start_at(self, place: int) -> int:
-        """Where the view began when the model wrote the message at this place."""
+        """Return where the view began when the model wrote the message at this place."""
         conversation = self._conversation
         for event in reversed(conversation.branch.log) if conversation.branch.checkpoint else ():
             if isinstance(event, Checkpoint) and event.newest < conversation.ref(place):
@@ -237,6 +244,7 @@ class Past:
 
 
 def _how(past: Past, idle: list[int]) -> str:
+    """Return how the steps without progress repeated themselves, in words for the model."""
     made = [(number, attempt) for number in idle for attempt in past.rounds[number].attempts]
     calls = list(dict.fromkeys(disarmed(clipped(describe(attempt.call), _CALL_WIDTH)) for _, attempt in made))
     if not made:

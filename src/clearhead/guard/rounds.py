@@ -33,21 +33,23 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
 
     @lazy
     def key(self) -> int:
+        """The same for a call that is made again."""
         return key_of(self.call)
 
     @lazy
     def text(self) -> str:
-        """Without what a harness put around it, which has a new id or time in it at each call."""
+        """The result without what a harness put around it, which has a new id or time in it at each call."""
         return self.call.result.output
 
     @lazy
     def media(self) -> int:
-        """Zero if there is none."""
+        """A hash of the result's images and files, or zero if it has none."""
         encoded = tuple(piece.part.media.encoded for piece in self.results if piece.part.media)
         return hash(encoded) if encoded else 0
 
     @lazy
     def outcome(self) -> tuple[int, int]:
+        """The same for results that differ only in noise, such as times and throwaway ids."""
         text = self.text.replace(self.results[0].part.call_id or "\0", "")
         values = signs.telling_values(text, is_of_an_action=not self.looks)
         values, marks = () if values and self.failed else values, signs.marks_of_progress(text, self.failed)
@@ -93,6 +95,7 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
 
     @lazy
     def changes(self) -> bool:
+        """Whether it is known to have changed something."""
         return self.call.surely_changes and (bool(self.call.action.command) or not self.failed)
 
     @lazy
@@ -105,6 +108,8 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
 
 
 class Round(Struct, frozen=True, eq=False, dict=True):
+    """One turn of the model, with the results or the user's words that answered it."""
+
     start: int
     stop: int
     """The places of its first message, and after its last."""
@@ -131,11 +136,12 @@ class Round(Struct, frozen=True, eq=False, dict=True):
 
     @lazy
     def instructs(self) -> bool:
+        """Whether the user said more than to go on."""
         return not signs.is_nudge(self.said)
 
 
 def recent(conversation: Conversation) -> list[Round]:
-    """The rounds since the user last said something new, oldest first, and at most `WINDOW` of them."""
+    """Return the rounds since the user last said something new, oldest first, and at most `WINDOW` of them."""
     rounds = _window(conversation)
     heard: set[int] = set()
     first = 0
@@ -147,7 +153,7 @@ def recent(conversation: Conversation) -> list[Round]:
 
 
 def _window(conversation: Conversation) -> list[Round]:
-    """Only the rounds that are new are read."""
+    """Return the latest `WINDOW` rounds. Only those that are not in the cache are read."""
     messages, chain, stop = conversation.messages, conversation.request.chain, end_of_input(conversation)
     rounds: list[Round] = []
     new: list[Round] = []
@@ -167,11 +173,12 @@ def _window(conversation: Conversation) -> list[Round]:
 
 
 def key_of(call: ToolCall) -> int:
+    """Return a hash that is the same for a call that is made again."""
     return hash((call.name, sorted_json(essence(call))))
 
 
 def essence(call: ToolCall) -> dict[str, Any]:
-    """A call's arguments without remarks and shell comments."""
+    """Return a call's arguments without remarks and shell comments."""
     arguments = call.arguments.copy()
     for key in ("command", "cmd"):
         if isinstance(command := arguments.get(key), str):
@@ -215,7 +222,7 @@ def _read(conversation: Conversation, stop: int) -> Round:
 
 
 def _call_of(conversation: Conversation, result: Piece, reply: str) -> Part:
-    """For a result that came late, or answers a command that the model wrote in its text."""
+    """Return the call of a result that came late, or that answers a command in the model's text."""
     if call := conversation.call_of(result):
         return call.part
     command = _UNFENCED_COMMAND.search(reply)

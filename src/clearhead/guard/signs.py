@@ -118,7 +118,7 @@ _LONGEST_NUDGE = 80
 
 
 def fingerprint(text: str) -> int:
-    """The same for texts that differ only in times, durations, throwaway ids or the order of their lines."""
+    """Return a hash that ignores times, durations, throwaway ids and the order of lines."""
     if len(text) > _LONGEST_MASKED:
         start = "\n".join(text[: _LONGEST_MASKED // 10].split("\n")[:-1][:_LINES_OF_A_HUGE_TEXT])
         return hash((text.encode(errors="replace").translate(None, b"0123456789"), fingerprint(start)))
@@ -127,7 +127,10 @@ def fingerprint(text: str) -> int:
 
 
 def telling_values(text: str, is_of_an_action: bool) -> tuple[str, ...]:
-    """The ids and days that are no noise: those of what an action dealt with, or in a result that says little else."""
+    """Return the ids and days that are no noise.
+
+    Those of what an action dealt with, or in a result that says little else.
+    """
     if len(text) > (SHORT if is_of_an_action else _EDGE):
         return ()
     if not is_of_an_action and len(re.findall(r"[^\W\d]{2,}", _NOISE.sub("", text))) > _MOST_WORDS_BESIDE_A_VALUE:
@@ -136,7 +139,7 @@ def telling_values(text: str, is_of_an_action: bool) -> tuple[str, ...]:
 
 
 def marks_of_progress(text: str, failed: bool) -> tuple[str, ...]:
-    """What tells one item, page or stage from the next, where `fingerprint` would take it for noise."""
+    """Return what tells one item, page or stage from the next, where `fingerprint` would take it for noise."""
     start = text[:_READ_FOR_PROGRESS].lower()
     marks = _PROGRESS.findall(start)
     if failed:  # an error has an id of its own, and counts down to the next try
@@ -153,11 +156,12 @@ def drains(call: ToolCall, result: str) -> bool:
 
 
 def bare(command: str) -> str:
-    """A shell line without its comments. In a here-document they are content."""
+    """Return a shell line without its comments. In a here-document they are content."""
     return command if "<<" in command else _COMMENT.sub("", command).strip()
 
 
 def starts_job(call: ToolCall, result: str) -> bool:
+    """Whether the call has started something in the background."""
     asked = _QUOTED.sub("", _command(call)).partition("<<")[0]
     in_background = any("background" in key and value is True for key, value in call.part.arguments.items())
     return in_background or bool(_STARTS_JOB.search(asked) or _JOB_STARTED.search(result[:_EDGE]))
@@ -170,6 +174,7 @@ def watches(call: ToolCall) -> bool:
 
 
 def has_ended(result: str) -> bool:
+    """Whether a result says that a job is over."""
     return bool(_ENDED.search(_edges(result)))
 
 
@@ -202,7 +207,7 @@ def waits(call: ToolCall, result: str, failed: bool) -> bool:
 
 
 def reads_as_error(call: ToolCall, result: str) -> bool:
-    """An error in a file that was read is the file's content."""
+    """Whether a result's wording reports an error. An error in a file that was read is only the file's content."""
     edges = _edges(result)
     says_so = any(map(edges.lower().__contains__, _ERROR_HINTS)) and _ERROR.search(edges)
     return bool(says_so) and (len(result) <= SHORT or not call.only_looks)
@@ -214,6 +219,7 @@ def may_pass(result: str) -> bool:
 
 
 def found_nothing(result: str) -> bool:
+    """Whether a result is empty, or says only that there are no matches."""
     return len(result) <= _EDGE and bool(_NOTHING.search(result) or not _ENVELOPE.sub("", result))
 
 
@@ -228,6 +234,7 @@ def checks(call: ToolCall) -> bool:
 
 
 def asks_for_survey(said: str) -> bool:
+    """Whether the user asks for many things to be checked, so that each "no" is an answer."""
     return bool(_SURVEY.search(_edges(said)))
 
 
@@ -250,5 +257,5 @@ def _name(call: ToolCall) -> set[str]:
 
 
 def _command(call: ToolCall) -> str:
-    """The start of what a shell is asked to run."""
+    """Return the start of what a shell is asked to run."""
     return call.action.command[:_READ_OF_COMMAND]

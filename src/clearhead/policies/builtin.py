@@ -13,6 +13,8 @@ _FRAMING = 40
 
 
 class Belief:
+    """Quote the folded messages, and keep a belief state. For the brief that a model may add, see `briefs/`."""
+
     name = "belief"
 
     def fold(self, fold: Fold) -> str | None:
@@ -20,6 +22,8 @@ class Belief:
 
 
 class Summary:
+    """Keep a rolling summary: each checkpoint merges the newly folded messages into the last summary."""
+
     name = "summary"
 
     def fold(self, fold: Fold) -> str | None:
@@ -34,6 +38,8 @@ class Summary:
 
 
 class Full:
+    """Send everything, or refuse."""
+
     name = "full"
     advice = "The policy full leaves nothing out: raise the budget, or choose another policy."
 

@@ -23,6 +23,8 @@ class Folded(NamedTuple):
 
 @dataclass(frozen=True)
 class Fold:
+    """What a policy is given when messages are folded into a checkpoint."""
+
     previous: str
     """The text that the policy last returned."""
     allowance: int
@@ -41,7 +43,7 @@ class Fold:
         return self._read()
 
     def chunks(self, most: int) -> Iterator[str]:
-        """All the messages as a labelled transcript, in pieces of at most so many tokens."""
+        """Yield all the messages as a labelled transcript, in pieces of at most `most` tokens."""
         chunk, used = list[str](), 0
         for part in (part for message in self.messages for part in _parts(message, most)):
             cost = tokens.count(part) + 1
@@ -56,10 +58,12 @@ class Fold:
 
 @runtime_checkable
 class Policy(Protocol):
+    """Decides what stands in for the messages that a checkpoint folds."""
+
     name: str
 
     def fold(self, fold: Fold) -> str | None:
-        """The text to send after the user's own words, or None to have the messages quoted as by default."""
+        """Return the text to send after the user's own words, or None to have the messages quoted as by default."""
 
 
 def _parts(message: Folded, most: int) -> Iterator[str]:

@@ -24,6 +24,8 @@ _MARGIN = 1.25
 
 
 class Reply(NamedTuple):
+    """A model's answer and its usage. `fault` says why it cannot be used, if it cannot."""
+
     text: str
     usage: Usage
     fault: str
@@ -31,18 +33,23 @@ class Reply(NamedTuple):
 
 @dataclass(frozen=True)
 class Summariser:
+    """A separate model that writes briefs and summaries: the user's function, or a chat endpoint."""
+
     settings: SummariserSettings
     function: Function | None
 
     @property
     def window(self) -> int:
-        """In our tokens; 0 if there is no summariser."""
+        """Its context window in our tokens, or 0 if there is no summariser."""
         if not (self.function or self.settings.url):
             return 0
         return int((self.settings.window or prices.window(self.settings.model) or _DEFAULT_WINDOW) / _MARGIN)
 
     def ask(self, instructions: str, text: str, most: int) -> Reply:
-        """A call that fails is not tried again: the agent is waiting, and quoting is always possible."""
+        """Return its reply.
+
+        A call that fails is not tried again: the agent is waiting, and quoting is always possible.
+        """
         if not self.window:
             raise ValueError("there is no summariser")
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
@@ -64,7 +71,10 @@ class Summariser:
         return finished(self.function(messages))
 
     def _limit(self, most: int) -> Json:
-        """OpenAI's reasoning models refuse `max_tokens`, and their limit would also count the reasoning."""
+        """Return the field that limits the reply's length, if the model takes one.
+
+        OpenAI's reasoning models refuse `max_tokens`, and their limit would also count the reasoning.
+        """
         return {} if self.settings.model.startswith(("o1", "o3", "o4", "gpt-5", "gpt-6")) else {"max_tokens": most}
 
     def _post(self, body: Json) -> Any:

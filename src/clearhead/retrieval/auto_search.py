@@ -104,7 +104,7 @@ class AutoSearch:
         return Evidence(text, quoted, tuple(found.passages), found.logged(cause, policy, answers, earlier.refs))
 
     def _answering(self, question: Question, budget: Budget, taken: int, visible: str) -> Recollection:
-        """The best turns that are not in view, even if that takes a compaction. After one, the next best follow."""
+        """Quote the best turns that are not in view, even if that takes a compaction. After one, add the next best."""
         conversation, most = self._conversation, question.for_the_best
         ranking = question.dialogue.ranked(self._library.embedder)
         if not conversation.has_new_checkpoint:
@@ -115,7 +115,10 @@ class AutoSearch:
         return transcript(conversation, ranking, free, visible)
 
     def _cause(self) -> Cause | None:
-        """A checkpoint drops the notes, so what was found for the request in hand is then looked for again."""
+        """Return why this step calls for a search, or None if it does not.
+
+        A checkpoint drops the notes, so what was found for the request in hand is then looked for again.
+        """
         conversation = self._conversation
         may_be_asked = (
             any(map(conversation.is_users, conversation.pieces(conversation.first_new)))
@@ -139,7 +142,7 @@ class AutoSearch:
         return "step" if is_changed or conversation.has_new_checkpoint else None
 
     def _lost_names(self) -> list[str]:
-        """Those that the agent has just used, and that only its own remark still shows."""
+        """Return the names that the agent has just used, and that only its own remark still shows."""
         conversation, start = self._conversation, self._conversation.branch.start
         first = max(conversation.first_new, start)
         if not start or not (used := mentioned(conversation, first)):
@@ -166,7 +169,7 @@ class AutoSearch:
         return [hit for hit in hits if hit.piece.place < stop]
 
     def _allowance(self, budget: Budget, is_rationed: bool, may_compact: bool) -> int:
-        """Notes bring the next compaction nearer, so after the first since a checkpoint they are rationed.
+        """Return the tokens for the note. Notes hasten a compaction, so all but a checkpoint's first are rationed.
 
         Passages for a request are not rationed: without them, the agent would answer with no sources at all.
         """
@@ -184,7 +187,7 @@ class AutoSearch:
         return budget.room.tokens - self._conversation.view_size.tokens - _SPARE
 
     def _for_text(self, most: int) -> int:
-        """Of a note of `most` tokens in the model's count, those that are left for its text in ours."""
+        """Return what a note of `most` tokens in the model's count leaves for its text, in our count."""
         conversation = self._conversation
         return conversation.meter.unscale(most - self._framing)
 

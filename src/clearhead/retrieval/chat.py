@@ -45,6 +45,8 @@ _SHARE_OF_THE_BEST = 0.15
 
 
 class Question(NamedTuple):
+    """A question about a chat's past, with the room that its answer may take."""
+
     dialogue: Dialogue
     for_the_best: int
     """The tokens that its best matches may claim, even at the price of a compaction."""
@@ -55,7 +57,7 @@ class Question(NamedTuple):
 
 
 def question_in(conversation: Conversation, cut: int, settings: Settings) -> Question | None:
-    """The user's request, if it is a question in a chat, and what stands before `cut` may well answer it.
+    """Return the user's request, if it is a question in a chat, and what stands before `cut` may well answer it.
 
     Its answer may cost a compaction, and so the provider's cache. A history that is seen for the first time has no
     cache to lose, and there any match will do.
@@ -82,7 +84,7 @@ def question_in(conversation: Conversation, cut: int, settings: Settings) -> Que
 
 
 def open_question(conversation: Conversation, cut: int, settings: Settings) -> Question | None:
-    """The question to which a checkpoint leaves its free room, if there is one."""
+    """Return the question to which a checkpoint leaves its free room, if there is one."""
     if not any(map(conversation.is_users, conversation.pieces(len(conversation.messages) - 1))):
         return None
     question = question_in(conversation, cut, settings)
@@ -90,7 +92,10 @@ def open_question(conversation: Conversation, cut: int, settings: Settings) -> Q
 
 
 def transcript(conversation: Conversation, ranking: list[Found], allowance: int, visible: str) -> Recollection:
-    """The best paragraphs that are not in `visible`, within `allowance` tokens. A reply comes with what it answers."""
+    """Return the best paragraphs that are not in `visible`, within `allowance` tokens.
+
+    A reply comes with what it answers.
+    """
     draft, steps, misfits = _Draft(conversation, visible), [], 0
     for turn, paragraph, _ in ranking:
         if draft.has(turn, paragraph):
@@ -107,7 +112,7 @@ def transcript(conversation: Conversation, ranking: list[Found], allowance: int,
 
 
 def best_of(ranking: list[Found], most: int) -> list[Found]:
-    """The first `most` tokens of a ranking, as far as they match at all well."""
+    """Return the first `most` tokens of a ranking, as far as they match at all well."""
     good = itertools.takewhile(lambda each: each.score >= _SHARE_OF_THE_BEST * ranking[0].score, ranking)
     sizes = itertools.accumulate(tokens.count(each.paragraph.text) + _FRAMING for each in good)
     return ranking[: sum(1 for _ in itertools.takewhile(lambda size: size <= most, sizes))]
@@ -124,6 +129,8 @@ _Step = dict[Turn, _Quote | None]
 
 
 class _Draft:
+    """The quoted turns so far. Each addition can be undone if it does not fit."""
+
     def __init__(self, conversation: Conversation, visible: str) -> None:
         self._conversation, self._visible = conversation, visible
         self._quotes: dict[Turn, _Quote] = {}
@@ -138,14 +145,17 @@ class _Draft:
         return sum(each.tokens for each in quoted.values()) + refs + sum(map(self._date_cost, filter(None, dates)))
 
     def has(self, turn: Turn, paragraph: Paragraph) -> bool:
-        """A reply is in view only if what it answers is too. A bare one such as "yes" may be said many times."""
+        """Whether a paragraph is quoted or in view already.
+
+        A reply is in view only if what it answers is too. A bare one such as "yes" may be said many times.
+        """
         is_quoted = any(paragraph.text in each.parts.values() for each in self._quotes.values())
         if is_quoted and len(paragraph.text) > _BARE:
             return True
         return self._shows(paragraph.text) and self._shows(_lead(turn, paragraph))
 
     def add(self, turn: Turn, paragraph: Paragraph) -> _Step:
-        """Returns what to undo."""
+        """Quote a paragraph with what it answers, and return what `undo` needs."""
         step = {turn: self._quotes.get(turn)}
         self._quote(turn, paragraph, paragraph.text)
         if (before := turn.before) and (lead := _lead(turn, paragraph)):
@@ -165,7 +175,7 @@ class _Draft:
         return sorted(self._quotes, key=lambda turn: turn.piece[:2])
 
     def text(self) -> str:
-        """A turn that follows straight on the one above it needs no ref."""
+        """Return the quoted turns in order. One that follows straight on the one above it needs no ref."""
         lines, turns = [], self.turns()
         for last, turn in zip([None, *turns], turns, strict=False):
             text = self._quotes[turn].text
@@ -195,7 +205,7 @@ class _Draft:
 
 
 def _lead(turn: Turn, paragraph: Paragraph) -> str:
-    """The end of the turn before, where this one cannot be understood without it."""
+    """Return the end of the turn before, where this one cannot be understood without it."""
     if not (before := turn.before) or paragraph is not turn.paragraphs[0]:
         return ""
     text, said = turn.piece.part.text, masked(before.paragraphs[-1].text)

@@ -73,12 +73,16 @@ class Turn:
 
 
 class Found(NamedTuple):
+    """A paragraph of a chat with its score for a question."""
+
     turn: Turn
     paragraph: Paragraph
     score: float
 
 
 class Dialogue:
+    """The turns of a chat before `cut`, scored for one question."""
+
     def __init__(self, conversation: Conversation, need: SearchRequest, cut: int) -> None:
         self._conversation, self._need = conversation, need
         self._turns = list(_turns(conversation, cut))
@@ -107,7 +111,7 @@ class Dialogue:
         return max(self._scores, default=0) / (sum(map(self._weight, self._matches.values())) or 1)
 
     def ranked(self, embedder: Embedder | None = None) -> list[Found]:
-        """All paragraphs, best first. Among equals the newer is first, since it may update the older."""
+        """Return all paragraphs, best first. Among equals the newer is first, since it may update the older."""
         worths = [self._worth(turn, each) for turn, each in self._pool]
         scores = [score * worth for score, worth in zip(self._scores, worths, strict=True)]
         more = self._spread(self._feedback(scores))
@@ -123,7 +127,7 @@ class Dialogue:
         return [Found(*self._pool[n], scores[n]) for n in sorted(range(len(scores)), key=lambda n: (-scores[n], -n))]
 
     def _beside(self, number: int) -> list[int]:
-        """The end of the turn before a paragraph's, and the start of the turn after."""
+        """Return the end of the turn before a paragraph's, and the start of the turn after."""
         if (at := self._order.get(self._pool[number][0])) is None:
             return []
         before, after = self._spoken[max(at - 1, 0) : at], self._spoken[at + 1 : at + 2]
@@ -166,7 +170,7 @@ class Dialogue:
         }
 
     def _spread(self, matches: list[dict[int, float]]) -> list[float]:
-        """Each term counts once for a paragraph: where it stands, or for less where it stands nearby."""
+        """Return each paragraph's score. A term counts once: where it stands, or for less where it stands nearby."""
         scores, spoken, order = [0.0] * len(self._pool), self._spoken, self._order
         for own in matches:
             lent = defaultdict[int, float](float)
@@ -203,7 +207,7 @@ class Dialogue:
         return {n: best * each / max(cosines) for n, each in zip(tried, cosines, strict=True) if each >= CLOSE}
 
     def _by_date(self) -> dict[str, float]:
-        """A date's words count like terms of each turn of that date."""
+        """Return a score for each date. Its words count like terms of each turn of that date."""
         asked, turns = date_words(self._need.text), Counter(turn.date for turn, _ in self._pool)
         shared = {date: asked & date_words(date) for date in turns}
         holders = Counter[str]()
@@ -219,13 +223,13 @@ class Dialogue:
         return {term: scoring.rarity(len(holders), len(self._pool)) for term, holders in self._holders.items()}
 
     def _says(self, paragraph: Paragraph) -> float:
-        """Up to 1 for its share of rare words, which is low in a very short one, and 1 for speaking of oneself."""
+        """Return how much a paragraph tells: up to 1 for its share of rare words, and 1 for speaking of oneself."""
         rare = sum(self._rarities[term] for term in paragraph.counts) / scoring.rarity(1, len(self._pool))
         own = min(len(_OF_ONESELF.findall(paragraph.text)), _OFTEN) / _OFTEN
         return rare / (paragraph.counts.total() + _FEW_WORDS) + own
 
     def _worth(self, turn: Turn, paragraph: Paragraph) -> float:
-        """By who said it, and by whether it tells anything."""
+        """Return a factor for a paragraph's score, by who said it and by whether it only asks."""
         text = paragraph.text
         only_asks = len(text) <= _LONGEST_QUESTION and text.endswith(QUESTION_MARKS) and not re.search(r"[.!] ", text)
         role = self._conversation.messages[turn.piece.place].role
@@ -247,7 +251,7 @@ class Dialogue:
         return sizes["assistant"] > _VERBOSE * sizes["user"]
 
     def _addressed(self) -> dict[str, str]:
-        """The names by which one side keeps calling the other, as in "Thanks, Anna!", with whom they mean."""
+        """Return the names by which one side keeps calling the other, as in "Thanks, Anna!", with whom they mean."""
         calls = Counter(
             (name, turn.before.speaker)
             for turn in self._spoken
@@ -259,7 +263,7 @@ class Dialogue:
 
 
 def _turns(conversation: Conversation, cut: int) -> Iterator[Turn]:
-    """A date holds until the next, whether a turn or a system message gives it."""
+    """Yield the turns to search. A date holds until the next, whether a turn or a system message gives it."""
     searched = {piece[:2] for piece in history.searched_parts(conversation, cut)}
     date, last, count = "", None, 0
     for piece in conversation.pieces():
@@ -276,12 +280,12 @@ def _turns(conversation: Conversation, cut: int) -> Iterator[Turn]:
 
 
 def _are_kin(term: str, other: str) -> bool:
-    """They begin alike, or the one is part of a compound, as in German."""
+    """Whether two terms begin alike, or the one is part of a compound, as in German."""
     return other.startswith(term[:_KIN_LETTERS]) or (len(term) >= _KIN_LETTERS and term in other)
 
 
 def _is_form_of(word: str, name: str) -> bool:
-    """The name, its first letters, or the name with another ending. Its capital tells "Will" from "will"."""
+    """Whether a word is the name, its first letters, or the name with another ending. Case matters."""
     if word == name or len(word) < _SHORTEST_NICKNAME:
         return word == name
     stem = name[: max(len(name) - 1, _SHORTEST_NICKNAME)]

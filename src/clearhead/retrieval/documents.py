@@ -35,13 +35,15 @@ _PAGE_FIELDS = {
 
 
 class Document(NamedTuple):
+    """A file's metadata and passages."""
+
     metadata: Metadata
     passages: list[tuple[str, str]]
     """Each is the headings that it stands under, and its text."""
 
 
 def read(file: Path) -> Document:
-    """Raises OSError or ValueError."""
+    """Return a file's metadata and passages. Raises `OSError` or `ValueError`."""
     if file.stat().st_size > _LARGEST_FILE:
         raise ValueError(f"it is larger than {_LARGEST_FILE:,} bytes")
     is_page = file.suffix.lower() in PAGES
@@ -61,7 +63,7 @@ def read(file: Path) -> Document:
 
 
 def metadata(fields: Mapping[Any, object]) -> Metadata:
-    """Each field as a list of short lines, under a lower-case name. Nested values are left out."""
+    """Return each field as a list of short lines, under a lower-case name. Nested values are left out."""
     found: Metadata = {}
     for key, value in list(fields.items())[:_MOST_FIELDS]:
         values = list(value)[:_MOST_VALUES] if isinstance(value, list | tuple | set) else [value]
@@ -83,7 +85,10 @@ def _decoded(data: bytes, is_page: bool) -> str:
 
 
 def _front_matter(text: str) -> tuple[Mapping[Any, object], str]:
-    """A file whose front matter cannot be read is refused: without its date or region it could pass any filter."""
+    """Return a file's fields, and the text after them.
+
+    A file whose front matter cannot be read is refused: without its date or region it could pass any filter.
+    """
     import yaml
 
     if not (match := _FRONT_MATTER.match(text)):
@@ -101,7 +106,7 @@ def _front_matter(text: str) -> tuple[Mapping[Any, object], str]:
 
 
 def _page(html: str) -> tuple[Mapping[Any, object], str]:
-    """The page's visible text, with its headings as Markdown writes them."""
+    """Return the page's visible text, with its headings as Markdown writes them."""
     if not page.is_page(f"<html>{html}"):
         raise ValueError("it is nested too deeply")
     tree = page.parse(html)

@@ -32,7 +32,7 @@ _BATCH = 16
 
 @functools.cache
 def load(name_or_folder: str) -> Embedder:
-    """A folder on this machine, else a model on the Hugging Face hub, which is downloaded once."""
+    """Return the embedder from a folder on this machine, else from the Hugging Face hub, which is downloaded once."""
     try:
         return Embedder(name_or_folder)
     except ImportError as error:
@@ -46,7 +46,7 @@ def load(name_or_folder: str) -> Embedder:
 
 
 class Embedder:
-    """Threads may share one."""
+    """A sentence model that turns texts into vectors. Threads may share one."""
 
     def __init__(self, name: str) -> None:
         import onnxruntime
@@ -62,7 +62,10 @@ class Embedder:
         self._width = self._embed([""]).shape[1]
 
     def __call__(self, texts: Sequence[str]) -> Vectors:
-        """One row of length 1 for each text, so that a dot product is a cosine. A long text counts by its start."""
+        """Return a row of length 1 for each text, so that a dot product is a cosine.
+
+        A long text counts by its start.
+        """
         import numpy as np
 
         keys = [mend(text[:_MOST_CHARACTERS]) for text in texts]
@@ -82,6 +85,7 @@ class Embedder:
         return np.array([vectors[key] for key in keys], np.float32).reshape(len(keys), self._width)
 
     def cosines(self, query: str, texts: Sequence[str]) -> list[float]:
+        """Return how close in meaning each text is to the query."""
         return [float(cosine) for cosine in self(texts) @ self([query])[0]]
 
     def _embed(self, texts: list[str]) -> Vectors:
@@ -98,7 +102,7 @@ class Embedder:
 
 
 def fused(rankings: Sequence[Sequence[_T]]) -> list[_T]:
-    """One order from several whose scores cannot be compared, by the sum of reciprocal ranks."""
+    """Return one order from several whose scores cannot be compared, by the sum of reciprocal ranks."""
     scores: dict[_T, float] = {}
     for ranking in rankings:
         for rank, item in enumerate(ranking):

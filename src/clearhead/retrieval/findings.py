@@ -46,13 +46,15 @@ _NEGATION_TERMS = frozenset(terms("never cannot non nie nu nicht kein pas"))
 
 @dataclass
 class Findings:
+    """What the sources gave, as text for a model, with the passages that were shown and those that were not."""
+
     text: str = ""
     outcome: Outcome = "empty"
     passages: list[Passage] = field(default_factory=list)
     rejected: list[Rejection] = field(default_factory=list)
 
     def logged(self, cause: Cause, policy: RetrievalPolicy, answers: Answers, refs: list[str]) -> Search:
-        """`refs` are of the conversation's own texts that were shown too."""
+        """Return the journal's record of the search. `refs` are of the conversation's own texts that were shown too."""
         shown = (*(passage.ref for passage in self.passages), *refs)
         outcome = "found" if refs and self.outcome == "empty" else self.outcome
         rejected = tuple(self.rejected)
@@ -70,7 +72,10 @@ def findings(
     allowance: int,
     asked: bool,
 ) -> Findings:
-    """Unasked, an empty result is worth a remark only after a question, and never for memory."""
+    """Return the best passages within `allowance` tokens, or a remark on why there are none.
+
+    Unasked, an empty result is worth a remark only after a question, and never for memory.
+    """
     found = matches(answers.candidates, need, policy)
     for each in found:
         # A memory that this conversation made, as "subject: text" or plain, stands in its state already.
@@ -118,7 +123,7 @@ class _Writer:
             self.passages[each] = self._passage(each)
 
     def drafts(self) -> Iterator[tuple[list[Match], list[str], bool]]:
-        """From the fullest to the barest. A passage is never shown without those that disagree with it."""
+        """Yield drafts from the fullest to the barest. A passage is never shown without those that disagree with it."""
         rivals = {each: self._rivals(each) for each in self.best}
         sizes = [(count, LONGEST) for count in range(len(self.best), 0, -1)] + [(1, _NARROW)] * bool(self.best)
         for count, width in sizes:
@@ -135,7 +140,7 @@ class _Writer:
         return is_known and all(line.strip() in self._visible for line in lines)
 
     def reason(self, match: Match) -> str:
-        """Why it is not shown."""
+        """Return why a match is not shown."""
         if match.refusal:
             return match.refusal.reason
         if match in self._copies:
@@ -158,7 +163,7 @@ class _Writer:
         return sorted(rivals, key=self._standing, reverse=True)[:_MOST_RIVALS]
 
     def _standing(self, match: Match) -> tuple[int, int, str]:
-        """Trust comes before the date, which an untrusted page can simply make up."""
+        """Return a sort key for a match. Trust comes before the date, which an untrusted page can make up."""
         source = match.candidate.source
         return _TRUST[match.candidate.authority], self._policy.settings.for_source(source).rank, match.date
 
@@ -199,7 +204,7 @@ def _is_said(memory: str, visible: str) -> bool:
 
 
 def _is_edition(one: Match, other: Match) -> bool:
-    """The same section of documents with the same title and different dates, in other words."""
+    """Whether both are the same section of documents with the same title and different dates."""
     first, second = one.candidate, other.candidate
     is_same_title = first.metadata.get("title") == second.metadata.get("title")
     is_same_place = is_same_title and first.heading == second.heading != ""
@@ -207,7 +212,7 @@ def _is_edition(one: Match, other: Match) -> bool:
 
 
 def quoted(passage: Passage, text: str) -> str:
-    """The metadata is the source's own words, so it stands behind the bar too."""
+    """Return a passage as a model sees it. The metadata is the source's own words, so it is quoted or fenced too."""
     hidden = ("document", "status") if passage.source == MEMORY else ()
     section = passage.metadata.get("section", "")
     fields = [
@@ -224,6 +229,8 @@ def quoted(passage: Passage, text: str) -> str:
 
 @dataclass(eq=False)
 class Match:
+    """A source's candidate, judged by the policy and by how well it meets the request."""
+
     candidate: Candidate
     date: str
     refusal: Refusal | None
@@ -240,7 +247,7 @@ class Match:
 
 
 def matches(candidates: dict[str, list[Candidate]], need: SearchRequest, policy: RetrievalPolicy) -> list[Match]:
-    """Best first. Each source keeps its own order."""
+    """Return the candidates of all sources as matches, best first. Each source keeps its own order."""
     rankings = []
     for name, found in candidates.items():
         ranking = [_match(candidate, need, policy) for candidate in found]
@@ -254,7 +261,10 @@ def matches(candidates: dict[str, list[Candidate]], need: SearchRequest, policy:
 
 
 def _match(candidate: Candidate, need: SearchRequest, policy: RetrievalPolicy) -> Match:
-    """One shared word makes a match only if it is what the passage is about, or much of what was asked."""
+    """Judge one candidate.
+
+    One shared word makes a match only if it is what the passage is about, or much of what was asked.
+    """
     wanted, excerpt = set(need.terms), candidate.text.strip()
     if len(excerpt) > LONGEST:
         parts = [excerpt[start:end] for start, end in joined(paragraphs(excerpt))]
@@ -288,7 +298,7 @@ class _Statement(NamedTuple):
 
 
 def disagree(first: str, second: str, need: SearchRequest) -> bool:
-    """Each has a sentence that the other lacks, in nearly the same words, with other figures or a negation."""
+    """Whether each has a sentence that the other lacks, in nearly the same words, with other figures or a negation."""
     if not (_is_definite(first) or _is_definite(second)):
         return False
     ours, theirs = _statements(first), _statements(second)

@@ -52,6 +52,8 @@ _Quote = tuple[Piece, Paragraph]
 
 
 class Hit(NamedTuple):
+    """A paragraph of the conversation that matches a search."""
+
     piece: Piece
     paragraph: Paragraph
     score: float
@@ -61,7 +63,7 @@ class Hit(NamedTuple):
 
 
 def ranked(conversation: Conversation, need: SearchRequest, cut: int, embedder: Embedder | None = None) -> list[Hit]:
-    """The best paragraphs of what is shortened or stands before `cut`, by BM25 with a bonus for adjacent terms."""
+    """Return the best paragraphs of what is shortened or stands before `cut`, by BM25 with a bonus for adjacent terms."""
     if not need.terms:
         return []
     distinct = {
@@ -108,7 +110,7 @@ def ranked(conversation: Conversation, need: SearchRequest, cut: int, embedder: 
 
 
 def best_hits(hits: Sequence[Hit], need: SearchRequest, most: int, guesses: int = 0) -> list[Hit]:
-    """The strong ones that come near the best. The first `guesses` need not be strong.
+    """Return the strong hits that come near the best. The first `guesses` need not be strong.
 
     A task may call for an old output, but only a question for an old remark: chat resembles itself all the time.
     """
@@ -125,7 +127,7 @@ def best_hits(hits: Sequence[Hit], need: SearchRequest, most: int, guesses: int 
 
 
 def visible_text(conversation: Conversation, cut: int, checkpoint: str | None = None) -> str:
-    """All that the model sees, but for the tools. `checkpoint` stands in for one that is still being written."""
+    """Return all that the model sees, but for the tools. `checkpoint` stands in for one that is still being written."""
     if checkpoint is None:
         last = conversation.branch.checkpoint
         opening = (piece.part.text for piece in conversation.pieces(0, _opening(conversation)))
@@ -155,12 +157,12 @@ def is_mostly_talk(conversation: Conversation) -> bool:
 
 
 def is_original(conversation: Conversation, piece: Piece) -> bool:
-    """A result of our own tools is a copy, and would lend what it holds another author."""
+    """Whether a part is no result of our own tools. Such a copy would lend what it holds another author."""
     return piece.part.kind != "result" or conversation.tool_of(piece) not in prompts.OWN_TOOLS
 
 
 def _most_promising(possible: dict[str, list[int]], texts: list[str], average: float, most: int) -> list[int]:
-    """The best paragraphs, if each term were wherever its letters are."""
+    """Return the best paragraphs, if each term were wherever its letters are."""
     rough = defaultdict[int, float](float)
     for numbers in possible.values():
         weight = rarity(len(numbers), len(texts))
@@ -171,12 +173,12 @@ def _most_promising(possible: dict[str, list[int]], texts: list[str], average: f
 
 
 def _opening(conversation: Conversation) -> int:
-    """How many first messages are still sent whole, though they stand before the cut."""
+    """Return how many first messages are still sent whole, though they stand before the cut."""
     return conversation.branch.checkpoint.opening if conversation.branch.checkpoint else 0
 
 
 def searched_parts(conversation: Conversation, cut: int) -> Sequence[Piece]:
-    """All that was said, and the newest outputs, so that the cost of a search does not grow for ever."""
+    """Return all that was said, and the newest outputs, so that the cost of a search does not grow for ever."""
     chosen, left = [], _HORIZON_CHARACTERS
     request = conversation.request_before(len(conversation.messages))
     asked = {piece[:2] for piece in request}
@@ -206,6 +208,8 @@ def _paragraphs(piece: Piece) -> Iterator[Paragraph]:
 
 @dataclass
 class Recollection:
+    """Quotes from the conversation, with their messages' places and refs, and the hits that were left out."""
+
     text: str = ""
     places: set[int] = field(default_factory=set)
     refs: list[str] = field(default_factory=list)
@@ -213,7 +217,10 @@ class Recollection:
 
 
 def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowance: int, visible: str) -> Recollection:
-    """The best remark comes with the turns around it. If it is in view, only the answer to it is worth sending."""
+    """Quote the hits within `allowance` tokens.
+
+    The best remark comes with the turns around it. If it is in view, only the answer to it is worth sending.
+    """
     if not hits:
         return Recollection()
     result, outdated = Recollection(), outdated_in(conversation)
@@ -242,7 +249,7 @@ def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowan
 
 
 def outdated_in(conversation: Conversation) -> Callable[[], Outdated]:
-    """It goes through every change to a file, so it is worked out only once a result is to be quoted."""
+    """Return a function that gives `Outdated`. That reads every change to a file, so it is made only when needed."""
     return functools.cache(lambda: Outdated(calls_in(conversation)))
 
 
@@ -253,29 +260,33 @@ def is_programs(conversation: Conversation, piece: Piece, paragraph: Paragraph) 
 
 
 def rejection(conversation: Conversation, hit: Hit, reason: str) -> Rejection:
+    """Return the journal's record of a hit that is not shown."""
     line = f" line {hit.paragraph.line}" if hit.paragraph.line else ""
     return Rejection(CONVERSATION, conversation.label(hit.piece) + hit.paragraph.pointer + line, reason)
 
 
 def origin(conversation: Conversation, piece: Piece) -> str:
+    """Return a short name for where a part came from, such as its call."""
     call = call_behind(conversation, piece)
     return subject(call) if call else prompts.ORIGINS[piece.part.kind]
 
 
 def title(conversation: Conversation, piece: Piece, pointer: str, name: str = "") -> str:
+    """Return the line above a quote, with its ref and origin."""
     name = name or origin(conversation, piece)
     text = prompts.quoted_from(conversation.label(piece) + safe(conversation, piece, " ".join(pointer.split())), name)
     return words.untrusted(text) if conversation.authority(piece) == "untrusted" else text
 
 
 def safe(conversation: Conversation, piece: Piece, text: str) -> str:
+    """Return the text, made harmless if its part is untrusted."""
     return fence.disarmed(text) if conversation.authority(piece) == "untrusted" else text
 
 
 def block(
     conversation: Conversation, piece: Piece, paragraph: Paragraph, visible: str, outdated: Callable[[], Outdated]
 ) -> str:
-    """Empty if the model sees it anyway."""
+    """Return a paragraph quoted under its title, or "" if the model sees it anyway."""
     lines = safe(conversation, piece, masked(paragraph.text)).split("\n")
     is_seen = [line.strip() in visible for line in lines]
     is_spoken = piece.part.kind == "text"
@@ -295,7 +306,7 @@ def block(
 
 
 def _is_shown(conversation: Conversation, piece: Piece, visible: str) -> bool:
-    """A short reply such as "yes" stands in many places, so only its ref tells that this one is in view."""
+    """Whether a part's ref is in view. A short reply such as "yes" stands in too many places to go by its text."""
     label = conversation.label(piece)
     return f"[{label}]" in visible or f"\n{label} from " in visible
 
@@ -309,7 +320,7 @@ def _speaker(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> 
 
 
 def _neighbours(conversation: Conversation, piece: Piece, cut: int) -> Iterator[_Quote]:
-    """The end of the turn before, and the start of the turn after."""
+    """Return the end of the turn before, and the start of the turn after."""
     for place, end in ((piece.place - 1, -1), (piece.place + 1, 0)) if piece.part.kind == "text" else ():
         if 0 <= place < cut and conversation.messages[place].role != "system":
             spoken = [each for each in conversation.pieces(place, place + 1) if each.part.kind == "text"]
@@ -321,6 +332,6 @@ def _neighbours(conversation: Conversation, piece: Piece, cut: int) -> Iterator[
 
 
 def speaker(message: Message, role: str) -> str:
-    """With the name that the message gives, as in a chat among several people."""
+    """Return the role with any name that the message gives, as in a chat among several people."""
     name = message.wire.speaker(message.raw)
     return words.named(role, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else role

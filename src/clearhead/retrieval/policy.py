@@ -36,6 +36,8 @@ class Query:
 
 
 class Candidate(NamedTuple):
+    """A passage as a source gave it, before the policy has judged it."""
+
     source: str
     document: str
     heading: str
@@ -46,11 +48,13 @@ class Candidate(NamedTuple):
 
     @property
     def name(self) -> str:
-        """As the log has it."""
+        """Its name in the journal."""
         return f"{self.document}: {self.heading}" if self.heading else self.document
 
 
 class Refusal(NamedTuple):
+    """Why the policy does not admit a candidate."""
+
     reason: str
     is_stale: bool = False
     """If so, the reason holds only our words and dates, and the model may read it."""
@@ -58,6 +62,8 @@ class Refusal(NamedTuple):
 
 @dataclass(frozen=True)
 class RetrievalPolicy:
+    """The sources and filters of one search."""
+
     settings: Retrieval
     sources: tuple[str, ...]
     query: Query
@@ -65,6 +71,7 @@ class RetrievalPolicy:
 
     @classmethod
     def of(cls, settings: Retrieval, sources: Sequence[str], text: str, now: float) -> RetrievalPolicy:
+        """Return the policy that the settings give for a search for `text`."""
         today = datetime.fromtimestamp(now, UTC).date()
         oldest = None if settings.max_age_days is None else today - timedelta(settings.max_age_days)
         query = Query(
@@ -79,7 +86,7 @@ class RetrievalPolicy:
         return cls(settings, tuple(filter(settings.allows, sources)), query, today)
 
     def narrowed(self, source: str, after: str, where: str) -> RetrievalPolicy:
-        """By the model's arguments. Whatever would widen it is refused, or changes nothing."""
+        """Return the policy narrowed by the model's arguments. What would widen it is refused, or changes nothing."""
         if source and source not in self.sources:
             raise NoSuchText(retrieval.unknown_source(self.sources))
         if after and not day(after):
@@ -100,11 +107,12 @@ class RetrievalPolicy:
         return replace(self, sources=(source,) if source else self.sources, query=query)
 
     def for_a_reminder(self) -> RetrievalPolicy:
-        """A name in passing is worth one paragraph of the conversation, and no call to another source."""
+        """Return the policy for a name used in passing: one paragraph of the conversation, and no other source."""
         sources = tuple(name for name in self.sources if name == CONVERSATION)
         return replace(self, sources=sources, query=replace(self.query, limit=1))
 
     def logged(self) -> dict[str, Any]:
+        """Return the filters in force, for the journal."""
         query = self.query
         values = {
             "after": query.after and query.after.isoformat(),
@@ -117,10 +125,11 @@ class RetrievalPolicy:
         return {key: value for key, value in values.items() if value is not None}
 
     def date_of(self, candidate: Candidate) -> date | None:
+        """Return a candidate's date, from the first of its date fields that can be read."""
         return _first_day(candidate, ("date",) if candidate.source == MEMORY else self.settings.date_fields)
 
     def refusal(self, candidate: Candidate) -> Refusal | None:
-        """A memory has no address or fields of the user's: its namespace is its scope."""
+        """Return why a candidate is refused, or None. Only dates apply to a memory: its namespace is its scope."""
         reason = "" if candidate.source == MEMORY else self._by_domain(candidate) or self._by_filters(candidate)
         if reason:
             return Refusal(reason)
@@ -146,7 +155,10 @@ class RetrievalPolicy:
         return ""
 
     def _by_date(self, candidate: Candidate) -> str:
-        """A window that ends in the past asks what held then, and one that ends in the future what will hold."""
+        """Return why a candidate's dates rule it out, or "".
+
+        A window that ends in the past asks what held then, and one that ends in the future what will hold.
+        """
         dated, expiry, query = self.date_of(candidate), _first_day(candidate, _EXPIRY_FIELDS), self.query
         then, metadata = query.before or self.today, candidate.metadata
         if then >= self.today and ("superseded_by" in metadata or _is_among(metadata.get("status", []), _WITHDRAWN)):
@@ -163,7 +175,7 @@ class RetrievalPolicy:
 
 
 def day(text: str) -> date | None:
-    """A date that can be read in one way only: 03/04/2025 is none. A missing day or month is the first."""
+    """Return a date that can be read in one way only: 03/04/2025 is none. A missing day or month is the first."""
     if not text:
         return None
     with contextlib.suppress(ValueError):
@@ -194,7 +206,7 @@ def _is_within(host: str, domains: Sequence[str]) -> bool:
 
 
 def _host(url: str) -> str:
-    """As a browser reads it, for which a backslash is a slash."""
+    """Return a URL's host as a browser reads it, for which a backslash is a slash."""
     url = url.replace("\\", "/")
     try:
         host = _ascii(urlsplit(url if "//" in url.partition(".")[0] else f"//{url}").hostname or "")

@@ -71,7 +71,7 @@ def recall(
 def _search(
     conversation: Conversation, library: SourceSet, query: str, narrowing: list[str], offset: int, cap: int
 ) -> tuple[str, list[Event]]:
-    """Passages come first, on the first page. The later pages hold only lines of the conversation."""
+    """Answer a query. Passages come first, on the first page. The later pages hold only lines of the conversation."""
     need = SearchRequest([query[:_LONGEST_QUERY]])
     policy = library.policy(need, conversation.now).narrowed(*narrowing)
     if not policy.sources:
@@ -95,7 +95,7 @@ def _given(value: object) -> str:
 
 
 def _all_texts(conversation: Conversation) -> Iterator[Text]:
-    """All but the use of our own tools, which would only find themselves."""
+    """Yield every text of the conversation but the use of our own tools, which would only find itself."""
     yield from (resolve(conversation, ref) for ref in conversation.branch.briefs())
     for piece in conversation.pieces():
         is_ours = piece.part.name in prompts.OWN_TOOLS or not history.is_original(conversation, piece)
@@ -122,7 +122,7 @@ def _lines(text: Text, wanted: str, offset: int, cap: int) -> str:
 
 
 def _page(title: str, whole: Text, where: Mapping[str, str], offset: int, cap: int) -> str:
-    """A title line, the exact text, and if there is more, a last line with the call that goes on from there."""
+    """Return a title line, the exact text, and if there is more, a last line with the call that goes on from there."""
     text, source = whole.text, RecallAddress(whole.ref, True)
     if offset and offset >= len(text):
         raise NoSuchText(retrieval.past_the_text(len(text)))
@@ -145,13 +145,18 @@ def _page(title: str, whole: Text, where: Mapping[str, str], offset: int, cap: i
 
 
 class Hits(NamedTuple):
+    """The lines that match a query: how many, and the best of them."""
+
     total: int
     best: list[tuple[Text, int, str]]
     """Each with its line's number, and the part of the line around the match."""
 
 
 def find_lines(texts: Iterable[Text], query: str) -> Hits:
-    """The lines with the whole query, or else those with its rarer words. Among equals, the newest come first."""
+    """Return the lines with the whole query, or else those with its rarer words.
+
+    Among equals, the newest come first.
+    """
     phrase = folded(query).strip()
     terms = list(dict.fromkeys([phrase, *query_terms(query)]))[:_MOST_TERMS]
     matches: dict[str, tuple[Text, int, list[str]]] = {}
@@ -178,7 +183,10 @@ def find_lines(texts: Iterable[Text], query: str) -> Hits:
 
 
 def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[str, list[str]]:
-    """Whole hits from number `offset` on, so that no page begins within untrusted text; and their refs."""
+    """Return a page of hits from number `offset` on, and their refs.
+
+    Hits are whole, so none begins in untrusted text.
+    """
     if offset and offset >= len(hits.best):
         raise NoSuchText(retrieval.past_the_hits(len(hits.best)))
 
@@ -203,6 +211,6 @@ def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[
 
 
 def around(line: str, at: int, width: int) -> str:
-    """Of a long line, the stretch that holds a match."""
+    """Return the part of a long line that holds the match at `at`."""
     start = boundary(line, at - width // 3) if len(line) > width else 0
     return "…" * bool(start) + clipped(line[start:], width)

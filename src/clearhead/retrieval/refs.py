@@ -24,10 +24,12 @@ REF = re.compile(r"e?(\d{1,9})(?:\.(\d{1,6}))?(/.*)?", re.I | re.S)
 
 
 class NoSuchText(Exception):
-    """Says what is wrong in words for the model."""
+    """A ref or an argument of `context_recall` is wrong. The message is for the model."""
 
 
 class Text(NamedTuple):
+    """The text behind a ref, and who wrote it."""
+
     ref: str
     author: str
     text: str
@@ -37,6 +39,7 @@ class Text(NamedTuple):
 
 
 def resolve(conversation: Conversation, ref: str) -> Text:
+    """Return the text behind a ref. Raises `NoSuchText`."""
     if passage := conversation.branch.passages.get(ref.lower()):
         return Text(passage.ref, origin(passage), passage.text, is_untrusted=passage.authority == "untrusted")
     if brief := conversation.branch.briefs().get(ref.lower()):
@@ -62,7 +65,10 @@ def resolve(conversation: Conversation, ref: str) -> Text:
 
 
 def _of_file(conversation: Conversation, path: str) -> Text | None:
-    """The latest known text of a file. Where that is not all of it, or may be out of date, each stretch says so."""
+    """Return the latest known text of a file.
+
+    Where that is not all of it, or may be out of date, each stretch says so.
+    """
     files = [each for each in Files(calls_in(conversation)).named(path) if each.known or each.is_removed]
     if len(files) > 1:
         raise NoSuchText(words.several_files([each.path for each in files]))
@@ -80,6 +86,7 @@ def _of_file(conversation: Conversation, path: str) -> Text | None:
 
 
 def text_of(conversation: Conversation, piece: Piece) -> Text:
+    """Return a part's text with its ref and author."""
     part = piece.part
     if part.kind == "result":
         call = conversation.call_of(piece)
@@ -95,12 +102,13 @@ def text_of(conversation: Conversation, piece: Piece) -> Text:
 
 
 def origin(passage: Passage) -> str:
+    """Return a passage's source and date in words for the model."""
     status = passage.metadata.get("status", "") if passage.source == MEMORY else ""
     return words.origin(passage.source, passage.date, status)
 
 
 def searchable(whole: Text) -> list[Text]:
-    """The text in the form that has useful lines: a log inside a JSON string has none until it is unpacked."""
+    """Return the text in the form that has useful lines: a log inside a JSON string has none until it is unpacked."""
     value = as_json(whole.text) if "/" not in whole.ref and not whole.file else None
     if value is None:
         return [whole]
@@ -112,7 +120,10 @@ def searchable(whole: Text) -> list[Text]:
 
 
 def readable(text: str) -> list[tuple[str, str, bool]]:
-    """What a reader would take from an output, once each: a pointer, its text, and whether recall numbers its lines."""
+    """Return what a reader would take from an output, once each.
+
+    A pointer, its text, and whether recall numbers its lines.
+    """
     whole = Text("", "", text)
     if page.is_page(text):
         return [(f"/{TEXT_VIEW}", _inside(whole, f"/{TEXT_VIEW}").text, True)]

@@ -55,6 +55,8 @@ _FILLER = frozenset(
 
 
 class SearchRequest:
+    """What a search is for: its text and terms, and what kind of question it is."""
+
     def __init__(self, parts: Sequence[str]) -> None:
         self.text = mend(" ".join(" ".join(parts).split()))
         self.keywords = _WORD.sub(
@@ -69,7 +71,7 @@ class SearchRequest:
 
     @property
     def wants_an_answer(self) -> bool:
-        """One word can be a subject, as in "What is the warranty?", but not in a question about the last reply."""
+        """Whether it is a question with a subject of its own, and not one about the last reply."""
         has_subject = any(map(str.isalpha, self.terms)) and not _POINTING_BACK.search(self.text)
         return self.is_question and (len(self.terms) > 1 or has_subject)
 
@@ -94,10 +96,11 @@ class SearchRequest:
 
     @lazy
     def identifiers(self) -> set[str]:
+        """The terms of the names from code that it holds."""
         return {term for name in names(self.text) for term in query_terms(name)[:1]}
 
     def coverage(self, held: Collection[str], weights: Mapping[str, float] | None = None) -> float:
-        """The largest share of any one sentence's terms that is held, since a request may ask several things."""
+        """Return the largest share of any one sentence's terms that is held, since a request may ask several things."""
         weights = weights or dict.fromkeys(self.terms, 1.0)
         shares = (
             sum(weights[term] for term in sentence if term in held) / sum(weights[term] for term in sentence)
@@ -107,7 +110,7 @@ class SearchRequest:
 
     @lazy
     def _sentences(self) -> list[list[str]]:
-        """A remark of one word, such as "Perfect.", asks for nothing."""
+        """The terms of each sentence that asks for something, which a remark such as "Perfect." does not."""
         texts = [part[start:end] for part in self._parts for start, end in spans(part)]
         found = [(text, [term for term in query_terms(text) if term in self.terms]) for text in texts]
         asking = [each for text, each in found if len(each) > 1 or (each and text.endswith(QUESTION_MARKS))]
@@ -115,7 +118,7 @@ class SearchRequest:
 
 
 def requested(conversation: Conversation) -> list[str]:
-    """The user's latest words. Of a long message, its questions, else its two ends."""
+    """Return the user's latest words. Of a long message, its questions, else its two ends."""
     pieces = conversation.request_before(len(conversation.messages))
     text = "\n".join(own_words(piece.part.text).text for piece in pieces).strip()
     if len(text) <= _LONGEST:
@@ -126,14 +129,14 @@ def requested(conversation: Conversation) -> list[str]:
 
 
 def mentioned(conversation: Conversation, known: int) -> list[str]:
-    """The names in the agent's newest remarks: its next action, where it records none."""
+    """Return the names in the agent's newest remarks: its next action, where it records none."""
     pieces = [each for each in conversation.pieces(known) if conversation.messages[each.place].role == "assistant"]
     said = "\n".join(piece.part.text for piece in pieces if piece.part.kind == "text")
     return list(dict.fromkeys(names(said[-_LONGEST:])))
 
 
 def pending(conversation: Conversation) -> list[str]:
-    """The next action, and the newest of the open questions."""
+    """Return the next action, and the newest of the open questions."""
     claims = [claim for claim in conversation.branch.claims.values() if claim.current]
     chosen = [each for kind in ("next", "question") for each in [c for c in claims if c.kind == kind][-_MOST_CLAIMS:]]
     return [clipped(claim.text, _LONGEST // 3) for claim in chosen]

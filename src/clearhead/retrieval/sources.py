@@ -63,6 +63,8 @@ _MOST_OVERDUE = 3
 
 @dataclass(frozen=True)
 class MemorySource:
+    """A namespace's long-term memory as a source."""
+
     search_index: SearchIndex
     collection: str
     embedder: Embedder | None
@@ -84,6 +86,8 @@ def _memory(entry: Entry) -> Candidate:
 
 @dataclass(frozen=True)
 class FunctionSource:
+    """A user's search function as a source."""
+
     name: str
     search: SearchFunction
     embedder: Embedder | None
@@ -118,7 +122,10 @@ def _search_collection(
     cosines: Sequence[tuple[Entry, float]],
     candidate: Callable[[Entry], Candidate],
 ) -> list[Candidate]:
-    """By words and by meaning. The search goes deeper while the policy refuses what it finds."""
+    """Return a collection's candidates by words and by meaning.
+
+    The search goes deeper while the policy refuses them.
+    """
     for depth in _DEPTHS:
         entries = search_index.search(collection, need.keywords, depth)
         by_words, admitted = _sifted(map(candidate, entries), policy)
@@ -131,7 +138,7 @@ def _search_collection(
 
 
 def _sifted(candidates: Iterable[Candidate], policy: RetrievalPolicy) -> tuple[dict[tuple[str, ...], Candidate], int]:
-    """The first few that the policy admits, with their number, and for the log the first few that it refuses."""
+    """Return the first few that the policy admits, with their number, and for the log the first few that it refuses."""
     kept: dict[tuple[str, ...], Candidate] = {}
     admitted = refused = 0
     for each in candidates:
@@ -145,6 +152,8 @@ def _sifted(candidates: Iterable[Candidate], policy: RetrievalPolicy) -> tuple[d
 
 
 class Folder:
+    """A folder of documents as a source. Its passages live in the store's search index, and follow the files."""
+
     def __init__(self, path: str, search_index: SearchIndex, embedder: Embedder | None, authority: Authority) -> None:
         self._root, self.name = Path(path).expanduser().resolve(), _folder_name(path)
         self._search_index, self._embedder, self._authority = search_index, embedder, authority
@@ -160,7 +169,7 @@ class Folder:
             raise SettingsError(f"bad setting retrieval.folders: {error}") from None
 
     def problems(self) -> list[str]:
-        """The files that were left out since this was last called, and why."""
+        """Return the files that were left out since this was last called, and why."""
         problems, self._problems = self._problems, {}
         return [f"{name!r} in {self.name} is not searched: {problem}" for name, problem in problems.items()]
 
@@ -197,7 +206,7 @@ class Folder:
         self._checked = time.monotonic()
 
     def _files(self) -> Iterator[Path]:
-        """Neither hidden files, nor links that lead out of the folder."""
+        """Yield the documents, but neither hidden files nor links that lead out of the folder."""
         if not self._root.is_dir():
             raise NotADirectoryError(f"{self._root} is not a folder")
         for folder, inner, names in os.walk(self._root):
@@ -237,7 +246,7 @@ def _folder_name(path: str) -> str:
 
 
 def search_folders(search_index: SearchIndex, names: set[str], text: str) -> Iterator[Candidate]:
-    """The best matches in the folders with these names, as any context last indexed them, under no policy."""
+    """Return the best matches in the folders with these names, as any context last indexed them, under no policy."""
     for collection in search_index.collections() if names else ():
         paths = (collection, collection.rpartition(_EMBEDDER)[0]) if collection.startswith(_FOLDER) else ()
         for name in names.intersection(Path(path).name for path in paths):
@@ -251,16 +260,20 @@ def _folder_candidate(source: str, authority: Authority, entry: Entry) -> Candid
 
 
 class Answers(NamedTuple):
+    """What the sources gave for one search: each one's candidates, or why it failed."""
+
     candidates: dict[str, list[Candidate]]
     failures: dict[str, str]
     warnings: list[str]
 
 
 class SourceSet:
+    """The sources of one context. They are asked all at once, so that a slow or broken one holds up nothing."""
+
     def __init__(
         self, settings: Settings, search_index: SearchIndex, functions: Functions = (), memory: str | None = None
     ) -> None:
-        """`memory` is the name of its collection."""
+        """Open the sources. `memory` is the name of the namespace's collection, if there is one."""
         self.settings = retrieval = settings.retrieval
         self.embedder = embedder = embedding.load(settings.embedder) if settings.embedder else None
         named = _named(functions)
@@ -282,17 +295,19 @@ class SourceSet:
 
     @property
     def names(self) -> list[str]:
-        """Those that the model may choose among; none if there is only the conversation."""
+        """The sources that the model may choose among; none if there is only the conversation."""
         outside = list(filter(self.settings.allows, self._sources))
         return [CONVERSATION] * self.settings.allows(CONVERSATION) + outside if outside else []
 
     def policy(self, need: SearchRequest, now: float, unasked: bool = False) -> RetrievalPolicy:
+        """Return the policy for a search. With `unasked`, only the sources that allow automatic search are in it."""
         names = [
             name for name in (CONVERSATION, *self._sources) if not unasked or self.settings.for_source(name).unasked
         ]
         return RetrievalPolicy.of(self.settings, names, need.text, now)
 
     def ask(self, need: SearchRequest, policy: RetrievalPolicy) -> Answers:
+        """Search the policy's sources, other than the conversation, and return their answers."""
         names = [name for name in policy.sources if name != CONVERSATION]
         asked = {name: started(partial(self._answer, name, need, policy)) for name in names}
         answers = {name: future.result() for name, future in asked.items()}
@@ -302,7 +317,7 @@ class SourceSet:
         return Answers({name: each for name, each in answers.items() if isinstance(each, list)}, failures, warnings)
 
     def _answer(self, name: str, need: SearchRequest, policy: RetrievalPolicy) -> list[Candidate] | str:
-        """The candidates, or why there are none. A source that hangs may hold only a few threads."""
+        """Return the candidates, or why there are none. A source that hangs may hold only a few threads."""
 
         def search() -> list[Candidate]:
             try:
@@ -330,7 +345,7 @@ def _named(functions: Functions) -> list[tuple[str, SearchFunction]]:
 
 
 def _check_names(settings: Settings, names: list[str]) -> None:
-    """A misspelt name under `deny` would deny nothing."""
+    """Raise `SettingsError` if a source's name is used twice or unknown. A misspelt `deny` would deny nothing."""
     for name in names:
         if names.count(name) > 1:
             raise SettingsError(f"two sources are named {name!r}: rename the folder, or pass sources as a dict by name")

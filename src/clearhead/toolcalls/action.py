@@ -58,6 +58,8 @@ class Hunk(NamedTuple):
 
 
 class Replace(NamedTuple):
+    """A change of one text in a file to another."""
+
     path: str
     old: str
     new: str
@@ -66,11 +68,15 @@ class Replace(NamedTuple):
 
 
 class Write(NamedTuple):
+    """A change that gives a file's whole text."""
+
     path: str
     text: str
 
 
 class Remove(NamedTuple):
+    """The deletion of a file."""
+
     path: str
 
 
@@ -87,6 +93,8 @@ Change = Replace | Write | Remove | Touch
 
 
 class Action(NamedTuple):
+    """What a call asks for: its kind, its effect, and the files that it reads and changes."""
+
     kind: ToolKind
     effect: Effect
     paths: tuple[str, ...] = ()
@@ -108,6 +116,7 @@ class Action(NamedTuple):
 
 
 def changes_in_patch(patch: str) -> Iterator[Change]:
+    """Yield the changes of a patch, in Codex's format or as a unified diff."""
     _, *files = _FILE.split(patch)
     for verb, path, body in zip(files[::3], map(str.strip, files[1::3]), files[2::3], strict=True):
         if moved := _MOVE.match(body):
@@ -121,7 +130,7 @@ def changes_in_patch(patch: str) -> Iterator[Change]:
 
 
 def changes_to_file(verb: str, path: str, body: str) -> Iterator[Change]:
-    """The changes that one file's part of a patch makes. `verb` is add, create, update or delete."""
+    """Yield the changes that one file's part of a patch makes. `verb` is add, create, update or delete."""
     if verb == "delete":
         yield Remove(path)
     elif verb in ("add", "create"):

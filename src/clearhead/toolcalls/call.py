@@ -58,7 +58,7 @@ _SEARCHED = 100_000
 
 
 class ToolCall:
-    """One reading of a call, for every part that needs one. It knows nothing of the call's place in a history."""
+    """A call with its results: what it asked for, and how it ended. It knows nothing of its place in a history."""
 
     def __init__(
         self, call: Part, results: Sequence[Part] = (), declared: ToolKind | None = None, read_only: bool | None = None
@@ -83,10 +83,12 @@ class ToolCall:
 
     @property
     def went_wrong(self) -> bool:
+        """Whether it failed or was denied."""
         return self.outcome in ("failed", "denied")
 
     @property
     def only_looks(self) -> bool:
+        """Whether it only reads or searches."""
         return self.action.kind in ("read", "search", "instructions")
 
     @property
@@ -151,7 +153,7 @@ class ToolCall:
 
     @lazy
     def arguments(self) -> dict[str, Any]:
-        """Without the model's remarks."""
+        """The arguments without the model's remarks, such as a description."""
         given = dict(self.part.arguments)
         if _REMARKS.isdisjoint(given) or _SUBJECTS.isdisjoint(given):
             return given
@@ -160,7 +162,7 @@ class ToolCall:
 
     @lazy
     def identity(self) -> str:
-        """The same for a call that is made again."""
+        """A key that is the same for a call that is made again."""
         return self.name + sorted_json(self.arguments)
 
 
@@ -177,11 +179,12 @@ class Made:
 
     @property
     def places(self) -> set[int]:
+        """The places of the messages that hold the call and its results."""
         return {self.piece.place, *(each.place for each in self.results)}
 
 
 def calls_in(conversation: Conversation, start: int = 0, stop: int | None = None) -> list[Made]:
-    """The calls of the caller's tools between two places, in order, with the results that had come by then."""
+    """Return the calls of the caller's tools between two places, in order, with the results that had come by then."""
     found: dict[tuple[int, int], tuple[Piece, list[Piece]]] = {}
     for piece in conversation.pieces(start, stop):
         if piece.part.kind == "call":
@@ -192,6 +195,7 @@ def calls_in(conversation: Conversation, start: int = 0, stop: int | None = None
 
 
 def call_behind(conversation: Conversation, result: Piece) -> ToolCall | None:
+    """Return the call that a result answers, or None if the part is no result."""
     call = conversation.call_of(result) if result.part.kind == "result" else None
     return reading(conversation, call.part, [result.part]) if call else None
 
@@ -208,7 +212,7 @@ def reading(conversation: Conversation, call: Part, results: Sequence[Part] = ()
 
 
 def as_called(call: Part) -> Part:
-    """The caller's tool, also where the model called it through ours, or from a script that does nothing else."""
+    """Return the caller's tool, also where the model called it through ours, or from a script that does nothing else."""
     if call.name not in (prompts.CALL, shapes.SCRIPT):
         return call
     if as_called not in call.worked_out:
@@ -224,7 +228,7 @@ def as_called(call: Part) -> Part:
 
 
 def describe(call: ToolCall, folder: str = "") -> str:
-    """The call on one line, with its paths relative to `folder`.
+    """Return the call on one line, with its paths relative to `folder`.
 
     Long arguments are named by their size and never clipped, since models copy what they see into real files.
     """
@@ -251,7 +255,7 @@ def describe(call: ToolCall, folder: str = "") -> str:
 
 
 def subject(call: ToolCall) -> str:
-    """The shortest name for a call that still tells where its output came from."""
+    """Return the shortest name for a call that still tells where its output came from."""
     command = _FOLDER_CHANGE.sub("", call.action.command)
     if "\n" in command and " " in call.action.program:
         return _one_line(masked(call.action.program))
@@ -259,7 +263,7 @@ def subject(call: ToolCall) -> str:
 
 
 def ending(made: Made) -> str:
-    """How the call ended. Untrusted text is shown nowhere outside a fence."""
+    """Return how the call ended. Untrusted text is shown nowhere outside a fence."""
     call = made.call
     if not made.result:
         return prompts.NO_RESULT
@@ -285,6 +289,7 @@ def _width(call: ToolCall) -> int:
 
 
 def _quote(call: ToolCall) -> str:
+    """Return the words of a result that decide how the call ended, or else its size."""
     action, text, width = call.action, call.result.output.strip(), _width(call)
     if call.outcome == "succeeded" and action.kind in ("edit", "write") and not action.command:
         return prompts.DONE
@@ -316,7 +321,7 @@ def _quote(call: ToolCall) -> str:
 
 
 def _deciding(record: dict[str, Any], given: set[str], width: int) -> str:
-    """The record if it is short. Otherwise its verdicts, its own values, those within, and what repeats the call."""
+    """Return a record whole if it is short. Otherwise keep its verdicts first, then its own values, then the rest."""
     if len(whole := compact_json(record)) <= width:
         return masked(whole)
     found = []

@@ -30,7 +30,7 @@ _LONGEST_EDGE = 20
 
 @dataclass(eq=False)
 class Known:
-    """Consecutive lines of a file."""
+    """Consecutive lines of a file, as they were last known to be."""
 
     first: int | None
     """The number of the first, where that is certain."""
@@ -44,6 +44,8 @@ class Known:
 
 @dataclass(eq=False)
 class File:
+    """What the calls of a history have shown of one file."""
+
     path: str
     known: list[Known] = field(default_factory=list)
     is_whole: bool = False
@@ -64,12 +66,15 @@ class File:
         return any(each.is_untrusted for each in self.calls)
 
     def in_order(self) -> list[Known]:
+        """Return the known stretches by line number, and those of unknown place last."""
         return sorted(self.known, key=lambda each: (each.first is None, each.first or 0))
 
     def holds(self, text: str) -> bool:
+        """Whether the file is known to have this text now."""
         return any(not each.doubt and text in "\n".join(each.lines) for each in self.known)
 
     def change(self, change: Change, made: Made) -> None:
+        """Apply a call's change to what is known."""
         self.doubted_at, self.is_removed = made.piece.place, isinstance(change, Remove)
         if self.calls == [made] and not self.changed_by:
             self.is_new = isinstance(change, Write) or (isinstance(change, Touch) and bool(change.source))
@@ -88,9 +93,11 @@ class File:
                 self.doubt(made)
 
     def write(self, lines: list[str]) -> None:
+        """Set the file's whole text."""
         self.known, self.is_whole, self.is_removed = [Known(1, lines)], True, False
 
     def doubt(self, made: Made) -> None:
+        """Mark all that is known as perhaps changed by this call."""
         for each in self.known:
             each.doubt = each.doubt or made
 
@@ -194,7 +201,7 @@ class File:
 
 
 class Files:
-    """Iterate over it for the files, the one that was used last first."""
+    """The files that some calls read or changed. Iterating gives the one that was used last first."""
 
     def __init__(self, calls: Iterable[Made]) -> None:
         self._by_name: dict[str, list[File]] = {}
@@ -208,15 +215,16 @@ class Files:
         return iter(sorted(files, key=lambda file: -file.calls[-1].piece.place))
 
     def named(self, path: str) -> list[File]:
-        """The file with this path, or else all that it could mean."""
+        """Return the file with this path, or else all that it could mean."""
         path = _normal(path)
         files = [each for each in self._by_name.get(posixpath.basename(path), ()) if _may_be(each.path, path)]
         return [each for each in files if each.path == path] or files
 
     def same(self, path: str) -> File | None:
-        """A bare name such as README.md is taken for a longer path only in a folder where the agent has worked.
+        """Return the one file that a path means, or None.
 
-        That is where it ran a command, or one whose subfolders hold at least half of its files.
+        A bare name such as README.md is taken for a longer path only in a folder where the agent has worked. That is
+        where it ran a command, or one whose subfolders hold at least half of its files.
         """
         path, files = _normal(path), self.named(path)
         if len(files) != 1:
@@ -281,7 +289,7 @@ class Files:
         return file
 
     def _matching(self, path: str) -> list[File]:
-        """The files that a path, a folder or a pattern may cover."""
+        """Return the files that a path, a folder or a pattern may cover."""
         path = _normal(path)
         name = posixpath.basename(path)
         if name in self._by_name:
@@ -325,7 +333,7 @@ def _may_be(first: str, second: str) -> bool:
 
 
 def _changed_ends(lines: list[str], old: list[str], new: list[str]) -> list[int]:
-    """The lines at one end of a stretch that run into the changed part of an edit, however short they are."""
+    """Return the lines at one end of a stretch that run into the changed part of an edit, however short they are."""
     if len(lines) < len(old) and "\n".join(lines) in "\n".join(old):
         return [0, len(lines) - 1]
     for step in (1, -1):
@@ -339,7 +347,7 @@ def _changed_ends(lines: list[str], old: list[str], new: list[str]) -> list[int]
 
 
 def _seek(lines: list[str], wanted: tuple[str, ...], start: int) -> int | None:
-    """Where these lines first stand from `start` on: exactly, or failing that, apart from white space."""
+    """Return where these lines first stand from `start` on: exactly, or failing that, apart from white space."""
     if not wanted:
         return start
     for bare in (str, str.rstrip, str.strip):
@@ -350,7 +358,10 @@ def _seek(lines: list[str], wanted: tuple[str, ...], start: int) -> int | None:
 
 
 def _shift(old: Known, new: Known) -> int | None:
-    """Where the new lines begin among the old, if the two agree wherever they overlap. Negative if before them."""
+    """Return where the new lines begin among the old, if the two agree wherever they overlap.
+
+    Negative if before them.
+    """
     expected = new.first - old.first if old.first and new.first else None
     if (
         expected is not None

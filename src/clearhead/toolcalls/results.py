@@ -106,6 +106,8 @@ _WORD = re.compile(r"[a-z]+", re.I)
 
 
 class Result(NamedTuple):
+    """A tool's result, taken out of its harness's wrapping."""
+
     output: str
     """What the tool itself gave."""
     exit_code: int | None = None
@@ -128,6 +130,7 @@ class Result(NamedTuple):
 
 
 def unwrapped(text: str, is_shell: bool) -> Result:
+    """Return the tool's own output, with the exit code and reminders that a harness put around it."""
     result = Result(text)
     for _ in range(_MOST_LAYERS):
         result = _without_reminders(result)
@@ -190,7 +193,7 @@ def _from_json(envelope: dict[str, Any] | list[Any]) -> Result | None:
 
 
 def _from_blocks(blocks: object) -> Result | None:
-    """An MCP result's content, written as JSON."""
+    """Return the text of an MCP result's content that was written as JSON."""
     if not (isinstance(blocks, list) and blocks):
         return None
     is_text = all(isinstance(each, dict) and each.get("type") == "text" and "text" in each for each in blocks)
@@ -198,7 +201,7 @@ def _from_blocks(blocks: object) -> Result | None:
 
 
 def _from_commands(printed: list[Any]) -> Result | None:
-    """A script's results, one for each command, as Codex gave them to it or as `Promise.allSettled` wraps them."""
+    """Return a script's results, one for each command, as Codex gave them to it or as `Promise.allSettled` wraps them."""
     parts = []
     for each in printed if len(printed) <= _MOST_PARTS else ():
         each = each.get("value", each) if isinstance(each, dict) else None
@@ -215,7 +218,7 @@ def _from_commands(printed: list[Any]) -> Result | None:
 
 
 def _from_text(text: str) -> Result | None:
-    """Only as a harness writes it: in a header or a footer."""
+    """Return the result within a harness's header or footer, or None if the text has neither."""
     if header := _CODEX_HEADER.match(text):
         return _from_codex(header[0], text[header.end() :])
     if (fence := _GEMINI_FENCE.match(text)) and text.endswith("\n</untrusted_context>"):
@@ -249,7 +252,10 @@ def _from_codex(header: str, output: str) -> Result:
 
 
 def _from_gemini(text: str) -> Result | None:
-    """Its footer names an exit code only if that is not 0. Older versions write `(none)` for what is missing."""
+    """Return the result above Gemini CLI's footer.
+
+    Its footer names an exit code only if that is not 0. Older versions write `(none)` for what is missing.
+    """
     footer: dict[str, str] = {}
     while (line := _GEMINI_FOOTER.fullmatch(text[-_EDGE:].rpartition("\n")[2])) and line[1] not in footer:
         if line[1] in ("Stderr", "Error") and line[2] not in ("(none)", "(empty)"):
@@ -278,7 +284,10 @@ _VERDICT_KEYS = _keys(
 
 
 def outcome_of(action: Action, result: Result, is_flagged: bool = False, name: Sequence[str] = ()) -> Outcome:
-    """`is_flagged` is the format's own mark on a result that is an error, and `name` the words of the tool's name."""
+    """Return how a call ended.
+
+    `is_flagged` is the format's own mark on a result that is an error, and `name` the words of the tool's name.
+    """
     opening, is_short = result.output[:_OPENING].lstrip(), len(result.output) <= _SHORT
     first, has_failed = opening.partition("\n")[0], is_flagged or result.is_error or bool(result.exit_code)
     is_content = result.record is not None or (action.view and not has_failed and not is_short)
@@ -318,7 +327,7 @@ def outcome_of(action: Action, result: Result, is_flagged: bool = False, name: S
 
 
 def members(record: Any, prefix: str = "", depth: int = 2) -> Iterator[tuple[str, Any]]:
-    """The members of a JSON object and of those within it, each under its dotted path."""
+    """Yield the members of a JSON object and of those within it, each under its dotted path."""
     for key, value in record.items() if isinstance(record, dict) else ():
         if isinstance(value, dict) and value and depth > 1:
             yield from members(value, f"{prefix}{key}.", depth - 1)
@@ -335,7 +344,7 @@ def is_verdict(path: str, value: object) -> bool:
 
 
 def _without_paths(text: str) -> str:
-    """A file may well be named `invalid.py`."""
+    """Return the text without paths, since a file may well be named `invalid.py`."""
     return _PATH.sub("", text)
 
 
@@ -344,7 +353,7 @@ def _is_form_of(name: Sequence[str], word: str) -> bool:
 
 
 def _without_forms_of(name: Sequence[str], text: str) -> str:
-    """From `reject_claim`, "rejected" is success, and so is "pending" from `modify_pending_order`."""
+    """Return the text with "done" for words that echo the tool's name: from `reject_claim`, "rejected" is success."""
 
     def plain(word: re.Match[str]) -> str:
         is_asked_for = _is_form_of(name, word[0]) and (_REFUSED.match(word[0]) or _UNFINISHED.match(word[0]))
@@ -354,7 +363,10 @@ def _without_forms_of(name: Sequence[str], text: str) -> str:
 
 
 def _of_record(record: Any, acts: bool, has_failed: bool, name: Sequence[str]) -> Outcome:
-    """A looked-up order may well be pending or rejected, and the lookup has still worked."""
+    """Return how a call with a JSON result ended.
+
+    A looked-up order may well be pending or rejected, and the lookup has still worked.
+    """
     fields = {key.lower(): value for key, value in record.items()} if isinstance(record, dict) else {}
     error = next((fields[key] for key in fields.keys() & _ERROR_KEYS if fields[key]), "")
     has_error = has_failed or bool(error) or False in (fields.get("success"), fields.get("ok"))

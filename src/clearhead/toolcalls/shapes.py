@@ -98,7 +98,10 @@ _EFFECTS = {"edit": Effect.FILES, "write": Effect.FILES, "run": Effect.OUTSIDE, 
 def action_of(
     name: str, arguments: _Arguments, declared: ToolKind | None = None, read_only: bool | None = None
 ) -> Action:
-    """`declared` is the user's word, and `read_only` that of an MCP annotation. They win over the shape."""
+    """Return what a call asks for.
+
+    `declared` is the user's word, and `read_only` that of an MCP annotation. They win over the shape.
+    """
     action = _by_shape(name, arguments)
     if len(action.changes) > _MOST_CHANGES:
         touches = (Touch(each.path, shell.is_certain(each)) for each in action.changes)
@@ -113,11 +116,12 @@ def action_of(
 
 
 def words_of(name: str) -> list[str]:
-    """The words of a tool's name in lower case, without the server's name that MCP clients put before it."""
+    """Return the words of a tool's name in lower case, without the server's name that MCP clients put before it."""
     return [word.lower() for word in _WORD.findall(name[-200:].rpartition("__")[2])]
 
 
 def says_it_changes(name: str) -> bool:
+    """Whether a tool's name has a verb of change, such as `update` or `send`."""
     return not (_CHANGING - _SHELL_WORDS).isdisjoint(words_of(name))
 
 
@@ -127,6 +131,7 @@ def is_answered_later(name: str) -> bool:
 
 
 def holds_instructions(path: str) -> bool:
+    """Whether a path is that of a file of instructions for agents, such as AGENTS.md."""
     return bool(_INSTRUCTION_FILE.search(path[-200:]))
 
 
@@ -147,7 +152,7 @@ def _by_shape(name: str, given: _Arguments) -> Action:
 
 
 def _of_script(code: str, calls: list[tuple[str, Any]]) -> Action:
-    """All that its calls do. Its command is made of theirs, or else is its own text."""
+    """Return all that a script's calls do. Its command is made of theirs, or else is its own text."""
     known = [(name, each if isinstance(each, dict) else {"input": each}) for name, each in calls if each is not None]
     if len(known) < len(calls) or any(name == SCRIPT for name, _ in known):
         patched = (each for name, given in known if name != SCRIPT for each in _by_shape(name, given).changes)
@@ -183,7 +188,7 @@ def _first(arguments: _Arguments, keys: tuple[str, ...]) -> str | None:
 
 
 def _command(words: list[str], arguments: _Arguments) -> str:
-    """The command line, if the tool is a shell."""
+    """Return the command line, if the tool is a shell."""
     value = next((arguments[key] for key in _COMMAND_KEYS if key in arguments), None)
     is_shell = not _SHELL_WORDS.isdisjoint(words) or (isinstance(value, list) and "command" in arguments)
     if not is_shell or value in _EDITOR_COMMANDS:
@@ -253,7 +258,7 @@ def _without_files(words: list[str], arguments: _Arguments) -> Action:
 
 
 def _asks_the_user(words: list[str], arguments: _Arguments) -> bool:
-    """`ask_docs` asks no one, and its answer must not pass for the user's."""
+    """Whether the tool asks a person. `ask_docs` asks no one, and its answer must not pass for the user's."""
     named = set(words)
     is_to_a_person = named & {"user", "human", "followup"} and named & {"ask", "question", "input"}
     return bool(is_to_a_person) or (words == ["question"] and "questions" in arguments)
@@ -287,6 +292,8 @@ def _view(path: str, arguments: _Arguments) -> View:
 
 
 class Script(NamedTuple):
+    """The tool calls in a piece of JavaScript."""
+
     calls: list[tuple[str, Any]]
     """Each tool's name and argument, in the order in which they are written. A computed argument is None."""
     is_one_call: bool
@@ -298,6 +305,7 @@ class _Computed(Exception):
 
 
 def read_script(code: str) -> Script:
+    """Return the tool calls in a piece of JavaScript, without running it."""
     if "tools." not in code or len(code) > _LONGEST_SCRIPT:
         return Script([], False)
     source = _Source([each for each in _TOKEN.findall(code) if not each.startswith(("//", "/*"))])
@@ -317,6 +325,8 @@ def read_script(code: str) -> Script:
 
 
 class _Source:
+    """A script's tokens, with a reader for the literal values among them."""
+
     def __init__(self, tokens: list[str]) -> None:
         self._tokens, self._at, self._copied = tokens, 0, 0
         self.variables: dict[str, Any] = {}
@@ -377,7 +387,10 @@ class _Source:
         return _CONSTANTS[token] if token in _CONSTANTS else self._variable(token)
 
     def _variable(self, name: str) -> str:
-        """Only text, and only so much: a value that is named twice in the next would double each time."""
+        """Return a variable's text.
+
+        Copying is bounded: a value that is named twice in the next would double each time.
+        """
         if not isinstance(value := self.variables.get(name), str):
             raise _Computed
         return self._copy(value)

@@ -68,7 +68,10 @@ CHANGING_SQL = re.compile(
 
 
 def action_of(command: str, folder: str = "", depth: int = 0) -> Action:
-    """`folder` is where the command starts, and `depth` how many shells it stands within."""
+    """Return what a shell command does.
+
+    `folder` is where the command starts, and `depth` how many shells it stands within.
+    """
     programs = programs_in(command) if depth < _DEEPEST else None
     if programs is None:
         named = (Touch(_at(folder, name), is_certain=False) for name in file_names(command.partition("\n")[0][:500]))
@@ -120,11 +123,12 @@ def action_of(command: str, folder: str = "", depth: int = 0) -> Action:
 
 
 def is_certain(change: Change) -> bool:
+    """Whether a change surely happened, and not only may have."""
     return not isinstance(change, Touch) or change.is_certain
 
 
 def files_written_by(code: str) -> Iterator[Touch]:
-    """The files that a script names, if it writes to any file at all."""
+    """Yield a possible change for each file that a script names, if it writes to any file at all."""
     if _WRITES_IN_CODE.search(code):
         quoted = " ".join(re.findall(r"[\"']([\w./-]{3,200})[\"']", code))
         yield from (Touch(name, is_certain=False) for name in dict.fromkeys(file_names(quoted)))
@@ -145,7 +149,7 @@ def _operands(arguments: list[str]) -> list[str]:
 
 
 def _unwrapped(words: list[str]) -> list[str]:
-    """The words from the program that does the work, which gets its bare name."""
+    """Return the words from the program that does the work, which gets its bare name."""
     at = 0
     while at < len(words):
         name = _VERSION.sub("", words[at].rpartition("/")[2].lower())
@@ -197,7 +201,7 @@ def _effect(name: str, arguments: list[str], given: str) -> Effect:
 
 
 def _build_effect(name: str, operands: list[str]) -> Effect:
-    """A task runner runs whatever the project has called a task."""
+    """Return a build tool's effect. A task runner runs whatever the project has called a task."""
     tasks = [each for each in operands if each not in ("run", "pip") and "=" not in each and not each.isdigit()][:1]
     if any(word in _OUTWARD_VERBS for task in tasks for word in re.split("[:_-]", task)):
         return Effect.OUTSIDE
@@ -206,7 +210,7 @@ def _build_effect(name: str, operands: list[str]) -> Effect:
 
 
 def _git_words(arguments: list[str]) -> list[str]:
-    """From the subcommand on."""
+    """Return git's arguments from the subcommand on."""
     at = 0
     while at < len(arguments) and arguments[at].startswith("-"):
         at += 2 if arguments[at] in ("-C", "-c") else 1
@@ -271,7 +275,7 @@ def _keeps_files(verb: str, rest: list[str]) -> bool:
 
 
 def _printed(program: Program) -> list[str]:
-    """The files whose text the program prints."""
+    """Return the files whose text the program prints."""
     name, *arguments = program.words
     if name == "git" and (words := _git_words(arguments))[0] == "show":
         return [each for each in _operands(words) if ":" in each]  # as it was at a commit, which is in the name
@@ -289,7 +293,7 @@ def _shows_context(name: str, arguments: list[str]) -> bool:
 
 
 def _prints(pipeline: list[Program], step: Action) -> str | None:
-    """What a pipeline prints, if the command alone shows that."""
+    """Return what a pipeline prints, if the command alone shows that."""
     name, *arguments = pipeline[-1].words
     if pipeline[-1].outputs and name != "tee":
         return ""
@@ -305,7 +309,10 @@ def _prints(pipeline: list[Program], step: Action) -> str | None:
 
 
 def _view(programs: list[Program], paths: tuple[str, ...]) -> View | None:
-    """The output is a file's text if one program prints one file, and those after it only cut or number its lines."""
+    """Return the file whose text a pipeline prints, or None.
+
+    The output is a file's text if one program prints one file, and those after it only cut or number its lines.
+    """
     if len(paths) != 1 or re.search(r"[*?$]", paths[0]):
         return None
     first: int | None = 1

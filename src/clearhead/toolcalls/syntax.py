@@ -52,7 +52,7 @@ class Program:
 
 
 def programs_in(command: str) -> list[Program] | None:
-    """The programs in the order in which they are written. None for a command that cannot be parsed."""
+    """Return the programs in the order in which they are written. None for a command that cannot be parsed."""
     lifted: dict[str, str] = {}
     if len(command) > _LONGEST and len(command := _lift(command, lifted)) > _LONGEST:
         return None
@@ -87,7 +87,7 @@ def programs_in(command: str) -> list[Program] | None:
 
 
 def _lift(command: str, lifted: dict[str, str]) -> str:
-    """The command with a mark for each here-document and long quoted text. `lifted` gets what they stand for."""
+    """Return the command with a mark for each here-document and long quoted text. `lifted` gets what they stand for."""
 
     def mark(text: str) -> str:
         text = _restored(text, lifted)
@@ -127,7 +127,7 @@ def _text(node: Node) -> str:
 
 
 def _word(node: Node, lifted: dict[str, str]) -> str:
-    """The word without its quoting. Expansions stay as they are written."""
+    """Return the word without its quoting. Expansions stay as they are written."""
     if node.type in ("command_name", "concatenation"):
         return "".join(_word(each, lifted) for each in node.children)
     text = _restored(_text(node), lifted)
@@ -147,7 +147,10 @@ def _redirect(node: Node, program: Program, lifted: dict[str, str]) -> None:
 
 
 def _here_document(parts: list[Node], source: bytes, program: Program, lifted: dict[str, str]) -> None:
-    """The parser leaves out the indentation of the first line, so the text is taken from the source."""
+    """Set a program's input from its here-document.
+
+    The parser leaves out the indentation of the first line, so the text is taken from the source.
+    """
     kinds = {each.type: each for each in parts}
     if body := kinds.get("heredoc_body"):
         text = source[source.rfind(b"\n", 0, body.start_byte) + 1 : body.end_byte].decode(errors="replace")

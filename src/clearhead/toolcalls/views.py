@@ -42,6 +42,8 @@ class Stretch(NamedTuple):
 
 
 class Seen(NamedTuple):
+    """What one result shows of one file."""
+
     path: str
     stretches: list[Stretch]
     is_whole: bool
@@ -49,7 +51,7 @@ class Seen(NamedTuple):
 
 
 def files_seen(action: Action, result: Result) -> Iterator[Seen]:
-    """What a call that has succeeded shows of each file, as it stands after the call."""
+    """Yield what a call that has succeeded shows of each file, as it stands after the call."""
     if result.is_cleared:
         return
     if view := action.view:
@@ -71,7 +73,7 @@ def files_seen(action: Action, result: Result) -> Iterator[Seen]:
 
 
 def numbered(output: str, gutters: re.Pattern[str] = GUTTER) -> list[Stretch]:
-    """The numbered lines, if the output is little else."""
+    """Return the numbered lines, if the output is little else."""
     if not any(map(gutters.match, output.split("\n", _MOST_NOTICES)[:_MOST_NOTICES])):
         return []
     lines, found = lines_of(output), list[Stretch]()
@@ -124,7 +126,7 @@ def _stretches(output: str, view: View) -> list[Stretch]:
 
 
 def _shares(steps: Sequence[Action], result: Result) -> Iterator[tuple[int, Result]]:
-    """Each step's own part of the result, with the step's number, as far as that is certain."""
+    """Yield each step's number and its own part of the result, as far as that is certain."""
     if any(step.command for step in steps):  # a script's
         commands = [at for at, step in enumerate(steps) if step.command]
         yield from zip(commands, result.parts, strict=True) if len(commands) == len(result.parts) else ()
@@ -144,7 +146,7 @@ def _shares(steps: Sequence[Action], result: Result) -> Iterator[tuple[int, Resu
 
 
 def _divided(steps: Sequence[Action], among: list[int], text: str) -> Iterator[tuple[int, Result]]:
-    """Text that several steps printed with nothing between: by line numbers, or if each printed its most."""
+    """Divide text that several steps printed with nothing between: by line numbers, or if each printed its most."""
     lines, views = lines_of(text), [steps[at].view for at in among]
     sizes = [
         view.limit if view else (steps[at].prints or "").count("\n") for at, view in zip(among, views, strict=True)
