@@ -59,8 +59,10 @@ def steps_to_stop(case, period, rng):
         history = history + turns[step % period]
         if context.prepare(request(case, history)).verdict == "stop":
             return step + 1
-    past = loops.Past(last_prepared(context))
-    is_waiting = any(past.gain(len(past.rounds) - 1 - back) is loops.Gain.WAITING for back in range(period))
+    past = loops.RecentRounds(last_prepared(context))
+    is_waiting = any(
+        past.progress(len(past.rounds) - 1 - back) is loops.AttemptProgress.WAITING for back in range(period)
+    )
     return "waiting" if is_waiting else "missed"
 
 
@@ -70,9 +72,9 @@ def main(data):
         context, runs = Context(own_tools=True, **settings), runs + 1
         for each in requests:
             context.prepare(each)
-            stretch = loops.stretch(last_prepared(context))
-            idle[stretch.steps] += 1
-            warned += bool(stretch.evidence)
+            stall = loops.stall(last_prepared(context))
+            idle[stall.steps] += 1
+            warned += bool(stall.evidence)
     print(f"{runs} good runs, steps by their count of steps without progress:", dict(sorted(idle.items())))
     print(f"{warned} of {idle.total()} steps were warned", flush=True)
     rng = random.Random(0)

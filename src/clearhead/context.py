@@ -107,13 +107,15 @@ class Context:
         self._session = Session(
             self._journal, self._prefix + id if id else None, owns_steps, clock, self._memory, owner
         )
-        self._library = SourceSet(
+        self._source_set = SourceSet(
             chosen, self._journal.store.search_index, sources, namespace and COLLECTION + namespace
         )
         self._member = Member(self._session, chosen)
         # A function may search what only the present user may see. A namespace says who that is.
         is_personal = sources and not namespace
-        self._sources = "" if is_personal else digest([msgspec.to_builtins(chosen.retrieval), self._library.names])[:12]
+        self._sources = (
+            "" if is_personal else digest([msgspec.to_builtins(chosen.retrieval), self._source_set.names])[:12]
+        )
         self._scope = digest([self._prefix, namespace, id])
         self._given_name = ""
         """The conversation's name, where the relay has found it from replies that the request does not hold."""
@@ -128,7 +130,7 @@ class Context:
             chosen,
             fingerprint(chosen, policy.name),
             shaping,
-            self._library,
+            self._source_set,
             policy,
             self._briefing,
             owns_steps,
@@ -141,7 +143,7 @@ class Context:
             self._prune()
             read = self._reader.read(request)
             if not self._id:
-                guard.limits.check_nameless(read, self._settings.limits)
+                guard.limits.check_has_id(read, self._settings.limits)
             name, frame = self._given_name or self._name(read), self._frame(read)
             conversation = None
             while conversation is None:  # another process may decide this step first, and then its packet stands
@@ -223,7 +225,7 @@ class Context:
             if name == prompts.RECALL and (text := from_child(conversation, store, self._session.name, parsed, page)):
                 return text
             text, events = own_tools.answer(
-                conversation, name, parsed, page, self._memory, self._session.name, self._library
+                conversation, name, parsed, page, self._memory, self._session.name, self._source_set
             )
             self._session.set_aside(conversation, PendingEvents(tuple(events), call_key(name, parsed)))
             # An original comes back exactly, and `prepare` mends it. A model's own broken character is not echoed.
@@ -340,7 +342,7 @@ class Context:
         claimant = Claimant(journal, request, name, frame)
         if self._id and request.wire.is_appended(request.values) and (newest := journal.store.newest(name)):
             salt: object = newest.key  # the server appends each request, so none is a retry
-        elif owns_steps or not self._library.names:
+        elif owns_steps or not self._source_set.names:
             salt = None
         else:  # an identical request may be another user's, for whom a personal source finds other passages
             salt = self._edition() if self._sources or claimant.answered else secrets.token_hex()

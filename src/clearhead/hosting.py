@@ -41,7 +41,7 @@ def settings_of(context: Context) -> Settings:
 
 
 def sources_of(context: Context) -> list[str]:
-    return context._library.names
+    return context._source_set.names
 
 
 def journal_of(context: Context) -> Journal:

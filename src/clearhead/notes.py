@@ -48,7 +48,7 @@ class Wanted(NamedTuple):
 
 
 def find(
-    conversation: Conversation, budget: Budget, library: SourceSet, settings: Settings, earlier: Wanted | None = None
+    conversation: Conversation, budget: Budget, source_set: SourceSet, settings: Settings, earlier: Wanted | None = None
 ) -> Wanted:
     """Return the notes about loops, changed claims and evidence. `earlier` stands unless a compaction has followed."""
     if earlier and earlier.compaction == conversation.compaction:
@@ -58,7 +58,7 @@ def find(
     additions = [Addition("guard", *found)] if (found := guard.note(conversation)) else []
     additions += _changed_claims(conversation, budget, settings)
     before, framing = earlier.evidence if earlier else Evidence(), _size(conversation, Addition("evidence", "")).tokens
-    evidence = AutoSearch(conversation, library, settings, framing).find(budget, before.answers)
+    evidence = AutoSearch(conversation, source_set, settings, framing).find(budget, before.answers)
     if evidence.text:
         additions.append(Addition("evidence", evidence.text, evidence.quoted, evidence.passages))
     size = reduce(Size.plus, (_size(conversation, each) for each in additions), Size())

@@ -43,13 +43,13 @@ def answer(
     cap: int,
     memory: Memory | None,
     name: str,
-    library: SourceSet,
+    source_set: SourceSet,
 ) -> tuple[str, list[Event]]:
     """Return the result of `context_update` or `context_recall`, and the events that it causes."""
     if tool == prompts.UPDATE:
         return updates.answer(conversation, arguments, memory, name)
     if arguments.get("ref") == beliefs.STATE_REF:
         return page_of_claims(conversation, arguments.get("offset"), cap), []
-    if conversation.messages or library.names:
-        return recall(conversation, arguments, cap, library)
+    if conversation.messages or source_set.names:
+        return recall(conversation, arguments, cap, source_set)
     return prompts.RECALL_EMPTY, []

@@ -26,7 +26,7 @@ class Services:
     settings: Settings
     settings_digest: str
     shaping: Shaping
-    library: SourceSet
+    source_set: SourceSet
     policy: Policy
     briefing: Briefing
     owns_steps: bool
@@ -38,7 +38,12 @@ def step(
     request: Request, past: Start, used: guard.limits.PriorUsage | None, services: Services, now: float
 ) -> Conversation:
     """Decide a step. Each stage reads the conversation and returns decisions; the caller stores them all at once."""
-    settings, shaping, library, briefing = services.settings, services.shaping, services.library, services.briefing
+    settings, shaping, source_set, briefing = (
+        services.settings,
+        services.shaping,
+        services.source_set,
+        services.briefing,
+    )
     name, abandoned, key = (
         past.conversation,
         past.abandoned_branch,
@@ -52,7 +57,7 @@ def step(
     c = c.plus(briefing.take_in(c, name))
     c = c.plus(intake.label(c, settings, is_child=CHILD in name))
     c = c.plus(updates.replay_calls(c))
-    c = c.plus(toolset.choose_tools(c, settings, services.settings_digest, library.names))
+    c = c.plus(toolset.choose_tools(c, settings, services.settings_digest, source_set.names))
     c = c.plus(intake.inherit(c, abandoned))
     budget = budgets.for_packet(c, settings)
     if not request.is_server_held:
@@ -63,9 +68,9 @@ def step(
         await_brief = partial(briefing.await_summariser, room=budget.room.tokens, name=name, key=key)
         compactor = Compactor(budget, shaping, services.policy, briefing.summariser, await_brief)
         c = c.plus(compactor.fit(c, idle=past.idle(now)))
-        wanted = notes.find(c, budget, library, settings)
+        wanted = notes.find(c, budget, source_set, settings)
         c = c.plus(compactor.make_room(c, wanted.size))
-        c = c.plus(notes.append(c, notes.find(c, budget, library, settings, earlier=wanted), budget))
+        c = c.plus(notes.append(c, notes.find(c, budget, source_set, settings, earlier=wanted), budget))
         c = c.plus(toolset.renew(c, settings, budget, abandoned))
         budget = budgets.for_packet(c, settings) if c.has_new_checkpoint else budget
     sent = packet.measure(c, budget, toolset.why_changed(c))

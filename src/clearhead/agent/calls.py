@@ -13,7 +13,7 @@ from clearhead.agent.run_log import RunLog
 from clearhead.agent.tools import Mismatch, Tool, ToolFailed, as_text
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.context import Context
-from clearhead.guard.rounds import essence
+from clearhead.guard.rounds import essential_arguments
 from clearhead.hosting import last_prepared
 from clearhead.intake import call_key
 from clearhead.prompts import agent as prompts
@@ -128,7 +128,7 @@ def _key(tool: Tool, arguments: Json) -> str:
         return call_key(tool.name, arguments)
     schemas = tool.schema.get("properties", {})
     defaults = {key: each.get("default") for key, each in schemas.items() if isinstance(each, dict)}
-    given = sorted(essence(ToolCall(Part("call", compact_json(arguments), name=tool.name))).items())
+    given = sorted(essential_arguments(ToolCall(Part("call", compact_json(arguments), name=tool.name))).items())
     return call_key(
         tool.name, [each for each in given if "timeout" not in each[0].lower() and each[1] != defaults.get(each[0])]
     )

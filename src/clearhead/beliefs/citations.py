@@ -46,7 +46,7 @@ _QUOTATION = re.compile(
 )
 
 
-class Witness(NamedTuple):
+class CitableText(NamedTuple):
     """A text that a claim can cite: a part of a message, a passage from a source, or the system prompt."""
 
     ref: str
@@ -84,7 +84,7 @@ def calls_before(conversation: Conversation, stop: int) -> Iterator[Piece]:
     )
 
 
-def witnesses(conversation: Conversation, stop: int, ref: str = "") -> Iterator[Witness]:
+def citable_texts(conversation: Conversation, stop: int, ref: str = "") -> Iterator[CitableText]:
     """Yield the texts with this ref, or else all of them, newest first. Only the first `stop` messages count."""
     passages = conversation.branch.passages
     if not ref:
@@ -100,12 +100,12 @@ def witnesses(conversation: Conversation, stop: int, ref: str = "") -> Iterator[
             date = passage.date or day(conversation.now)
             is_unchecked = passage.source == MEMORY and passage.metadata.get("status") in prompts.UNCHECKED_MEMORY
             author = prompts.USER_IN_MEMORY if is_unchecked else passage.source
-            yield Witness(passage.ref, author, passage.authority, passage.text, date)
+            yield CitableText(passage.ref, author, passage.authority, passage.text, date)
     if ref in ("", SYSTEM):
         request = conversation.request
         texts = [part.text for message in request.lead for part in message.parts]
         texts += [text for field in request.prompts for text in strings_in(field.value)]
-        yield Witness(SYSTEM, "system prompt", "instruction", "\n\n".join(texts), day(conversation.time(0)))
+        yield CitableText(SYSTEM, "system prompt", "instruction", "\n\n".join(texts), day(conversation.time(0)))
 
 
 def day(time: float) -> str:
@@ -113,7 +113,7 @@ def day(time: float) -> str:
     return datetime.fromtimestamp(time, UTC).date().isoformat()
 
 
-def _of(conversation: Conversation, piece: Piece) -> Iterator[Witness]:
+def _of(conversation: Conversation, piece: Piece) -> Iterator[CitableText]:
     if piece.part.kind in ("media", "thinking"):
         return
     ref, author, authority = (
@@ -121,7 +121,7 @@ def _of(conversation: Conversation, piece: Piece) -> Iterator[Witness]:
         text_of(conversation, piece).author,
         conversation.authority(piece),
     )
-    whole = Witness(ref, author, authority, piece.part.text, day(conversation.time(piece.place)), piece)
+    whole = CitableText(ref, author, authority, piece.part.text, day(conversation.time(piece.place)), piece)
     if conversation.is_in_users_turn(piece) and (own := own_words(piece.part.text)).tags:
         yield whole._replace(text=own.text)
         whole = whole._replace(author=prompts.USERS_PROGRAM, authority="evidence")

@@ -73,7 +73,7 @@ def forget(
 
 def forget_memories(store: Store, namespace: str, id: str | None, dry_run: bool) -> Erased:
     """Erase one memory of a namespace, or all of them. Its conversations stay."""
-    memories = [each for each in _memories(store, _with_twin(namespace)) if id in (None, each.id)]
+    memories = [each for each in _memories(store, _with_observed_name(namespace)) if id in (None, each.id)]
     if not memories:
         names.check_whole(namespace, namespaces(store))
         raise StoreError(f"there is no memory {f'{id!r} ' if id else ''}in {namespace!r}")
@@ -88,7 +88,7 @@ def namespaces(store: Store) -> list[str]:
 
 
 def _forget_conversation(store: Store, name: str, dry_run: bool) -> Erased:
-    conversations, memories = _erase(store, _with_twin(name), (), dry_run)
+    conversations, memories = _erase(store, _with_observed_name(name), (), dry_run)
     if not (conversations or memories):
         names.check_whole(name, store.last_written())
         raise StoreError(f"the store has no conversation {name!r}: clearhead show --list gives the ids")
@@ -96,11 +96,11 @@ def _forget_conversation(store: Store, name: str, dry_run: bool) -> Erased:
 
 
 def _forget_customer(store: Store, namespace: str, settings: Settings, dry_run: bool) -> Erased:
-    spaces = _with_twin(namespace)
+    spaces = _with_observed_name(namespace)
     own = _owned(store, spaces) | {each.conversation for each in _memories(store, spaces) if each.conversation}
     verdicts = {name: _is_of(store, name, spaces, settings) for name in _unowned(store, spaces) - own}
     own |= {name for name, verdict in verdicts.items() if verdict}
-    own |= _shown_in(store, _doomed(store, own, spaces), own)
+    own |= _shown_in(store, _memories_to_erase(store, own, spaces), own)
     conversations, memories = _erase(store, own, spaces, dry_run)
     if not (conversations or memories):
         prefixes = {f"{name.partition(':')[0]}:" for name in store.last_written() if ":" in name}
@@ -136,13 +136,13 @@ def _erase(
         if not dry_run:
             store.forget(conversations)
     finally:
-        memories = _doomed(store, roots, spaces)
+        memories = _memories_to_erase(store, roots, spaces)
         if not dry_run:
             _remove(store, memories)
     return conversations, memories
 
 
-def _doomed(store: Store, roots: Collection[str], spaces: Collection[str]) -> list[_Memory]:
+def _memories_to_erase(store: Store, roots: Collection[str], spaces: Collection[str]) -> list[_Memory]:
     """Return the memories of these namespaces, and those that were made in these conversations or their subagents'."""
     every = _memories(store, namespaces(store))
     return [each for each in every if each.namespace in spaces or _is_under(each.conversation, roots)]
@@ -162,7 +162,7 @@ def _remove(store: Store, memories: list[_Memory]) -> None:
         store.search_index.remove(COLLECTION + namespace, [each.id for each in its])
 
 
-def _with_twin(name: str) -> list[str]:
+def _with_observed_name(name: str) -> list[str]:
     """Return a conversation's or namespace's name, and the one under which `serve --observe` keeps it."""
     tenant, colon, rest = name.partition(":")
     return [name, f"{tenant}{OBSERVED}:{rest}"] if colon else [name]

@@ -10,13 +10,13 @@ import msgspec
 
 from clearhead import prompts as common
 from clearhead.beliefs import support
-from clearhead.beliefs.citations import Excerpt, Witness, excerpt, witnesses
+from clearhead.beliefs.citations import CitableText, Excerpt, citable_texts, excerpt
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Progress, Status, Writer
 from clearhead.prompts import beliefs as prompts
 from clearhead.text import as_json, mend, strings_in, values, words
 from clearhead.text.hedges import qualifiers
-from clearhead.toolcalls import Effect, reading, subject
+from clearhead.toolcalls import Effect, read_call, subject
 from clearhead.wire.message import Part
 from clearhead.wire.plain import digest, plain
 
@@ -48,13 +48,13 @@ class Proposal(msgspec.Struct, frozen=True):
 
 
 class _Found(NamedTuple):
-    witness: Witness | None
+    citable: CitableText | None
     excerpt: Excerpt = Excerpt("")
     problem: str = ""
 
     @property
     def sources(self) -> tuple[Citation, ...]:
-        return (self.witness.citation(mend(self.excerpt.whole)),) if self.witness else ()
+        return (self.citable.citation(mend(self.excerpt.whole)),) if self.citable else ()
 
 
 def claim_id(kind: Kind, text: str, about: str = "") -> str:
@@ -74,19 +74,19 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
     problem, progress, given = found.problem, None, text
     if kind in INSTRUCTIONS:
         said = found.excerpt._replace(after="").whole
-        is_theirs = said and found.witness and found.witness.authority == "instruction"
+        is_theirs = said and found.citable and found.citable.authority == "instruction"
         if is_theirs and found.excerpt.sentence[0] != ">" and (" " in said or not said.isascii()):
             text = given = mend(said)
-        elif writer != "program" or (found.witness and found.witness.authority == "untrusted"):
+        elif writer != "program" or (found.citable and found.citable.authority == "untrusted"):
             kind, problem = "assumption", prompts.only_the_user_sets(kind)
         else:
             problem = prompts.SET_BY_PROGRAM
     elif kind == "action":
         text, progress, problem = _action(conversation, found, text, proposal.progress or "proposed")
-    elif not problem and found.witness:
+    elif not problem and found.citable:
         text = given = text if proposal.text else mend(found.excerpt.whole)
         if kind not in _UNPROVABLE:
-            topic = _subject(conversation, found.witness)
+            topic = _subject(conversation, found.citable)
             strays = values.split(about)[0] - values.split(" ".join([found.excerpt.whole, *topic]))[0]
             held, problem = support.judged(text, found.excerpt, topic)
             problem = problem or (prompts.not_in_sentence(sorted(strays)) if strays else "")
@@ -111,15 +111,15 @@ def _line(text: str) -> str:
 def _find(conversation: Conversation, quote: str, ref: str, stop: int, is_quoted: bool) -> _Found:
     """Return the best source that holds the quote: one that instructs, else one that may verify, else any."""
     best, named = None, None
-    for witness in witnesses(conversation, stop, ref):
-        named = named or witness
-        if place := excerpt(witness.text, quote):
-            found = _judged(conversation, witness, place)
-            if witness.authority == "instruction" and not found.problem:
+    for citable in citable_texts(conversation, stop, ref):
+        named = named or citable
+        if place := excerpt(citable.text, quote):
+            found = _judged(conversation, citable, place)
+            if citable.authority == "instruction" and not found.problem:
                 return found
             if best is None or _rank(found) < _rank(best):
                 best = found
-    if best and (is_quoted or ref or (best.witness and best.witness.authority != "metadata")):
+    if best and (is_quoted or ref or (best.citable and best.citable.authority != "metadata")):
         return best
     if ref and named is None:
         return _Found(None, problem=prompts.no_such_source(ref[:40]))
@@ -131,28 +131,28 @@ def _rank(found: _Found) -> tuple[bool, bool]:
 
     Untrusted text comes before the agent's repeating of it, so that a claim shows where its words are from.
     """
-    return bool(found.problem), found.witness is None or found.witness.authority != "untrusted"
+    return bool(found.problem), found.citable is None or found.citable.authority != "untrusted"
 
 
-def _judged(conversation: Conversation, witness: Witness, place: Excerpt) -> _Found:
+def _judged(conversation: Conversation, citable: CitableText, place: Excerpt) -> _Found:
     if len(place.whole) > LONGEST_TEXT:
-        return _Found(witness, problem=prompts.TOO_LONG_TO_QUOTE)
-    if witness.authority not in _MAY_VERIFY:
-        return _Found(witness, place, prompts.may_not_verify(witness.ref, witness.author, witness.authority))
-    if witness.repeats_a_call(conversation, place.sentence):
-        return _Found(witness, place, prompts.is_an_echo(witness.ref))
-    return _Found(witness, place)
+        return _Found(citable, problem=prompts.TOO_LONG_TO_QUOTE)
+    if citable.authority not in _MAY_VERIFY:
+        return _Found(citable, place, prompts.may_not_verify(citable.ref, citable.author, citable.authority))
+    if citable.repeats_a_call(conversation, place.sentence):
+        return _Found(citable, place, prompts.is_an_echo(citable.ref))
+    return _Found(citable, place)
 
 
-def _subject(conversation: Conversation, witness: Witness) -> support.Subject:
+def _subject(conversation: Conversation, citable: CitableText) -> support.Subject:
     """Return what a result is about.
 
     Its tool, and if it is of one thing, the one code in its call or else at its top.
     """
-    call = witness.call(conversation)
+    call = citable.call(conversation)
     if call is None:
         return support.Subject()
-    record = as_json(witness.text)
+    record = as_json(citable.text)
     members = list(record.values()) if isinstance(record, dict) else record or []
     holds_several = any(isinstance(each, list) for each in [record, *members])
     codes = _codes(call.part.arguments.values()) or _codes(members)
@@ -165,16 +165,16 @@ def _codes(given: Iterable[object]) -> set[str]:
 
 def _action(conversation: Conversation, found: _Found, text: str, progress: Progress) -> tuple[str, Progress, str]:
     """Return an action's text, its progress and any doubt. Only a result about it can show it done or failed."""
-    witness, piece = found.witness, found.witness.piece if found.witness else None
-    call, quoted = witness.call(conversation) if witness else None, found.excerpt.whole
+    citable, piece = found.citable, found.citable.piece if found.citable else None
+    call, quoted = citable.call(conversation) if citable else None, found.excerpt.whole
     if progress == "proposed":
         return text, progress, prompts.ONLY_PROPOSED
-    if not (witness and piece and call) or conversation.tool_of(piece) in common.OWN_TOOLS:
+    if not (citable and piece and call) or conversation.tool_of(piece) in common.OWN_TOOLS:
         return text, "proposed", prompts.NO_RESULT
     if found.problem not in ("", prompts.NO_QUOTE):
         return text, "proposed", found.problem
-    read = reading(conversation, call.part, [piece.part])
-    if witness.authority not in _MAY_VERIFY:
+    read = read_call(conversation, call.part, [piece.part])
+    if citable.authority not in _MAY_VERIFY:
         return text, "proposed", prompts.NO_RESULT
     if read.outcome == "pending":
         return text, "proposed", prompts.STILL_PENDING
@@ -182,9 +182,9 @@ def _action(conversation: Conversation, found: _Found, text: str, progress: Prog
     is_its_call = support.shares_a_term(verb, subject(read)) or (
         read.action.effect is Effect.OUTSIDE and support.shares_a_term(text, call.part.name)
     )
-    held, doubt = support.judged(text, found.excerpt, _subject(conversation, witness))
+    held, doubt = support.judged(text, found.excerpt, _subject(conversation, citable))
     if doubt and not is_its_call:
-        return text, "proposed", prompts.not_about_it(witness.ref)
+        return text, "proposed", prompts.not_about_it(citable.ref)
     if doubt and (unsaid := _unsaid(conversation, text, call.part, piece.part)):
         return text, "proposed", prompts.not_in_call(unsaid)
     if read.went_wrong:
@@ -193,7 +193,7 @@ def _action(conversation: Conversation, found: _Found, text: str, progress: Prog
         return text, progress, prompts.NO_FAILURE
     if support.reports_success(call.part, piece.part, quoted) or (not doubt and support.states_a_deed(quoted)):
         return mend(held), "done", ""
-    return text, "proposed", prompts.not_known_done(witness.ref)
+    return text, "proposed", prompts.not_known_done(citable.ref)
 
 
 def _unsaid(conversation: Conversation, text: str, call: Part, result: Part) -> list[str]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from urllib.parse import unquote
 
-from clearhead.beliefs.citations import Witness, calls_before, witnesses
+from clearhead.beliefs.citations import CitableText, calls_before, citable_texts
 from clearhead.conversation import Conversation, Piece
 from clearhead.text import as_json, compact_json, strings_in
 from clearhead.text.hedges import qualifiers
@@ -31,8 +31,8 @@ def untrusted_values(conversation: Conversation, arguments: Mapping[str, object]
 
     The agent's own words vouch for nothing, nor does a result that may repeat what any call before it was given.
     """
-    heard = list(witnesses(conversation, len(conversation.messages)))
-    untrusted = [_folded(conversation, witness) for witness in heard if witness.authority == "untrusted"]
+    texts = list(citable_texts(conversation, len(conversation.messages)))
+    untrusted = [_folded(conversation, citable) for citable in texts if citable.authority == "untrusted"]
     known = set(_WORD.findall("\n".join(untrusted)))
     values = dict.fromkeys(_values(arguments, "")) if untrusted else {}
     # Comparing words first spares a large call a search of every text for each of its values.
@@ -40,16 +40,16 @@ def untrusted_values(conversation: Conversation, arguments: Mapping[str, object]
     suspects = [value for value in likely if any(_holds(text, value) for text in untrusted)]
     calls = calls_before(conversation, len(conversation.messages)) if suspects else ()
     given = [(call.place, _given(call)) for call in calls]
-    for witness in heard:
-        if suspects and witness.authority in ("instruction", "evidence"):
-            text, own = _folded(conversation, witness), witness.call(conversation)
+    for citable in texts:
+        if suspects and citable.authority in ("instruction", "evidence"):
+            text, own = _folded(conversation, citable), citable.call(conversation)
             echoed = [words for place, words in given if own and place <= own.place]
-            if witness.authority == "instruction":  # the user may well confirm what the agent has tried before
+            if citable.authority == "instruction":  # the user may well confirm what the agent has tried before
                 echoed = [_given(own)] if own else []
             suspects = [
                 each
                 for each in suspects
-                if not _holds(text, each) or any(_holds(words, each) for words in echoed) or _denies(witness.text, each)
+                if not _holds(text, each) or any(_holds(words, each) for words in echoed) or _denies(citable.text, each)
             ]
     set_by_program = (claim for claim in conversation.branch.claims.values() if claim.writer == "program")
     vouched = "\n".join(claim.text for claim in set_by_program if claim.current and not claim.sources)
@@ -83,10 +83,10 @@ def _denies(text: str, value: str) -> bool:
     return bool(clauses) and all("negation" in qualifiers(each[: each.index(value)][-40:]) for each in clauses)
 
 
-def _folded(conversation: Conversation, witness: Witness) -> str:
-    """Return a text for matching, both raw and as it was shown, since entities and escapes are decoded for the model."""
-    shown = conversation.shown_text(witness.piece) if witness.piece and witness.authority == "untrusted" else ""
-    return _plain("\n".join([witness.text, *strings_in(as_json(witness.text)), shown]))
+def _folded(conversation: Conversation, citable: CitableText) -> str:
+    """Return a text for matching, both raw and as the model saw it, with entities and escapes decoded."""
+    shown = conversation.shown_text(citable.piece) if citable.piece and citable.authority == "untrusted" else ""
+    return _plain("\n".join([citable.text, *strings_in(as_json(citable.text)), shown]))
 
 
 def _given(call: Piece) -> str:

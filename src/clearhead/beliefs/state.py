@@ -106,7 +106,7 @@ def render_claims(
     """
     claims = list(claims)
     used, kept, rules_lost = tokens.count(heading) + _MARKER_TOKENS, {}, 0
-    for claim in sorted(claims, key=_need):
+    for claim in sorted(claims, key=_priority):
         is_rule = claim.kind == "constraint" and claim.current
         cost = tokens.count(entry := prompts.entry(claim)) + 1
         if used + cost <= (for_rules if is_rule else allowance) and (is_rule or not rules_lost):
@@ -126,7 +126,7 @@ def render_claims(
 
 def page_of_claims(conversation: Conversation, offset: object, cap: int) -> str:
     """Return a page of whole claims for `context_recall`, most needed first. The offset counts claims."""
-    claims = sorted(claims_to_show(conversation, with_briefs=True), key=_need)
+    claims = sorted(claims_to_show(conversation, with_briefs=True), key=_priority)
     first, lines, used = int(str(offset)[:9]) if str(offset).isdecimal() else 0, list[str](), _MARKER_TOKENS
     for number, claim in enumerate(claims[first:], first):
         if (used := used + tokens.count(entry := prompts.entry(claim)) + 1) > cap and lines:
@@ -138,7 +138,7 @@ def page_of_claims(conversation: Conversation, offset: object, cap: int) -> str:
     return "\n".join(lines) or prompts.NOTHING_HELD
 
 
-def _need(claim: Claim) -> tuple[bool, int, bool, float]:
+def _priority(claim: Claim) -> tuple[bool, int, bool, float]:
     """Return a sort key: unsettled before settled, a verified fact before a guess, and then the newer first."""
     is_unsettled = claim.status == "disputed" or claim.progress in ("proposed", "failed")
     rank = _ORDER.index("question" if is_unsettled else claim.kind)

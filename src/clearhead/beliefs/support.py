@@ -241,8 +241,8 @@ def reports_success(call: Part, result: Part, sentence: str) -> bool:
     if not all(_words(value) & (done | name) or value in ("200", "201") for value in outcomes):
         return False
     # Beside a plain outcome, other fields are details, unless they are prose or are named after the call.
-    telling = [value for key, value in members if " " in value or not value.isascii() or _words(key) & name]
-    said = " ".join([sentence, *outcomes, *telling]) if outcomes else compact_json(record)
+    significant = [value for key, value in members if " " in value or not value.isascii() or _words(key) & name]
+    said = " ".join([sentence, *outcomes, *significant]) if outcomes else compact_json(record)
     has_news = bool(outcomes) or any(re.search("[1-9]", value) or _words(value) & done for _, value in members)
     return has_news and _words(said) <= known and not qualifiers(said)
 

@@ -204,17 +204,21 @@ def revisions_for(conversation: Conversation, proposal: Proposal, writer: Writer
         if (target := everything.get(proposal.replaces)) is None:
             raise Refused(prompts.no_such_claim(proposal.replaces[:40]))
         if not (proposal.text or proposal.quote):
-            if bar := _bar(conversation, target, None, writer):
-                raise Refused(bar)
+            if why_it_stands := _why_it_stands(conversation, target, None, writer):
+                raise Refused(why_it_stands)
             return [Revision(replace(target, current=False, time=conversation.now), "superseded", prompts.WITHDRAWN)]
 
     claim, reason = gate.checked(conversation, proposal, writer, stop)
     if claim.id in held and _may_differ(held[claim.id], claim):
         claim = replace(claim, id=gate.claim_id(claim.kind, claim.sources[-1].quote, claim.id))
-    if target and (bar := _bar(conversation, target, claim, writer)):
+    if target and (why_it_stands := _why_it_stands(conversation, target, claim, writer)):
         if any(support.agree(side.text, claim.text) for side in target.sides):
-            return [Revision(target, "confirmed", bar)]
-        return [Revision(claim, "added", f"{reason}; {bar}")] if claim.id not in held else _again(held, claim, bar)
+            return [Revision(target, "confirmed", why_it_stands)]
+        return (
+            [Revision(claim, "added", f"{reason}; {why_it_stands}")]
+            if claim.id not in held
+            else _again(held, claim, why_it_stands)
+        )
     if target and target.id == claim.id:
         return [Revision(claim, "confirmed", reason)]
     rival = target or _rival(held.values(), claim)
@@ -225,10 +229,10 @@ def revisions_for(conversation: Conversation, proposal: Proposal, writer: Writer
         return _again(held, claim, reason) if claim.id in held else [Revision(claim, "added", reason)]
     if is_beside and (settled := _agreed(rival, claim, reason) or _disputed(rival, claim)):
         return [settled]
-    if bar := _bar(conversation, rival, claim, writer):
+    if why_it_stands := _why_it_stands(conversation, rival, claim, writer):
         if claim.id in held and not held[claim.id].current:
             return [Revision(held[claim.id], "superseded", prompts.ALREADY_SUPERSEDED)]
-        return [Revision(claim, "added", f"{reason}; {bar}")]
+        return [Revision(claim, "added", f"{reason}; {why_it_stands}")]
     superseded = Revision(replace(rival, current=False), "superseded", prompts.replaced_by(claim.id))
     return [Revision(claim, "added", reason), superseded]
 
@@ -327,7 +331,7 @@ def _standing(claim: Claim) -> str:
     return "trusted" if authorities & {"instruction", "evidence"} else "untrusted" if "untrusted" in authorities else ""
 
 
-def _bar(conversation: Conversation, old: Claim, new: Claim | None, writer: Writer) -> str:
+def _why_it_stands(conversation: Conversation, old: Claim, new: Claim | None, writer: Writer) -> str:
     """Return why a claim may not be superseded, or "" if it may. The program speaks for the system, and may."""
     if writer == "program" and not (new and _standing(new) == "untrusted"):
         return ""

@@ -14,7 +14,7 @@ from clearhead.conversation import Conversation
 from clearhead.journal.claims import Citation, Claim, Kind, Revision, Update
 from clearhead.prompts import briefs as prompts
 from clearhead.text import clipped, strings_in
-from clearhead.toolcalls import Effect, Made, calls_in
+from clearhead.toolcalls import Effect, PlacedCall, calls_in
 
 DONE, NEEDED = "done", "needed"
 # The first of these that a heading holds tells what stands under it. Models vary the headings that they are given.
@@ -102,7 +102,7 @@ def marked(conversation: Conversation, found: list[Entry]) -> list[Entry]:
     return [Entry(each.section, each.line + remark, each.text + remark) for each, remark in kept]
 
 
-def _is_about(text: str, name: str, made: Made) -> bool:
+def _is_about(text: str, name: str, made: PlacedCall) -> bool:
     """Whether a line of a brief is about a call.
 
     A deed is seldom told in its call's words, so for one with outside effects, a shared word is enough.

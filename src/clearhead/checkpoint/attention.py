@@ -18,10 +18,10 @@ from clearhead.prompts.checkpoint import GAP
 from clearhead.retrieval.refs import readable
 from clearhead.text import clipped, compact_json, lines_of, page
 from clearhead.text.masking import masked
-from clearhead.toolcalls import Effect, Made
+from clearhead.toolcalls import Effect, PlacedCall
 from clearhead.toolcalls.action import Replace, Write
 from clearhead.toolcalls.call import is_quoted_whole
-from clearhead.toolcalls.files import TELLING, File, Files
+from clearhead.toolcalls.files import SHORTEST_DISTINCTIVE, File, Files
 from clearhead.toolcalls.results import unwrapped
 from clearhead.wire.message import Part
 
@@ -59,7 +59,7 @@ def fading_by_place(conversation: Conversation) -> list[float]:
     return [_HALF_LIFE / (_HALF_LIFE + age) for age in itertools.accumulate(roles)][::-1]
 
 
-def just_read(conversation: Conversation, calls: list[Made]) -> int:
+def just_read(conversation: Conversation, calls: list[PlacedCall]) -> int:
     """The tokens of the files that the last few turns have read. They are what led to the step in progress."""
     fading = fading_by_place(conversation)
     fresh = (made for made in calls if fading[made.piece.place] >= _FRESH and made.call.action.view and made.result)
@@ -67,7 +67,12 @@ def just_read(conversation: Conversation, calls: list[Made]) -> int:
 
 
 def passages_of(
-    conversation: Conversation, cut: int, calls: list[Made], later: list[Made], files: Files, told: set[Made]
+    conversation: Conversation,
+    cut: int,
+    calls: list[PlacedCall],
+    later: list[PlacedCall],
+    files: Files,
+    told: set[PlacedCall],
 ) -> list[Passage]:
     """Those of files, the last used first, and then of outputs, oldest first.
 
@@ -96,8 +101,8 @@ def _pay(attention: float, among: Sequence[Passage], grows: bool = False) -> Non
         each.attention += share
 
 
-def _of_files(files: Files, named: list[File], later: list[Made], fading: list[float]) -> Iterator[Passage]:
-    uses: defaultdict[File, list[Made]] = defaultdict(list)
+def _of_files(files: Files, named: list[File], later: list[PlacedCall], fading: list[float]) -> Iterator[Passage]:
+    uses: defaultdict[File, list[PlacedCall]] = defaultdict(list)
     for made in later:
         for path in dict.fromkeys([*made.call.action.paths, *(each.path for each in made.call.action.changes)]):
             if file := files.same(path):
@@ -110,7 +115,7 @@ def _of_files(files: Files, named: list[File], later: list[Made], fading: list[f
             yield from found
 
 
-def _of_file(file: File, uses: list[Made], fading: list[float]) -> list[Passage]:
+def _of_file(file: File, uses: list[PlacedCall], fading: list[float]) -> list[Passage]:
     latest, found = fading[uses[-1].piece.place], list[Passage]()
     weight = _SECOND_BEST * latest if file.was_run and len(file.calls) == len(file.changed_by) else 1
     for known in file.in_order():
@@ -120,7 +125,7 @@ def _of_file(file: File, uses: list[Made], fading: list[float]) -> list[Passage]
     holders: dict[str, Passage | None] = {}
     for each in found:
         for line in map(str.strip, each.of.lines[each.lines.start : each.lines.stop]):
-            holders[line] = None if line in holders or len(line) < TELLING else each
+            holders[line] = None if line in holders or len(line) < SHORTEST_DISTINCTIVE else each
     for made in uses[-_USES_OF_A_FILE:]:
         touched = dict.fromkeys(filter(None, map(holders.get, map(str.strip, _lines_used(made)))))
         written = (each.new for each in made.call.action.changes if isinstance(each, Replace) and not touched)
@@ -132,7 +137,7 @@ def _of_file(file: File, uses: list[Made], fading: list[float]) -> list[Passage]
     return found
 
 
-def _lines_used(made: Made) -> Iterable[str]:
+def _lines_used(made: PlacedCall) -> Iterable[str]:
     """The lines of a file that a call wrote, replaced or showed."""
     if not made.call.action.changes:
         return itertools.chain.from_iterable(stretch.lines for stretch in made.call.stretches)
@@ -144,7 +149,12 @@ def _lines_used(made: Made) -> Iterable[str]:
 
 
 def _of_outputs(
-    conversation: Conversation, cut: int, calls: list[Made], told: set[Made], named: set[Made], fading: list[float]
+    conversation: Conversation,
+    cut: int,
+    calls: list[PlacedCall],
+    told: set[PlacedCall],
+    named: set[PlacedCall],
+    fading: list[float],
 ) -> Iterator[Passage]:
     """Of a call that was made again, and of the records of one thing, only the latest."""
     found: list[list[Passage]] = []
@@ -165,14 +175,14 @@ def _of_outputs(
     return itertools.chain.from_iterable(reversed(found))
 
 
-def _as_shown(conversation: Conversation, made: Made, piece: Piece) -> str:
+def _as_shown(conversation: Conversation, made: PlacedCall, piece: Piece) -> str:
     """A run's output as it was shaped, which has kept what decides. Of others, the original has more to offer."""
     edit = conversation.edits(piece.place).get(piece.number)
     is_shaped = edit and edit.rule in _SHAPED_RUNS and made.call.action.effect and not made.is_untrusted
     return (unwrapped(edit.text, is_shell=True).output if edit and is_shaped else made.call.result.output).strip("\n")
 
 
-def _of_output(made: Made, piece: Piece, output: str, changed_by: str, fade: float) -> list[Passage]:
+def _of_output(made: PlacedCall, piece: Piece, output: str, changed_by: str, fade: float) -> list[Passage]:
     action, record = made.call.action, made.call.result.record
     if record is not None and len(whole := compact_json(record) if "\n" in output else output) <= _LONGEST_RECORD:
         found = cut_up(Output([masked(whole)], piece, made, "", changed_by), 1)

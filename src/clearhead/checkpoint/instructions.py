@@ -16,7 +16,7 @@ from clearhead.shapers.json import fair_share
 from clearhead.text import compact_json, tokens
 from clearhead.text.masking import masked
 from clearhead.text.tokens import line_cost
-from clearhead.toolcalls import Made, describe, ending
+from clearhead.toolcalls import PlacedCall, describe, ending
 from clearhead.toolcalls.files import File, Files
 from clearhead.toolcalls.shapes import holds_instructions, words_of
 from clearhead.turns import latest_requests
@@ -51,7 +51,7 @@ class _Instruction(NamedTuple):
 def instructions(
     conversation: Conversation,
     cut: int,
-    calls: list[Made],
+    calls: list[PlacedCall],
     files: Files,
     settings: Settings,
     skip: set[tuple[int, int]],
@@ -86,7 +86,7 @@ def instructions(
     return Section("\n".join([prompts.INSTRUCTIONS, *lines]) if lines else "", places, warnings)
 
 
-def todo_list(calls: list[Made], most: int) -> Section:
+def todo_list(calls: list[PlacedCall], most: int) -> Section:
     """The list as the last call that wrote it left it. If it is too long, what is done goes first."""
     items: dict[str, tuple[str, str]] = {}
     places: set[int] = set()
@@ -156,7 +156,7 @@ def _edition(text: str, is_standing: bool) -> tuple[str, bool]:
 
 
 def _returned(
-    conversation: Conversation, calls: list[Made], files: Files, settings: Settings
+    conversation: Conversation, calls: list[PlacedCall], files: Files, settings: Settings
 ) -> Iterator[tuple[str, _Instruction]]:
     for made in calls:
         call, piece, places = made.call, made.result, frozenset(made.places)
@@ -179,7 +179,7 @@ def _returned(
             yield file.path, _of_file(file, reads[-1], prompts.read_from(file.path))
 
 
-def _is_in_files(made: Made) -> bool:
+def _is_in_files(made: PlacedCall) -> bool:
     """Whether the instructions that a call read are known as the text of their files."""
     seen = {each.path for each in made.call.seen if each.stretches}
     paths = list(filter(holds_instructions, made.call.action.paths))
@@ -193,7 +193,7 @@ def _of_file(file: File, piece: Piece, origin: str) -> _Instruction:
     return _Instruction(piece, origin + (prompts.may_be_outdated(doubt.ref) if doubt else ""), text, places)
 
 
-def _plan(made: Made, result: Piece, files: Files) -> Iterator[tuple[str, _Instruction]]:
+def _plan(made: PlacedCall, result: Piece, files: Files) -> Iterator[tuple[str, _Instruction]]:
     """A plan in prose: in the call, in the file that the agent wrote while it planned, or in the answer."""
     call, places = made.call, frozenset(made.places)
     plan, is_exit = call.part.arguments.get("plan"), "exit" in words_of(call.name)
@@ -210,6 +210,6 @@ def _plan(made: Made, result: Piece, files: Files) -> Iterator[tuple[str, _Instr
         yield "plan", _Instruction(result, origin, call.result.output, places)
 
 
-def _plan_named(made: Made, files: Files) -> File | None:
+def _plan_named(made: PlacedCall, files: Files) -> File | None:
     names = (each for each in made.call.arguments.values() if isinstance(each, str) and each.endswith(".md"))
     return next((file for name in names for file in files.named(name) if file.known), None)

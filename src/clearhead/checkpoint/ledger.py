@@ -9,7 +9,7 @@ from clearhead.checkpoint.section import Section
 from clearhead.prompts import checkpoint as prompts
 from clearhead.text.masking import masked
 from clearhead.text.tokens import line_cost
-from clearhead.toolcalls import Made, subject
+from clearhead.toolcalls import PlacedCall, subject
 from clearhead.toolcalls.files import File, Files
 
 _MARKER_TOKENS = 12
@@ -43,7 +43,7 @@ def changed_files(files: Files, allowance: int) -> Section:
     return Section("\n".join([prompts.LEDGER, *lines]), places) if lines else Section()
 
 
-def index(files: Files, calls: list[Made], named: str, can_recall: bool, allowance: int) -> Section:
+def index(files: Files, calls: list[PlacedCall], named: str, can_recall: bool, allowance: int) -> Section:
     names, places, left = [], set[int](), allowance - line_cost(prompts.index([], can_recall))
     for name, made in recallable(files, calls, named):
         if (left := left - line_cost(name)) < 0:
@@ -53,7 +53,7 @@ def index(files: Files, calls: list[Made], named: str, can_recall: bool, allowan
     return Section(prompts.index(names, can_recall), places) if names else Section()
 
 
-def recallable(files: Files, calls: list[Made], named: str) -> Iterator[tuple[str, Made]]:
+def recallable(files: Files, calls: list[PlacedCall], named: str) -> Iterator[tuple[str, PlacedCall]]:
     """The files and long results that the rest of the checkpoint, `named`, does not mention. The latest come first."""
     yield from ((shown_path(file), file.calls[-1]) for file in files if file.known and file.path not in named)
     long = (each for each in calls if len(each.call.result.output) > _WORTH_RECALLING and not each.call.action.view)

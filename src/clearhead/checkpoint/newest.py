@@ -8,7 +8,7 @@ from clearhead.conversation import Conversation
 from clearhead.journal.rules import ASKED
 from clearhead.prompts import checkpoint
 from clearhead.retrieval import history
-from clearhead.retrieval.history import recollect
+from clearhead.retrieval.history import quote_hits
 from clearhead.retrieval.search_request import SearchRequest, requested
 from clearhead.settings import CONVERSATION, Retrieval
 from clearhead.shaping import Shaping
@@ -30,7 +30,7 @@ def what_was_asked(conversation: Conversation, cut: int, retrieval: Retrieval, a
         history.ranked(conversation, need, cut), need, _ASKED_HITS, _GUESSES if need.is_question else 1
     )
     visible = history.visible_text(conversation, cut, in_view)
-    found = recollect(conversation, best, cut, allowance - line_cost(checkpoint.ASKED), visible)
+    found = quote_hits(conversation, best, cut, allowance - line_cost(checkpoint.ASKED), visible)
     text = f"{checkpoint.ASKED}\n{found.text}" if found.text else ""
     return Section(text, found.places, reasons=dict.fromkeys(found.refs, ASKED))
 

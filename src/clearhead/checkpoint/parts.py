@@ -15,7 +15,7 @@ from clearhead.checkpoint.section import Section
 from clearhead.checkpoint.story import Story
 from clearhead.conversation import Conversation
 from clearhead.settings import Settings
-from clearhead.toolcalls import Made
+from clearhead.toolcalls import PlacedCall
 from clearhead.toolcalls.files import Files
 
 INSTRUCTIONS_SHARE = 0.45
@@ -28,7 +28,7 @@ class Material(NamedTuple):
     conversation: Conversation
     cut: int
     settings: Settings
-    calls: list[Made]
+    calls: list[PlacedCall]
     files: Files
     story: Story
     sent_whole: set[tuple[int, int]]

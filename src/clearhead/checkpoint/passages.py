@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from clearhead.conversation import Piece
-from clearhead.toolcalls import Made
-from clearhead.toolcalls.files import File, Files, Known
+from clearhead.toolcalls import PlacedCall
+from clearhead.toolcalls.files import File, Files, KnownLines
 
 _CLOSERS = ("}", ")", "]", "</", "end", "else", "elif", "except", "finally")
 # In characters. A heading or a few imports are no passage, and stay with what follows them.
@@ -35,7 +35,7 @@ class Excerpt:
 
     lines: list[str]
     file: File
-    known: Known
+    known: KnownLines
 
 
 @dataclass(eq=False)
@@ -44,7 +44,7 @@ class Output:
 
     lines: list[str]
     piece: Piece
-    made: Made | None = None
+    made: PlacedCall | None = None
     pointer: str = ""
     changed_by: str = ""
     """The ref of a later call that may have changed the thing that it describes."""
@@ -98,17 +98,17 @@ def _starts(lines: list[str], longest: int) -> Iterator[int]:
 
 class Need(NamedTuple):
     files: list[File]
-    results: list[Made]
+    results: list[PlacedCall]
     words: list[str]
     lines: range
 
 
-def read_needs(texts: tuple[str, ...], files: Files, calls: list[Made]) -> list[Need]:
+def read_needs(texts: tuple[str, ...], files: Files, calls: list[PlacedCall]) -> list[Need]:
     by_ref = {ref: made for made in calls for ref in (made.ref.partition(".")[0], made.ref)}
     return [_read(text, files, by_ref) for text in texts]
 
 
-def _read(text: str, files: Files, by_ref: dict[str, Made]) -> Need:
+def _read(text: str, files: Files, by_ref: dict[str, PlacedCall]) -> Need:
     results = [by_ref[ref] for ref in _REF.findall(text) if ref in by_ref]
     paths = {path: files.named(path.rstrip(".")) for path in _PATH.findall(text)}
     named = [file for found in paths.values() for file in found[:2]]

@@ -18,7 +18,7 @@ from clearhead.text import clipped, strings_in, without_colour, words
 from clearhead.text.masking import masked
 from clearhead.text.sentences import spans
 from clearhead.text.tokens import line_cost
-from clearhead.toolcalls import Effect, Made, describe, ending
+from clearhead.toolcalls import Effect, PlacedCall, describe, ending
 from clearhead.toolcalls.call import is_quoted_whole
 from clearhead.toolcalls.files import Files
 from clearhead.wire.harness import ASKS_FOR_A_SUMMARY, REMINDER, own_words
@@ -72,15 +72,15 @@ class Line:
     """The place of its message, its part, and its paragraph."""
     worth: float = 0
     paragraph: Paragraph | None = None
-    calls: list[Made] = field(default_factory=list)
+    calls: list[PlacedCall] = field(default_factory=list)
     """One call, with those that it repeats."""
     text: str = ""
-    sequel: Made | None = None
+    sequel: PlacedCall | None = None
     """For a command that ran on after its call, the last look at it."""
 
 
 class Story:
-    def __init__(self, conversation: Conversation, cut: int, calls: list[Made], files: Files) -> None:
+    def __init__(self, conversation: Conversation, cut: int, calls: list[PlacedCall], files: Files) -> None:
         self._conversation, self._cut, self._files = conversation, cut, files
         self._folder = _common_folder(files, calls)
         self._first_reply = next((at for at, each in enumerate(conversation.messages) if each.role == "assistant"), 0)
@@ -202,7 +202,7 @@ class Story:
         worthy = sum(worths[line] > _LEAST_WORTH for line in ranked)
         return ranked[:worthy], ranked[worthy:]
 
-    def shows_whole(self) -> set[Made]:
+    def shows_whole(self) -> set[PlacedCall]:
         """The calls whose whole result is in the story."""
         return {made for line in self.chosen for made in line.calls if is_quoted_whole(made) or _is_answer(made)}
 
@@ -289,7 +289,7 @@ class Story:
                 text=said,
             )
 
-    def _is_own_script(self, made: Made) -> bool:
+    def _is_own_script(self, made: PlacedCall) -> bool:
         """Whether it runs a file that the agent wrote, which the ledger and the working set show."""
         program = made.call.action.program
         return any(file.changed_by for file in self._files.named(program.partition(" ")[2] or program))
@@ -299,13 +299,13 @@ def _text(line: Line) -> str:
     return line.paragraph.text if line.paragraph else line.text
 
 
-def _is_answer(made: Made) -> bool:
+def _is_answer(made: PlacedCall) -> bool:
     call = made.call
     is_answered = call.action.kind == "question" and call.outcome in ("succeeded", "pending") and made.result
     return not made.is_untrusted and (bool(is_answered) or call.outcome == "denied")
 
 
-def _asked(made: Made) -> str:
+def _asked(made: PlacedCall) -> str:
     """Each question on a line, with its options. Among many, only one that was chosen keeps its description."""
     arguments, answer = made.call.arguments, made.call.result.output
     questions = arguments["questions"] if isinstance(arguments.get("questions"), list) else [arguments]
@@ -320,7 +320,7 @@ def _asked(made: Made) -> str:
     return "\n".join(lines)
 
 
-def _program(made: Made) -> str:
+def _program(made: PlacedCall) -> str:
     return made.call.action.program or made.call.name
 
 
@@ -354,9 +354,9 @@ def _pieces(text: str) -> Iterator[str]:
     yield text[start:]
 
 
-def _lines_of(calls: list[Made]) -> Iterator[Line]:
+def _lines_of(calls: list[PlacedCall]) -> Iterator[Line]:
     """A call that is made again with the same result stands once, where it was last made. So do edits in a row."""
-    groups: dict[tuple[object, ...], list[Made]] = {}
+    groups: dict[tuple[object, ...], list[PlacedCall]] = {}
     key: tuple[object, ...] = (None,)
     sequels = _sequels(calls)
     polls = {each for its in sequels.values() for each in its}
@@ -378,9 +378,9 @@ def _lines_of(calls: list[Made]) -> Iterator[Line]:
         yield Line((*made.piece[:2], 0), worth, calls=group, sequel=sequels.get(made, [None])[-1])
 
 
-def _sequels(calls: list[Made]) -> dict[Made, list[Made]]:
+def _sequels(calls: list[PlacedCall]) -> dict[PlacedCall, list[PlacedCall]]:
     """For each command that was still running when its call returned, the calls that waited for it."""
-    started, sequels = dict[str, Made](), dict[Made, list[Made]]()
+    started, sequels = dict[str, PlacedCall](), dict[PlacedCall, list[PlacedCall]]()
     for made in calls:
         call = made.call
         if call.polls in started and (call.result.session or call.result.exit_code is not None or not call.went_wrong):
@@ -390,7 +390,7 @@ def _sequels(calls: list[Made]) -> dict[Made, list[Made]]:
     return sequels
 
 
-def _common_folder(files: Files, calls: list[Made]) -> str:
+def _common_folder(files: Files, calls: list[PlacedCall]) -> str:
     """The folder to name only once: where the agent runs its commands, or where most of its paths begin."""
     folders = Counter(made.call.action.folder for made in calls if made.call.action.folder.startswith("/"))
     paths = [file.path for file in files if file.path.startswith("/")]

@@ -19,8 +19,8 @@ from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts.retrieval import untrusted
 from clearhead.text import strings_in
 from clearhead.text.tokens import line_cost
-from clearhead.toolcalls import Made, calls_in, subject
-from clearhead.toolcalls.files import TELLING, Files
+from clearhead.toolcalls import PlacedCall, calls_in, subject
+from clearhead.toolcalls.files import SHORTEST_DISTINCTIVE, Files
 from clearhead.wire.message import Part
 
 # A name costs a line where its passage costs thirty, but no edit can be made from it.
@@ -45,7 +45,13 @@ _LONGEST_LINE = 160
 
 
 def working_set(
-    conversation: Conversation, cut: int, calls: list[Made], files: Files, told: set[Made], in_view: str, allowance: int
+    conversation: Conversation,
+    cut: int,
+    calls: list[PlacedCall],
+    files: Files,
+    told: set[PlacedCall],
+    in_view: str,
+    allowance: int,
 ) -> Section:
     """`told` are the calls whose whole result the story has, and `in_view` is the rest of the packet."""
     if (allowance := allowance - line_cost(prompts.WORKING_SET)) <= 0:
@@ -103,7 +109,7 @@ def _best(
     return chosen, spent
 
 
-def _shown_later(conversation: Conversation, later: list[Made]) -> str:
+def _shown_later(conversation: Conversation, later: list[PlacedCall]) -> str:
     """The files' text and the outputs that the turns after the checkpoint show."""
     texts: list[str] = []
     for made in later:
@@ -114,7 +120,7 @@ def _shown_later(conversation: Conversation, later: list[Made]) -> str:
 
 
 def _is_mostly_in(passage: Passage, seen: str) -> bool:
-    lines = [line for line in passage.text.split("\n") if len(line) >= TELLING]
+    lines = [line for line in passage.text.split("\n") if len(line) >= SHORTEST_DISTINCTIVE]
     return bool(lines) and sum(len(line) for line in lines if line not in seen) < _LEAST_NEW * len(passage.text)
 
 

@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from clearhead import guard, prices
-from clearhead.beliefs.citations import witnesses
+from clearhead.beliefs.citations import citable_texts
 from clearhead.beliefs.holds import untrusted_values
 from clearhead.beliefs.state import claims_of
 from clearhead.children import report
@@ -134,7 +134,7 @@ class ParentLink:
 
     def note_untrusted(self, conversation: Conversation) -> None:
         """Remember if the child has read untrusted text. A harness may later drop that from the history."""
-        heard = witnesses(conversation, len(conversation.messages))
+        heard = citable_texts(conversation, len(conversation.messages))
         self.is_tainted = self.is_tainted or any(each.authority == "untrusted" for each in heard)
 
     def note_reply(self, conversation: Conversation, response: Json) -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 from clearhead import prompts as common
-from clearhead.beliefs.citations import SYSTEM, Witness, excerpt, witnesses
+from clearhead.beliefs.citations import SYSTEM, CitableText, citable_texts, excerpt
 from clearhead.conversation import Conversation
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import Passage
@@ -33,19 +33,19 @@ def write(
     answer = mend(answer).strip() or prompts.NO_OUTPUT
     passages = {ref: Passage(ref, prompts.subagent(ref), "untrusted" if is_tainted else "metadata", answer)}
     short, sources = _short(answer), []
-    for witness, line in _closest(child, answer):
-        call = child.call_of(witness.piece) if witness.piece else None
-        found = excerpt(witness.text, line)
-        quote, at = found.whole if found else "", f"{ref}:{witness.ref}"
+    for citable, line in _closest(child, answer):
+        call = child.call_of(citable.piece) if citable.piece else None
+        found = excerpt(citable.text, line)
+        quote, at = found.whole if found else "", f"{ref}:{citable.ref}"
         is_whole = 0 < len(quote) <= _LONGEST_QUOTE
         sources.append(
-            prompts.source(at, describe(ToolCall(call.part)) if call else witness.author, quote if is_whole else line)
+            prompts.source(at, describe(ToolCall(call.part)) if call else citable.author, quote if is_whole else line)
         )
         if is_whole:
-            authority = _authority(child, witness, quote, is_suspect)
+            authority = _authority(child, citable, quote, is_suspect)
             text = mend(f"{passages[at].text}\n\n{quote}" if at in passages else quote)
             if at not in passages or passages[at].authority == authority:
-                cited = witness.citation(quote)
+                cited = citable.citation(quote)
                 passages[at] = Passage(at, "user" if is_from_user(cited) else cited.author, authority, text, cited.date)
     body = [short, *[prompts.report_cut(ref)] * (short != answer), *[prompts.SOURCES] * bool(sources)]
     report = disarmed("\n".join([*body, *dict.fromkeys(sources)]))
@@ -59,26 +59,26 @@ def _short(answer: str) -> str:
     return text
 
 
-def _closest(child: Conversation, answer: str) -> Iterator[tuple[Witness, str]]:
+def _closest(child: Conversation, answer: str) -> Iterator[tuple[CitableText, str]]:
     """The child's model sees few refs, so its sources are found by the answer's rarer words."""
-    read = {each.ref: each for each in witnesses(child, len(child.messages)) if _was_read(child, each)}
+    read = {each.ref: each for each in citable_texts(child, len(child.messages)) if _was_read(child, each)}
     texts = [view for each in reversed(read.values()) for view in searchable(Text(each.ref, each.author, each.text))]
     start = answer[:_QUERY_CHARACTERS]
     for text, _, line in find_lines(texts, " ".join([*names(start), start])).best[:_MOST_SOURCES]:
         yield read[text.ref.partition("/")[0]], line.strip()
 
 
-def _was_read(child: Conversation, witness: Witness) -> bool:
-    if (piece := witness.piece) is None:
-        return witness.ref != SYSTEM and witness.authority != "metadata"
+def _was_read(child: Conversation, citable: CitableText) -> bool:
+    if (piece := citable.piece) is None:
+        return citable.ref != SYSTEM and citable.authority != "metadata"
     is_output = piece.part.kind in ("result", "document") and child.tool_of(piece) not in common.OWN_TOOLS
-    return is_output and witness.authority != "metadata"
+    return is_output and citable.authority != "metadata"
 
 
-def _authority(child: Conversation, witness: Witness, quote: str, is_suspect: IsSuspect) -> Authority:
+def _authority(child: Conversation, citable: CitableText, quote: str, is_suspect: IsSuspect) -> Authority:
     """A passage has no call beside it, so one that may only repeat its call must not vouch for anything."""
-    if witness.authority == "untrusted":
+    if citable.authority == "untrusted":
         return "untrusted"
-    call = witness.call(child)
-    is_echo = witness.repeats_a_call(child, quote) or (call is not None and is_suspect(call.part.arguments))
+    call = citable.call(child)
+    is_echo = citable.repeats_a_call(child, quote) or (call is not None and is_suspect(call.part.arguments))
     return "metadata" if is_echo else "evidence"

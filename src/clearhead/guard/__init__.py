@@ -21,26 +21,26 @@ _STEPS_BETWEEN_NOTES = 3
 
 def note(conversation: Conversation) -> tuple[str, tuple[int, ...]] | None:
     """Return what to tell the model about a loop or a long wait, with the refs that the text draws on."""
-    stretch = loops.telling_stretch(conversation)
-    if stretch.waited in _WAITS_WORTH_A_NOTE:
-        return wording.long_wait(stretch.waited), ()
-    if stretch.evidence and not _was_just_told(conversation):
-        return wording.change_plan(stretch.evidence), tuple(map(conversation.ref, stretch.places))
+    stall = loops.stall_to_report(conversation)
+    if stall.waited in _WAITS_WORTH_A_NOTE:
+        return wording.long_wait(stall.waited), ()
+    if stall.evidence and not _was_just_told(conversation):
+        return wording.change_plan(stall.evidence), tuple(map(conversation.ref, stall.places))
     return None
 
 
 def verdict(conversation: Conversation, sent: Sent, totals: Tally, set_limits: Limits) -> Sent:
     """Return the packet's event with any warning or stop that a loop or a limit calls for."""
-    used, stretch = limits.as_spent(totals, conversation.now), loops.telling_stretch(conversation)
-    if stretch.evidence:
-        sent = replace(sent, warnings=(*sent.warnings, masked(f"no progress: {stretch.evidence}")))
+    used, stall = limits.as_spent(totals, conversation.now), loops.stall_to_report(conversation)
+    if stall.evidence:
+        sent = replace(sent, warnings=(*sent.warnings, masked(f"no progress: {stall.evidence}")))
     if why := limits.reached(set_limits, totals, conversation.request.model, conversation.now):
         return replace(sent, handoff=handoff.write(conversation, why, wording.RAISE_LIMIT, used), enforce=True)
-    if stretch.steps >= loops.STOP_AFTER:
+    if stall.steps >= loops.STOP_AFTER:
         # A caller may ignore the stop for ever, and a handoff reads the whole history: one serves the whole loop.
         text = conversation.branch.sent.handoff if conversation.branch.sent else ""
         if not text.endswith(wording.NEW_DIRECTION):
-            text = handoff.write(conversation, stretch.evidence, wording.NEW_DIRECTION, used)
+            text = handoff.write(conversation, stall.evidence, wording.NEW_DIRECTION, used)
         return replace(sent, handoff=text, enforce=set_limits.stop)
     return sent
 

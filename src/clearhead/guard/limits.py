@@ -66,11 +66,11 @@ def as_spent(tally: Tally, now: float) -> Spent:
     return Spent(tally.steps, tally.tokens, tally.dollars if tally.unpriced is None else None, now - tally.since)
 
 
-def tally(conversation: Conversation, sent: Sent, earlier: PriorUsage | None, alone: bool) -> Tally:
-    """Return the totals before this step's packet. Without `earlier` they follow the request's own branch."""
+def tally(conversation: Conversation, sent: Sent, prior: PriorUsage | None, owns_steps: bool) -> Tally:
+    """Return the totals before this step's packet. Without `prior` they follow the request's own branch."""
     request, size = conversation.request, sent.layers.total
-    before = earlier.branch if earlier else conversation.branch
-    if (last := _last(before, earlier.spends if earlier else conversation.events)) is None:
+    before = prior.branch if prior else conversation.branch
+    if (last := _last(before, prior.spends if prior else conversation.events)) is None:
         return _with(Tally(0, 0, 0.0, None, conversation.now, 0, size), _spends(conversation.events))
 
     is_fork = last.step != conversation.branch.tip
@@ -87,20 +87,20 @@ def tally(conversation: Conversation, sent: Sent, earlier: PriorUsage | None, al
     cached = min(_cached(conversation, sent, previous, conversation.now - last.step.time), size)
     is_retry = is_fork and _is_same_request(conversation, before)
     totals = _with(last.tally, last.spends) if is_retry else _closed(last, request.model, reply)
-    since = conversation.now if not alone and _may_be_shared(conversation, last.step) else totals.since
+    since = conversation.now if not owns_steps and _may_be_shared(conversation, last.step) else totals.since
     return replace(totals, since=since, cached=cached, new=size - cached)
 
 
-def before_retry(conversation: Conversation, earlier: PriorUsage) -> Tally | None:
+def before_retry(conversation: Conversation, prior: PriorUsage) -> Tally | None:
     """Return the totals before a packet is sent again, with all the usage that its earlier sendings have reported."""
-    this, last = _last(conversation.branch, ()), _last(earlier.branch, earlier.spends)
+    this, last = _last(conversation.branch, ()), _last(prior.branch, prior.spends)
     if this is None or last is None:
         return None
     totals = _with(last.tally, last.spends) if last.step == this.step else _closed(last, conversation.request.model, 0)
     return replace(totals, cached=this.tally.cached, new=this.tally.new)
 
 
-def check_nameless(request: Request, limits: Limits) -> None:
+def check_has_id(request: Request, limits: Limits) -> None:
     """Raise `SettingsError` if limits are set, but the server holds the history of a conversation without an id."""
     key = next(filter(request.get, request.wire.server_history_keys), None)
     if key and request.is_server_held and replace(limits, stop=False).any:

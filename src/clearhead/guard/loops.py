@@ -30,10 +30,10 @@ _MOST_COMPARED = 100
 _LAST_NEWS = "last news"
 
 
-class Gain(enum.IntEnum):
+class AttemptProgress(enum.IntEnum):
     """What an attempt brought. Of parallel calls, the best counts."""
 
-    MUSING = 0
+    OWN_WORDS = 0
     """New words of the model's own."""
     NOTHING = 1
     EXCUSED = 2
@@ -42,7 +42,7 @@ class Gain(enum.IntEnum):
     NEWS = 4
 
 
-class Stretch(NamedTuple):
+class Stall(NamedTuple):
     """The latest steps without progress."""
 
     steps: int = 0
@@ -54,48 +54,50 @@ class Stretch(NamedTuple):
     """How many of the latest steps in a row were waits that showed no change."""
 
 
-def telling_stretch(conversation: Conversation) -> Stretch:
+def stall_to_report(conversation: Conversation) -> Stall:
     """Return the stall, or an empty one without looking if progress was too recent for a warning."""
     place, history = conversation.cache.get(_LAST_NEWS, (0, ""))
     if place and history in conversation.request.chain[place - 1 : place]:
         turns = [role for role, _ in itertools.groupby(message.role for message in conversation.messages[place:])]
         is_as_judged = not turns or turns[0] == "assistant"
         if is_as_judged and turns.count("assistant") < WARN_AFTER:
-            return Stretch()
-    return stretch(conversation)
+            return Stall()
+    return stall(conversation)
 
 
-def stretch(conversation: Conversation) -> Stretch:
+def stall(conversation: Conversation) -> Stall:
     """Return the latest steps without progress. A step asks twice, and only a compaction can change the answer."""
-    request, start, found = conversation.cache.get(Stretch, (None, 0, Stretch()))
+    request, start, found = conversation.cache.get(Stall, (None, 0, Stall()))
     if request is not conversation.request or start != conversation.branch.start:
-        found = _stretch(conversation)
-        conversation.cache[Stretch] = conversation.request, conversation.branch.start, found
-    assert isinstance(found, Stretch)
+        found = _stall(conversation)
+        conversation.cache[Stall] = conversation.request, conversation.branch.start, found
+    assert isinstance(found, Stall)
     return found
 
 
-def _stretch(conversation: Conversation) -> Stretch:
-    past = Past(conversation)
+def _stall(conversation: Conversation) -> Stall:
+    latest = RecentRounds(conversation)
     idle: list[int] = []
-    pardoned = waited = 0
-    for number in reversed(range(len(past.rounds))):
-        gain = past.gain(number)
-        if gain is Gain.NEWS and past.is_first_try(number):  # which no later round or compaction can make stale
-            stop = past.rounds[number].stop
+    excused = waited = 0
+    for number in reversed(range(len(latest.rounds))):
+        progress = latest.progress(number)
+        if progress is AttemptProgress.NEWS and latest.is_first_try(
+            number
+        ):  # which no later round or compaction can make stale
+            stop = latest.rounds[number].stop
             conversation.cache[_LAST_NEWS] = stop, conversation.request.chain[stop - 1]
-        if gain is Gain.NEWS or ((idle or pardoned) if gain is Gain.WAITING else waited):
+        if progress is AttemptProgress.NEWS or ((idle or excused) if progress is AttemptProgress.WAITING else waited):
             break
-        waited += gain is Gain.WAITING
-        pardoned += gain in (Gain.MUSING, Gain.EXCUSED)
-        idle += [number] if gain is Gain.NOTHING else []
+        waited += progress is AttemptProgress.WAITING
+        excused += progress in (AttemptProgress.OWN_WORDS, AttemptProgress.EXCUSED)
+        idle += [number] if progress is AttemptProgress.NOTHING else []
     # Such steps are no fault in themselves, but they must not draw out a loop that they are part of.
-    steps = len(idle) + min(pardoned, len(idle))
-    evidence = wording.no_news(steps, _how(past, idle[::-1])) if len(idle) >= WARN_AFTER else ""
-    return Stretch(steps, evidence, tuple(past.rounds[number].start for number in idle), waited)
+    steps = len(idle) + min(excused, len(idle))
+    evidence = wording.no_news(steps, _how(latest, idle[::-1])) if len(idle) >= WARN_AFTER else ""
+    return Stall(steps, evidence, tuple(latest.rounds[number].start for number in idle), waited)
 
 
-class Past:
+class RecentRounds:
     """The recent rounds, each judged against those before it."""
 
     def __init__(self, conversation: Conversation) -> None:
@@ -121,15 +123,15 @@ class Past:
         since = (other for at, other in self._changes if before and before[-1][0] < at < number)
         return any(attempt.call.shares_a_changed_file(other.call) for other in since)
 
-    def gain(self, number: int) -> Gain:
+    def progress(self, number: int) -> AttemptProgress:
         """Return what a round brought: the best of its attempts."""
         this = self.rounds[number]
         if not this.attempts:
             is_repeat = any(not each.attempts and each.reply_key == this.reply_key for each in self.rounds[:number])
-            return Gain.NOTHING if is_repeat else Gain.MUSING
-        best = Gain.MUSING
+            return AttemptProgress.NOTHING if is_repeat else AttemptProgress.OWN_WORDS
+        best = AttemptProgress.OWN_WORDS
         for attempt in this.attempts:
-            if (best := max(best, self._gain(number, attempt))) is Gain.NEWS:
+            if (best := max(best, self._progress(number, attempt))) is AttemptProgress.NEWS:
                 break
         return best
 
@@ -157,22 +159,22 @@ class Past:
         edits = (self._conversation.edits(piece.place).get(piece.number) for piece in attempt.results)
         return any(edit and edit.rule not in (FENCED, POINTER) for edit in edits)
 
-    def _gain(self, number: int, attempt: Attempt) -> Gain:
+    def _progress(self, number: int, attempt: Attempt) -> AttemptProgress:
         before = self.same_call(number, attempt)
         if before and attempt.text == REPEAT:
-            return Gain.NOTHING
+            return AttemptProgress.NOTHING
         if attempt.call.action.kind == "plan":
-            return Gain.NOTHING if before else Gain.MUSING
+            return AttemptProgress.NOTHING if before else AttemptProgress.OWN_WORDS
         seen = [each for each in before if each[1].text == attempt.text or each[1].outcome == attempt.outcome]
         seen = [each for each in seen if each[1].media == attempt.media]
         if not seen and (not before or attempt.failed):
             seen = self._seen_elsewhere(number, attempt)
             seen = [] if seen and attempt.changes else seen
         if not seen or attempt.drains or (not before and self._rules_out(number, attempt, seen)):
-            return Gain.NEWS
+            return AttemptProgress.NEWS
         if self.is_waiting(number, attempt):
-            return Gain.WAITING
-        return Gain.EXCUSED if self._is_excused(number, attempt, seen) else Gain.NOTHING
+            return AttemptProgress.WAITING
+        return AttemptProgress.EXCUSED if self._is_excused(number, attempt, seen) else AttemptProgress.NOTHING
 
     def _seen_elsewhere(self, number: int, attempt: Attempt) -> list[tuple[int, Attempt]]:
         """Return the earlier attempts that had already shown what a different call now shows."""
@@ -243,13 +245,13 @@ class Past:
         return 0
 
 
-def _how(past: Past, idle: list[int]) -> str:
+def _how(latest: RecentRounds, idle: list[int]) -> str:
     """Return how the steps without progress repeated themselves, in words for the model."""
-    made = [(number, attempt) for number in idle for attempt in past.rounds[number].attempts]
+    made = [(number, attempt) for number in idle for attempt in latest.rounds[number].attempts]
     calls = list(dict.fromkeys(disarmed(clipped(describe(attempt.call), _CALL_WIDTH)) for _, attempt in made))
     if not made:
         return wording.SAME_REPLY
-    if all(past.same_call(*each) for each in made):
+    if all(latest.same_call(*each) for each in made):
         return wording.cycle(calls)
     if all(attempt.failed for _, attempt in made):
         return wording.same_error(calls)
@@ -261,18 +263,18 @@ def is_repeat(conversation: Conversation, name: str, arguments: Mapping[str, Any
 
     A call that does more than read may be flaky, so it must first have given the same result twice in a row.
     """
-    past = Past(conversation)
-    if not past.rounds or past.rounds[-1].said:
+    latest = RecentRounds(conversation)
+    if not latest.rounds or latest.rounds[-1].said:
         return False
     key = key_of(ToolCall(Part("call", compact_json(arguments), name=name)))
-    number, attempts = len(past.rounds) - 1, past.rounds[-1].attempts
+    number, attempts = len(latest.rounds) - 1, latest.rounds[-1].attempts
     last = next((attempt for attempt in attempts if attempt.key == key), None)
-    if last is None or last.results[0].place < conversation.branch.start or past.is_waiting(number, last):
+    if last is None or last.results[0].place < conversation.branch.start or latest.is_waiting(number, last):
         return False
     if last.drains:
         return False
     if any(not other.looks and other.key != key for other in attempts) or (last.failed and signs.may_pass(last.text)):
         return False
-    if last.looks and not signs.watches(last.call) and not last.media and not past.is_shortened(last):
+    if last.looks and not signs.watches(last.call) and not last.media and not latest.is_shortened(last):
         return True
-    return any(at == number - 1 and other.outcome == last.outcome for at, other in past.same_call(number, last))
+    return any(at == number - 1 and other.outcome == last.outcome for at, other in latest.same_call(number, last))

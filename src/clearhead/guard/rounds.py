@@ -13,7 +13,7 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.guard import signs
 from clearhead.lazy import lazy
 from clearhead.text import file_names
-from clearhead.toolcalls import ToolCall, reading
+from clearhead.toolcalls import ToolCall, read_call
 from clearhead.turns import end_of_input
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Part
@@ -51,7 +51,7 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
     def outcome(self) -> tuple[int, int]:
         """The same for results that differ only in noise, such as times and throwaway ids."""
         text = self.text.replace(self.results[0].part.call_id or "\0", "")
-        values = signs.telling_values(text, is_of_an_action=not self.looks)
+        values = signs.significant_values(text, is_of_an_action=not self.looks)
         values, marks = () if values and self.failed else values, signs.marks_of_progress(text, self.failed)
         return hash((signs.fingerprint(text), self.call.result.exit_code, values, marks)), self.media
 
@@ -64,7 +64,7 @@ class Attempt(Struct, frozen=True, eq=False, dict=True):
         """What the call asks about: its values, whole and word by word."""
         if len(self.call.part.text) > signs.SHORT:
             return frozenset()
-        values = [str(each) for each in essence(self.call).values() if not isinstance(each, bool)]
+        values = [str(each) for each in essential_arguments(self.call).values() if not isinstance(each, bool)]
         found = [*values, *_TOKEN.findall(" ".join(values))]
         return frozenset(each.lower() for each in found if len(each) >= _SHORTEST_SUBJECT)
 
@@ -174,10 +174,10 @@ def _window(conversation: Conversation) -> list[Round]:
 
 def key_of(call: ToolCall) -> int:
     """Return a hash that is the same for a call that is made again."""
-    return hash((call.name, sorted_json(essence(call))))
+    return hash((call.name, sorted_json(essential_arguments(call))))
 
 
-def essence(call: ToolCall) -> dict[str, Any]:
+def essential_arguments(call: ToolCall) -> dict[str, Any]:
     """Return a call's arguments without remarks and shell comments."""
     arguments = call.arguments.copy()
     for key in ("command", "cmd"):
@@ -209,7 +209,7 @@ def _read(conversation: Conversation, stop: int) -> Round:
             answers[latest].append(piece)
     attempts = tuple(
         Attempt(
-            reading(
+            read_call(
                 conversation,
                 calls.get(id) or _call_of(conversation, pieces[0], reply),
                 [each.part for each in pieces if not each.part.media],

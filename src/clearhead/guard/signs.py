@@ -126,7 +126,7 @@ def fingerprint(text: str) -> int:
     return hash(tuple(sorted(" ".join(line.strip("=-").split()) for line in lines)))
 
 
-def telling_values(text: str, is_of_an_action: bool) -> tuple[str, ...]:
+def significant_values(text: str, is_of_an_action: bool) -> tuple[str, ...]:
     """Return the ids and days that are no noise.
 
     Those of what an action dealt with, or in a result that says little else.

@@ -14,7 +14,7 @@ from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.chat import Question, best_of, question_in, transcript
 from clearhead.retrieval.findings import findings
-from clearhead.retrieval.history import Recollection, recollect, rejection
+from clearhead.retrieval.history import Quotes, quote_hits, rejection
 from clearhead.retrieval.policy import RetrievalPolicy
 from clearhead.retrieval.search_request import SearchRequest, mentioned, pending, requested
 from clearhead.retrieval.sources import Answers, SourceSet
@@ -46,36 +46,43 @@ class Evidence(NamedTuple):
 class AutoSearch:
     """One search of the conversation and the sources. `framing` is what an empty note takes, in the model's tokens."""
 
-    def __init__(self, conversation: Conversation, library: SourceSet, settings: Settings, framing: int) -> None:
-        self._conversation, self._library, self._settings, self._framing = conversation, library, settings, framing
+    def __init__(self, conversation: Conversation, source_set: SourceSet, settings: Settings, framing: int) -> None:
+        self._conversation, self._source_set, self._settings, self._framing = (
+            conversation,
+            source_set,
+            settings,
+            framing,
+        )
 
     def find(self, budget: Budget, asked: Answers | None) -> Evidence:
         """Return what to append. `asked` is what the sources have already answered at this step."""
         conversation, cause = self._conversation, self._cause()
         wanted = (requested(conversation) if cause == "request" else []) + (pending(conversation) if cause else [])
         names = [] if wanted else self._lost_names()
-        if not (wanted or names) or not (need := SearchRequest(wanted or names)).terms:
+        if not (wanted or names) or not (search_request := SearchRequest(wanted or names)).terms:
             return Evidence(answers=asked)
-        policy = self._library.policy(need, conversation.now, unasked=True)
+        policy = self._source_set.policy(search_request, conversation.now, unasked=True)
         policy = policy.for_a_reminder() if names else policy
         is_searched = cause == "request" and CONVERSATION in policy.sources
         question = question_in(conversation, conversation.branch.start, self._settings) if is_searched else None
         hits = [
             hit
-            for hit in ([] if question else self._hits(need, policy, cause))
+            for hit in ([] if question else self._hits(search_request, policy, cause))
             if wanted or any(name in hit.paragraph.text for name in names)
         ]
         answers = Answers({}, {}, [])
         if set(policy.sources) - {CONVERSATION}:
-            answers = asked = asked or self._library.ask(need, policy)
+            answers = asked = asked or self._source_set.ask(search_request, policy)
         elif not (hits or question):
             return Evidence(answers=asked)
-        return self._written(cause or "step", need, policy, hits, question, answers, budget)._replace(answers=asked)
+        return self._written(cause or "step", search_request, policy, hits, question, answers, budget)._replace(
+            answers=asked
+        )
 
     def _written(
         self,
         cause: Cause,
-        need: SearchRequest,
+        search_request: SearchRequest,
         policy: RetrievalPolicy,
         hits: list[history.Hit],
         question: Question | None,
@@ -86,16 +93,18 @@ class AutoSearch:
         allowance = self._allowance(budget, is_rationed=cause == "step", may_compact=cause == "request")
         visible = history.visible_text(conversation, conversation.branch.start)
         visible += "".join(f"\n{conversation.branch.claims[each].text}" for each in conversation.branch.untold)
-        best = history.best_hits(hits, need, policy.query.limit)
+        best = history.best_hits(hits, search_request, policy.query.limit)
         found = findings(
-            conversation, need, policy, answers, visible, allowance // (2 if best or question else 1), False
+            conversation, search_request, policy, answers, visible, allowance // (2 if best or question else 1), False
         )
         taken = tokens.count(f"{found.text}\n{words.RECOLLECTED}\n")
         if question:
             earlier = self._answering(question, budget, taken, visible)
         else:
-            left = self._allowance(budget, is_rationed=True, may_compact=cause == "request" and need.is_question)
-            earlier = recollect(conversation, best, conversation.branch.start, left - taken, visible)
+            left = self._allowance(
+                budget, is_rationed=True, may_compact=cause == "request" and search_request.is_question
+            )
+            earlier = quote_hits(conversation, best, conversation.branch.start, left - taken, visible)
         others = [hit for hit in hits[:_LOGGED_HITS] if hit not in best]
         found.rejected += earlier.rejected
         found.rejected += [rejection(conversation, hit, OUTRANKED if hit.is_strong else WEAK) for hit in others]
@@ -103,10 +112,10 @@ class AutoSearch:
         quoted = tuple(sorted(map(conversation.ref, earlier.places)))
         return Evidence(text, quoted, tuple(found.passages), found.logged(cause, policy, answers, earlier.refs))
 
-    def _answering(self, question: Question, budget: Budget, taken: int, visible: str) -> Recollection:
+    def _answering(self, question: Question, budget: Budget, taken: int, visible: str) -> Quotes:
         """Quote the best turns that are not in view, even if that takes a compaction. After one, add the next best."""
         conversation, most = self._conversation, question.for_the_best
-        ranking = question.dialogue.ranked(self._library.embedder)
+        ranking = question.dialogue.ranked(self._source_set.embedder)
         if not conversation.has_new_checkpoint:
             return transcript(conversation, best_of(ranking, most), most - taken, visible)
         free = self._for_text(self._free(budget)) - taken
@@ -156,8 +165,8 @@ class AutoSearch:
         results = [part.text for message in folded for part in message.parts if part.kind == "result"] if lost else []
         return [name for name in lost if any(name in text for text in results)]
 
-    def _hits(self, need: SearchRequest, policy: RetrievalPolicy, cause: Cause | None) -> list[history.Hit]:
-        conversation, embedder = self._conversation, self._library.embedder
+    def _hits(self, search_request: SearchRequest, policy: RetrievalPolicy, cause: Cause | None) -> list[history.Hit]:
+        conversation, embedder = self._conversation, self._source_set.embedder
         if not traits(self._settings).tracks_the_work or CONVERSATION not in policy.sources:
             return []
         request = conversation.request_before(len(conversation.messages)) if cause == "request" else []
@@ -165,7 +174,7 @@ class AutoSearch:
         if stop == len(conversation.messages) - 1 and conversation.has_new_checkpoint and not embedder:
             return []  # the checkpoint has just made the same search
         # A request cannot call for what came after it.
-        hits = history.ranked(conversation, need, conversation.branch.start, embedder)
+        hits = history.ranked(conversation, search_request, conversation.branch.start, embedder)
         return [hit for hit in hits if hit.piece.place < stop]
 
     def _allowance(self, budget: Budget, is_rationed: bool, may_compact: bool) -> int:

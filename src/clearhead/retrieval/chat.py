@@ -13,8 +13,8 @@ from clearhead.policies import traits
 from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
-from clearhead.retrieval.dialogue import Dialogue, Found, Turn
-from clearhead.retrieval.history import Recollection, block, is_programs, outdated_in, speaker
+from clearhead.retrieval.dialogue import Dialogue, RankedParagraph, Turn
+from clearhead.retrieval.history import Quotes, block, is_from_harness, outdated_in, speaker
 from clearhead.retrieval.search_request import SearchRequest, requested
 from clearhead.settings import CONVERSATION, Settings
 from clearhead.text import boundary, tokens
@@ -64,21 +64,26 @@ def question_in(conversation: Conversation, cut: int, settings: Settings) -> Que
     """
     if not traits(settings).tracks_the_work or not settings.retrieval.allows(CONVERSATION) or not cut:
         return None
-    need, is_first_seen = SearchRequest(requested(conversation)), not conversation.branch.steps
-    may_look_back = need.wants_an_answer and (need.looks_back or need.is_bare or is_first_seen)
+    search_request, is_first_seen = SearchRequest(requested(conversation)), not conversation.branch.steps
+    may_look_back = search_request.wants_an_answer and (
+        search_request.looks_back or search_request.is_bare or is_first_seen
+    )
     if not may_look_back or not history.is_mostly_talk(conversation):
         return None
     place, meter = conversation.request_before(len(conversation.messages))[0].place, conversation.meter
-    dialogue, room = Dialogue(conversation, need, min(cut, place)), budgets.plan(conversation, settings).room.tokens
+    dialogue, room = (
+        Dialogue(conversation, search_request, min(cut, place)),
+        budgets.plan(conversation, settings).room.tokens,
+    )
     best = min(int(room * _FOR_THE_BEST), _MOST_FOR_THE_BEST)
-    is_about_a_speaker = need.is_bare and bool(dialogue.named)
-    if not (is_about_a_speaker or need.looks_back or (is_first_seen and dialogue.coverage)):
+    is_about_a_speaker = search_request.is_bare and bool(dialogue.named)
+    if not (is_about_a_speaker or search_request.looks_back or (is_first_seen and dialogue.coverage)):
         reply = {term for piece in conversation.pieces(max(place - 1, 0), place) for term in terms(piece.part.text)}
-        is_likely = need.coverage(reply) < _LEAST_COVERAGE <= dialogue.coverage
+        is_likely = search_request.coverage(reply) < _LEAST_COVERAGE <= dialogue.coverage
         return Question(dialogue, meter.unscale(best * _IN_DOUBT)) if is_likely else None
     left = meter.unscale(max(room - best - conversation.size_from(cut).tokens, 0))
     # Among people who go by their names, few sentences that sound like rules are meant for a model.
-    for_rules = 0 if is_about_a_speaker else min(left, _MOST_FOR_RULES) if need.looks_back else None
+    for_rules = 0 if is_about_a_speaker else min(left, _MOST_FOR_RULES) if search_request.looks_back else None
     is_new = place >= max(len(conversation.messages) - 1, cut)
     return Question(dialogue, meter.unscale(best), is_new and room <= _SMALL_ROOM, for_rules)
 
@@ -91,7 +96,7 @@ def open_question(conversation: Conversation, cut: int, settings: Settings) -> Q
     return question if question and question.takes_the_room else None
 
 
-def transcript(conversation: Conversation, ranking: list[Found], allowance: int, visible: str) -> Recollection:
+def transcript(conversation: Conversation, ranking: list[RankedParagraph], allowance: int, visible: str) -> Quotes:
     """Return the best paragraphs that are not in `visible`, within `allowance` tokens.
 
     A reply comes with what it answers.
@@ -108,10 +113,10 @@ def transcript(conversation: Conversation, ranking: list[Found], allowance: int,
     while steps and not tokens.fits(draft.text(), allowance):  # lines were counted one by one
         draft.undo(steps.pop())
     pieces = [turn.piece for turn in draft.turns()]
-    return Recollection(draft.text(), {each.place for each in pieces}, list(map(conversation.label, pieces)))
+    return Quotes(draft.text(), {each.place for each in pieces}, list(map(conversation.label, pieces)))
 
 
-def best_of(ranking: list[Found], most: int) -> list[Found]:
+def best_of(ranking: list[RankedParagraph], most: int) -> list[RankedParagraph]:
     """Return the first `most` tokens of a ranking, as far as they match at all well."""
     good = itertools.takewhile(lambda each: each.score >= _SHARE_OF_THE_BEST * ranking[0].score, ranking)
     sizes = itertools.accumulate(tokens.count(each.paragraph.text) + _FRAMING for each in good)
@@ -196,7 +201,7 @@ class _Draft:
         if turn.speaker:
             message = conversation.messages[piece.place]
             who = speaker(message, prompts.YOU if message.role == "assistant" else prompts.USER)
-            who = prompts.PROGRAM if any(is_programs(conversation, piece, each) for each in parts) else who
+            who = prompts.PROGRAM if any(is_from_harness(conversation, piece, each) for each in parts) else who
             text = words.spoken(who, prompts.indented(masked("\n".join(_with_gaps(turn, parts)))))
         else:
             chosen = (each for each in turn.paragraphs if each in parts)

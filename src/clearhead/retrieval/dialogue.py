@@ -72,7 +72,7 @@ class Turn:
         return without_time(self.date)
 
 
-class Found(NamedTuple):
+class RankedParagraph(NamedTuple):
     """A paragraph of a chat with its score for a question."""
 
     turn: Turn
@@ -83,8 +83,8 @@ class Found(NamedTuple):
 class Dialogue:
     """The turns of a chat before `cut`, scored for one question."""
 
-    def __init__(self, conversation: Conversation, need: SearchRequest, cut: int) -> None:
-        self._conversation, self._need = conversation, need
+    def __init__(self, conversation: Conversation, search_request: SearchRequest, cut: int) -> None:
+        self._conversation, self._need = conversation, search_request
         self._turns = list(_turns(conversation, cut))
         self._spoken = [turn for turn in self._turns if turn.speaker]
         self._pool = [(turn, each) for turn in self._turns for each in turn.paragraphs]
@@ -110,7 +110,7 @@ class Dialogue:
         """The largest share of the request's weight that one paragraph and its neighbours hold."""
         return max(self._scores, default=0) / (sum(map(self._weight, self._matches.values())) or 1)
 
-    def ranked(self, embedder: Embedder | None = None) -> list[Found]:
+    def ranked(self, embedder: Embedder | None = None) -> list[RankedParagraph]:
         """Return all paragraphs, best first. Among equals the newer is first, since it may update the older."""
         worths = [self._worth(turn, each) for turn, each in self._pool]
         scores = [score * worth for score, worth in zip(self._scores, worths, strict=True)]
@@ -124,7 +124,10 @@ class Dialogue:
             best = scores.index(max(scores))
             for number in self._beside(best):
                 scores[number] = max(scores[number], scores[best] * _BESIDE_THE_BEST)
-        return [Found(*self._pool[n], scores[n]) for n in sorted(range(len(scores)), key=lambda n: (-scores[n], -n))]
+        return [
+            RankedParagraph(*self._pool[n], scores[n])
+            for n in sorted(range(len(scores)), key=lambda n: (-scores[n], -n))
+        ]
 
     def _beside(self, number: int) -> list[int]:
         """Return the end of the turn before a paragraph's, and the start of the turn after."""

@@ -33,7 +33,7 @@ _MOST_RIVALS = 2
 _TRUST = {"untrusted": 0, "metadata": 1, "evidence": 2, "instruction": 2}
 
 _ENOUGH_TERMS = 3
-_ENOUGH_OF_THE_NEED = 0.5
+_ENOUGH_OF_THE_REQUEST = 0.5
 _ENOUGH_OF_THE_PASSAGE = 0.2
 _SHARE_OF_THE_BEST = 0.5
 
@@ -65,7 +65,7 @@ class Findings:
 
 def findings(
     conversation: Conversation,
-    need: SearchRequest,
+    search_request: SearchRequest,
     policy: RetrievalPolicy,
     answers: Answers,
     visible: str,
@@ -76,12 +76,12 @@ def findings(
 
     Unasked, an empty result is worth a remark only after a question, and never for memory.
     """
-    found = matches(answers.candidates, need, policy)
+    found = matches(answers.candidates, search_request, policy)
     for each in found:
         # A memory that this conversation made, as "subject: text" or plain, stands in its state already.
         if each.candidate.source == MEMORY and not asked and _is_said(each.excerpt, visible):
             each.refusal = Refusal(IN_VIEW)
-    writer = _Writer(conversation, need, policy, found, visible)
+    writer = _Writer(conversation, search_request, policy, found, visible)
     remarks = list(map(words.failed, answers.failures))
     stale = [each.refusal.reason for each in found if each.is_strong and each.refusal and each.refusal.is_stale]
     searched = [name for name in answers.candidates if asked or name != MEMORY]
@@ -89,7 +89,7 @@ def findings(
     if not any(asked or each.candidate.source != MEMORY for each in writer.best):
         if stale:
             remarks.append(words.stale(stale[0]))
-        elif searched and not writer.best and (asked or need.wants_an_answer):
+        elif searched and not writer.best and (asked or search_request.wants_an_answer):
             remarks.append(words.empty(searched))
     if asked and (seen := [writer.passages[each].ref for each in writer.best if writer.is_in_view(each)]):
         remarks.append(words.in_view(seen))
@@ -107,9 +107,14 @@ def findings(
 
 class _Writer:
     def __init__(
-        self, conversation: Conversation, need: SearchRequest, policy: RetrievalPolicy, found: list[Match], visible: str
+        self,
+        conversation: Conversation,
+        search_request: SearchRequest,
+        policy: RetrievalPolicy,
+        found: list[Match],
+        visible: str,
     ) -> None:
-        self._conversation, self._need, self._policy, self._visible = conversation, need, policy, visible
+        self._conversation, self._need, self._policy, self._visible = conversation, search_request, policy, visible
         admitted = [each for each in found if not each.refusal]
         # Of the same words in several documents, the most authoritative or newest copy stands for all.
         copies: dict[str, Match] = {}
@@ -235,9 +240,9 @@ class Match:
     date: str
     refusal: Refusal | None
     excerpt: str
-    """All the text, or of a long one the part that fits the need best."""
+    """All the text, or of a long one the part that fits the request best."""
     topic: set[str]
-    """The terms of the need that its title or heading holds."""
+    """The terms of the request that its title or heading holds."""
     held: set[str]
     weight: int
     is_strong: bool
@@ -246,11 +251,13 @@ class Match:
         return Rejection(self.candidate.source, self.candidate.name, reason)
 
 
-def matches(candidates: dict[str, list[Candidate]], need: SearchRequest, policy: RetrievalPolicy) -> list[Match]:
+def matches(
+    candidates: dict[str, list[Candidate]], search_request: SearchRequest, policy: RetrievalPolicy
+) -> list[Match]:
     """Return the candidates of all sources as matches, best first. Each source keeps its own order."""
     rankings = []
     for name, found in candidates.items():
-        ranking = [_match(candidate, need, policy) for candidate in found]
+        ranking = [_match(candidate, search_request, policy) for candidate in found]
         best = max((each.weight for each in ranking if not each.refusal or each.refusal.is_stale), default=0)
         for each in ranking:
             stands_out = each.weight >= _SHARE_OF_THE_BEST * best and each.is_strong
@@ -260,12 +267,12 @@ def matches(candidates: dict[str, list[Candidate]], need: SearchRequest, policy:
     return fused(sorted(rankings, key=lambda ranking: -max((each.weight for each in ranking), default=0)))
 
 
-def _match(candidate: Candidate, need: SearchRequest, policy: RetrievalPolicy) -> Match:
+def _match(candidate: Candidate, search_request: SearchRequest, policy: RetrievalPolicy) -> Match:
     """Judge one candidate.
 
     One shared word makes a match only if it is what the passage is about, or much of what was asked.
     """
-    wanted, excerpt = set(need.terms), candidate.text.strip()
+    wanted, excerpt = set(search_request.terms), candidate.text.strip()
     if len(excerpt) > LONGEST:
         parts = [excerpt[start:end] for start, end in joined(paragraphs(excerpt))]
         excerpt = max(parts, key=lambda part: len(wanted.intersection(terms(part))), default="")
@@ -274,11 +281,11 @@ def _match(candidate: Candidate, need: SearchRequest, policy: RetrievalPolicy) -
     held = topic | (wanted & own)
     has_a_word = any(len(term) > 2 or not term.isdigit() for term in held)
     is_strong = bool(has_a_word and excerpt) and (
-        bool(topic or held & need.identifiers)
+        bool(topic or held & search_request.identifiers)
         or len(held) >= min(_ENOUGH_TERMS, _ENOUGH_OF_THE_PASSAGE * len(own))
-        or need.coverage(held) >= _ENOUGH_OF_THE_NEED
+        or search_request.coverage(held) >= _ENOUGH_OF_THE_REQUEST
     )
-    weight = len(held) + len(topic) + 2 * len(held & need.identifiers)
+    weight = len(held) + len(topic) + 2 * len(held & search_request.identifiers)
     return Match(
         candidate,
         str(policy.date_of(candidate) or ""),
@@ -297,12 +304,12 @@ class _Statement(NamedTuple):
     is_negated: bool
 
 
-def disagree(first: str, second: str, need: SearchRequest) -> bool:
+def disagree(first: str, second: str, search_request: SearchRequest) -> bool:
     """Whether each has a sentence that the other lacks, in nearly the same words, with other figures or a negation."""
     if not (_is_definite(first) or _is_definite(second)):
         return False
     ours, theirs = _statements(first), _statements(second)
-    asked = set(_FIGURE.findall(need.text))
+    asked = set(_FIGURE.findall(search_request.text))
     return any(_contradict(one, other, asked) for one in ours - theirs for other in theirs - ours)
 
 

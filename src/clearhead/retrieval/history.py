@@ -58,13 +58,15 @@ class Hit(NamedTuple):
     paragraph: Paragraph
     score: float
     coverage: float
-    """Of the need, by the terms that are not all over the conversation."""
+    """Of the request, by the terms that are not all over the conversation."""
     is_strong: bool
 
 
-def ranked(conversation: Conversation, need: SearchRequest, cut: int, embedder: Embedder | None = None) -> list[Hit]:
-    """Return the best paragraphs of what is shortened or stands before `cut`, by BM25 with a bonus for adjacent terms."""
-    if not need.terms:
+def ranked(
+    conversation: Conversation, search_request: SearchRequest, cut: int, embedder: Embedder | None = None
+) -> list[Hit]:
+    """Return the best paragraphs that are shortened or stand before `cut`, by BM25 with a bonus for adjacent terms."""
+    if not search_request.terms:
         return []
     distinct = {
         each.text: (piece, each) for piece in searched_parts(conversation, cut) for each in paragraphs_of(piece)
@@ -72,8 +74,8 @@ def ranked(conversation: Conversation, need: SearchRequest, cut: int, embedder: 
     pool = list(distinct.values())
     average = sum(map(len, distinct)) / max(len(pool), 1)
     letters = [each.letters for _, each in pool]
-    possible = {term: [n for n, text in enumerate(letters) if term in text] for term in need.terms}
-    most = _READ_FOR_A_QUESTION if need.is_question else _READ_FOR_A_TASK
+    possible = {term: [n for n, text in enumerate(letters) if term in text] for term in search_request.terms}
+    most = _READ_FOR_A_QUESTION if search_request.is_question else _READ_FOR_A_TASK
     candidates = _most_promising(possible, letters, average, most)
     scores, held = [0.0] * len(pool), {n: set[str]() for n in candidates}
     weights, rare, common = {}, set(), set()
@@ -90,18 +92,18 @@ def ranked(conversation: Conversation, need: SearchRequest, cut: int, embedder: 
         for n in holders:
             scores[n] += weights[term] * saturated(pool[n][1].counts[term], len(pool[n][1].text) / average)
             held[n].add(term)
-    for pair in itertools.pairwise(need.terms):
+    for pair in itertools.pairwise(search_request.terms):
         holders = [n for n in candidates if held[n].issuperset(pair) and pair in itertools.pairwise(pool[n][1].terms)]
         for n in holders:
             scores[n] += _PAIR_WEIGHT * rarity(len(holders), len(pool)) * saturated(1, len(pool[n][1].text) / average)
 
     order = sorted((n for n in candidates if scores[n]), key=lambda n: (-scores[n], -n))
-    coverage = {n: need.coverage(held[n] - common, weights) for n in order}
+    coverage = {n: search_request.coverage(held[n] - common, weights) for n in order}
     strong = {n for n in order if held[n] & rare and coverage[n] >= _LEAST_COVERAGE}
     if embedder:
         spoken = [n for n, (piece, _) in enumerate(pool) if piece.part.kind == "text"][-MOST_EMBEDDED:]
         tried = list(dict.fromkeys(order + spoken))
-        cosines = dict(zip(tried, embedder.cosines(need.text, [pool[n][1].text for n in tried]), strict=True))
+        cosines = dict(zip(tried, embedder.cosines(search_request.text, [pool[n][1].text for n in tried]), strict=True))
         close = sorted((n for n in tried if cosines[n] >= CLOSE), key=lambda n: -cosines[n])
         order, strong = fused([order, close])[:most], strong.union(close)
         for number in close:
@@ -109,12 +111,12 @@ def ranked(conversation: Conversation, need: SearchRequest, cut: int, embedder: 
     return [Hit(*pool[n], scores[n], coverage.get(n, 0), n in strong) for n in order]
 
 
-def best_hits(hits: Sequence[Hit], need: SearchRequest, most: int, guesses: int = 0) -> list[Hit]:
+def best_hits(hits: Sequence[Hit], search_request: SearchRequest, most: int, guesses: int = 0) -> list[Hit]:
     """Return the strong hits that come near the best. The first `guesses` need not be strong.
 
     A task may call for an old output, but only a question for an old remark: chat resembles itself all the time.
     """
-    hits = [hit for hit in hits if need.is_question or hit.piece.part.kind != "text"]
+    hits = [hit for hit in hits if search_request.is_question or hit.piece.part.kind != "text"]
     least = _SHARE_OF_THE_BEST * max((hit.score for hit in hits), default=0)
     chosen = [
         hit
@@ -123,7 +125,7 @@ def best_hits(hits: Sequence[Hit], need: SearchRequest, most: int, guesses: int 
     ]
     surplus = [hit for hit in chosen if hit.piece.part.kind == "text"][_MOST_REMARKS:]
     chosen = [hit for hit in chosen if hit not in surplus]
-    return chosen[: most if need.is_question else min(most, _MOST_WITHOUT_A_QUESTION)]
+    return chosen[: most if search_request.is_question else min(most, _MOST_WITHOUT_A_QUESTION)]
 
 
 def visible_text(conversation: Conversation, cut: int, checkpoint: str | None = None) -> str:
@@ -168,8 +170,8 @@ def _most_promising(possible: dict[str, list[int]], texts: list[str], average: f
         weight = rarity(len(numbers), len(texts))
         for number in numbers:
             rough[number] += weight
-    best_hits = heapq.nlargest(most, ((each * saturated(1, len(texts[n]) / average), n) for n, each in rough.items()))
-    return [number for _, number in best_hits]
+    best = heapq.nlargest(most, ((each * saturated(1, len(texts[n]) / average), n) for n, each in rough.items()))
+    return [number for _, number in best]
 
 
 def _opening(conversation: Conversation) -> int:
@@ -207,7 +209,7 @@ def _paragraphs(piece: Piece) -> Iterator[Paragraph]:
 
 
 @dataclass
-class Recollection:
+class Quotes:
     """Quotes from the conversation, with their messages' places and refs, and the hits that were left out."""
 
     text: str = ""
@@ -216,14 +218,14 @@ class Recollection:
     rejected: list[Rejection] = field(default_factory=list)
 
 
-def recollect(conversation: Conversation, hits: Sequence[Hit], cut: int, allowance: int, visible: str) -> Recollection:
+def quote_hits(conversation: Conversation, hits: Sequence[Hit], cut: int, allowance: int, visible: str) -> Quotes:
     """Quote the hits within `allowance` tokens.
 
     The best remark comes with the turns around it. If it is in view, only the answer to it is worth sending.
     """
     if not hits:
-        return Recollection()
-    result, outdated = Recollection(), outdated_in(conversation)
+        return Quotes()
+    result, outdated = Quotes(), outdated_in(conversation)
     blocks: dict[tuple[int, int, Paragraph], str] = {}
     for hit in hits:
         reason = IN_VIEW
@@ -253,7 +255,7 @@ def outdated_in(conversation: Conversation) -> Callable[[], Outdated]:
     return functools.cache(lambda: Outdated(calls_in(conversation)))
 
 
-def is_programs(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> bool:
+def is_from_harness(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> bool:
     """Whether a harness put this in the user's turn."""
     is_assistants = conversation.messages[piece.place].role == "assistant"
     return not is_assistants and paragraph.text not in own_words(piece.part.text).text
@@ -313,7 +315,7 @@ def _is_shown(conversation: Conversation, piece: Piece, visible: str) -> bool:
 
 def _speaker(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> str:
     message = conversation.messages[piece.place]
-    if is_programs(conversation, piece, paragraph):
+    if is_from_harness(conversation, piece, paragraph):
         return words.PROGRAM
     speaker, name = words.ASSISTANT if message.role == "assistant" else words.USER, message.wire.speaker(message.raw)
     return words.named(speaker, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else speaker

@@ -35,13 +35,13 @@ _LONGEST_ECHOED_QUERY = 200
 
 
 def recall(
-    conversation: Conversation, arguments: Mapping[str, object], cap: int, library: SourceSet | None = None
+    conversation: Conversation, arguments: Mapping[str, object], cap: int, source_set: SourceSet | None = None
 ) -> tuple[str, list[Event]]:
     """Return the result of `context_recall`, and the events of any search of the sources.
 
-    Without a library, a query searches the conversation alone.
+    Without `source_set`, a query searches the conversation alone.
     """
-    known = _ARGUMENTS + (_NARROWING if library and library.names else ())
+    known = _ARGUMENTS + (_NARROWING if source_set and source_set.names else ())
     if "path" in arguments and not arguments.get("ref"):  # as other tools call it
         arguments = {"ref" if key == "path" else key: value for key, value in arguments.items() if key != "ref"}
     ref, query, lines, offset = (_given(arguments.get(key)) for key in _ARGUMENTS)
@@ -52,9 +52,9 @@ def recall(
             raise NoSuchText(retrieval.unknown_argument(str(unknown[0]), known))
         if offset and not re.fullmatch(r"[0-9]{1,12}", offset):
             raise NoSuchText(retrieval.BAD_OFFSET)
-        if query and library and not ref:
+        if query and source_set and not ref:
             narrowing = [_given(arguments.get(key)) for key in _NARROWING]
-            return _search(conversation, library, query, narrowing, int(offset or 0), cap)
+            return _search(conversation, source_set, query, narrowing, int(offset or 0), cap)
         if query:
             texts = searchable(resolve(conversation, ref)) if ref else _all_texts(conversation)
             return hits_page(find_lines(texts, query), ref, query, int(offset or 0), cap)[0], []
@@ -69,18 +69,21 @@ def recall(
 
 
 def _search(
-    conversation: Conversation, library: SourceSet, query: str, narrowing: list[str], offset: int, cap: int
+    conversation: Conversation, source_set: SourceSet, query: str, narrowing: list[str], offset: int, cap: int
 ) -> tuple[str, list[Event]]:
     """Answer a query. Passages come first, on the first page. The later pages hold only lines of the conversation."""
-    need = SearchRequest([query[:_LONGEST_QUERY]])
-    policy = library.policy(need, conversation.now).narrowed(*narrowing)
+    search_request = SearchRequest([query[:_LONGEST_QUERY]])
+    policy = source_set.policy(search_request, conversation.now).narrowed(*narrowing)
     if not policy.sources:
         raise NoSuchText(retrieval.NO_SOURCES)
     hits = find_lines(_all_texts(conversation), query) if CONVERSATION in policy.sources else None
     if hits and offset:
         return hits_page(hits, "", query, offset, cap)[0], []
-    answers, visible = library.ask(need, policy), history.visible_text(conversation, conversation.branch.start)
-    found = findings(conversation, need, policy, answers, visible, cap * 2 // 3 if hits else cap, asked=True)
+    answers, visible = (
+        source_set.ask(search_request, policy),
+        history.visible_text(conversation, conversation.branch.start),
+    )
+    found = findings(conversation, search_request, policy, answers, visible, cap * 2 // 3 if hits else cap, asked=True)
     page, refs = "", list[str]()
     if hits and (hits.total or not found.text):
         # Beside passages, the conversation's loose matches are worth few tokens.

@@ -128,9 +128,9 @@ def requested(conversation: Conversation) -> list[str]:
     return [each for each in sentences if each.endswith(QUESTION_MARKS)][-3:] or sentences[:2] + sentences[2:][-1:]
 
 
-def mentioned(conversation: Conversation, known: int) -> list[str]:
+def mentioned(conversation: Conversation, first_new: int) -> list[str]:
     """Return the names in the agent's newest remarks: its next action, where it records none."""
-    pieces = [each for each in conversation.pieces(known) if conversation.messages[each.place].role == "assistant"]
+    pieces = [each for each in conversation.pieces(first_new) if conversation.messages[each.place].role == "assistant"]
     said = "\n".join(piece.part.text for piece in pieces if piece.part.kind == "text")
     return list(dict.fromkeys(names(said[-_LONGEST:])))
 

@@ -69,12 +69,14 @@ class MemorySource:
     collection: str
     embedder: Embedder | None
 
-    def __call__(self, need: SearchRequest, policy: RetrievalPolicy) -> list[Candidate]:
+    def __call__(self, search_request: SearchRequest, policy: RetrievalPolicy) -> list[Candidate]:
         close: list[tuple[Entry, float]] = []
         if self.embedder:
             entries = self.search_index.entries(self.collection)[-_MOST_EMBEDDED:]
-            close += zip(entries, self.embedder.cosines(need.text, [entry.text for entry in entries]), strict=True)
-        return _search_collection(self.search_index, self.collection, need, policy, close, _memory)
+            close += zip(
+                entries, self.embedder.cosines(search_request.text, [entry.text for entry in entries]), strict=True
+            )
+        return _search_collection(self.search_index, self.collection, search_request, policy, close, _memory)
 
 
 def _memory(entry: Entry) -> Candidate:
@@ -93,14 +95,14 @@ class FunctionSource:
     embedder: Embedder | None
     authority: Authority
 
-    def __call__(self, need: SearchRequest, policy: RetrievalPolicy) -> list[Candidate]:
+    def __call__(self, search_request: SearchRequest, policy: RetrievalPolicy) -> list[Candidate]:
         results = finished(self.search(copy.deepcopy(policy.query)))
         if isinstance(results, str | Mapping) or not isinstance(results, Iterable):
             raise TypeError(f"it must return a list of results, not a {type(results).__name__}")
         found = [self._candidate(*each) for each in enumerate(itertools.islice(results, _MOST_RESULTS), 1)]
         if not self.embedder:
             return found
-        cosines = self.embedder.cosines(need.text, [each.text for each in found])
+        cosines = self.embedder.cosines(search_request.text, [each.text for each in found])
         return [each._replace(cosine=cosine) for each, cosine in zip(found, cosines, strict=True)]
 
     def _candidate(self, number: int, result: object) -> Candidate:
@@ -117,7 +119,7 @@ class FunctionSource:
 def _search_collection(
     search_index: SearchIndex,
     collection: str,
-    need: SearchRequest,
+    search_request: SearchRequest,
     policy: RetrievalPolicy,
     cosines: Sequence[tuple[Entry, float]],
     candidate: Callable[[Entry], Candidate],
@@ -127,7 +129,7 @@ def _search_collection(
     The search goes deeper while the policy refuses them.
     """
     for depth in _DEPTHS:
-        entries = search_index.search(collection, need.keywords, depth)
+        entries = search_index.search(collection, search_request.keywords, depth)
         by_words, admitted = _sifted(map(candidate, entries), policy)
         if admitted >= policy.query.limit or len(entries) < depth:
             break
@@ -173,15 +175,15 @@ class Folder:
         problems, self._problems = self._problems, {}
         return [f"{name!r} in {self.name} is not searched: {problem}" for name, problem in problems.items()]
 
-    def __call__(self, need: SearchRequest, policy: RetrievalPolicy) -> list[Candidate]:
+    def __call__(self, search_request: SearchRequest, policy: RetrievalPolicy) -> list[Candidate]:
         with self._lock:
             if len(self._versions) <= _MANY_FILES or time.monotonic() > self._checked + _RECHECK_SECONDS:
                 self._refresh()
-            close = self._cosines(need)
+            close = self._cosines(search_request)
         return _search_collection(
             self._search_index,
             self._collection,
-            need,
+            search_request,
             policy,
             close,
             partial(_folder_candidate, self.name, self._authority),
@@ -228,7 +230,7 @@ class Folder:
             for text, vector in zip(texts, vectors, strict=True)
         ]
 
-    def _cosines(self, need: SearchRequest) -> list[tuple[Entry, float]]:
+    def _cosines(self, search_request: SearchRequest) -> list[tuple[Entry, float]]:
         if not self._embedder:
             return []
         import numpy as np
@@ -237,7 +239,7 @@ class Folder:
             entries = self._search_index.entries(self._collection)
             packed = b"".join(base64.b64decode(entry.fields["vector"]) for entry in entries)
             self._dense = entries, np.frombuffer(packed, "<f2").astype(np.float32)
-        (entries, vectors), wanted = self._dense, self._embedder([need.text])[0]
+        (entries, vectors), wanted = self._dense, self._embedder([search_request.text])[0]
         return list(zip(entries, (vectors.reshape(-1, len(wanted)) @ wanted).tolist(), strict=True))
 
 
@@ -299,29 +301,29 @@ class SourceSet:
         outside = list(filter(self.settings.allows, self._sources))
         return [CONVERSATION] * self.settings.allows(CONVERSATION) + outside if outside else []
 
-    def policy(self, need: SearchRequest, now: float, unasked: bool = False) -> RetrievalPolicy:
+    def policy(self, search_request: SearchRequest, now: float, unasked: bool = False) -> RetrievalPolicy:
         """Return the policy for a search. With `unasked`, only the sources that allow automatic search are in it."""
         names = [
             name for name in (CONVERSATION, *self._sources) if not unasked or self.settings.for_source(name).unasked
         ]
-        return RetrievalPolicy.of(self.settings, names, need.text, now)
+        return RetrievalPolicy.of(self.settings, names, search_request.text, now)
 
-    def ask(self, need: SearchRequest, policy: RetrievalPolicy) -> Answers:
+    def ask(self, search_request: SearchRequest, policy: RetrievalPolicy) -> Answers:
         """Search the policy's sources, other than the conversation, and return their answers."""
         names = [name for name in policy.sources if name != CONVERSATION]
-        asked = {name: started(partial(self._answer, name, need, policy)) for name in names}
+        asked = {name: started(partial(self._answer, name, search_request, policy)) for name in names}
         answers = {name: future.result() for name, future in asked.items()}
         failures = {name: answer for name, answer in answers.items() if isinstance(answer, str)}
         warnings = [f"the source {name} failed: {reason}" for name, reason in failures.items()]
         warnings += [problem for folder in self._folders for problem in folder.problems()]
         return Answers({name: each for name, each in answers.items() if isinstance(each, list)}, failures, warnings)
 
-    def _answer(self, name: str, need: SearchRequest, policy: RetrievalPolicy) -> list[Candidate] | str:
+    def _answer(self, name: str, search_request: SearchRequest, policy: RetrievalPolicy) -> list[Candidate] | str:
         """Return the candidates, or why there are none. A source that hangs may hold only a few threads."""
 
         def search() -> list[Candidate]:
             try:
-                return self._sources[name](need, policy)
+                return self._sources[name](search_request, policy)
             finally:
                 self._slots[name].release()
 

@@ -5,6 +5,6 @@ In doubt, a call may have changed something, and its outcome is unknown.
 """
 
 from clearhead.toolcalls.action import Effect
-from clearhead.toolcalls.call import Made, ToolCall, call_behind, calls_in, describe, ending, reading, subject
+from clearhead.toolcalls.call import PlacedCall, ToolCall, call_behind, calls_in, describe, ending, read_call, subject
 
-__all__ = ["Effect", "Made", "ToolCall", "call_behind", "calls_in", "describe", "ending", "reading", "subject"]
+__all__ = ["Effect", "PlacedCall", "ToolCall", "call_behind", "calls_in", "describe", "ending", "read_call", "subject"]

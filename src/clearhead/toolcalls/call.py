@@ -20,7 +20,7 @@ from clearhead.text.masking import masked, masked_json
 from clearhead.toolcalls import shapes, views
 from clearhead.toolcalls.action import Action, Change, Effect, Touch
 from clearhead.toolcalls.results import Outcome, Result, is_verdict, members, outcome_of, unwrapped
-from clearhead.toolcalls.views import Seen, Stretch
+from clearhead.toolcalls.views import ShownFile, ShownLines
 from clearhead.wire.message import Part
 from clearhead.wire.plain import sorted_json
 
@@ -41,10 +41,10 @@ _WIDTH, _WIDE = 160, 400
 _LONGEST_REFUSAL = 2_000
 _MOST_ARGUMENTS = 12
 _ENDING = 3_000
-_MOST_TELLING = 3
+_MOST_VERDICTS = 3
 _RULE = re.compile(r"[-=_*]{8,}$")
 _FOLDER_CHANGE = re.compile(r"^cd \S+ (?:&&|;) ")
-_TELLING = re.compile(
+_VERDICT_LINE = re.compile(
     r"\W{0,80}(?:\d+ (?:passed|failed|errors?|passing|failing)\b"
     r"|(?:tests?|test result|tests run):? +(?:ok|failed|\d)|OK\b|FAILED\b"
     r"|(?:[\w.]{0,60}(?:error|exception)|fatal|panic)\b.{0,12}:|(?:remote )?rejected\]|found \d+ errors?)",
@@ -134,18 +134,18 @@ class ToolCall:
         return bool(ours and theirs and (ours & theirs or "." in ours | theirs))
 
     @lazy
-    def seen(self) -> list[Seen]:
+    def seen(self) -> list[ShownFile]:
         """What the result shows of each file that was read or edited."""
         action = self.action
         if self.outcome != "succeeded" and not (action.steps and self.result.parts):
             return []
         if action.kind == "edit" and not action.command and len(self.changes) == 1:
             excerpt = views.numbered(self.result.output)
-            return [Seen(self.changes[0].path, excerpt, False)] if excerpt else []
+            return [ShownFile(self.changes[0].path, excerpt, False)] if excerpt else []
         return list(views.files_seen(action, self.result))
 
     @lazy
-    def stretches(self) -> list[Stretch]:
+    def stretches(self) -> list[ShownLines]:
         """The lines of files that the result consists of. There are none if it holds other output too."""
         if self.action.steps and len(self.seen) < sum(each.prints is None for each in self.action.steps):
             return []
@@ -166,12 +166,12 @@ class ToolCall:
         return self.name + sorted_json(self.arguments)
 
 
-class Made:
+class PlacedCall:
     """A call at its place in a history."""
 
     def __init__(self, conversation: Conversation, piece: Piece, results: Sequence[Piece]) -> None:
         self.piece, self.results = piece, results
-        self.call = reading(conversation, piece.part, [each.part for each in results])
+        self.call = read_call(conversation, piece.part, [each.part for each in results])
         self.result = next((each for each in results if each.part.text), results[0] if results else None)
         """The first that says anything."""
         self.is_untrusted = any(conversation.authority(each) == "untrusted" for each in results)
@@ -183,24 +183,24 @@ class Made:
         return {self.piece.place, *(each.place for each in self.results)}
 
 
-def calls_in(conversation: Conversation, start: int = 0, stop: int | None = None) -> list[Made]:
-    """Return the calls of the caller's tools between two places, in order, with the results that had come by then."""
+def calls_in(conversation: Conversation, start: int = 0, stop: int | None = None) -> list[PlacedCall]:
+    """Return the calls of the caller's tools between two places, with the results that had come by then."""
     found: dict[tuple[int, int], tuple[Piece, list[Piece]]] = {}
     for piece in conversation.pieces(start, stop):
         if piece.part.kind == "call":
             found[piece[:2]] = piece, []
         elif (piece.part.kind == "result" or piece.part.call_id) and (call := conversation.call_of(piece)):
             found.setdefault(call[:2], (call, []))[1].append(piece)
-    return [Made(conversation, *pair) for pair in found.values() if pair[0].part.name not in prompts.OWN_TOOLS]
+    return [PlacedCall(conversation, *pair) for pair in found.values() if pair[0].part.name not in prompts.OWN_TOOLS]
 
 
 def call_behind(conversation: Conversation, result: Piece) -> ToolCall | None:
     """Return the call that a result answers, or None if the part is no result."""
     call = conversation.call_of(result) if result.part.kind == "result" else None
-    return reading(conversation, call.part, [result.part]) if call else None
+    return read_call(conversation, call.part, [result.part]) if call else None
 
 
-def reading(conversation: Conversation, call: Part, results: Sequence[Part] = ()) -> ToolCall:
+def read_call(conversation: Conversation, call: Part, results: Sequence[Part] = ()) -> ToolCall:
     """Read a call under the conversation's settings. The reading is kept with the part, so it is made once."""
     call, envelope = as_called(call), conversation.branch.envelope
     grounds = envelope.kind_of(call.name) if envelope else None, conversation.request.read_only.get(call.name)
@@ -212,7 +212,7 @@ def reading(conversation: Conversation, call: Part, results: Sequence[Part] = ()
 
 
 def as_called(call: Part) -> Part:
-    """Return the caller's tool, also where the model called it through ours, or from a script that does nothing else."""
+    """Return the call of the caller's tool, even if made through ours or from a script that does nothing else."""
     if call.name not in (prompts.CALL, shapes.SCRIPT):
         return call
     if as_called not in call.worked_out:
@@ -262,7 +262,7 @@ def subject(call: ToolCall) -> str:
     return clipped(_one_line(masked(command[:_WIDE])), _WIDTH // 2) if command else describe(call)
 
 
-def ending(made: Made) -> str:
+def ending(made: PlacedCall) -> str:
     """Return how the call ended. Untrusted text is shown nowhere outside a fence."""
     call = made.call
     if not made.result:
@@ -275,7 +275,7 @@ def ending(made: Made) -> str:
     )
 
 
-def is_quoted_whole(made: Made) -> bool:
+def is_quoted_whole(made: PlacedCall) -> bool:
     """Whether `ending` holds all of the result."""
     return (
         not made.is_untrusted
@@ -310,12 +310,12 @@ def _quote(call: ToolCall) -> str:
     if not action.effect and not call.went_wrong:
         return prompts.long_value(text)
     # A program says how it went at its end. A service may do so at either.
-    telling = list(dict.fromkeys(line for line in tail if _TELLING.match(line)))[-_MOST_TELLING:]
+    verdicts = list(dict.fromkeys(line for line in tail if _VERDICT_LINE.match(line)))[-_MOST_VERDICTS:]
     last = next((line for line in reversed(tail) if any(map(str.isalpha, line))), "")
     # Its last lines often only count the errors, or come from the script that ran it.
     if call.went_wrong and (first := _DIAGNOSTIC.search(without_colour(text[:_SEARCHED]))):
-        telling.insert(0, masked(first[0][:_ENDING]).rstrip())
-    lines = [clipped(each.strip("= "), _WIDTH) for each in telling] or [_end_of(last, width // 2)]
+        verdicts.insert(0, masked(first[0][:_ENDING]).rstrip())
+    lines = [clipped(each.strip("= "), _WIDTH) for each in verdicts] or [_end_of(last, width // 2)]
     lines = lines if is_programs else [clipped(head[0], width // 2), *lines]
     return f"{prompts.long_value(text)} {_quoted(' … '.join(dict.fromkeys(lines)))}"
 

@@ -13,33 +13,33 @@ from dataclasses import dataclass, field
 from clearhead.conversation import Piece
 from clearhead.text import lines_of
 from clearhead.toolcalls.action import Change, Hunk, Remove, Replace, Touch, Write
-from clearhead.toolcalls.call import Made
+from clearhead.toolcalls.call import PlacedCall
 from clearhead.toolcalls.shell import files_written_by, is_certain
-from clearhead.toolcalls.views import Stretch
+from clearhead.toolcalls.views import ShownLines
 
 # Fewer characters than this, such as `}` or `else:`, stand in a file many times and identify no place.
-TELLING = 12
-_TELLING_OVERLAP = 40
+SHORTEST_DISTINCTIVE = 12
+_LEAST_OVERLAP = 40
 # Each read is compared with the stretches that are known. Older ones are seldom needed, and can be recalled by ref.
 _MOST_STRETCHES = 40
 _MOST_ALIGNMENTS = 20
 _DEEPEST = 20
-# In lines. A longer overlap has a telling line in it.
+# In lines. A longer overlap has a distinctive line in it.
 _LONGEST_EDGE = 20
 
 
 @dataclass(eq=False)
-class Known:
+class KnownLines:
     """Consecutive lines of a file, as they were last known to be."""
 
     first: int | None
     """The number of the first, where that is certain."""
     lines: list[str]
-    doubt: Made | None = None
+    doubt: PlacedCall | None = None
     """The call that may have changed them since, or that showed them to be out of date."""
 
-    def part(self, start: int, stop: int | None = None) -> Known:
-        return Known(self.first and self.first + start, self.lines[start:stop], self.doubt)
+    def part(self, start: int, stop: int | None = None) -> KnownLines:
+        return KnownLines(self.first and self.first + start, self.lines[start:stop], self.doubt)
 
 
 @dataclass(eq=False)
@@ -47,25 +47,25 @@ class File:
     """What the calls of a history have shown of one file."""
 
     path: str
-    known: list[Known] = field(default_factory=list)
+    known: list[KnownLines] = field(default_factory=list)
     is_whole: bool = False
     is_new: bool = False
     """Whether the first that we know of it is that the agent wrote it, or moved it here."""
     is_removed: bool = False
-    calls: list[Made] = field(default_factory=list)
+    calls: list[PlacedCall] = field(default_factory=list)
     """Those that read or changed it."""
-    changed_by: list[Made] = field(default_factory=list)
+    changed_by: list[PlacedCall] = field(default_factory=list)
     was_run: bool = False
     doubted_at: int = -1
     """The place of the last call that changed it or may have."""
-    patched_to: tuple[Made, Known, int] | None = None
+    patched_to: tuple[PlacedCall, KnownLines, int] | None = None
     """Where the last hunk ended. The next one of the same patch is looked for from there."""
 
     @property
     def is_untrusted(self) -> bool:
         return any(each.is_untrusted for each in self.calls)
 
-    def in_order(self) -> list[Known]:
+    def in_order(self) -> list[KnownLines]:
         """Return the known stretches by line number, and those of unknown place last."""
         return sorted(self.known, key=lambda each: (each.first is None, each.first or 0))
 
@@ -73,7 +73,7 @@ class File:
         """Whether the file is known to have this text now."""
         return any(not each.doubt and text in "\n".join(each.lines) for each in self.known)
 
-    def change(self, change: Change, made: Made) -> None:
+    def change(self, change: Change, made: PlacedCall) -> None:
         """Apply a call's change to what is known."""
         self.doubted_at, self.is_removed = made.piece.place, isinstance(change, Remove)
         if self.calls == [made] and not self.changed_by:
@@ -94,16 +94,16 @@ class File:
 
     def write(self, lines: list[str]) -> None:
         """Set the file's whole text."""
-        self.known, self.is_whole, self.is_removed = [Known(1, lines)], True, False
+        self.known, self.is_whole, self.is_removed = [KnownLines(1, lines)], True, False
 
-    def doubt(self, made: Made) -> None:
+    def doubt(self, made: PlacedCall) -> None:
         """Mark all that is known as perhaps changed by this call."""
         for each in self.known:
             each.doubt = each.doubt or made
 
-    def see(self, stretch: Stretch, made: Made) -> None:
+    def see(self, stretch: ShownLines, made: PlacedCall) -> None:
         """Take in lines that were just read. Where they differ from what is known, they are right."""
-        new, kept = Known(stretch.first, stretch.lines), list[Known]()
+        new, kept = KnownLines(stretch.first, stretch.lines), list[KnownLines]()
         for old in self.known[-_MOST_STRETCHES:]:
             shift = _shift(old, new)
             if shift is None and old.first and new.first and -len(new.lines) < new.first - old.first < len(old.lines):
@@ -118,11 +118,11 @@ class File:
             else:
                 first = new.first - len(before.lines) if new.first else old.first and old.first + min(shift, 0)
                 first = old.first if before.lines and old.first else first
-                new = Known(first if first and first > 0 else None, before.lines + new.lines + after.lines)
+                new = KnownLines(first if first and first > 0 else None, before.lines + new.lines + after.lines)
         self.known, self.is_removed = [*kept, new], False
         self.is_whole &= not kept
 
-    def _patch(self, change: Replace, hunk: Hunk, made: Made) -> None:
+    def _patch(self, change: Replace, hunk: Hunk, made: PlacedCall) -> None:
         """Follow a hunk as Codex places it. Where we know too little for that, its text must be in one place."""
         for known in self.in_order() if hunk.takes_first else ():
             last = self.patched_to
@@ -142,7 +142,7 @@ class File:
         if hunk.old != hunk.new:
             self._replace(change, made)
 
-    def _replace(self, change: Replace, made: Made) -> None:
+    def _replace(self, change: Replace, made: PlacedCall) -> None:
         old, new, hunk = change.old, change.new, change.hunk
         if hunk:
             old, new = ("\n".join(["", *lines, ""]) for lines in (hunk.old, hunk.new))
@@ -168,9 +168,9 @@ class File:
         self._renumber(holders[0][0] if holders and not change.everywhere else None, growth)
         self._cut_out(change, [each for each, _ in holders])
         if not holders and change.new.strip():
-            self.see(Stretch(None, lines_of(change.new)), made)
+            self.see(ShownLines(None, lines_of(change.new)), made)
 
-    def _renumber(self, changed: Known | None, growth: int) -> None:
+    def _renumber(self, changed: KnownLines | None, growth: int) -> None:
         for each in self.known if growth else ():
             if each is not changed and each.first not in (None, 1):
                 if changed is None or changed.first is None:
@@ -178,7 +178,7 @@ class File:
                 elif each.first and each.first > changed.first:
                     each.first += growth
 
-    def _cut_out(self, change: Replace, holders: list[Known]) -> None:
+    def _cut_out(self, change: Replace, holders: list[KnownLines]) -> None:
         """Drop the lines of the old text from the stretches that hold only some of it.
 
         Where another holds all of it, that can only be at their ends. Any other such line merely reads alike.
@@ -186,7 +186,7 @@ class File:
         if len(holders) == len(self.known):
             self.is_whole &= bool(holders)
             return
-        gone = {line for line in map(str.strip, change.old.split("\n")) if len(line) >= TELLING}
+        gone = {line for line in map(str.strip, change.old.split("\n")) if len(line) >= SHORTEST_DISTINCTIVE}
         kept, reach, old, new = [], change.old.count("\n"), change.old.split("\n"), change.new.split("\n")
         for each in self.known:
             found = [] if each in holders else [at for at, line in enumerate(each.lines) if line.strip() in gone]
@@ -196,14 +196,16 @@ class File:
             ]
             if not (is_placed or each in holders):
                 found = sorted([*found, *_changed_ends(each.lines, old, new)])
-            kept += [each.part(0, found[0]), Known(None, each.lines[found[-1] + 1 :], each.doubt)] if found else [each]
+            kept += (
+                [each.part(0, found[0]), KnownLines(None, each.lines[found[-1] + 1 :], each.doubt)] if found else [each]
+            )
         self.known, self.is_whole = [each for each in kept if each.lines], self.is_whole and bool(holders)
 
 
 class Files:
     """The files that some calls read or changed. Iterating gives the one that was used last first."""
 
-    def __init__(self, calls: Iterable[Made]) -> None:
+    def __init__(self, calls: Iterable[PlacedCall]) -> None:
         self._by_name: dict[str, list[File]] = {}
         self._folders: set[str] = set()
         self._files_under = Counter[str]()
@@ -236,7 +238,7 @@ class Files:
         is_rooted = folder in self._folders or 0 < self._files_under["/"] <= 2 * self._files_under[folder]
         return files[0] if "/" in short or is_rooted else None
 
-    def changed_since(self, made: Made, text: str) -> bool:
+    def changed_since(self, made: PlacedCall, text: str) -> bool:
         """Whether a file that a call read or searched, or that this text has a hit in, may have changed."""
         asked = made.call.part.written[:2000]
         changed = (
@@ -244,7 +246,7 @@ class Files:
         )
         return any(name in asked or f"{name}:" in text for name in changed)
 
-    def _take(self, made: Made) -> None:
+    def _take(self, made: PlacedCall) -> None:
         call, action = made.call, made.call.action
         if action.folder:
             self._folders.add(action.folder)
@@ -263,7 +265,7 @@ class Files:
             for stretch in () if seen.is_whole else seen.stretches:
                 file.see(stretch, made)
 
-    def _change(self, change: Change, made: Made) -> None:
+    def _change(self, change: Change, made: PlacedCall) -> None:
         file = self._use(change.path, made) if is_certain(change) and change.path != "." else None
         for other in self._matching(change.path):
             if other is not file:  # the path may mean this one too, and that errs towards reading it again
@@ -275,7 +277,7 @@ class Files:
             file.known, file.is_whole = [each.part(0) for each in source.known], source.is_whole
             file.calls[:0] = [each for each in source.calls if each.is_untrusted]
 
-    def _use(self, path: str, made: Made) -> File:
+    def _use(self, path: str, made: PlacedCall) -> File:
         if (file := self.same(path)) is None:
             file = File(_normal(path))
             self._by_name.setdefault(posixpath.basename(file.path), []).append(file)
@@ -305,7 +307,7 @@ class Files:
 class Outdated:
     """Tells which results later calls have overtaken."""
 
-    def __init__(self, calls: list[Made]) -> None:
+    def __init__(self, calls: list[PlacedCall]) -> None:
         self._files, self._made = Files(calls), {piece[:2]: made for made in calls for piece in made.results}
         self._latest = {made.call.identity: made for made in calls if made.result}
 
@@ -357,7 +359,7 @@ def _seek(lines: list[str], wanted: tuple[str, ...], start: int) -> int | None:
     return None
 
 
-def _shift(old: Known, new: Known) -> int | None:
+def _shift(old: KnownLines, new: KnownLines) -> int | None:
     """Return where the new lines begin among the old, if the two agree wherever they overlap.
 
     Negative if before them.
@@ -375,11 +377,11 @@ def _shift(old: Known, new: Known) -> int | None:
     # Tools count from 0 or from 1. Any further apart, these are two places that read alike.
     shifts = [each for each in shifts if expected is None or abs(each - expected) <= 1 or old.doubt]
     fitting = {
-        each for each in shifts if len("".join(map(str.strip, _overlap(old, new, each) or ()))) >= _TELLING_OVERLAP
+        each for each in shifts if len("".join(map(str.strip, _overlap(old, new, each) or ()))) >= _LEAST_OVERLAP
     }
     return fitting.pop() if len(fitting) == 1 else None
 
 
-def _overlap(old: Known, new: Known, shift: int) -> list[str] | None:
+def _overlap(old: KnownLines, new: KnownLines, shift: int) -> list[str] | None:
     theirs, ours = old.lines[max(shift, 0) : shift + len(new.lines)], new.lines[max(-shift, 0) : len(old.lines) - shift]
     return ours if ours == theirs else None

@@ -201,7 +201,7 @@ def _from_blocks(blocks: object) -> Result | None:
 
 
 def _from_commands(printed: list[Any]) -> Result | None:
-    """Return a script's results, one for each command, as Codex gave them to it or as `Promise.allSettled` wraps them."""
+    """Return a script's results, one for each command, as Codex gives them or `Promise.allSettled` wraps them."""
     parts = []
     for each in printed if len(printed) <= _MOST_PARTS else ():
         each = each.get("value", each) if isinstance(each, dict) else None

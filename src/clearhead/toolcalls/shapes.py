@@ -72,7 +72,7 @@ _CHANGING = _set(
     rename cancel book order pay refund charge transfer apply submit approve reject close merge archive share run
     execute start stop kill reset assign upload modify change make issue"""
 )
-_MUSING = _set("think thinking sequentialthinking scratchpad todo todos todowrite todoread")
+_THINKING = _set("think thinking sequentialthinking scratchpad todo todos todowrite todoread")
 _MODES = _set("plan mode enter exit")
 # These wait for a program or an agent that an earlier call has started.
 _POLLING = _set("write stdin wait sleep agent")
@@ -228,10 +228,16 @@ def _without_files(words: list[str], arguments: _Arguments) -> Action:
         return Action("question", Effect.NONE)
     is_own_plan = "plan" in named and named <= _MODES | {"update", "write", "set", "submit", "propose"}
     has_plan = isinstance(plan, list) or (isinstance(plan, str) and "\n" in plan) or named <= _MODES
-    is_musing = named & _MUSING and named <= _MUSING | {"read", "write", "sequential"}
+    is_thinking = named & _THINKING and named <= _THINKING | {"read", "write", "sequential"}
     is_tracking = words in (["task", "create"], ["task", "update"]) or words[:1] == ["tracker"]
     is_heading = words == ["update", "topic"] and arguments.keys() <= {"title", "summary", "strategicintent"}
-    if (is_own_plan and has_plan) or is_musing or is_tracking or is_heading or isinstance(arguments.get("todos"), list):
+    if (
+        (is_own_plan and has_plan)
+        or is_thinking
+        or is_tracking
+        or is_heading
+        or isinstance(arguments.get("todos"), list)
+    ):
         return Action("plan", Effect.NONE)
     if named & {"stdin", "wait", "sleep"} and named <= _POLLING:
         is_typing = arguments.get("chars") or arguments.get("terminate")

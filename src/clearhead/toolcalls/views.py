@@ -32,7 +32,7 @@ _FILE_HEADING = re.compile(r"^--- ((?:/|[A-Z]:\\)[^\n]{1,500}) ---\n\n", re.M)
 _END_OF_FILES = "\n--- End of content ---"
 
 
-class Stretch(NamedTuple):
+class ShownLines(NamedTuple):
     """Consecutive lines of a file, as one result shows them."""
 
     first: int | None
@@ -41,16 +41,16 @@ class Stretch(NamedTuple):
     """Whether the tool gave all that it was asked for."""
 
 
-class Seen(NamedTuple):
+class ShownFile(NamedTuple):
     """What one result shows of one file."""
 
     path: str
-    stretches: list[Stretch]
+    stretches: list[ShownLines]
     is_whole: bool
     """Whether the one stretch is all of the file."""
 
 
-def files_seen(action: Action, result: Result) -> Iterator[Seen]:
+def files_seen(action: Action, result: Result) -> Iterator[ShownFile]:
     """Yield what a call that has succeeded shows of each file, as it stands after the call."""
     if result.is_cleared:
         return
@@ -58,7 +58,7 @@ def files_seen(action: Action, result: Result) -> Iterator[Seen]:
         stretches = _stretches(result.output, view)
         is_all = len(stretches) == 1 and stretches[0].is_whole and stretches[0].first == 1
         is_all = is_all and (view.is_whole or len(stretches[0].lines) + _MOST_TRIMMED < view.limit)
-        yield Seen(view.path, stretches, is_all)
+        yield ShownFile(view.path, stretches, is_all)
     elif action.steps:
         last = max((at for at, step in enumerate(action.steps) if step.changes), default=-1)
         for at, part in _shares(action.steps, result):
@@ -69,14 +69,14 @@ def files_seen(action: Action, result: Result) -> Iterator[Seen]:
         for path, text in zip(files[::2], files[1::2], strict=True):
             if not text.startswith("[WARNING: This file was truncated"):
                 stretches = _stretches(text.rstrip("\n"), View(path))
-                yield Seen(path, stretches, len(stretches) == 1 and stretches[0].is_whole)
+                yield ShownFile(path, stretches, len(stretches) == 1 and stretches[0].is_whole)
 
 
-def numbered(output: str, gutters: re.Pattern[str] = GUTTER) -> list[Stretch]:
+def numbered(output: str, gutters: re.Pattern[str] = GUTTER) -> list[ShownLines]:
     """Return the numbered lines, if the output is little else."""
     if not any(map(gutters.match, output.split("\n", _MOST_NOTICES)[:_MOST_NOTICES])):
         return []
-    lines, found = lines_of(output), list[Stretch]()
+    lines, found = lines_of(output), list[ShownLines]()
     # A harness cuts in the middle of a line.
     halves = {at + step for at, line in enumerate(lines) if line == GAP for step in (-1, 1)} if GAP in output else ()
     following, others = 0, 0
@@ -85,7 +85,7 @@ def numbered(output: str, gutters: re.Pattern[str] = GUTTER) -> list[Stretch]:
             following = -1
         elif gutter := gutters.match(line):
             if int(gutter[1]) != following or not found:
-                found.append(Stretch(int(gutter[1]), []))
+                found.append(ShownLines(int(gutter[1]), []))
             found[-1].lines.append(line[gutter.end() :])
             following = int(gutter[1]) + 1
         elif not at and "\t" in line:  # the heading of a table whose first column counts its rows
@@ -101,7 +101,7 @@ def numbered(output: str, gutters: re.Pattern[str] = GUTTER) -> list[Stretch]:
     return [each._replace(is_whole=is_whole) for each in found]
 
 
-def _stretches(output: str, view: View) -> list[Stretch]:
+def _stretches(output: str, view: View) -> list[ShownLines]:
     if _COMPLAINT.match(output):
         return []
     if view.may_be_numbered and (found := numbered(output, _SEARCH_GUTTER if view.is_found else GUTTER)):
@@ -111,17 +111,19 @@ def _stretches(output: str, view: View) -> list[Stretch]:
     lines, first, is_whole = lines_of(output), view.first, True
     if view.is_found:
         groups = itertools.groupby(lines, ("--", GAP).__contains__)
-        return [Stretch(None, list(group)) for is_seam, group in groups if not is_seam]
+        return [ShownLines(None, list(group)) for is_seam, group in groups if not is_seam]
     if view.may_be_numbered:
         if header := _CUT_HEADER.match(output):
             lines, first, is_whole = lines_of(output[header.end() :]), int(header[1]), False
         if len(lines) > 2 and not lines[-2] and _CUT_FOOTER.match(lines[-1]):
             lines, is_whole = lines[:-2], False
     if GAP not in lines:
-        return [Stretch(first, lines, is_whole)]
+        return [ShownLines(first, lines, is_whole)]
     start, end = lines.index(GAP), len(lines) - lines[::-1].index(GAP)
     return [
-        each for each in (Stretch(first, lines[: max(start - 1, 0)]), Stretch(None, lines[end + 1 :])) if each.lines
+        each
+        for each in (ShownLines(first, lines[: max(start - 1, 0)]), ShownLines(None, lines[end + 1 :]))
+        if each.lines
     ]
 
 
