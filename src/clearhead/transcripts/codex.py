@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import glob
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from clearhead.transcripts import files
 from clearhead.transcripts.transcript import Entry, History, Record, Transcript, any_has, located, objects, seconds
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.harness import own_words
-from clearhead.wire.plain import Json
+from clearhead.wire.plain import Json, object_in
 
 _WIRE = FORMATS["responses"]
 _NOT_SENT = ("ghost_snapshot", "other")
@@ -22,6 +23,8 @@ _OUTPUT_TYPES = {
     "local_shell_call": "function_call_output",
     "custom_tool_call": "custom_tool_call_output",
 }
+_GETS_TEXT = re.compile(r"gpt-5(-codex|\.\d)")
+"""The models that were sent a shell's result as text, by the releases that logged it as JSON."""
 _FOLDERS = ("sessions", "archived_sessions")
 # Codex cuts a result by its own estimate of tokens, and allows a fifth over the model's limit.
 _BYTES_A_TOKEN, _ALLOWANCE = 4, 1.2
@@ -138,7 +141,8 @@ class _Session:
                     self._longest_result = policy["limit"] * unit * _ALLOWANCE
             case "response_item":
                 tokens = (row.get("metadata") or {}).get("fallback_token_limit_override")
-                item = _shortened(payload, tokens * _BYTES_A_TOKEN if tokens else self._longest_result)
+                item = _as_text(payload) if _GETS_TEXT.match(self.history.body.get("model") or "") else payload
+                item = _shortened(item, tokens * _BYTES_A_TOKEN if tokens else self._longest_result)
                 self._add(Entry(item, place, time), is_copy=row.get("ordinal", 0) < self._first_own)
             case "compacted":
                 items = _items(row, place) or self._left_by_summary(payload["message"])
@@ -186,6 +190,17 @@ def _starts_a_turn(item: Json) -> bool:
     return message.role == "user" and any(
         part.kind != "text" or own_words(part.text).text.strip() for part in message.parts
     )
+
+
+def _as_text(item: Json) -> Json:
+    """Return a shell's result in the plain layout that Codex sends, if the log has it as JSON."""
+    ran = object_in(item["output"]) if isinstance(item.get("output"), str) else None
+    if not (ran and ran.keys() == {"output", "metadata"} and isinstance(about := ran["metadata"], dict)):
+        return item
+    if about.keys() != {"exit_code", "duration_seconds"}:
+        return item
+    heading = f"Exit code: {about['exit_code']}\nWall time: {about['duration_seconds']:g} seconds\nOutput:\n"
+    return item | {"output": heading + ran["output"]}
 
 
 def _shortened(item: Json, limit: float | None) -> Json:
