@@ -5,13 +5,14 @@ from __future__ import annotations
 from pathlib import Path
 
 from clearhead.errors import TranscriptError
-from clearhead.transcripts import aider, atif, claude_code, codex, files, opencode, pi, requests, swe_agents
+from clearhead.transcripts import aider, atif, claude_code, codex, files, gemini_cli, opencode, pi, requests, swe_agents
 from clearhead.transcripts.transcript import Record, Transcript
 
 READERS = (
     pi.pi,
     claude_code.claude_code,
     codex.codex,
+    gemini_cli.gemini_cli,
     opencode.opencode,
     swe_agents.mini_swe_agent,
     swe_agents.swe_agent,

@@ -21,13 +21,14 @@ def requests(records: Sequence[Record]) -> Transcript | None:
             return None
         entries = [Entry(value, place) for place, value in objects(records)]
         is_items = any("role" not in entry.message or entry.message.get("type") == "message" for entry in entries)
-        wire = detect({"input" if is_items else "messages": [entry.message for entry in entries]})
+        key = "contents" if "parts" in first and "content" not in first else "input" if is_items else "messages"
+        wire = detect({key: [entry.message for entry in entries]})
         return from_history("messages", wire, {}, entries, to_end=True)
 
     bodies = []
     for place, value in objects(records):
         if (body := _body(value)) is None:
-            raise TranscriptError(f"{place}: not a request, which has 'messages' or 'input'")
+            raise TranscriptError(f"{place}: not a request, which has 'messages', 'input' or 'contents'")
         bodies.append(Record(place, body))
     wire, body = detect(bodies[-1].value), bodies[0].value
     if len(bodies) > 1 or not isinstance(history := body[wire.history_key], list):
