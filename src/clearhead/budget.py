@@ -34,6 +34,8 @@ _BELIEVABLE = (0.5, 2.0)
 
 @dataclass(frozen=True)
 class Budget:
+    """The most that a packet may hold, and how much of that the system prompt and the tools take."""
+
     limit: Size
     control: Size
     origin: str
@@ -47,6 +49,7 @@ class Budget:
         return self.limit.minus(self.control)
 
     def error(self, conversation: Conversation, parts: dict[str, int], advice: str) -> BudgetError:
+        """Return the error for a packet that cannot fit, with the sizes of its parts."""
         meter = conversation.meter
         sizes = {"system prompt and output schema": meter.prompt(), "tool schemas": meter.tools(conversation.own_tools)}
         listed = ", ".join(f"{name} {size:,}" for name, size in (sizes | parts).items() if size)
@@ -97,7 +100,7 @@ def for_packet(conversation: Conversation, settings: Settings) -> Budget:
 
 
 def size_of_requests(conversation: Conversation, turns: int = REQUESTS_BACK) -> Size:
-    """The size of what the user has sent in their last few turns."""
+    """Return the size of what the user has sent in their last few turns."""
     meter, messages = conversation.meter, [conversation.messages[each] for each in latest_requests(conversation, turns)]
     size = meter.messages(message for message in messages if message.role == "user")
     if any(message.role != "user" for message in messages):
@@ -108,12 +111,12 @@ def size_of_requests(conversation: Conversation, turns: int = REQUESTS_BACK) -> 
 
 
 def _ample(history: int) -> int:
-    """A room that the history is far from filling. It doubles, so that the budget seldom changes."""
+    """Return a room that the history is far from filling. It doubles, so that the budget seldom changes."""
     return WORKING_ALLOWANCE << (2 * history // WORKING_ALLOWANCE).bit_length()
 
 
 def is_over_share(budget: Budget, settings: Settings) -> bool:
-    """The default budget is made to hold the control layer, so there only the window can be too small."""
+    """Whether the control layer takes too much. Under the default budget, only the window can be too small."""
     is_default = budget.room.tokens >= WORKING_ALLOWANCE and not settings.budget
     return budget.control.tokens > settings.shares.control * budget.limit.tokens and not is_default
 
@@ -128,7 +131,7 @@ def is_crowded(conversation: Conversation, settings: Settings, meter: Meter) -> 
 
 
 def for_tools(conversation: Conversation, settings: Settings) -> int:
-    """The tokens that the schemas may take once some are held back, ours included.
+    """Return the tokens that the schemas may take once some are held back, ours included.
 
     Each further tool is less likely to be needed than the last, so their part falls as the budget grows.
     """
@@ -156,7 +159,7 @@ def check_control(conversation: Conversation, settings: Settings) -> None:
 
 
 def _ceiling(conversation: Conversation, settings: Settings) -> tuple[int, str] | None:
-    """What the model's window allows, and how to say so."""
+    """Return what the model's window allows, and how to say so."""
     if not (window := settings.window or prices.window(conversation.request.model)):
         return None
     reserves = (settings.reserve, conversation.request.reply_tokens, reserve_in(window))

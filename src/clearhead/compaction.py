@@ -240,7 +240,7 @@ def _has_older_turns(conversation: Conversation, newest: int) -> bool:
 
 
 def _cuts_to_try(conversation: Conversation, places: list[int], newest: int, room: int, tail: float) -> Iterator[int]:
-    """From the one that keeps the most to the one that keeps nothing."""
+    """Yield the places to cut at, from the one that keeps the most to the one that keeps nothing."""
     messages, end, share = conversation.messages, turns.end_of_input(conversation), room * tail
     if not _has_older_turns(conversation, newest):
         yield 0  # there is nothing to fold yet, and shortening the first results may do
@@ -277,7 +277,7 @@ def _diagnosis(conversation: Conversation, budget: Budget, shaping: Shaping) -> 
 
 
 def readable(conversation: Conversation, shaping: Shaping, room: int, start: int, stop: int) -> list[Folded]:
-    """The messages between two places for a summariser to read, with large results as they were shaped."""
+    """Return the messages between two places for a summariser to read, with large results as they were shaped."""
 
     def folded(piece: Piece) -> Folded:
         text, cap = piece.part.text, shaping.cap(room)

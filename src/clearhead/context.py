@@ -138,7 +138,7 @@ class Context:
         self._prune()
 
     def prepare(self, request: Mapping[str, Any]) -> Packet:
-        """Take the dict that you were about to send, with the whole history. It is not changed."""
+        """Return the packet to send in place of a request, which holds the whole history and is not changed."""
         with self._session.lock, tracing.step() as describe:
             self._prune()
             read = self._reader.read(request)
@@ -201,14 +201,14 @@ class Context:
             return conversation is not None and name in map(conversation.request.wire.tool_name, conversation.own_tools)
 
     def unwrap(self, name: str, arguments: Arguments) -> tuple[str, dict[str, Any]] | None:
-        """For a sound `context_call`, the name and arguments of your own tool. Run that, and send its result."""
+        """Return the name and arguments of your own tool for a sound `context_call`. Run that, and send its result."""
         with self._session.lock:
             conversation = self._session.prepared() if name == prompts.CALL and self.owns(name) else None
             outcome = calls.unwrap(conversation, arguments) if conversation else None
             return outcome if isinstance(outcome, tuple) else None
 
     def answer(self, name: str, arguments: Arguments) -> str:
-        """The result of one of our own tools."""
+        """Return the result of one of our own tools."""
         if name not in own_tools.NAMES:
             raise RequestError(f"{name!r} is not one of Clearhead's tools, which are: {', '.join(own_tools.NAMES)}")
         if name in (prompts.TOOLS, prompts.CALL):
@@ -232,7 +232,7 @@ class Context:
             return text if mend(written := compact_json(parsed)) == written else mend(text)
 
     def check(self, name: str, arguments: Arguments) -> Literal["allow", "repeat", "hold"]:
-        """Ask before you run a call. `hold` means that a person should approve it first."""
+        """Say whether to run a call: `allow`, `repeat` if it is in vain, or `hold` for a person's approval."""
         name, parsed = self._called(name, arguments)
         with self._session.now() as conversation:
             if self._settings.for_tool(name).sensitive and untrusted_values(conversation, parsed):
@@ -243,7 +243,7 @@ class Context:
             return "allow"
 
     def child(self, task: str, *, tools: Iterable[str] | None = None, share: float = 0.25) -> Child:
-        """A subagent's fresh context: this one's rules, some of its tools, and a share of what its limits leave."""
+        """Return a subagent's fresh context: this one's rules, some of its tools, and a share of its limits."""
         with self._session.lock:
             link = self._member.spawn(task, tools, share)
             id = f"{self._session.name.removeprefix(self._prefix)}{CHILD}{link.number}"
@@ -261,16 +261,18 @@ class Context:
 
     @property
     def beliefs(self) -> Beliefs:
+        """The conversation's claims, to read and to write."""
         return Beliefs(self._session.for_program, self._memory)
 
     @property
     def memory(self) -> Memory:
+        """The long-term memory of this context's namespace."""
         if self._memory is None:
             raise SettingsError("long-term memory is off: name a namespace, such as a customer or a project")
         return self._memory
 
     def name_of(self, request: Mapping[str, Any]) -> str:
-        """The name that the request's conversation has in the store."""
+        """Return the name that the request's conversation has in the store."""
         with self._session.lock:
             return self._prefix + self._id if self._id else self._name(self._reader.read(request))
 
@@ -313,7 +315,7 @@ class Context:
         return self._prefix + (self._id or name_by_opening(request.chain[:1], self._settings.namespace))
 
     def _edition(self) -> object:
-        """A new conversation that opens like an old one must not be given what was found for that."""
+        """Return what tells this request from an older identical one, whose passages may be out of date."""
         try:
             return self._clock() // _FRESH_SECONDS, [(each.id, each.text) for each in self._memory or ()]
         except StoreError:  # the step is on a copy of the journal, and its search will report the fault
@@ -325,7 +327,7 @@ class Context:
         return Frame(whole, self._sources, prompt, request.digests[request.wire.model_key][:8] if request.model else "")
 
     def _put_back(self, request: Mapping[str, Any], read: Request, slide: Slide) -> Mapping[str, Any]:
-        """The request with the messages that its client has dropped."""
+        """Return the request with the messages that its client has dropped."""
         assert slide.branch
         dropped, last = slice(slide.kept, slide.kept + slide.dropped), self._session.prepared()
         if last and last.branch.tip == slide.branch.tip:
@@ -337,7 +339,7 @@ class Context:
         return {**request, read.wire.history_key: [*items[:place], *raws, *items[place:]]}
 
     def _step(self, request: Request, frame: Frame, slide: Slide) -> Conversation | None:
-        """The journalled step of an identical request, or a new one. None if another process was quicker."""
+        """Return the journalled step of an identical request, or a new one. None if another process was quicker."""
         journal, name, owns_steps = self._journal, slide.name, self._session.owns_steps
         claimant = Claimant(journal, request, name, frame)
         if self._id and request.wire.is_appended(request.values) and (newest := journal.store.newest(name)):
@@ -424,7 +426,7 @@ class Child(Context):
 
 
 def _split(summariser: Function | Mapping[str, object] | str | None) -> tuple[Function | None, object]:
-    """The function, if there is one, and the table of settings."""
+    """Return the function, if there is one, and the table of settings."""
     if callable(summariser):
         return summariser, {"same": False}
     if isinstance(summariser, Mapping) and callable(function := summariser.get("function")):
@@ -433,7 +435,7 @@ def _split(summariser: Function | Mapping[str, object] | str | None) -> tuple[Fu
 
 
 def _reply_in(response: Json, wire: WireFormat) -> list[Message]:
-    """Empty for a response that holds only its usage, or is not in the request's format."""
+    """Return a response's messages. There are none if it holds only usage, or is not in the request's format."""
     try:
         return list(map(wire.parse, wire.reply_items(response))) if wire.is_reply(response) else []
     except RequestError:

@@ -77,7 +77,7 @@ Cache = dict[object, Any]
 
 
 class Conversation:
-    """It never changes: `plus` returns a new one, which shares the history with it."""
+    """A request joined with its branch of the journal. It never changes: `plus` returns a new one."""
 
     def __init__(
         self, request: Request, branch: Branch, own_tools: list[Json], now: float, cache: Cache | None = None
@@ -104,7 +104,7 @@ class Conversation:
 
     @classmethod
     def restore(cls, journal: Journal, step: Step) -> Conversation:
-        """The conversation as it stood at a step, from the store alone."""
+        """Return the conversation as it stood at a step, from the store alone."""
         branch = journal.branch(step)
         envelope = branch.envelope
         assert envelope, "a first step always logs its envelope"
@@ -170,18 +170,20 @@ class Conversation:
         return Meter(self.request, self.branch.margins.get(self.request.model), self.branch.held_back)
 
     def ref(self, place: int) -> int:
+        """Return the ref of the message at a place in the history. A ref, unlike a place, survives edits."""
         return self.branch.arrivals[place].ref
 
     def places(self) -> dict[int, int]:
-        """The place in the history of each ref."""
+        """Return the place in the history of each ref."""
         return {arrival.ref: place for place, arrival in enumerate(self.branch.arrivals)}
 
     def label(self, piece: Piece) -> str:
-        """The ref as a model writes it: `e41`, or `e41.2` for the second of several parts."""
+        """Return the ref as a model writes it: `e41`, or `e41.2` for the second of several parts."""
         several = len(self.messages[piece.place].parts) > 1
         return f"e{self.ref(piece.place)}" + (f".{piece.number + 1}" if several else "")
 
     def source(self, piece: Piece) -> RecallAddress:
+        """Return the address by which a marker lets the model recall a part."""
         return RecallAddress(self.label(piece), self.can_recall)
 
     def edit_for(self, piece: Piece, action: Action, text: str, rule: str, forced: bool = False) -> list[Edit]:
@@ -190,6 +192,7 @@ class Conversation:
         return [] if self.edits(piece.place).get(piece.number) == edit else [edit]
 
     def edits(self, place: int) -> dict[int, Edit]:
+        """Return how the parts of a message are sent, by their numbers, where that is not as they came."""
         return self.branch.edits.get(self.ref(place), {})
 
     @lazy
@@ -216,7 +219,7 @@ class Conversation:
         return self.meter.messages(self.shown_from(start))
 
     def shown(self, place: int) -> Message:
-        """The message as it is sent."""
+        """Return the message as it is sent."""
         message, edits, notes = self.messages[place], self.edits(place), self.branch.notes.get(self.ref(place), ())
         if not edits and not notes:
             return message
@@ -227,28 +230,30 @@ class Conversation:
         return self.request.wire.change(message, tuple(sorted(changes.values())))
 
     def shown_from(self, start: int) -> list[Message]:
+        """Return the messages from a place on, as they are sent."""
         shown = self.messages[start:]
         for place in self.changed_from(start):
             shown[place - start] = self.shown(place)
         return shown
 
     def changed_from(self, start: int) -> list[int]:
-        """The places of the messages that have had an edit, or have a note."""
+        """Return the places of the messages that have had an edit, or have a note."""
         edits, notes, arrivals = self.branch.edits, self.branch.notes, self.branch.arrivals[start:]
         return [place for place, each in enumerate(arrivals, start) if each.ref in edits or each.ref in notes]
 
     def shown_text(self, piece: Piece) -> str:
-        """Without our notes."""
+        """Return a part's text as it is sent, without our notes."""
         edit = self.edits(piece.place).get(piece.number)
         return edit.text if edit else piece.part.text
 
     def pieces(self, start: int = 0, stop: int | None = None) -> Iterator[Piece]:
+        """Yield every part of the messages between two places."""
         for place in range(start, len(self.messages) if stop is None else stop):
             for number, part in enumerate(self.messages[place].parts):
                 yield Piece(place, number, part)
 
     def call_of(self, result: Piece) -> Piece | None:
-        """The nearest earlier call with the result's id: some servers use the same ids again and again."""
+        """Return the nearest earlier call with the result's id: some servers use the same ids again and again."""
         call_id = result.part.call_id
         for place in self._callers(call_id, result.place) if result.part.kind != "document" else ():
             message = self.messages[place]
@@ -259,7 +264,7 @@ class Conversation:
         return None
 
     def _callers(self, call_id: str, last: int) -> Iterator[int]:
-        """The places worth a look, nearest first. A call is nearly always close, which saves indexing the history."""
+        """Yield the places where a call may be, nearest first. It is nearly always close, which saves an index."""
         yield from range(last, max(last - _NEAR, -1), -1)
         places = self._places_of_calls.get(call_id, []) if last >= _NEAR else []
         if before := bisect.bisect_right(places, last):
@@ -267,7 +272,7 @@ class Conversation:
 
     @lazy
     def _places_of_calls(self) -> dict[str, list[int]]:
-        """Any message of the assistant's may hold a written call, which has no id."""
+        """The places of each call's id. Any message of the assistant's may hold a written call, which has none."""
         places: dict[str, list[int]] = {}
         for place, message in enumerate(self.messages):
             for call_id in {*message.calls, ""} if message.role == "assistant" else message.calls:
@@ -275,19 +280,19 @@ class Conversation:
         return places
 
     def tool_of(self, result: Piece) -> str:
-        """The name of the caller's tool, also where the model called it through ours."""
+        """Return the name of the caller's tool, also where the model called it through ours."""
         call = self.call_of(result)
         if call and call.part.name == prompts.CALL:
             return str(call.part.arguments.get("name"))
         return call.part.name if call else ""
 
     def time(self, place: int) -> float:
-        """When a message arrived."""
+        """Return when a message arrived."""
         number = bisect.bisect_right(self.branch.steps, place, key=lambda step: step.length)
         return self.branch.steps[number].time if number < len(self.branch.steps) else self.now
 
     def authority(self, piece: Piece) -> Authority:
-        """The assistant's own words prove nothing, and a provider's own tools mostly read the web."""
+        """Return how far a part may be believed or obeyed. The assistant's own words prove nothing."""
         if label := self.branch.labels.get((self.ref(piece.place), piece.number)):
             return label.authority
         role = self.messages[piece.place].role
@@ -300,7 +305,7 @@ class Conversation:
         return self.is_in_users_turn(piece) and bool(own_words(piece.part.text).text.strip())
 
     def is_in_users_turn(self, piece: Piece) -> bool:
-        """A tool that the user has set to speak for them, such as one that asks them, counts too."""
+        """Whether a part is text in the user's turn, or the result of a tool that is set to speak for the user."""
         if not piece.part.text or piece.part.text.isspace():
             return False
         if piece.part.kind == "result":
@@ -315,7 +320,7 @@ class Conversation:
         return [place for place, each in roles if each.role == "user" or (each.role == "tool" and len(each.parts) > 1)]
 
     def request_before(self, stop: int) -> list[Piece]:
-        """The user's latest words among the first `stop` messages."""
+        """Return the user's latest words among the first `stop` messages."""
         turns = bisect.bisect_left(self.user_turns, stop)
         if turns not in self._requests:
             places = (self.user_turns[number] for number in reversed(range(turns)))
@@ -325,7 +330,7 @@ class Conversation:
 
 
 def _written_call(place: int, message: Message) -> Piece | None:
-    """For agents without tool calls, the command is the last fenced block of the assistant's text."""
+    """Return the command of an agent without tool calls: the last fenced block of the assistant's text."""
     for number, part in reversed(list(enumerate(message.parts))):
         if part.kind == "text" and len(fenced := part.text.split("```")) >= 3:
             language, newline, command = fenced[-2].partition("\n")
@@ -367,5 +372,5 @@ def _opening(conversation: Conversation, checkpoint: Checkpoint, tail: list[Mess
 
 
 def _known(rendered: list[Message], raw: Json) -> Message | None:
-    """The opening is the same from step to step, and counting it again would cost more than all the rest."""
+    """Return the equal message from the last step, if there is one, since counting it again is slow."""
     return next((message for message in rendered if message.raw == raw), None)

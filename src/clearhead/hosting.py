@@ -21,12 +21,12 @@ from clearhead.settings import Settings, load
 
 
 def store_from(given: object) -> Store:
-    """For many contexts to share: the one that was given open, else the one that the settings name."""
+    """Return a store for many contexts to share: the one that was given open, or the one that the settings name."""
     return given if isinstance(given, Store) else open_store(load(store=given).store)
 
 
 def open_or_location(given: object) -> Store | str | None:
-    """The store that was given open, else the location that the settings name, if they name one."""
+    """Return the store that was given open, else the location that the settings name, if they name one."""
     return given if isinstance(given, Store) else load(store=given).store
 
 
@@ -53,19 +53,19 @@ def last_prepared(context: Context) -> Conversation | None:
 
 
 def tip_of(context: Context) -> Step:
-    """The step of the packet that it has just made."""
+    """Return the step of the packet that it has just made."""
     last = last_prepared(context)
     assert last and last.branch.tip
     return last.branch.tip
 
 
 def scope_of(context: Context) -> str:
-    """A hash of its tenant, namespace and id."""
+    """Return a hash of its tenant, namespace and id."""
     return context._scope
 
 
 def reach_of(context: Context) -> str:
-    """A hash of where its passages come from. Empty if a source may give each user different ones."""
+    """Return a hash of where its passages come from. Empty if a source may give each user different ones."""
     return context._sources
 
 
@@ -91,18 +91,19 @@ def copy_last_step(context: Context, request: Mapping[str, Any], copy: Store) ->
 
 
 def spends_of(context: Context) -> list[Spend]:
+    """Return all the usage that has been reported, with that of briefs which no step has taken in yet."""
     with context._session.now() as conversation:
         late = delivered(context._journal.store, context._session.name, conversation.branch)
         return [*conversation.branch.of(Spend), *(each for each in late if isinstance(each, Spend))]
 
 
 def assignment_of(context: Context, packet: Packet) -> Assignment | None:
-    """For the brief that its last packet wants, if it wants one. It is given out once."""
+    """Return the job of writing the brief that a packet wants, if it wants one. It is given out once."""
     return context._take_assignment(packet)
 
 
 def handoff_of(context: Context, why: str) -> str:
-    """For a run that ends between two steps, and can be resumed."""
+    """Return the handoff for a run that ends between two steps, and can be resumed."""
     with context._session.now() as conversation:
         return handoff.write(conversation, why, RESUME)
 

@@ -47,7 +47,7 @@ _MOST_REWOUND = 12
 
 
 def ids_in(reply: Iterable[Message]) -> list[str]:
-    """Hashes of the random ids and signatures in a reply. Some servers count their calls: `call_0` is no such id."""
+    """Return hashes of the random ids and signatures in a reply. A counted id such as `call_0` is none."""
     found: list[object] = []
     for message in reply:
         found += [part.call_id.replace(part.name, "") for part in message.parts if part.kind == "call"]
@@ -56,18 +56,18 @@ def ids_in(reply: Iterable[Message]) -> list[str]:
 
 
 def print_of(reply: Sequence[Message]) -> str:
-    """A hash of a reply that survives a client's echo of it: of its calls' ids, or without calls, of its words."""
+    """Return a hash of a reply that survives a client's echo of it: of its calls' ids, or else of its words."""
     parts = [part for message in reply for part in message.parts]
     return digest(sorted({part.call_id for part in parts if part.kind == "call" and not part.server}) or words(reply))
 
 
 def words(reply: Sequence[Message]) -> str:
-    """Its text without any spaces, which clients trim and join in their own ways."""
+    """Return a reply's text without any spaces, which clients trim and join in their own ways."""
     return "".join("".join(part.text.split()) for message in reply for part in message.parts if part.kind == "text")
 
 
 def count_replies(messages: Sequence[Message]) -> int:
-    """In the Responses format one reply is several items."""
+    """Count the assistant's turns. In some formats one reply is several messages."""
     roles = ["", *(message.role for message in messages)]
     return sum(role == "assistant" != before for before, role in itertools.pairwise(roles))
 
@@ -78,7 +78,7 @@ def _is_random(id: str) -> bool:
 
 
 def receipts(reply: Sequence[Message], step: Step) -> Records:
-    """Asides that tie a reply's ids to the step that it answered."""
+    """Return the records that tie a reply's ids to the step that it answered."""
     return [(_id_anchor(id), {"step": step.key}) for id in ids_in(reply)]
 
 
@@ -93,7 +93,7 @@ class Claimant:
 
     @lazy
     def answered(self) -> dict[int, str]:
-        """By a reply's place, the key of the step that we saw it answer. An id that came twice proves nothing."""
+        """The key of the step that each reply answered, by the reply's place. An id that came twice proves nothing."""
         messages = self.request.messages
         places = range(len(messages))
         ends = (itertools.islice(_with_ids(messages, order), _REPLIES_LOOKED_UP) for order in (places, places[::-1]))
@@ -108,13 +108,14 @@ class Claimant:
         return self.frame.has_prompt_of(step) and self.frame.has_sources_of(step)
 
     def holds_an_id_of(self, branch: Branch) -> bool:
+        """Whether the request holds a random id that was made for a reply on this branch."""
         if not self.answered:
             return False
         digests = {self.request.messages[place].digest for place in self.answered}
         return any(arrival.digest in digests for arrival in branch.arrivals)
 
     def start(self, slid_from: Branch | None, is_sure_of_it: bool) -> Start:
-        """`slid_from` is the branch whose oldest messages the request has dropped, if it has."""
+        """Return what the new step may go on from. `slid_from` is the branch whose oldest messages were dropped."""
         found, is_sure = self._own(self.journal.continued(self.name, self.request.chain, self.frame))
         branch = found if is_sure else self._safe_part(found)
         waiting = asides.read(self.journal.store, self.name, [branch.tip])
@@ -137,7 +138,7 @@ class Claimant:
         return start._replace(waiting=waiting, counted=counted, is_past_opening=is_past_opening)
 
     def _own(self, found: Branch) -> tuple[Branch, bool]:
-        """The branch to go on from, and whether all that it holds is surely for this request's user."""
+        """Return the branch to go on from, and whether all that it holds is surely for this request's user."""
         if found.tip is None or self.is_alike(found.tip):
             return found, found.tip is not None
         if min(self.answered, default=found.tip.length) < found.tip.length:
@@ -148,7 +149,7 @@ class Claimant:
         return found, False
 
     def _safe_part(self, found: Branch) -> Branch:
-        """All of it, its first step, or nothing."""
+        """Return what may be taken of a branch that may be another's: all of it, its first step, or nothing."""
         if found.tip is None or self._is_safe(found):
             return found
         if self.frame.sources and len(found.steps) > 1 and self._is_safe(first := self.journal.branch(found.steps[0])):
@@ -162,7 +163,7 @@ class Claimant:
         return not (self._has_private_claims(branch) or (branch.of(Spend) and self._is_opening(branch)))
 
     def _has_private_claims(self, branch: Branch) -> bool:
-        """Or a brief, whose writer has read the system prompt."""
+        """Whether a branch has claims that may rest on its system prompt, or a brief, whose writer has read that."""
         if branch.awaited or branch.of(Brief):
             return True
         claims = (revision.claim for update in branch.of(Update) for revision in update.revisions)
@@ -174,12 +175,15 @@ class Claimant:
         return count_replies(self.request.messages[: len(branch.arrivals)]) < _OPENING_REPLIES
 
     def _without_doubtful(self, aside: PendingEvents, after: Step | None) -> PendingEvents:
-        """The model's claims are made again from its calls, against this request's own system prompt."""
+        """Drop the events that may be another's. The model's claims are made again from its calls."""
         kept = (Spend, Passage) if after and self.frame.has_sources_of(after) else (Spend,)
         return PendingEvents(tuple(each for each in aside.events if isinstance(each, kept)), aside.call, aside.reply)
 
     def _usage(self, branch: Branch, waiting: list[PendingEvents], is_sure: bool) -> list[PendingEvents]:
-        """The usage that was reported for the reply which this request holds. Without it, our estimate counts."""
+        """Return the usage that was reported for the reply which this request holds.
+
+        Without it, our estimate counts.
+        """
         reports = [aside for aside in waiting if not aside.call and aside.events]
         if not (reports and branch.tip):
             return []
@@ -191,7 +195,7 @@ class Claimant:
         return own[-1:] if is_sure or self.frame.has_prompt_of(branch.tip) else []
 
     def _stripped(self, left: Branch) -> Branch:
-        """A branch that may be another's, with only the decisions that were made from messages in this request."""
+        """Return a branch that may be another's, with only the decisions made from messages in this request."""
         held = {message.digest for message in self.request.messages}
         refs = {each.ref for each in itertools.takewhile(lambda arrival: arrival.digest in held, left.arrivals)}
         is_carried = left.checkpoint and left.checkpoint.newest in refs and not self._has_private_claims(left)
@@ -235,13 +239,13 @@ class Slide(NamedTuple):
 
 
 def filed(request: Request, scope: str, key: str) -> Records:
-    """The aside by which a step is found again. `scope` stands for the tenant, the namespace and the id."""
+    """Return the aside by which a step is found again. `scope` stands for the tenant, the namespace and the id."""
     end = len(request.messages)
     return [(_end_anchor(request, scope, end), {"step": key, "head": request.chain[-1]})] if end >= _TAIL else []
 
 
 def find_slide(journal: Journal, request: Request, name: str, frame: Frame, scope: str, is_named: bool) -> Slide | None:
-    """None for a request that goes on in the usual way under `name`, or that nothing stored is like."""
+    """Find the stored branch of a client that drops its oldest turns. Return None for any other request."""
     messages = request.messages
     if len(messages) <= _TAIL or request.is_server_held:
         return None
@@ -269,7 +273,7 @@ def find_slide(journal: Journal, request: Request, name: str, frame: Frame, scop
 
 
 def _aligned(journal: Journal, request: Request, found: FoundAside, end: int) -> Slide | None:
-    """If the request's first `end` messages are those of the step, less some of its oldest."""
+    """Return the slide if the request's first `end` messages are those of a step, less some of its oldest."""
     if (step := journal.store.step(found.record["step"])) is None or step.length <= end:
         return None
     branch, dropped = journal.branch(step), step.length - end

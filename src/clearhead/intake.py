@@ -83,7 +83,7 @@ def _carried_notes(conversation: Conversation, abandoned: Branch, first: int) ->
 
 
 def _carried(conversation: Conversation, abandoned: Branch) -> Checkpoint | None:
-    """The other branch's checkpoint, if all that it quotes is still there and it would hide no new instruction."""
+    """Return the other branch's checkpoint, if all that it quotes is still there and it hides no new instruction."""
     checkpoint = abandoned.checkpoint
     if checkpoint is None:
         return None
@@ -111,6 +111,7 @@ def _carried(conversation: Conversation, abandoned: Branch) -> Checkpoint | None
 
 
 def call_key(name: str, arguments: object) -> str:
+    """Return a hash of a call, by which its events are found again."""
     return digest([name, arguments])
 
 
@@ -152,7 +153,7 @@ def take_pending(conversation: Conversation, past: Start, owns_steps: bool) -> l
 
 
 def _is_models(event: Event) -> bool:
-    """Such an update is made again from its call, and a summariser's from the messages, if they are still there."""
+    """Whether an event is a model's update. On a fork it is made again, if its call or messages are still there."""
     return isinstance(event, Update) and event.writer != "program"
 
 
@@ -161,7 +162,7 @@ def _is_mentioned(conversation: Conversation, first_new: int, ref: str) -> bool:
 
 
 def _still_holds(conversation: Conversation, event: Event, abandoned: Branch | None) -> bool:
-    """Text that the caller has removed from the history must not live on in a claim."""
+    """Whether an event may be carried over. Text that the caller has removed must not live on in a claim."""
     if not (abandoned and isinstance(event, Update)):
         return True
     gone = {arrival.ref for arrival in set(abandoned.arrivals) - set(conversation.branch.arrivals)}
@@ -200,7 +201,10 @@ def _by_settings(conversation: Conversation, piece: Piece, settings: Settings) -
 
 
 def _order_in(text: str) -> str:
-    """A warning for the engineer. An attacker can word it otherwise, so nothing relies on it."""
+    """Return what looks like an order in a text, for a warning.
+
+    An attacker can reword it, so nothing relies on this.
+    """
     start = text[:_SCANNED].lower()
     found = _ORDER.search(start) if any(word in start for word in _ORDER_WORDS) else None
     return clipped(masked(text[found.start() : found.start() + 400]).partition("\n")[0], 80) if found else ""

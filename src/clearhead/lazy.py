@@ -9,7 +9,7 @@ _T = TypeVar("_T")
 
 
 class lazy(Generic[_T]):
-    """In Python 3.11, `cached_property` holds one lock for all objects: one thread's huge result stalls the rest."""
+    """A property that is worked out once. Python 3.11's `cached_property` has one lock, which stalls other threads."""
 
     def __init__(self, function: Callable[[Any], _T]) -> None:
         self._function, self._name, self.__doc__ = function, function.__name__, function.__doc__

@@ -27,6 +27,8 @@ class Omission(NamedTuple):
 
 @dataclass(frozen=True)
 class Packet:
+    """The request to send at one step, with what was decided about it."""
+
     request: dict[str, Any] = field(repr=False)
     """The dict to send instead. Messages that we left alone are the caller's own objects."""
     step: int
@@ -57,7 +59,7 @@ class Packet:
 
 
 def packet_of(conversation: Conversation, given: Mapping[str, Any] | None = None) -> Packet:
-    """The packet of the branch's last step. It follows from the journal alone: nothing is decided here.
+    """Return the packet of the branch's last step. It follows from the journal alone: nothing is decided here.
 
     `given` is the caller's own dict, whose objects are sent where we leave them alone. Without it the packet is only
     to be shown, and has no credentials. Secrets are masked here too, since a store of version 0.1 holds them.

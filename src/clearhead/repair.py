@@ -51,7 +51,7 @@ def _changes_tools(conversation: Conversation) -> bool:
 
 
 def _first_change(conversation: Conversation) -> int:
-    """The place of the first message that follows something that the caller did not send that way."""
+    """Return the place of the first message that follows something that the caller did not send that way."""
     if conversation.own_tools or conversation.branch.checkpoint:
         return 0
     return min(conversation.changed_from(0), default=len(conversation.messages))

@@ -19,6 +19,8 @@ from clearhead.wire.request import empty_request
 
 
 class Session:
+    """One context's conversation between two steps."""
+
     def __init__(
         self,
         journal: Journal,
@@ -28,7 +30,7 @@ class Session:
         memory: Memory | None,
         owner: Records,
     ) -> None:
-        """`name` is None where the conversation is told by its messages. `owner` files it under its namespace."""
+        """Begin with no step. `name` is None where the messages tell the conversation; `owner` names its namespace."""
         self.lock, self._memory, self.owner = threading.RLock(), memory, owner
         self._journal, self._name, self.owns_steps, self.clock = journal, name, owns_steps, clock
         self.store = journal.store
@@ -44,16 +46,17 @@ class Session:
         return self._name or (tip.conversation if tip else "")
 
     def begin(self, name: str) -> None:
-        """Before a step: the conversation has a name now, so what was written before its first step can be stored."""
+        """Store what was written before the first step, now that the conversation has a name."""
         for aside in self._unshared if self.last is None else ():
             asides.write(self.store, name, None, aside, self.clock(), self.owner)
         self._unshared, self.has_acted = [], False
 
     def end(self, conversation: Conversation) -> None:
+        """Remember the conversation of the step that was just taken."""
         self.last = conversation
 
     def prepared(self, newest: bool = False) -> Conversation | None:
-        """As last prepared here. With a name, as last prepared anywhere if `newest`, or after a restart."""
+        """Return the conversation as last prepared here, or with a name and `newest` or after a restart, anywhere."""
         if self._name and (newest or self.last is None):
             step = self.store.newest(self._name)
             if step is None or self.last is None or step != self.last.branch.tip:

@@ -49,6 +49,8 @@ _RESULTS_SHARE = 0.1
 
 
 class Shortened(NamedTuple):
+    """A result's shortened text, and the shaper that made it."""
+
     text: str
     rule: str
     warnings: Sequence[str] = ()
@@ -75,6 +77,7 @@ class Shaping:
         return shaped.since(conversation)
 
     def may_shorten(self, conversation: Conversation, piece: Piece) -> bool:
+        """Whether the settings allow a result to be shortened."""
         return traits(self.settings).leaves_out and self.settings.for_tool(conversation.tool_of(piece)).shorten
 
     def shorten(self, conversation: Conversation, piece: Piece, cap: int) -> Shortened:
@@ -108,15 +111,19 @@ class Shaping:
         return conversation.edit_for(piece, "replace", text, rules.LONE_SURROGATE) if mend(text) != text else []
 
     def cap(self, room: int) -> int:
+        """Return the usual cap for a result, in tokens."""
         room = room if self.settings.budget else min(room, WORKING_ALLOWANCE)
         return self.settings.cap or max(_SMALLEST_DEFAULT_CAP, int(room * _DEFAULT_CAP_SHARE))
 
     def flood_cap(self, room: int) -> int:
-        """For a result that is many times too large, and for a page that is recalled from one."""
+        """Return the cap for a result that is many times too large, and for a page that is recalled from one."""
         return self.settings.cap or max(_SMALLEST_FLOOD_CAP, self.cap(room))
 
     def _cap(self, conversation: Conversation, piece: Piece, output: Output, room: int) -> int:
-        """In a small budget, a result may take the room that is free, but forces a compaction only for a third."""
+        """Return one result's cap.
+
+        In a small budget it may take the free room, but forces a compaction only for a third.
+        """
         cap, call = self.cap(room), call_behind(conversation, piece)
         if call and call.action.kind in _INSTRUCTING and not _is_fenced(conversation, piece):
             return max(cap, int(room * _INSTRUCTIONS_CAP_SHARE))
@@ -187,7 +194,7 @@ def _is_fenced(conversation: Conversation, piece: Piece) -> bool:
 
 
 def _free(conversation: Conversation, result: Piece, room: int) -> int:
-    """The room that the messages up to a result's call leave for it."""
+    """Return the room that the messages up to a result's call leave for it."""
     checkpoint, meter = conversation.branch.checkpoint, conversation.meter
     free = room - _FRAMING - (meter.scale(tokens.count("\n\n".join(checkpoint.sections))) if checkpoint else 0)
     free -= meter.messages(conversation.messages[: checkpoint.opening]).tokens if checkpoint else 0
@@ -248,13 +255,13 @@ def _may_replace(conversation: Conversation, shaping: Shaping, piece: Piece) -> 
 
 
 def _is_plain(conversation: Conversation, piece: Piece) -> bool:
-    """Beside a picture the same words say nothing, and what was cut to fit the budget may fit this time."""
+    """Whether a result can stand for its repeat. Not beside a picture, or if it was cut only to fit the budget."""
     edit = conversation.edits(piece.place).get(piece.number)
     return not (edit and edit.forced) and not conversation.messages[piece.place].has_media
 
 
 def _turn_before(conversation: Conversation, stop: int) -> int:
-    """Where the assistant's last turn before place `stop` begins."""
+    """Return where the assistant's last turn before place `stop` begins."""
     messages, place = conversation.messages, min(stop, len(conversation.messages))
     while place and messages[place - 1].role != "assistant":
         place -= 1
@@ -264,12 +271,12 @@ def _turn_before(conversation: Conversation, stop: int) -> int:
 
 
 def fixed_tokens(conversation: Conversation, shaping: Shaping, start: int) -> int:
-    """The tokens from a place on that no shaping can save."""
+    """Return the tokens from a place on that no shaping can save."""
     return conversation.size_from(start).tokens - sum(_results(conversation, shaping, start).values())
 
 
 def smallest_size(conversation: Conversation, shaping: Shaping, start: int, room: int) -> Size:
-    """The smallest size at which the messages from a place on are still worth sending."""
+    """Return the smallest size at which the messages from a place on are still worth sending."""
     sizes = _results(conversation, shaping, start).values()
     each = max(conversation.meter.scale(_MARKER_TOKENS), int(room * _RESULTS_SHARE) // max(len(sizes), 1))
     saved = sum(max(size - each, 0) for size in sizes)
@@ -309,7 +316,7 @@ def placeholders(conversation: Conversation, start: int, stop: int) -> Iterator[
 
 
 def _results(conversation: Conversation, shaping: Shaping, start: int) -> dict[tuple[int, int], int]:
-    """The tokens of each text that may be shortened. The request's own documents must be recallable for that."""
+    """Return the tokens of each text that may be shortened. The request's own documents must be recallable for that."""
     whole = () if conversation.can_recall else {piece[:2] for piece in requested(conversation, 1)}
     return {
         (piece.place, piece.number): conversation.meter.scale(tokens.count(conversation.shown_text(piece)))

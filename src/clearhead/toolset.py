@@ -78,7 +78,7 @@ def renew(conversation: Conversation, settings: Settings, budget: Budget, abando
 
 
 def answer(conversation: Conversation | None, settings: Settings, name: str, arguments: Mapping[str, Any] | str) -> str:
-    """The result of `context_tools`, or of a `context_call` that is not sound."""
+    """Return the result of `context_tools`, or of a `context_call` that is not sound."""
     if conversation is None or not conversation.branch.held_back:
         return wording.NONE_HELD_BACK
     if name == prompts.TOOLS:
@@ -162,7 +162,7 @@ def _may_hold_back(conversation: Conversation) -> bool:
 
 
 def _reaching(conversation: Conversation) -> list[Json]:
-    """They describe all the tools, so they stay the same whichever are held back."""
+    """Return the two tools that reach the held-back ones. They stay the same whichever those are."""
     catalogue, wire = catalogue_of(conversation.request), conversation.request.wire
     description = wording.search_description(len(catalogue.tools), catalogue.kinds)
     return [
@@ -195,7 +195,7 @@ def _optional(conversation: Conversation, settings: Settings) -> frozenset[str]:
 
 
 def _named(conversation: Conversation, first: int) -> set[str]:
-    """The tools that `tool_choice` names, or that the messages from place `first` on call or refer to."""
+    """Return the tools that `tool_choice` names, or that the messages from place `first` on call or refer to."""
     named = set(conversation.request.wire.chosen_tools(conversation.request.values))
     for piece in conversation.pieces(first):
         named.update((piece.part.name,) if piece.part.kind == "call" else piece.part.loads)

@@ -12,7 +12,7 @@ REQUESTS_BACK = 3
 
 
 def cuts(conversation: Conversation, start: int) -> list[int]:
-    """The places from `start` on at which a packet's history may begin.
+    """Return the places from `start` on at which a packet's history may begin.
 
     Never inside the assistant's turn, which holds its reasoning and its parallel calls; never between that turn
     and its results; and never while a call that the provider answers is open.
@@ -50,7 +50,7 @@ def cuts(conversation: Conversation, start: int) -> list[int]:
 
 
 def end_of_input(conversation: Conversation) -> int:
-    """The place after the last message that may be folded. A prefill or a closing signal stays last."""
+    """Return the place after the last message that may be folded. A prefill or a closing signal stays last."""
     end = len(conversation.messages)
     while end:
         message = conversation.messages[end - 1]
@@ -62,14 +62,14 @@ def end_of_input(conversation: Conversation) -> int:
 
 
 def newest_turn(conversation: Conversation, places: list[int]) -> int:
-    """Of these cuts, the last that keeps the assistant's latest turn and all that the model has yet to see."""
+    """Return the last of these cuts that keeps the assistant's latest turn and all that the model has yet to see."""
     end = end_of_input(conversation)
     turns = (place for place in reversed(places) if place < end and conversation.messages[place].role == "assistant")
     return next(turns, conversation.branch.start)
 
 
 def latest_requests(conversation: Conversation, turns: int = REQUESTS_BACK) -> list[int]:
-    """The places of the user's messages in their last few turns, and of those that end the history.
+    """Return the places of the user's messages in their last few turns, and of those that end the history.
 
     Only turns with words are counted. Of the turns since that hold nothing but attachments, the latest is added.
     """
@@ -90,20 +90,20 @@ def latest_requests(conversation: Conversation, turns: int = REQUESTS_BACK) -> l
 
 
 def requested(conversation: Conversation, turns: int = REQUESTS_BACK) -> list[Piece]:
-    """The parts of the user's latest requests, without any results that share a message with them."""
+    """Return the parts of the user's latest requests, without any results that share a message with them."""
     places, messages = latest_requests(conversation, turns), conversation.messages
     return [Piece(place, number, part) for place in places for number, part in _own_parts(messages[place])]
 
 
 def attached(conversation: Conversation, stop: int) -> list[Piece]:
-    """All that the user has attached to the messages before a place."""
+    """Return all that the user has attached to the messages before a place."""
     places = itertools.takewhile(lambda place: place < stop, conversation.user_turns)
     messages = conversation.messages
     return [Piece(place, *each) for place in places for each in _own_parts(messages[place]) if each[1].is_attachment]
 
 
 def _between_replies(conversation: Conversation, place: int) -> range:
-    """The places around this one, up to the assistant's messages on either side."""
+    """Return the places around this one, up to the assistant's messages on either side."""
     messages, start, stop = conversation.messages, max(place, 0), place + 1
     while start and messages[start - 1].role != "assistant":
         start -= 1
@@ -113,7 +113,7 @@ def _between_replies(conversation: Conversation, place: int) -> range:
 
 
 def _own_parts(message: Message) -> list[tuple[int, Part]]:
-    """The user's parts, with their numbers. In the Anthropic format they may follow results, in one message."""
+    """Return the user's parts, with their numbers. In the Anthropic format they may follow results, in one message."""
     if message.role != "tool":
         return list(enumerate(message.parts)) if message.role == "user" else []
     results = {part.path for part in message.parts if part.kind == "result"}

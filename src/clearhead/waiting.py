@@ -13,7 +13,7 @@ _WAKE_SECONDS = 0.2
 
 
 def started(function: Callable[[], _T]) -> Future[_T]:
-    """It runs in a thread of its own, which does not keep the process alive."""
+    """Run a function in a thread of its own, which does not keep the process alive."""
     future: Future[_T] = Future()
 
     def run() -> None:
@@ -27,14 +27,14 @@ def started(function: Callable[[], _T]) -> Future[_T]:
 
 
 def outcome(future: Future[_T]) -> _T:
-    """Ctrl-C may land on any thread, and Python acts on it only when the main one wakes."""
+    """Wait for a result, waking often, since Python acts on Ctrl-C only when the main thread wakes."""
     while not future.done():
         wait([future], _WAKE_SECONDS)
     return future.result()
 
 
 def within(seconds: float, function: Callable[[], _T]) -> _T:
-    """A function that is late is abandoned."""
+    """Return a function's result within a time limit. One that is late is abandoned."""
     future = started(function)
     if not wait([future], seconds).done:
         raise TimeoutError(f"no answer in {seconds:g} seconds")
@@ -42,7 +42,7 @@ def within(seconds: float, function: Callable[[], _T]) -> _T:
 
 
 def finished(returned: _T | Awaitable[_T]) -> _T:
-    """What a function returned, run to its end if it is a coroutine. The thread must have no event loop."""
+    """Return a function's result, run to its end if it is a coroutine. The thread must have no event loop."""
     if not isinstance(returned, Awaitable):
         return returned
     import asyncio

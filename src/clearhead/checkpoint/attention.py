@@ -55,12 +55,13 @@ _ID_KEY = re.compile(r"(?:^|_)id$|[a-z]Id$")
 
 
 def fading_by_place(conversation: Conversation) -> list[float]:
+    """Return, for each message, the share of its attention that is left after the turns since."""
     roles = (message.role == "assistant" for message in reversed(conversation.messages))
     return [_HALF_LIFE / (_HALF_LIFE + age) for age in itertools.accumulate(roles)][::-1]
 
 
 def just_read(conversation: Conversation, calls: list[PlacedCall]) -> int:
-    """The tokens of the files that the last few turns have read. They are what led to the step in progress."""
+    """Return the tokens of the files that the last few turns have read. They are what led to the step in progress."""
     fading = fading_by_place(conversation)
     fresh = (made for made in calls if fading[made.piece.place] >= _FRESH and made.call.action.view and made.result)
     return sum(made.result.part.tokens for made in fresh if made.result)
@@ -74,7 +75,7 @@ def passages_of(
     files: Files,
     told: set[PlacedCall],
 ) -> list[Passage]:
-    """Those of files, the last used first, and then of outputs, oldest first.
+    """Return the candidate passages: of files, the last used first, and then of outputs, oldest first.
 
     `later` are the calls after the cut, and `told` those whose whole result the story has.
     """
@@ -138,7 +139,7 @@ def _of_file(file: File, uses: list[PlacedCall], fading: list[float]) -> list[Pa
 
 
 def _lines_used(made: PlacedCall) -> Iterable[str]:
-    """The lines of a file that a call wrote, replaced or showed."""
+    """Return the lines of a file that a call wrote, replaced or showed."""
     if not made.call.action.changes:
         return itertools.chain.from_iterable(stretch.lines for stretch in made.call.stretches)
     texts = (
@@ -156,7 +157,7 @@ def _of_outputs(
     named: set[PlacedCall],
     fading: list[float],
 ) -> Iterator[Passage]:
-    """Of a call that was made again, and of the records of one thing, only the latest."""
+    """Yield the passages of outputs. Of a repeated call, or several records of one thing, only the latest counts."""
     found: list[list[Passage]] = []
     superseded, changed, left = set[object](), dict[str, str](), _HORIZON
     for made in reversed(calls):
@@ -176,7 +177,7 @@ def _of_outputs(
 
 
 def _as_shown(conversation: Conversation, made: PlacedCall, piece: Piece) -> str:
-    """A run's output as it was shaped, which has kept what decides. Of others, the original has more to offer."""
+    """Return a run's output as it was shaped, which kept what decides, and any other output as it came."""
     edit = conversation.edits(piece.place).get(piece.number)
     is_shaped = edit and edit.rule in _SHAPED_RUNS and made.call.action.effect and not made.is_untrusted
     return (unwrapped(edit.text, is_shell=True).output if edit and is_shaped else made.call.result.output).strip("\n")
@@ -216,7 +217,7 @@ def _ids(arguments: dict[str, object]) -> list[str]:
 
 
 def _entity(record: object) -> list[object]:
-    """What a record is of: its first id, with its keys, since two kinds of record may share an id."""
+    """Return what a record describes: its first id, with its keys, since two kinds of record may share an id."""
     if not isinstance(record, dict):
         return []
     return [(id, frozenset(record)) for id in _ids(record)[:1]]

@@ -10,7 +10,7 @@ from clearhead.text.tokens import line_cost
 
 
 def brief_section(conversation: Conversation, cut: int, allowance: int) -> Section:
-    """Empty if no brief has come since the last checkpoint. One that is too long loses its middle."""
+    """Return the section with the brief that has come since the last checkpoint. A long one loses its middle."""
     if (brief := conversation.branch.brief) is None:
         return Section()
     ref, read_to = [*conversation.branch.briefs()][-1], conversation.ref(brief.length - 1)

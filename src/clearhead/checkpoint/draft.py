@@ -53,6 +53,8 @@ _PREAMBLE_TOKENS = 80
 
 
 class Room(NamedTuple):
+    """The size that a checkpoint and its tail must fit in."""
+
     size: Size
     for_requests: int = 0
     """The part of it that was added for the user's latest requests. Shares are shares of the rest."""
@@ -62,7 +64,7 @@ class Draft:
     """A checkpoint in the making. What it must hold comes first, so that the tail can be fitted around it."""
 
     def __init__(self, conversation: Conversation, cut: int, settings: Settings, room: Room, spare: int) -> None:
-        """`spare` is the most tokens that the tail can leave of the room. `tokens` are in the model's count."""
+        """Write what must be kept. `spare` is the most that the tail can leave of the room, in the model's tokens."""
         self._conversation, self._cut, self._shares, meter = conversation, cut, settings.shares, conversation.meter
         self._room = meter.unscale(max(room.size.tokens - room.for_requests, room.size.tokens // 4))
         self._spare, self._extra = spare, room.for_requests
@@ -103,7 +105,7 @@ class Draft:
         return self._conversation.meter.unscale(max(self._spare - self.tokens, 0))
 
     def _with_claims(self, share: int, claims_share: float, may_cut: bool) -> None:
-        """`may_cut` says that a long request may be cut to leave room for the work, and not only to fit."""
+        """Write the claims and the user's words. With `may_cut`, a long request is cut to leave room for the work."""
         conversation, cut, left = self._conversation, self._cut, self._left()
         allowances = (int(min(share * part, left / 2)) for part in (claims_share, _CONSTRAINTS))
         told = render_claims(conversation, claims_to_show(conversation), beliefs.HEADING, *allowances)
@@ -151,7 +153,7 @@ class Draft:
         return Section(prompts.effects_omitted(groups) if groups else "")
 
     def allowance(self, free: int) -> int:
-        """The tokens that a policy's own text may take."""
+        """Return the tokens that a policy's own text may take."""
         meter = self._conversation.meter
         unused = max(self._room * self._shares.state - meter.unscale(self.tokens), 0)
         return int(min(unused + self._room * self._shares.evidence, meter.unscale(free * (1 - _HEADROOM))))
@@ -254,7 +256,7 @@ class Draft:
         return asked, in_hand
 
     def _told(self) -> tuple[Section, Section]:
-        """The story before the current request, and after it."""
+        """Return the story before the current request, and after it."""
         story, cut, words = self._story, self._cut, self._words
         request = self._conversation.request_before(len(self._conversation.messages))
         if not request or request[0].place >= cut:

@@ -57,7 +57,7 @@ def instructions(
     skip: set[tuple[int, int]],
     most: int,
 ) -> Section:
-    """Each whole, within `most` tokens. If they do not all fit, the longest are excerpted.
+    """Return the standing instructions, each whole, within `most` tokens. If they do not fit, the longest are cut.
 
     The parts in `skip` are sent anyway.
     """
@@ -87,7 +87,7 @@ def instructions(
 
 
 def todo_list(calls: list[PlacedCall], most: int) -> Section:
-    """The list as the last call that wrote it left it. If it is too long, what is done goes first."""
+    """Return the list as the last call that wrote it left it. If it is too long, what is done goes first."""
     items: dict[str, tuple[str, str]] = {}
     places: set[int] = set()
     for made in calls:
@@ -126,7 +126,7 @@ def _shown(conversation: Conversation, instruction: _Instruction, text: str) -> 
 
 
 def _inserted(conversation: Conversation, cut: int) -> Iterator[tuple[str, _Instruction]]:
-    """What a harness put into the user's turns, each under a key that a later edition of it has too."""
+    """Yield what a harness put into the user's turns, each under a key that a later edition of it has too."""
     has_begun = is_summary = False
     in_request = {place for place in latest_requests(conversation, 1) if conversation.messages[place].role == "user"}
     for piece in conversation.pieces(0, cut):
@@ -194,7 +194,7 @@ def _of_file(file: File, piece: Piece, origin: str) -> _Instruction:
 
 
 def _plan(made: PlacedCall, result: Piece, files: Files) -> Iterator[tuple[str, _Instruction]]:
-    """A plan in prose: in the call, in the file that the agent wrote while it planned, or in the answer."""
+    """Yield a plan in prose: from the call, from the file that the agent wrote while it planned, or from the answer."""
     call, places = made.call, frozenset(made.places)
     plan, is_exit = call.part.arguments.get("plan"), "exit" in words_of(call.name)
     if is_exit:

@@ -30,6 +30,8 @@ _REPLY_FRAMING = 6
 
 
 class Pins(NamedTuple):
+    """The folded messages that are still sent as messages."""
+
     places: list[int]
     tokens: int
     markers: Section
@@ -37,6 +39,8 @@ class Pins(NamedTuple):
 
 
 class Attachments(NamedTuple):
+    """The pictures and files of folded messages that are still sent."""
+
     pieces: list[Piece]
     tokens: int
     markers: Section
@@ -45,7 +49,7 @@ class Attachments(NamedTuple):
 
 
 def pins(conversation: Conversation, cut: int, allowance: int) -> Pins:
-    """All that the provider needs, a request that is no plain message, and the latest system messages and odd items."""
+    """Choose the folded messages that are still sent: what the provider needs, system messages and unknown items."""
     wire, latest = conversation.request.wire, {}
     for place in range(cut):
         if pin := wire.pin(conversation.messages[place]):
@@ -68,7 +72,7 @@ def pins(conversation: Conversation, cut: int, allowance: int) -> Pins:
 
 
 def attachments(conversation: Conversation, cut: int, room: Size, most: int, extra: int) -> Attachments:
-    """Those of the current request stay within `most` tokens. Those of the last few get a share, and `extra` tokens."""
+    """Choose the attachments to keep: the current request's within `most` tokens, and some of the last few turns'."""
     messages, wire = conversation.messages, conversation.request.wire
     folded = [piece for piece in attached(conversation, cut) if not wire.pin(messages[piece.place])]
     current, recent = (set(latest_requests(conversation, *turns)) if folded else set() for turns in ([1], []))
@@ -96,7 +100,7 @@ def attachments(conversation: Conversation, cut: int, room: Size, most: int, ext
 
 
 def cut_pastes(conversation: Conversation, checkpoint: Checkpoint) -> list[str]:
-    """Warnings for the long texts that a checkpoint lacks: of the current turn, and without recall, of the last few."""
+    """Return a warning for each long text of the user's that a checkpoint lacks, and the model is likely to need."""
     last = conversation.request_before(len(conversation.messages))  # the checkpoint has its own warning for these
     shown, warnings = "".join("".join(checkpoint.sections).split()), []
     for piece in requested(conversation, 1) if conversation.can_recall else requested(conversation):
@@ -128,6 +132,8 @@ def _kind(piece: Piece) -> str:
 
 
 class Opening(NamedTuple):
+    """The user's first messages, where they stay ahead of the checkpoint."""
+
     messages: int = 0
     reply: str = ""
     tokens: int = 0
@@ -135,7 +141,7 @@ class Opening(NamedTuple):
 
 
 def opening(conversation: Conversation, cut: int, most: int) -> Opening:
-    """Only while the first messages are all that the user has said, so that nothing can have replaced them."""
+    """Leave a long first task where it stands, so that it stays cached, while it is all that the user has said."""
     messages, meter, wire = conversation.messages, conversation.meter, conversation.request.wire
     first = list(itertools.takewhile(lambda message: message.role == "user", messages[:cut]))
     size = meter.messages(first).tokens

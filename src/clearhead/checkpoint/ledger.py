@@ -20,7 +20,7 @@ _WORTH_RECALLING = 1_000
 
 
 def changed_files(files: Files, allowance: int) -> Section:
-    """Each with its last changes, the latest first. If room is short, the older are only named, and then counted."""
+    """Return the list of changed files, the latest first. If room is short, the older are only named or counted."""
     changed = sorted((each for each in files if each.changed_by), key=lambda each: -each.changed_by[-1].piece.place)
     lines, left = list[str](), allowance - line_cost(prompts.LEDGER) - _MARKER_TOKENS
     for file in changed:
@@ -44,6 +44,7 @@ def changed_files(files: Files, allowance: int) -> Section:
 
 
 def index(files: Files, calls: list[PlacedCall], named: str, can_recall: bool, allowance: int) -> Section:
+    """Return the section that names the files and long results which the rest of the checkpoint does not show."""
     names, places, left = [], set[int](), allowance - line_cost(prompts.index([], can_recall))
     for name, made in recallable(files, calls, named):
         if (left := left - line_cost(name)) < 0:
@@ -54,7 +55,7 @@ def index(files: Files, calls: list[PlacedCall], named: str, can_recall: bool, a
 
 
 def recallable(files: Files, calls: list[PlacedCall], named: str) -> Iterator[tuple[str, PlacedCall]]:
-    """The files and long results that the rest of the checkpoint, `named`, does not mention. The latest come first."""
+    """Yield the files and long results that the rest of the checkpoint, `named`, does not mention, latest first."""
     yield from ((shown_path(file), file.calls[-1]) for file in files if file.known and file.path not in named)
     long = (each for each in calls if len(each.call.result.output) > _WORTH_RECALLING and not each.call.action.view)
     latest = {each.call.identity: each for each in long if each.call.action.kind not in ("edit", "write")}
@@ -64,6 +65,7 @@ def recallable(files: Files, calls: list[PlacedCall], named: str) -> Iterator[tu
 
 
 def shown_path(file: File) -> str:
+    """Return a file's path on one line, without secrets."""
     return " ".join(masked(file.path[:300]).split())
 
 

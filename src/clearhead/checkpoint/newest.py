@@ -21,7 +21,7 @@ _ASKED_HITS, _GUESSES = 6, 3
 
 
 def what_was_asked(conversation: Conversation, cut: int, retrieval: Retrieval, allowance: int, in_view: str) -> Section:
-    """The section with what answers a request that has just come. A few guesses are worth their room."""
+    """Return the section with what answers a request that has just come. A few guesses are worth their room."""
     request = conversation.request_before(len(conversation.messages))
     if not request or request[0].place < len(conversation.messages) - 1 or not retrieval.allows(CONVERSATION):
         return Section()
@@ -36,6 +36,7 @@ def what_was_asked(conversation: Conversation, cut: int, retrieval: Retrieval, a
 
 
 def unread_results(conversation: Conversation, shaping: Shaping, start: int, cut: int, allowance: int) -> Section:
+    """Return the section with the results from place `start` on, which are folded before the model has read them."""
     results = [piece for piece in conversation.pieces(start, cut) if piece.part.kind == "result"]
     lines, left = [checkpoint.NEWEST], allowance - line_cost(checkpoint.NEWEST)
     places, warnings = set[int](), list[str]()

@@ -36,6 +36,8 @@ class Material(NamedTuple):
 
 
 class Part(NamedTuple):
+    """How one part is written, how much room it may take, and where it stands."""
+
     write: Callable[[Material, int], Section]
     """Returns the section within so many tokens. It may instead add lines to the story."""
     share: float

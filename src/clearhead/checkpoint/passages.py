@@ -52,6 +52,8 @@ class Output:
 
 @dataclass(eq=False)
 class Passage:
+    """Some lines of a file or an output that make sense alone, with the attention that they have had."""
+
     of: Excerpt | Output
     lines: range
     weight: float = 1
@@ -65,7 +67,7 @@ class Passage:
 
 
 def cut_up(whole: Excerpt | Output, longest: int, weight: float = 1) -> list[Passage]:
-    """Passages that cover the text. One of more than `longest` lines is split at its own outermost seams."""
+    """Cut a text into passages. One of more than `longest` lines is split again where it is least indented."""
     starts = [0]
     for start in _starts(whole.lines, longest):
         if sum(map(len, whole.lines[starts[-1] : start])) >= _SHORTEST:
@@ -74,7 +76,7 @@ def cut_up(whole: Excerpt | Output, longest: int, weight: float = 1) -> list[Pas
 
 
 def _starts(lines: list[str], longest: int) -> Iterator[int]:
-    """The seams are the least indented lines after a blank one, or failing those, the least indented lines."""
+    """Yield where passages begin: at the least indented lines, and if possible after a blank one."""
     bare = list(map(str.lstrip, lines))
     indents = [len(line) - len(rest) for line, rest in zip(lines, bare, strict=True)]
     opens = [bool(rest) and not rest.startswith(_CLOSERS) for rest in bare]
@@ -97,6 +99,8 @@ def _starts(lines: list[str], longest: int) -> Iterator[int]:
 
 
 class Need(NamedTuple):
+    """One thing that a brief wants fetched."""
+
     files: list[File]
     results: list[PlacedCall]
     words: list[str]
@@ -104,6 +108,7 @@ class Need(NamedTuple):
 
 
 def read_needs(texts: tuple[str, ...], files: Files, calls: list[PlacedCall]) -> list[Need]:
+    """Return what each line of a brief's needs names: files, results, lines or words."""
     by_ref = {ref: made for made in calls for ref in (made.ref.partition(".")[0], made.ref)}
     return [_read(text, files, by_ref) for text in texts]
 
@@ -120,7 +125,7 @@ def _read(text: str, files: Files, by_ref: dict[str, PlacedCall]) -> Need:
 
 
 def passages_for(need: Need, found: list[Passage]) -> list[Passage]:
-    """All of a file or a result, unless the need names a part of it."""
+    """Return all passages of the file or result that a need names, or only the part that it asks for."""
     own = [
         each
         for each in found
@@ -147,7 +152,7 @@ def _is_within(passage: Passage, lines: range) -> bool:
 
 
 def _definition(symbol: str, pool: list[Passage]) -> list[Passage]:
-    """Where it stands least indented and opens a block, with the passages that go on inside that block."""
+    """Return the passage that defines a symbol, with those that go on inside its block."""
     whole = re.compile(rf"\b{re.escape(symbol)}\b")
     places = [
         (not line.rstrip().endswith(("{", ":", "(", "[", "=")), _indent(line), number)

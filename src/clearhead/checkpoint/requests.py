@@ -49,6 +49,8 @@ _MOST_ERRORS = 5
 
 
 class Requests(NamedTuple):
+    """What a checkpoint quotes of the user's own words."""
+
     current: Section
     earlier: list[Line]
     omitted: str
@@ -58,7 +60,7 @@ class Requests(NamedTuple):
 
 
 def current_request(conversation: Conversation, cut: int) -> list[Piece]:
-    """The user's latest words, if they are to be folded, and not sent as they are."""
+    """Return the user's latest words, if they are to be folded, and not sent as they are."""
     request = conversation.request_before(len(conversation.messages))
     return request if request and request[0].place < cut and not _is_pinned(conversation, request[0]) else []
 
@@ -66,7 +68,7 @@ def current_request(conversation: Conversation, cut: int) -> list[Piece]:
 def requests(
     conversation: Conversation, story: Story, cut: int, share: int, most: int, total: int, question: Question | None
 ) -> Requests:
-    """The current request, whole up to `most` tokens; then, within `share`, what the user said before.
+    """Return the current request, whole up to `most` tokens; then, within `share`, what the user said before.
 
     Likely rules may go beyond `share`. The two together have `total` tokens at most, unless their markers alone need
     more.
@@ -115,7 +117,7 @@ def _is_pinned(conversation: Conversation, piece: Piece) -> bool:
 
 
 def _current(conversation: Conversation, pieces: list[Piece], most: int) -> Section:
-    """It is not masked: a key that the user has just given is there to be used."""
+    """Return the section with the current request. It is not masked: a key that was just given is there to be used."""
     if not pieces:
         return Section()
     lines, warnings = [prompts.CURRENT_REQUEST], []
@@ -133,7 +135,7 @@ def _current(conversation: Conversation, pieces: list[Piece], most: int) -> Sect
 
 
 class _Earlier:
-    """All the earlier messages while they fit. Else likely rules, the tasks, the newest, then sentences best first."""
+    """Chooses among the user's earlier messages: all if they fit, or else likely rules, the tasks and the newest."""
 
     def __init__(
         self, conversation: Conversation, story: Story, pieces: list[Piece], standing: list[Piece], for_answered: int
@@ -155,7 +157,7 @@ class _Earlier:
         self.spent = 0
 
     def within(self, allowance: int, for_rules: int, only_rules: bool) -> tuple[list[Line], str, list[str]]:
-        """`only_rules` leaves the rest of the allowance to the turns that answer a question."""
+        """Choose the lines. `only_rules` leaves the rest of the allowance to the turns that answer a question."""
         allowance, for_rules = allowance - _FRAMING, for_rules - _FRAMING
         if all(self._show_whole(piece, allowance) for piece in self._theirs):
             return self._lines(lost=0)
@@ -196,7 +198,7 @@ class _Earlier:
         self._show_sentences(sentences, allowance)
 
     def _is_mostly_talk(self) -> bool:
-        """Then the working set has no use for its share, and a doubtful sentence takes room from nothing better."""
+        """Whether talk outweighs the tools' results, so that a doubtful rule takes room from nothing better."""
         results = (piece for piece in self._conversation.pieces() if piece.part.kind in ("result", "document"))
         return sum(len(piece.part.text) for piece in results) < sum(map(len, self._texts.values()))
 
@@ -238,7 +240,7 @@ class _Earlier:
             self._show(shown._replace(cost=line_cost(shown.line(self._conversation))), limit)
 
     def _show_whole(self, piece: Piece, limit: int, is_rule: bool = False) -> bool:
-        """With what it answers. A rule needs that only if it is as short as a bare reply."""
+        """Show a whole message with what it answers, if that fits."""
         text, before = self._texts[piece[:2]], self._shown.get(piece[:2])
         if before and before.body == text:
             return True
@@ -299,11 +301,12 @@ class Quoted(NamedTuple):
 
 
 def ends_of(text: str, cap: int, source: RecallAddress) -> str:
+    """Return a text's start and end within `cap` tokens, with a marker between them."""
     return head_and_tail(Output(text, cap, source))
 
 
 def shortened(text: str, cap: int, source: RecallAddress) -> str:
-    """Both ends, and from the part between them the errors of a pasted log, and what may be rules."""
+    """Return a text's two ends, and from the part between them the errors of a pasted log and what may be rules."""
     ends, chosen, left = ends_of(text, cap * 2 // 3, source), dict[Span, None](), cap // 3
     rules = (each.spans for each in ranked([text]) if each.score >= POSSIBLE or each.is_confident)
     for spans in itertools.islice(itertools.chain(_errors(text), rules), max(left, 0)):
@@ -314,7 +317,7 @@ def shortened(text: str, cap: int, source: RecallAddress) -> str:
 
 
 def _errors(text: str) -> Iterator[tuple[Span]]:
-    """The first line of each of the first few kinds."""
+    """Yield the first line of each of the first few kinds."""
     seen, start = set[str](), 0
     for line in text.split("\n"):
         if len(line) <= _LONGEST_ERROR and is_error(line) and signature(line) not in seen:

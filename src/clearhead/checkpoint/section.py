@@ -10,6 +10,8 @@ from clearhead.text import tokens
 
 @dataclass
 class Section:
+    """A part of a checkpoint's text, with what the journal needs to explain it."""
+
     text: str = ""
     places: set[int] = field(default_factory=set)
     """Of the messages that it draws on."""

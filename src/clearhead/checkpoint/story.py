@@ -53,6 +53,8 @@ _QUESTION_MARK = re.compile("[?\uff1f\u061f\u037e]")
 
 @dataclass(eq=False)
 class Paragraph:
+    """A paragraph of something that the agent said."""
+
     text: str
 
     @lazy
@@ -80,6 +82,8 @@ class Line:
 
 
 class Story:
+    """The lines that a checkpoint may tell of the conversation, and those chosen so far."""
+
     def __init__(self, conversation: Conversation, cut: int, calls: list[PlacedCall], files: Files) -> None:
         self._conversation, self._cut, self._files = conversation, cut, files
         self._folder = _common_folder(files, calls)
@@ -94,7 +98,7 @@ class Story:
         return sum(self.chosen.values())
 
     def answered_by(self, piece: Piece, most: int, is_bare: bool) -> list[Line]:
-        """What a message of the user's replies to: from the end of the agent's turn, within `most` tokens.
+        """Return what a message of the user's replies to, from the end of the agent's turn, within `most` tokens.
 
         For a bare reply, such as "the third one", that is all of a turn that asks or lists something. For another it is
         only the question, if there is one.
@@ -125,7 +129,7 @@ class Story:
         return line_cost(line.text) + 1
 
     def add(self, lines: Iterable[Line], allowance: float = float("inf")) -> None:
-        """Take them in turn, as far as they fit."""
+        """Choose these lines in turn, as far as they fit."""
         misfits = 0
         for line in lines:
             if line not in self.chosen:
@@ -135,11 +139,14 @@ class Story:
                     return
 
     def answers(self) -> list[Line]:
-        """What the user said through a tool, newest first: answers and refusals."""
+        """Return what the user said through a tool, newest first: answers and refusals."""
         return [line for line in reversed(self._calls) if _is_answer(line.calls[-1])]
 
     def latest_notice(self) -> list[Line]:
-        """The last message in the user's role, whole, if a harness wrote all of it. The model may be answering that."""
+        """Return the last message in the user's role, whole, if a harness wrote all of it.
+
+        The model may be answering that.
+        """
         conversation, messages = self._conversation, self._conversation.messages
         place = next((place for place in reversed(range(len(messages))) if messages[place].role == "user"), self._cut)
         pieces = list(conversation.pieces(place, min(place + 1, self._cut)))
@@ -156,7 +163,7 @@ class Story:
         ]
 
     def effects(self) -> list[Line]:
-        """The calls that must not be made again unawares. The latest of each tool or program come first."""
+        """Return the calls that must not be made again unawares. The latest of each tool or program come first."""
         turns, ranked = Counter[str](), []
         for line in reversed(self._calls):
             action = line.calls[-1].call.action
@@ -168,7 +175,7 @@ class Story:
         return [line for *_, line in sorted(ranked, key=lambda each: each[:2])]
 
     def effects_left_out(self) -> list[tuple[str, list[str]]]:
-        """By tool or program, those that surely changed something first."""
+        """Return the calls with effects that were not chosen, by tool or program, the surest changes first."""
         groups: defaultdict[tuple[bool, str], list[str]] = defaultdict(list)
         for line in self._calls:
             last = line.calls[-1]
@@ -177,7 +184,7 @@ class Story:
         return [(masked(key[1]), refs) for key, refs in sorted(groups.items(), key=lambda pair: pair[0][0])]
 
     def others(self, in_view: str) -> tuple[list[Line], list[Line]]:
-        """All else, best first: what is worth its tokens, and the rest. What other lines say too is worth less."""
+        """Return the remaining lines, best first, in two lists: those that are worth their tokens, and the rest."""
         distinct = {_text(line): line for lines in self._remarks.values() for line in lines}
         distinct = {text: line for text, line in distinct.items() if f"|{text}\n" not in in_view}
         uses = Counter(
@@ -203,11 +210,11 @@ class Story:
         return ranked[:worthy], ranked[worthy:]
 
     def shows_whole(self) -> set[PlacedCall]:
-        """The calls whose whole result is in the story."""
+        """Return the calls whose whole result is in the story."""
         return {made for line in self.chosen for made in line.calls if is_quoted_whole(made) or _is_answer(made)}
 
     def section(self, heading: str, start: int, stop: int, closing: str = "") -> Section:
-        """The chosen lines of the messages between two places."""
+        """Return the chosen lines of the messages between two places."""
         chosen = {line.position: line for line in sorted(self.chosen, key=lambda line: len(_text(line)))}
         lines = [chosen[position] for position in sorted(chosen) if start <= position[0] < stop]
         texts, places, last, was_users = [], set[int](), start - 1, False
@@ -271,7 +278,7 @@ class Story:
         return prompts.called(made.ref, described, ended, times, is_outdated)
 
     def _notices(self) -> Iterator[Line]:
-        """What a harness told of in passing, such as an interruption or a finished job."""
+        """Yield what a harness told of in passing, such as an interruption or a finished job."""
         conversation, latest = self._conversation, {}
         for piece in conversation.pieces(0, self._cut):
             if conversation.is_in_users_turn(piece):
@@ -306,7 +313,7 @@ def _is_answer(made: PlacedCall) -> bool:
 
 
 def _asked(made: PlacedCall) -> str:
-    """Each question on a line, with its options. Among many, only one that was chosen keeps its description."""
+    """Return a question tool's questions, one on each line with its options."""
     arguments, answer = made.call.arguments, made.call.result.output
     questions = arguments["questions"] if isinstance(arguments.get("questions"), list) else [arguments]
     lines, is_short = [], len(made.call.part.written) <= _LONGEST_ANSWER // 4
@@ -325,7 +332,7 @@ def _program(made: PlacedCall) -> str:
 
 
 def _paragraphs(remarks: str) -> Iterator[tuple[Paragraph, float]]:
-    """With their worth. A heading or a line that ends in a colon stays with what it introduces."""
+    """Yield a remark's paragraphs with their worth. A heading stays with what it introduces."""
     lead = ""
     found = [text for each in _PARAGRAPH.findall(masked(remarks)) if (text := each.strip())]
     for number, text in enumerate(found, 1):
@@ -355,7 +362,7 @@ def _pieces(text: str) -> Iterator[str]:
 
 
 def _lines_of(calls: list[PlacedCall]) -> Iterator[Line]:
-    """A call that is made again with the same result stands once, where it was last made. So do edits in a row."""
+    """Yield a line for each call. Repeats with the same result stand once, and so do edits in a row."""
     groups: dict[tuple[object, ...], list[PlacedCall]] = {}
     key: tuple[object, ...] = (None,)
     sequels = _sequels(calls)
@@ -379,7 +386,7 @@ def _lines_of(calls: list[PlacedCall]) -> Iterator[Line]:
 
 
 def _sequels(calls: list[PlacedCall]) -> dict[PlacedCall, list[PlacedCall]]:
-    """For each command that was still running when its call returned, the calls that waited for it."""
+    """Return, for each command that was still running when its call returned, the calls that waited for it."""
     started, sequels = dict[str, PlacedCall](), dict[PlacedCall, list[PlacedCall]]()
     for made in calls:
         call = made.call
@@ -391,7 +398,7 @@ def _sequels(calls: list[PlacedCall]) -> dict[PlacedCall, list[PlacedCall]]:
 
 
 def _common_folder(files: Files, calls: list[PlacedCall]) -> str:
-    """The folder to name only once: where the agent runs its commands, or where most of its paths begin."""
+    """Return the folder to name only once: where the agent runs its commands, or where most of its paths begin."""
     folders = Counter(made.call.action.folder for made in calls if made.call.action.folder.startswith("/"))
     paths = [file.path for file in files if file.path.startswith("/")]
     for path in paths if max(folders.values(), default=0) < 2 else ():

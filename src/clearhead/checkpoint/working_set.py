@@ -53,7 +53,7 @@ def working_set(
     in_view: str,
     allowance: int,
 ) -> Section:
-    """`told` are the calls whose whole result the story has, and `in_view` is the rest of the packet."""
+    """Return the section with the files and results in hand. `in_view` and the calls in `told` are shown elsewhere."""
     if (allowance := allowance - line_cost(prompts.WORKING_SET)) <= 0:
         return Section()
 
@@ -87,7 +87,7 @@ def working_set(
 def _best(
     found: list[Passage], seen: str, title: Callable[[list[Passage]], str], allowance: int
 ) -> tuple[set[Passage], int]:
-    """The passages that fit and are not in `seen`, with their tokens."""
+    """Return the passages that fit and are not in `seen`, with their tokens."""
     chosen, edges, spent, misfits = set[Passage](), set[tuple[object, int]](), 0, 0
     for each in sorted(found, key=lambda each: -each.attention * each.weight):
         if not each.attention or misfits >= _MOST_MISFITS:
@@ -110,7 +110,7 @@ def _best(
 
 
 def _shown_later(conversation: Conversation, later: list[PlacedCall]) -> str:
-    """The files' text and the outputs that the turns after the checkpoint show."""
+    """Return the files' text and the outputs that the turns after the checkpoint show."""
     texts: list[str] = []
     for made in later:
         texts += strings_in(made.call.part.arguments)
@@ -125,7 +125,7 @@ def _is_mostly_in(passage: Passage, seen: str) -> bool:
 
 
 def _runs(chosen: list[Passage]) -> list[list[Passage]]:
-    """What stands under one title: consecutive passages of a file, or all of one output."""
+    """Group the passages by title: consecutive passages of a file, or all of one output."""
     runs: list[list[Passage]] = []
     for each in chosen:
         last = runs[-1][-1] if runs else None
@@ -169,7 +169,7 @@ def _title(conversation: Conversation, files: Files, run: list[Passage], with_ex
 def glossary(
     conversation: Conversation, passages: list[Passage], in_view: str, title: Callable[[Passage], str], allowance: int
 ) -> dict[str, list[tuple[Passage, str]]]:
-    """The lines under their titles, each with the passage that it is from."""
+    """Return one line for each name in use that the packet would not show, by title, with the line's passage."""
     fading, use = fading_by_place(conversation), defaultdict[str, float](float)
     holders: defaultdict[str, list[Passage]] = defaultdict(list)
     for each in heapq.nlargest(_MOST_PASSAGES, passages, key=lambda each: each.attention * each.weight):
@@ -204,7 +204,7 @@ def _names_in(part: Part) -> tuple[str, ...]:
 
 
 def _best_line(name: str, holders: list[Passage]) -> tuple[Passage, str] | None:
-    """The line that defines it, or else one of a file, or else any."""
+    """Return the line that defines a name, or else a file's line that holds it, or else any."""
     lines = [
         (name not in _DEFINITION.findall(line), not isinstance(each.of, Excerpt), each, line)
         for each in holders[:10]

@@ -26,7 +26,7 @@ class _Seen(Conversation):
 
 
 def from_child(parent: Conversation, store: Store, name: str, arguments: Mapping[str, object], cap: int) -> str | None:
-    """None if the ref is not within a child. Only one that has reported on this branch can be read."""
+    """Answer a recall from a child that has reported on this branch. Return None if the ref is not within a child."""
     match = _REF.fullmatch(str(arguments.get("ref")).strip())
     if not match or not (match[2] or arguments.get("query") or ":" in match[1]):
         return None

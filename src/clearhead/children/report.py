@@ -29,7 +29,7 @@ IsSuspect = Callable[[Mapping[str, object]], bool]
 def write(
     child: Conversation, ref: str, answer: str, is_tainted: bool, can_recall: bool, is_suspect: IsSuspect
 ) -> tuple[str, list[Passage]]:
-    """The report, and the passages by which the parent can recall the whole answer and cite the quoted lines."""
+    """Return the report, and the passages by which the parent can recall the whole answer and cite the quoted lines."""
     answer = mend(answer).strip() or prompts.NO_OUTPUT
     passages = {ref: Passage(ref, prompts.subagent(ref), "untrusted" if is_tainted else "metadata", answer)}
     short, sources = _short(answer), []
@@ -60,7 +60,7 @@ def _short(answer: str) -> str:
 
 
 def _closest(child: Conversation, answer: str) -> Iterator[tuple[CitableText, str]]:
-    """The child's model sees few refs, so its sources are found by the answer's rarer words."""
+    """Yield what the child read that its answer draws on. It sees few refs, so they are found by rare words."""
     read = {each.ref: each for each in citable_texts(child, len(child.messages)) if _was_read(child, each)}
     texts = [view for each in reversed(read.values()) for view in searchable(Text(each.ref, each.author, each.text))]
     start = answer[:_QUERY_CHARACTERS]
@@ -76,7 +76,7 @@ def _was_read(child: Conversation, citable: CitableText) -> bool:
 
 
 def _authority(child: Conversation, citable: CitableText, quote: str, is_suspect: IsSuspect) -> Authority:
-    """A passage has no call beside it, so one that may only repeat its call must not vouch for anything."""
+    """Return a quote's authority. One that may only repeat its call's arguments must not vouch for anything."""
     if citable.authority == "untrusted":
         return "untrusted"
     call = citable.call(child)
