@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from clearhead.beliefs.state import claims_of
 from clearhead.conversation import Conversation
-from clearhead.guard import signs
 from clearhead.guard.limits import Spent, spent
+from clearhead.guard.rounds import is_nudge
 from clearhead.journal.claims import Claim, Update
 from clearhead.prompts import guard as wording
 from clearhead.prompts.beliefs import entry, is_users_word
@@ -52,7 +52,7 @@ def write(conversation: Conversation, why: str, resume: str = wording.GO_ON, use
 def _objective(claims: Sequence[Claim]) -> str:
     """Return the task: the latest request that is more than a plea to continue."""
     objectives = [claim for claim in claims if claim.kind == "objective"]
-    best = max(reversed(objectives), key=lambda claim: (not signs.is_nudge(claim.text), claim.current), default=None)
+    best = max(reversed(objectives), key=lambda claim: (not is_nudge(claim.text), claim.current), default=None)
     return disarmed(best.text) if best else wording.NO_OBJECTIVE
 
 

@@ -10,8 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clearhead.conversation import Conversation
-from clearhead.guard import signs
-from clearhead.guard.rounds import Attempt, key_of, recent
+from clearhead.guard.rounds import Attempt, asks_for_survey, key_of, recent
 from clearhead.journal.events import Checkpoint
 from clearhead.journal.rules import FENCED, POINTER
 from clearhead.lazy import lazy
@@ -19,7 +18,7 @@ from clearhead.prompts import guard as wording
 from clearhead.prompts.agent import REPEAT
 from clearhead.prompts.fence import disarmed
 from clearhead.text import clipped, compact_json
-from clearhead.toolcalls import ToolCall, describe
+from clearhead.toolcalls import ToolCall, describe, signs
 from clearhead.wire.message import Part
 
 WARN_AFTER = 3
@@ -202,7 +201,7 @@ class RecentRounds:
         named = re.compile(rf"(?<!\w)(?:{'|'.join(map(re.escape, subjects))})(?!\w)")
         for piece in self._conversation.pieces(0, self.rounds[number].start):
             is_users, text = self._conversation.is_users(piece), piece.part.text
-            if is_users and signs.asks_for_survey(text):
+            if is_users and asks_for_survey(text):
                 return True
             if is_users or piece.part.kind in ("result", "document"):
                 text = text.lower()

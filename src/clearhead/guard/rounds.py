@@ -10,10 +10,9 @@ from msgspec import Struct
 
 from clearhead import prompts
 from clearhead.conversation import Conversation, Piece
-from clearhead.guard import signs
 from clearhead.lazy import lazy
 from clearhead.text import file_names
-from clearhead.toolcalls import ToolCall, read_call
+from clearhead.toolcalls import ToolCall, read_call, signs
 from clearhead.turns import end_of_input
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Part
@@ -23,6 +22,14 @@ WINDOW = 48
 _SHORTEST_SUBJECT = 3
 _UNFENCED_COMMAND = re.compile(r"^(?:Action:|<(?!think|thought)\w|\{)", re.M)
 _TOKEN = re.compile(r"(?<![\w./-])[\w./-]*\w")
+_SURVEY = re.compile(r"\b(?:audit|which of|check (?:each|every|all|these|whether))\b", re.I)
+_NUDGE = re.compile(
+    r"(?:(?:please|pls|ok(?:ay)?|yes|y|sure|now|just|and|then|continue|proceed|resume|retry|next|again"
+    r"|go(?: on| ahead)?|keep (?:going|trying|working|at it)|carry on|try again|do it|working"
+    r"|(?:with|on) (?:the|your) (?:task|work)|(?:from )?where you left off"
+    r"|weiter|continuez|contin[uú]a|dalej|kontynuuj|продолжай|继续|続けて|계속)\b ?)*"
+)
+_LONGEST_NUDGE = 80
 
 
 class Attempt(Struct, frozen=True, eq=False, dict=True):
@@ -137,7 +144,7 @@ class Round(Struct, frozen=True, eq=False, dict=True):
     @lazy
     def instructs(self) -> bool:
         """Whether the user said more than to go on."""
-        return not signs.is_nudge(self.said)
+        return not is_nudge(self.said)
 
 
 def recent(conversation: Conversation) -> list[Round]:
@@ -201,7 +208,7 @@ def _read(conversation: Conversation, stop: int) -> Round:
     for piece in conversation.pieces(answer, stop):
         part = piece.part
         is_answer = part.kind == "result" and not part.call_id and not _call_of(conversation, piece, reply).text
-        if conversation.is_users(piece) or (is_answer and part.text and signs.is_nudge(part.text)):
+        if conversation.is_users(piece) or (is_answer and part.text and is_nudge(part.text)):
             said.append(own_words(part.text).text.strip())
         elif part.kind == "result" or part.call_id in calls:
             answers.setdefault(latest := part.call_id, []).append(piece)
@@ -227,3 +234,13 @@ def _call_of(conversation: Conversation, result: Piece, reply: str) -> Part:
         return call.part
     command = _UNFENCED_COMMAND.search(reply)
     return Part("call", reply[command.start() :] if command else "", name="command")
+
+
+def asks_for_survey(said: str) -> bool:
+    """Whether the user asks for many things to be checked, so that each "no" is an answer."""
+    return bool(_SURVEY.search(signs.edges_of(said)))
+
+
+def is_nudge(said: str) -> bool:
+    """Whether a user's message only tells the agent to go on."""
+    return len(said) <= _LONGEST_NUDGE and bool(_NUDGE.fullmatch(" ".join(re.findall(r"\w+", said.lower()))))

@@ -1,11 +1,15 @@
-"""What the wording of a call, a result or a user's message shows. Every pattern reads a bounded stretch of text."""
+"""Read signs of progress in the wording of a call and its result: jobs, waits, errors, and what is only noise.
+
+The guard goes by these. They are looser than a call's `outcome`, and each pattern reads a bounded part of the text.
+"""
 
 from __future__ import annotations
 
 import re
 
 from clearhead.text import file_names, without_colour
-from clearhead.toolcalls import Effect, ToolCall
+from clearhead.toolcalls.action import Effect
+from clearhead.toolcalls.call import ToolCall
 from clearhead.toolcalls.shapes import words_of
 
 SHORT = 400
@@ -105,16 +109,7 @@ _PASSING_FAULT = re.compile(r"time(?:d )?out|\b(?:429|50[234])\b|rate.?limit|tem
 _NOTHING = re.compile(r"\bno (?:\w{1,12} )?(?:match|result|file|output|hit)|\bnothing\b|\b0 (?:match|result)", re.I)
 _ABSENT = re.compile(r"\b(?:404|410)\b|(?<!command )not[ _]found|no such|does not exist", re.I)
 _CHECKING_WORDS = frozenset(("check", "verify", "validate", "exists", "probe", "ping"))
-_SURVEY = re.compile(r"\b(?:audit|which of|check (?:each|every|all|these|whether))\b", re.I)
 _ENVELOPE = re.compile(r"</?\w{1,20}>|\"\w{1,20}\":|\b(?:exit code|0|null)\b|\W", re.I)
-
-_NUDGE = re.compile(
-    r"(?:(?:please|pls|ok(?:ay)?|yes|y|sure|now|just|and|then|continue|proceed|resume|retry|next|again"
-    r"|go(?: on| ahead)?|keep (?:going|trying|working|at it)|carry on|try again|do it|working"
-    r"|(?:with|on) (?:the|your) (?:task|work)|(?:from )?where you left off"
-    r"|weiter|continuez|contin[uú]a|dalej|kontynuuj|продолжай|继续|続けて|계속)\b ?)*"
-)
-_LONGEST_NUDGE = 80
 
 
 def fingerprint(text: str) -> int:
@@ -175,7 +170,7 @@ def watches(call: ToolCall) -> bool:
 
 def has_ended(result: str) -> bool:
     """Whether a result says that a job is over."""
-    return bool(_ENDED.search(_edges(result)))
+    return bool(_ENDED.search(edges_of(result)))
 
 
 def waits(call: ToolCall, result: str, failed: bool) -> bool:
@@ -192,7 +187,7 @@ def waits(call: ToolCall, result: str, failed: bool) -> bool:
         return False
     if len(result) <= 10 * SHORT:
         result = _SERVICE_UP.sub("up", result)
-    edges, is_watching, is_short = _edges(result), watches(call), len(result) <= SHORT
+    edges, is_watching, is_short = edges_of(result), watches(call), len(result) <= SHORT
     if _reads_code(call) or (not is_watching and not is_short and call.action.paths):
         return False
     if _STAGE_UNDER_WAY.search(result[: 10 * SHORT]) and not failed and not (command and call.only_looks):
@@ -208,14 +203,14 @@ def waits(call: ToolCall, result: str, failed: bool) -> bool:
 
 def reads_as_error(call: ToolCall, result: str) -> bool:
     """Whether a result's wording reports an error. An error in a file that was read is only the file's content."""
-    edges = _edges(result)
+    edges = edges_of(result)
     says_so = any(map(edges.lower().__contains__, _ERROR_HINTS)) and _ERROR.search(edges)
     return bool(says_so) and (len(result) <= SHORT or not call.only_looks)
 
 
 def may_pass(result: str) -> bool:
     """Whether a failure is of a kind that a second try can get past."""
-    return bool(_PASSING_FAULT.search(_edges(result)))
+    return bool(_PASSING_FAULT.search(edges_of(result)))
 
 
 def found_nothing(result: str) -> bool:
@@ -233,22 +228,13 @@ def checks(call: ToolCall) -> bool:
     return bool(_name(call) & _CHECKING_WORDS)
 
 
-def asks_for_survey(said: str) -> bool:
-    """Whether the user asks for many things to be checked, so that each "no" is an answer."""
-    return bool(_SURVEY.search(_edges(said)))
-
-
-def is_nudge(said: str) -> bool:
-    """Whether a user's message only tells the agent to go on."""
-    return len(said) <= _LONGEST_NUDGE and bool(_NUDGE.fullmatch(" ".join(re.findall(r"\w+", said.lower()))))
-
-
 def _reads_code(call: ToolCall) -> bool:
     named = file_names(call.part.written[:SHORT])
     return bool(named) and call.only_looks and not any(name.endswith(_WRITTEN_BY_JOBS) for name in named)
 
 
-def _edges(text: str) -> str:
+def edges_of(text: str) -> str:
+    """Return the start and the end of a long text, where a status is likely to stand."""
     return text if len(text) <= 2 * _EDGE else f"{text[:_EDGE]}\n{text[-_EDGE:]}"
 
 
