@@ -14,7 +14,7 @@ from clearhead.prompts import OWN_TOOLS
 from clearhead.prompts import beliefs as prompts
 from clearhead.retrieval.refs import REF, text_of
 from clearhead.settings import MEMORY
-from clearhead.text import as_json, strings_in, words
+from clearhead.text import as_json, one_line, strings_in, words
 from clearhead.text.hedges import qualifiers
 from clearhead.text.sentences import ITEM, Span, spans
 from clearhead.wire.harness import own_words
@@ -175,7 +175,7 @@ def _members(text: str, start: int, end: int) -> Excerpt:
             enclosing.pop()
         elif line.endswith(("{", "[")):
             enclosing.append(line[:-1])
-    return Excerpt(_line(text[start:end]).removesuffix(","), _line(" ".join(enclosing)))
+    return Excerpt(one_line(text[start:end]).removesuffix(","), one_line(" ".join(enclosing)))
 
 
 def _sentences(text: str, start: int, end: int) -> Excerpt | None:
@@ -196,11 +196,7 @@ def _sentences(text: str, start: int, end: int) -> Excerpt | None:
     if last + 1 < len(found) and _is_afterthought(text[found[last][1] : found[last + 1][1]]):
         last += 1
     before = f"{_heading(text[: found[first][0]], text[found[first][0] :])} {text[found[first][0] : start]}"
-    return Excerpt(_line(text[start:end]), _line(before), _line(text[end : found[last][1]]))
-
-
-def _line(text: str) -> str:
-    return " ".join(text.split())
+    return Excerpt(one_line(text[start:end]), one_line(before), one_line(text[end : found[last][1]]))
 
 
 def _takes_back(sentence: str) -> bool:

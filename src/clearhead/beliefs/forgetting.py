@@ -22,6 +22,7 @@ from clearhead.settings import MEMORY, Settings, fingerprint, load
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.plain import digest
 
+# As a limit on rows, the largest that every store takes.
 _ALL = 2**31 - 1
 
 

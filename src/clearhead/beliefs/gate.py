@@ -20,6 +20,7 @@ from clearhead.toolcalls import Effect, read_call, subject
 from clearhead.wire.message import Part
 from clearhead.wire.plain import digest, plain
 
+# In characters. A claim is a sentence or two, and every checkpoint may have to repeat it.
 LONGEST_TEXT = 800
 INSTRUCTIONS = ("objective", "constraint")
 _CODE = re.compile(r"(?=.{0,40}\d)[\w#-]{1,40}")

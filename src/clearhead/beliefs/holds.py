@@ -22,7 +22,9 @@ _DESCRIPTIVE = re.compile(
     r"subject|title|body|text|content|message|comment|description|summary|reason|note|priority|format|lang|tag|label"
 )
 _STARTS_WHOLE, _ENDS_WHOLE = re.compile(r"(?<![\w-])"), re.compile(r"(?![\w-]|\.\w)")
+# In characters. A shorter value is in any text by chance.
 _SHORTEST = 3
+# A value of more words is prose, whose plain words are no address or id.
 _PROSE_WORDS = 12
 
 

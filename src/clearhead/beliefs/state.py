@@ -20,9 +20,11 @@ from clearhead.wire.harness import own_words
 
 _ASSENT = frozenset(words("yes ok okay sure fine good great thanks thank continue go ahead proceed tak da dalej"))
 _PROGRESS: dict[str, Progress] = {"succeeded": "done", "failed": "failed", "denied": "failed"}
+# In characters. Enough to tell a request from a mere "yes".
 _LOOKED_AT = 200
 
 _ORDER = ("constraint", "objective", "next", "blocker", "question", "decision", "fact", "assumption", "action")
+# Kept for the line that says how many claims were left out.
 _MARKER_TOKENS = 28
 
 

@@ -15,7 +15,7 @@ import regex
 
 from clearhead.beliefs.citations import Excerpt
 from clearhead.prompts import beliefs as prompts
-from clearhead.text import as_json, compact_json, values, words
+from clearhead.text import as_json, compact_json, values, word_set, words
 from clearhead.text.hedges import is_question, qualifiers
 from clearhead.text.sentences import ITEM
 from clearhead.wire.message import Part
@@ -37,6 +37,7 @@ _LABELS = _KINDS | set(words("user customer client says said date name value ser
 _SMALL_WORDS = _AUXILIARIES | _KINDS | {"a", "an", "it", "i", "we", "*", "`", "$", "\u20ac", "\u00a3"}
 _WRAPPERS = frozenset(["data", "result", "output"])
 _ENDING = re.compile(r"(?<=\w{3})(?:ing|ed|es|e|s|y)$")
+# Words that begin alike for this many letters count as one.
 _STEM = 6
 
 _PREAMBLE = re.compile(r"^(?:(?:actually|ok|okay|please|now|from now on|on second thoughts?),? )+")
@@ -45,6 +46,21 @@ _WITHDRAWAL = re.compile(r"(?:forget|ignore|drop|lift) (?:what i said|(?:the|my|
 _PERMISSION = re.compile(r"\b(?:you (?:may|can)|(?:is|are|it's) (?:now )?(?:allowed|fine|ok|okay)|go ahead and)\b")
 _RELEASE = re.compile(r"^(?:you )?(?:no longer|don't|do not|never|stop)(?: (?:need|have) to)?\b")
 _FILLERS = frozenset(["the", "to", "use", "now", "again", "after", "all", "any", "more", "anymore", "too"])
+
+_SUCCESS = word_set(
+    """ok done success successful successfully succeeded complete completed confirmed created sent saved written wrote
+    updated applied processed issued passed true"""
+)
+_NEUTRAL = word_set(
+    """the your is was were has have been to for of in at on with and id number status state result message
+    reference ticket order amount file bytes lines"""
+)
+_OUTCOME_KEYS = word_set("status state result outcome ok success")
+# A code such as R-7 says nothing. Signs other than punctuation may: a cross, for one.
+_WORD = regex.compile(r"[A-Za-z#.-]*[0-9][A-Za-z0-9.:-]*|([\p{L}\p{M}]+|[\p{So}?\uff1f\u061f])")
+_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
+# The news in a longer result is in the sentence that was quoted for it, and the rest is content.
+_SHORT_RESULT = 600
 
 
 class Subject(NamedTuple):
@@ -206,26 +222,6 @@ def _terms(text: str) -> dict[str, str]:
     return {re.sub(r"(\w)\1$", r"\1", stem): word for stem, word in stems.items()} | {
         each: each for each in sorted(found)
     }
-
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_SUCCESS = _set(
-    """ok done success successful successfully succeeded complete completed confirmed created sent saved written wrote
-    updated applied processed issued passed true"""
-)
-_NEUTRAL = _set(
-    """the your is was were has have been to for of in at on with and id number status state result message
-    reference ticket order amount file bytes lines"""
-)
-_OUTCOME_KEYS = _set("status state result outcome ok success")
-# A code such as R-7 says nothing. Signs other than punctuation may: a cross, for one.
-_WORD = regex.compile(r"[A-Za-z#.-]*[0-9][A-Za-z0-9.:-]*|([\p{L}\p{M}]+|[\p{So}?\uff1f\u061f])")
-_CAMEL = re.compile(r"(?<=[a-z])(?=[A-Z])")
-# The news in a longer result is in the sentence that was quoted for it, and the rest is content.
-_SHORT_RESULT = 600
 
 
 def reports_success(call: Part, result: Part, sentence: str) -> bool:

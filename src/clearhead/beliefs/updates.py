@@ -30,9 +30,11 @@ Session = Callable[[bool], AbstractContextManager[tuple[Conversation, str, Calla
 """Gives the conversation as it now stands, its name, and a function that journals an update, if one is announced."""
 
 _KINDS = f"; the kinds are {', '.join(get_args(Kind))}"
+# In one call. Each is looked for in the whole history.
 _MOST_CLAIMS = 50
 
 _STATEMENTS = ("fact", "decision", "assumption")
+# Every update stores what is still open, so only the newest are listed.
 _MOST_OPEN = 20
 
 
@@ -98,7 +100,8 @@ class Beliefs:
                 proposal = proposal_of(fields)
                 update = write(conversation, proposal, "program", len(conversation.messages))
             except Refused as refusal:
-                raise RequestError(f"bad claim: {refusal}" + _KINDS * ("enum" in str(refusal))) from None
+                is_unknown_kind = fields.get("kind", "fact") not in get_args(Kind)
+                raise RequestError(f"bad claim: {refusal}" + _KINDS * is_unknown_kind) from None
             withdraw_memories(self._memory, update.revisions, name)
             record(update)
             return update.revisions[0]

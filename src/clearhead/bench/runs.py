@@ -20,11 +20,10 @@ from clearhead.agent.run import ASKING_AGAIN
 from clearhead.bench import checks
 from clearhead.bench.scenario import Scenario, ScenarioFile, expanded_script
 from clearhead.bench.scripted import CheckResult, Crash, LiveModel, ScriptedModel, ScriptedTools, stand_in_summary
-from clearhead.briefs.briefing import FAILED
 from clearhead.context import Context
 from clearhead.errors import BudgetError, SettingsError
 from clearhead.hosting import spends_of
-from clearhead.journal.rules import fell_back
+from clearhead.journal.rules import NO_BRIEF, fell_back
 from clearhead.journal.store import Store
 from clearhead.replay.bill import DEFAULT_MODEL
 from clearhead.wire.formats import FORMATS
@@ -175,7 +174,7 @@ def _run(
             {(each.conversation, each.packet.step) for each in scripted_model.sent if each.packet.compaction}
         ),
         summariser_calls=len(summaries),
-        failed_summaries=sum(each.startswith((fell_back("summary"), FAILED)) for each in scripted_model.warnings),
+        failed_summaries=sum(each.startswith((fell_back("summary"), NO_BRIEF)) for each in scripted_model.warnings),
     )
     return run, scripted_model
 

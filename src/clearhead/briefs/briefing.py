@@ -26,6 +26,7 @@ from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Update
 from clearhead.journal.events import Brief, Event, Sent, Spend, Tally
+from clearhead.journal.rules import NO_BRIEF
 from clearhead.journal.store import Store
 from clearhead.policies.summariser import Reply, Summariser
 from clearhead.prices import Usage
@@ -39,6 +40,7 @@ from clearhead.wire.plain import Json, digest, plain
 
 # In characters. No checkpoint has room for more, and checking it would take long.
 _MOST_CHARACTERS = 40_000
+# In characters. An error may hold a whole reply, and its cause goes into a warning.
 _LONGEST_FAULT = 200
 # A small model often goes round in circles, or gives the request back. Notes with less that is new are of no use.
 _LEAST_NEW = 0.5
@@ -60,8 +62,6 @@ _LEAST_AHEAD, _MOST_AHEAD = 0.1, 0.25
 # With less history than this since the last checkpoint, there is too little to write about.
 _LEAST_HISTORY = 0.25
 
-FAILED = "no brief was written, so the checkpoint only quotes: "
-"""How the warning begins. Its cause follows."""
 # A model that failed this often in a row, in any of a tenant's conversations, is not asked again for so many seconds.
 _MOST_FAILURES, _REST_SECONDS = 3, 3_600
 
@@ -354,7 +354,7 @@ def _decisions_from(conversation: Conversation, events: Sequence[Event]) -> Iter
             own = (each for each in event.revisions if claims.get(each.claim.id, each.claim).writer == "brief")
             event = msgspec.structs.replace(event, revisions=tuple(own))
         elif isinstance(event, Brief) and event.fault:
-            yield Warn(f"{FAILED}{event.fault}")
+            yield Warn(f"{NO_BRIEF}{event.fault}")
         yield event
 
 

@@ -46,6 +46,7 @@ _ADMITS = re.compile(r"\b(?:fail|denied|refused|rejected|declined)", re.I)
 _REF = re.compile(r"[eb]\d+")
 # A shorter quote is in too many places to tell a claim's source.
 _SHORTEST_QUOTE = 12
+# Well beyond a good brief. They bound the work on one that runs on, and the length of a remark.
 _MOST_CLAIMS, _MOST_NEEDS, _LONGEST_NEED, _MOST_MARKED = 80, 16, 200, 3
 
 

@@ -28,6 +28,7 @@ _CARRIED = 0.6
 _WHOLE = 0.65
 # Of the story's tokens. The rest is for the marks of its gaps.
 _LINES = 0.9
+# Tokens kept for a message's wrapping and headings.
 _FRAMING = 40
 
 

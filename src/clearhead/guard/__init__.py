@@ -9,13 +9,16 @@ from clearhead.guard import handoff, limits, loops
 from clearhead.guard.limits import Spent, spent
 from clearhead.journal.events import Sent, Tally
 from clearhead.journal.journal import Journal
+from clearhead.journal.rules import is_loop_handoff
 from clearhead.prompts import guard as wording
 from clearhead.settings import Limits
 from clearhead.text.masking import masked
 
 __all__ = ["Spent", "handoff", "limits", "loops", "note", "retried", "spent", "verdict"]
 
+# Waiting is no fault, so a long wait gets only two notes, after this many checks.
 _WAITS_WORTH_A_NOTE = (10, 30)
+# A note stays in view, and the model needs a few steps to act on it.
 _STEPS_BETWEEN_NOTES = 3
 
 
@@ -39,7 +42,7 @@ def verdict(conversation: Conversation, sent: Sent, totals: Tally, set_limits: L
     if stall.steps >= loops.STOP_AFTER:
         # A caller may ignore the stop for ever, and a handoff reads the whole history: one serves the whole loop.
         text = conversation.branch.sent.handoff if conversation.branch.sent else ""
-        if not text.endswith(wording.NEW_DIRECTION):
+        if not is_loop_handoff(text):
             text = handoff.write(conversation, stall.evidence, wording.NEW_DIRECTION, used)
         return replace(sent, handoff=text, enforce=set_limits.stop)
     return sent

@@ -17,6 +17,7 @@ from clearhead.text import mend
 from clearhead.text.masking import masked
 from clearhead.toolcalls import Effect, calls_in, describe
 
+# In each section, so that a person can read the whole handoff.
 _MOST_ENTRIES = 10
 
 

@@ -22,6 +22,7 @@ from clearhead.settings import Limits
 from clearhead.wire.message import Message
 from clearhead.wire.request import Request
 
+# Beyond this many steps, two conversations are seldom the same word for word.
 _OPENING_STEPS = 3
 
 

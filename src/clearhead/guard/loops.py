@@ -21,9 +21,13 @@ from clearhead.text import clipped, compact_json
 from clearhead.toolcalls import ToolCall, describe, signs
 from clearhead.wire.message import Part
 
+# Steps without progress. Good runs often have one or two in a row.
 WARN_AFTER = 3
+# This leaves the model five steps to act on the warning.
 STOP_AFTER = 8
+# In characters. Enough for the model to recognise its own call in a warning.
 _CALL_WIDTH = 120
+# Earlier attempts that a result is compared with. This bounds the work where calls are parallel.
 _MOST_COMPARED = 100
 # In the cache: the end of a round that was news, and the hash of the history up to there.
 _LAST_NEWS = "last news"

@@ -18,7 +18,9 @@ from clearhead.wire.harness import own_words
 from clearhead.wire.message import Part
 from clearhead.wire.plain import sorted_json
 
+# In rounds. It bounds the work of a step, and so the length of a cycle that can be seen.
 WINDOW = 48
+# In characters. A shorter word is in any text by chance.
 _SHORTEST_SUBJECT = 3
 _UNFENCED_COMMAND = re.compile(r"^(?:Action:|<(?!think|thought)\w|\{)", re.M)
 _TOKEN = re.compile(r"(?<![\w./-])[\w./-]*\w")
@@ -29,6 +31,7 @@ _NUDGE = re.compile(
     r"|(?:with|on) (?:the|your) (?:task|work)|(?:from )?where you left off"
     r"|weiter|continuez|contin[uú]a|dalej|kontynuuj|продолжай|继续|続けて|계속)\b ?)*"
 )
+# In characters. A longer message says more than to go on.
 _LONGEST_NUDGE = 80
 
 

@@ -8,6 +8,8 @@ from __future__ import annotations
 
 from typing import Literal
 
+from clearhead.prompts.guard import NEW_DIRECTION
+
 # Why a part of a message was edited (`Edit.rule`). A result that a shaper shortened has that shaper's name.
 
 FENCED = "fenced"
@@ -51,6 +53,10 @@ def folded_by(number: int, method: str) -> str:
 def is_shortening(rule: str) -> bool:
     """Whether an entry of `Packet.left_out` is a shortened part, and not folded messages or dropped reasoning."""
     return not rule.startswith((_CHECKPOINT, STALE_THINKING))
+
+
+NO_BRIEF = "no brief was written, so the checkpoint only quotes: "
+"""How the warning begins when a brief fails. Its cause follows."""
 
 
 def fell_back(policy: str) -> str:
@@ -108,3 +114,8 @@ def date_refused(date: object, side: Literal["before", "after"], limit: object) 
 def filter_behind(reason: str) -> Filter | None:
     """Return which of the user's filters refused a candidate. None if it was the document itself, as by an expiry."""
     return next((name for start, name in _FILTERS.items() if reason.startswith(start)), None)
+
+
+def is_loop_handoff(handoff: str) -> bool:
+    """Whether a stored handoff was written for a loop, and not for a limit."""
+    return handoff.endswith(NEW_DIRECTION)

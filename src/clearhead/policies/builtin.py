@@ -7,8 +7,11 @@ from clearhead.policies.fold import Fold
 from clearhead.prompts import summaries
 from clearhead.text import tokens
 
+# A model is asked for words and overshoots, so it is asked for fewer than would fit.
 _WORDS_PER_TOKEN = 0.5
+# In tokens. A summary is written anew at each checkpoint, and output is dear.
 _LONGEST = 2_000
+# Tokens kept for the messages' wrapping and headings.
 _FRAMING = 40
 
 

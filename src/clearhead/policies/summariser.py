@@ -18,6 +18,7 @@ from clearhead.wire.plain import Json, plain, string
 Function = Callable[[list[dict[str, str]]], object]
 """Takes chat messages. Returns the text or a chat completion, at once or as a coroutine."""
 
+# For a model that is not listed. It errs on the small side, since an overflow loses the call.
 _DEFAULT_WINDOW = 16_000
 # Its tokenizer may count more than ours.
 _MARGIN = 1.25

@@ -21,6 +21,7 @@ from clearhead.retrieval.sources import Answers, SourceSet
 from clearhead.settings import CONVERSATION, Settings
 from clearhead.text import tokens
 
+# The journal keeps this many hits of a search, so that `why` can explain the near misses.
 _LOGGED_HITS = 10
 # Of the evidence share. By default that is about a sixth of the room between two compactions.
 _RATION = 0.3

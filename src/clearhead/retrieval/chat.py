@@ -37,8 +37,11 @@ _LEAST_COVERAGE, _IN_DOUBT = 0.4, 0.5
 
 # In characters. A bare turn means little without the one before, and a short one without a question there.
 _BARE, _SHORT = 30, 200
+# In characters. The end of the turn before only has to make the reply understood.
 _LONGEST_LEAD = 200
+# Estimates of the tokens that a turn's ref, and its speaker's name, add to its text.
 _REF_TOKENS, _FRAMING = 4, 6
+# After this many paragraphs that did not fit, the room is taken to be full.
 _MOST_MISFITS = 20
 # Under this is little but turns that share a common word with a better one. They only fill room that is free anyway.
 _SHARE_OF_THE_BEST = 0.15

@@ -49,7 +49,9 @@ _NAME = re.compile(r"\b[^\W\d_]{2,}")
 _ADDRESSED = re.compile(r"(?:, |^\W*\w+ )([A-Z][a-z]+)[!,.?]")
 # Between friends, one turn in this many at least calls the other by name.
 _TURNS_TO_A_NAME = 50
+# In letters: "Mel" may be Melanie, and a name may take a short ending, as in an inflected language.
 _SHORTEST_NICKNAME, _LONGEST_ENDING = 3, 3
+# In characters. A longer paragraph does more than ask.
 _LONGEST_QUESTION = 200
 
 

@@ -17,6 +17,7 @@ SUFFIXES = (".md", ".markdown", ".txt", *PAGES)
 
 Metadata = dict[str, list[str]]
 
+# In bytes, characters and counts. They keep one odd file from holding up every search.
 _LARGEST_FILE = 10_000_000
 _LONGEST_FRONT_MATTER = 20_000
 _MOST_FIELDS, _MOST_VALUES, _WIDEST_VALUE = 50, 300, 500

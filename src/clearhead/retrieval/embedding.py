@@ -22,10 +22,13 @@ CLOSE = 0.35
 """The cosine from which a text counts as being about a query. It suits the MiniLM models."""
 
 _T = TypeVar("_T")
+# The k of reciprocal rank fusion. It is below the usual 60, so that the top of each ranking counts for more.
 _RANK_OFFSET = 10
 _TOKENIZER, _MODEL = "tokenizer.json", "onnx/model.onnx"
+# The MiniLM models read no further, so the rest of a long text is not even tokenised.
 _MOST_TOKENS = 256
 _MOST_CHARACTERS = 2_000
+# These bound memory: the kept vectors take about 15 MB with a MiniLM model.
 _MOST_CACHED = 10_000
 _BATCH = 16
 

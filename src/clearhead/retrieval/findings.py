@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import re
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ from clearhead import prompts
 from clearhead.conversation import Conversation
 from clearhead.journal.events import Cause, Outcome, Passage, Rejection, Search
 from clearhead.journal.rules import IN_VIEW, NO_ROOM, OUTRANKED, WEAK
+from clearhead.lazy import lazy
 from clearhead.prompts import fence
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval.embedding import CLOSE, fused
@@ -27,16 +27,22 @@ from clearhead.text.sentences import spans
 from clearhead.text.terms import terms
 from clearhead.wire.plain import digest
 
+# Of a passage's hash. A ref gets more only where two would clash.
 _REF_DIGITS = 6
+# In characters: of a field's value, and of the best passage where nothing longer fits.
 _NARROW = 200
+# Passages that disagree with one must be shown with it, so more would crowd it out.
 _MOST_RIVALS = 2
 _TRUST = {"untrusted": 0, "metadata": 1, "evidence": 2, "instruction": 2}
 
+# Any of these three makes a match strong: so many terms, or such a share of the request's or the passage's.
 _ENOUGH_TERMS = 3
 _ENOUGH_OF_THE_REQUEST = 0.5
 _ENOUGH_OF_THE_PASSAGE = 0.2
+# Beside a match of twice its weight, a passage is more likely to distract than to help.
 _SHARE_OF_THE_BEST = 0.5
 
+# Two sentences are about the same thing if they share this much of their terms.
 _SAME_SUBJECT = 0.65
 _FIGURE = re.compile(r"(?<![\w-])\d+(?:[.,:]\d+)*")
 _LIST_NUMBER = re.compile(r"^\d+[.)]\s")
@@ -162,9 +168,7 @@ class _Writer:
         )
         # The Pro plan is no rival to the Basic plan, for one who asked about that.
         others = (each for each in others if match.topic <= each.held and each.topic <= match.held)
-        rivals = [
-            each for each in others if disagree(match.excerpt, each.excerpt, self._need) or _is_edition(match, each)
-        ]
+        rivals = [each for each in others if _disagree(match, each, self._need) or _is_edition(match, each)]
         return sorted(rivals, key=self._standing, reverse=True)[:_MOST_RIVALS]
 
     def _standing(self, match: Match) -> tuple[int, int, str]:
@@ -247,6 +251,15 @@ class Match:
     weight: int
     is_strong: bool
 
+    @lazy
+    def is_definite(self) -> bool:
+        """Whether its excerpt has a figure or a negation, without which it cannot disagree."""
+        return bool(_FIGURE.search(self.excerpt) or _NEGATION.search(self.excerpt))
+
+    @lazy
+    def statements(self) -> frozenset[_Statement]:
+        return _statements(self.excerpt)
+
     def rejection(self, reason: str) -> Rejection:
         return Rejection(self.candidate.source, self.candidate.name, reason)
 
@@ -304,11 +317,11 @@ class _Statement(NamedTuple):
     is_negated: bool
 
 
-def disagree(first: str, second: str, search_request: SearchRequest) -> bool:
+def _disagree(first: Match, second: Match, search_request: SearchRequest) -> bool:
     """Whether each has a sentence that the other lacks, in nearly the same words, with other figures or a negation."""
-    if not (_is_definite(first) or _is_definite(second)):
+    if not (first.is_definite or second.is_definite):
         return False
-    ours, theirs = _statements(first), _statements(second)
+    ours, theirs = first.statements, second.statements
     asked = set(_FIGURE.findall(search_request.text))
     return any(_contradict(one, other, asked) for one in ours - theirs for other in theirs - ours)
 
@@ -323,12 +336,6 @@ def _contradict(one: _Statement, other: _Statement, asked: set[str]) -> bool:
     return one.is_negated != other.is_negated
 
 
-@functools.lru_cache(maxsize=256)
-def _is_definite(text: str) -> bool:
-    return bool(_FIGURE.search(text) or _NEGATION.search(text))
-
-
-@functools.lru_cache(maxsize=256)
 def _statements(text: str) -> frozenset[_Statement]:
     sentences = (_LIST_NUMBER.sub("", text[start:end]) for start, end in spans(text))
     return frozenset(

@@ -31,19 +31,26 @@ from clearhead.toolcalls.files import Outdated
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Message
 
+# In characters: of one text, and of all outputs together. They bound the cost of a search.
 _LONGEST_TEXT = 300_000
 _HORIZON_CHARACTERS = 2_000_000
+# Two terms that stand together as in the request add this much of a term's worth.
 _PAIR_WEIGHT = 0.3
 # Finding a paragraph's terms is most of the work, so it is done only for so many, chosen by their substrings.
 # Questions are rarer than other requests, and take more hits.
 _READ_FOR_A_QUESTION, _READ_FOR_A_TASK = 40, 16
+# Embedding is slow, so only the newest paragraphs of talk are searched by meaning.
 MOST_EMBEDDED = 1_000
+# A hit is strong if it has a rare term and this share of the request's weight.
 _LEAST_COVERAGE = 0.3
+# Beside a hit of twice its score, a paragraph is more likely to distract than to help.
 _SHARE_OF_THE_BEST = 0.5
 _MOST_WITHOUT_A_QUESTION = _MOST_REMARKS = 2
+# A term in more of the paragraphs tells little. One in so small a share, or so few, is rare.
 _COMMON_SHARE = 0.15
 _RARE_SHARE, _RARE_COUNT = 0.05, 4
 
+# In characters. Of a longer neighbouring turn, only the nearest sentence is quoted.
 _LONGEST_NEIGHBOUR = 300
 # A shorter line, such as a heading, is repeated with its paragraph though it stands somewhere in view.
 _LONG_LINE = 40
@@ -317,8 +324,7 @@ def _speaker(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> 
     message = conversation.messages[piece.place]
     if is_from_harness(conversation, piece, paragraph):
         return words.PROGRAM
-    speaker, name = words.ASSISTANT if message.role == "assistant" else words.USER, message.wire.speaker(message.raw)
-    return words.named(speaker, clipped(" ".join(name.split()), _LONG_LINE)) if isinstance(name, str) else speaker
+    return speaker(message, words.ASSISTANT if message.role == "assistant" else words.USER)
 
 
 def _neighbours(conversation: Conversation, piece: Piece, cut: int) -> Iterator[_Quote]:

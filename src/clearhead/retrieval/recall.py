@@ -23,14 +23,18 @@ from clearhead.text import boundary, clipped, lines_of, scoring, tokens, without
 from clearhead.text.terms import folded, query_terms
 
 _LINES = re.compile(r"(\d{1,9})(?:\s*([-:\u2013]|\.\.)\s*(\d{1,9})?)?")
+# In characters. It gives a first guess at a page's end, so that a huge text is never counted whole.
 _LONGEST_TOKEN = 12
 _ARGUMENTS = ("ref", "query", "lines", "offset")
 _NARROWING = ("source", "after", "where")
+# In characters, terms and lines. They bound the work that one query can cause.
 _LONGEST_QUERY = 600
 
 _MOST_TERMS = 20
 _MOST_HITS = 200
+# In characters. Of a longer line, only the part around the match is shown.
 _WIDTH = 300
+# The line that says how to get the next page repeats the query, and must leave room for hits.
 _LONGEST_ECHOED_QUERY = 200
 
 

@@ -7,14 +7,17 @@ from collections.abc import Collection, Mapping, Sequence
 
 from clearhead.conversation import Conversation
 from clearhead.lazy import lazy
-from clearhead.text import clipped, mend, names
+from clearhead.text import clipped, mend, names, word_set
 from clearhead.text.sentences import spans
 from clearhead.text.terms import query_terms
 from clearhead.text.turns import QUESTION_MARKS
 from clearhead.wire.harness import own_words
 
+# In characters. A longer request has so many terms that it would match anything.
 _LONGEST = 600
+# Its questions are looked for only this far from each end, since the middle is mostly pasted.
 _SCANNED = 10_000
+# Of each kind. Older ones would blur the search.
 _MOST_CLAIMS = 3
 _WORD = re.compile(r"(?<![\w./-])\w+(?![\w/-]|\.\w)")
 _GREETING = re.compile(r"\b(?:good|nice|great) (?:day|morning|afternoon|evening|night|weekend)\b|\btake care\b", re.I)
@@ -41,7 +44,7 @@ _ASKING_TO_RECALL = re.compile(
     r"\b(?:can|could|would) you\b|\bdo you (?:remember|recall|know)\b|\b(?:tell|told|remind|give) (?:you|me)\b", re.I
 )
 # Words of asking and of courtesy, and the commonest of some other languages. They say nothing of what is wanted.
-_FILLER = frozenset(
+_FILLER = word_set(
     """again ago ahead anything back bye cheers continue cool earlier fine go going good got great hello hey hi know
     maybe mention mentioned might much must next nice ok okay really recall remember remind right said say something
     sorry still sure tell thank thanks thing think those told too very well whom whose yeah yes
@@ -50,7 +53,7 @@ _FILLER = frozenset(
     când ce cu cum de din este la mea meu mulțumesc nu pe pentru să și un unde
     como con cuál del el en es gracias las los para por que qué una
     das dem den der ein eine für ich ist mein meine mit nicht und wie
-    dans des du est et je le les mon pas pour quel quelle une""".split()  # noqa: SIM905
+    dans des du est et je le les mon pas pour quel quelle une"""
 )
 
 

@@ -43,10 +43,13 @@ Results = Iterable[str | Mapping[str, Any]]
 SearchFunction = Callable[[Query], Results | Awaitable[Results]]
 Source = Callable[[SearchRequest, RetrievalPolicy], list[Candidate]]
 
+# Several times the passages that are shown, since many prove weak or copies.
 _CANDIDATES = 20
 _DEPTHS = (_CANDIDATES, 200, 5_000)
+# A user's function may return any amount, so its results are bounded, in number and in characters.
 _MOST_RESULTS = 50
 _LONGEST_RESULT = 50_000
+# Embedding is slow, so only the newest memories are searched by meaning.
 _MOST_EMBEDDED = 2_000
 
 # A folder of more files than this is checked for changes only now and then, and a smaller one at each search.
@@ -54,10 +57,12 @@ _MANY_FILES = 200
 _RECHECK_SECONDS = 30
 # A collection is named after its path, and its embedder if it has one.
 _FOLDER, _EMBEDDER = "folder:", " by "
+# For `why`, which looks well beyond the passages that a search would show.
 _MOST_LOOKED_UP = 50
 
 Functions = Sequence[SearchFunction] | Mapping[str, SearchFunction]
 
+# A search that hangs keeps its thread, so a source may have only this many under way.
 _MOST_OVERDUE = 3
 
 

@@ -227,3 +227,13 @@ def strings_in(value: object) -> Iterator[str]:
             yield node
         elif isinstance(node, dict | list):
             pending += reversed(list(node.values() if isinstance(node, dict) else node))
+
+
+def word_set(text: str) -> frozenset[str]:
+    """Return the words of a list that is written with spaces between them."""
+    return frozenset(text.split())
+
+
+def one_line(text: str) -> str:
+    """Return the text with each run of white space made one space."""
+    return " ".join(text.split())

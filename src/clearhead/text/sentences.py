@@ -5,6 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from clearhead.text import word_set
+
 Span = tuple[int, int]
 
 _LINE = re.compile(r"[^\s\ufeff](?:[^\n\r\u2028\u2029]*[^\s])?")
@@ -22,18 +24,14 @@ _NARROWEST_WRAP, _WIDEST_WRAP, _RAGGED = 28, 130, 8
 _MOST_WRAPPED = 7
 
 
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_ABBREVIATIONS = _set(
+_ABBREVIATIONS = word_set(
     """e.g eg i.e ie cf vs viz mr mrs ms dr prof st approx incl excl esp fig dept resp np tzn tj tzw m.in ul godz tys wg
     ww zob mgr inż pkt ds nr dl dna dra str ex aprox pag dvs pt z.b bzw ggf d.h u.a ca sr sra p.ej"""
 )
 # These may close a sentence too, so only the next word tells.
-_CLOSING_ABBREVIATIONS = _set("etc itd itp usw inc ltd co min max sec mln zł tel art a.m p.m u.s u.k r")
-_BEFORE_NUMBERS = _set("no ok p pp v vol ch")
-_DANGLING = _set(
+_CLOSING_ABBREVIATIONS = word_set("etc itd itp usw inc ltd co min max sec mln zł tel art a.m p.m u.s u.k r")
+_BEFORE_NUMBERS = word_set("no ok p pp v vol ch")
+_DANGLING = word_set(
     """a an the of to for with without from and or but unless if than not never is are my our your any
     w z na do od dla bez przed że nie ani lub albo oraz chyba de la cu în din pe fără să și sau nu decât dacă"""
 )

@@ -15,7 +15,7 @@ from clearhead.conversation import Conversation, Piece
 from clearhead.lazy import lazy
 from clearhead.prompts.checkpoint import still_running
 from clearhead.settings import ToolKind
-from clearhead.text import clipped, compact_json, without_colour
+from clearhead.text import clipped, compact_json, one_line, without_colour, word_set
 from clearhead.text.masking import masked, masked_json
 from clearhead.toolcalls import shapes, views
 from clearhead.toolcalls.action import Action, Change, Effect, Touch
@@ -25,9 +25,9 @@ from clearhead.wire.message import Part
 from clearhead.wire.plain import sorted_json
 
 # These have no bearing on what a command, an edit or a lookup does. To a business tool, a reason may well matter.
-_REMARKS = frozenset(
+_REMARKS = word_set(
     """description explanation justification reason reasoning thought instruction timeout timeout_ms yield_time_ms
-    max_output_tokens wait_for_previous""".split()  # noqa: SIM905
+    max_output_tokens wait_for_previous"""
 )
 _SUBJECTS = frozenset(
     ("command", "cmd", "code", "path", "file_path", "filePath", "query", "pattern", "url", "session_id", "cell_id")
@@ -39,8 +39,11 @@ _AMENDED = re.compile(r"(?:[Uu]ser|confirmation step) modified (?:the `|your pro
 _WIDTH, _WIDE = 160, 400
 # A person's reason for a refusal is an instruction.
 _LONGEST_REFUSAL = 2_000
+# A description must stay one line.
 _MOST_ARGUMENTS = 12
+# In characters. Masking is slow, so only this much of each end of a text is read for a quote.
 _ENDING = 3_000
+# Lines such as "3 failed". The last few sum up the run.
 _MOST_VERDICTS = 3
 _RULE = re.compile(r"[-=_*]{8,}$")
 _FOLDER_CHANGE = re.compile(r"^cd \S+ (?:&&|;) ")
@@ -54,6 +57,7 @@ _VERDICT_LINE = re.compile(
 _DIAGNOSTIC = re.compile(
     r"^[ \t]*(?:[^\s:(]{1,200}[:(]\d+[:,]\d+\)?:? +\S|[^\s]{0,200} ?\berror\b[^:\n]{0,12}: +\S).*", re.I | re.M
 )
+# In characters. It bounds the search for a compiler's first error.
 _SEARCHED = 100_000
 
 
@@ -242,24 +246,24 @@ def describe(call: ToolCall, folder: str = "") -> str:
         command = relative(masked(action.command[:_ENDING]))
         if "\n" in command and (len(command) > width or action.changes):
             first = next((line for line in command.split("\n") if line.strip() and line[0] != "#"), "")
-            return _one_line(f"{call.name}({clipped(first, width)} {prompts.long_value(action.command)})")
-        return _one_line(f"{call.name}({clipped(command.replace(chr(10), ' ; '), width)})")
+            return one_line(f"{call.name}({clipped(first, width)} {prompts.long_value(action.command)})")
+        return one_line(f"{call.name}({clipped(command.replace(chr(10), ' ; '), width)})")
     if action.changes and action.kind in ("edit", "write"):
         paths = list(dict.fromkeys(relative(each.path) for each in action.changes))
-        return _one_line(f"{call.name}({clipped(', '.join(paths), _WIDE)})")
+        return one_line(f"{call.name}({clipped(', '.join(paths), _WIDE)})")
     shown = []
     for key, value in list(call.arguments.items())[:_MOST_ARGUMENTS]:
         text = relative(value) if isinstance(value, str) else compact_json(value)
         shown.append(f"{key[:_WIDTH]}={masked_json(text, key) if len(text) <= width else prompts.long_value(text)}")
-    return _one_line(f"{call.name}({', '.join(shown)})")
+    return one_line(f"{call.name}({', '.join(shown)})")
 
 
 def subject(call: ToolCall) -> str:
     """Return the shortest name for a call that still tells where its output came from."""
     command = _FOLDER_CHANGE.sub("", call.action.command)
     if "\n" in command and " " in call.action.program:
-        return _one_line(masked(call.action.program))
-    return clipped(_one_line(masked(command[:_WIDE])), _WIDTH // 2) if command else describe(call)
+        return one_line(masked(call.action.program))
+    return clipped(one_line(masked(command[:_WIDE])), _WIDTH // 2) if command else describe(call)
 
 
 def ending(made: PlacedCall) -> str:
@@ -298,7 +302,7 @@ def _quote(call: ToolCall) -> str:
     if action.paths and not call.went_wrong:
         return prompts.long_value(text)
     if isinstance(call.result.record, dict):
-        return _one_line(_deciding(call.result.record, set(map(compact_json, call.part.arguments.values())), width))
+        return one_line(_deciding(call.result.record, set(map(compact_json, call.part.arguments.values())), width))
     if len(text) <= width:
         return _quoted(masked(text))
     head, tail = (masked(each).splitlines() for each in (text[:_ENDING], text[-_ENDING:]))
@@ -350,10 +354,6 @@ def _end_of(line: str, width: int) -> str:
 
 
 def _quoted(text: str) -> str:
-    lines = itertools.groupby(_one_line(line) for line in text.splitlines() if line.strip() and not _RULE.match(line))
+    lines = itertools.groupby(one_line(line) for line in text.splitlines() if line.strip() and not _RULE.match(line))
     counted = ((line, sum(1 for _ in same)) for line, same in lines)
     return '"' + " / ".join(line + prompts.repeated(times) * (times > 1) for line, times in counted) + '"'
-
-
-def _one_line(text: str) -> str:
-    return " ".join(text.split())

@@ -19,9 +19,11 @@ from clearhead.toolcalls.views import ShownLines
 
 # Fewer characters than this, such as `}` or `else:`, stand in a file many times and identify no place.
 SHORTEST_DISTINCTIVE = 12
+# In characters. Two reads that share less may only look alike.
 _LEAST_OVERLAP = 40
 # Each read is compared with the stretches that are known. Older ones are seldom needed, and can be recalled by ref.
 _MOST_STRETCHES = 40
+# These bound the work on a file of many equal lines, and on a path of many folders.
 _MOST_ALIGNMENTS = 20
 _DEEPEST = 20
 # In lines. A longer overlap has a distinctive line in it.

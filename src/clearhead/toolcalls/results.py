@@ -6,12 +6,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
-from clearhead.text import as_json, without_colour
+from clearhead.text import as_json, without_colour, word_set
 from clearhead.toolcalls.action import Action, Effect
 
 GAP = "[...]"
 """Stands on a line of its own where a harness has cut an output."""
 
+# Well beyond what harnesses write. They bound the work on a result that only looks like their wrapping.
 _MOST_LAYERS = 4
 _MOST_REMINDERS = 9
 _MOST_PARTS = 100
@@ -61,6 +62,7 @@ Outcome = Literal["succeeded", "failed", "denied", "pending", "unknown"]
 
 # How a call ended is told at the start of its result. Further on, such words are content.
 _OPENING = 200
+# In characters. A longer result is content, and not a message about the call.
 _SHORT = 600
 # Words that begin alike for this many letters are forms of one: reject and rejected, verify and verified.
 _STEM = 5
@@ -103,6 +105,16 @@ _SUCCEEDED = re.compile(
 )
 _PATH = re.compile(r"(?<!\S)(?=\S{0,300}?(?:/|\w\.[a-z]))\S++")
 _WORD = re.compile(r"[a-z]+", re.I)
+
+_STATUS_KEYS = word_set(
+    "status state result outcome decision estado resultado statut etat resultat stato esito ergebnis статус 状态"
+)
+_ERROR_KEYS = word_set("error errors iserror is_error error_code error_message erro erreur errore fehler ошибка 错误")
+# Whatever the tool, these say whether the call worked. Another flag, such as `shipped`, may describe the thing.
+_VERDICT_KEYS = word_set(
+    """ok success successful succeeded valid done applied accepted approved allowed authorized authorised authenticated
+    verified confirmed processed completed executed created updated changed saved sent"""
+)
 
 
 class Result(NamedTuple):
@@ -266,21 +278,6 @@ def _from_gemini(text: str) -> Result | None:
     code = re.fullmatch(r"-?\d{1,9}", footer.get("Exit Code", "0"))
     is_killed = footer.get("Signal", "(none)") != "(none)"
     return Result(text, int(code[0]) if code and not is_killed else None, is_error=is_killed)
-
-
-def _keys(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_STATUS_KEYS = _keys(
-    "status state result outcome decision estado resultado statut etat resultat stato esito ergebnis статус 状态"
-)
-_ERROR_KEYS = _keys("error errors iserror is_error error_code error_message erro erreur errore fehler ошибка 错误")
-# Whatever the tool, these say whether the call worked. Another flag, such as `shipped`, may describe the thing.
-_VERDICT_KEYS = _keys(
-    """ok success successful succeeded valid done applied accepted approved allowed authorized authorised authenticated
-    verified confirmed processed completed executed created updated changed saved sent"""
-)
 
 
 def outcome_of(action: Action, result: Result, is_flagged: bool = False, name: Sequence[str] = ()) -> Outcome:

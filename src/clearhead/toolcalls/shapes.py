@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from clearhead import prompts
 from clearhead.settings import ToolKind
-from clearhead.text import strings_in
+from clearhead.text import strings_in, word_set
 from clearhead.toolcalls import shell
 from clearhead.toolcalls.action import (
     PATCH_OPENING,
@@ -35,6 +35,7 @@ _COMMAND_KEYS = ("command", "cmd", "commands", "keystrokes", "script", "input")
 
 _Arguments = Mapping[str, Any]
 
+# In characters and levels of nesting. They bound the work on a script, whose effect is then unknown.
 _LONGEST_SCRIPT = 300_000
 _DEEPEST = 20
 _TOKEN = re.compile(
@@ -51,33 +52,29 @@ _ENDS_OF_A_VALUE = frozenset((",", ";", ")", "}", "]", "", "const", "let", "var"
 _PASSING_ON = frozenset(("=", ";", "(", ")", ".", "{", "}", "await", "const", "let", "output", "stringify"))
 
 
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
-_SHELL_WORDS = _set("sh bash zsh shell terminal exec execute command cmd console powershell run")
-_SEARCHING = _set("search find grep glob list ls query lookup codesearch websearch lsp")
-_READING = _set("get read view fetch show cat describe check calculate count inspect retrieve browse recall")
+_SHELL_WORDS = word_set("sh bash zsh shell terminal exec execute command cmd console powershell run")
+_SEARCHING = word_set("search find grep glob list ls query lookup codesearch websearch lsp")
+_READING = word_set("get read view fetch show cat describe check calculate count inspect retrieve browse recall")
 # After another word, most of those are nouns: share_list, mark_read, save_search. These are seldom so.
-_ALWAYS_VERBS = _set("get fetch grep glob lookup search find")
+_ALWAYS_VERBS = word_set("get fetch grep glob lookup search find")
 # In Spanish, Portuguese, French and Italian the verb comes first, and in German last.
-_FOREIGN_LOOKS = _set(
+_FOREIGN_LOOKS = word_set(
     """consultar buscar obtener obter listar mostrar chercher rechercher obtenir lister consulter lire cerca leggi
     abrufen abfragen suchen anzeigen auflisten lesen"""
 )
-_FOREIGN_JOINS = _set("y o e ou et und oder")
-_CHANGING = _set(
+_FOREIGN_JOINS = word_set("y o e ou et und oder")
+_CHANGING = word_set(
     """write edit replace create update set delete remove add insert patch put post send save store mark clear move copy
     rename cancel book order pay refund charge transfer apply submit approve reject close merge archive share run
     execute start stop kill reset assign upload modify change make issue"""
 )
-_THINKING = _set("think thinking sequentialthinking scratchpad todo todos todowrite todoread")
-_MODES = _set("plan mode enter exit")
+_THINKING = word_set("think thinking sequentialthinking scratchpad todo todos todowrite todoread")
+_MODES = word_set("plan mode enter exit")
 # These wait for a program or an agent that an earlier call has started.
-_POLLING = _set("write stdin wait sleep agent")
-_BUILDING = _set("run test tests pytest build lint linter compile typecheck all unit")
-_DELEGATING = _set("delegate subagent spawn investigator")
+_POLLING = word_set("write stdin wait sleep agent")
+_BUILDING = word_set("run test tests pytest build lint linter compile typecheck all unit")
+_DELEGATING = word_set("delegate subagent spawn investigator")
 _PATH_KEYS = ("filepath", "path", "absolutepath", "targetfile", "notebookpath", "filename", "file")
 _OLD_KEYS = ("oldstring", "oldstr", "oldtext", "old", "search", "find")
 _NEW_KEYS = ("newstring", "newstr", "newtext", "new", "replace")
@@ -214,11 +211,11 @@ def _changes(words: list[str], arguments: _Arguments) -> Iterator[Change]:
         yield from list(changes_in_patch(diff)) or list(changes_to_file(verb, path, diff)) or [Touch(path)]
     elif arguments.keys() & {"repo", "bucket", "url", "method"} or arguments.get("command") == "view":
         return  # a path on a server, or none that is changed
-    elif text is not None and not _set("append insert edit").intersection(words) and "mode" not in arguments:
+    elif text is not None and not word_set("append insert edit").intersection(words) and "mode" not in arguments:
         yield Write(path, text)
     elif words[:1] in (["delete"], ["remove"]):
         yield Remove(path)
-    elif _set("append insert edit editor write replace").intersection(words):
+    elif word_set("append insert edit editor write replace").intersection(words):
         yield Touch(path)
 
 

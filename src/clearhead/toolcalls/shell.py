@@ -6,52 +6,49 @@ import posixpath
 import re
 from collections.abc import Iterator
 
-from clearhead.text import file_names
+from clearhead.text import file_names, word_set
 from clearhead.toolcalls.action import Action, Change, Effect, Remove, Touch, View, Write, changes_in_patch
 from clearhead.toolcalls.syntax import Program, programs_in
 
-
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
-
-
-_PRINTERS = _set("cat head tail nl sed bat less more get-content")
-_LOOKERS = _PRINTERS | _set(
+_PRINTERS = word_set("cat head tail nl sed bat less more get-content")
+_LOOKERS = _PRINTERS | word_set(
     """cd pushd popd pwd ls dir wc grep egrep fgrep zgrep rg ag ack find fd tree awk sort uniq cut tr tac rev paste comm
     column which type whereis command stat file du df diff cmp echo printf true false test date printenv whoami id uname
     hostname ps pgrep lsof ss netstat free nproc uptime jq yq xxd od hexdump strings basename dirname realpath readlink
     sleep wait set source . seq md5sum sha1sum sha256sum zcat readelf objdump nm ldd man journalctl ping dig lscpu exit
     get-childitem select-string select-object test-path"""
 )
-_SILENT = _set("true test set sleep mkdir touch chmod rm mv cp")
-_WRAPPERS = _set("sudo time timeout nohup nice env xargs exec npx bunx uvx stdbuf")
-_RUNNERS = _set("uv poetry pipenv pdm bundle")
-_SHELLS = _set("sh bash zsh dash")
-_INTERPRETERS = _set("python node ruby perl php bun deno tsx ts-node rscript lua") | _SHELLS
-_BUILDERS = _set(
+_SILENT = word_set("true test set sleep mkdir touch chmod rm mv cp")
+_WRAPPERS = word_set("sudo time timeout nohup nice env xargs exec npx bunx uvx stdbuf")
+_RUNNERS = word_set("uv poetry pipenv pdm bundle")
+_SHELLS = word_set("sh bash zsh dash")
+_INTERPRETERS = word_set("python node ruby perl php bun deno tsx ts-node rscript lua") | _SHELLS
+_BUILDERS = word_set(
     """pytest unittest tox nox jest vitest mocha rspec phpunit make cmake ninja just cargo go mvn gradle gradlew dotnet
     npm pnpm yarn pip uv tsc tsgo mypy pyright ty ruff eslint flake8 pylint biome gcc g++ cc clang rustc javac
     py_compile"""
 )
-_FORMATTERS = _set("black isort autopep8 rustfmt dos2unix")
-_MOVERS = _set("mv cp ln install rsync")
-_FILE_HANDLERS = _MOVERS | _set("rm tee patch apply_patch mkdir rmdir touch chmod chown tar unzip gzip gunzip")
+_FORMATTERS = word_set("black isort autopep8 rustfmt dos2unix")
+_MOVERS = word_set("mv cp ln install rsync")
+_FILE_HANDLERS = _MOVERS | word_set("rm tee patch apply_patch mkdir rmdir touch chmod chown tar unzip gzip gunzip")
 _EDITORS = _LOOKERS | _FILE_HANDLERS
-_MANAGERS = _set(
+_MANAGERS = word_set(
     "kubectl helm docker podman gh glab aws gcloud az terraform pulumi systemctl apt apt-get dnf brew vercel flyctl"
 )
-_DATABASES = _set("psql mysql mariadb sqlite3 duckdb")
-_OUTWARD = _set("ssh scp sftp mail sendmail kill pkill killall reboot shutdown crontab dd twine")
-_LOOKING_VERBS = _set("get list ls describe show view status logs log ps images inspect diff plan preview top search")
-_OUTWARD_VERBS = _set("deploy publish push release migrate seed upload send apply destroy delete rm exec")
+_DATABASES = word_set("psql mysql mariadb sqlite3 duckdb")
+_OUTWARD = word_set("ssh scp sftp mail sendmail kill pkill killall reboot shutdown crontab dd twine")
+_LOOKING_VERBS = word_set(
+    "get list ls describe show view status logs log ps images inspect diff plan preview top search"
+)
+_OUTWARD_VERBS = word_set("deploy publish push release migrate seed upload send apply destroy delete rm exec")
 _ROUTINE_TASK = re.compile(r"test|check|lint|build|compile|fmt|format|clean|install|all$|ci$|sync$|vet$|clippy$", re.I)
-_GIT_LOOKS = _set(
+_GIT_LOOKS = word_set(
     """status diff log show grep blame ls-files ls-tree ls-remote rev-parse rev-list describe shortlog reflog cat-file
     merge-base check-ignore"""
 )
-_GIT_LISTS = _set("branch tag remote config worktree")
-_GIT_REWRITES = _set("checkout switch restore reset stash pull merge rebase revert cherry-pick apply am clean")
-_REWRITING_WORDS = _set("--fix --write --in-place --inplace inplace fmt format")
+_GIT_LISTS = word_set("branch tag remote config worktree")
+_GIT_REWRITES = word_set("checkout switch restore reset stash pull merge rebase revert cherry-pick apply am clean")
+_REWRITING_WORDS = word_set("--fix --write --in-place --inplace inplace fmt format")
 _IN_PLACE = re.compile(r"-[a-zA-Z]{0,3}i|--in-?place")
 _SENDING_OPTION = re.compile(r"-[a-zA-Z]{0,4}[dFT]|--(?:data|form|json|upload-file|post-|field|raw-field)")
 _CHANGING_METHOD = re.compile(r"(?:-[a-zA-Z]{0,4}X|--request=|--method=)?(?:POST|PUT|PATCH|DELETE)$", re.I)
@@ -59,6 +56,7 @@ _WRITES_IN_CODE = re.compile(r"write|dump|unlink|rename|remove|[\"'][wa]b?\+?[\"
 _PLAIN_SEARCH_OPTION = re.compile(r"-[niwEF]{0,4}(?:[ABC]\d{0,6})?")
 _LINE_RANGE = re.compile(r"(\d{1,9})(?:,(?:(\d{1,9})|\+\d{1,9}|\$))?p")
 _VERSION = re.compile(r"(?:(?<=^python)|(?<=^pip))[\d.]{1,8}$|\.exe$")
+# Shells within shells. A deeper command is not read, and may have changed anything.
 _DEEPEST = 3
 
 CHANGING_SQL = re.compile(

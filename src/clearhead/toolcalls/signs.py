@@ -15,9 +15,12 @@ from clearhead.toolcalls.shapes import words_of
 SHORT = 400
 """Characters. Many different calls rightly get the same short answer, such as `ok`."""
 
+# In characters. A result tells how it went at its start or its end.
 _EDGE = 200
+# Finding noise is slow, so a longer text only loses its digits, but for its first lines.
 _LONGEST_MASKED = 200_000
 _LINES_OF_A_HUGE_TEXT = 50
+# In characters. The rest of a longer command is mostly the text that it writes.
 _READ_OF_COMMAND = 2_000
 _UNIT = r"(?:[nuµm]?s|(?:milli)?sec(?:ond)?s?|min(?:ute)?s?|h(?:ou)?rs?)"
 _UUID = r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -37,6 +40,7 @@ _NOISE = re.compile(
     rf"|{_LABELLED})"
 )
 _VALUE = re.compile(rf"\b(?:{_LABELLED}|({_UUID}|\d{{4}}[-/]\d\d[-/]\d\d))")
+# With more words around it, an id or a date is not what the result is about.
 _MOST_WORDS_BESIDE_A_VALUE = 3
 # Values that would be noise, but for what stands beside them: the id of a thing, a position, or what is left to do.
 _PROGRESS = re.compile(
@@ -46,6 +50,7 @@ _PROGRESS = re.compile(
     rf"[^\d\n]{{1,20}}\d[\w:.-]{{0,40}}|\b\d[\d:.hm]{{0,12}} ?{_UNIT}? (?:left|remaining|behind)\b"
 )
 _DAY = re.compile(r"\d{4}-\d\d-\d\d")
+# A cursor or an id comes early in a result. Later ones belong to its content.
 _READ_FOR_PROGRESS, _MOST_MARKS = 2_000, 3
 _DRAINED = re.compile(
     r"(?:deleted?|purged|archived|dequeued)\W{1,4}(?![01]\b)\d"

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 # The parser's time is quadratic in a pipeline's length, and in what follows an error. So it gets no more characters
 # than this. A longer command is nearly always long for the text that it quotes, and that is lifted out first.
 _LONGEST = 4_000
+# A shorter quoted text is hardly longer than the mark that would replace it.
 _SHORTEST_LIFTED = 40
 _HERE_DOCUMENT = re.compile(r"(?<!<)<<-? ?['\"\\]{0,2}(\w{1,80}+)[^\n]{0,500}+\n")
 _QUOTED = re.compile(r"""\\.|(?<!\S)#[^\n]*+|'[^']*+'?|"(?:[^"\\]++|\\.)*+"?""", re.S)

@@ -15,6 +15,7 @@ GUTTER = re.compile(r" {0,8}L?(\d{1,9})(?:\u2192|\t|[|:](?: |$)| ?\u2502 ?|$)")
 """A line's number as tools write it, before an arrow, a tab, a colon or a bar."""
 
 _SEARCH_GUTTER = re.compile(r"(\d{1,9})[:-]")
+# Unnumbered lines that a tool may add to a file's text. With more, the output is something else.
 _MOST_NOTICES = 8
 # A harness may trim blank lines, so a few less than were asked for do not show that the file has ended.
 _MOST_TRIMMED = 3
