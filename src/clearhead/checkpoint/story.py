@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import posixpath
 import re
 from collections import Counter, defaultdict
@@ -192,8 +193,9 @@ class Story:
         )
         worths: dict[Line, float] = {}
         for line in distinct.values():
+            # `fsum` gives the same sum in whatever order a process keeps the set.
             pairs = line.paragraph.pairs if line.paragraph else ()
-            worths[line] = line.worth * sum(1 / uses[pair] for pair in pairs) / max(len(pairs), 1)
+            worths[line] = line.worth * math.fsum(1 / uses[pair] for pair in pairs) / max(len(pairs), 1)
         turns = Counter[str]()
         for line in reversed(self._calls):
             turns[name := _program(line.calls[-1])] += 1

@@ -262,7 +262,7 @@ def subject(call: ToolCall) -> str:
     """Return the shortest name for a call that still tells where its output came from."""
     command = _FOLDER_CHANGE.sub("", call.action.command)
     if "\n" in command and " " in call.action.program:
-        return one_line(masked(call.action.program))
+        return clipped(one_line(masked(call.action.program)), _WIDTH // 2)
     return clipped(one_line(masked(command[:_WIDE])), _WIDTH // 2) if command else describe(call)
 
 
