@@ -49,7 +49,7 @@ from clearhead.waiting import finished, started, within
 from clearhead.wire.formats import FORMATS, detect, usage_of
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.message import Message
-from clearhead.wire.plain import Json, digest, plain
+from clearhead.wire.plain import Json, digest, plain, with_bytes
 from clearhead.wire.request import Reader, Request, items_of
 
 _SMALLEST_PAGE = 100
@@ -169,7 +169,7 @@ class Context:
             return None
         wire = assignment.conversation.request.wire
         sent, history = wire.unstreamed(packet.request), wire.history_key
-        sent[history] = plain(sent[history])  # the caller may change its own messages meanwhile
+        sent[history] = with_bytes(plain(sent[history]))  # the caller may change its own messages meanwhile
 
         def write() -> Reply:
             request = assignment.request(sent)
@@ -336,7 +336,7 @@ class Context:
             digests = [arrival.digest for arrival in slide.branch.arrivals[dropped]]
             raws = list(map(self._journal.store.blobs(slide.name, digests).__getitem__, digests))
         items, place = items_of(request, read.wire), len(read.lead) + slide.kept
-        return {**request, read.wire.history_key: [*items[:place], *raws, *items[place:]]}
+        return {**request, read.wire.history_key: [*items[:place], *map(with_bytes, raws), *items[place:]]}
 
     def _step(self, request: Request, frame: Frame, slide: Slide) -> Conversation | None:
         """Return the journalled step of an identical request, or a new one. None if another process was quicker."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -12,7 +12,7 @@ from clearhead.journal import rules
 from clearhead.journal.events import Envelope, Layers, Sent
 from clearhead.journal.rules import FENCED
 from clearhead.text.masking import masked
-from clearhead.wire.plain import Json, copied
+from clearhead.wire.plain import Json, copied, with_bytes
 from clearhead.wire.request import items_of
 
 
@@ -67,7 +67,9 @@ def packet_of(conversation: Conversation, given: Mapping[str, Any] | None = None
     sent, step = conversation.branch.sent, conversation.branch.tip
     assert sent and step, "only a committed step has a packet"
     left_out = tuple(_left_out(conversation))
-    body = _write(conversation, conversation.request.as_body() if given is None else given)
+    body = (
+        _write(conversation, conversation.request.as_body(), copied) if given is None else _write(conversation, given)
+    )
     return Packet(
         conversation.request.wire.without_credentials(body) if given is None else body,
         step.number,
@@ -87,14 +89,14 @@ def packet_of(conversation: Conversation, given: Mapping[str, Any] | None = None
     )
 
 
-def _write(conversation: Conversation, given: Mapping[str, Any]) -> Json:
+def _write(conversation: Conversation, given: Mapping[str, Any], copy: Callable[[Json], Json] = with_bytes) -> Json:
     request = conversation.request
     body, key, items = dict(given), request.wire.history_key, items_of(given, request.wire)
     lead, start = len(request.lead), conversation.branch.start
     theirs = dict(zip(map(id, request.messages[start:]), items[lead + start :], strict=True))
     shown = conversation.view
     if isinstance(body.get(key), list | tuple) or shown != request.messages:
-        body[key] = [*items[:lead], *[theirs.get(id(message)) or copied(message.raw) for message in shown]]
+        body[key] = [*items[:lead], *[theirs.get(id(message)) or copy(message.raw) for message in shown]]
     if conversation.own_tools:
         held_back = conversation.branch.held_back
         body = request.with_tools(body, held_back, conversation.own_tools)

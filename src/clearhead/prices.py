@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
+import re
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
     from decimal import Decimal
 
     from genai_prices.types import PriceCalculation
+
+# "us.anthropic.claude-haiku-4-5-20251001-v1:0": perhaps a region, then the maker, its own name, and perhaps a version.
+_ON_BEDROCK = re.compile(r"(?:[a-z-]+\.){1,2}([a-z].*?)(?:-v\d+(?::\w+)*|-\d+:\d+)?")
 
 
 class Usage(NamedTuple):
@@ -21,8 +26,7 @@ class Usage(NamedTuple):
 
 
 def window(model: str) -> int | None:
-    listed = _listing(model)
-    return listed.model.context_window if listed else None
+    return next(filter(None, (listed.model.context_window for listed in _listings(model))), None)
 
 
 def is_priced(model: str) -> bool:
@@ -72,12 +76,23 @@ def _rates(model: str, for_an_hour: bool) -> list[_Rates]:
     ]
 
 
-@functools.lru_cache(maxsize=256)
 def _listing(model: str) -> PriceCalculation | None:
+    return next(iter(_listings(model)), None)
+
+
+@functools.lru_cache(maxsize=256)
+def _listings(model: str) -> list[PriceCalculation]:
+    """Return a model's listings: its cloud's, if its id is Bedrock's or Vertex's, and then its maker's."""
     import genai_prices
 
-    try:
-        # Routers put the provider in front: "deepseek/deepseek-chat".
-        return genai_prices.calc_price(genai_prices.Usage(), model.rpartition("/")[2])
-    except LookupError:
-        return None
+    name = model.rpartition("/")[2]  # routers put the provider in front, and an ARN ends in the id
+    places: list[tuple[str, str | None]] = [(name, None)]
+    if "@" in name:
+        places = [(name, "google"), (name.partition("@")[0], None)]
+    elif on_bedrock := _ON_BEDROCK.fullmatch(name):
+        places = [(name, "aws"), (on_bedrock[1], None), (name, None)]
+    found = []
+    for its_name, provider in places:
+        with contextlib.suppress(LookupError):
+            found.append(genai_prices.calc_price(genai_prices.Usage(), its_name, provider_id=provider))
+    return found

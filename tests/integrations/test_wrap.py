@@ -160,6 +160,3 @@ def test_what_cannot_be_wrapped_is_refused_at_once():
         wrap(openai.OpenAI)
     with sdk("chat", "http://127.0.0.1:1") as client, pytest.raises(SettingsError, match="did you mean budget"):
         wrap(client, budgte=1)
-    bedrock = anthropic.AnthropicBedrock(base_url="http://127.0.0.1:1", api_key="dummy", aws_region="us-east-1")
-    with bedrock, pytest.raises(SettingsError, match="AnthropicBedrock"):
-        wrap(bedrock)

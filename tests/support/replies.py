@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from support import gemini
+from support import converse, gemini
 from support.validators import signature
 
 OUTPUT_TOKENS = 7
@@ -31,6 +31,8 @@ def call(tool, /, **arguments):
 def whole(wire, reply, request, tag, prompt):
     """`tag` makes the ids; `prompt` is the count of input tokens to report."""
     calls = [(f"call_{tag}_{number}", name, arguments) for number, (name, arguments) in enumerate(reply.calls)]
+    if wire == "converse":
+        return converse.whole(reply, request, tag, prompt, calls, OUTPUT_TOKENS)
     if wire == "gemini":
         return gemini.whole(reply, request, tag, prompt, calls, OUTPUT_TOKENS)
     return {"chat": _chat, "responses": _responses, "anthropic": _anthropic}[wire](reply, request, tag, prompt, calls)

@@ -79,5 +79,7 @@ def _go_on(script, rng, context, packet):
             tool="bash" if is_repeat else rng.choice(["bash", "read_file"]),
             command="again" if is_repeat else text(1, 1, 5),
             text=rng.choice([None, text(2)]),
-            signature=rng.choice([None, signature(packet.request) if script.wire == "anthropic" else "x" * 200]),
+            signature=rng.choice(
+                [None, signature(packet.request) if script.wire in ("anthropic", "converse") else "x" * 200]
+            ),
         )

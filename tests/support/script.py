@@ -8,7 +8,7 @@ import random
 
 from PIL import Image
 
-from support import gemini
+from support import converse, gemini
 
 SCHEMA = {"type": "object", "properties": {"command": {"type": "string"}}}
 TOOLS = ("bash", "read_file", "write_file")
@@ -26,6 +26,10 @@ class Script:
             earlier = self.history.pop()["parts"] if self.history and self.history[-1]["role"] == "user" else []
             self.history.append({"role": "user", "parts": [*earlier, {"text": text}, *blocks]})
             return self
+        if self.wire == "converse":  # as do Converse's
+            earlier = self.history.pop()["content"] if self.history and self.history[-1]["role"] == "user" else []
+            self.history.append({"role": "user", "content": [*earlier, {"text": text}, *blocks]})
+            return self
         kind = "input_text" if self.wire == "responses" else "text"
         self.history.append({"role": "user", "content": [{"type": kind, "text": text}, *blocks] if blocks else text})
         return self
@@ -34,7 +38,7 @@ class Script:
         if self.wire == "gemini":
             self.history.append({"role": "model", "parts": [{"text": text}]})
             return self
-        self.history.append({"role": "assistant", "content": text})
+        self.history.append({"role": "assistant", "content": [{"text": text}] if self.wire == "converse" else text})
         return self
 
     def round(self, *results, command="make", tool="bash", arguments=None, text=None, signature=None):
@@ -47,6 +51,10 @@ class Script:
 
     def request(self):
         history = copy.deepcopy(self.history)
+        if self.wire == "converse":
+            tools = [{"toolSpec": {"name": n, "description": n, "inputSchema": {"json": SCHEMA}}} for n in TOOLS]
+            body = {"modelId": self.model, "system": [{"text": self.system}], "messages": history}
+            return body | copy.deepcopy({"toolConfig": {"tools": tools}} | self.extra)
         if self.wire == "chat":
             tools = [
                 {"type": "function", "function": {"name": n, "description": n, "parameters": SCHEMA}} for n in TOOLS
@@ -67,6 +75,8 @@ class Script:
     def picture(self, data, media_type="image/png"):
         if self.wire == "gemini":
             return {"inlineData": {"mimeType": media_type, "data": data}}
+        if self.wire == "converse":
+            return {"image": {"format": media_type.removeprefix("image/"), "source": {"bytes": data}}}
         if self.wire == "anthropic":
             return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
         url = f"data:{media_type};base64,{data}"
@@ -101,6 +111,13 @@ class Script:
             calls[0]["thoughtSignature"] = gemini.signature([signature, pairs[0][0]])
         results = [{"functionResponse": {"id": id, "name": tool, "response": {"output": text}}} for id, text in pairs]
         return [{"role": "model", "parts": [{"text": text}] * bool(text) + calls}, {"role": "user", "parts": results}]
+
+    def _converse(self, pairs, tool, arguments, text, signature):
+        blocks = [{"reasoningContent": {"reasoningText": {"text": "", "signature": signature}}}] if signature else []
+        blocks += [{"text": text}] if text else []
+        blocks += [{"toolUse": {"toolUseId": id, "name": tool, "input": dict(arguments)}} for id, _ in pairs]
+        results = [{"toolResult": {"toolUseId": id, "content": [{"text": result}]}} for id, result in pairs]
+        return [{"role": "assistant", "content": blocks}, {"role": "user", "content": results}]
 
     def _anthropic(self, pairs, tool, arguments, text, signature):
         blocks = [{"type": "thinking", "thinking": "", "signature": signature}] if signature else []
@@ -147,6 +164,7 @@ def results_of(request):
     for item in history_of(request):
         for response in gemini.all_of(item, "functionResponse") if "parts" in item else ():
             (results[response.get("id", len(results))],) = response["response"].values()
+        results |= converse.results_in(item)
         for node in [item, *(item["content"] if isinstance(item.get("content"), list) else [])]:
             if node.get("role") == "tool" or node.get("type") in ("tool_result", "function_call_output"):
                 id = node.get("tool_call_id") or node.get("tool_use_id") or node["call_id"]
@@ -157,7 +175,9 @@ def results_of(request):
 def without_marks(node):
     if isinstance(node, dict):
         return {k: without_marks(v) for k, v in node.items() if k not in ("cache_control", "prompt_cache_breakpoint")}
-    return [without_marks(item) for item in node] if isinstance(node, list) else node
+    if isinstance(node, list):
+        return [without_marks(item) for item in node if not (isinstance(item, dict) and "cachePoint" in item)]
+    return node
 
 
 def as_read(item):
@@ -171,6 +191,6 @@ def as_read(item):
 def extends(later, earlier, read=without_marks):
     """Byte for byte, cache markers aside."""
     before, after = ([json.dumps(read(item)) for item in history_of(each)] for each in (earlier, later))
-    same_head = all(later.get(key) == earlier.get(key) for key in ("tools", "system", "instructions"))
+    same_head = all(later.get(key) == earlier.get(key) for key in ("tools", "toolConfig", "system", "instructions"))
     same_head &= later.get("systemInstruction") == earlier.get("systemInstruction")
     return same_head and after[: len(before)] == before

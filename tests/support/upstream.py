@@ -29,7 +29,7 @@ __all__ = ["PATHS", "Raw", "Reply", "Upstream", "call", "prompt_tokens"]
 PATHS = {"chat": "/v1/chat/completions", "responses": "/v1/responses", "anthropic": "/v1/messages"}
 _WIRES = {path: wire for wire, path in PATHS.items()}
 _count = functools.lru_cache(4096)(tokens.count)
-_TEXT_SIGNS = (b'"text_delta"', b"output_text.delta", b'"delta": {"content"', b'[{"text": ')
+_TEXT_SIGNS = (b'"text_delta"', b"output_text.delta", b'"delta": {"content"', b'[{"text": ', b'"delta": {"text"')
 
 
 @dataclass
@@ -50,7 +50,7 @@ class Seen(NamedTuple):
 
 def prompt_tokens(request):
     read = [request.get(key) for key in ("system", "instructions", "tools", "messages", "input")]
-    read += [request.get("systemInstruction"), request.get("contents")]
+    read += [request.get("systemInstruction"), request.get("contents"), request.get("toolConfig")]
     return sum(_count(text) for text in strings_of(without_marks(read)) if not text.startswith("sig:"))
 
 

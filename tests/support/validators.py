@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import json
 
-from support import gemini
+from support import converse, gemini
 from support.script import as_read, without_marks
 
 
@@ -23,20 +23,20 @@ def validate(wire, request, original=None):
         json.dumps(request, ensure_ascii=False).encode()
     except UnicodeEncodeError:
         raise Refused("a lone surrogate") from None
-    if wire == "gemini":
-        return _gemini(request, original)
+    if wire in ("gemini", "converse"):
+        return _by_the_rules_of(gemini if wire == "gemini" else converse, request, original)
     {"chat": _chat, "responses": _responses, "anthropic": _anthropic}[wire](request)
     if original:
         _faithful(request, original)
     return None
 
 
-def _gemini(request, original):
+def _by_the_rules_of(provider, request, original):
     try:
-        gemini.check(request)
+        provider.check(request)
         if original:
-            gemini.check_faithful(request, original)
-    except gemini.Invalid as error:
+            provider.check_faithful(request, original)
+    except provider.Invalid as error:
         raise Refused(str(error)) from None
 
 
@@ -52,6 +52,8 @@ def require_alternation(request):
 
 def signature(request, upto=None):
     """What an Anthropic upstream binds a thinking block to."""
+    if "modelId" in request:
+        return converse.signature(request, upto)
     prefix = [request.get("system"), request.get("tools"), list(map(as_read, request["messages"][:upto]))]
     return "sig:" + hashlib.sha256(json.dumps(without_marks(prefix), sort_keys=True).encode()).hexdigest()
 

@@ -113,7 +113,7 @@ class HttpEndpoint:
 
         self._upstream = background.wait(opened())
         self.name, self._key, self._wire, self._background = self._upstream.base, key, wire, background
-        self._is_versioned = origin.path.rstrip("/").endswith("/v1") or origin.path == "/"
+        self._is_versioned = origin.path.rstrip("/").endswith("/v1") or (origin.path == "/" and wire.is_versioned)
         self._headers = wire.headers(key) | {
             "content-type": "application/json",
             "user-agent": "clearhead",

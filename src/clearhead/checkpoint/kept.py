@@ -79,12 +79,14 @@ def attachments(conversation: Conversation, cut: int, room: Size, most: int, ext
     share = Size(*(int(_ATTACHMENTS_SHARE * size) for size in room))
     share = (room if extra else share)._replace(tokens=min(share.tokens + extra, most if extra else most // 2))
     used, kept, warnings, loses_request = Size(), list[Piece](), [], _splits_the_request(conversation, cut)
+    beside = [part for message in messages[cut : cut + 1] if message.role == "user" for part in message.parts]
     for piece in sorted(folded, key=lambda piece: (piece.place not in current, -piece.place)):
         if piece.place not in recent:
             break
         size = used.plus(conversation.meter.part_size(piece.part))
         is_needed = piece.place in current and (piece.part.kind != "document" or not conversation.can_recall)
-        if size.within(room._replace(tokens=most) if is_needed else share):
+        is_taken = wire.takes_together([*beside, *(each.part for each in kept), piece.part])
+        if is_taken and size.within(room._replace(tokens=most) if is_needed else share):
             kept.append(piece)
             used = size
         else:

@@ -15,6 +15,7 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, NamedTuple
 
 from clearhead.errors import ClearheadError
+from clearhead.integrations.clouds import lasting_tenant, signed, signed_async
 from clearhead.relay.caller import PREFIX, caller_of
 from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Spawn, Steps, Work, drive, drive_async
 from clearhead.relay.exchange import Exchange
@@ -39,12 +40,13 @@ class Route(NamedTuple):
     def exchange(self, request: Any) -> Exchange | None:
         """Return the exchange that relays a request. None for one that is only to be passed on."""
         headers = dict(request.headers.items())
-        if request.method != "POST" or not (wire := served_at(request.url.path)):
+        if request.method != "POST" or not (wire := served_at(request.url.path)) or not wire.takes(request.content):
             for name in headers:
                 if name.startswith(PREFIX):
                     del request.headers[name]
             return None
         tenant = headers.get(f"{PREFIX}tenant") or self.tenant
+        tenant = tenant or lasting_tenant(headers, request.url.netloc.decode(), request.url.path)
         caller = caller_of(headers, request.url.query.decode(), tenant)
         caller = caller._replace(id=caller.id or self.id)
         return Exchange(
@@ -160,7 +162,7 @@ class _SyncCall(_Call):
         match effect:
             case Send():
                 self._drop()
-                self.upstream = self.client.inner.send(self.outgoing(effect), stream=True, **self.options)
+                self.upstream = self.client.inner.send(signed(self.outgoing(effect)), stream=True, **self.options)
                 self.chunks = filter(None, self.upstream.iter_bytes())
                 return self.head()
             case Read():
@@ -216,7 +218,8 @@ class _AsyncCall(_Call):
         match effect:
             case Send():
                 await self._drop()
-                self.upstream = await self.client.inner.send(self.outgoing(effect), stream=True, **self.options)
+                request = await signed_async(self.outgoing(effect))
+                self.upstream = await self.client.inner.send(request, stream=True, **self.options)
                 self.chunks = self.upstream.aiter_bytes()
                 return self.head()
             case Read():

@@ -24,10 +24,15 @@ from clearhead.relay.pool import Pool
 from clearhead.relay.report import log, printable
 from clearhead.text.masking import masked
 from clearhead.wire.formats import sent_with, served_at
+from clearhead.wire.signing import signature_in
 
 _UPLOAD_SECONDS = 120
 _POLL_SECONDS = 0.05
 _HUNG_UP = 499
+_SIGNED = (
+    "requests that are signed with AWS credentials cannot be rewritten, and pass through unmanaged: "
+    "give the client a Bedrock API key (AWS_BEARER_TOKEN_BEDROCK), or use clearhead.wrap"
+)
 _CODES = {Stopped: "stopped", BudgetError: "budget", RequestError: "bad_request", Fault: "fault"}
 
 
@@ -43,6 +48,7 @@ class Proxy:
     most_requests: int
     in_flight: int = 0
     is_draining: bool = False
+    has_met_signature: bool = False
     spawned: set[asyncio.Task[None]] = field(default_factory=set)
     """Briefs that are being written."""
 
@@ -137,8 +143,16 @@ class _RequestHandler:
         if not request.rel_url.raw_path.startswith("/") or {".", ".."} & set(request.path.split("/")):
             raise Denied(400, "the path must start with / and have no dot segments")
         body = await self._body()
-        if self._wire is None:
-            return _passed_through(Send(body, {key: headers[key] for key in headers if not key.startswith(PREFIX)}))
+        signature = signature_in(headers)
+        if self._wire is None or not self._wire.takes(body):
+            self._wire = None
+        elif signature and not proxy.has_met_signature:
+            proxy.has_met_signature = True
+            log.warning(_SIGNED)
+        if self._wire is None or signature:
+            signed = signature.headers if signature else ()
+            sent = {key: headers[key] for key in headers if not key.startswith(PREFIX) or key in signed}
+            return _passed_through(Send(body, sent))
         caller = proxy.access.caller(headers, request.rel_url.raw_query_string)
         windows = {} if proxy.pool.settings.window else await proxy.upstream.windows(headers)
         self._exchange = Exchange(

@@ -14,6 +14,7 @@ from clearhead.errors import SettingsError
 from clearhead.wire.formats import FORMATS, KEY_HEADERS, served_at
 from clearhead.wire.overflow import WINDOW_PAGES, Window, windows_in
 from clearhead.wire.plain import object_in
+from clearhead.wire.signing import signature_in
 
 _CONNECT_SECONDS = 10
 _ASK_SECONDS = 3
@@ -65,7 +66,9 @@ class Upstream:
     async def send(self, method: str, target: str, headers: Mapping[str, str], body: bytes) -> aiohttp.ClientResponse:
         """Send a request. `target` is a path and query as the client wrote them. No redirect is followed."""
         url = URL(self.base + target, encoded=True)
-        sent = forwarded(headers.items())
+        sent = dict(forwarded(headers.items()))
+        if signature := signature_in(headers):  # it fails if any that it covers is changed, even `host`
+            sent |= {name: value for name, value in headers.items() if name in signature.headers}
         try:
             return await self._session.request(method, url, headers=sent, data=body or None, allow_redirects=False)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):

@@ -11,6 +11,7 @@ from clearhead.errors import RequestError
 from clearhead.journal.journal import OBSERVED
 from clearhead.text import mend
 from clearhead.wire.formats import KEY_HEADERS
+from clearhead.wire.signing import signature_in
 
 PREFIX = "x-clearhead-"
 PURPOSE = f"{PREFIX}purpose"
@@ -49,4 +50,6 @@ def bare(credential: str) -> str:
 
 def _keyed(headers: Mapping[str, str], query: str) -> str:
     keys = {bare(headers.get(name, "")) for name in KEY_HEADERS} | set(parse_qs(query).get("key", []))
+    if signature := signature_in(headers):  # it differs at each request. The proxy keeps nothing of a signed one
+        keys = {"signed by", signature.key_id}
     return "key-" + hashlib.sha256(ascii(["clearhead tenant", *sorted(keys - {""})]).encode()).hexdigest()[:20]

@@ -29,7 +29,7 @@ _OTHER = Profile(1.2, 15)
 _PROFILES = (
     (re.compile(r"claude-(3|\w+-4([-.][0-6](?!\d)|-\d{8}|@|$)|4)"), _CLAUDE),
     (re.compile(r"claude"), _DENSE_CLAUDE),
-    (re.compile(r"(^|[/:])((chat)?gpt-(4o|4\.|[5-9]|oss)|o\d)"), _OPENAI),
+    (re.compile(r"(^|[/:.])((chat)?gpt-(4o|4\.|[5-9]|oss)|o\d)"), _OPENAI),
 )
 _PER_MESSAGE = 4
 _PER_REQUEST = 3

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import base64
 import hashlib
 import json
 from collections.abc import Mapping
@@ -17,10 +18,14 @@ Json = dict[str, Any]
 MAX_DEPTH = 100
 MAX_STRING = 64_000_000
 
+# boto3 takes bytes under these keys, and would encode a string a second time. So our copy says that they were bytes.
+_BINARY_KEYS = ("bytes", "redactedContent")
+_WAS_BYTES = "clearhead:bytes"
+
 sorted_json = json.JSONEncoder(sort_keys=True, check_circular=False).encode
 
 
-def plain(value: object, depth: int = 0) -> Any:
+def plain(value: object, depth: int = 0, key: object = None) -> Any:
     """Return a checked copy that shares only immutable values. SDK objects become what their SDK would send."""
     if isinstance(value, str):
         if len(value) > MAX_STRING:
@@ -31,11 +36,13 @@ def plain(value: object, depth: int = 0) -> Any:
     if depth >= MAX_DEPTH:
         raise RequestError(f"the nesting is past the limit of {MAX_DEPTH} levels")
     if isinstance(value, (dict, Mapping)):
-        return {str(key): plain(item, depth + 1) for key, item in value.items()}
+        return {str(name): plain(item, depth + 1, name) for name, item in value.items()}
     if isinstance(value, list | tuple):
         return [plain(item, depth + 1) for item in value]
     if hasattr(value, "model_dump") and not isinstance(value, type):
         return plain(value.model_dump(mode="json", by_alias=True, exclude_unset=True), depth)
+    if isinstance(value, bytes | bytearray) and key in _BINARY_KEYS:
+        return {_WAS_BYTES: plain(base64.b64encode(value).decode())}
     raise RequestError(f"a value of type {type(value).__name__} cannot be sent as JSON")
 
 
@@ -46,6 +53,21 @@ def copied(value: Any) -> Any:
     if isinstance(value, (list, tuple)):
         return [item if type(item) is str else copied(item) for item in value]
     return value
+
+
+def with_bytes(value: Any, key: object = None) -> Any:
+    """Return a copy to give back to the caller, with bytes where `plain` found bytes."""
+    if isinstance(value, dict):
+        if key in _BINARY_KEYS and isinstance(value.get(_WAS_BYTES), str):
+            return base64.b64decode(value[_WAS_BYTES])
+        return {name: item if type(item) is str else with_bytes(item, name) for name, item in value.items()}
+    return list(map(with_bytes, value)) if isinstance(value, list | tuple) else value
+
+
+def base64_in(value: object) -> str:
+    """Return a binary field's base64, whether the caller gave that or bytes. Empty if it is neither."""
+    value = value.get(_WAS_BYTES) if isinstance(value, dict) else value
+    return value if isinstance(value, str) else ""
 
 
 def digest(value: object) -> str:

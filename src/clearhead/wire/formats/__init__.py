@@ -8,15 +8,18 @@ from typing import Any
 from clearhead.errors import RequestError
 from clearhead.prices import Usage
 from clearhead.wire.formats.anthropic import Anthropic
+from clearhead.wire.formats.anthropic_clouds import AnthropicOnBedrock, AnthropicOnVertex
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.formats.chat import Chat
+from clearhead.wire.formats.converse import Converse
 from clearhead.wire.formats.gemini import Gemini
 from clearhead.wire.formats.responses import Responses
 from clearhead.wire.plain import Json
 
-FORMATS: dict[str, WireFormat] = {wire.name: wire for wire in (Chat(), Responses(), Anthropic(), Gemini())}
+FORMATS: dict[str, WireFormat] = {wire.name: wire for wire in (Chat(), Responses(), Anthropic(), Gemini(), Converse())}
 """By name. Where several recognise a request, the one that is listed last gets it."""
 DEFAULT = FORMATS["chat"]
+_SERVED = (*FORMATS.values(), AnthropicOnBedrock(), AnthropicOnVertex())
 KEY_HEADERS = tuple(dict.fromkeys(name for wire in FORMATS.values() for name in wire.key_headers))
 """Every header that may hold a provider's key."""
 
@@ -32,7 +35,7 @@ def detect(request: Mapping[str, Any]) -> WireFormat:
 
 def served_at(path: str) -> WireFormat | None:
     """Return the format that is posted to a URL's path, if there is one."""
-    return next((wire for wire in FORMATS.values() if wire.serves(path)), None)
+    return next((wire for wire in _SERVED if wire.serves(path)), None)
 
 
 def sent_with(headers: Mapping[str, str]) -> WireFormat:

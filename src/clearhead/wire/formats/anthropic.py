@@ -64,7 +64,7 @@ class Anthropic(CommonFormat):
                 return False
             if field_of(tool, "input_schema") is not None:
                 return True
-        if "system" in request or "thread" in request:
+        if "system" in request or "thread" in request or "anthropic_version" in request:
             return True
         for place, message in enumerate(listed(request["messages"])):
             if is_chat_message(message, place):
@@ -107,7 +107,7 @@ class Anthropic(CommonFormat):
 
     def open_with(self, opening: Opening, users: list[Json]) -> list[Json]:
         sections = [self.text_block(f"{section}\n\n") for section in opening.sections]
-        _mark(sections, opening)
+        mark_sections(sections, opening)
         follower = users[0] if users else {"role": "user"}
         content = [*sections, *opening.attachments, *self.as_blocks(follower.get("content"))]
         # A system message must follow a user's turn and lead to the assistant's; a server's summary comes first.
@@ -146,7 +146,7 @@ class Anthropic(CommonFormat):
         return {"type": "error", "error": {"type": self.error_type(status), "message": message, "code": code}}
 
     def joiner(self, request: Body) -> StreamJoiner:
-        return _Joiner(self)
+        return AnthropicJoiner(self)
 
     def is_structured(self, request: Body) -> bool:
         config = request.get("output_config")
@@ -185,7 +185,7 @@ def _parts(block: Json, path: Path) -> Iterator[Part]:
         yield from block_parts(block, path)
 
 
-def _mark(sections: list[Json], opening: Opening) -> None:
+def mark_sections(sections: list[Json], opening: Opening) -> None:
     """Put cache markers on a checkpoint's sections if the caller uses any, since entries are written only at markers.
 
     A marker that was folded away moves to the checkpoint's end. Spare ones go on its first sections, which
@@ -202,7 +202,7 @@ def _mark(sections: list[Json], opening: Opening) -> None:
         section.update(plain(following[0]))
 
 
-class _Joiner(StreamJoiner):
+class AnthropicJoiner(StreamJoiner):
     def begin(self, hidden: HiddenTools) -> None:
         super().begin(hidden)
         self._message: Json = {}

@@ -32,8 +32,6 @@ class Sdk(NamedTuple):
     package: str
     error: str
     """The name of the base class of its errors."""
-    unsupported: tuple[str, ...] = ("Bedrock", "Vertex")
-    """Words in the names of those of its clients that post to other paths, or sign their requests."""
 
 
 class OverflowPhrases(NamedTuple):
@@ -75,6 +73,8 @@ class WireFormat(ABC):
     """OpenTelemetry's `gen_ai.provider.name`."""
     path: ClassVar[str]
     """How the path of its endpoint ends."""
+    is_versioned: ClassVar[bool] = True
+    """Whether the provider's paths start with a version, such as `/v1`."""
     host: ClassVar[str] = ""
     """The provider's own server, which need not be asked for its window."""
     key_headers: ClassVar[tuple[str, ...]] = ("authorization",)
@@ -112,6 +112,10 @@ class WireFormat(ABC):
     def serves(self, path: str) -> bool:
         """Return whether a URL's path is this format's endpoint. Gateways put their own prefixes before it."""
         return path.rstrip("/").endswith(self.path)
+
+    def takes(self, body: bytes) -> bool:
+        """Return whether a body that is posted there is in this format. Any other is passed on as it is."""
+        return True
 
     def from_http(self, body: Json, path: str) -> Json:
         """Return the request that a posted body stands for. It gains what only the path says, such as the model."""
@@ -308,6 +312,10 @@ class WireFormat(ABC):
     def takes_bare_reply(self, history: Sequence[Message]) -> bool:
         """Return whether a checkpoint may follow a turn of the assistant's that is only text."""
         return False
+
+    def takes_together(self, parts: Sequence[Part]) -> bool:
+        """Return whether one message may hold all these parts."""
+        return True
 
     def open_with(self, opening: Opening, users: list[Json]) -> list[Json]:
         """Return a checkpoint's messages and the user's that follow. It joins the first, as some servers demand."""
