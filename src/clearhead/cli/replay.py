@@ -152,6 +152,6 @@ def _summary(file: Path, outcome: Outcome, misses: bool, store: str | None) -> I
         yield from (f"  step {miss.step}: {clipped(miss.text, 100)}" for miss in risk.misses)
     yield from outcome.notes
     if store_path(store) != IN_MEMORY:
-        step = outcome.compactions[0] if outcome.compactions else outcome.steps
-        yield f"See a packet: {command_line('show', outcome.conversation, '--step', str(step), store=store)}"
+        step = ["--step", str(outcome.compactions[0])] if outcome.compactions else []
+        yield f"See a packet: {command_line('show', outcome.conversation, *step, store=store)}"
     yield ""
