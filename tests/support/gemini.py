@@ -79,7 +79,7 @@ def check(request):
         require(not request.keys() & {"systemInstruction", "tools", "toolConfig"}, "a cache beside a prompt or tools")
     _check_tools(request)
     contents = request["contents"]
-    for content in contents + [request["systemInstruction"]] * ("systemInstruction" in request):
+    for content in contents + [request.get("systemInstruction")] * ("systemInstruction" in request):
         require(content.keys() <= {"role", "parts"} and content.get("parts"), "a turn without parts, or with more")
         for part in content["parts"]:
             _check_part(part, content.get("role"))

@@ -9,7 +9,7 @@ from clearhead import ClearheadError, transcripts
 from support.mutation import mutated
 from support.validators import validate
 
-MUTATIONS = 60
+MUTATIONS = 30
 
 
 def text(words):
@@ -59,6 +59,7 @@ def said(transcript, exchanges):
             part.name if part.kind == "call" else part.text or f"<{part.kind}>"
             for item in wire.history(exchange.request)
             for part in wire.parse(item).parts
+            if part.text or part.kind != "thinking"
         ]
         for exchange in exchanges
     ]

@@ -58,7 +58,9 @@ def test_a_reply_of_several_items_is_one_step_and_events_are_not_sent():
 
 
 def test_a_prompt_and_tools_that_are_items_are_not_counted_twice():
-    tools = row("response_item", type="additional_tools", role="developer", tools=[])
+    tools = row(
+        "response_item", type="additional_tools", role="developer", tools=[{"type": "function", "name": "run_a"}]
+    )
     prompt = message("developer", "You are an agent.")
     _, [exchange] = read(META, tools, prompt, message("user", "Go."), call("a"))
     assert exchange.request.keys() == {"input"}

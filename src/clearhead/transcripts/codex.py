@@ -118,9 +118,11 @@ class _Session:
         self._unanswered: list[Json] = []
         self._longest_result: float | None = None
         """In bytes."""
-        place, first = rows[0]
+        place, first = next(
+            (each for each in rows if each.value["type"] == "session_meta"), Record("", {"payload": {}})
+        )
         with located(place):
-            meta = first["payload"] if first["type"] == "session_meta" else {}
+            meta = first["payload"]
             # A subagent and a fork begin with their parent's history.
             base = meta.get("history_base") or {}
             self._first_own = meta.get("subagent_history_start_ordinal") or base.get("end_ordinal_exclusive") or 0
