@@ -142,7 +142,8 @@ def test_a_half_written_last_line_is_left_out_with_a_warning(command):
     data = Path(write("log.jsonl", *requests_of("chat", 3))).read_bytes()
     Path("log.jsonl").write_bytes(data[: data.rindex("🙂".encode()) + 2])
     code, out, err = command("replay", "log.jsonl")
-    assert (code, err) == (0, "warning: log.jsonl: line 4 is half-written, and was left out\n") and "3 steps" in out
+    assert (code, err.count("\n")) == (0, 1) and "3 steps" in out
+    assert err.startswith("warning: log.jsonl: line 4, column ") and err.endswith("so the line was left out\n")
 
 
 USER = '{"role": "user", "content": "Hi"}'
