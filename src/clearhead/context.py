@@ -25,7 +25,7 @@ from clearhead.errors import RequestError, SettingsError, StoreError
 from clearhead.explain.why import Explanation, why
 from clearhead.identity import Claimant, Slide
 from clearhead.intake import call_key
-from clearhead.journal import retention
+from clearhead.journal import caching, retention
 from clearhead.journal.asides import PendingEvents
 from clearhead.journal.branch import Branch
 from clearhead.journal.journal import CHILD, Frame, Journal, key_of, name_by_opening, open_store, owner_anchor
@@ -354,7 +354,8 @@ class Context:
         if isinstance(found, Branch):
             return self._retried(request, name, found)
         start = journal.start(name, request.chain, found) if owns_steps else claimant.start(slide.branch, slide.is_sure)
-        filed = identity.filed(request, self._scope, key_of(name, request.chain, found))
+        key = key_of(name, request.chain, found)
+        filed = [*identity.filed(request, self._scope, key), *caching.records(request, key)]
         start = start._replace(frame=found, also=filed, owner=self._session.owner)
         decided = step(
             request, start, guard.limits.prior_usage(journal, start, owns_steps), self._services, self._clock()

@@ -33,12 +33,13 @@ def is_priced(model: str) -> bool:
     return _listing(model) is not None
 
 
-def cost(model: str, usage: Usage, *, for_an_hour: bool = False) -> float:
+def cost(model: str, usage: Usage, *, for_an_hour: bool = False, is_written: bool = True) -> float:
     """US dollars for one request to a priced model. New tokens are cache writes where those have a price.
 
-    A write that is kept `for_an_hour` may cost more.
+    A write that is kept `for_an_hour` may cost more. Without `is_written`, new tokens are plain input.
     """
-    rates = next(each for each in _rates(model, for_an_hour) if usage.cached + usage.new > each.above)
+    tiers = _rates(model, for_an_hour, is_written)
+    rates = next(each for each in tiers if usage.cached + usage.new > each.above)
     return (usage.cached * rates.cached + usage.new * rates.new + usage.output * rates.output) / 1e6 + rates.request
 
 
@@ -53,7 +54,7 @@ class _Rates(NamedTuple):
 
 
 @functools.lru_cache(maxsize=256)
-def _rates(model: str, for_an_hour: bool) -> list[_Rates]:
+def _rates(model: str, for_an_hour: bool, is_written: bool) -> list[_Rates]:
     """Highest tier first. The package's own sum checks its tables anew each time, which takes a third of a step."""
     from genai_prices.types import TieredPrices
 
@@ -61,6 +62,7 @@ def _rates(model: str, for_an_hour: bool) -> list[_Rates]:
         raise LookupError(model)
     table = listed.model_price
     write = (table.cache_write_1h_mtok if for_an_hour else None) or table.cache_write_mtok
+    write = write if is_written else None
     cached, new = (table.input_mtok if each is None else each for each in (table.cache_read_mtok, write))
     listed_prices = cached, new, table.output_mtok
 

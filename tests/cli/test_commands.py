@@ -75,8 +75,9 @@ def test_the_risk_counts_what_a_call_quoted_that_was_out_of_view(command, replay
     builds = "\n".join(f"build_id_{number} ready" for number in (*range(1000, 2500), 77, *range(3000, 4500)))
     script = Script("chat").round(f"{builds}\nlast_name_88")
     file = write("run.json", script.round("ok", command="ship build_id_77 last_name_88 my_own_name").request())
-    expected = {"steps": 1, "steps_in_view": 0, "quotes": 2, "quotes_in_view": 1}
-    assert replay(file, "--misses")["risk"] == expected | {"misses": [{"step": 2, "text": "build_id_77"}]}
+    expected = {"steps": 1, "steps_in_view": 0, "quotes": 2, "quotes_in_view": 1, "passages": 0, "passages_in_view": 0}
+    miss = {"step": 2, "kind": "quote", "text": "build_id_77", "path": "", "ref": "e3"}
+    assert replay(file, "--misses")["risk"] == expected | {"misses": [miss]}
     assert "step 2: build_id_77" in command("replay", file, "--misses").out
 
 

@@ -35,13 +35,13 @@ def without_edition(data):
     return json.loads(json.dumps(data | {"edition": ""}))
 
 
-def test_the_bill_is_that_of_replay_but_for_the_last_reply(command):
+def test_the_bill_is_that_of_replay(command):
     ran = command("replay", EXAMPLE, "--budget", 8000, "--store", "j.db", "--json", "--html", "run.html")
     report = json.loads(ran.out)[0]
     with closing(open_store("j.db")) as store:
         data = Recording(store, "fix-tests").refresh().data()
-    assert data["summary"]["dollars"] == pytest.approx(report["clearhead"]["dollars"], rel=0.01)
-    assert data["summary"]["wholeDollars"] == pytest.approx(report["everything"]["dollars"], rel=0.01)
+    assert data["summary"]["dollars"] == report["clearhead"]["dollars"]
+    assert data["summary"]["wholeDollars"] == report["everything"]["dollars"]
     assert max(step["whole"] for step in data["steps"]) == report["everything"]["peak_tokens"]
     assert [step["number"] for step in data["steps"] if step["folds"]] == report["compactions"]
     assert "fix-tests" in Path("run.html").read_text()

@@ -8,12 +8,12 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from clearhead.agent import Result
+from clearhead.audit.bill import shared
 from clearhead.bench.scenario import Answer
 from clearhead.context import Context
 from clearhead.packet import Packet
 from clearhead.prompts import counted
 from clearhead.prompts.fence import OPENING
-from clearhead.replay.bill import shared
 from clearhead.text import clipped, strings_in
 from clearhead.wire.request import Request
 

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import itertools
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,15 +18,19 @@ from clearhead.agent.agent import DEFAULT_LIMITS
 from clearhead.agent.background import BackgroundLoop
 from clearhead.agent.endpoint import HttpEndpoint, NoReply
 from clearhead.agent.run import ASKING_AGAIN
+from clearhead.audit import origin
+from clearhead.audit.auditor import audit
+from clearhead.audit.bill import DEFAULT_MODEL
+from clearhead.audit.figures import Totals
 from clearhead.bench import checks
 from clearhead.bench.scenario import Scenario, ScenarioFile, expanded_script
 from clearhead.bench.scripted import CheckResult, Crash, LiveModel, ScriptedModel, ScriptedTools, stand_in_summary
 from clearhead.context import Context
 from clearhead.errors import BudgetError, SettingsError
 from clearhead.hosting import spends_of
+from clearhead.journal.journal import CHILD
 from clearhead.journal.rules import NO_BRIEF, fell_back
 from clearhead.journal.store import Store
-from clearhead.replay.bill import DEFAULT_MODEL
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.meter import size_of
 
@@ -145,6 +150,7 @@ def _run(
         )
         result = _played(agent, scripted_model, id)
     scripted_model.finish(result.handoff)
+    origin.write(store, id, origin.Origin("bench", price_as=plan.price_as), time.time())
     is_marked = any(entry.live for entry in scenario.script)
     if scenario.answer and not (is_marked or scripted_model.is_over or result.handoff):
         raise SettingsError("its script gives the last reply, so no model would be asked: put a live entry before that")
@@ -165,7 +171,7 @@ def _run(
         steps=max((each.packet.step for each in scripted_model.sent if each.conversation == id), default=0),
         peak_tokens=max((each.packet.tokens for each in scripted_model.sent), default=0),
         tokens=sum(map(sum, used)),
-        dollars=sum(prices.cost(plan.priced_as, each) for each in used) if plan.priced_as else None,
+        dollars=_dollars(store, id) if plan.priced_as else None,
         seconds=round(scripted_model.seconds + sum(each.seconds or 0 for each in summaries), 3) if live else 0,
         retries=sum(each.retries for each in spends)
         + sum(each.startswith(ASKING_AGAIN) for each in scripted_model.warnings),
@@ -177,6 +183,12 @@ def _run(
         failed_summaries=sum(each.startswith((fell_back("summary"), NO_BRIEF)) for each in scripted_model.warnings),
     )
     return run, scripted_model
+
+
+def _dollars(store: Store, id: str) -> float:
+    """Return the bill of a run, with those of its subagents."""
+    names = [step.conversation for step in store.conversations() if step.conversation.partition(CHILD)[0] == id]
+    return Totals.of(audit(store, name).totals() for name in names).clearhead.dollars
 
 
 def _played(agent: functools.partial[Agent], scripted_model: ScriptedModel, id: str) -> Result:

@@ -15,6 +15,7 @@ from clearhead.agent import Progress
 from clearhead.agent.endpoint import NoReply
 from clearhead.agent.run import DELEGATE
 from clearhead.agent.tools import Tool
+from clearhead.audit.bill import input_of
 from clearhead.bench import checks, scenario
 from clearhead.bench.scenario import CHECKS, Entry, Scenario
 from clearhead.context import Context
@@ -24,7 +25,6 @@ from clearhead.journal.store import Store
 from clearhead.packet import Packet
 from clearhead.prompts import OWN_TOOLS, counted
 from clearhead.prompts.briefs import ASKING
-from clearhead.replay.bill import input_of
 from clearhead.text import compact_json, strings_in, tokens, words
 from clearhead.wire.formats import FORMATS, usage_of
 from clearhead.wire.plain import Json

@@ -154,7 +154,7 @@ class Assignment:
     def estimate(self) -> Usage:
         """What the agent's own model would use for it."""
         assert self.conversation.branch.sent
-        return _estimated_usage(self.conversation, self.conversation.branch.sent, self.shaping.settings)
+        return estimate(self.conversation, self.conversation.branch.sent)
 
     def claim(self) -> bool:
         """Whether to write it here. Not if another process has begun to, or the model keeps failing."""
@@ -242,7 +242,7 @@ class Assignment:
 
     @property
     def _length(self) -> int:
-        wanted = _tokens_to_ask_for(self.conversation, self.room, self.shaping.settings)
+        wanted = _tokens_to_ask_for(self.conversation, self.room, self.shaping.settings.summariser.same)
         return min(wanted, self.summariser.window // 8) if self.summariser.window else wanted
 
     @property
@@ -275,16 +275,16 @@ def _has_read_untrusted(conversation: Conversation) -> bool:
     )
 
 
-def _tokens_to_ask_for(conversation: Conversation, room: int, settings: Settings) -> int:
+def _tokens_to_ask_for(conversation: Conversation, room: int, is_same_model: bool) -> int:
     """Return the tokens to ask for."""
     wanted = min(max(int(room * _SHARE), _SHORTEST), _LONGEST)
-    limit = conversation.request.reply_tokens if settings.summariser.same else None
+    limit = conversation.request.reply_tokens if is_same_model else None
     return min(wanted, int(limit * _OF_THE_REPLY_LIMIT)) if limit else wanted
 
 
-def _estimated_usage(conversation: Conversation, sent: Sent, settings: Settings) -> Usage:
+def estimate(conversation: Conversation, sent: Sent, is_same_model: bool = True) -> Usage:
     """Return what the agent's own model would use for a brief of this packet."""
-    return Usage(sent.layers.total, _INSTRUCTION_TOKENS, _tokens_to_ask_for(conversation, sent.room, settings))
+    return Usage(sent.layers.total, _INSTRUCTION_TOKENS, _tokens_to_ask_for(conversation, sent.room, is_same_model))
 
 
 def _is_due(conversation: Conversation, sent: Sent, settings: Settings) -> bool:
@@ -300,7 +300,7 @@ def _is_due(conversation: Conversation, sent: Sent, settings: Settings) -> bool:
         return False
     totals = next(event for event in reversed(conversation.events) if isinstance(event, Tally))
     model = conversation.request.model
-    totals = limits.plus(totals, model, _estimated_usage(conversation, sent, settings))
+    totals = limits.plus(totals, model, estimate(conversation, sent, settings.summariser.same))
     return not limits.reached(settings.limits, totals, model, conversation.now)
 
 
@@ -316,7 +316,7 @@ def _can_ask(conversation: Conversation, sent: Sent, settings: Settings) -> bool
     fields, wire = request.values, request.wire
     return (
         sent.room >= _LEAST_ROOM
-        and _tokens_to_ask_for(conversation, sent.room, settings) >= _SHORTEST
+        and _tokens_to_ask_for(conversation, sent.room, is_same_model=True) >= _SHORTEST
         and conversation.messages[-1].role != "assistant"
         and wire.can_hide(fields)
         and not wire.is_structured(fields)
@@ -341,9 +341,14 @@ def delivered(store: Store, name: str, branch: Branch) -> list[Event]:
 
     A fork may have taken over the cost already.
     """
-    found = store.asides(name, list(map(_anchor, branch.awaited))) if branch.awaited else []
-    events = [event for _, record in found for event in msgspec.convert(record, PendingEvents).events]
+    events = written_for(store, name, branch.awaited)
     return [event for event in events if not (isinstance(event, Spend) and event in branch.log)]
+
+
+def written_for(store: Store, name: str, steps: Sequence[str]) -> list[Event]:
+    """Return the events of the briefs that the steps with these keys asked for, as far as those have come."""
+    found = store.asides(name, list(map(_anchor, steps))) if steps else []
+    return [event for _, record in found for event in msgspec.convert(record, PendingEvents).events]
 
 
 def _decisions_from(conversation: Conversation, events: Sequence[Event]) -> Iterator[Decision]:

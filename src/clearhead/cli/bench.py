@@ -53,9 +53,9 @@ def bench(
     as_json: JsonOption = False,
 ) -> None:
     """Run one agent under the policies full, summary, belief and brief. With no model, only the packets are checked."""
+    from clearhead.audit.bill import DEFAULT_MODEL
     from clearhead.bench import runs, scenario
     from clearhead.bench.report import PAGE, Report, check_folder, save
-    from clearhead.replay.bill import DEFAULT_MODEL
 
     if bool(model) != bool(base_url) or (key_variable and not model):
         raise typer.BadParameter("give both --base-url and --model: no endpoint is taken from the environment")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Iterator
@@ -38,6 +37,8 @@ from clearhead.text import clipped
 if TYPE_CHECKING:
     from clearhead.replay.run import Outcome
 
+_ENDINGS = re.compile(r"(?:\.(?:jsonl?|traj|md|db|gz|zst|txt))+$", re.I)
+
 
 def replay(
     files: Annotated[list[Path], typer.Argument(metavar="FILE", help="Agents' logs, or requests as JSON.")],
@@ -46,7 +47,7 @@ def replay(
     model: Annotated[str | None, option("NAME", "Count and price as this model.")] = None,
     session: Annotated[str | None, option("ID", "The session in opencode's database. Default: the newest.")] = None,
     user_results: UserResultsOption = False,
-    misses: Annotated[bool, typer.Option("--misses", help="List what a call quoted that was out of view.")] = False,
+    misses: Annotated[bool, typer.Option("--misses", help="List what a reply used that was out of view.")] = False,
     html: HtmlOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
@@ -64,7 +65,7 @@ def replay(
             try:
                 transcript, name = transcripts.read(file, session), _free_name(file, opened)
                 with _progress(transcript.steps) as advance:
-                    outcome = run.replay(transcript, name, model, chosen | {"store": opened}, advance)
+                    outcome = run.replay(transcript, name, model, chosen | {"store": opened}, advance, file.name)
             except (TranscriptError, RequestError, BudgetError) as error:
                 complain("error", f"{file}: {error}")
                 continue
@@ -88,7 +89,7 @@ def replay(
 
 def _free_name(file: Path, store: Store) -> str:
     """Return a name that the store has not used, so that no earlier decision is carried into a replay."""
-    stem = re.sub(r"[^\w-]+", "-", file.name.lstrip(".").partition(".")[0]).strip("-") or "replay"
+    stem = re.sub(r"[^\w.-]+", "-", _ENDINGS.sub("", file.name)).strip("-.") or "replay"
     names = (stem if number == 1 else f"{stem}.{number}" for number in itertools.count(1))
     return next(name for name in names if store.newest(name) is None)
 
@@ -106,52 +107,51 @@ def _progress(steps: int) -> Iterator[Callable[[], None]]:
 
 
 def _report(file: Path, outcome: Outcome, misses: bool) -> dict[str, object]:
-    risk = outcome.risk
-    figures: dict[str, object] = {
-        "steps": risk.steps,
-        "steps_in_view": risk.steps_served,
-        "quotes": risk.quotes,
-        "quotes_in_view": risk.quotes - len(risk.misses),
-    }
+    figures, steps = outcome.audit.totals().as_json(), outcome.audit.steps.values()
     if misses:
-        figures["misses"] = [miss._asdict() for miss in risk.misses]
-    fields = {field.name: getattr(outcome, field.name) for field in dataclasses.fields(outcome)}
-    totals = {"clearhead": outcome.clearhead._asdict(), "everything": outcome.everything._asdict()}
-    return {"file": str(file), **fields, **totals, "risk": figures}
+        figures["risk"]["misses"] = [
+            {"step": each.step.number, "kind": need.kind, "text": need.text, "path": need.path, "ref": need.ref}
+            for each in steps
+            for need in each.lacked
+        ]
+    return {
+        "file": str(file),
+        **{name: getattr(outcome, name) for name in ("conversation", "format", "model", "budget", "shortened")},
+        **figures,
+        "compactions": [each.step.number for each in steps if each.is_compacted],
+        "notes": outcome.audit.notes(),
+        "warnings": outcome.warnings,
+    }
 
 
 def _summary(file: Path, outcome: Outcome, misses: bool, store: str | None) -> Iterator[str]:
-    ours, theirs, risk = outcome.clearhead, outcome.everything, outcome.risk
-    steps = counted(outcome.steps, "step")
-    yield f"{file.name}: {outcome.format}, {outcome.model}, {steps}, budget {outcome.budget:,} tokens\n"
-    digits = 2 if theirs.dollars >= 1 else 4
+    from clearhead.audit.figures import money
+
+    totals, steps = outcome.audit.totals(), list(outcome.audit.steps.values())
+    ours, theirs, length = totals.clearhead, totals.everything, counted(totals.steps, "step")
+    yield f"{file.name}: {outcome.format}, {outcome.model}, {length}, budget {outcome.budget:,} tokens\n"
     rows = [
         ("", "Clearhead", "Everything"),
         ("Peak context", f"{ours.peak_tokens:,}", f"{theirs.peak_tokens:,}"),
         ("Mean context", f"{ours.mean_tokens:,}", f"{theirs.mean_tokens:,}"),
         ("Cache hits", f"{ours.cache_hits:.0%}", f"{theirs.cache_hits:.0%}"),
-        ("Compactions", str(len(outcome.compactions)), "0"),
+        ("Compactions", str(totals.compactions), "0"),
         ("Shortened results", str(outcome.shortened), "0"),
-        ("Bill", f"${ours.dollars:,.{digits}f}", f"${theirs.dollars:,.{digits}f}"),
+        ("Bill", money(ours.dollars, theirs.dollars), money(theirs.dollars)),
     ]
     yield from (f"  {name:<18}{first:>11}{second:>12}" for name, first, second in rows)
-    saving = 1 - ours.dollars / theirs.dollars if theirs.dollars else 0
-    change = f"{abs(saving):.0%} {'lower' if saving > 0 else 'higher'}" if abs(saving) >= 0.005 else "the same"
-    yield f"\nThe bill is {change}, with lost cache hits and the replies counted, and no recalls."
-    if risk.steps:
-        in_view = risk.quotes - len(risk.misses)
-        yield (
-            f"Risk: what the next call quoted was all in view at {risk.steps_served:,} of the {risk.steps:,} steps "
-            f"that quoted anything ({risk.steps_served / risk.steps:.1%}).\n"
-            f"That is {in_view:,} of {risk.quotes:,} names and lines."
-            + (" --misses lists the others." if risk.misses and not misses else "")
-        )
-    else:
-        yield "Risk: not measured, since no call quoted an earlier name or line."
-    if misses:
-        yield from (f"  step {miss.step}: {clipped(miss.text, 100)}" for miss in risk.misses)
-    yield from outcome.notes
+    yield f"\nThe bill is {totals.change_in_words()}, with lost cache hits and the replies counted, and no recalls."
+    if totals.reported_dollars is not None:
+        calls = counted(totals.reported_calls, "call")
+        yield f"By the usage in the log, the run really cost {money(totals.reported_dollars)} in {calls}."
+    lacked = [(each.step.number, need) for each in steps for need in each.lacked]
+    yield totals.risk.in_words() + (" --misses lists the others." if lacked and not misses else "")
+    for number, need in lacked if misses else ():
+        passage = f"the passage of {need.path} that starts " if need.kind == "passage" else ""
+        yield f"  step {number}: {passage}{clipped(need.text.strip().splitlines()[0], 100)}"
+    yield from outcome.audit.notes()
     if store_path(store) != IN_MEMORY:
-        step = ["--step", str(outcome.compactions[0])] if outcome.compactions else []
+        first = next((each.step.number for each in steps if each.is_compacted), None)
+        step = ["--step", str(first)] if first else []
         yield f"See a packet: {command_line('show', outcome.conversation, *step, store=store)}"
     yield ""

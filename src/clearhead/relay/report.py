@@ -9,12 +9,12 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from clearhead import prices
+from clearhead.audit.bill import input_of
 from clearhead.briefs.briefing import Assignment
 from clearhead.errors import StoreError
 from clearhead.packet import Packet
 from clearhead.prices import Usage
 from clearhead.relay.caller import PREFIX
-from clearhead.replay.bill import input_of
 from clearhead.settings import Settings
 from clearhead.text.masking import masked
 from clearhead.wire.formats import usage_of

@@ -1,0 +1,260 @@
+"""Go through a conversation's steps in the order in which they were taken, and work out the figures of each."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol, Self, TypeVar
+
+import msgspec
+
+from clearhead import prices
+from clearhead.audit import harm, origin
+from clearhead.audit.bill import DEFAULT_MODEL, Prompts, is_our_round
+from clearhead.audit.figures import StepFigures, Totals, millionths
+from clearhead.audit.origin import Origin
+from clearhead.audit.risk import Needs
+from clearhead.briefs import briefing
+from clearhead.conversation import Conversation
+from clearhead.errors import StoreError
+from clearhead.explain.timeline import Blobs, StepReader, blobs_of
+from clearhead.journal import asides, caching
+from clearhead.journal.asides import PendingEvents
+from clearhead.journal.caching import Caching
+from clearhead.journal.events import Brief, Event, Fork, Spend, Step, Tally
+from clearhead.journal.store import Store
+from clearhead.prices import Usage
+from clearhead.prompts import counted
+from clearhead.text import clipped
+from clearhead.text.masking import masked
+from clearhead.wire.harness import own_words
+from clearhead.wire.message import Message
+
+_LONGEST_TITLE = 100
+
+
+def audit(store: Store, name: str) -> Auditor:
+    """Return the figures of a stored conversation, with all its forks and without its subagents."""
+    steps = store.steps(name)
+    if not steps:
+        raise StoreError(f"the store has no conversation {name!r}")
+    auditor = Auditor(origin.read(store, name))
+    for _ in auditor.walk(store, steps, StepReader()):
+        pass
+    auditor.read_asides(store, name)
+    return auditor
+
+
+class Reader(Protocol):
+    """Rebuilds a conversation step by step, as `StepReader` does."""
+
+    @property
+    def conversation(self) -> Conversation: ...
+
+    def take(self, step: Step, events: Sequence[Event], blobs: Blobs) -> object: ...
+
+    def copy(self) -> Self: ...
+
+
+_R = TypeVar("_R", bound=Reader)
+
+
+class Position(NamedTuple):
+    """What the steps after one need to know of it."""
+
+    figures: StepFigures | None = None
+    prompts: Prompts = Prompts()
+    folded: int = 0
+    reads: harm.FoldedReads = harm.FoldedReads()
+
+
+@dataclass
+class Auditor:
+    """Holds the figures of one conversation's steps, and takes further steps as they come."""
+
+    origin: Origin
+    steps: dict[str, StepFigures] = field(default_factory=dict)
+    """By key, oldest first."""
+    title: str = ""
+    """The start of the user's first message, without secrets."""
+    last: Position = field(default_factory=Position)
+    _needs: Needs = field(default_factory=Needs)
+    _seen: set[str] = field(default_factory=set)
+    """The digests of the messages so far, on any fork."""
+    _counted: set[Spend | Brief] = field(default_factory=set)
+    _asking: list[str] = field(default_factory=list)
+    """The keys of the steps that asked for a brief."""
+
+    def walk(self, store: Store, steps: Sequence[Step], reader: _R) -> Iterator[tuple[_R, Step, list[Event]]]:
+        """Take stored steps, oldest first, and yield each with a reader that has just taken it.
+
+        `reader` is new, or stands at the last step taken, from which all of these steps must then descend.
+        """
+        waiting = Counter(step.parent for step in steps)
+        open_ends = {steps[0].parent: (reader, self.last)}
+        marked = caching.read(store, steps[0].conversation, [step.key for step in steps])
+        for step, events, blobs in _loaded(store, steps):
+            waiting[step.parent] -= 1
+            reader, parent = open_ends[step.parent] if waiting[step.parent] else open_ends.pop(step.parent)
+            reader = reader.copy() if waiting[step.parent] else reader
+            reader.take(step, events, blobs)
+            self.take(parent, reader.conversation, events, marked.get(step.key))
+            if waiting[step.key]:
+                open_ends[step.key] = reader, self.last
+            yield reader, step, events
+
+    def take(
+        self, parent: Position, conversation: Conversation, events: Sequence[Event], marked: Caching | None
+    ) -> StepFigures:
+        """Take the step at which a conversation stands. `marked` is what its cache markers asked for, if it had any."""
+        branch, request = conversation.branch, conversation.request
+        step, sent = branch.tip, branch.sent
+        assert step and sent, "every step ends in its packet"
+        first_new = parent.figures.step.length if parent.figures else 0
+        is_fork = any(isinstance(event, Fork) for event in events)
+        reads = self._take_messages(parent, conversation, first_new, is_fork)
+
+        asked = marked or _unmarked_caching(conversation, events)
+        prompts = parent.prompts.after(conversation, first_new, events)
+        ours, everything = prompts.usages(conversation, [parent.prompts, self.last.prompts], asked)
+        window = None if self.origin.did_fit or self.origin.kind == "observed" else prices.window(request.model)
+        is_withheld = sent.enforce and not self.origin.is_hypothetical
+        figures = self.steps[step.key] = StepFigures(
+            step,
+            request.model,
+            self.origin.price_as,
+            asked,
+            packet=Usage() if is_withheld else ours,
+            everything=Usage() if is_withheld else everything,
+            is_beyond_window=prompts.everything.tokens > (window or math.inf),
+            is_compacted=bool(sent.compaction),
+            signs=list(harm.in_packet(sent)),
+        )
+        if sent.asks:
+            self._asking.append(step.key)
+            figures.brief_estimate = briefing.estimate(conversation, sent) if self.origin.is_hypothetical else None
+        self._take_briefs(figures, events, may_repeat=is_fork)
+        self.last = Position(figures, prompts, branch.start, reads)
+        if reply := self.origin.replies.get(step.key):
+            self._answer(self.last, list(map(request.wire.parse, reply)), conversation)
+        return figures
+
+    def _take_messages(
+        self, parent: Position, conversation: Conversation, first_new: int, is_fork: bool
+    ) -> harm.FoldedReads:
+        """Credit the reply among a step's new messages, and its signs of harm, to the step that it answers."""
+        messages, asker, first, reads = conversation.messages, parent, first_new, parent.reads
+        if is_fork:  # older messages may have been edited, so only the newest turn can be a reply that is new
+            first = _newest_turn(messages, first_new)
+            asker = parent if first == first_new else self.last
+        reply = list(itertools.takewhile(lambda each: each.role == "assistant", messages[first:]))
+        if asker.figures and reply and not (is_fork and reply[-1].digest in self._seen):
+            self._answer(asker, reply, conversation)
+            signs, reads = harm.in_calls(conversation, first, min(asker.folded, first), reads)
+            asker.figures.signs += signs
+        unheard = [each for each in messages[first_new:] if each.digest not in self._seen]
+        self._needs.hear(unheard if self.steps else [*conversation.request.lead, *unheard])
+        self._seen.update(each.digest for each in unheard)
+        if not self.title:
+            said = next(filter(conversation.is_users, conversation.pieces(first_new)), None)
+            self.title = _title(said.part.text) if said else ""
+        return reads
+
+    def _answer(self, asker: Position, reply: Sequence[Message], conversation: Conversation) -> None:
+        figures, prompts = asker.figures, asker.prompts
+        if figures and not figures.is_answered:
+            figures.is_answered, figures.is_reply_ours = True, is_our_round(reply)
+            figures.reply_tokens = conversation.meter.messages(reply).tokens
+            figures.needs = self._needs.of(reply, conversation, prompts.packet.messages, prompts.everything.messages)
+
+    def _take_briefs(self, figures: StepFigures, events: Sequence[Event], may_repeat: bool) -> None:
+        """Count the calls for briefs and summaries, and the failures. A fork repeats those of the line that it left."""
+        for event in events:
+            if not isinstance(event, Spend | Brief) or (may_repeat and event in self._counted):
+                continue
+            if isinstance(event, Spend) and event.purpose == "summariser":
+                figures.summaries.append(event)
+                self._counted.add(event)
+            elif isinstance(event, Brief) and event not in self._counted:
+                asker = self.steps.get(event.step, figures)
+                asker.brief_estimate = None
+                asker.signs += [harm.sign("failed_briefs", event.fault)] * bool(event.fault)
+                self._counted.add(event)
+
+    def read_asides(self, store: Store, name: str) -> None:
+        """Take in the usage that has been reported for the steps, and the briefs that no step has taken in."""
+        by_anchor = {asides.anchor(each.step): each for each in self.steps.values()}
+        for figures in by_anchor.values():
+            figures.reported = []
+        for anchor, record in store.asides(name, list(by_anchor)):
+            events = msgspec.convert(record, PendingEvents).events
+            by_anchor[anchor].reported += [e for e in events if isinstance(e, Spend) and e.purpose == "step"]
+        for key in self._asking:
+            self._take_briefs(self.steps[key], briefing.written_for(store, name, [key]), may_repeat=True)
+
+    def totals(self) -> Totals:
+        """Return the figures of all its steps together."""
+        total = Totals.of(each.totals() for each in self.steps.values())
+        total.add(self.logged())
+        return total
+
+    def logged(self) -> Totals:
+        """Return what a replay's log says was really spent. It belongs to no one step."""
+        return Totals(
+            reported_millionths=millionths(self.origin.logged_dollars or 0), reported_calls=self.origin.logged_calls
+        )
+
+    def notes(self) -> list[str]:
+        """Return the caveats that go with its figures."""
+        steps, notes = self.steps.values(), list(self.origin.notes)
+        for model in sorted({each.price_as or each.model for each in steps}):
+            if not prices.is_priced(model):
+                notes.append(f"{model or 'The model'} has no listed price, so the bills are at {DEFAULT_MODEL}'s.")
+        if any(each.caching.reach == "nothing" for each in steps):
+            notes.append("Requests without cache markers get no cache hits from Anthropic, on either side.")
+        if estimates := sum(bool(each.brief_estimate) for each in steps):
+            notes.append(
+                f"The bill includes an estimate for {counted(estimates, 'brief')}, each read from the cache. None was"
+                " written, so the checkpoints are those without one."
+            )
+        if calls := sum(len(each.summaries) for each in steps):
+            whose = "of the summariser in your settings" if self.origin.is_hypothetical else "for briefs and summaries"
+            notes.append(f"The bill includes {counted(calls, 'call')} {whose}.")
+        if beyond := [each for each in steps if each.is_beyond_window]:
+            notes.append(
+                f"Sending everything would have overflowed the model's window of {prices.window(beyond[0].model):,}"
+                f" tokens at {counted(len(beyond), 'step')}. No saving is counted there."
+            )
+        return notes
+
+
+def _loaded(store: Store, steps: Sequence[Step]) -> Iterator[tuple[Step, list[Event], Blobs]]:
+    """Yield the steps with their events and messages. Steps that follow one another are read at once."""
+    starts = [place for place, step in enumerate(steps) if not place or step.parent != steps[place - 1].key]
+    for start, stop in itertools.pairwise([*starts, len(steps)]):
+        line = store.lineage(steps[stop - 1], after=steps[start].number - 1)
+        if len(line) != stop - start:
+            raise StoreError(f"{steps[0].conversation} is damaged, or was forgotten while it was being read")
+        blobs = blobs_of(store, line)
+        yield from ((step, events, blobs) for step, events in line)
+
+
+def _unmarked_caching(conversation: Conversation, events: Sequence[Event]) -> Caching:
+    """Return what a step without a record of markers asked for. In an older store, its tally shows if it had any."""
+    asked = caching.caching_of(conversation.request)
+    had_hits = any(isinstance(event, Tally) and event.cached for event in events)
+    return Caching("history") if had_hits and asked.reach == "nothing" else asked
+
+
+def _newest_turn(messages: Sequence[Message], first: int) -> int:
+    """Return where the assistant's last run of messages starts, from a place on."""
+    places = [place for place in range(first, len(messages)) if messages[place].role == "assistant"]
+    starts = (place for place in reversed(places) if place == first or messages[place - 1].role != "assistant")
+    return next(starts, len(messages))
+
+
+def _title(text: str) -> str:
+    return clipped(" ".join(masked(own_words(text).text).split()), _LONGEST_TITLE)

@@ -1,0 +1,63 @@
+"""Where a conversation came from: live traffic, `--observe`, a replay or the bench. It is set aside in the store."""
+
+from __future__ import annotations
+
+from typing import Any, Literal
+
+import msgspec
+
+from clearhead.journal.journal import CHILD, OBSERVED
+from clearhead.journal.names import tenant_of
+from clearhead.journal.store import Store
+
+Kind = Literal["live", "observed", "replay", "bench"]
+
+_UNAWARE = (
+    "The agent saw its whole history, so it made no recalls, and its re-reads and failed edits are not Clearhead's"
+    " doing. Risk shows what would have been in view, not whether the task would have been solved."
+)
+_AWARE = (
+    "The model saw only the packets, so it could seldom quote what they lacked. The signs of harm say more than the"
+    " risk does."
+)
+MEANINGS: dict[Kind, str] = {"live": _AWARE, "observed": _UNAWARE, "replay": _UNAWARE, "bench": _AWARE}
+"""What the risk and the signs of harm can show, for each kind of conversation."""
+
+_ANCHOR = "origin"
+
+
+class Origin(msgspec.Struct, frozen=True):
+    """What the steps themselves do not say about a conversation."""
+
+    kind: Kind = "live"
+    agent: str = ""
+    """Whose log it is, such as "Claude Code"."""
+    file: str = ""
+    price_as: str = ""
+    """The model whose prices apply to every call, if not its own."""
+    notes: tuple[str, ...] = ()
+    """What the log does not hold, and the figures therefore lack."""
+    replies: dict[str, list[dict[str, Any]]] = {}
+    """By a step's key, the model's reply where no later step holds it."""
+    logged_dollars: float | None = None
+    """What the calls cost whose usage the log holds, at list prices."""
+    logged_calls: int = 0
+    did_fit: bool = False
+    """Whether the log shows that this model took the whole history, whatever its listed window."""
+
+    @property
+    def is_hypothetical(self) -> bool:
+        """Whether the model saw the whole history, and the packets were never sent."""
+        return self.kind in ("replay", "observed")
+
+
+def write(store: Store, name: str, origin: Origin, now: float) -> None:
+    """Set a conversation's origin. It holds for its subagents too, and replaces an earlier one."""
+    store.set_aside(name, _ANCHOR, msgspec.to_builtins(origin), now)
+
+
+def read(store: Store, name: str) -> Origin:
+    """Return a conversation's origin."""
+    if found := store.asides(name.partition(CHILD)[0], [_ANCHOR]):
+        return msgspec.convert(found[-1][1], Origin)
+    return Origin("observed" if tenant_of(name).endswith(f"{OBSERVED}:") else "live")
