@@ -7,7 +7,7 @@ import random
 
 import pytest
 from support import converse
-from support.clouds import CLAUDE, Cloud, boto, event, exception, frame
+from support.clouds import CLAUDE, Cloud, aws_error, boto, event, exception, frame
 from support.mutation import mutated
 from support.recall import recalled
 from support.replies import Reply, call, pieces, whole
@@ -96,6 +96,22 @@ def test_bytes_reach_the_model_as_they_were_given_also_from_the_journal():
         assert recalled(context, ref="e1.4") == "Zwroty w 30 dni, naïve."
 
 
+def test_bytes_stay_bytes_in_a_brief_and_in_turns_that_the_client_has_dropped():
+    picture, script, briefs = base64.b64decode(encoded_picture(9, 9, seed=1)), script_of(), []
+    script.say("Show me.").user("Here.", script.picture(picture))
+    context = Context(id="job", budget=6_000, summariser="same", own_tools=True)
+    while not briefs:
+        request = script.round(noise(script.calls, 10)).request()
+        del request["messages"][1 : max(len(request["messages"]) - 12, 1)]
+        packet = context.prepare(request)
+        if written := context.brief(packet, lambda brief: briefs.append(brief) or "## Found\n- Nothing."):
+            written.result(10)
+    assert "image" not in str(request)
+    for sent in (packet.request, briefs[0]):
+        converse.check(sent)
+        assert script.picture(picture) in sent["messages"][2]["content"]
+
+
 def test_bytes_are_still_refused_where_no_format_takes_them():
     with pytest.raises(RequestError, match="bytes cannot be sent"):
         Context().prepare(script_of(b"ok").request())
@@ -182,16 +198,21 @@ def test_a_brief_for_a_stream_is_one_that_converse_takes():
     validate("converse", WIRE.unstreamed(request))
 
 
-def test_the_built_in_agent_speaks_it_with_a_bearer_token():
+@pytest.mark.parametrize("is_signed", [False, True])
+def test_the_built_in_agent_speaks_it_with_a_bearer_token_or_through_boto(is_signed):
     def add(a: int, b: int) -> int:
         """Add two numbers."""
         return a + b
 
-    with Cloud([call("add", a=1, b=2), "It is 3."]) as cloud:
+    adding = Reply(calls=[("add", {"a": 1, "b": 2})], extra=[{"reasoningContent": {"redactedContent": "c2VhbGVk"}}])
+    busy = aws_error(429, "ThrottlingException", "Slow down.")
+    with Cloud([busy, adding, "It is 3."]) as cloud, boto(cloud.url) as client:
+        endpoint = (lambda request: client.converse(**request)) if is_signed else cloud.url
         options = {"wire": "converse", "api_key": "dummy", "store": open_store(None)}
-        with Agent(CLAUDE, cloud.url, tools=[add], **options) as agent:
+        with Agent(CLAUDE, endpoint, tools=[add], **options) as agent:
             assert agent.run("What is 1 + 2?").text == "It is 3."
-    assert list(results_of(cloud.requests[1]).values()) == ["3"] and cloud.refusals == []
+    assert list(results_of(cloud.requests[-1]).values()) == ["3"] and cloud.refusals == []
+    assert cloud.requests[-1]["messages"][1]["content"][0] == adding.extra[0]
 
 
 def test_frames_give_the_same_events_wherever_they_are_cut():

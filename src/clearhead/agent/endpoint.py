@@ -14,8 +14,9 @@ from clearhead.relay.retries import Failure, pause
 from clearhead.text import clipped
 from clearhead.text.masking import masked
 from clearhead.wire.formats.base import WireFormat
+from clearhead.wire.formats.common import field_of
 from clearhead.wire.overflow import Window, error_in, overflow_in
-from clearhead.wire.plain import Json, object_in, plain
+from clearhead.wire.plain import Json, object_in, plain, with_bytes
 
 if TYPE_CHECKING:
     from yarl import URL
@@ -61,10 +62,11 @@ class FunctionEndpoint:
         An SDK's error is known by its status, or by its name. Any other is a fault in the function.
         """
         try:
-            returned = self._function(request)
+            returned = self._function(with_bytes(request))
             response = plain(self._background.wait(returned) if inspect.isawaitable(returned) else returned)
         except Exception as error:
-            status = getattr(error, "status_code", 0)
+            botos = field_of(getattr(error, "response", None), "ResponseMetadata")
+            status = getattr(error, "status_code", 0) or field_of(botos, "HTTPStatusCode") or 0
             names = {kind.__name__ for kind in type(error).__mro__}
             if not (status or names & {"ConnectionError", "TimeoutError", "APIConnectionError"}):
                 raise

@@ -266,7 +266,11 @@ class Converse(WireFormat):
         return Usage(read, written + new, output)
 
     def result_items(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
-        content = [{"toolResult": {"toolUseId": call.id, "content": [{"text": text}]}} for call, text in answers]
+        """A blank text block is refused, so an empty result has none."""
+        results = (
+            {"toolUseId": call.id, "content": [{"text": text}] if text.strip() else []} for call, text in answers
+        )
+        content = [{"toolResult": result} for result in results]
         return [{"role": "user", "content": content}] if content else []
 
     def call_in(self, raw: Json) -> Call | None:
