@@ -336,7 +336,7 @@ class Context:
             digests = [arrival.digest for arrival in slide.branch.arrivals[dropped]]
             raws = list(map(self._journal.store.blobs(slide.name, digests).__getitem__, digests))
         items, place = items_of(request, read.wire), len(read.lead) + slide.kept
-        return {**request, read.wire.history_key: [*items[:place], *map(with_bytes, raws), *items[place:]]}
+        return {**request, read.wire.history_key: [*items[:place], *raws, *items[place:]]}
 
     def _step(self, request: Request, frame: Frame, slide: Slide) -> Conversation | None:
         """Return the journalled step of an identical request, or a new one. None if another process was quicker."""

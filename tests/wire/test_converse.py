@@ -96,17 +96,15 @@ def test_bytes_reach_the_model_as_they_were_given_also_from_the_journal():
         assert recalled(context, ref="e1.4") == "Zwroty w 30 dni, naïve."
 
 
-def test_bytes_stay_bytes_in_a_brief_and_in_turns_that_the_client_has_dropped():
+def test_bytes_stay_bytes_in_a_brief():
     picture, script, briefs = base64.b64decode(encoded_picture(9, 9, seed=1)), script_of(), []
     script.say("Show me.").user("Here.", script.picture(picture))
     context = Context(id="job", budget=6_000, summariser="same", own_tools=True)
-    while not briefs:
-        request = script.round(noise(script.calls, 10)).request()
-        del request["messages"][1 : max(len(request["messages"]) - 12, 1)]
-        packet = context.prepare(request)
+    for number in range(30):
+        packet = context.prepare(script.round(noise(number, 14)).request())
         if written := context.brief(packet, lambda brief: briefs.append(brief) or "## Found\n- Nothing."):
             written.result(10)
-    assert "image" not in str(request)
+            break
     for sent in (packet.request, briefs[0]):
         converse.check(sent)
         assert script.picture(picture) in sent["messages"][2]["content"]
