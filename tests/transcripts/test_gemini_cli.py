@@ -1,7 +1,7 @@
 """Gemini CLI's sessions, in miniature."""
 
 import pytest
-from support.logs import read, said
+from support.logs import opened, read, said, write
 
 HEADER = {"sessionId": "s", "projectHash": "p"}
 
@@ -87,3 +87,9 @@ def test_a_result_is_masked_only_from_the_patch_on():
 def test_a_chat_that_was_saved_or_shared_is_read():
     history = [{"role": role, "parts": [{"text": words}]} for role, words in [("user", "1"), ("model", "A")] * 2]
     assert said(*read({"history": history})) == said(*read(*history)) == [["1"], list("1A1")]
+
+
+def test_an_unknown_type_of_message_gets_one_warning():
+    later = [user(id) | {"type": "hint"} for id in "xy"]
+    transcript, _ = opened(write("log", HEADER, user("1"), *later, reply("A")))
+    assert transcript.warnings == ["line 3: messages of the unknown type 'hint' were left out"]

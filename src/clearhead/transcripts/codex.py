@@ -86,7 +86,9 @@ def _rows(records: Sequence[Record]) -> Sequence[Record] | None:
     if any_has(records[:1], "session", "items"):
         with located("items"):
             items = [Record(f"items[{number}]", item) for number, item in enumerate(first["items"])]
-    elif any_has(records, "record_type") or any_has(records[:1], "id", "timestamp", "instructions"):
+    elif any(value == {"record_type": "state"} for _, value in records) or (
+        any_has(records[:1], "id", "timestamp", "instructions") and "input" not in first
+    ):
         items = list(records)
     else:
         return None

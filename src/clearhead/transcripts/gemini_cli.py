@@ -25,6 +25,7 @@ _WIRE = FORMATS["gemini"]
 _UNSIGNED = {"thoughtSignature": "skip_thought_signature_validator"}
 _LOST = {"error": "The tool execution result was lost due to context management truncation."}
 _SUMMARY = "<state_snapshot>"
+_ONLY_SHOWN = ("info", "warning", "error")
 
 
 def gemini_cli(records: Sequence[Record]) -> Transcript | None:
@@ -131,13 +132,14 @@ class _Session:
     def _send(self, record: Record, *, is_copy: bool) -> None:
         place, message = record
         with located(place):
-            for role, parts, timestamp in self._turns(message):
-                self.history.join(Entry({"role": role, "parts": parts}, place, seconds(timestamp)), is_copy=is_copy)
+            if message["type"] in ("user", "gemini"):
+                for role, parts, timestamp in self._turns(message):
+                    self.history.join(Entry({"role": role, "parts": parts}, place, seconds(timestamp)), is_copy=is_copy)
+            elif message["type"] not in _ONLY_SHOWN:
+                self.history.skip(message["type"], place)
 
     def _turns(self, message: Json) -> Iterator[tuple[str, list[Json], object]]:
-        """Yield the role, parts and time of what is sent for a message. Notices and thoughts are only for display."""
-        if message["type"] not in ("user", "gemini"):
-            return
+        """Yield the role, parts and time of what is sent for a message. Thoughts are only for display."""
         parts, timestamp = _parts(message.get("content")), message.get("timestamp")
         if message["type"] == "user":
             yield "user", parts, timestamp

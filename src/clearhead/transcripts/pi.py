@@ -54,7 +54,9 @@ def _add(history: History, record: Record, *, is_copy: bool) -> None:
                 message = {"role": "user", "content": row["content"]}
             case "branch_summary" if row["summary"]:
                 message = {"role": "user", "content": _CAME_BACK.format(row["summary"])}
-            case _:
+            case kind:
+                if "message" in row:
+                    history.skip(kind, place)
                 return
         # pi sends neither an interrupted reply, nor a command that the user ran with `!!`.
         if message.get("stopReason") in _UNFINISHED or message.get("excludeFromContext"):

@@ -67,6 +67,7 @@ class History:
         self._called: dict[str, None] = {}
         self._holds_tools = False
         self._compactions = 0
+        self._skipped: dict[str, str] = {}
 
     def add(self, entry: Entry, *, is_copy: bool = False) -> None:
         """Add a message. One that the agent copied or made up is no reply, even in the assistant's role."""
@@ -100,6 +101,10 @@ class History:
         self._is_replying = False
         self._compactions += is_compaction
 
+    def skip(self, kind: object, place: str) -> None:
+        """Warn once of each type of message that a reader does not know, as a later release may add one."""
+        self._skipped.setdefault(repr(kind), f"{place}: messages of the unknown type {kind!r} were left out")
+
     def request(self) -> None:
         """Note that the messages so far were sent."""
         self._steps.append(_Step(self.body, self.entries, self._roles, len(self.entries)))
@@ -128,7 +133,8 @@ class History:
                 fields = wire.with_tools(body, stand_ins) if stand_ins else body
                 yield Exchange(fields | {wire.history_key: messages[:start]}, messages[start:], asked.time, asked.place)
 
-        return Transcript(name, wire, last.body.get("model"), len(self._steps), exchanges(), notes=notes)
+        model, warnings = last.body.get("model"), list(self._skipped.values())
+        return Transcript(name, wire, model, len(self._steps), exchanges(), notes=notes, warnings=warnings)
 
 
 class _Step(NamedTuple):
