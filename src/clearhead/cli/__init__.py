@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli import bench, forget, mcp, prune, replay, run, serve, show, ui, why
+from clearhead.cli import bench, eval, forget, mcp, prune, replay, run, serve, show, ui, why
 from clearhead.cli.common import complain, say
 from clearhead.errors import ClearheadError
 
@@ -25,6 +25,7 @@ app.command(short_help="Say whether the model saw a text, and if not, why.")(why
 app.command(short_help="Show every step on a local page.")(ui.ui)
 app.command(short_help="Erase a conversation, a memory, a customer or a tenant.")(forget.forget)
 app.command(short_help="Forget the conversations that have been idle too long.")(prune.prune)
+app.command("eval", short_help="Test with your own model what the packets lose.")(eval.evaluate)
 app.command(short_help="Compare the policies on scenarios.")(bench.bench)
 
 

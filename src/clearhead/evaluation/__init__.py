@@ -1,0 +1,1 @@
+"""The reading test: can a model that sees only a packet say where the work stands?"""

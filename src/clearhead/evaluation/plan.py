@@ -1,0 +1,140 @@
+"""Choose the moments to test, and estimate what that will cost. Nothing here calls the model."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from clearhead.errors import BudgetError, RequestError, SettingsError, StoreError, TranscriptError
+from clearhead.evaluation.files import Question, Quiz
+from clearhead.evaluation.model import Model
+from clearhead.evaluation.moments import BELIEF, BRIEF, FULL, SUMMARY, History, Replay, Replayed, histories
+from clearhead.evaluation.questions import Proof
+from clearhead.evaluation.sources import Source
+from clearhead.prompts import evaluation as prompts
+from clearhead.text import clipped, tokens
+
+UNREADABLE = (TranscriptError, RequestError, BudgetError, StoreError)
+"""What is wrong with one conversation, and need not stop the others."""
+# The tokens to expect: of instructions with questions, of each kind of reply, and of what the grader is given.
+_ASKING, _QUESTIONS, _ANSWERS, _GRADES, _SHEET = 600, 1_500, 500, 400, 2_500
+# A brief or a summary takes about this share of the budget, up to so many tokens.
+_NOTES_SHARE, _LONGEST_NOTES = 0.05, 2_000
+_QUESTION_WIDTH = 60
+
+
+class Moment(NamedTuple):
+    """A step to test, with its sizes under `belief`. One without questions may move to another policy's compaction."""
+
+    step: int
+    history_tokens: int
+    packet_tokens: int
+    budget: int
+    compactions: int
+    """Up to and with this step."""
+    questions: list[Question]
+    """Empty unless they were saved."""
+
+
+class Case(NamedTuple):
+    source: Source
+    moments: list[Moment]
+
+
+@dataclass
+class Plan:
+    """What to test. `settings` are the keywords of every context."""
+
+    policies: Sequence[str]
+    settings: Mapping[str, Any]
+    model: Model
+    cases: list[Case] = field(default_factory=list)
+    skipped: list[str] = field(default_factory=list)
+    """Each conversation that cannot be read, with the cause."""
+    uncompacted: int = 0
+    """How many conversations stay within the budget, where the policies hardly differ."""
+
+    @property
+    def moments(self) -> int:
+        return sum(len(case.moments) for case in self.cases)
+
+    def choose(self, sources: Sequence[Source], most_conversations: int, most_moments: int) -> None:
+        """Add steps at which `belief` has just compacted, spread evenly over each conversation's compactions."""
+        seen = set[str]()
+        for source in sources:
+            if len(self.cases) == most_conversations:
+                break
+            try:
+                steps = self._steps(source, math.inf)
+                compacted = [step for step, each in enumerate(steps, 1) if each.has_compacted]
+                count = min(most_moments, len(compacted))
+                chosen = [compacted[(2 * number + 1) * len(compacted) // (2 * count)] for number in range(count)]
+                found = histories(source, chosen, self.settings) if chosen else {}
+            except UNREADABLE as error:
+                self.skipped.append(f"{source.name}: {error}")
+                continue
+            self.uncompacted += not chosen
+            # A copy of a conversation would pass for more evidence than there is.
+            if new := [_moment(steps, step, each, []) for step, each in found.items() if each.fingerprint not in seen]:
+                self.cases.append(Case(source, new))
+            seen |= {each.fingerprint for each in found.values()}
+
+    def follow(self, sources: Sequence[Source], quizzes: Sequence[Quiz]) -> None:
+        """Add the moments of saved questions. Raises `SettingsError` unless every question still has its proof."""
+        named = {source.name: source for source in sources}
+        for name in dict.fromkeys(quiz.conversation for quiz in quizzes):
+            if name not in named:
+                raise SettingsError(f"the saved questions are about {name}, which is not among the conversations given")
+            own = [quiz for quiz in quizzes if quiz.conversation == name]
+            wanted = [quiz.step for quiz in own]
+            try:
+                steps, found = self._steps(named[name], max(wanted)), histories(named[name], wanted, self.settings)
+            except UNREADABLE as error:
+                raise type(error)(f"{name}: {error}") from None
+            for quiz in own:
+                _check(quiz, found.get(quiz.step))
+            moments = [_moment(steps, quiz.step, found[quiz.step], quiz.questions) for quiz in own]
+            self.cases.append(Case(named[name], moments))
+
+    def estimate(self) -> tuple[int, float]:
+        """Return the calls and the dollars to expect, if no reply is saved and the model does not reason at length."""
+        calls = [call for case in self.cases for call in self._calls(case)]
+        return len(calls), sum(self.model.price(min(prompt, self.model.room), reply) for prompt, reply in calls)
+
+    def _calls(self, case: Case) -> Iterator[tuple[int, int]]:
+        """Yield the tokens of each call's prompt and reply."""
+        last = max(case.moments, key=lambda moment: moment.step)
+        writers = len({BRIEF, SUMMARY} & {*self.policies})
+        yield from [(last.budget, min(int(last.budget * _NOTES_SHARE), _LONGEST_NOTES))] * last.compactions * writers
+        for moment in case.moments:
+            whole = moment.history_tokens + _ASKING
+            yield from [(whole, _QUESTIONS)] * (not moment.questions)
+            yield from [(whole, _ANSWERS)] * (FULL in self.policies and whole <= self.model.room)
+            yield from [(moment.packet_tokens + _ASKING, _ANSWERS)] * len({*self.policies} - {FULL})
+            yield from [(_SHEET, _GRADES)] * 2
+
+    def _steps(self, source: Source, last: float) -> list[Replayed]:
+        with contextlib.closing(Replay(source, BELIEF, self.settings, self.model)) as replay:
+            replay.reach(last)
+            return replay.steps
+
+
+def _moment(steps: Sequence[Replayed], step: int, history: History, questions: list[Question]) -> Moment:
+    whole, compactions = (
+        tokens.count(prompts.transcript(history.passages)),
+        sum(each.has_compacted for each in steps[:step]),
+    )
+    return Moment(step, whole, steps[step - 1].tokens, steps[step - 1].budget, compactions, questions)
+
+
+def _check(quiz: Quiz, history: History | None) -> None:
+    if history is None:
+        raise SettingsError(f"the saved questions are about step {quiz.step} of {quiz.conversation}, which has none")
+    proof = Proof(history)
+    for question in quiz.questions:
+        if fault := proof.fault(question):
+            place = f"{quiz.conversation}, step {quiz.step}"
+            raise SettingsError(f"{place}: cannot ask {clipped(question.question, _QUESTION_WIDTH)!r}: {fault}")
