@@ -78,12 +78,12 @@ def evaluate(
     """Test whether a model that sees only a packet can say where the work stands, on your own conversations."""
     from clearhead.agent.background import BackgroundLoop
     from clearhead.agent.endpoint import HttpEndpoint
+    from clearhead.audit.bill import DEFAULT_MODEL
     from clearhead.evaluation import files, sources
     from clearhead.evaluation.model import Model
     from clearhead.evaluation.moments import POLICIES
     from clearhead.evaluation.plan import Plan
     from clearhead.evaluation.report import report
-    from clearhead.replay.bill import DEFAULT_MODEL
 
     if not (paths or stored or conversation):
         raise typer.BadParameter("give logs, --stored or --conversation")

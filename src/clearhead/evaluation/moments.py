@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from clearhead.audit.bill import DEFAULT_MODEL
 from clearhead.context import Context
 from clearhead.conversation import Conversation
 from clearhead.errors import ClearheadError
@@ -19,7 +20,6 @@ from clearhead.journal.journal import Journal, open_store
 from clearhead.journal.rules import NO_BRIEF, fell_back
 from clearhead.packet import packet_of
 from clearhead.prompts import evaluation as prompts
-from clearhead.replay.bill import DEFAULT_MODEL
 from clearhead.text import clipped, compact_json, mend, without_colour
 from clearhead.text.masking import masked
 from clearhead.transcripts.transcript import Transcript
