@@ -279,7 +279,7 @@ def test_a_tool_can_confirm_the_users_word():
 
 def test_neither_the_users_word_nor_a_fact_on_another_matter_replaces_a_fact_or_the_programs_blocker():
     script, context = told("Hello.", result="The order is not eligible for a refund.\nIt rains.")
-    fact = context.beliefs.add("fact", "", quote="not eligible").claim.id
+    fact = context.beliefs.add("fact", quote="not eligible").claim.id
     blocker = context.beliefs.add("blocker", "The refund needs approval").claim.id
     script.say("Sorry.").user(ELIGIBLE)
     for id in (fact, blocker):
