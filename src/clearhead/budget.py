@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import sys
 from dataclasses import dataclass, replace
 
@@ -11,10 +12,11 @@ from clearhead.errors import BudgetError
 from clearhead.journal.events import Spend
 from clearhead.lazy import lazy
 from clearhead.policies import traits
-from clearhead.prices import Usage
 from clearhead.settings import WORKING_ALLOWANCE, Settings
 from clearhead.turns import REQUESTS_BACK, latest_requests, requested
+from clearhead.wire.formats import prompt_tokens_of, usage_of
 from clearhead.wire.meter import Meter, Size, reserve_in
+from clearhead.wire.plain import Json
 
 _MOST_PICTURES = 100
 _MOST_FOR_TOOLS = 12_000
@@ -24,6 +26,11 @@ _REQUEST_FACTOR = 2
 # Smaller requests fit in the allowance with room to spare.
 _LARGE_REQUEST = WORKING_ALLOWANCE // 4
 _DEFAULT_BYTES = Settings().max_bytes
+
+# A limit on the reply above this share of a window shows that the window is out of date, or is not shared with it.
+_LARGEST_RESERVE = 7 / 8
+# From GPT-5 on, OpenAI keeps the longest possible reply free in its large windows, whatever a request asks for.
+_KEEPS_REPLY_FREE, _LONGEST_REPLY, _LARGE_WINDOW = re.compile(r"(^|[/:.])gpt-[5-9]", re.IGNORECASE), 128_000, 400_000
 
 _SMALLEST_SAMPLE = 300
 _SAFETY = 1.03
@@ -162,9 +169,17 @@ def _ceiling(conversation: Conversation, settings: Settings) -> tuple[int, str] 
     """Return what the model's window allows, and how to say so."""
     if not (window := settings.window or prices.window(conversation.request.model)):
         return None
-    reserves = (settings.reserve, conversation.request.reply_tokens, reserve_in(window))
-    reserve = next(value for value in reserves if value is not None)
+    reserve = reserve_for(window, conversation.request.reply_tokens) if settings.reserve is None else settings.reserve
+    if not settings.window and window >= _LARGE_WINDOW and _KEEPS_REPLY_FREE.search(conversation.request.model):
+        reserve = max(reserve, _LONGEST_REPLY)
     return window - reserve, f"the model's window of {window:,} tokens, less {reserve:,} reserved for the reply"
+
+
+def reserve_for(window: int, reply_tokens: int | None) -> int:
+    """Return the part of a window that is kept for the reply to a request with this limit on it."""
+    if reply_tokens is not None and reply_tokens <= _LARGEST_RESERVE * window:
+        return reply_tokens
+    return reserve_in(window, reply_tokens)
 
 
 def _about_tools(conversation: Conversation, budget: Budget, settings: Settings) -> str:
@@ -176,12 +191,14 @@ def _about_tools(conversation: Conversation, budget: Budget, settings: Settings)
     return ""
 
 
-def spend(conversation: Conversation, usage: Usage, seconds: float | None, retries: int) -> Spend:
-    """Return the event for a provider's report of the last packet's usage."""
+def spends(conversation: Conversation, response: Json, seconds: float | None, retries: int) -> tuple[Spend, ...]:
+    """Return the event for the usage that the response to the last packet reports, if it reports any."""
+    if (usage := usage_of(response)) is None:
+        return ()
     step = conversation.branch.tip
     assert step, "only a packet gets a response"
-    margin = _margin(conversation, usage.cached + usage.new)
-    return Spend("step", step.number, conversation.request.model, *usage, seconds, retries, margin)
+    margin = _margin(conversation, reported) if (reported := prompt_tokens_of(response)) else None
+    return (Spend("step", step.number, conversation.request.model, *usage, seconds, retries, margin),)
 
 
 def _margin(conversation: Conversation, reported: int) -> float | None:

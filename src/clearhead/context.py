@@ -46,7 +46,7 @@ from clearhead.step import Services, step
 from clearhead.text import as_json, compact_json, mend
 from clearhead.tool_search import calls
 from clearhead.waiting import finished, started, within
-from clearhead.wire.formats import FORMATS, detect, usage_of
+from clearhead.wire.formats import FORMATS, detect
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, digest, plain, with_bytes
@@ -189,7 +189,7 @@ class Context:
             reply = [] if self._session.owns_steps else _reply_in(body, last.request.wire)
             hashed, receipts = identity.print_of(reply) if reply else "", identity.receipts(reply, tip)
             with self._session.now() as conversation:
-                spends = (budgets.spend(conversation, usage, seconds, retries),) if (usage := usage_of(body)) else ()
+                spends = budgets.spends(conversation, body, seconds, retries)
                 for spend in spends if self._session.owns_steps else ():
                     guard.limits.forward_late_usage(self._journal.store, tip, spend, conversation.now)
                 self._session.set_aside(conversation, PendingEvents(spends, reply=hashed), also=receipts)

@@ -33,7 +33,7 @@ from clearhead.wire.formats.base import Opening
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Change, Message, Part, marks_of
 from clearhead.wire.meter import Meter, Size
-from clearhead.wire.plain import Json, copied
+from clearhead.wire.plain import Json, copied, plain
 from clearhead.wire.request import Reader, Request
 
 _NEAR = 8
@@ -123,6 +123,18 @@ class Conversation:
         is_declared = prompts.RECALL in map(wire.tool_name, self.own_tools)
         return is_declared and wire.may_call(self.request.values, prompts.RECALL)
 
+    def with_tools(self, body: Json) -> Json:
+        """Return the request's body with the tools as they are sent."""
+        wire, checkpoint = self.request.wire, self.branch.checkpoint
+        if self.own_tools:
+            body = self.request.with_tools(body, self.branch.held_back, self.own_tools)
+        if checkpoint and checkpoint.loaded and (tools := wire.tools(body)):
+            named = ((wire.tool_name(plain(tool)), tool) for tool in tools)
+            body = wire.with_tools(
+                body, [wire.undeferred(tool) if name in checkpoint.loaded else tool for name, tool in named]
+            )
+        return body
+
     @property
     def has_new_checkpoint(self) -> bool:
         """Whether this step has made a checkpoint, or has taken one over at a fork."""
@@ -187,9 +199,9 @@ class Conversation:
         return RecallAddress(self.label(piece), self.can_recall)
 
     def edit_for(self, piece: Piece, action: Action, text: str, rule: str, forced: bool = False) -> list[Edit]:
-        """Return the edit that has a part sent in this way, or nothing if it already is."""
-        edit = Edit(self.ref(piece.place), piece.number, action, mend(text), rule, forced)
-        return [] if self.edits(piece.place).get(piece.number) == edit else [edit]
+        """Return the edit that has a part sent in this way, or nothing if it already is or cannot be."""
+        edit = Edit(self.ref(piece.place), piece.number, action, mend(text), rule, forced, piece.part.is_citable)
+        return [] if not piece.part.path or self.edits(piece.place).get(piece.number) == edit else [edit]
 
     def edits(self, place: int) -> dict[int, Edit]:
         """Return how the parts of a message are sent, by their numbers, where that is not as they came."""
@@ -223,9 +235,10 @@ class Conversation:
         message, edits, notes = self.messages[place], self.edits(place), self.branch.notes.get(self.ref(place), ())
         if not edits and not notes:
             return message
-        changes = {part: Change(part, edit.action, edit.text) for part, edit in edits.items()}
+        changes = {part: Change(part, edit.action, edit.text, edit.is_citable) for part, edit in edits.items()}
         for note in notes:
-            change = changes.get(note.part) or Change(note.part, "replace", message.parts[note.part].text)
+            whole = Change(note.part, "replace", message.parts[note.part].text, note.is_citable)
+            change = changes.get(note.part, whole)
             changes[note.part] = change._replace(text=f"{change.text}\n\n{note.text}")
         return self.request.wire.change(message, tuple(sorted(changes.values())))
 
@@ -351,6 +364,9 @@ def _opened(conversation: Conversation, checkpoint: Checkpoint, tail: list[Messa
     opening = conversation.cache[Opening] = [
         theirs.get(id(raw)) or _known(rendered, raw) or wire.parse(raw) for raw in raws
     ]
+    if checkpoint.loaded:  # they are counted with the checkpoint, as they were with the messages that loaded them
+        head, loading = opening[0], Part("other", loads=checkpoint.loaded)
+        opening = [Message(head.role, (*head.parts, loading), head.raw, wire), *opening[1:]]
     return opening + tail[len(users) :]
 
 

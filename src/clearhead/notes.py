@@ -73,7 +73,8 @@ def append(conversation: Conversation, wanted: Wanted, budget: Budget) -> list[D
     for each in wanted.additions:
         piece, size = _holder(noted), _size(noted, each)
         if piece and noted.view_size.plus(size).within(budget.room):
-            note = Note(noted.ref(piece.place), piece.number, each.kind, _marked(each), size.tokens, each.quoted)
+            at, is_citable = (noted.ref(piece.place), piece.number), piece.part.is_citable
+            note = Note(*at, each.kind, _marked(each), size.tokens, each.quoted, is_citable)
             noted = noted.plus([*each.events, note])
         else:
             noted = noted.plus([Warn(f"our {each.kind} note did not fit: raise the budget")])

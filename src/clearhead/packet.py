@@ -97,10 +97,7 @@ def _write(conversation: Conversation, given: Mapping[str, Any], copy: Callable[
     shown = conversation.view
     if isinstance(body.get(key), list | tuple) or shown != request.messages:
         body[key] = [*items[:lead], *[theirs.get(id(message)) or copy(message.raw) for message in shown]]
-    if conversation.own_tools:
-        held_back = conversation.branch.held_back
-        body = request.with_tools(body, held_back, conversation.own_tools)
-    return body
+    return conversation.with_tools(body)
 
 
 def _left_out(conversation: Conversation) -> list[Omission]:

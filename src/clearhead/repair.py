@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from clearhead import prompts
-from clearhead.conversation import Conversation
+from clearhead.conversation import Conversation, Warn
 from clearhead.journal import rules
 from clearhead.journal.branch import Branch
 from clearhead.journal.events import Edit, Toolset
+from clearhead.wire.meter import Size
 
 
 def keep_valid(conversation: Conversation, abandoned: Branch | None) -> list[Edit]:
@@ -22,8 +23,24 @@ def keep_valid(conversation: Conversation, abandoned: Branch | None) -> list[Edi
     return dropped + detach_orphans(conversation, conversation.first_new)
 
 
+def is_resumed(conversation: Conversation) -> bool:
+    """Whether the request goes on with the reply to our last packet, which the provider then demands unchanged."""
+    request, new = conversation.request, conversation.messages[conversation.first_new :]
+    is_reply = bool(conversation.first_new and new) and all(message.role == "assistant" for message in new)
+    return is_reply and request.wire.is_resuming(request.values)
+
+
+def if_too_large(conversation: Conversation, room: Size) -> list[Warn]:
+    """Return a warning if a resumed reply has outgrown the room."""
+    if conversation.request.is_server_held or conversation.view_size.within(room):
+        return []
+    return [Warn("the packet is over its budget: a reply that is being resumed allows no compaction")]
+
+
 def drop_thinking(conversation: Conversation, first: int) -> list[Edit]:
     """Drop the thinking blocks from a place on. Each is signed over all before it, so a change of ours breaks it."""
+    if not conversation.request.wire.binds_thinking(conversation.request.model):
+        return []
     pieces = conversation.pieces(max(first, conversation.branch.start))
     return [
         edit

@@ -60,7 +60,7 @@ def step(
     c = c.plus(toolset.choose_tools(c, settings, services.settings_digest, source_set.names))
     c = c.plus(intake.inherit(c, abandoned))
     budget = budgets.for_packet(c, settings)
-    if not request.is_server_held:
+    if not (request.is_server_held or repair.is_resumed(c)):
         budgets.check_control(c, settings)
         c = c.plus(replace_repeats(c, shaping, 0 if abandoned else c.first_new, c.branch.start))
         c = c.plus(shaping.cap_results(c, c.first_new, budget.room.tokens))
@@ -73,6 +73,8 @@ def step(
         c = c.plus(notes.append(c, notes.find(c, budget, source_set, settings, earlier=wanted), budget))
         c = c.plus(toolset.renew(c, settings, budget, abandoned))
         budget = budgets.for_packet(c, settings) if c.has_new_checkpoint else budget
+    else:
+        c = c.plus([*repair.keep_valid(c, abandoned), *repair.if_too_large(c, budget.room)])
     sent = packet.measure(c, budget, toolset.why_changed(c))
     used = used and used.plus(c.events[taken_in:])
     totals = guard.limits.tally(c, sent, used, services.owns_steps or past.is_past_opening)

@@ -44,10 +44,12 @@ def choose_tools(conversation: Conversation, settings: Settings, digest: str, so
     """
     if (settled := conversation.cache.get(OwnTools)) and settled[0] == _grounds(conversation):
         return [settled[1]]
-    chosen = _settled(conversation, declared(conversation, settings, sources), settings, digest)
+    ours = declared(conversation, settings, sources)
+    chosen = _settled(conversation, ours, settings, digest)
     chosen = chosen.plus(_envelope(chosen, settings, digest))
     # Where the tools are crowded, the choice among them depends on the messages too.
-    if not (chosen.branch.held_back or budgets.is_crowded(chosen, settings, chosen.meter)):
+    is_cut_down = len(chosen.own_tools) < len(ours)
+    if not (chosen.branch.held_back or is_cut_down or budgets.is_crowded(chosen, settings, chosen.meter)):
         conversation.cache[OwnTools] = _grounds(chosen), OwnTools(chosen.own_tools)
     return chosen.since(conversation)
 
@@ -96,10 +98,14 @@ def _settled(conversation: Conversation, ours: list[Json], settings: Settings, d
     if not (reason := _why_choose_again(as_it_is, settings, digest)):
         return as_it_is
     chosen, held_back = plain, frozenset[str]()
-    if _may_hold_back(plain) and budgets.is_crowded(plain, settings, _meter(plain, held_back)):
+    excess = _excess(plain, held_back)
+    if excess:  # unless enough can be held back, ours give way, and recall last
+        chosen = conversation.plus([OwnTools(ours[excess:])])
+    if _may_hold_back(plain) and (excess or budgets.is_crowded(plain, settings, _meter(plain, held_back))):
         reaching = plain.plus([OwnTools(ours + _reaching(plain))])
-        fewer = _held_back(reaching, settings, budgets.for_tools(reaching, settings))
-        if _meter(plain, fewer).tools(reaching.own_tools) < _meter(plain, held_back).tools(ours):
+        fewer = _held_back(reaching, settings, _allowance(reaching, settings))
+        saves = _meter(plain, fewer).tools(reaching.own_tools) < _meter(plain, held_back).tools(ours)
+        if (saves or excess) and not _excess(reaching, fewer):
             chosen, held_back = reaching, fewer
         chosen = chosen.plus(_over_tool_budget(reaching, settings))
     if held_back == before and not (before and reason == _CHANGED):
@@ -131,7 +137,7 @@ def _renewed(
         return [Toolset(tuple(sorted(abandoned.held_back)), "carried over with its checkpoint")]
     spare = budget.room.tokens - conversation.view_size.tokens
     most = conversation.meter.tools(conversation.own_tools) + int(spare * _MOST_TAKEN_BACK)
-    held_back = _held_back(conversation, settings, min(budgets.for_tools(conversation, settings), most))
+    held_back = _held_back(conversation, settings, min(_allowance(conversation, settings), most))
     return [
         Toolset(tuple(sorted(held_back)), "chosen again at a checkpoint"),
         *_over_tool_budget(conversation, settings),
@@ -152,6 +158,20 @@ def _why_choose_again(conversation: Conversation, settings: Settings, settings_d
     if branch.held_back & _named(conversation, conversation.first_new):
         return _NEEDED
     return _TOO_LARGE if budgets.is_over_share(budgets.plan(conversation, settings), settings) else ""
+
+
+def _excess(conversation: Conversation, held_back: frozenset[str]) -> int:
+    """Return how many tools the packet has too many. A caller who is past the limit has a server without one."""
+    most, theirs = conversation.request.wire.most_tools, len(conversation.request.schemas)
+    return max(theirs - len(held_back) + len(conversation.own_tools) - most, 0) if most and theirs <= most else 0
+
+
+def _allowance(conversation: Conversation, settings: Settings) -> int:
+    """Return the tokens that the tools may take. Where only their number is too large, that is all that they need."""
+    whole = _meter(conversation, frozenset())
+    if _excess(conversation, frozenset()) and not budgets.is_crowded(conversation, settings, whole):
+        return whole.tools(conversation.own_tools) + len(conversation.request.schemas)  # for the rounding
+    return budgets.for_tools(conversation, settings)
 
 
 def _may_hold_back(conversation: Conversation) -> bool:

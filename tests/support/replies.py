@@ -18,6 +18,8 @@ class Reply:
     extra: list = field(default_factory=list)
     """Blocks or items that come before the text, as given."""
     cut: bool = False
+    fields: dict = field(default_factory=dict)
+    """Of an Anthropic response, such as its container or another reason to stop."""
     gate: object = None
     """A `threading.Event`. The reply waits for it: a stream, after its first piece of text."""
     breaks: bool = False
@@ -109,11 +111,11 @@ def _anthropic(reply, request, tag, prompt, calls):
         "stop_reason": "max_tokens" if reply.cut else "tool_use" if calls else "end_turn",
         "stop_sequence": None,
         "usage": {"input_tokens": prompt, "output_tokens": OUTPUT_TOKENS},
-    }
+    } | reply.fields
 
 
 def _anthropic_events(response):
-    empty = {"content": [], "stop_reason": None, "usage": response["usage"] | {"output_tokens": 1}}
+    empty = {"content": [], "stop_reason": None, "container": None, "usage": response["usage"] | {"output_tokens": 1}}
     yield {"type": "message_start", "message": response | empty}
     yield {"type": "ping"}
     for index, block in enumerate(response["content"]):
@@ -129,7 +131,7 @@ def _anthropic_events(response):
         yield {"type": "content_block_start", "index": index, "content_block": start}
         yield from ({"type": "content_block_delta", "index": index, "delta": delta} for delta in deltas)
         yield {"type": "content_block_stop", "index": index}
-    delta = {"stop_reason": response["stop_reason"], "stop_sequence": None}
+    delta = {key: response.get(key) for key in ("stop_reason", "stop_sequence", "stop_details", "container")}
     yield {"type": "message_delta", "delta": delta, "usage": {"output_tokens": OUTPUT_TOKENS}}
     yield {"type": "message_stop"}
 

@@ -117,6 +117,9 @@ class Upstream:
         response = whole(wire, reply, request, tag, prompt)
         if wire == "responses" and request.get("store") is not False:
             self._held[response["id"]] = request["input"] + response["output"]
+            self._held |= {item.get("id"): item for item in response["output"]}
+        if wire == "anthropic" and "thread" in request:
+            self._held[response["id"]] = [*request["messages"], {"role": "assistant", "content": response["content"]}]
         if wire == "gemini":
             return await self._send(http, Raw(200, *gemini.answer(http.path, http.query, response, pieces)), reply)
         body = streamed(wire, response, request) if request.get("stream") else response
@@ -125,12 +128,15 @@ class Upstream:
         )
 
     def _checked(self, wire, request):
-        """A Responses request comes back with its whole history as a list."""
+        """A request comes back with its whole history as a list, also the part that is held here."""
         if wire == "responses":
             items, previous = request["input"], request.get("previous_response_id")
             require(not previous or previous in self._held, "no such response")
             items = [{"role": "user", "content": items}] if isinstance(items, str) else items
-            request = request | {"input": self._held.get(previous, []) + items}
+            items = [self._held[item["id"]] if item.get("type") == "item_reference" else item for item in items]
+            request = request | {"input": (self._held[previous] if previous else []) + items}
+        elif previous := request.get("thread", {}).get("previous_message_id"):
+            request = request | {"messages": self._held[previous] + request["messages"]}
         validate(wire, request)
         return request
 

@@ -60,7 +60,11 @@ def signature(request, upto=None):
 
 def _chat(request):
     waiting = []
-    for message in request["messages"]:
+    require(len(request.get("tools", [])) <= 128, "more than 128 tools")
+    for place, message in enumerate(request["messages"]):
+        if "claude" in request["model"]:  # through OpenRouter or LiteLLM
+            blocks = [*(message.get("reasoning_details") or []), *(message.get("thinking_blocks") or [])]
+            require(all(b["signature"] == signature(request, place) for b in blocks), "bound to another conversation")
         require(message["role"] in ("system", "developer", "user", "assistant", "tool"), "an unknown role")
         require(message.get("content") != [], "empty content")
         if message["role"] == "tool":
@@ -82,12 +86,15 @@ def _responses(request):
         if kind == "reasoning":
             follows = following.get("type", "").endswith(("_call", "reasoning")) or following.get("role") == "assistant"
             require(follows and "id" in item and "summary" in item, "a reasoning item without its follower")
-        elif kind.endswith("_call") and "call_id" in item:
+        elif kind.endswith("_call") and item.get("call_id"):
             called.add(item["call_id"])
             waiting |= set() if item.get("async") else {item["call_id"]}
         elif kind.endswith("_call_output"):
             require(item["call_id"] in called, "an output without its call")
             waiting.discard(item["call_id"])
+        elif kind == "tool_search_output":
+            require(item.get("call_id") in called | {None}, "loaded tools without their search")
+            waiting.discard(item.get("call_id"))
         elif kind == "additional_tools":
             require(item["role"] == "developer" and item["tools"], "an item without tools, or not the developer's")
         elif kind == "compaction_trigger":
@@ -99,7 +106,10 @@ def _responses(request):
 
 def _anthropic(request):
     messages = request["messages"]
-    require(messages and messages[-1]["role"] != "assistant", "a prefill")
+    if token := request.get("resumption", {}).get("token"):
+        paused = len(list(itertools.dropwhile(lambda message: message["role"] == "assistant", reversed(messages))))
+        require(paused < len(messages) and token == signature(request, paused), "the paused request has changed")
+    require(messages and (token or messages[-1]["role"] != "assistant"), "a prefill")
     waiting, running, ids = set(), set(), set()
     for place, message in enumerate(messages):
         content = message["content"]
@@ -115,6 +125,8 @@ def _anthropic(request):
             inner = block["content"] if isinstance(block.get("content"), list) else []
             require(all(each["text"].strip() for each in [block, *inner] if each["type"] == "text"), "empty text")
             if block["type"] == "tool_result":
+                for alone in ("tool_reference", "search_result"):
+                    require(len({each["type"] == alone for each in inner}) < 2, f"a {alone} beside other content")
                 require(block["tool_use_id"] in waiting | running, "a result without its call")
                 waiting.discard(block["tool_use_id"])
                 (running.add if block.get("status") == "running" else running.discard)(block["tool_use_id"])
@@ -125,13 +137,22 @@ def _anthropic(request):
                 ids.add(block["id"])
             elif block["type"] == "thinking":
                 require("cache_control" not in block, "a marker on thinking")
-                require(block["signature"] == signature(request, place), "bound to a different conversation")
+                is_bound = block["signature"] == signature(request, place)
+                require(is_bound or _is_deepseek(request), "bound to a different conversation")
+        require(not _is_deepseek(request) or "tool_use" not in kinds or "thinking" in kinds, "a call without thinking")
+        if message["role"] == "assistant" and place and messages[place - 1]["role"] == "assistant":  # they are one turn
+            waiting |= {block["id"] for block in blocks if block["type"] == "tool_use"}
+            continue
         require(not waiting, "a call without its result")
         waiting = {block["id"] for block in blocks if block["type"] == "tool_use"}
     lifetimes = [mark.get("ttl", "5m") for mark in _marks([request.get("tools"), request.get("system"), messages])]
     lifetimes += [request["cache_control"].get("ttl", "5m")] if "cache_control" in request else []
     require(len(lifetimes) <= 4, "more than four cache markers")
     require(lifetimes == sorted(lifetimes), "a 1h marker after a 5m one")
+
+
+def _is_deepseek(request):
+    return "deepseek" in request["model"]
 
 
 def _marks(node):

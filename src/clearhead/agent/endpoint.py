@@ -34,7 +34,7 @@ class NoReply(ClearheadError, Failure):
 
     def __init__(self, message: str, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
-        self.status, self.overflow, self._headers = status, overflow_in(body), headers or {}
+        self.status, self.overflow, self._headers = status, overflow_in(body, status), headers or {}
 
     def pause(self, retries: int) -> float | None:
         """Return the seconds to wait before a retry, or None if none would help.

@@ -55,7 +55,7 @@ class ModelCaller:
         def shrink(claimed: Overflow) -> bool:
             nonlocal packet
             if overflow := claimed.less_echoes(packet.request):
-                self._windows.learn(self.name, request, overflow, packet.tokens)
+                self._windows.learn(self.name, request, overflow, packet)
                 packet = self._prepare(request, is_refused=True)
             return overflow is not None
 

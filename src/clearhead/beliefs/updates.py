@@ -24,6 +24,7 @@ from clearhead.intake import call_key
 from clearhead.journal.claims import Claim, Kind, Progress, Revision, Update, Writer
 from clearhead.journal.events import Event
 from clearhead.prompts import beliefs as prompts
+from clearhead.prompts.tools import CUT_OFF
 from clearhead.text import mend
 
 Session = Callable[[bool], AbstractContextManager[tuple[Conversation, str, Callable[[Update], None]]]]
@@ -161,8 +162,10 @@ def replay_calls(conversation: Conversation) -> list[Decision]:
     new, updated = conversation.pieces(conversation.first_new), conversation
     calls = [each for each in new if each.part.kind == "call" and each.part.name == common.UPDATE]
     made = {update.call for update in conversation.branch.of(Update)} if calls else set()
+    results = (each.part for each in conversation.pieces(conversation.first_new) if each.part.kind == "result")
+    not_run = {part.call_id for part in results if part.text == CUT_OFF} if calls else set()
     for piece in calls:
-        if (call := call_key(common.UPDATE, piece.part.arguments)) not in made:
+        if (call := call_key(common.UPDATE, piece.part.arguments)) not in made and piece.part.call_id not in not_run:
             for given in _listed(piece.part.arguments):
                 try:
                     updated = updated.plus([write(updated, proposal_of(given), "model", piece.place, call)])

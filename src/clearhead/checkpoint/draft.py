@@ -48,6 +48,8 @@ _LEAST_KEPT = 0.5
 _HEADROOM = 0.4
 # Each token of a brief takes this many from the story, and then from the working set. That is how it pays for itself.
 _BRIEF_SAVES = 3
+# Of the room. A tool that is left out costs only another search.
+_LOADED_TOOLS = 0.25
 _FRAMING = 40
 _PREAMBLE_TOKENS = 80
 
@@ -77,6 +79,9 @@ class Draft:
         self._pins = kept.pins(conversation, cut, min(meter.scale(int(self._room * INSTRUCTIONS_SHARE)), spare // 2))
         self.tokens = self._pins.tokens + meter.scale(self._preamble.tokens + self._pins.markers.tokens + _FRAMING)
         self.tokens += meter.scale(self._effects_left_out().tokens)  # the most that it can take
+        for_tools = min(meter.scale(int(self._room * _LOADED_TOOLS)), (spare - self.tokens) // 2)
+        self._loaded = kept.loaded(conversation, cut, for_tools)
+        self.tokens += self._loaded.tokens
         self._attachments = kept.attachments(conversation, cut, room.size, spare - self.tokens, self._extra)
         self.tokens += self._attachments.tokens + meter.scale(self._attachments.markers.tokens)
         most = min(meter.scale(int(self._room * _LARGEST_REQUEST)) + self._extra, (spare - self.tokens) * _OPENING)
@@ -191,6 +196,7 @@ class Draft:
 
         count = prompts.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
         warnings = self._words.warnings + [warning for each in sections for warning in each.warnings]
+        warnings += self._loaded.warnings
         quoted = {*self._pins.places, *(piece.place for piece in self._attachments.pieces)}
         previous = conversation.branch.checkpoint
         checkpoint = Checkpoint(
@@ -210,6 +216,7 @@ class Draft:
             read_to=written.read_to,
             promoted=in_hand.reasons | asked.reasons,
             brief_read=self._brief_read,
+            loaded=self._loaded.names,
         )
         return [checkpoint, *map(Warn, warnings + kept.cut_pastes(conversation.plus([checkpoint]), checkpoint))]
 

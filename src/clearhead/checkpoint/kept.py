@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from clearhead.checkpoint.section import Section
@@ -13,6 +14,7 @@ from clearhead.text import tokens
 from clearhead.text.masking import masked
 from clearhead.text.sentences import spans
 from clearhead.turns import attached, latest_requests, requested
+from clearhead.wire.formats.base import Pin
 from clearhead.wire.harness import own_words
 from clearhead.wire.meter import Size
 
@@ -50,25 +52,54 @@ class Attachments(NamedTuple):
 
 def pins(conversation: Conversation, cut: int, allowance: int) -> Pins:
     """Choose the folded messages that are still sent: what the provider needs, system messages and unknown items."""
-    wire, latest = conversation.request.wire, {}
+    wire, latest, needed = conversation.request.wire, {}, dict[str, dict[int, Pin]]()
     for place in range(cut):
-        if pin := wire.pin(conversation.messages[place]):
-            latest[pin.key] = place, pin
+        if (pin := wire.pin(conversation.messages[place])) and pin.stands_alone:
+            latest[pin.key] = place, pin, {place: pin} | needed.get(pin.needs, {})
+        elif pin:
+            needed[pin.key] = {place: pin}
     requested = {piece.place for piece in conversation.request_before(len(conversation.messages))}
-    kept, lost, used = [], [], 0
-    for place, pin in sorted(
+    kept, lost, used = list[int](), [], 0
+    for place, pin, group in sorted(
         latest.values(),
         key=lambda pair: (not any(map(conversation.is_users, conversation.pieces(pair[0], pair[0] + 1))), -pair[0]),
     ):
-        size = conversation.meter.messages([wire.parse(pin.raw)]).tokens
+        size = conversation.meter.messages(wire.parse(each.raw) for each in group.values()).tokens
         if pin.required or place in requested or used + size <= allowance:
-            kept.append(place)
+            kept += group
             used += size
         else:
             lost.append(place)
     refs = [f"e{conversation.ref(place)}" for place in sorted(lost)]
     warnings = [f"the system message or item {ref} did not fit and was folded" for ref in refs[-_MOST_MARKERS:]]
-    return Pins(sorted(kept), used, Section(prompts.messages_omitted(refs) if refs else "", set(), warnings))
+    return Pins(sorted(set(kept)), used, Section(prompts.messages_omitted(refs) if refs else "", set(), warnings))
+
+
+class Loaded(NamedTuple):
+    names: tuple[str, ...] = ()
+    tokens: int = 0
+    warnings: Sequence[str] = ()
+
+
+def loaded(conversation: Conversation, cut: int, allowance: int) -> Loaded:
+    """The deferred tools that only folded messages load. Those that were loaded or called last come first."""
+    request, meter = conversation.request, conversation.meter
+    sizes = {name: meter.scale(size) + 1 for name, size, tool in request.schemas if request.wire.is_deferred(tool)}
+    last_use: dict[str, int] = {}
+    for place, _, part in conversation.pieces() if sizes else ():
+        if place < cut and conversation.messages[place].role != "system":  # which is pinned if it changes the tools
+            last_use |= dict.fromkeys(filter(sizes.__contains__, part.loads), place)
+        if part.kind == "call" and part.name in last_use:
+            last_use[part.name] = place
+    kept, lost, used = [], [], 0
+    for name in sorted(last_use, key=last_use.__getitem__, reverse=True):
+        if used + sizes[name] <= allowance:
+            kept.append(name)
+            used += sizes[name]
+        else:
+            lost.append(name)
+    warning = f"{len(lost):,} of the loaded tools did not fit, and the model must search for them again"
+    return Loaded(tuple(sorted(kept)), used, [warning] if lost else [])
 
 
 def attachments(conversation: Conversation, cut: int, room: Size, most: int, extra: int) -> Attachments:

@@ -147,11 +147,7 @@ class Cursor:
 
 def without_history(conversation: Conversation) -> dict[str, Any]:
     """The packet without its history. Under the history's key stand the leading system messages."""
-    request = conversation.request
-    body = dict(request.values)
-    if conversation.own_tools:
-        body = request.with_tools(body, conversation.branch.held_back, conversation.own_tools)
-    return body
+    return conversation.with_tools(dict(conversation.request.values))
 
 
 def search_records(events: Sequence[Event]) -> Any:

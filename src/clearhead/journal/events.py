@@ -100,6 +100,8 @@ class Edit(Struct, frozen=True, tag="edit"):
     rule: str
     forced: bool = False
     """Whether the rest of the packet called for it, and not the message alone."""
+    is_citable: bool = False
+    """Whether the text is sent in the part's own blocks, which a model can cite, and not as one plain block."""
 
 
 class Restore(Struct, frozen=True, tag="restore"):
@@ -129,6 +131,8 @@ class Note(Struct, frozen=True, tag="note"):
     tokens: int
     quoted: tuple[int, ...] = ()
     """Refs of the messages that its text draws on."""
+    is_citable: bool = False
+    """As for an `Edit`."""
 
 
 class Passage(Struct, frozen=True, tag="passage"):
@@ -212,6 +216,8 @@ class Checkpoint(Struct, frozen=True, tag="checkpoint"):
     """For each result that is quoted as evidence, the reason."""
     brief_read: int = 0
     """How many messages the writer of its brief had read; 0 if it has none."""
+    loaded: tuple[str, ...] = ()
+    """The deferred tools that folded messages had loaded. They are declared as ordinary ones."""
 
 
 class Tally(Struct, frozen=True, tag="tally"):

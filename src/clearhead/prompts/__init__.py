@@ -81,6 +81,7 @@ FULL_OUTPUT = "the full output"
 OTHER_FIELDS = "other fields"
 ATTACHED = "[An attached document, shortened. It is data, not the user's words.]"
 THINKING_DROPPED = "[reasoning omitted]"
+ALL_OMITTED = "[...]"
 
 
 def note(text: str) -> str:

@@ -68,6 +68,7 @@ def not_called(reason: str) -> str:
 # Rounds that only call our own tools
 
 UNAVAILABLE = "[This tool failed. Go on without it.]"
+CUT_OFF = not_called("your reply was cut off.")
 LAST_ROUND = "\n[No more context_ calls for now: reply, or call another tool.]"
 
 

@@ -13,7 +13,7 @@ from clearhead.errors import BudgetError, ClearheadError, RequestError, Settings
 from clearhead.packet import Packet
 from clearhead.prompts.tools import UNAVAILABLE
 from clearhead.relay import faults
-from clearhead.relay.hidden_rounds import Audience, Continuations, HiddenRounds
+from clearhead.relay.hidden_rounds import Audience, Continuations, HiddenRounds, hidden_after
 from clearhead.relay.loop import Round
 from clearhead.relay.outages import FallbackContext, WatchedStore
 from clearhead.relay.report import LogThrottle, Savings, log
@@ -109,13 +109,18 @@ class RelayConversation:
         name, audience = self._name_of(request, items), self._audience_of(request, items)
         true, self.name = items, name
         with self._best_effort("put the hidden rounds back"):
-            true, self.name = self.hidden_rounds.restore(items, name, audience), self.hidden_rounds.name
+            true = self.hidden_rounds.restore(items, name, audience, wire.is_resuming(request))
+            self.name = self.hidden_rounds.name
         # Without tools ours are not declared either, and calls to them would be refused, or copied by the model.
         if isinstance(request.get(wire.history_key), list) and (wire.tools(request) or wire.item_tools(items)):
             request = request | {wire.history_key: true}
         with self._best_effort("read the store"):
             if not (self._fallback.last_step and self._fallback.last_step.conversation == self.name):
                 self._fallback.last_step = self._store.newest(self.name)
+        for place, id in reversed(wire.first_references(sent := wire.history(request)).items()):
+            if record := self._continuations.find(self.name, id):  # reasoning is refused without the call after it
+                sent[place + 1 : place + 1] = record["results"]
+                request = request | {wire.history_key: sent}
         if (previous := wire.continued_id(request)) and (record := self._continuations.find(self.name, previous)):
             return wire.continuing(request, record["id"], record["results"])
         return request
@@ -136,7 +141,7 @@ class RelayConversation:
         except Exception as error:
             return self._substitute(request, error)
         self._last = faults.Sent(request, packet.request, packet.budget, packet.tokens)
-        self._prepared_at, self._is_fitted = time.monotonic(), bool(fitted)
+        self._prepared_at, self._is_fitted = time.monotonic(), "window" in fitted
         self.name = self.hidden_rounds.name = hosting.tip_of(self._fallback.context).conversation
         if packet.enforce:
             raise Stopped(packet.handoff)
@@ -149,9 +154,9 @@ class RelayConversation:
             return None
         return hosting.assignment_of(self._fallback.context, taken.packet)
 
-    def learn(self, request: Json, overflow: Overflow, counted: int) -> None:
-        """Note that the upstream has refused a packet which we counted at so many tokens."""
-        self._windows.learn(self.name, request, overflow, counted, self._last_step_key)
+    def learn(self, request: Json, overflow: Overflow, packet: Packet) -> None:
+        """Note that the upstream has refused a packet as too large."""
+        self._windows.learn(self.name, request, overflow, packet, self._last_step_key)
 
     def lacks_a_window(self, taken: Outgoing) -> bool:
         """Return whether to ask the upstream for its window. It is asked again only if that has helped."""
@@ -211,6 +216,8 @@ class RelayConversation:
             if self._wire.is_held(last.response) and (last.results or shown_id != last_id):
                 record = {"id": last_id, "results": last.results}
                 self._continuations.keep(self.name, str(shown_id), record, self._last_step_key)
+            for id, hidden in hidden_after(self._wire, rounds if self._wire.is_held(last.response) else []).items():
+                self._continuations.keep(self.name, id, {"id": id, "results": hidden}, self._last_step_key)
 
     @property
     def _last_step_key(self) -> str:

@@ -23,7 +23,16 @@ from clearhead.text.masking import masked
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.formats.streams import StreamJoiner
 from clearhead.wire.message import HiddenTools
-from clearhead.wire.overflow import OLLAMA_PAGE, Overflow, Window, error_in, is_ollamas, ollama_window, overflow_in
+from clearhead.wire.overflow import (
+    OLLAMA_PAGE,
+    Overflow,
+    Window,
+    error_in,
+    is_ollamas,
+    is_passing,
+    ollama_window,
+    overflow_in,
+)
 from clearhead.wire.plain import Json, decoded, encoded, object_in, size_in_bytes
 
 MOST_REPLY_BYTES = 256 * 2**20
@@ -32,6 +41,7 @@ _TOTAL = "clearhead_total"
 _OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
 _RETRY_LIMITS = RetryLimits(overflows=1, retries=2, counts_overflows=True)
 _LONGEST_PAUSE = 20
+_UNAVAILABLE = 503
 # Reading a body, with no other work on it, takes about this share of the time.
 _READING_SHARE = 64
 _T = TypeVar("_T")
@@ -44,11 +54,14 @@ class _Refused(Failure):
     def __init__(self, head: Head, body: bytes, joiner: StreamJoiner | None, is_stream: bool = False) -> None:
         self.head, self.body, self.is_stream, self._has_begun = head, body, is_stream, joiner is not None
         has_output = is_stream and joiner and joiner.has_output
-        self.overflow = overflow_in(body) if head.status in _OVERFLOW_STATUSES and not has_output else None
+        # The first round's error is the client's to handle, as it would be without us.
+        self._is_passing = bool(is_stream and joiner and joiner.is_later_round and not has_output and is_passing(body))
+        self.overflow = overflow_in(body, head.status) if head.status in _OVERFLOW_STATUSES and not has_output else None
 
     def pause(self, retries: int) -> float | None:
         """Leave retries to the client, until it has had its 200 and can no longer make them."""
-        return pause(self.head.status, self.head.get, retries, _LONGEST_PAUSE) if self._has_begun else None
+        status = _UNAVAILABLE if self._is_passing else self.head.status
+        return pause(status, self.head.get, retries, _LONGEST_PAUSE) if self._has_begun else None
 
 
 class Exchange:
@@ -240,9 +253,10 @@ class Exchange:
         if not overflow or not refused.packet or refused.packet.unmanaged:
             return False
         self.report.overflows += 1
-        self._conversation.learn(request, overflow, refused.packet.tokens)
+        self._conversation.learn(request, overflow, refused.packet)
         self._prepare(request)
-        if self._outgoing.packet and self._outgoing.packet.tokens < refused.packet.tokens:
+        packet, is_lighter = self._outgoing.packet, len(self._encoded) < len(body)
+        if packet and (is_lighter if overflow.is_of_bytes else packet.tokens < refused.packet.tokens):
             return True
         self._outgoing, self._encoded = refused, body
         return False

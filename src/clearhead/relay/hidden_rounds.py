@@ -23,6 +23,7 @@ from clearhead.errors import RequestError, StoreError
 from clearhead.identity import STEPS_TO_BE_SURE
 from clearhead.journal.names import tenant_of
 from clearhead.journal.store import Records, Store
+from clearhead.relay.loop import Round
 from clearhead.wire.credentials import item_without_credentials, with_credentials_of
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.message import Call, Message
@@ -80,7 +81,7 @@ class HiddenRounds:
         """Guess the same for a client that drops its oldest turns. The last two items may have a cache marker."""
         return len(self.items) > 3 and self.items[-3] in items[-_NEAR_THE_END:]
 
-    def restore(self, items: Sequence[Any], name: str, audience: Audience) -> list[Any]:
+    def restore(self, items: Sequence[Any], name: str, audience: Audience, is_resuming: bool) -> list[Any]:
         """Return the history as the model had it. `name` is the conversation's, unless its client dropped turns."""
         shared, is_same, self._audience = self.shared(items), audience == self._audience, audience
         # The known objects, since the next stage compares them far faster than equal copies.
@@ -107,7 +108,7 @@ class HiddenRounds:
             unknown, self._is_whole = turns, False
         self._resolve(turns, unknown, [*saved, *(records[0] for records in self._unsaved)])
         self.items, self._turns, self._compared = items, turns, None
-        return self._true()
+        return self._true(is_resuming)
 
     def remember(self, shown: list[Json], true: list[Json], results: list[Json], could_hide: bool) -> None:
         """Note a reply. One that hid nothing is noted too, so that it never gets the rounds of a twin."""
@@ -197,7 +198,7 @@ class HiddenRounds:
         prompt, rest = self._audience
         return bool(rest) and record["prompt"] == prompt and record.get("rest") in (rest, None)
 
-    def _true(self) -> list[Any]:
+    def _true(self, is_resuming: bool) -> list[Any]:
         """Return the history with its hidden rounds.
 
         It is built from the end, so that results can join what follows.
@@ -212,6 +213,8 @@ class HiddenRounds:
                     items = wire.as_echoed(with_credentials_of(echo, turn.record["items"]), echo)
                     turn.true = items, wire.open_calls(items)
                 (items, calls), results, following = turn.true, turn.record["results"], self.items[turn.stop : stop]
+                if is_resuming and turn.stop == len(self.items):  # the reply is not over
+                    results = []
                 pieces += [
                     wire.joined(calls, results, following) if results or wire.names_results else following,
                     items,
@@ -338,6 +341,7 @@ _MOST_TENANTS_WITH_AN_ID = 16
 class Continuations:
     """Keep what a request lacks that goes on from a reply's id: the id of its last round, and our results for it.
 
+    One that names a reply's items by their ids lacks our calls and results between them, which are kept likewise.
     Such a request has no history to find them by, and is refused without them. So the latest outlast an outage.
     """
 
@@ -368,6 +372,20 @@ class Continuations:
                 own = (each.record for each in found[::-1] if tenant_of(each.conversation) == tenant_of(conversation))
                 return next(own, None)
         return cached
+
+
+def hidden_after(wire: WireFormat, rounds: Sequence[Round]) -> dict[str, list[Json]]:
+    """Return a reply's hidden calls with their results, by the id of the item before them that the client saw."""
+    following: dict[str, list[Json]] = {}
+    seen = ""
+    for each in rounds:
+        results = iter(each.results)
+        for item in each.items:
+            if (call := wire.call_in(item)) and each.hidden.hides(call):
+                following.setdefault(seen, []).extend([item, *itertools.islice(results, 1)])
+            else:
+                seen = str(item.get(wire.id_key) or "")
+    return {id: items for id, items in following.items() if id}
 
 
 def _response_anchor(id: str) -> str:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
 from clearhead.errors import ClearheadError
-from clearhead.prompts.tools import LAST_ROUND
+from clearhead.prompts.tools import CUT_OFF, LAST_ROUND
 from clearhead.relay.effects import Steps, Work
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.message import Call, HiddenTools
@@ -44,19 +45,28 @@ def run_rounds(
     while len(rounds) < MOST_ROUNDS:
         response, hidden = yield from ask(request)
         items = wire.reply_items(response) if hidden.names else []
-        calls = wire.open_calls(items)
+        calls = wire.open_calls(_paused(wire, request) + items if hidden.names else [])
         ours = [call for call in calls if hidden.hides(call)]
-        goes_on = bool(ours) and ours == calls and not wire.is_cut(response)
+        is_cut = bool(ours) and wire.is_cut(response)
+        goes_on = bool(ours) and ours == calls and not is_cut
         suffix = LAST_ROUND if goes_on and len(rounds) >= MOST_ROUNDS - 3 else ""
-        answers = (yield Work(partial(_answers, ours, answer, suffix))) if ours else []
+        answers = [(call, CUT_OFF) for call in ours]
+        if ours and not is_cut:
+            answers = yield Work(partial(_answers, ours, answer, suffix))
         rounds.append(Round(response, hidden, items, wire.result_items(answers)))
         if not goes_on:
             return rounds
-        request = wire.extended(request, items + rounds[-1].results)
+        request = wire.next_round(request, response, items + rounds[-1].results)
     raise TooManyRounds(
         f"the model called only Clearhead's tools {MOST_ROUNDS} times in a row: "
         "ask it again, or set own_tools to false for this model"
     )
+
+
+def _paused(wire: WireFormat, request: Json) -> list[Json]:
+    """Return the start of the reply that a request resumes. Its calls are still open."""
+    items = reversed(wire.history(request)) if wire.is_resuming(request) else ()
+    return list(itertools.takewhile(lambda item: wire.parse(item).role == "assistant", items))[::-1]
 
 
 def _answers(calls: list[Call], answer: Callable[[str, str], str], suffix: str) -> list[tuple[Call, str]]:

@@ -11,7 +11,6 @@ from urllib.parse import quote
 from clearhead import prices
 from clearhead.audit.bill import input_of
 from clearhead.briefs.briefing import Assignment
-from clearhead.errors import StoreError
 from clearhead.packet import Packet
 from clearhead.prices import Usage
 from clearhead.relay.caller import PREFIX
@@ -37,8 +36,12 @@ class LogThrottle:
         """Return whether to log a fault of this kind: it has not been logged within the last minute."""
         now = time.monotonic()
         if is_new := now - self._logged_at.get(kind, float("-inf")) > _QUIET_SECONDS:
-            self._logged_at[kind] = now
+            recent = {each: at for each, at in self._logged_at.copy().items() if now - at <= _QUIET_SECONDS}
+            self._logged_at = recent | {kind: now}
         return is_new
+
+
+_during_faults = LogThrottle()
 
 
 class Cost(NamedTuple):
@@ -102,7 +105,7 @@ class Report:
             self.is_brief_due |= self.packet.wants_brief
             self.brief_tokens += self.packet.brief_tokens
             for warning in self.packet.warnings:
-                if not (fault and StoreError.__name__ in warning):  # the store's fault has had its line
+                if not fault or _during_faults.is_new(warning):  # a source that needs the store fails at each request
                     log.warning("%s: %s", self.conversation, warning)
 
     def add(self, response: Json) -> None:

@@ -11,6 +11,8 @@ from clearhead.wire.overflow import Overflow
 
 _PASSING_STATUSES = (408, 409, 429)
 _FIRST_PAUSE = 0.5
+# A refusal of a body's size seldom names the limit, and each smaller packet has about half of the bytes.
+_MOST_FOR_BYTES = 4
 _T = TypeVar("_T")
 
 
@@ -55,7 +57,8 @@ def send_with_retries(
         try:
             return (yield from send()), Resends(total, overflows)
         except Failure as failure:
-            if failure.overflow and overflows < limits.overflows and (yield shrink(failure.overflow)):
+            most = _MOST_FOR_BYTES if failure.overflow and failure.overflow.is_of_bytes else limits.overflows
+            if failure.overflow and overflows < most and (yield shrink(failure.overflow)):
                 overflows += 1
             elif not repair(failure):
                 retries = total if limits.counts_overflows else total - overflows
@@ -69,7 +72,7 @@ def pause(status: int, header: Callable[[str], str | None], retries: int, longes
     """Return the seconds to wait after an HTTP error. None if that would not help, or the server asks for too long."""
     if (status < 500 and status not in _PASSING_STATUSES) or header("x-should-retry") == "false":
         return None
-    asked = header("retry-after") or ""
-    if asked.isascii() and asked.replace(".", "", 1).isdigit():
-        return float(asked) if float(asked) <= longest else None
+    for name, per_second in (("retry-after-ms", 1000), ("retry-after", 1)):
+        if (asked := header(name) or "").isascii() and asked.replace(".", "", 1).isdigit():
+            return seconds if (seconds := float(asked) / per_second) <= longest else None
     return float(min(_FIRST_PAUSE * 2**retries, longest) * random.uniform(0.75, 1))

@@ -11,14 +11,16 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from clearhead.budget import reserve_for
 from clearhead.errors import StoreError
 from clearhead.journal.store import Store
+from clearhead.packet import Packet
 from clearhead.settings import Settings
 from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.meter import reserve_in
 from clearhead.wire.overflow import Overflow, Window
-from clearhead.wire.plain import Json, digest
+from clearhead.wire.plain import Json, digest, size_in_bytes
 
 _KEPT_SECONDS = 3600
 _KEPT_ITEMS = 40
@@ -45,25 +47,37 @@ class Windows:
 
     def settings(self, name: str, request: Json, advertised: Window | None) -> dict[str, int]:
         """Return what to give the `Context` for this request, beyond the user's settings."""
+        stated, inferred = self._records(name, request)
+        most = inferred.get("bytes", self._settings.max_bytes)
+        fitted = {"max_bytes": most} if most < self._settings.max_bytes else {}
+        windows = [Window(*record["window"]) for record in (stated, inferred) if record.get("window")]
+        windows += [advertised] if advertised and not self._settings.window else []
+        if not windows or (window := min(windows)).tokens >= (self._settings.window or window.tokens + 1):
+            return fitted
+        reserve, asked = self._reserve(window, request), self._wire.reply_tokens(request)
+        is_usual = reserve == asked == reserve_for(window.tokens, asked)
+        return fitted | {"window": window.tokens} | ({} if is_usual else {"reserve": reserve})
+
+    def _records(self, name: str, request: Json) -> tuple[Json, Json]:
+        """Return what holds for this request of what was stated, and of what we inferred. Either may be empty."""
         stated, inferred = self._anchor(request), self._anchor(request, name)
         saved = list(self._learned)
         with contextlib.suppress(StoreError):
             saved += [(anchor, record) for _, anchor, record in self._store.find([stated, inferred], _MOST_RECORDS)]
         fresh = sorted((each for each in saved if each[1]["time"] > time.time() - _KEPT_SECONDS), key=_time)
         marks = self._marks(request) if any(anchor == inferred for anchor, _ in fresh) else []
-        records = [record for anchor, record in fresh if anchor == stated][-1:]
-        records += [each for anchor, each in fresh if anchor == inferred and each["mark"] in marks[: each["reach"]]][
-            -1:
-        ]
-        windows = [Window(*record["window"]) for record in records if record["window"]]
-        windows += [advertised] if advertised and not self._settings.window else []
-        if not windows or (window := min(windows)).tokens >= (self._settings.window or window.tokens + 1):
-            return {}
-        reserve, asked = self._reserve(window, request), self._wire.reply_tokens(request)
-        return {"window": window.tokens} | ({} if reserve == asked else {"reserve": reserve})
+        theirs = (each for anchor, each in reversed(fresh) if anchor == stated)
+        ours = (
+            each for anchor, each in reversed(fresh) if anchor == inferred and each["mark"] in marks[: each["reach"]]
+        )
+        return next(theirs, {}), next(ours, {})
 
-    def learn(self, name: str, request: Json, overflow: Overflow, counted: int, requires: str = "") -> None:
-        """Note the refusal of a packet of `counted` tokens. What we infer holds for this request, until `confirm`."""
+    def learn(self, name: str, request: Json, overflow: Overflow, packet: Packet, requires: str = "") -> None:
+        """Note the refusal of a packet. What we infer holds for this request, until `confirm`."""
+        if overflow.is_of_bytes:  # a compaction goes well below the limit, so this need only force one
+            self._infer(name, request, {"bytes": int(size_in_bytes(packet.request) * _MARGIN)}, requires)
+            return
+        counted = packet.tokens
         window, fitting = overflow.window, int(counted * _BLIND_CUT)
         if window:
             room = window.tokens - self._reserve(window, request)
@@ -78,8 +92,11 @@ class Windows:
         # The window that leaves this much once the reply's reserve has come off it.
         holds_reply = bool(window and window.holds_reply)
         reserve = self._reserve(Window(fitting * 4 // 3, holds_reply), request)
-        record = {"window": [max(fitting + reserve, 1), holds_reply], "mark": self._marks(request)[0], "reach": 1}
-        self._note(name, self._anchor(request, name), record, requires)
+        self._infer(name, request, {"window": [max(fitting + reserve, 1), holds_reply]}, requires)
+
+    def _infer(self, name: str, request: Json, limit: Json, requires: str) -> None:
+        record = {"window": None} | self._records(name, request)[1] | limit
+        self._note(name, self._anchor(request, name), record | {"mark": self._marks(request)[0], "reach": 1}, requires)
 
     def state(self, name: str, request: Json, window: Window, requires: str = "") -> None:
         """Note the window that the upstream has stated."""
@@ -89,7 +106,7 @@ class Windows:
         """Make an inferred window last, since the upstream took the smaller packet right after refusing the larger."""
         anchor, record = self._learned[-1]
         if anchor == self._anchor(request, name):
-            self._note(name, anchor, record | {"window": None} if self._settings.window else _lasting(record), requires)
+            self._note(name, anchor, _lasting(record | {"window": None} if self._settings.window else record), requires)
 
     def refute(self, name: str, request: Json, requires: str = "") -> None:
         """Drop what we have learned, since the upstream took a packet that it could not hold."""

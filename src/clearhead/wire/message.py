@@ -40,6 +40,8 @@ class Part(Struct, frozen=True, dict=True):
     media: Media | None = None
     loads: tuple[str, ...] = ()
     """Deferred tools whose schemas this part brings into view."""
+    is_citable: bool = False
+    """Whether its text comes from blocks that the model is asked to cite."""
 
     @lazy
     def tokens(self) -> int:
@@ -74,6 +76,7 @@ class Change(NamedTuple):
     part: int
     action: Literal["replace", "drop", "detach"]
     text: str = ""
+    is_citable: bool = False
 
 
 class Call(NamedTuple):

@@ -14,6 +14,8 @@ WINDOW_PAGES = ("/props", "/v1/models")
 OLLAMA_PAGE = "/api/ps"
 """It lists only the models that are loaded, so it is of use only after a reply."""
 _READ = 10_000
+_TOO_LARGE = 413
+_PASSING = re.compile(r"overloaded|rate_limit|slow_down|unavailable|(?:api|server|timeout)_error|:(?:408|429|5\d\d)\b")
 _HOLDERS = ("response", "error", "message", "detail", "metadata", "raw")
 _CODES = ("code", "type", "n_ctx", "n_prompt_tokens")
 # Those of all formats, since a gateway passes on its provider's error whatever the format of the request.
@@ -41,23 +43,37 @@ class Overflow(NamedTuple):
     message: str = ""
     code: str = ""
     """The error's code, type and figures, which cannot be an echo."""
+    is_of_bytes: bool = False
+    """Whether it was the body that was too large, whatever its tokens."""
 
     def less_echoes(self, request: Json) -> Overflow | None:
         """Read it again without the words that it may only have quoted from the request. None if no sign is left."""
+        if self.is_of_bytes:
+            return self
         sent = _flat(" ".join(strings_in(request))).lower()
         return _overflow(self.message, self.code, lambda phrase: phrase.lower() in sent)
 
 
-def overflow_in(body: bytes) -> Overflow | None:
+def overflow_in(body: bytes, status: int = 400) -> Overflow | None:
     """Return the overflow that an error's body reports, if it reports one.
 
     Only its own message and code are read. Its other fields may repeat the request or a model's output.
     """
+    overflow = _overflow(*_message_and_code(body), lambda _: False)
+    return overflow or (Overflow(None, None, is_of_bytes=True) if status == _TOO_LARGE else None)
+
+
+def is_passing(body: bytes) -> bool:
+    """Return whether an error within a stream, which has no status, is one that may be gone at the next attempt."""
+    return bool(_PASSING.search(_message_and_code(body)[1]))
+
+
+def _message_and_code(body: bytes) -> tuple[str, str]:
     text = body.decode(errors="replace")
     is_event = text.lstrip().startswith(("data:", "event:"))
     parsed = as_json(text.partition("data:")[2] if is_event else text)
     messages, codes = _said(parsed) if isinstance(parsed, dict | list) else ([text], [])
-    return _overflow(_flat(" ".join(messages)[:_READ]), " ".join(codes), lambda _: False)
+    return _flat(" ".join(messages)[:_READ]), " ".join(codes)
 
 
 def _said(node: object) -> tuple[list[str], list[str]]:

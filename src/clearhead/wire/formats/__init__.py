@@ -46,3 +46,8 @@ def sent_with(headers: Mapping[str, str]) -> WireFormat:
 def usage_of(response: Json) -> Usage | None:
     """Return the tokens that a response reports. Its format need not be the request's: frameworks convert them."""
     return next(filter(None, (wire.usage(response) for wire in FORMATS.values())), None)
+
+
+def prompt_tokens_of(response: Json) -> int | None:
+    """Return the size that a response in any format reports for its request alone, if it does."""
+    return next((wire.prompt_tokens(response) for wire in FORMATS.values() if wire.usage(response)), None)

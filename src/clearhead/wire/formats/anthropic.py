@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 
 from clearhead.text import compact_json
@@ -27,7 +28,9 @@ _OWN_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "redacted_thinking"
 _USUAL_REPLY_LIMIT = 8_192
 _MOST_MARKS = 4
 _STEADY_SECTIONS = 2
-_CUT = ("max_tokens", "refusal", "model_context_window_exceeded")
+_CUT = ("max_tokens", "refusal", "model_context_window_exceeded", "schema_enforcement_failed", "server_timeout")
+# DeepSeek answers to Claude's names too. It signs with the reply's id, and demands its thinking back.
+_NO_SIGNATURE = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _INPUT_COUNTS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
 
 
@@ -40,7 +43,7 @@ class Anthropic(CommonFormat):
     telltale_header = "anthropic-version"
     sdk = Sdk("anthropic", "AnthropicError")
     overflow_phrases = OverflowPhrases(
-        signs=("prompt is too long", "exceed context limit"),
+        signs=("prompt (?:is )?too long", "exceed context limit", "input is too long"),
         window=(r"(?:\d > |tokens > )(\d{3,9})",),
         prompt=(r"(?:too long: |context limit: )(\d{1,9})",),
         counts_reply=("exceed context limit",),
@@ -81,6 +84,25 @@ class Anthropic(CommonFormat):
         """Anthropic demands a limit on the reply, and caches only if asked to."""
         return super().blank(model, reply_tokens or _USUAL_REPLY_LIMIT) | {"cache_control": {"type": "ephemeral"}}
 
+    def extended(self, request: Body, items: Sequence[Json]) -> Json:
+        """Leave out the tokens, which hold only for the history that they came with."""
+        longer = {
+            key: value for key, value in super().extended(request, items).items() if key != "fallback_credit_token"
+        }
+        if field_of(longer.get("resumption"), "token"):
+            longer["resumption"] = {key: value for key, value in longer["resumption"].items() if key != "token"}
+        return longer
+
+    def next_round(self, request: Body, response: Json, items: Sequence[Json]) -> Json:
+        """Stay in the container that holds the model's files."""
+        longer, given = self.extended(request, items), request.get("container")
+        if id := field_of(response.get("container"), "id"):
+            longer["container"] = given | {"id": id} if isinstance(given, dict) else id
+        return longer
+
+    def is_resuming(self, request: Body) -> bool:
+        return bool(field_of(request.get("resumption"), "token") or request.get("fallback_credit_token"))
+
     def parse(self, raw: Json) -> Message:
         role = role_of(raw, _ROLES)
         if isinstance(raw.get("content"), str):
@@ -93,13 +115,15 @@ class Anthropic(CommonFormat):
         return {"name": name, "description": description, "input_schema": schema}
 
     def is_server_held(self, request: Body, messages: Sequence[Message]) -> bool:
-        thread = request.get("thread")
-        return isinstance(thread, dict) and thread.get("type") == "continue"
+        """A thread's first request counts too: the later ones build on its tools, its history and its reply's id."""
+        return bool(request.get("thread"))
 
     def pin(self, message: Message) -> Pin | None:
         blocks = self.as_blocks(message.raw.get("content"))
         if summaries := [block for block in blocks if block.get("type") == "compaction"]:
-            return Pin("compaction", {"role": message.raw["role"], "content": self.unmarked(summaries[-1:])})
+            written = [block for block in summaries if block.get("content")]  # the server ignores the others
+            raw = {"role": message.raw["role"], "content": self.unmarked((written or summaries)[-1:])}
+            return Pin("compaction", raw, stands_alone=bool(written))
         if message.role != "system" or message.raw.get("clear_at"):
             return None
         changes_tools = any(block.get("type") != "text" for block in blocks)
@@ -137,10 +161,12 @@ class Anthropic(CommonFormat):
         return [{"role": "user", "content": content}] if content else []
 
     def is_cut(self, response: Json) -> bool:
-        return response.get("stop_reason") in _CUT
+        resumption = field_of(response.get("stop_details"), "resumption")
+        return response.get("stop_reason") in _CUT or bool(field_of(resumption, "token"))
 
     def merged(self, responses: Sequence[Json], hidden: Sequence[HiddenTools]) -> Json:
-        return responses[-1] | {"content": self.visible_output(responses, hidden)}
+        container = [{"container": each["container"]} for each in responses if each.get("container")]
+        return responses[-1] | {"content": self.visible_output(responses, hidden)} | (container or [{}])[-1]
 
     def error(self, message: str, status: int, code: str) -> Json:
         return {"type": "error", "error": {"type": self.error_type(status), "message": message, "code": code}}
@@ -171,7 +197,8 @@ def _parts(block: Json, path: Path) -> Iterator[Part]:
     kind = str(block.get("type"))
     if kind in ("thinking", "redacted_thinking"):
         sealed = string(block.get("signature") or block.get("data"))
-        yield Part("thinking", string(block.get("thinking")), path, encrypted=len(sealed))
+        editable = () if _NO_SIGNATURE.fullmatch(sealed) else path
+        yield Part("thinking", string(block.get("thinking")), editable, encrypted=len(sealed))
     elif kind.endswith("tool_use"):
         name, call_id = string(block.get("name")), string(block.get("id"))
         yield Part("call", string(block.get("input")), name=name, call_id=call_id, server=kind != "tool_use")
@@ -223,7 +250,8 @@ class AnthropicJoiner(StreamJoiner):
             return self._block(event, data)
         if kind == "message_delta":
             counts = {key: value for key, value in (data.get("usage") or {}).items() if value is not None}
-            self._message |= (data.get("delta") or {}) | {"usage": (self._message.get("usage") or {}) | counts}
+            delta = {key: value for key, value in (data.get("delta") or {}).items() if value or key != "container"}
+            self._message |= delta | {"usage": (self._message.get("usage") or {}) | counts}
             self.response = self._message | {"content": list(self._blocks.values())}
         elif kind == "error":
             self.failure, self.response = event, None
@@ -238,8 +266,11 @@ class AnthropicJoiner(StreamJoiner):
             return b"".join(event.raw for event in self._held)
         # These replace the counts that the first round gave in `message_start`.
         usage = dict.fromkeys(_INPUT_COUNTS, 0) | shown["usage"]
+        container = {"container": shown["container"]} if shown.get("container") else {}
         return b"".join(
-            event.carrying(event.data | {"usage": usage}) if event.data and "delta" in event.data else event.raw
+            event.carrying(event.data | {"usage": usage, "delta": (event.data["delta"] or {}) | container})
+            if event.data and "delta" in event.data
+            else event.raw
             for event in self._held
         )
 

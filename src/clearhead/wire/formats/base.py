@@ -7,6 +7,7 @@ abstract methods, and overrides another only where its default does not fit.
 from __future__ import annotations
 
 import itertools
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple
@@ -24,6 +25,8 @@ Body = Mapping[str, Any]
 """A request as a caller gave it. It may hold an SDK's objects, and has not been checked."""
 REMOVED: Json = {}
 """Put in place of a block while a message is changed, so that the paths of the others stay true."""
+# Other makers copy Claude's thinking blocks. Theirs outlast a change to the history, and some must come back.
+_NOT_CLAUDE = re.compile(r"deepseek|kimi|moonshot|minimax|glm|mimo|qwen|gemini", re.IGNORECASE)
 
 
 class Sdk(NamedTuple):
@@ -52,6 +55,10 @@ class Pin(NamedTuple):
     key: str
     raw: Json
     required: bool = True
+    stands_alone: bool = True
+    """If not, it is sent only ahead of a pin that needs it."""
+    needs: str = ""
+    """The key of such a pin."""
 
 
 class Opening(NamedTuple):
@@ -84,6 +91,8 @@ class WireFormat(ABC):
     overflow_phrases: ClassVar[OverflowPhrases] = OverflowPhrases()
     caches_unasked: ClassVar[bool] = True
     """Whether the provider caches a request that has no cache marker."""
+    most_tools: ClassVar[int | None] = None
+    """How many the provider takes in one request."""
     names_results: ClassVar[bool] = False
     """Whether a result repeats the name of its call, so that `joined` has work to do even if we add no result."""
 
@@ -215,6 +224,14 @@ class WireFormat(ABC):
         """Return the request with these items at the end of its history."""
         return {**request, self.history_key: [*self.history(request), *items]}
 
+    def next_round(self, request: Body, response: Json, items: Sequence[Json]) -> Json:
+        """Return the request that goes on from a response, whose items and their results are these."""
+        return self.extended(request, items)
+
+    def is_resuming(self, request: Body) -> bool:
+        """Return whether a request has a token that holds only if the last one is repeated, with its reply added."""
+        return False
+
     def unstreamed(self, request: Body) -> Json:
         """Return a copy of the request that asks for its response in one piece."""
         return {key: value for key, value in request.items() if key != "stream"}
@@ -258,6 +275,10 @@ class WireFormat(ABC):
         """Return the ids and signatures in an item of a reply, other than its calls' ids."""
         return self.seals(raw)
 
+    def binds_thinking(self, model: str) -> bool:
+        """Return whether a model's thinking blocks are signed over all before them. An alias may stand for Claude."""
+        return "claude" in model.lower() or not _NOT_CLAUDE.search(model)
+
     def seals(self, raw: Json) -> list[Any]:
         """Return what tells an item's reasoning from that of another reply with the same words."""
         return []
@@ -280,17 +301,18 @@ class WireFormat(ABC):
 
     def change(self, message: Message, changes: tuple[Change, ...]) -> Message:
         """Return the message as it is sent. All that the changes do not name stays as it is."""
-        if not changes:
+        if not (changes := tuple(change for change in changes if message.parts[change.part].path)):
             return message
         if message.changed is None or message.changed[0] != changes:
             raw = copied(message.raw)
             for change in changes:
-                part = message.parts[change.part]
+                part = replace(message.parts[change.part], is_citable=change.is_citable)
                 holder, key = _at(raw, part.path[:-1]), part.path[-1]
                 holder[key] = REMOVED if change.action == "drop" else self.rewritten(holder, key, part, change.text)
             detached = [message.parts[change.part].path for change in changes if change.action == "detach"]
             raw = _pruned(self.detach(raw, detached) if detached else raw)
-            if raw.get(self.content_key) == [] and (fillers := [change.text for change in changes if change.text]):
+            is_empty = raw.get(self.content_key) == [] or _only_thinks(message)
+            if is_empty and (fillers := [change.text for change in changes if change.text]):
                 raw[self.content_key] = [self.text_block(fillers[0])]
             message.changed = changes, self.parse(raw)
         return message.changed[1]
@@ -412,6 +434,10 @@ class WireFormat(ABC):
         """Return whether the provider shows a tool to the model only once a message has loaded it."""
         return False
 
+    def undeferred(self, tool: Json) -> Json:
+        """Return a tool as one that the model sees from the start."""
+        return tool
+
     def is_deferring(self, tools: Sequence[Json]) -> bool:
         """Return whether the provider is asked to load tools on demand itself."""
         return any(map(self.is_deferred, tools))
@@ -440,6 +466,10 @@ class WireFormat(ABC):
     @abstractmethod
     def usage(self, response: Json) -> Usage | None:
         """Return the tokens that a response reports. None if it reports none in this format."""
+
+    def prompt_tokens(self, response: Json) -> int | None:
+        """Return the size that a response reports for its request alone. None if the provider has changed it."""
+        return usage.cached + usage.new if (usage := self.usage(response)) else None
 
     def reply_text(self, items: Sequence[Json]) -> str:
         return "".join(part.text for item in items for part in self.parse(item).parts if part.kind == "text")
@@ -541,6 +571,10 @@ class WireFormat(ABC):
         """Return the id of the response that a request goes on from, if it names one."""
         return ""
 
+    def first_references(self, items: Sequence[Any]) -> dict[int, str]:
+        """Return, by their places, the ids in the first reply that a client has echoed as references."""
+        return {}
+
     def continuing(self, request: Body, id: str, results: Sequence[Json]) -> Json:
         """Return the request, going on from another response and with these results first."""
         return dict(request)
@@ -552,7 +586,14 @@ def _at(node: Any, path: Path) -> Any:
     return node
 
 
+def _only_thinks(message: Message) -> bool:
+    said = (part for part in message.parts if part.kind != "thinking" and (part.kind != "text" or part.text))
+    return message.role == "assistant" and not any(True for _ in said)
+
+
 def _pruned(node: Any) -> Any:
     if isinstance(node, list):
         return [_pruned(item) for item in node if item is not REMOVED]
-    return {key: _pruned(item) for key, item in node.items()} if isinstance(node, dict) else node
+    if isinstance(node, dict):
+        return {key: _pruned(item) for key, item in node.items() if item is not REMOVED}
+    return node

@@ -6,6 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from msgspec.structs import replace
+
 from clearhead.errors import RequestError
 from clearhead.text import compact_json
 from clearhead.wire.formats.base import Body, OverflowPhrases, WireFormat
@@ -15,6 +17,7 @@ from clearhead.wire.formats.common import (
     content_parts,
     field_of,
     in_call_order,
+    listed,
     opaque_parts,
     result_parts,
     role_of,
@@ -43,19 +46,32 @@ class Chat(CommonFormat):
     host = "api.openai.com"
     key_headers = ("authorization", "api-key", "x-goog-api-key")  # Azure and Gemini serve this format too
     sdk = OPENAI_SDK
-    # Those of OpenAI, and of the servers that copy it: llama.cpp, vLLM and Gemini.
+    # Those of OpenAI, and of the servers that copy it. "Too many tokens" is none: Bedrock means a rate limit.
     overflow_phrases = OverflowPhrases(
         signs=(
             "context_length_exceeded|exceed_context_size|maximum context length|exceeds the maximum number of tokens",
             "exceeds? the (?:available )?context (?:window|size)",
+            "maximum prompt length is",  # xAI
+            "reduce the length of the messages",  # Groq
+            r"prompt token count of \d+ exceeds|model_max_prompt_tokens_exceeded",  # Copilot
+            "greater than the context length|loaded with context length of only",  # LM Studio
+            "context window exceeds limit",  # MiniMax
+            "exceeded model token limit",  # Kimi
+            "longer than the model's context length",  # Together
+            "prompt exceeds max length|range of input length should be",  # Z.ai and Qwen
         ),
-        window=(r'(?:"n_ctx": ?|maximum context length is |tokens allowed \(?|configured limit of )(\d{3,9})',),
+        window=(
+            r'(?:n_ctx"?: ?|maximum (?:context|prompt) length is |tokens allowed \(?|configured limit of )(\d{3,9})',
+            r"(?:\d exceeds the limit of |length of only |model token limit: |context length \()(\d{3,9})",
+        ),
         prompt=(
             r'(?:"n_prompt_tokens": ?|token count \(|resulted in |request has )(\d{1,9})',
             r"\((\d{1,9}) in the messages",
+            r"(?:request contains |token count of )(\d{1,9})",
         ),
-        counts_reply=("maximum context length",),
+        counts_reply=("maximum context length|exceeded model token limit",),
     )
+    most_tools = 128
     prompt_keys = ("functions", "response_format")
     reply_limit_keys = ("max_completion_tokens", "max_tokens")
     output_key = "choices"
@@ -75,7 +91,9 @@ class Chat(CommonFormat):
         if role == "tool":
             parts = result_parts(raw, ("content",), Part("result", call_id=string(raw.get("tool_call_id"))))
             return Message(role, tuple(parts), raw, self)
-        return Message(role, (*_reasoning(raw), *content_parts(raw), *_calls(raw)), raw, self)
+        details = list(_details(raw))  # stored edits go by a part's number, so only the first comes before the text
+        reasoning = *_reasoning(raw), *details[:1]
+        return Message(role, (*reasoning, *content_parts(raw), *_calls(raw), *details[1:]), raw, self)
 
     def takes_bare_reply(self, history: Sequence[Message]) -> bool:
         """Say no where turns carry reasoning: DeepSeek refuses one that lacks it."""
@@ -172,8 +190,22 @@ def _reasoning(raw: Json) -> Iterator[Part]:
     """Yield the reasoning. It has no path: DeepSeek and Gemini refuse a call that comes back without it."""
     if text := raw.get("reasoning_content") or raw.get("reasoning"):
         yield Part("thinking", string(text))
-    if details := raw.get("reasoning_details") or raw.get("thinking_blocks") or raw.get("refusal"):
-        yield from opaque_parts({"": details})
+
+
+def _details(raw: Json) -> Iterator[Part]:
+    """Yield a refusal, or the blocks of reasoning that OpenRouter and LiteLLM pass on. Claude's may be dropped."""
+    for key in [key for key in ("reasoning_details", "thinking_blocks") if raw.get(key)] or ["refusal"]:
+        if details := raw.get(key):
+            part = opaque_parts({"": details})[0]
+            is_claudes = key == "thinking_blocks" or any(map(_is_claudes, listed(details)))
+            yield replace(part, kind="thinking", path=(key,)) if is_claudes else part
+
+
+def _is_claudes(detail: object) -> bool:
+    format = field_of(detail, "format")
+    return (
+        bool(field_of(detail, "signature")) if format in (None, "unknown") else string(format).startswith("anthropic")
+    )
 
 
 def _calls(raw: Json) -> Iterator[Part]:

@@ -17,6 +17,7 @@ from clearhead.errors import RequestError
 from clearhead.prices import Usage
 from clearhead.text import compact_json
 from clearhead.wire.formats.base import REMOVED, Body, Opening, Sdk, WireFormat
+from clearhead.wire.formats.citable import is_citable, refilled
 from clearhead.wire.media import Kind, Media
 from clearhead.wire.message import Call, Definition, Message, Part, Path, Role
 from clearhead.wire.plain import Json, copied, objects_in, plain, string
@@ -34,6 +35,10 @@ _SEALS = ("signature", "data", "encrypted_content", "reasoning_content")
 _IDS = ("id", "signature", "data", "encrypted_content")
 _MARK_KEYS = ("cache_control", "prompt_cache_breakpoint")
 _BLOCK_LISTS = ("content", "output", "tool_calls")
+_DONE_BY_THE_PROVIDER = (
+    *("server_tool_use", "mcp_tool_use", "compaction", "mcp_call", "mcp_list_tools", "tool_search_output"),
+    *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
+)
 _CACHE_SECONDS = {"5m": 300, "1h": 3600}
 _ERROR_TYPES = {
     400: "invalid_request_error",
@@ -50,6 +55,7 @@ class CommonFormat(WireFormat):
         | {"temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "logprobs", "top_logprobs"}
         | {"max_tokens", "max_completion_tokens", "max_output_tokens", "tool_choice", "parallel_tool_calls"}
         | {"reasoning", "reasoning_effort", "thinking", "verbosity", "cache_control", "metadata", "client_metadata"}
+        | {"resumption", "fallback_credit_token"}
     )
 
     def error(self, message: str, status: int, code: str) -> Json:
@@ -70,7 +76,7 @@ class CommonFormat(WireFormat):
         return (
             choice in ("auto", "none")
             and all(any(map(str.isalpha, str(stop))) for stop in (stops if isinstance(stops, list) else [stops]))
-            and not (is_remote or request.get("mcp_servers") or request.get("thread"))
+            and not (is_remote or request.get("mcp_servers"))
         )
 
     def personal(self, fields: Body, request: Body) -> Json:
@@ -124,13 +130,18 @@ class CommonFormat(WireFormat):
     def rewritten(self, holder: Any, key: str | int, part: Part, text: str) -> object:
         """Keep the cache marker. The text blocks of a result become one, in the place of the first."""
         if part.kind in ("media", "document"):
-            return self.text_block(text) | mark_of(holder[key])
+            block = refilled([_unmarked(holder[key])], text)[0] if part.is_citable else self.text_block(text)
+            return block | mark_of(holder[key])
         if not isinstance(content := holder.get(key), list):
             return text
         texts = [number for number, block in enumerate(content) if _readable(block) is not None]
         mark = next((mark for number in reversed(texts) if (mark := mark_of(content[number]))), {})
-        for number in texts:
-            content[number] = REMOVED
+        blocks = refilled([_unmarked(content[number]) for number in texts], text) if part.is_citable else {}
+        for place, number in enumerate(texts):
+            content[number] = blocks.get(place, REMOVED)
+        if blocks:
+            blocks[max(blocks)].update(mark)
+            return content
         if not texts:
             content.append(REMOVED)
         content[texts[0] if texts else -1] = self.text_block(text) | mark
@@ -212,6 +223,9 @@ class CommonFormat(WireFormat):
     def is_deferred(self, tool: Json) -> bool:
         return bool(tool.get("defer_loading"))
 
+    def undeferred(self, tool: Json) -> Json:
+        return {key: value for key, value in plain(tool).items() if key != "defer_loading"}
+
     def is_deferring(self, tools: Sequence[Json]) -> bool:
         nodes = (node for tool in tools for node in _within(tool) if isinstance(node, dict))
         return any(str(tool.get("type")).startswith("tool_search") for tool in tools) or any(
@@ -229,6 +243,19 @@ class CommonFormat(WireFormat):
             return Usage(within, max(_sum(usage, "prompt_tokens") - within, 0), _sum(usage, "completion_tokens"))
         new = max(_sum(usage, "input_tokens", "cache_creation_input_tokens") - within, 0)
         return Usage(within + _sum(usage, "cache_read_input_tokens"), new, _sum(usage, "output_tokens"))
+
+    def prompt_tokens(self, response: Json) -> int | None:
+        """The usage is a sum over each time that the model was run between the provider's own tools."""
+        if iterations := list(listed(field_of(response.get("usage"), "iterations"))):
+            is_ours = field_of(iterations[0], "type") == "message"
+            return super().prompt_tokens({"usage": iterations[0]}) if is_ours else None
+        kinds = [field_of(each, "type") for key in ("content", "output") for each in listed(response.get(key))]
+        is_edited = field_of(response.get("context_management"), "applied_edits")
+        return (
+            None
+            if is_edited or any(kind in kinds for kind in _DONE_BY_THE_PROVIDER)
+            else super().prompt_tokens(response)
+        )
 
     def as_echoed(self, items: Sequence[Json], echo: Sequence[Json]) -> list[Json]:
         """Take over the cache marker of the client's copy too."""
@@ -261,7 +288,7 @@ def block_parts(block: Json, path: Path) -> Iterator[Part]:
     if block.get("type") in _TEXT_TYPES:
         yield Part("text", string(block.get("text")), (*path, "text"))
     elif (text := _readable(block)) is not None:
-        yield Part("document", text, path)
+        yield Part("document", text, path, is_citable=is_citable(block))
     elif media := _media_of(block):
         yield Part("media", path=path, media=media)
     else:
@@ -277,9 +304,13 @@ def result_parts(holder: Json, path: Path, result: Part) -> Iterator[Part]:
         return
     blocks = objects_in(holder, str(path[-1]))
     texts = [_readable(block) for block in blocks]
-    yield replace(result, text="\n".join(text for text in texts if text is not None), path=path)
+    if blocks and all(block.get("type") == "tool_reference" for block in blocks):  # no text may stand beside these
+        yield from (result, *(part for block in blocks for part in opaque_parts(block)))
+        return
+    read = {number: text for number, text in enumerate(texts) if text is not None}
+    yield replace(result, text="\n".join(read.values()), path=path, is_citable=any(is_citable(blocks[n]) for n in read))
     for number, block in enumerate(blocks):
-        if texts[number] is None:
+        if number not in read:
             yield from block_parts(block, (*path, number))
 
 

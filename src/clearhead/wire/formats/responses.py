@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -25,7 +26,7 @@ from clearhead.wire.formats.common import (
 from clearhead.wire.formats.streams import Event, StreamJoiner, encode
 from clearhead.wire.media import Media
 from clearhead.wire.message import Call, HiddenTools, Message, Part, Role
-from clearhead.wire.plain import Json, objects_in, plain, string
+from clearhead.wire.plain import Json, digest, objects_in, plain, string
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _STANDING = ("additional_tools", "configuration_update", "compaction")
@@ -131,6 +132,8 @@ class Responses(CommonFormat):
         kind = _kind(message.raw)
         if kind in _STANDING:
             return Pin(kind if kind == "compaction" else message.digest, message.raw)
+        if kind in ("tool_search_call", "tool_search_output"):
+            return _search_pin(message)
         if kind not in _FOLDABLE and not kind.endswith(("_call", "_output")) and not message.raw.get("call_id"):
             return Pin(message.digest, message.raw, required=False)
         return super().pin(message)
@@ -178,12 +181,31 @@ class Responses(CommonFormat):
     def continued_id(self, request: Body) -> str:
         return string(request.get("previous_response_id"))
 
+    def first_references(self, items: Sequence[Any]) -> dict[int, str]:
+        places = (place for place, item in enumerate(items) if isinstance(item, dict) and len(item) <= 2)
+        first = next((place for place in places if _kind(items[place]) == "item_reference"), len(items))
+        reply = enumerate(itertools.takewhile(_is_from_the_model, items[first:]), first)
+        return {place: string(item.get("id")) for place, item in reply if _kind(item) == "item_reference"}
+
     def continuing(self, request: Body, id: str, results: Sequence[Json]) -> Json:
         return {**request, "previous_response_id": id, "input": [*results, *self.history(request)]}
 
 
 def _kind(raw: Json) -> str:
     return str(raw.get("type") or ("item_reference" if raw.keys() <= {"id", "type"} and "id" in raw else "message"))
+
+
+def _search_pin(message: Message) -> Pin:
+    """Keep the tools that a search has loaded, with its call. With its id, an item would need its folded reasoning."""
+    raw = {key: value for key, value in message.raw.items() if key != "id"}
+    call = f"search {raw.get('call_id')}"
+    if "tools" not in raw:
+        return Pin(call, raw, stands_alone=False)
+    return Pin(digest(raw["tools"]), raw, required=False, stands_alone=bool(raw["tools"]), needs=call)
+
+
+def _is_from_the_model(item: object) -> bool:
+    return isinstance(item, dict) and item.get("role") in (None, "assistant") and not _kind(item).endswith("_output")
 
 
 def _lists_tools(item: object) -> bool:
