@@ -186,7 +186,7 @@ def test_a_body_that_is_too_large_is_sent_again_with_fewer_old_pictures(format, 
                 agent.ask()
                 assert picture in taken[-1] and "Screen 0." in taken[-1]
         assert 1 <= len(upstream.requests) - len(taken) <= 3 and " omitted: " in taken[-1]
-        with pytest.raises(API_ERRORS, match="413|Too Large"):
+        with pytest.raises(API_ERRORS, match=r"413|Too Large"):
             agent.user("And this.", agent.picture(encoded_picture(150, 150, seed=1))).ask()
 
 
