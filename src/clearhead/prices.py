@@ -25,6 +25,16 @@ class Usage(NamedTuple):
     output: int = 0
 
 
+class LoggedCall(NamedTuple):
+    """One call of a model, with the usage that an agent's log gives for it."""
+
+    time: float | None
+    model: str
+    usage: Usage
+    for_an_hour: bool = False
+    """Whether its new tokens were written to the one-hour cache."""
+
+
 def window(model: str) -> int | None:
     return next(filter(None, (listed.model.context_window for listed in _listings(model))), None)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,14 +14,14 @@ import msgspec
 
 from clearhead import prices
 from clearhead.audit import harm, origin
-from clearhead.audit.bill import DEFAULT_MODEL, Prompts, is_our_round
-from clearhead.audit.figures import StepFigures, Totals, millionths
+from clearhead.audit.bill import DEFAULT_MODEL, HOUR, Prompts, cost, is_our_round
+from clearhead.audit.figures import StepFigures, Totals, billionths
 from clearhead.audit.origin import Origin
 from clearhead.audit.risk import Needs
 from clearhead.briefs import briefing
 from clearhead.conversation import Conversation
 from clearhead.errors import StoreError
-from clearhead.explain.timeline import Blobs, StepReader, blobs_of
+from clearhead.explain.timeline import Blobs, StepReader, blobs_of, control_texts
 from clearhead.journal import asides, caching
 from clearhead.journal.asides import PendingEvents
 from clearhead.journal.caching import Caching
@@ -34,6 +35,9 @@ from clearhead.wire.harness import own_words
 from clearhead.wire.message import Message
 
 _LONGEST_TITLE = 100
+# An agent's system prompt names it within so many characters.
+_INTRODUCTION = 300
+_AGENTS = re.compile(r"\b(?:Claude Code|Codex|Gemini CLI|[Oo]pen[Cc]ode|pi(?=, a coding agent))\b")
 
 
 def audit(store: Store, name: str) -> Auditor:
@@ -80,6 +84,8 @@ class Auditor:
     """By key, oldest first."""
     title: str = ""
     """The start of the user's first message, without secrets."""
+    agent: str = ""
+    """Whose log it is, or else the agent that its system prompt names."""
     last: Position = field(default_factory=Position)
     _needs: Needs = field(default_factory=Needs)
     _seen: set[str] = field(default_factory=set)
@@ -131,6 +137,7 @@ class Auditor:
             everything=Usage() if is_withheld else everything,
             is_beyond_window=prompts.everything.tokens > (window or math.inf),
             is_compacted=bool(sent.compaction),
+            is_unmanaged=sent.unmanaged,
             signs=list(harm.in_packet(sent)),
         )
         if sent.asks:
@@ -158,6 +165,7 @@ class Auditor:
         unheard = [each for each in messages[first_new:] if each.digest not in self._seen]
         self._needs.hear(unheard if self.steps else [*conversation.request.lead, *unheard])
         self._seen.update(each.digest for each in unheard)
+        self.agent = self.agent or self.origin.agent or _agent_in(conversation)
         if not self.title:
             said = next(filter(conversation.is_users, conversation.pieces(first_new)), None)
             self.title = _title(said.part.text) if said else ""
@@ -195,26 +203,30 @@ class Auditor:
         for key in self._asking:
             self._take_briefs(self.steps[key], briefing.written_for(store, name, [key]), may_repeat=True)
 
-    def totals(self) -> Totals:
-        """Return the figures of all its steps together."""
-        total = Totals.of(each.totals() for each in self.steps.values())
-        total.add(self.logged())
-        return total
+    def entries(self) -> Iterator[tuple[float, str, Totals]]:
+        """Yield the time, model and figures of each step, and of each call whose usage a replay's log gives."""
+        yield from ((each.step.time, each.model, each.totals()) for each in self.steps.values())
+        for call in self.origin.logged:
+            dollars = cost(call.model, call.usage, Caching("history", HOUR if call.for_an_hour else None))
+            yield call.time or 0, call.model, Totals(reported_billionths=billionths(dollars), reported_calls=1)
 
-    def logged(self) -> Totals:
-        """Return what a replay's log says was really spent. It belongs to no one step."""
-        return Totals(
-            reported_millionths=millionths(self.origin.logged_dollars or 0), reported_calls=self.origin.logged_calls
-        )
+    def totals(self) -> Totals:
+        """Return the figures of the whole conversation."""
+        return Totals.of(totals for _, _, totals in self.entries())
+
+    def lasting_notes(self) -> list[str]:
+        """Return the caveats that still hold when its figures are added to others."""
+        steps, notes = self.steps.values(), list(self.origin.notes)
+        models = {each.price_as or each.model for each in steps} | {call.model for call in self.origin.logged}
+        for model in sorted(model for model in models if not prices.is_priced(model)):
+            notes.append(f"{masked(model) or 'The model'} has no listed price, so the bills are at {DEFAULT_MODEL}'s.")
+        if any(each.caching.reach == "nothing" for each in steps):
+            notes.append("The requests have no cache markers, so neither side gets cache hits.")
+        return notes
 
     def notes(self) -> list[str]:
-        """Return the caveats that go with its figures."""
-        steps, notes = self.steps.values(), list(self.origin.notes)
-        for model in sorted({each.price_as or each.model for each in steps}):
-            if not prices.is_priced(model):
-                notes.append(f"{model or 'The model'} has no listed price, so the bills are at {DEFAULT_MODEL}'s.")
-        if any(each.caching.reach == "nothing" for each in steps):
-            notes.append("Requests without cache markers get no cache hits from Anthropic, on either side.")
+        """Return all the caveats that go with its figures."""
+        steps, notes = self.steps.values(), self.lasting_notes()
         if estimates := sum(bool(each.brief_estimate) for each in steps):
             notes.append(
                 f"The bill includes an estimate for {counted(estimates, 'brief')}, each read from the cache. None was"
@@ -254,6 +266,11 @@ def _newest_turn(messages: Sequence[Message], first: int) -> int:
     places = [place for place in range(first, len(messages)) if messages[place].role == "assistant"]
     starts = (place for place in reversed(places) if place == first or messages[place - 1].role != "assistant")
     return next(starts, len(messages))
+
+
+def _agent_in(conversation: Conversation) -> str:
+    prompts = (each.text[:_INTRODUCTION] for each in control_texts(conversation) if each.kind == "system")
+    return next((found[0] for text in prompts if (found := _AGENTS.search(text))), "other")
 
 
 def _title(text: str) -> str:

@@ -22,7 +22,7 @@ DEFAULT_MODEL = "gpt-5.1"
 """Stands in for a model that is not named, or has no listed price."""
 # Providers cache no shorter prefix.
 _SMALLEST_CACHED = 1_024
-_HOUR = 3_600
+HOUR = 3_600
 _USUAL = Caching("history")
 
 
@@ -31,7 +31,7 @@ def cost(model: str, usage: Usage, caching: Caching = _USUAL) -> float:
     return prices.cost(
         model if prices.is_priced(model) else DEFAULT_MODEL,
         usage,
-        for_an_hour=caching.seconds == _HOUR,
+        for_an_hour=caching.seconds == HOUR,
         is_written=caching.reach == "history",
     )
 

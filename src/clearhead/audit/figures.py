@@ -15,8 +15,8 @@ from clearhead.journal.events import Spend, Step
 from clearhead.prices import Usage
 from clearhead.prompts import counted
 
-# Each step's dollars are rounded to whole millionths, so that a total is the same in whatever order it is added up.
-_MILLION = 1_000_000
+# Each step's dollars are rounded to whole billionths, so that a total is the same in whatever order it is added up.
+_BILLION = 1_000_000_000
 
 
 @dataclass
@@ -29,10 +29,11 @@ class StepFigures:
     caching: Caching
     packet: Usage
     everything: Usage
-    """Both are inputs by our own count, so that like is compared with like."""
+    """Both are inputs by our own count and our model of the cache, so that like is compared with like."""
     is_beyond_window: bool
     """Whether everything could not have been sent. No saving is counted then."""
     is_compacted: bool
+    is_unmanaged: bool
     is_answered: bool = False
     reply_tokens: int = 0
     is_reply_ours: bool = False
@@ -56,13 +57,23 @@ class StepFigures:
         caching = self.caching if spend.model == self.model else Caching("history")
         return cost(self.price_as or spend.model, spend.usage, caching)
 
+    def _as_billed(self, usage: Usage, output: int) -> Usage:
+        """Correct an input by how the provider counted the packet. Both sides get the same correction."""
+        counted, report = sum(self.packet), self.reported[-1] if self.reported else None
+        if not (report and counted and report.cached + report.new):
+            return usage._replace(output=output)
+        if self.is_unmanaged:  # the server holds a history that we cannot count
+            return Usage(report.cached, report.new, output)
+        cached, total = (each * (report.cached + report.new) // counted for each in (usage.cached, sum(usage)))
+        return Usage(cached, total - cached, output)
+
     def totals(self) -> Totals:
         """Return its figures in the form that can be added up."""
         model, output = self.price_as or self.model, self.reported[-1].output if self.reported else self.reply_tokens
         summaries = sum(map(self.cost_of, self.summaries))
         briefs = summaries + (cost(model, self.brief_estimate, self.caching) if self.brief_estimate else 0)
-        ours = briefs + cost(model, self.packet._replace(output=output), self.caching)
-        theirs = cost(model, self.everything._replace(output=0 if self.is_reply_ours else output), self.caching)
+        ours = briefs + cost(model, self._as_billed(self.packet, output), self.caching)
+        theirs = cost(model, self._as_billed(self.everything, 0 if self.is_reply_ours else output), self.caching)
         passages, lacked = [need for need in self.needs if need.kind == "passage"], self.lacked
         passages_lacked = sum(need.kind == "passage" for need in lacked)
         return Totals(
@@ -71,8 +82,8 @@ class StepFigures:
             steps_beyond_window=self.is_beyond_window,
             clearhead=Side.of(self.packet, ours),
             everything=Side.of(self.everything, ours if self.is_beyond_window else theirs),
-            brief_millionths=millionths(briefs),
-            reported_millionths=millionths(sum(map(self.cost_of, self.reported)) + summaries * bool(self.reported)),
+            brief_billionths=billionths(briefs),
+            reported_billionths=billionths(sum(map(self.cost_of, self.reported)) + summaries * bool(self.reported)),
             reported_calls=len(self.reported),
             risk=Risk(
                 steps=bool(self.needs),
@@ -94,16 +105,16 @@ class Side:
     tokens: int = 0
     cached: int = 0
     peak_tokens: int = 0
-    millionths: int = 0
+    billionths: int = 0
 
     @classmethod
     def of(cls, usage: Usage, dollars: float) -> Side:
         tokens = usage.cached + usage.new
-        return cls(int(bool(tokens)), tokens, usage.cached, tokens, millionths(dollars))
+        return cls(int(bool(tokens)), tokens, usage.cached, tokens, billionths(dollars))
 
     @property
     def dollars(self) -> float:
-        return self.millionths / _MILLION
+        return self.billionths / _BILLION
 
     @property
     def mean_tokens(self) -> int:
@@ -160,9 +171,9 @@ class Totals:
     steps_beyond_window: int = 0
     clearhead: Side = field(default_factory=Side)
     everything: Side = field(default_factory=Side)
-    brief_millionths: int = 0
+    brief_billionths: int = 0
     """The part of Clearhead's bill that is for briefs and summaries."""
-    reported_millionths: int = 0
+    reported_billionths: int = 0
     """What was really spent, by the usage that the provider reported or that a log holds."""
     reported_calls: int = 0
     risk: Risk = field(default_factory=Risk)
@@ -180,7 +191,7 @@ class Totals:
 
     @property
     def saved_dollars(self) -> float:
-        return (self.everything.millionths - self.clearhead.millionths) / _MILLION
+        return (self.everything.billionths - self.clearhead.billionths) / _BILLION
 
     @property
     def saving(self) -> float:
@@ -188,8 +199,12 @@ class Totals:
         return self.saved_dollars / self.everything.dollars if self.everything.dollars else 0
 
     @property
+    def brief_dollars(self) -> float:
+        return self.brief_billionths / _BILLION
+
+    @property
     def reported_dollars(self) -> float | None:
-        return self.reported_millionths / _MILLION if self.reported_calls else None
+        return self.reported_billionths / _BILLION if self.reported_calls else None
 
     def as_json(self) -> dict[str, Any]:
         return {
@@ -199,7 +214,7 @@ class Totals:
             "clearhead": self.clearhead.as_json(),
             "everything": self.everything.as_json(),
             "saved_dollars": self.saved_dollars,
-            "brief_dollars": self.brief_millionths / _MILLION,
+            "brief_dollars": self.brief_dollars,
             "reported_dollars": self.reported_dollars,
             "reported_calls": self.reported_calls,
             "risk": self.risk.as_json(),
@@ -225,10 +240,11 @@ def _add(total: Any, other: Any) -> None:
             setattr(total, name, max(mine, theirs) if name == "peak_tokens" else mine + theirs)
 
 
-def millionths(dollars: float) -> int:
-    return round(dollars * _MILLION)
+def billionths(dollars: float) -> int:
+    return round(dollars * _BILLION)
 
 
 def money(dollars: float, beside: float = 0) -> str:
     """Write dollars to the cent, or to a hundredth of one if they, and the sum `beside` them, are below one."""
-    return f"{'-' * (dollars < 0)}${abs(dollars):,.{2 if max(abs(dollars), beside) >= 1 else 4}f}"
+    digits = 2 if max(abs(dollars), beside) >= 1 else 4
+    return f"{'-' * (round(dollars, digits) < 0)}${abs(dollars):,.{digits}f}"

@@ -9,6 +9,7 @@ import msgspec
 from clearhead.journal.journal import CHILD, OBSERVED
 from clearhead.journal.names import tenant_of
 from clearhead.journal.store import Store
+from clearhead.prices import LoggedCall
 
 Kind = Literal["live", "observed", "replay", "bench"]
 
@@ -39,9 +40,8 @@ class Origin(msgspec.Struct, frozen=True):
     """What the log does not hold, and the figures therefore lack."""
     replies: dict[str, list[dict[str, Any]]] = {}
     """By a step's key, the model's reply where no later step holds it."""
-    logged_dollars: float | None = None
-    """What the calls cost whose usage the log holds, at list prices."""
-    logged_calls: int = 0
+    logged: tuple[LoggedCall, ...] = ()
+    """The agent's own calls, as far as its log gives their usage."""
     did_fit: bool = False
     """Whether the log shows that this model took the whole history, whatever its listed window."""
 

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from clearhead.cli import bench, eval, forget, mcp, prune, replay, run, serve, show, ui, why
+from clearhead.cli import bench, eval, forget, mcp, prune, replay, report, run, serve, show, ui, why
 from clearhead.cli.common import complain, say
 from clearhead.errors import ClearheadError
 
@@ -17,6 +17,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.command(short_help="See what Clearhead would do to a recorded run.")(replay.replay)
+app.command(short_help="Add up the saving and the risk, in logs or in a store.")(report.report)
 app.command(short_help="Run the proxy, for an agent in any language.")(serve.serve)
 app.command(short_help="Run a small agent in a folder.")(run.run)
 app.command(short_help="Serve recall, beliefs and memory to an MCP client.")(mcp.mcp)

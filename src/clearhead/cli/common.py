@@ -8,6 +8,7 @@ import os
 import re
 import shlex
 import sys
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -99,6 +100,19 @@ def complain(level: str, message: str) -> None:
     from clearhead.text.masking import masked
 
     typer.echo(_printable(f"{level}: {masked(message)}".replace("\n", " "), sys.stderr.encoding), err=True)
+
+
+@contextlib.contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
+    """Show a bar while the block runs, if standard error is a terminal. Give the function the share that is done."""
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
+
+    console = Console(stderr=True)
+    columns = title, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task("", total=1)
+        yield lambda share: progress.update(task, completed=share)
 
 
 def _printable(text: str, encoding: str) -> str:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -23,6 +22,7 @@ from clearhead.cli.common import (
     complain,
     opened_store,
     option,
+    progress_bar,
     say,
     say_json,
     store_path,
@@ -64,8 +64,8 @@ def replay(
         for file in files:
             try:
                 transcript, name = transcripts.read(file, session), _free_name(file, opened)
-                with _progress(transcript.steps) as advance:
-                    outcome = run.replay(transcript, name, model, chosen | {"store": opened}, advance, file.name)
+                with progress_bar("Replaying") as progress:
+                    outcome = run.replay(transcript, name, model, chosen | {"store": opened}, progress, file.name)
             except (TranscriptError, RequestError, BudgetError) as error:
                 complain("error", f"{file}: {error}")
                 continue
@@ -92,18 +92,6 @@ def _free_name(file: Path, store: Store) -> str:
     stem = re.sub(r"[^\w.-]+", "-", _ENDINGS.sub("", file.name)).strip("-.") or "replay"
     names = (stem if number == 1 else f"{stem}.{number}" for number in itertools.count(1))
     return next(name for name in names if store.newest(name) is None)
-
-
-@contextlib.contextmanager
-def _progress(steps: int) -> Iterator[Callable[[], None]]:
-    from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress
-
-    console = Console(stderr=True)
-    columns = ("Replaying", BarColumn(), MofNCompleteColumn(), "steps")
-    with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task("", total=steps)
-        yield lambda: progress.advance(task)
 
 
 def _report(file: Path, outcome: Outcome, misses: bool) -> dict[str, object]:

@@ -38,7 +38,7 @@ def replay(
     name: str,
     model: str | None,
     settings: Mapping[str, Any],
-    advance: Callable[[], None],
+    progress: Callable[[float], None] = lambda share: None,
     file: str = "",
 ) -> Outcome:
     """Prepare a packet for each request of a transcript, and compare the bill with sending everything.
@@ -56,7 +56,7 @@ def replay(
     chosen = {**settings, "own_tools": True, "wire": wire.name, "user_results": is_fenced}
     with Context(id=name, clock=lambda: now, **chosen) as context:
         store = journal_of(context).store
-        for request, reply, time, place in transcript.exchanges:
+        for number, (request, reply, time, place) in enumerate(transcript.exchanges, 1):
             now, request = time or now, request | {"model": model or request.get("model") or usual}
             try:
                 packet = context.prepare(request)
@@ -69,7 +69,7 @@ def replay(
             replies[step.key] = list(reply)
             shortened |= {left.ref for left in packet.left_out if rules.is_shortening(left.rule)}
             warnings += [warning for warning in packet.warnings if warning not in warnings]
-            advance()
+            progress(number / transcript.steps)
         replies = {key: [wire.parse(plain(raw)).stored for raw in reply] for key, reply in replies.items()}
         origin.write(store, step.conversation, replace(source, replies=replies), now)
         audited = audit(store, step.conversation)
