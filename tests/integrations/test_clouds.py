@@ -285,7 +285,7 @@ def test_errors_and_retries_are_botos_own_and_ours_are_not_retried():
         agent.ask()
 
 
-@pytest.mark.parametrize("name", [*BOTO, "bedrock"])
+@pytest.mark.parametrize("name", ["converse", "bedrock"])
 @pytest.mark.parametrize(
     ("failure", "said"),
     [
@@ -304,6 +304,23 @@ def test_a_later_round_that_fails_ends_the_stream_with_an_exception(name, failur
         pytest.raises((botocore.exceptions.EventStreamError, anthropic.APIError), match=said),
     ):
         agent.ask()
+
+
+@pytest.mark.parametrize("name", BOTO)
+def test_a_later_round_that_is_throttled_within_its_stream_is_sent_again(name):
+    throttled = Raw(200, [exception("throttlingException", "Slow down.")], FRAMES)
+    with Cloud([RECALL, throttled, "Done."]) as cloud, agent_on(name, cloud.url, stream=True) as agent:
+        agent.ask()
+    assert agent.text == "Let me look. Done."
+
+
+def test_an_overflow_that_gives_no_figures_gets_a_smaller_packet():
+    too_long = aws_error(400, "ValidationException", "Input is too long for requested model.")
+    with Cloud([too_long, "Done."]) as cloud, agent_on("converse", cloud.url) as agent:
+        for number in range(12):
+            agent.round(noise(number, 25))
+        agent.ask()
+    assert agent.text == "Done." and len(cloud.seen[1].body) < len(cloud.seen[0].body)
 
 
 def test_a_stream_comes_as_it_is_written_and_closing_it_cancels_the_call():

@@ -137,6 +137,22 @@ def test_a_json_result_is_shortened_and_its_picture_and_status_stay():
     assert json.loads(recalled(context, ref="e3.1")) == {"rows": rows}
 
 
+def test_search_results_and_documents_can_still_be_cited_once_they_are_shortened():
+    script, cited = script_of("", ""), {"citations": {"enabled": True}}
+    found = [
+        {"source": f"https://a.test/{n}", "title": f"Page {n}", "content": [{"text": noise(n, 400)}]} for n in (1, 2)
+    ]
+    results = [script.history[place]["content"][0]["toolResult"] for place in (2, 4)]
+    results[0]["content"] = [{"searchResult": each | cited} for each in found]
+    results[1]["content"] = [{"document": {"name": "Policy", "source": {"text": noise(3, 800)}} | cited}]
+    packet = Context(budget=12_000, own_tools=True).prepare(request := script.request())
+    validate("converse", packet.request, request)
+    pages, [policy] = (packet.request["messages"][place]["content"][0]["toolResult"]["content"] for place in (2, 4))
+    assert len(packet.left_out) == 2 and "omitted" in policy["document"]["source"]["text"]
+    assert [each["searchResult"] | {"content": 0} for each in pages] == [e | cited | {"content": 0} for e in found]
+    assert found[1]["content"][0]["text"][-40:] in pages[1]["searchResult"]["content"][-1]["text"]
+
+
 def test_a_moving_cache_point_is_no_edit_and_the_checkpoint_gets_the_spare_ones():
     script, context, last = script_of(), Context(budget=3_000, own_tools=True), None
     for number in range(10):

@@ -15,7 +15,10 @@ OLLAMA_PAGE = "/api/ps"
 """It lists only the models that are loaded, so it is of use only after a reply."""
 _READ = 10_000
 _TOO_LARGE = 413
-_PASSING = re.compile(r"overloaded|rate_limit|slow_down|unavailable|(?:api|server|timeout)_error|:(?:408|429|5\d\d)\b")
+_PASSING = re.compile(
+    r"overloaded|rate_limit|slow_down|unavailable|(?:api|server|timeout)_error|:(?:408|429|5\d\d)\b"
+    r"|(?:throttling|Unavailable|internalServer|modelTimeout|modelStreamError)Exception"
+)
 _HOLDERS = ("response", "error", "message", "detail", "metadata", "raw")
 _CODES = ("code", "type", "n_ctx", "n_prompt_tokens")
 # Those of all formats, since a gateway passes on its provider's error whatever the format of the request.

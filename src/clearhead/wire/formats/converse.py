@@ -15,6 +15,7 @@ from clearhead.prices import Usage
 from clearhead.text import compact_json
 from clearhead.wire.formats.anthropic import mark_sections
 from clearhead.wire.formats.base import REMOVED, Body, Opening, Pin, WireFormat
+from clearhead.wire.formats.citable import is_citable, refilled
 from clearhead.wire.formats.common import field_of, listed, role_of
 from clearhead.wire.formats.frames import FrameDecoder, FrameJoiner, aws_error
 from clearhead.wire.formats.streams import Decoder, Event, StreamJoiner, encode
@@ -145,13 +146,18 @@ class Converse(WireFormat):
         return {"text": text}
 
     def rewritten(self, holder: Any, key: str | int, part: Part, text: str) -> object:
-        """The blocks of a result that are read as text become one, in the place of the first."""
+        """The blocks of a result that are read as text become one, in the place of the first, unless they are cited."""
+        if part.kind == "document" and part.is_citable:
+            return _untyped(refilled([_typed(holder[key])], text)[0])
         if key != "content":
             return super().rewritten(holder, key, part, text)
         content = holder.get("content") or []
         texts = [number for number, block in enumerate(content) if _readable(block) is not None]
-        for number in texts:
-            content[number] = REMOVED
+        cited = refilled([_typed(content[number]) for number in texts], text) if part.is_citable else {}
+        for place, number in enumerate(texts):
+            content[number] = _untyped(cited[place]) if place in cited else REMOVED
+        if cited:
+            return content
         if not texts:
             content.append(REMOVED)
         content[texts[0] if texts else -1] = self.text_block(text)
@@ -265,6 +271,13 @@ class Converse(WireFormat):
         read, written, new, output = (max(n, 0) if isinstance(n := usage.get(key), int) else 0 for key in keys)
         return Usage(read, written + new, output)
 
+    def prompt_tokens(self, response: Json) -> int | None:
+        """The results of the provider's own tools count as input too."""
+        blocks = listed(_within(response, "output", "message").get("content"))
+        return (
+            None if any(_is_servers(_within(block, "toolUse")) for block in blocks) else super().prompt_tokens(response)
+        )
+
     def result_items(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
         """A blank text block is refused, so an empty result has none."""
         results = (
@@ -364,13 +377,14 @@ def _result_parts(result: Json, path: Path) -> Iterator[Part]:
     blocks = objects_in(result, "content")
     texts = list(map(_readable, blocks))
     text, call_id = "\n".join(text for text in texts if text is not None), string(result.get("toolUseId"))
-    yield Part("result", text, path, call_id=call_id, failed=result.get("status") == "error")
+    is_cited = any(_is_cited(block) for block, text in zip(blocks, texts, strict=True) if text is not None)
+    yield Part("result", text, path, call_id=call_id, failed=result.get("status") == "error", is_citable=is_cited)
     yield from (_attachment(block, (*path, number)) for number, block in enumerate(blocks) if texts[number] is None)
 
 
 def _attachment(block: Json, path: Path) -> Part:
     if (text := _readable(block)) is not None:
-        return Part("document", text, path)
+        return Part("document", text, path, is_citable=_is_cited(block))
     holder = _within(block, "guardContent") or block
     for key, kind in _MEDIA_KINDS.items():
         if key in holder:
@@ -396,6 +410,29 @@ def _readable(block: Json) -> str | None:
         except ValueError:  # in another encoding it is counted as a file
             return None
     return None
+
+
+def _is_cited(block: Json) -> bool:
+    return is_citable(_within(block, "searchResult") or _within(block, "document"))
+
+
+def _typed(block: Json) -> Json:
+    """Return a block that is read as text in the shape that Anthropic gives it, which `refilled` takes."""
+    if found := _within(block, "searchResult"):
+        return found | {"type": "search_result"}
+    if document := _within(block, "document"):
+        return document | {"type": "document", "source": {"data": _readable(block)}}
+    return {"type": "text", "text": _readable(block)}
+
+
+def _untyped(block: Json) -> Json:
+    """Return such a block in this format again."""
+    fields = {key: value for key, value in block.items() if key != "type"}
+    if block["type"] == "search_result":
+        return {"searchResult": fields | {"content": [{"text": passage["text"]} for passage in block["content"]]}}
+    if block["type"] == "document":
+        return {"document": fields | {"format": "txt", "source": {"text": block["source"]["data"]}}}
+    return fields
 
 
 class _Joiner(StreamJoiner):
