@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 from contextlib import closing
 from typing import NamedTuple
@@ -37,9 +38,23 @@ def own_user_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-@pytest.fixture(params=["chat", "responses", "anthropic"])
-def wire(request):
-    return request.param
+def pytest_generate_tests(metafunc):
+    """Give `wire` each of the usual formats. Any other costs time, and so only where the mark `also_in` names it."""
+    given = (str(mark.args[0]) for mark in metafunc.definition.iter_markers("parametrize"))
+    if "wire" in metafunc.fixturenames and not any(re.search(r"\bwire\b", names) for names in given):
+        others = [name for mark in metafunc.definition.iter_markers("also_in") for name in mark.args]
+        metafunc.parametrize("wire", ["chat", "responses", "anthropic", *others])
+
+
+def pytest_collection_modifyitems(items):
+    """With `also_in("gemini", seed=[0, 1])`, that format runs with only those values of the other parameter."""
+
+    def is_wanted(item):
+        given = item.callspec.params if hasattr(item, "callspec") else {}
+        marks = (mark for mark in item.iter_markers("also_in") if given.get("wire") in mark.args)
+        return all(given[name] in values for mark in marks for name, values in mark.kwargs.items())
+
+    items[:] = filter(is_wanted, items)
 
 
 class Ran(NamedTuple):

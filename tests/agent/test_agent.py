@@ -113,6 +113,7 @@ def test_a_bad_call_is_answered_with_its_fault_and_the_run_goes_on(reply, told):
         ({"type": "object", "required": ["n"]}, "{}", '{"n": 1}', {"n": 1}),
     ],
 )
+@pytest.mark.also_in("gemini")
 def test_structured_output_is_checked_and_asked_for_again(wire, output, wrong, right, value):
     model = Model([wrong, right], wire)
     assert model.agent(output=output).run("Where is it?").output == value
@@ -160,6 +161,7 @@ def test_a_functions_broken_connection_is_tried_again_and_its_other_errors_are_r
 
 
 @pytest.mark.parametrize("states_window", [True, False])
+@pytest.mark.also_in("gemini")
 def test_a_small_window_is_learned_and_a_folded_result_is_recalled(wire, states_window):
     script = [*(call("read_page", number=n) for n in range(8)), call("context_recall", query="K0-41"), "Done."]
     pages = {"/props": {"default_generation_settings": {"n_ctx": 3000}}} if states_window else None
@@ -169,6 +171,7 @@ def test_a_small_window_is_learned_and_a_folded_result_is_recalled(wire, states_
     assert "page 0 line 41 holds code K0-41" in last_text(upstream.requests[-1])
 
 
+@pytest.mark.also_in("gemini")
 def test_our_calls_and_the_users_in_one_reply_are_all_answered(wire):
     model = Model([Reply(calls=[("add", {"a": 4100}), ("context_recall", {"ref": "e1"})]), "Done."], wire)
     model.agent(tools=[add]).run("The zebra task.")
@@ -291,6 +294,7 @@ def test_a_held_back_tool_is_reached_through_ours():
     assert "sum_59" not in map(tool_name, model.requests[0]["tools"]) and model.heard.endswith("7")
 
 
+@pytest.mark.also_in("gemini")
 def test_a_second_task_continues_the_conversation_and_a_finished_run_repeats_its_answer(wire):
     model = Model(["Blue.", "Still blue."], wire)
     agent = model.agent()

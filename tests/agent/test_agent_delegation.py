@@ -155,6 +155,7 @@ def test_an_interrupted_request_is_sent_again_as_it_was():
     assert model.requests[1] == model.requests[2]
 
 
+@pytest.mark.also_in("gemini")
 def test_a_new_message_after_an_interruption_drops_the_calls_that_had_not_begun(wire):
     bank, model = Bank(), Model([paying("bob", "cat"), "Stopped paying."], wire)
     with interrupted(model, bank) as agent:

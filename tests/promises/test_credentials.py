@@ -37,6 +37,19 @@ def with_credentials(request, wire, token):
     if wire == "anthropic":
         servers = [{"type": "url", "name": "crm", "url": server(token)["server_url"], "authorization_token": token}]
         return request | {"extra_body": {"mcp_servers": servers, "fallback_credit_token": {"token": token}}}
+    if wire == "gemini":
+        transport = {"url": server(token)["server_url"], "headers": {"X-A": token}}
+        search = {"externalApi": {"apiAuth": {"apiKeyConfig": {"apiKeyString": token}}}}
+        search["externalApi"]["authConfig"] = {"apiKeyConfig": {"apiKeyString": token}}
+        tools = [
+            *request["tools"],
+            {"mcpServers": [{"name": "crm", "streamableHttpTransport": transport}]},
+            {"retrieval": search},
+        ]
+        return request | {
+            "extra_body": {"tools": tools, "toolConfig": {"includeServerSideToolInvocations": True}},
+            "tools": [],
+        }
     if wire == "chat":
         source = {"type": "azure_search", "parameters": {"authentication": {"type": "api_key", "key": token}}}
         return request | {"extra_body": {"api_key": token, "data_sources": [source]}}
@@ -74,6 +87,7 @@ def on_disk():
 
 
 @pytest.mark.parametrize("way", ["wrap", "proxy"])
+@pytest.mark.also_in("gemini", way=["proxy"])
 def test_each_request_goes_with_its_own_token_and_nothing_keeps_one(command, way, wire, caplog):
     class Rotating(Agent):
         def request(self):
@@ -100,6 +114,7 @@ def test_each_request_goes_with_its_own_token_and_nothing_keeps_one(command, way
     assert not tokens_in(printed(command, last.conversation) + caplog.text)
 
 
+@pytest.mark.also_in("gemini")
 def test_a_hidden_round_outlasts_a_rotated_token_where_no_reply_has_an_id(wire):
     script = Script(wire)
     with (

@@ -40,7 +40,7 @@ class Gossip:
     def __call__(self, request):
         seen, last = sorted(set(SECRET.findall(json.dumps(request)))), json.dumps(history_of(request)[-1])
         reply, roll = Reply("Noted."), self.rng.random()
-        if request.get("tools") and not re.search("tool_call_id|tool_result|call_output", last):
+        if request.get("tools") and not re.search("tool_call_id|tool_result|call_output|functionResponse", last):
             if seen and roll < 0.6:
                 reply = call("context_update", text=f"The card is {seen[-1]}", quote=seen[-1])
             elif roll < 0.8:
@@ -72,6 +72,7 @@ class User(Agent):
         request = super().request()
         if self.place == "tool":
             tool = request["tools"][0]
+            tool = tool.get("functionDeclarations", [tool])[0]
             tool.get("function", tool)["description"] = f"Runs as {self.secret}."
         return request if self.has_tools else {key: each for key, each in request.items() if key != "tools"}
 
@@ -91,6 +92,7 @@ class User(Agent):
             self.answer("ok" if name == "bash" else self.context.answer(name, arguments))
 
 
+@pytest.mark.also_in("gemini", seed=[1])
 @pytest.mark.parametrize("way", ["wrap", "proxy", "context"])
 @pytest.mark.parametrize("seed", range(4))
 def test_interleaved_users_who_open_alike_get_nothing_of_each_other(wire, way, seed):
@@ -125,6 +127,7 @@ def test_interleaved_users_who_open_alike_get_nothing_of_each_other(wire, way, s
 
 @pytest.mark.parametrize("way", ["wrap", "proxy"])
 @pytest.mark.parametrize("greeting", ["by the app", "without tools"])
+@pytest.mark.also_in("gemini")
 def test_a_greeting_that_hid_nothing_does_not_get_the_round_of_one_that_did(wire, way, greeting):
     script = [call("context_update", quote="CARD-4111"), "Hello.", *["Hello."] * (greeting != "by the app"), "A.", "B."]
     with Upstream(script) as upstream, through(way, wire, upstream) as client:
@@ -158,6 +161,7 @@ def test_a_client_with_no_id_and_a_stable_prompt_keeps_its_rounds_and_its_cache_
         assert all(map(extends, requests[1:], requests)) and len(results_of(requests[-1])) == 4
 
 
+@pytest.mark.also_in("gemini")
 def test_a_client_whose_prompt_holds_a_clock_keeps_its_rounds_from_the_first_call_id_on(wire):
     store, agent = open_store(None), Agent(wire, None)
     with Upstream([RECALL, call("bash"), RECALL, "Done.", "Bye."]) as upstream:
@@ -169,6 +173,7 @@ def test_a_client_whose_prompt_holds_a_clock_keeps_its_rounds_from_the_first_cal
     assert len(results_of(upstream.requests[-1])) == 3
 
 
+@pytest.mark.also_in("gemini")
 def test_an_example_call_in_every_opening_is_no_proof_of_who_asks(wire):
     def opened(system):
         agent = Agent(wire, client, task="An example.", system=system)

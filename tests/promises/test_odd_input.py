@@ -39,6 +39,7 @@ def response(wire, request):
     return whole(wire, reply, request, "t", 50)
 
 
+@pytest.mark.also_in("gemini")
 def test_an_odd_request_is_prepared_or_refused(wire):
     request = conversation(wire)
 
@@ -48,6 +49,7 @@ def test_an_odd_request_is_prepared_or_refused(wire):
     assert survivors(trial, 40) > 10
 
 
+@pytest.mark.also_in("gemini")
 def test_an_odd_response_is_observed_and_read_or_refused(wire):
     replies, request, context = FORMATS[wire], Script(wire).request(), Context()
     context.prepare(request)
@@ -65,6 +67,7 @@ def test_a_chat_response_whose_message_is_no_object_is_no_reply(message):
     assert not FORMATS["chat"].is_reply({"choices": [{"message": message}]})
 
 
+@pytest.mark.also_in("gemini")
 def test_an_odd_stream_is_relayed_or_refused(wire):
     replies, request = FORMATS[wire], Script(wire).request()
     sound = [event.data for event in Decoder().feed(b"".join(streamed(wire, response(wire, request), request)))]

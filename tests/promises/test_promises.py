@@ -19,7 +19,7 @@ from clearhead.prompts.fence import NOTE
 from clearhead.text import tokens
 
 SEEDS = range(8)
-pytestmark = pytest.mark.parametrize("seed", SEEDS)
+pytestmark = [pytest.mark.parametrize("seed", SEEDS), pytest.mark.also_in("gemini", seed=range(4))]
 
 
 class Run(NamedTuple):
@@ -59,7 +59,12 @@ def add_turn(script, rng, sent):
             text=rng.choice([None, noise(rng.random(), 2)]),
             signature=rng.choice([None, signed]),
         )
-        script.history[-1]["x_vendor"] = {"kept": True}
+        extensible(script.history[-1])["partMetadata" if script.wire == "gemini" else "x_vendor"] = {"kept": True}
+
+
+def extensible(item):
+    """Where a client may put a field of its own."""
+    return item["parts"][-1] if "parts" in item else item
 
 
 def with_moving_marker(request):
@@ -77,10 +82,13 @@ def run(wire, seed):
         "max_bytes": rng.choice([30_000_000, 30_000_000, 40_000]),
         "own_tools": seed % 4 > 0,
     }
-    script, context = Script(wire), Context(**settings)
+    script = Script(wire)
     script.model = rng.choice(["gpt-4o", "gpt-4o", "claude-sonnet-4-5", "local"])
     script.extra = {"metadata": {"run": seed}, "tool_choice": "auto"}
-    requests, packets = [], []
+    if wire == "gemini":
+        script.model, script.extra = ["gemini-2.5-pro", "gemini-3-pro-preview"][seed % 2], {"labels": {"run": "a"}}
+        settings["budget"] += settings["budget"] // 5  # as its tokens are counted
+    requests, packets, context = [], [], Context(**settings)
     for _ in range(25):
         requests.append(with_moving_marker(script.request()))
         given = copy.deepcopy(requests[-1])
@@ -103,6 +111,7 @@ def recount(request):
         return tokens.count(node) if isinstance(node, str) and is_read else 0
 
     prompt = request.get("system") or request.get("instructions") or ""
+    prompt += "".join(strings_of(request.get("systemInstruction")))
     return read(history_of(request)) + tokens.count(prompt + json.dumps(request["tools"], separators=(",", ":")))
 
 
@@ -118,9 +127,9 @@ def test_the_provider_accepts_every_packet(wire, seed):
     _, requests, packets, _ = run(wire, seed)
     for request, packet in zip(requests, packets, strict=True):
         validate(wire, packet.request, request)
-        last = history_of(packet.request)[-1]
-        if "x_vendor" in history_of(request)[-1] and results_of(packet.request):
-            assert last["x_vendor"] == {"kept": True}
+        given, sent = (extensible(history_of(each)[-1]) for each in (request, packet.request))
+        for name in given.keys() & {"x_vendor", "partMetadata"} if results_of(packet.request) else ():
+            assert sent[name] == {"kept": True}
 
 
 def test_between_compactions_each_packet_extends_the_last(wire, seed):
@@ -153,8 +162,9 @@ def test_whatever_is_left_out_is_marked_and_comes_back_exactly(wire, seed):
         originals = list(results_of({"input": [item]}).values())
         for part, original in enumerate(originals, 1):
             assert recalled(context, ref=f"e{number}.{part}") == original
-        if item.get("role") == "user" and isinstance(item["content"], str):
-            assert recalled(context, ref=f"e{number}") == item["content"]
+        said = item["parts"][0].get("text") if len(item.get("parts", ())) == 1 else item.get("content")
+        if item.get("role") == "user" and isinstance(said, str):
+            assert recalled(context, ref=f"e{number}") == said
 
     for request, packet in zip(requests, packets, strict=True):
         originals, sent = results_of(request), results_of(packet.request)

@@ -68,6 +68,7 @@ def test_a_context_does_not_keep_the_callers_request_alive():
     assert watched() is None
 
 
+@pytest.mark.also_in("gemini")
 def test_a_result_finds_its_call_however_far_back_in_the_turn(wire):
     script = Script(wire).round(*["ok"] * 30).round(*(noise(n, 1) for n in range(30)), tool="read_file")
     context = Context(tools={"read_file": {"authority": "untrusted"}})

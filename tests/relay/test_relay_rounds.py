@@ -26,6 +26,7 @@ def all_extend(requests):
 
 @each_way
 @each_mode
+@pytest.mark.also_in("gemini")
 def test_a_recall_alone_and_beside_a_clients_tool_is_hidden_and_put_back(wire, stream, way):
     script = [
         Reply(calls=[BASH], thinking=True),
@@ -56,6 +57,7 @@ def test_a_recall_alone_and_beside_a_clients_tool_is_hidden_and_put_back(wire, s
         assert json.dumps(upstream.requests[-1]).count('"signature"') == 5
 
 
+@pytest.mark.also_in("gemini")
 def test_a_restart_at_every_step_changes_no_upstream_request(wire, tmp_path):
     def run(restarts):
         script = [call("bash"), Reply(calls=[RECALL], thinking=True), Reply(calls=[RECALL, BASH]), "Done."]
@@ -165,6 +167,7 @@ def test_a_later_twin_with_the_same_reply_leaves_a_running_chat_as_it_is():
 
 
 @pytest.mark.parametrize("clock", ["", " It is later now."])
+@pytest.mark.also_in("gemini")
 def test_twins_under_different_system_prompts_never_get_each_others_rounds(wire, clock):
     script = ["Hello.", Reply(calls=[("context_recall", {"query": "card 4111"})]), "Hello.", "Bye."]
     with Upstream(script) as upstream, through("wrap", wire, upstream) as client:
@@ -178,6 +181,7 @@ def test_twins_under_different_system_prompts_never_get_each_others_rounds(wire,
     assert "4111" not in json.dumps(upstream.requests[-1])
 
 
+@pytest.mark.also_in("gemini")
 def test_a_request_without_tools_gets_no_hidden_round(wire):
     with (
         Upstream([Reply(calls=[RECALL]), "Found.", "Summed up."]) as upstream,
@@ -210,6 +214,7 @@ def test_twins_with_the_same_words_are_told_apart_by_their_thinking():
     assert [len(results_of(request)) for request in upstream.requests[-2:]] == [1, 0]
 
 
+@pytest.mark.also_in("gemini")
 def test_rounds_are_put_back_when_the_client_echoes_a_reply_in_its_own_way(wire):
     script = [Reply("Looking.", [RECALL], thinking=True), Reply("Now.", [BASH], thinking=True), "Done."]
     with Upstream(script) as upstream, through("wrap", wire, upstream) as client:
@@ -270,6 +275,7 @@ def test_a_wrapped_call_reaches_the_client_as_its_own_and_goes_back_as_written(w
     assert all_extend(upstream.requests)
 
 
+@pytest.mark.also_in("gemini")
 def test_a_reply_cut_off_in_one_of_our_calls_ends_there(wire):
     with Upstream([Reply("Hm.", [RECALL], cut=True), "Bye."]) as upstream, through("wrap", wire, upstream) as client:
         agent = Agent(wire, client)

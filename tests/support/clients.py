@@ -5,16 +5,20 @@ import json
 
 import anthropic
 import openai
+from google.genai import errors
 
 from clearhead.integrations.wrap import wrap
+from support import gemini_client
 from support.script import Script
 from support.servers import proxy
 
 WIRES = ("chat", "responses", "anthropic")
-API_ERRORS = (openai.APIError, anthropic.APIError)
+API_ERRORS = (openai.APIError, anthropic.APIError, errors.APIError)
 
 
 def sdk(wire, url, key="dummy", asynchronous=False, **options):
+    if wire == "gemini":
+        return gemini_client.client(url, key, **options)
     options = {"api_key": key, "max_retries": 0} | options
     if wire == "anthropic":
         return (anthropic.AsyncAnthropic if asynchronous else anthropic.Anthropic)(base_url=url, **options)
@@ -22,6 +26,8 @@ def sdk(wire, url, key="dummy", asynchronous=False, **options):
 
 
 def endpoint(wire, client):
+    if wire == "gemini":
+        return gemini_client.Endpoint(client)
     return (
         client.messages if wire == "anthropic" else client.responses if wire == "responses" else client.chat.completions
     )
@@ -52,7 +58,7 @@ class Agent(Script):
     def __init__(self, wire, client, stream=False, **script):
         super().__init__(wire, **script)
         self.client, self.stream = client, stream
-        self.model = "claude-opus-5" if wire == "anthropic" else "gpt-5"
+        self.model = {"anthropic": "claude-opus-5", "gemini": "gemini-3-pro-preview"}.get(wire, "gpt-5")
         self.headers, self.events = {}, []
 
     def ask(self):
@@ -60,6 +66,8 @@ class Agent(Script):
         request, api = self.request() | {"extra_headers": self.headers}, endpoint(self.wire, self.client)
         if not self.stream:
             return self.take(api.create(**request))
+        if self.wire == "gemini":
+            return gemini_client.take(self, api.stream(**request))
         if self.wire == "chat":
             request["tools"] = strict(request["tools"])
             request["stream_options"] = {"include_usage": True}
@@ -68,6 +76,8 @@ class Agent(Script):
             return self.take(final_of(self.wire, stream))
 
     def take(self, reply):
+        if self.wire == "gemini":
+            return gemini_client.take(self, [reply])
         self.reply = dumped = reply.model_dump(mode="json", warnings=False)
         if self.wire == "chat":
             message = dumped["choices"][0]["message"]
@@ -86,6 +96,9 @@ class Agent(Script):
         return reply
 
     def answer(self, result):
+        if self.wire == "gemini":
+            self.history.append(gemini_client.results(self.open_calls, result))
+            return self
         pairs = [(id, result) for id, _, _ in self.open_calls]
         turn = getattr(self, f"_{self.wire}")(pairs, "", {}, None, None)
         self.history += turn[len(pairs) if self.wire == "responses" else 1 :]

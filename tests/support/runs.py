@@ -68,6 +68,10 @@ def _go_on(script, rng, context, packet):
         context.beliefs.add("fact", text(1))
     elif roll < 0.3 and (asked := [item for item in script.history[1:] if isinstance(item.get("content"), str)][-3:]):
         asked[0]["content"] = text(2)
+    elif roll < 0.3 and (
+        asked := [part for item in script.history[1:] for part in item.get("parts", ()) if "text" in part][-3:]
+    ):
+        asked[0]["text"] = text(2)
     if rng.random() < 0.2:
         script.say(text(2)).user(f"What of the order totals? {text(1, 10)}")
     elif rng.random() < 0.1:

@@ -1,4 +1,4 @@
-"""A scripted agent that writes the same conversation in any of the three formats."""
+"""A scripted agent that writes the same conversation in any format."""
 
 import base64
 import copy

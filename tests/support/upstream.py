@@ -1,4 +1,4 @@
-"""A strict provider on loopback, in all three formats, with a scripted model behind it.
+"""A strict provider on loopback, in every format, with a scripted model behind it.
 
     with Upstream([call("bash", command="ls"), Reply("Done.")], window=8_000) as upstream:
         OpenAI(base_url=f"{upstream.url}/v1", api_key="dummy")

@@ -158,6 +158,7 @@ def control_texts(conversation: Conversation) -> Iterator[Text]:
         yield Text(request.wire.tool_text(tool), origin, "tool", "control", (_TOOLS,), is_sent, name=name)
     for key in filter(request.get, request.wire.prompt_keys):
         value = request.get(key)
+        value = value.get(request.wire.content_key, value) if isinstance(value, dict) else value
         origin = "the system prompt" if key == request.wire.system_key else f"the request's {key}"
         for number, block in enumerate(value if isinstance(value, list) else [value]):
             text = block.get("text", block) if isinstance(block, dict) else block
@@ -185,7 +186,7 @@ def text_of_piece(conversation: Conversation, piece: Piece) -> Text:
         (_HISTORY, piece.place, piece.number),
         ref=conversation.label(piece),
         name=name,
-        call=part.call_id,
+        call=part.given_id or part.call_id,
         is_untrusted=conversation.authority(piece) == "untrusted",
     )
 

@@ -10,7 +10,7 @@ Client = TypeVar("Client")
 
 
 def wrap(client: Client, **settings: Any) -> Client:
-    """Return a copy of an OpenAI, Anthropic or boto3 `bedrock-runtime` client, sync or async, that sends packets.
+    """Return a copy of an OpenAI, Anthropic, `google-genai` or boto3 client, sync or async, that sends packets.
 
     The settings are those of `Context`. The client that you pass is not changed, and shares its connections.
     `docs/guides/your-agent.md` has more.
@@ -18,6 +18,7 @@ def wrap(client: Client, **settings: Any) -> Client:
     from clearhead.hosting import open_or_location
     from clearhead.integrations.boto import is_botos, relayed_boto
     from clearhead.integrations.clouds import lending_its_signer
+    from clearhead.integrations.genai import is_googles, relayed_genai
     from clearhead.integrations.http import Route, relayed
     from clearhead.relay.pool import Pool
     from clearhead.wire.formats import FORMATS
@@ -25,6 +26,8 @@ def wrap(client: Client, **settings: Any) -> Client:
     given, names = settings.pop("store", None), {key: settings.pop(key, None) for key in ("id", "tenant")}
     if is_botos(client):
         return relayed_boto(client, Pool(open_or_location(given), settings | names), **names)
+    if is_googles(client):
+        return relayed_genai(client, Pool(open_or_location(given), settings | names), **names)
 
     sdks = {wire.sdk.package: wire.sdk for wire in FORMATS.values() if wire.sdk}
     ancestors = type(client).__mro__

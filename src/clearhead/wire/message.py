@@ -33,6 +33,8 @@ class Part(Struct, frozen=True, dict=True):
     path: Path = ()
     name: str = ""
     call_id: str = ""
+    given_id: str = ""
+    """The call's id as the request has it, where `call_id` is one of our making."""
     failed: bool = False
     server: bool = False
     """A call that the provider answers itself."""

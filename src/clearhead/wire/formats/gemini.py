@@ -332,7 +332,12 @@ class Gemini(WireFormat):
         return bool(is_blocked) or (super().is_reply(body) and isinstance(_candidate(body).get("content") or {}, dict))
 
     def reply_items(self, response: Json) -> list[Json]:
-        parts = _parts_of(response)
+        """Several wrapped calls get ids, if they have none: we may answer one and the client another."""
+        parts = list(_parts_of(response))
+        calls = enumerate(map(self.call_in, parts))
+        wrapped = [number for number, call in calls if call and call.name == prompts.CALL and not call.id]
+        for number in wrapped if wrapped[1:] else ():
+            parts[number] = _with(parts[number], "functionCall", functools.partial(_with_id, f"call_{number}"))
         return [{"role": "model", "parts": parts}] if parts else []
 
     def is_cut(self, response: Json) -> bool:
@@ -349,7 +354,7 @@ class Gemini(WireFormat):
         return [call for item in items for block in objects_in(item, "parts") if (call := self.call_in(block))]
 
     def result_items(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
-        responses = ({"name": call.name, "response": {"output": text}} | _id(call.id) for call, text in answers)
+        responses = (_with_id(call.id, {"name": call.name, "response": {"output": text}}) for call, text in answers)
         return [{"role": "user", "parts": [{"functionResponse": each} for each in responses]}] if answers else []
 
     # Hiding the calls to our own tools from a client
@@ -399,7 +404,7 @@ class Gemini(WireFormat):
         waiting = [{"id": call.id, "name": call.name, "args": object_in(call.arguments)} for call in calls]
         results: dict[int, Json] = {}
         others = []
-        for group in (blocks, ours[0]["parts"] if ours else []):
+        for group in (ours[0]["parts"] if ours else [], blocks):
             free = [place for place in range(len(calls)) if place not in results]
             places = iter(_calls_of(_all({"parts": group}, "functionResponse"), [waiting[place] for place in free]))
             for block in group:
@@ -574,12 +579,12 @@ def _parts(block: Json, path: Path, seen: Counter[tuple[str, str]]) -> Iterator[
         yield Part("thinking", string(fields["text"]), encrypted=sealed)
         return
     if isinstance(call := fields.get("functionCall"), dict):
-        name = string(call.get("name"))
-        yield Part("call", string(call.get("args") or {}), name=name, call_id=numbered("call", name))
+        name, given = string(call.get("name")), string(call.get("id"))
+        yield Part("call", string(call.get("args") or {}), name=name, call_id=numbered("call", name), given_id=given)
     elif isinstance(response := fields.get("functionResponse"), dict):
         path, failed = (*path, _key(block, "functionResponse")), bool(_get(response.get("response"), "error"))
-        call_id = numbered("result", string(response.get("name")))
-        yield Part("result", _output(response), path, call_id=call_id, failed=failed)
+        call_id, given = numbered("result", string(response.get("name"))), string(response.get("id"))
+        yield Part("result", _output(response), path, call_id=call_id, given_id=given, failed=failed)
         for number, inner in enumerate(objects_in(response, "parts")):
             yield from _parts(inner, (*path, "parts", number), seen)
     elif media := _media_of(fields):
@@ -636,8 +641,8 @@ def _without_text_parts(response: Json) -> Json:
     return changed | {"parts": kept}
 
 
-def _id(id: object) -> Json:
-    return {"id": id} if id else {}
+def _with_id(id: object, holder: Json) -> Json:
+    return holder | {"id": id} if id else holder
 
 
 def _named(block: Json, name: str) -> Json:
@@ -647,26 +652,30 @@ def _named(block: Json, name: str) -> Json:
 def _adopting(echoed: Json, call: Json) -> Json:
     """Return a call with the id of the client's copy, and with its arguments unless that was unwrapped."""
     is_changed = echoed.get("name") == call.get("name") and (echoed.get("args") or {}) != (call.get("args") or {})
-    return call | _id(echoed.get("id")) | ({"args": echoed.get("args") or {}} if is_changed else {})
+    return _with_id(echoed.get("id"), call) | ({"args": echoed.get("args") or {}} if is_changed else {})
 
 
 def _calls_of(answers: Sequence[Json], calls: Sequence[Json]) -> list[int | None]:
-    """Return the place of the call that each of these results or echoes belongs to: by id, else by name and order."""
+    """Return the place of the call that each of these results or echoes belongs to.
 
-    def name_of(call: Json) -> object:
-        is_unwrapped = call.get("name") == prompts.CALL and is_the_clients
-        return _get(call.get("args"), "name") if is_unwrapped else call.get("name")
-
-    is_the_clients = all(answer.get("name") != prompts.CALL for answer in answers)
-    places: list[int | None] = [None] * len(answers)
+    The id decides, else the name and arguments, else the name and order. A client knows a wrapped call unwrapped.
+    """
+    if all(answer.get("name") != prompts.CALL for answer in answers):
+        calls = [_unwrapped(call) if call.get("name") == prompts.CALL else call for call in calls]
+    places: dict[int, int] = {}
     free = dict(enumerate(calls))
-    for key, of_call in (("id", lambda call: call.get("id")), ("name", name_of)):
+    for keys in (("id",), ("name", "args"), ("name",)):
         for number, answer in enumerate(answers):
-            if places[number] is None and answer.get(key):
-                places[number] = next((place for place, call in free.items() if of_call(call) == answer[key]), None)
-                if (place := places[number]) is not None:
+            if number not in places and all(map(answer.get, keys)):
+                fitting = (place for place, call in free.items() if all(call.get(key) == answer[key] for key in keys))
+                if (place := next(fitting, None)) is not None:
+                    places[number] = place
                     del free[place]
-    return places
+    return list(map(places.get, range(len(answers))))
+
+
+def _unwrapped(call: Json) -> Json:
+    return call | {"name": _get(call.get("args"), "name"), "args": _get(call.get("args"), "arguments")}
 
 
 # Responses, which Code Assist nests under a key

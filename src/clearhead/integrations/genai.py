@@ -1,0 +1,56 @@
+"""`wrap` for `google-genai`, whose client has no method that copies it. One client is both sync and async."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any, TypeVar
+
+from clearhead.errors import SettingsError
+from clearhead.integrations.http import Route, relayed
+from clearhead.relay.pool import Pool
+from clearhead.wire.formats.base import Sdk
+
+Client = TypeVar("Client")
+
+_SDK = Sdk("builtins", "Exception")
+"""It lets any error of its HTTP client through, so ours need no other base."""
+
+
+def is_googles(client: object) -> bool:
+    """Return whether this is a `google.genai.Client`."""
+    return isinstance(client, getattr(sys.modules.get("google.genai"), "Client", ()))
+
+
+def relayed_genai(client: Client, pool: Pool, id: str | None, tenant: str | None) -> Client:
+    """Return a copy of the client that sends through the relay. It shares the connections."""
+    original = vars(client)["_api_client"]
+    theirs, route = vars(original), Route(pool, _SDK, id, tenant)
+    options = theirs["_http_options"]
+    if options.aiohttp_client or "ssl" in (options.async_client_args or {}) or not theirs["_async_httpx_client"]:
+        raise SettingsError(
+            "wrap sends with httpx: give the client an httpx_async_client in place of aiohttp's options"
+        )
+    sync, asynchronous = (relayed(theirs[name], route) for name in ("_httpx_client", "_async_httpx_client"))
+
+    api = object.__new__(_borrowing(type(original)))
+    vars(api).update(
+        theirs,
+        _httpx_client=sync,
+        _async_httpx_client=asynchronous,
+        # Without these the SDK would send with aiohttp, which is installed with Clearhead.
+        _http_options=options.model_copy(update={"httpx_client": sync, "httpx_async_client": asynchronous}),
+        close=original.close,
+        aclose=original.aclose,
+        clearhead_owner=client,  # which closes the connections once it is collected
+    )
+    wrapped: Client = object.__new__(_borrowing(type(client)))
+    vars(wrapped).update(vars(client), _get_api_client=lambda **_: api)
+    sys.modules["google.genai"].Client.__init__(wrapped)
+    return wrapped
+
+
+@functools.cache
+def _borrowing(kind: type) -> Any:
+    """Return a subclass that leaves the connections open when it is collected."""
+    return type(kind.__name__, (kind,), {"__del__": lambda _: None})
