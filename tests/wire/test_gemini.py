@@ -219,6 +219,19 @@ def test_a_request_that_cannot_be_read_is_refused_with_its_cause(request_, messa
         Context().prepare(request_)
 
 
+@pytest.mark.parametrize("kind", [None, dict, types.GenerateContentConfig])
+def test_a_child_gets_the_rules_and_only_its_tools_wherever_the_request_keeps_them(kind):
+    parent = Context()
+    parent.prepare(Script("gemini", "Fix the totals. Never touch the billing tables.").request())
+    fields = {"system_instruction": "Be brief.", "tools": [{"function_declarations": [BASH, {"name": "mail"}]}]}
+    request = {"model": MODEL, "contents": "Read the log."} | ({"config": kind(**fields)} if kind else fields)
+    sent = parent.child("Read the log.", tools=["bash"]).prepare(request).request
+    config = types.GenerateContentConfig.model_validate(sent["config"] if kind else {key: sent[key] for key in fields})
+    brief, rules = (part.text for part in config.system_instruction.parts)
+    assert brief == "Be brief." and "Never touch the billing tables." in rules and list(sent) == list(request)
+    assert [each.name for each in config.tools[0].function_declarations] == ["bash"]
+
+
 def test_a_turn_that_was_kept_in_chunks_is_one_turn_with_its_late_signature():
     request, signature = script().round("a", "b").request(), gemini.signature(1)
     first, second = ({"functionCall": each} for each in gemini.all_of(request["contents"][1], "functionCall"))

@@ -134,6 +134,9 @@ class Gemini(WireFormat):
             return contents
         if not _is_content(contents[0]) and not any(map(_is_content, contents)):
             return [{"role": "user", "parts": [{"text": each} if isinstance(each, str) else each for each in contents]}]
+        roles = [item.get("role") if type(item) is dict else field_of(item, "role") for item in contents]
+        if ("model", "model") not in itertools.pairwise(roles):
+            return contents
         runs = itertools.groupby(contents, lambda item: field_of(item, "role") == "model")
         return [item for is_model, run in runs for item in (_one_turn(list(run)) if is_model else run)]
 
@@ -495,6 +498,8 @@ def _with_field(request: Body, name: str, value: object) -> Json:
         return {**request, key: value} if value is not None else {k: v for k, v in request.items() if k != key}
     if isinstance(config, Mapping):
         return {**request, "config": _with_field(config, name, value)}
+    if value is None and getattr(config, _snake(name), None) is None:
+        return dict(request)
     checked = getattr(type(config)(**{_snake(name): value}), _snake(name))
     return {**request, "config": config.model_copy(update={_snake(name): checked})}
 
