@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 from typing import Any, TypeVar
 
@@ -33,7 +32,7 @@ def relayed_genai(client: Client, pool: Pool, id: str | None, tenant: str | None
         )
     sync, asynchronous = (relayed(theirs[name], route) for name in ("_httpx_client", "_async_httpx_client"))
 
-    api = object.__new__(_borrowing(type(original)))
+    api = _blank_like(original)
     vars(api).update(
         theirs,
         _httpx_client=sync,
@@ -44,13 +43,12 @@ def relayed_genai(client: Client, pool: Pool, id: str | None, tenant: str | None
         aclose=original.aclose,
         clearhead_owner=client,  # which closes the connections once it is collected
     )
-    wrapped: Client = object.__new__(_borrowing(type(client)))
+    wrapped: Client = _blank_like(client)
     vars(wrapped).update(vars(client), _get_api_client=lambda **_: api)
     sys.modules["google.genai"].Client.__init__(wrapped)
     return wrapped
 
 
-@functools.cache
-def _borrowing(kind: type) -> Any:
-    """Return a subclass that leaves the connections open when it is collected."""
-    return type(kind.__name__, (kind,), {"__del__": lambda _: None})
+def _blank_like(original: object) -> Any:
+    """Return an empty object of the same kind, which leaves the connections open when it is collected."""
+    return object.__new__(type(type(original).__name__, (type(original),), {"__del__": lambda _: None}))
