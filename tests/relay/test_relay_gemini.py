@@ -286,6 +286,17 @@ def test_an_error_in_a_later_round_or_in_mid_stream_is_the_sdks_own(way):
     assert upstream.model == []
 
 
+@pytest.mark.parametrize("method", METHODS[1:])
+def test_a_hidden_round_has_no_continuation_token_and_outlasts_an_overload(method):
+    busy = json.dumps({"error": {"code": 503, "message": "The model is overloaded.", "status": "UNAVAILABLE"}})
+    failure = Raw(200, [(busy if "sse" in method else f"[{busy}]").encode()], {"retry-after": "0"})
+    with Upstream([Reply(calls=[RECALL]), failure, "Done."]) as upstream, proxy(upstream.url) as url:
+        (agent := Plain(url, method=method)).extra["continuationToken"] = "abcd"
+        agent.ask()
+    assert agent.history[-1]["parts"] == [{"text": "Done."}]
+    assert ["continuationToken" in each for each in upstream.requests] == [True, False, False]
+
+
 def test_our_own_errors_have_googles_shape_also_within_an_array():
     with Upstream(lambda _: Reply("Hm.", [RECALL])) as upstream, proxy(upstream.url, settings={"budget": 4000}) as url:
         *_, last = Plain(url, method=METHODS[2]).post().json()

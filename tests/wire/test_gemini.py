@@ -287,7 +287,14 @@ def test_a_function_in_googles_own_kind_of_schema_can_be_held_back_and_called():
         assert bool(context.unwrap("context_call", {"name": packet.held_back[0], "arguments": arguments})) == is_sound
 
 
-def test_code_that_google_ran_stays_with_its_result_and_proves_nothing():
+def test_our_tools_do_not_take_a_request_past_the_limit_on_functions():
+    functions = [{"name": f"t{number}"} for number in range(gemini.MOST_FUNCTIONS)]
+    packet = Context(own_tools=True).prepare(script().request() | {"tools": [{"functionDeclarations": functions}]})
+    validate("gemini", packet.request)
+    assert "context_recall" in names(packet)
+
+
+def test_code_that_google_ran_stays_with_its_result():
     agent, context = script(), Context(budget=2000)
     ran = [
         {"executableCode": {"code": "print(7 * 6)"}},

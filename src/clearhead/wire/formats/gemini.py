@@ -62,6 +62,7 @@ class Gemini(WireFormat):
         prompt=(r"input token count is (\d{1,9})",),
     )
     names_results = True
+    most_tools = 512
 
     history_key = "contents"
     content_key = "parts"
@@ -155,8 +156,11 @@ class Gemini(WireFormat):
             and all(any(map(str.isalpha, str(stop))) for stop in stops)
             and all(str(each).upper() == "TEXT" for each in modalities)
             and not any(_get(tool, "mcpServers") for tool in self.tools(request))
-            and not self.fields(request).get("continuationToken")
+            and not self.is_resuming(request)
         )
+
+    def is_resuming(self, request: Body) -> bool:
+        return bool(self.fields(request).get("continuationToken"))
 
     def can_hide(self, request: Body) -> bool:
         is_one = self._generation(request, "candidateCount") in (None, 1)
@@ -240,6 +244,9 @@ class Gemini(WireFormat):
 
     def has_user_role(self, raw: Json) -> bool:
         return string(raw.get("role")).lower() != "model"
+
+    def binds_thinking(self, model: str) -> bool:
+        return False
 
     def ids(self, raw: Json) -> list[Any]:
         return [*(call.get("id") for call in _all(raw, "functionCall")), *self.seals(raw)]
@@ -572,7 +579,7 @@ def _signature(block: Json) -> str:
 
 
 def _parts(block: Json, path: Path, seen: Counter[tuple[str, str]]) -> Iterator[Part]:
-    """Yield the parts of a block. Reasoning has no path: a signature covers only itself, and so is never dropped."""
+    """Yield the parts of a block. Reasoning has no path, as it must go back unchanged."""
 
     def numbered(kind: str, name: str) -> str:
         seen[kind, name] += 1
