@@ -374,7 +374,9 @@ def _opening(conversation: Conversation, checkpoint: Checkpoint, tail: list[Mess
     request, wire, messages = conversation.request, conversation.request.wire, conversation.messages
     places = conversation.places() if checkpoint.pins or checkpoint.attachments else {}
     attachments = [wire.attachment(messages[places[ref]], part) for ref, part in checkpoint.attachments]
-    pins = [pin.raw for ref in checkpoint.pins if (pin := wire.pin(messages[places[ref]]))]
+    kept = [pin for ref in checkpoint.pins if (pin := wire.pin(messages[places[ref]]))]
+    attachments += [block for pin in kept if pin.joins for block in wire.as_blocks(pin.raw[wire.content_key])]
+    pins = [pin.raw for pin in kept if not pin.joins]
     if not request.marks:
         return Opening(checkpoint.sections, attachments, pins)
     return Opening(

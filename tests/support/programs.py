@@ -35,7 +35,7 @@ def free_port():
 @contextlib.contextmanager
 def running(command, **options):
     """A process that is killed on the way out, with all that it started."""
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, start_new_session=True, **options) as process:
+    with subprocess.Popen(command, start_new_session=True, **{"stdin": subprocess.DEVNULL} | options) as process:
         try:
             yield process
         finally:

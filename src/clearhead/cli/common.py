@@ -33,6 +33,8 @@ ForkOption = Annotated[int | None, option("N", "Which try of the step. [default:
 BudgetOption = Annotated[int | None, option("TOKENS", "Input tokens a request may hold.")]
 SummariserOption = Annotated[str | None, option("same|none", "Whether the agent's own model writes briefs.")]
 UserResultsOption = Annotated[bool, typer.Option("--user-results", help="Tool output comes as user messages.")]
+WindowOption = Annotated[int | None, option("TOKENS", "The model's window.")]
+ObserveOption = Annotated[bool, typer.Option("--observe", help="Change nothing; report what would be saved.")]
 KeyOption = Annotated[str | None, option("NAME", "The variable that holds the API key.")]
 ReplyOption = Annotated[int | None, option("TOKENS", "The model's longest reply.", min=1)]
 PortOption = Annotated[int, option("N", "0 takes any free port.", min=0, max=65535)]

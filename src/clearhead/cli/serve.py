@@ -9,15 +9,15 @@ import signal
 import sys
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from clearhead.cli.common import (
     BudgetOption,
+    ObserveOption,
     PortOption,
     RetainOption,
     StoreOption,
     SummariserOption,
     UserResultsOption,
+    WindowOption,
     option,
     say,
     store_path,
@@ -41,11 +41,11 @@ def serve(
     host: Annotated[str, option("ADDRESS", f"Past loopback, set {ACCESS_TOKEN}.")] = Options.host,
     budget: BudgetOption = None,
     summariser: SummariserOption = None,
-    window: Annotated[int | None, option("TOKENS", "The model's window.")] = None,
+    window: WindowOption = None,
     user_results: UserResultsOption = False,
     store: StoreOption = None,
     retain: RetainOption = None,
-    observe: Annotated[bool, typer.Option("--observe", help="Change nothing; report what would be saved.")] = False,
+    observe: ObserveOption = False,
     tenant: Annotated[str | None, option("NAME", "One tenant for all, whatever the key.")] = None,
     tenant_header: Annotated[str | None, option("NAME", "The header that names the tenant.")] = None,
     timeout: Annotated[float, option("SECONDS", "The upstream's longest silence.", min=0.1)] = Options.timeout,

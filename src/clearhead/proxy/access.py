@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hmac
 import ipaddress
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -75,7 +76,8 @@ def _same(given: str, token: str) -> bool:
 class Options:
     """The flags of `clearhead serve` that are no settings, with their defaults."""
 
-    upstream: str
+    upstream: str | None
+    """None for a private proxy, where each request names its own: see `routes.py`."""
     host: str = "127.0.0.1"
     port: int = 8787
     access: Access = field(default_factory=Access)
@@ -83,9 +85,13 @@ class Options:
     max_requests: int = 512
     timeout: float = 600
     drain: float = 30
+    reroute: Callable[[str, dict[str, str]], str] = lambda url, headers: url
+    """For a private proxy: where a request goes, given the URL that it names and its headers, which it may change."""
 
     def __post_init__(self) -> None:
         if not is_loopback(self.host) and not self.access.token:
             raise SettingsError(f"other machines can reach {self.host!r}: set {ACCESS_TOKEN} to a secret")
+        if self.upstream is None and not self.access.token:
+            raise SettingsError("a proxy that forwards to any upstream needs an access token")
         if self.access.tenant and self.access.tenant_header:
             raise SettingsError("give --tenant or --tenant-header, not both")

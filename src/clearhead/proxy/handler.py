@@ -7,6 +7,7 @@ import contextlib
 import time
 from dataclasses import dataclass, field
 from typing import Any
+from urllib.parse import unquote
 
 import aiohttp
 from aiohttp import web
@@ -14,6 +15,7 @@ from aiohttp import web
 from clearhead.errors import BudgetError, ClearheadError, RequestError, Stopped
 from clearhead.proxy.access import Access, Denied
 from clearhead.proxy.metrics import Metrics
+from clearhead.proxy.routes import Routes
 from clearhead.proxy.upstream import Upstream, forwarded
 from clearhead.proxy.workers import Workers
 from clearhead.relay.caller import PREFIX
@@ -41,7 +43,7 @@ class Proxy:
     """The state that all requests share, and the handler for every path."""
 
     pool: Pool
-    upstream: Upstream
+    routes: Routes
     access: Access
     workers: Workers
     metrics: Metrics
@@ -86,7 +88,7 @@ class _RequestHandler:
         self._headers = {name.lower(): ", ".join(request.headers.getall(name)) for name in request.headers}
         self._wire = served_at(request.path) if request.method == "POST" else None
         self._exchange: Exchange | None = None
-        self._connection = _UpstreamConnection(proxy, request.method, request.rel_url.raw_path_qs)
+        self._connection: _UpstreamConnection | None = None
         self._response: web.StreamResponse | None = None
 
     async def serve(self) -> web.StreamResponse:
@@ -96,7 +98,8 @@ class _RequestHandler:
             status = response.status
             return response
         finally:
-            self._connection.drop()
+            if self._connection:
+                self._connection.drop()
             report = self._exchange.report if self._exchange else None
             status = 200 if report and report.is_answered else status  # clients hang up on the last event
             self._proxy.metrics.count(self._wire.name if self._wire else "other", status, report)
@@ -107,12 +110,13 @@ class _RequestHandler:
 
     async def _answer(self) -> web.StreamResponse:
         try:
-            self._proxy.access.admit(self._headers)
+            upstream, target = self._proxy.routes.admit(self._request.rel_url.raw_path_qs, self._headers)
             if self._request.path == "/metrics":
                 proxy = self._proxy
                 page = proxy.metrics.text(proxy.in_flight - 1, len(proxy.pool), await proxy.is_degraded())
                 return web.Response(text=page)
-            return await self._relay(await self._steps())
+            self._connection = connection = _UpstreamConnection(self._proxy, upstream, self._request.method, target)
+            return await self._relay(await self._steps(upstream, unquote(target.partition("?")[0])), connection)
         except Denied as denied:
             return await self._fail(denied.status, str(denied), "refused")
         except ClearheadError as error:
@@ -124,8 +128,12 @@ class _RequestHandler:
             if self._response and self._request.transport:
                 self._request.transport.close()  # the stream broke, and the client must not take it for whole
             # The text of other errors may hold the query, and so a key.
-            cause = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-            message = f"no reply from the upstream {self._proxy.upstream.base}: {cause}"
+            cause: object = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+            if isinstance(error, aiohttp.ClientHttpProxyError):
+                cause = f"the proxy in HTTPS_PROXY answered {error.status}"
+            elif isinstance(error, aiohttp.ClientConnectorCertificateError):
+                cause = f"{error.certificate_error}. If your company signs it, name its authority in SSL_CERT_FILE"
+            message = f"no reply from the upstream {upstream.base}: {cause}"
             log.warning("%s", message)
             return self._response or await self._fail(
                 504 if isinstance(error, TimeoutError) else 502, message, "upstream"
@@ -134,7 +142,7 @@ class _RequestHandler:
             log.exception("could not serve a request")
             return await self._fail(500, f"Clearhead failed with {type(error).__name__} (see its log)", "fault")
 
-    async def _steps(self) -> Steps[None]:
+    async def _steps(self, upstream: Upstream, path: str) -> Steps[None]:
         proxy, request, headers = self._proxy, self._request, self._headers
         if proxy.in_flight > proxy.most_requests:
             raise Denied(503, f"the proxy is serving its limit of {proxy.most_requests} requests (--max-requests)")
@@ -154,10 +162,8 @@ class _RequestHandler:
             sent = {key: headers[key] for key in headers if not key.startswith(PREFIX) or key in signed}
             return _passed_through(Send(body, sent))
         caller = proxy.access.caller(headers, request.rel_url.raw_query_string)
-        windows = {} if proxy.pool.settings.window else await proxy.upstream.windows(headers)
-        self._exchange = Exchange(
-            proxy.pool, self._wire, caller, proxy.upstream.base, request.path, headers, body, windows
-        )
+        windows = {} if proxy.pool.settings.window else await upstream.windows(headers)
+        self._exchange = Exchange(proxy.pool, self._wire, caller, upstream.base, path, headers, body, windows)
         return self._exchange.run()
 
     async def _body(self) -> bytes:
@@ -175,8 +181,8 @@ class _RequestHandler:
         except TimeoutError:
             raise Denied(408, f"the body did not arrive within {_UPLOAD_SECONDS} seconds") from None
 
-    async def _relay(self, steps: Steps[None]) -> web.StreamResponse:
-        async with contextlib.aclosing(drive_async(steps, self._connection.perform)) as parts:
+    async def _relay(self, steps: Steps[None], connection: _UpstreamConnection) -> web.StreamResponse:
+        async with contextlib.aclosing(drive_async(steps, connection.perform)) as parts:
             head = await anext(parts)
             assert isinstance(head, Head)
             if head.length is not None:
@@ -202,8 +208,8 @@ class _RequestHandler:
 class _UpstreamConnection:
     """One connection to the upstream, at the place that a client's request names."""
 
-    def __init__(self, proxy: Proxy, method: str, target: str) -> None:
-        self._proxy, self._method, self._target = proxy, method, target
+    def __init__(self, proxy: Proxy, upstream: Upstream, method: str, target: str) -> None:
+        self._proxy, self._upstream, self._method, self._target = proxy, upstream, method, target
         self._reply: aiohttp.ClientResponse | None = None
         self._seconds: float | None = None
 
@@ -213,7 +219,7 @@ class _UpstreamConnection:
                 self.drop()
                 method, target = ("GET", effect.page) if effect.page else (self._method, self._target)
                 async with asyncio.timeout(effect.seconds):
-                    self._reply = await self._proxy.upstream.send(method, target, effect.headers, effect.body)
+                    self._reply = await self._upstream.send(method, target, effect.headers, effect.body)
                 self._seconds = effect.seconds
                 return Head(self._reply.status, list(self._reply.headers.items()))
             case Read():
@@ -225,7 +231,7 @@ class _UpstreamConnection:
             case Pause():
                 return await asyncio.sleep(effect.seconds)
             case Spawn():
-                return _UpstreamConnection(self._proxy, self._method, self._target).start(effect.steps)
+                return _UpstreamConnection(self._proxy, self._upstream, self._method, self._target).start(effect.steps)
 
     def start(self, steps: Steps[None]) -> None:
         async def run() -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
 from clearhead.journal.events import Brief, Event, Spend
-from clearhead.relay.report import Report
+from clearhead.relay.report import Cost, Report
 
 _BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _SIDES = ("original", "packet")
@@ -17,6 +17,7 @@ class Metrics:
     """Count what one proxy does, and write it in Prometheus's text format."""
 
     def __init__(self) -> None:
+        self._compared = 0
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -66,6 +67,7 @@ class Metrics:
         self._compactions.inc(report.compactions)
         self._overflows.inc(report.overflows)
         self._faults.inc(bool(report.fault))
+        self._compared += bool(report.costs)
         for side, cost in zip(_SIDES, report.costs or (), strict=False):
             self._observed_tokens.labels(side).inc(cost.tokens)
             self._observed_dollars.labels(side).inc(cost.dollars)
@@ -97,11 +99,17 @@ class Metrics:
             ]
             yield family
 
+    def compared(self) -> tuple[int, Cost, Cost]:
+        """Return how many requests were compared with their packets, and the total cost of either side."""
+
+        def total(name: str, side: str) -> float:
+            return self._registry.get_sample_value(f"clearhead_observed_{name}_total", {"of": side}) or 0
+
+        original, packet = (Cost(round(total("tokens", side)), total("dollars", side)) for side in _SIDES)
+        return self._compared, original, packet
+
     def savings(self) -> str:
         """Return one line on all that was observed. It is empty if nothing was."""
-        parts = []
-        for name, unit in (("tokens", "{:,.0f} input tokens"), ("dollars", "${:,.4f}")):
-            series = f"clearhead_observed_{name}_total"
-            original, packet = (self._registry.get_sample_value(series, {"of": side}) for side in _SIDES)
-            parts += [f"{unit.format(original)} would have been {unit.format(packet)}"] if original else []
-        return "; ".join(parts)
+        _, originals, packets = self.compared()
+        sums = zip(("{:,} input tokens", "${:,.4f}"), originals, packets, strict=True)
+        return "; ".join(f"{unit.format(was)} would have been {unit.format(now)}" for unit, was, now in sums if was)

@@ -17,7 +17,7 @@ from clearhead.journal import retention
 from clearhead.proxy.access import Options
 from clearhead.proxy.handler import Proxy
 from clearhead.proxy.metrics import Metrics
-from clearhead.proxy.upstream import Upstream, origin_of
+from clearhead.proxy.routes import Routes
 from clearhead.proxy.workers import Workers
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import log
@@ -25,22 +25,17 @@ from clearhead.text import tokens
 
 _FLUSH_SECONDS = 1
 _READ_BYTES = 2**20
-_HERE = {"localhost", "127.0.0.1", "0.0.0.0"}
 
 
 @contextlib.asynccontextmanager
-async def serving(pool: Pool, options: Options) -> AsyncIterator[str]:
+async def serving(pool: Pool, options: Options, metrics: Metrics | None = None) -> AsyncIterator[str]:
     """Run the proxy and yield its URL. On the way out it takes no new request, and lets those in flight finish."""
-    origin = origin_of(options.upstream)
-    if origin.port == options.port and (origin.host == options.host or {origin.host, options.host} <= _HERE):
-        raise SettingsError("bad --upstream: that is the proxy's own address. Give the provider's, or another --port")
-    tokens.count("warm")  # these load their tables on first use, which no request should wait for
-    prices.window("")
     async with contextlib.AsyncExitStack() as stack:
         workers = stack.enter_context(contextlib.closing(Workers()))
-        upstream = Upstream(origin, options.timeout)
-        stack.push_async_callback(upstream.close)
-        proxy = Proxy(pool, upstream, options.access, workers, Metrics(), options.max_requests)
+        routes = await stack.enter_async_context(contextlib.aclosing(Routes(options)))
+        tokens.count("warm")  # these load their tables on first use, which no request should wait for
+        prices.window("")
+        proxy = Proxy(pool, routes, options.access, workers, metrics or Metrics(), options.max_requests)
         pool.count_brief = proxy.metrics.count_brief
         app = web.Application(client_max_size=options.max_body)
         app.router.add_route("*", "/{path:.*}", proxy.handle)

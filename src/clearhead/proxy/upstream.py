@@ -1,4 +1,4 @@
-"""Send requests to the one server that the proxy or the agent talks to."""
+"""Send requests to a server that the proxy or the agent talks to."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ import aiohttp
 from yarl import URL
 
 from clearhead.errors import SettingsError
+from clearhead.proxy import network
 from clearhead.wire.formats import FORMATS, KEY_HEADERS, served_at
 from clearhead.wire.overflow import WINDOW_PAGES, Window, windows_in
 from clearhead.wire.plain import object_in
@@ -49,17 +50,20 @@ def forwarded(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
 class Upstream:
     """A pool of connections to one server, and what that server has said of its window."""
 
-    def __init__(self, url: URL, idle_seconds: float) -> None:
+    def __init__(self, url: URL, idle_seconds: float, may_state_window: bool = True) -> None:
         self.base = str(url).rstrip("/").removesuffix("/v1")
         """Clients bring their own `/v1`."""
+        proxy = network.proxy_for(url)
+        trusted = network.certificates() if "https" in (url.scheme, proxy and proxy.scheme) else True
         self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, ssl=trusted),
+            proxy=proxy,
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=idle_seconds),
             cookie_jar=aiohttp.DummyCookieJar(),
             skip_auto_headers=("user-agent", "content-type", "accept"),
         )
         self._windows: dict[str, Window] = {}
-        self._asked_until = float("inf") if url.host in _HOSTED else float("-inf")
+        self._asked_until = float("inf") if url.host in _HOSTED or not may_state_window else float("-inf")
         self._interval = _ASK_SOON_SECONDS
         self._asking = asyncio.Lock()
 

@@ -16,7 +16,14 @@ from clearhead.wire.signing import signature_in
 PREFIX = "x-clearhead-"
 PURPOSE = f"{PREFIX}purpose"
 """The one header of ours that an upstream gets."""
-_SESSIONS = ("x-claude-code-session-id", "thread-id", "session-id", "session_id")
+_SESSIONS = (
+    "x-claude-code-session-id",
+    "thread-id",
+    "session-id",
+    "session_id",
+    "x-session-id",
+    "x-opencode-session-id",
+)
 _SUBAGENT = "x-claude-code-agent-id"
 _LONGEST_NAME = 256
 

@@ -17,7 +17,7 @@ from clearhead.relay.conversation import Outgoing, RelayConversation
 from clearhead.relay.effects import LARGE_BYTES, Head, Read, Send, Spawn, Steps, Work
 from clearhead.relay.loop import Round, run_rounds
 from clearhead.relay.pool import Pool
-from clearhead.relay.report import Report, log
+from clearhead.relay.report import Cost, Report, log
 from clearhead.relay.retries import Failure, RetryLimits, pause, send_with_retries
 from clearhead.text.masking import masked
 from clearhead.wire.formats.base import WireFormat
@@ -183,7 +183,10 @@ class Exchange:
             self._unlogged = partial(self._conversation.observe, response, seconds, resends.total)
         self.report.add(response)
         # Only now is the packet in the provider's cache.
-        if assignment := self._conversation.assignment(outgoing):
+        assignment = self._conversation.assignment(outgoing)
+        if self._pool.compares:
+            yield Work(partial(self._add_costs, assignment))
+        if assignment:
             seconds, pool = self._pool.settings.summariser.timeout, self._pool
             yield Spawn(
                 write_brief(
@@ -329,10 +332,13 @@ class Exchange:
 
     def _compare(self) -> None:
         self._begin()
-        outgoing = self._outgoing
-        self.report.costs = self._conversation.savings.compare(
-            self._request, outgoing.request, self._conversation.assignment(outgoing)
-        )
+        self._add_costs(self._conversation.assignment(self._outgoing))
+
+    def _add_costs(self, brief: Assignment | None) -> None:
+        """Count this round's packet against the client's request, which would have been sent only once."""
+        original, packet = self._conversation.savings.compare(self._request, self._outgoing.request, brief)
+        original, earlier = self.report.costs or (original, Cost(0, 0))
+        self.report.costs = original, Cost(earlier.tokens + packet.tokens, earlier.dollars + packet.dollars)
 
     def _send(self, body: bytes) -> Steps[Head]:
         headers = dict(self._headers)

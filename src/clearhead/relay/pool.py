@@ -28,12 +28,16 @@ class Pool:
     """Lend each request its `RelayConversation`, and hold the store and settings that they share.
 
     `options` are keyword arguments of `Context`. With `observes`, requests are forwarded as they came.
+    With `compares`, the report of a request that is not just observed also has its cost beside that of its packets.
     `store` is an open one, a location, or None for a temporary file.
     """
 
-    def __init__(self, store: Store | str | None, options: Mapping[str, Any], observes: bool = False) -> None:
+    def __init__(
+        self, store: Store | str | None, options: Mapping[str, Any], observes: bool = False, compares: bool = False
+    ) -> None:
         self.settings, self._options = answering({**options, "store": MemoryStore()})
         self.watched, self.observes = watch(store, self.settings), observes
+        self.compares = compares
         self.store = self.watched.store
         self.count_brief: Callable[[list[Event]], None] = lambda events: None
         """Is given the events with which each brief ends."""

@@ -8,6 +8,12 @@ from typing import NamedTuple
 REMINDER = "system-reminder"
 ASKS_FOR_A_SUMMARY = "What did we do so far?"
 """After it has compacted, opencode begins the history so, and has its summary stand as the model's reply."""
+AIDERS_FILES = (
+    "I have *added these files to the chat*",
+    "These files have been *added these files to the chat*",
+    "Here are some READ ONLY files, provided",
+)
+"""Aider begins so the messages that hold the user's files. Its model has no other way to read them."""
 
 # These hold for the rest of a conversation. The others tell of something that has just happened.
 _STANDING_TAGS = "user_instructions|skill|environment_context|session_context|state_snapshot|conversation-checkpoint"
@@ -57,6 +63,8 @@ _PASSING_TEXTS = {
     "--- Content from referenced files ---": "--- End of content ---",
     "Content from @": "",
     "--- End of content ---": "",
+    # Aider
+    **dict.fromkeys(AIDERS_FILES, ""),
 }
 _ENDS = _STANDING_TEXTS | _PASSING_TEXTS
 _START = re.compile(rf"\s{{0,4}}({'|'.join(map(re.escape, _ENDS))})")

@@ -124,7 +124,9 @@ class Anthropic(CommonFormat):
             written = [block for block in summaries if block.get("content")]  # the server ignores the others
             raw = {"role": message.raw["role"], "content": self.unmarked((written or summaries)[-1:])}
             return Pin("compaction", raw, stands_alone=bool(written))
-        if message.role != "system" or message.raw.get("clear_at"):
+        if message.role != "system":
+            return super().pin(message)
+        if message.raw.get("clear_at"):
             return None
         changes_tools = any(block.get("type") != "text" for block in blocks)
         return Pin(message.digest, message.unmarked, required=changes_tools)

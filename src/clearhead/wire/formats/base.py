@@ -18,6 +18,7 @@ from clearhead.prices import Usage
 from clearhead.text import compact_json
 from clearhead.wire.credentials import item_without_credentials, without_credentials
 from clearhead.wire.formats.streams import Decoder, StreamJoiner
+from clearhead.wire.harness import AIDERS_FILES
 from clearhead.wire.message import Call, Change, Definition, HiddenTools, Message, Part, Path
 from clearhead.wire.plain import Json, copied, object_in, objects_in, plain
 
@@ -59,6 +60,8 @@ class Pin(NamedTuple):
     """If not, it is sent only ahead of a pin that needs it."""
     needs: str = ""
     """The key of such a pin."""
+    joins: bool = False
+    """Whether it is the user's, and so goes into the checkpoint's own message: roles may have to alternate."""
 
 
 class Opening(NamedTuple):
@@ -329,6 +332,11 @@ class WireFormat(ABC):
 
     def pin(self, message: Message) -> Pin | None:
         """Return what must still be sent of a message once it is folded."""
+        if message.role == "user" and any(
+            part.text.startswith(AIDERS_FILES) for part in message.parts[:1] if part.kind == "text"
+        ):
+            # A model that saw part of a file would write back only that.
+            return Pin(message.digest, message.unmarked, joins=True)
         return Pin(message.digest, message.unmarked, required=False) if message.role == "system" else None
 
     def takes_bare_reply(self, history: Sequence[Message]) -> bool:
