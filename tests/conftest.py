@@ -46,7 +46,7 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("wire", ["chat", "responses", "anthropic", *others])
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     """With `also_in("gemini", seed=[0, 1])`, that format runs with only those values of the other parameter."""
 
     def is_wanted(item):
@@ -54,6 +54,7 @@ def pytest_collection_modifyitems(items):
         marks = (mark for mark in item.iter_markers("also_in") if given.get("wire") in mark.args)
         return all(given[name] in values for mark in marks for name, values in mark.kwargs.items())
 
+    config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)
 
 

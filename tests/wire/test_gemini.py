@@ -153,6 +153,11 @@ def conversation_of(request):
     return context._session.prepared()
 
 
+def test_a_part_of_a_response_that_is_no_file_is_only_counted():
+    request = with_response({"output": "ok"}, parts=[{"functionResponse": {"name": "bash", "response": {}}}])
+    assert Context().prepare(request).request == request
+
+
 def test_snake_case_is_read_and_changed_in_place():
     call = {"function_call": {"name": "fetch", "args": {"page_id": 1}}, "thought_signature": gemini.signature(1)}
     request = {

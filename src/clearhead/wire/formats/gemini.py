@@ -598,7 +598,8 @@ def _parts(block: Json, path: Path, seen: Counter[tuple[str, str]]) -> Iterator[
         call_id, given = numbered("result", string(response.get("name"))), string(response.get("id"))
         yield Part("result", _output(response), path, call_id=call_id, given_id=given, failed=failed)
         for number, inner in enumerate(objects_in(response, "parts")):
-            yield from _parts(inner, (*path, "parts", number), seen)
+            media = _media_of(_spelt(inner))
+            yield from [Part("media", path=(*path, "parts", number), media=media)] if media else opaque_parts(inner)
     elif media := _media_of(fields):
         yield Part("media", path=path, media=media)
     elif "text" in fields:
