@@ -103,7 +103,9 @@ def test_each_request_goes_with_its_own_token_and_nothing_keeps_one(command, way
                 sent, wanted = len(upstream.requests), tokens_in(agent.request())
                 agent.ask()
                 agent.answer(noise(number, 20))
-                assert all(tokens_in(request) == wanted for request in upstream.requests[sent:])
+                first, *hidden = map(tokens_in, upstream.requests[sent:])
+                lasting = wanted[:-1] if wire == "anthropic" else wanted  # a credit token holds for one history only
+                assert first == wanted and all(each == lasting for each in hidden)
         [last] = store.conversations()
         events = [event for _, each in store.lineage(last) for event in each]
         assert last.number == len(store.steps(last.conversation)) == len(upstream.requests) == 15
