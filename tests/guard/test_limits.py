@@ -241,3 +241,16 @@ The objective is not known to be met.
 
 ## To resume
 Raise or remove that limit, and send the same request again with the same id and store."""
+
+
+def test_a_write_to_the_one_hour_cache_counts_at_its_own_price():
+    def dollars(**marker):
+        block = {"type": "text", "text": "Hi", "cache_control": {"type": "ephemeral", **marker}}
+        context = Context()
+        context.prepare(
+            {"model": "claude-sonnet-4-5", "max_tokens": 99, "messages": [{"role": "user", "content": [block]}]}
+        )
+        context.observe({"usage": {"input_tokens": 0, "cache_creation_input_tokens": 10_000, "output_tokens": 0}})
+        return spent(context).dollars
+
+    assert dollars(ttl="1h") == pytest.approx(dollars() * 2 / 1.25)

@@ -287,6 +287,10 @@ ASKED = "Fix the tax."
         ("What did we do so far? Be brief.", "What did we do so far? Be brief."),
         ("The plan at .opencode/plans/1.md has been approved, you can now edit files. Execute the plan", ""),
         (f"<system-reminder>\nThe user sent the following message:\n{ASKED}\n\nPlease address this message.", ASKED),
+        (
+            f"<system-reminder>\nThe user sent a new message while you were working:\n{ASKED}\n</system-reminder>",
+            ASKED,
+        ),
         (f"{ASKED}\n--- Content from referenced files ---\nContent from @a.py:\n{TEXT}--- End of content ---", ASKED),
         (f"User hints:\n<user_input>\n{ASKED}\n</user_input>\n\nInternal instruction: adjust.", ASKED),
         ("I ran the following shell command:\n```sh\nls\n```\n\nThis produced the following result:", ""),

@@ -300,8 +300,8 @@ def _is_due(conversation: Conversation, sent: Sent, settings: Settings) -> bool:
         return False
     totals = next(event for event in reversed(conversation.events) if isinstance(event, Tally))
     model = conversation.request.model
-    totals = limits.plus(totals, model, estimate(conversation, sent, settings.summariser.same))
-    return not limits.reached(settings.limits, totals, model, conversation.now)
+    totals = limits.plus(totals, model, estimate(conversation, sent, settings.summariser.same), conversation.request)
+    return not limits.reached(settings.limits, totals, conversation.request, conversation.now)
 
 
 def _growth(conversation: Conversation, sent: Sent) -> float:

@@ -37,7 +37,7 @@ def verdict(conversation: Conversation, sent: Sent, totals: Tally, set_limits: L
     used, stall = limits.as_spent(totals, conversation.now), loops.stall_to_report(conversation)
     if stall.evidence:
         sent = replace(sent, warnings=(*sent.warnings, masked(f"no progress: {stall.evidence}")))
-    if why := limits.reached(set_limits, totals, conversation.request.model, conversation.now):
+    if why := limits.reached(set_limits, totals, conversation.request, conversation.now):
         return replace(sent, handoff=handoff.write(conversation, why, wording.RAISE_LIMIT, used), enforce=True)
     if stall.steps >= loops.STOP_AFTER:
         # A caller may ignore the stop for ever, and a handoff reads the whole history: one serves the whole loop.
@@ -55,7 +55,7 @@ def retried(conversation: Conversation, journal: Journal, set_limits: Limits, no
         return None
     before = limits.newest_usage(journal, branch.tip.conversation, branch)
     totals = limits.before_retry(conversation, before) if before else None
-    if totals and (why := limits.reached(but_steps, totals, conversation.request.model, now)):
+    if totals and (why := limits.reached(but_steps, totals, conversation.request, now)):
         text = handoff.write(conversation, why, wording.RAISE_LIMIT, limits.as_spent(totals, now))
         return replace(branch.sent, handoff=text, enforce=True)
     return None

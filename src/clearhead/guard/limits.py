@@ -24,6 +24,7 @@ from clearhead.wire.request import Request
 
 # Beyond this many steps, two conversations are seldom the same word for word.
 _OPENING_STEPS = 3
+_HOUR = 3_600
 
 
 class Spent(NamedTuple):
@@ -59,7 +60,7 @@ def spent(conversation: Conversation) -> Spent:
     since = itertools.takewhile(lambda event: not isinstance(event, Sent), reversed(conversation.branch.log))
     if (last := _last(conversation.branch, since)) is None:
         return Spent(0, 0, 0.0, 0.0)
-    return as_spent(_closed(last, conversation.request.model, 0), conversation.now)
+    return as_spent(_closed(last, conversation.request, 0), conversation.now)
 
 
 def as_spent(tally: Tally, now: float) -> Spent:
@@ -72,7 +73,7 @@ def tally(conversation: Conversation, sent: Sent, prior: PriorUsage | None, owns
     request, size = conversation.request, sent.layers.total
     before = prior.branch if prior else conversation.branch
     if (last := _last(before, prior.spends if prior else conversation.events)) is None:
-        return _with(Tally(0, 0, 0.0, None, conversation.now, 0, size), _spends(conversation.events))
+        return _with(Tally(0, 0, 0.0, None, conversation.now, 0, size), _spends(conversation.events), request)
 
     is_fork = last.step != conversation.branch.tip
     new = [] if request.is_server_held else conversation.messages[last.step.length :]
@@ -87,7 +88,7 @@ def tally(conversation: Conversation, sent: Sent, prior: PriorUsage | None, owns
         previous = sent.layers.control
     cached = min(_cached(conversation, sent, previous, conversation.now - last.step.time), size)
     is_retry = is_fork and _is_same_request(conversation, before)
-    totals = _with(last.tally, last.spends) if is_retry else _closed(last, request.model, reply)
+    totals = _with(last.tally, last.spends, request) if is_retry else _closed(last, request, reply)
     since = conversation.now if not owns_steps and _may_be_shared(conversation, last.step) else totals.since
     return replace(totals, since=since, cached=cached, new=size - cached)
 
@@ -97,7 +98,8 @@ def before_retry(conversation: Conversation, prior: PriorUsage) -> Tally | None:
     this, last = _last(conversation.branch, ()), _last(prior.branch, prior.spends)
     if this is None or last is None:
         return None
-    totals = _with(last.tally, last.spends) if last.step == this.step else _closed(last, conversation.request.model, 0)
+    request = conversation.request
+    totals = _with(last.tally, last.spends, request) if last.step == this.step else _closed(last, request, 0)
     return replace(totals, cached=this.tally.cached, new=this.tally.new)
 
 
@@ -111,9 +113,12 @@ def check_has_id(request: Request, limits: Limits) -> None:
         )
 
 
-def reached(limits: Limits, totals: Tally, model: str, now: float) -> str:
+def reached(limits: Limits, totals: Tally, request: Request, now: float) -> str:
     """Return which limit forbids the next request, or "". Its input counts, since that is known before it is sent."""
-    after = plus(totals, model, Usage(totals.cached, totals.new)) if limits.tokens or limits.dollars else totals
+    model = request.model
+    after = (
+        plus(totals, model, Usage(totals.cached, totals.new), request) if limits.tokens or limits.dollars else totals
+    )
     if limits.dollars and after.unpriced is not None:
         raise SettingsError(
             f"limits.dollars cannot be kept: the model {after.unpriced!r} has no listed price. Use limits.tokens."
@@ -161,13 +166,13 @@ def _spends(events: Iterable[Event]) -> list[Spend]:
     return [event for event in events if isinstance(event, Spend)]
 
 
-def _closed(last: _Last, model: str, reply: int) -> Tally:
+def _closed(last: _Last, request: Request, reply: int) -> Tally:
     """Return the totals with that step itself: as reported, or else as estimated."""
-    totals = _with(last.tally, last.spends)
+    totals = _with(last.tally, last.spends, request)
     if last.was_withheld(reply):
         return totals
     if not last.report:
-        totals = plus(totals, model, Usage(totals.cached, totals.new, reply))
+        totals = plus(totals, request.model, Usage(totals.cached, totals.new, reply), request)
     return replace(totals, steps=totals.steps + 1)
 
 
@@ -179,18 +184,19 @@ def _cached(conversation: Conversation, sent: Sent, previous: int, idle: float) 
     return sent.layers.control if sent.compaction else previous
 
 
-def _with(totals: Tally, spends: Iterable[Spend]) -> Tally:
+def _with(totals: Tally, spends: Iterable[Spend], request: Request) -> Tally:
     for spend in spends:
-        totals = plus(totals, spend.model, spend.usage)
+        totals = plus(totals, spend.model, spend.usage, request)
     return totals
 
 
-def plus(totals: Tally, model: str, usage: Usage) -> Tally:
-    """Return the totals with one more call of a model."""
+def plus(totals: Tally, model: str, usage: Usage, request: Request) -> Tally:
+    """Return the totals with one more call of a model. Cache writes are priced as the run's request asks for them."""
     totals = replace(totals, tokens=totals.tokens + sum(usage))
     if not prices.is_priced(model):
         return replace(totals, unpriced=model)
-    return replace(totals, dollars=totals.dollars + prices.cost(model, usage))
+    for_an_hour = model == request.model and request.cache_seconds == _HOUR
+    return replace(totals, dollars=totals.dollars + prices.cost(model, usage, for_an_hour=for_an_hour))
 
 
 class PriorUsage(NamedTuple):

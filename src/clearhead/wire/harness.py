@@ -73,6 +73,7 @@ _REFERENCED_FILES = "\n--- Content from referenced files ---"
 # The user's words, typed while the agent was at work, in the harness's wrapping.
 _STEERING = re.compile(
     rf"<{REMINDER}>\nThe user sent the following message:\n(.*)\n\nPlease address this message"
+    rf"|<{REMINDER}>\nThe user sent a new message while you were working:\n(.*)\n</{REMINDER}>"
     r"|User (?:hints|steering update):\n<user_input>\n(.*)\n</user_input>",
     re.S,
 )
@@ -104,7 +105,7 @@ def own_words(text: str) -> OwnWords:
     if text == ASKS_FOR_A_SUMMARY or _APPROVAL.fullmatch(text):
         return OwnWords("", [Inserted("", text, False)])
     if steering := _STEERING.match(text):
-        return OwnWords(steering[1] or steering[2] or "", [])
+        return OwnWords(steering[1] or steering[2] or steering[3] or "", [])
     kept, inserted, at = [], list[Inserted](), 0
     while start := _START.match(text, at):
         closing = _ENDS[start[1]]
