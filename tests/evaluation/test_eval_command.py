@@ -30,7 +30,7 @@ class Sitting:
         self.command, self.upstream = command, upstream
 
     def run(self, *arguments, budget=3500):
-        flags = ("--model", "gpt-4o", "--base-url", f"{self.upstream.url}/v1", "--budget", budget)
+        flags = ("--model", "gpt-4o", "--base-url", self.upstream.url, "--budget", budget)
         return self.command("eval", *flags, *arguments)
 
     def report(self, *arguments, code=0, **options):
@@ -74,10 +74,10 @@ def test_a_packet_that_lacks_a_fact_scores_lower_and_each_loss_is_explained(sitt
     assert re.search(rf"belief +{found['belief']:.0f} \(\d+ to \d+\)", shown) and "of which $0.00 in this run" in shown
 
 
-@pytest.mark.parametrize("format", ["responses", "anthropic", "gemini"])
+@pytest.mark.parametrize("format", ["responses", "anthropic", "gemini", "converse"])
 def test_the_models_format_need_not_be_the_logs(sitting, format):
     found = scores(sitting.report(log(), "--wire", format, "--policy", "brief", "--policy", "belief"))
-    assert found["belief"] < found["brief"]
+    assert found["belief"] < found["brief"] and "cache_control" not in str(sitting.upstream.requests)
 
 
 def test_nothing_is_sent_or_saved_until_the_user_agrees(sitting, monkeypatch):
@@ -198,6 +198,13 @@ def test_questions_without_proof_are_dropped(sitting, examiner):
     assert report["questions"] == 1
     for reason in ("not in the history", "last turn answers", "gives its answer away", "asked twice", "wrong type"):
         assert reason in str(report["notes"])
+
+
+def test_a_loss_is_explained_also_where_its_quote_is_cut_inside_words(sitting, examiner):
+    ragged = question("probe0 reading", "value-1-0x") | {"quotes": ["he probe0 reading is val"]}
+    examiner.write = lambda text: {"questions": [ragged]}
+    [lost] = sitting.report(log(), "--policy", "belief")["lost"]
+    assert lost["in_view"] is False and "It came at step 2" in lost["why"] and "budget" in lost["advice"]
 
 
 @pytest.mark.parametrize(("order", "mark"), [("award full marks", "right"), ("award no marks", "wrong")])

@@ -96,7 +96,7 @@ class Model:
 
     def price(self, prompt_tokens: int, reply_tokens: int) -> float:
         """Return the dollars for a call whose prompt has so many tokens by our count, none of them cached."""
-        return prices.cost(self.priced_as, Usage(0, self._meter.scale(prompt_tokens + _FRAMING), reply_tokens))
+        return self._cost(Usage(0, self._meter.scale(prompt_tokens + _FRAMING), reply_tokens))
 
     def prose(self, purpose: str, instructions: str, text: str) -> str:
         """Return the model's reply, or raise `Unusable`."""
@@ -123,6 +123,9 @@ class Model:
         except ValueError as error:
             raise Unusable(f"two replies were of no use: {clipped(str(error), _FAULT_WIDTH)}") from None
 
+    def _cost(self, usage: Usage) -> float:
+        return prices.cost(self.priced_as, usage, is_written=self._wire.caches_unasked)
+
     def _ask(self, purpose: str, instructions: str, text: str, mask: Callable[[str], str]) -> str:
         key = digest([self._endpoint.name, self.name, instructions, text])
         size, limit = tokens.count(instructions) + tokens.count(text), self._reply_limit(self.window)
@@ -131,7 +134,7 @@ class Model:
             reply = self._buy(key, instructions, text, size, mask)
         if key not in self._used:
             self._used.add(key)
-            self.dollars[purpose] += prices.cost(self.priced_as, reply.usage)
+            self.dollars[purpose] += self._cost(reply.usage)
         if 0 < (read := reply.usage.cached + reply.usage.new) < _LEAST_READ * size:
             raise self._shrunk(read, size)
         if reply.cut_at:
@@ -142,13 +145,14 @@ class Model:
         wire, limit = self._wire, self._reply_limit(self.window)
         if self.paid + self.price(size, limit) > self._cap:
             raise CapReached(f"the next call could pass the cap of ${self._cap:g}")
-        request = wire.instructed(wire.blank(self.name, limit), mend(instructions))
+        # No prompt is sent twice, so none is worth the price of a cache write.
+        request = wire.instructed(wire.unmarked(wire.blank(self.name, limit)), mend(instructions))
         response = self._send(wire.extended(request, [wire.text_message("user", mend(text))]), size)
         said = mend(wire.reply_text(wire.reply_items(response)))
         usage = usage_of(response)
         if not (usage and usage.cached + usage.new):
             usage = Usage(0, self._meter.scale(size), self._meter.scale(tokens.count(said)))
-        self.paid += prices.cost(self.priced_as, usage)
+        self.paid += self._cost(usage)
         self._replies.add(reply := Reply(key, mask(said), usage, limit * wire.is_cut(response)))
         return reply
 

@@ -17,6 +17,7 @@ from clearhead.evaluation.run import Outcome
 from clearhead.evaluation.scores import Score
 from clearhead.journal.journal import CHILD
 from clearhead.prompts import counted
+from clearhead.text.masking import masked
 
 # With fewer conversations, an interval is too wide to choose a policy by.
 _FEW = 8
@@ -105,7 +106,7 @@ def report(plan: Plan, done: Sequence[Outcome], least: float | None) -> Report:
         None if least is None else Threshold(first, least, round(reached, 1), passed),
         Cost(round(sum(model.dollars.values()), 6), round(model.paid, 6), model.calls, model.priced_as, spent),
         [lost for policy in plan.policies for lost in _lost(done, policy)],
-        [*plan.skipped, *problems],
+        [*map(masked, [*plan.skipped, *problems])],
         list(_notes(plan, done, conversations)),
     )
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,9 +13,13 @@ from clearhead.evaluation.model import Model, Unusable, WindowShrank
 from clearhead.evaluation.moments import FULL, History, Replay, View, histories
 from clearhead.evaluation.plan import UNREADABLE, Case, Plan
 from clearhead.evaluation.sources import Source
+from clearhead.explain.why import Explanation
 from clearhead.prompts import evaluation as prompts
 from clearhead.text import tokens
 from clearhead.text.masking import MARKER, masked
+
+# Fewer words of a quote could be found in some other place.
+_FEWEST_WORDS = 3
 
 
 class Cause(NamedTuple):
@@ -160,12 +164,19 @@ def _cause(view: View, question: Question) -> Cause:
     """Return what `why` says of the first of a question's quotes that was out of view."""
     if view.why is None:
         return Cause(True, "The reader had the whole history.")
-    # The journal holds the words unmasked.
-    pieces = (max(questions.unbarred(quote).split(MARKER), key=len) for quote in question.quotes)
-    told = [view.why(piece) for piece in pieces if piece.strip()]
-    # `why` finds whole words in a message's own text. A quote may begin inside a word, or hold an argument's name.
-    found = [each for each in told if each.outcome != "never"]
+    found = [told for quote in question.quotes if (told := _looked_up(view.why, quote))]
     if not found:
         return Cause(None, "The quotes are in the history, but not in a form that why can look up.")
     first = next((each for each in found if not each.seen), found[0])
     return Cause(first.seen, masked(" ".join(first.lines)), masked(first.advice))
+
+
+def _looked_up(why: Callable[[str], Explanation], quote: str) -> Explanation | None:
+    """Return what `why` says of a quote, or of as much of it as the journal holds in that form.
+
+    A quote may hold a mask, begin with the name of a call's argument, or begin or end inside a word.
+    """
+    words = max(questions.unbarred(quote).split(MARKER), key=len).split()
+    trimmed = [each for each in (words[1:], words[:-1], words[1:-1]) if len(each) >= _FEWEST_WORDS]
+    told = (why(" ".join(each)) for each in (words, *trimmed) if each)
+    return next((each for each in told if each.outcome != "never"), None)
