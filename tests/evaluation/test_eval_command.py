@@ -8,6 +8,7 @@ import stat
 from pathlib import Path
 
 import pytest
+from support.clouds import Cloud
 from support.examiner import Examiner, history, question
 from support.upstream import Raw, Reply, Upstream
 
@@ -75,9 +76,12 @@ def test_a_packet_that_lacks_a_fact_scores_lower_and_each_loss_is_explained(sitt
 
 
 @pytest.mark.parametrize("format", ["responses", "anthropic", "gemini", "converse"])
-def test_the_models_format_need_not_be_the_logs(sitting, format):
-    found = scores(sitting.report(log(), "--wire", format, "--policy", "brief", "--policy", "belief"))
-    assert found["belief"] < found["brief"] and "cache_control" not in str(sitting.upstream.requests)
+def test_the_models_format_need_not_be_the_logs(command, examiner, format, monkeypatch):
+    monkeypatch.setenv("KEY", "dummy")
+    with (Cloud if format == "converse" else Upstream)(examiner) as upstream:
+        report = Sitting(command, upstream).report(log(), "--wire", format, "--policy", "brief", "--key-variable", "KEY")
+    assert scores(report) == {"brief": 100} and len(examiner.prompts("notes")) == 1 and upstream.refusals == []
+    assert not re.search("cache_control|cachePoint", str(upstream.requests))
 
 
 def test_nothing_is_sent_or_saved_until_the_user_agrees(sitting, monkeypatch):

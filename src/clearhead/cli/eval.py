@@ -122,7 +122,10 @@ def evaluate(
         done, code = _run(plan, replies)
 
     result = report(plan, done, min_score)
-    say_json(msgspec.to_builtins(result)) if as_json else say("\n".join(_lines(result)))
+    if as_json:
+        say_json(msgspec.to_builtins(result))
+    elif done:
+        say("\n".join(_lines(result)))
     if save_questions and result.complete and result.questions:
         files.save_questions(save_questions, [each.quiz for each in done if each.quiz.questions], model)
     if not code and not any(each.score for each in result.policies):
@@ -187,7 +190,9 @@ def _run(plan: Plan, replies: Path) -> tuple[list[Outcome], int]:
     finally:
         signal.signal(signal.SIGTERM, before)
     higher = ", with a higher --max-dollars," * (code == _CAPPED and not plan.model.paid)
-    complain(level, f"{cause}. Run the command again{higher} to go on: what was paid for is in {replies}")
+    complain(
+        level, f"{cause}. This run spent {_dollars(plan.model.paid)}. Run it again{higher} to go on from {replies}"
+    )
     return done, code
 
 

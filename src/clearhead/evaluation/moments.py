@@ -8,22 +8,23 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from clearhead.audit.bill import DEFAULT_MODEL
+from clearhead.briefs.briefing import Assignment
 from clearhead.context import Context
 from clearhead.conversation import Conversation
 from clearhead.errors import ClearheadError
 from clearhead.evaluation.model import Model
 from clearhead.evaluation.sources import Source
 from clearhead.explain.why import Explanation, why
-from clearhead.hosting import tip_of
+from clearhead.hosting import assignment_of, tip_of
 from clearhead.journal.events import Step
 from clearhead.journal.journal import Journal, open_store
 from clearhead.journal.rules import NO_BRIEF, fell_back
 from clearhead.packet import packet_of
+from clearhead.policies.summariser import Reply
 from clearhead.prompts import evaluation as prompts
 from clearhead.text import clipped, compact_json, mend, without_colour
 from clearhead.text.masking import masked
 from clearhead.transcripts.transcript import Transcript
-from clearhead.waiting import outcome
 from clearhead.wire.message import Message, Part
 from clearhead.wire.plain import Json
 from clearhead.wire.request import Reader
@@ -106,7 +107,7 @@ class Replay:
         self._going = self._go()
         summarisers: dict[str, Any] = {
             BELIEF: "none",
-            BRIEF: {"same": True, "url": None, "timeout": _PATIENCE_SECONDS},
+            BRIEF: "same",
             SUMMARY: {"function": self._summarise, "window": model.room, "timeout": _PATIENCE_SECONDS},
         }
         chosen = {**settings, "own_tools": True, "wire": self._transcript.wire.name, "store": self._store}
@@ -139,7 +140,7 @@ class Replay:
         self._store.close()
 
     def _go(self) -> Iterator[bool]:
-        """Make one step at a time. A brief is waited for, so that every replay gives the same packets."""
+        """Make one step at a time. A brief is written at once, so that every replay gives the same packets."""
         model, checkpoint = self._transcript.model or DEFAULT_MODEL, 0
         for exchange in self._transcript.exchanges:
             self._now = exchange.time or self._now
@@ -150,15 +151,16 @@ class Replay:
             shown = packet.tokens - packet.layers.control
             self.steps.append(Replayed(tip_of(self._context), shown, packet.budget, is_new, faults))
             yield True
-            if writing := self._context.brief(packet, self._brief):
-                outcome(writing)
+            if (assignment := assignment_of(self._context, packet)) and assignment.claim():
+                assignment.finish(functools.partial(self._brief, assignment, packet.request))
                 self._raise_error()
 
-    def _brief(self, request: Json) -> str:
+    def _brief(self, assignment: Assignment, sent: Json) -> Reply:
         """Ask for a brief in plain text, since the model's format need not be the log's."""
-        read = self._reader.read(request)
+        read = self._reader.read(assignment.request(sent))
         *packet, note = _passages([*read.lead, *read.messages])
-        return self._ask("briefs", prompts.BRIEF, prompts.to_brief(prompts.transcript(packet), note.text))
+        text = prompts.to_brief(prompts.transcript(packet), note.text)
+        return assignment.reply_in(self._ask("briefs", prompts.BRIEF, text))
 
     def _summarise(self, messages: list[dict[str, str]]) -> str:
         instructions, text = (message["content"] for message in messages)
