@@ -79,7 +79,9 @@ def test_a_packet_that_lacks_a_fact_scores_lower_and_each_loss_is_explained(sitt
 def test_the_models_format_need_not_be_the_logs(command, examiner, format, monkeypatch):
     monkeypatch.setenv("KEY", "dummy")
     with (Cloud if format == "converse" else Upstream)(examiner) as upstream:
-        report = Sitting(command, upstream).report(log(), "--wire", format, "--policy", "brief", "--key-variable", "KEY")
+        report = Sitting(command, upstream).report(
+            log(), "--wire", format, "--policy", "brief", "--key-variable", "KEY"
+        )
     assert scores(report) == {"brief": 100} and len(examiner.prompts("notes")) == 1 and upstream.refusals == []
     assert not re.search("cache_control|cachePoint", str(upstream.requests))
 
