@@ -167,7 +167,25 @@ def test_a_prompt_that_the_caller_changed_is_not_laid_at_our_door(wire):
 def test_another_fork_is_not_read(wire):
     context = after(Script(wire).say("Hello.").user(NEEDLE))
     context.prepare(Script(wire).say("Hello.").user("I am someone else.").request())
-    assert context.why(NEEDLE).outcome == "never"
+    answer = context.why(NEEDLE)
+    assert (answer.outcome, answer.excerpt) == ("never", "")
+    assert "never received" not in str(answer) and "other forks, which were not read" in str(answer)
+
+
+def test_a_files_read_is_cited_before_a_search_hit_and_each_checkpoint_is_named():
+    source = "def total(order):\n    return order.net_amount\n"
+    script = Script("chat").round(f"{noise(1, 8)}\ntotals.py:2:    return order.net_amount", command="grep -rn net_amount .")
+    script.round(source + noise(2, 3), tool="read_file", arguments={"path": "totals.py"})
+    context = after(script, budget=3000)
+    assert context.why("return order.net_amount").ref == "e5"
+    while (answer := context.why("return order.net_amount")).seen and script.calls < 60:
+        name = f"part_{script.calls}.py"
+        script.round(text := noise(name, 6), tool="read_file", arguments={"path": name})
+        edit = {"path": name, "old_string": text.splitlines()[2], "new_string": noise(script.calls, 1)}
+        context.prepare(script.round("Edited.", tool="edit_file", arguments=edit).request())
+    last = int(answer.rule.removeprefix("checkpoint "))
+    assert answer.ref == "e5" and f"it was repeated in checkpoint {last - 1}." in str(answer)
+    assert f"replaced checkpoint {last - 1} with a new record of the work, called checkpoint {last}" in str(answer)
 
 
 def test_a_held_back_tool_names_the_pin():
@@ -242,6 +260,8 @@ def test_the_command_answers_from_the_store(command):
         context.prepare(script.round(f"{NEEDLE} \x1b[2J").request())
         context.prepare(Script("chat").round("nothing").request())
     assert why(NEEDLE, "--step", "2", "--fork", "1").endswith("mat \\x1b[2J\n\nConversation: a\n")
-    assert json.loads(why(NEEDLE, "a", "--json"))["outcome"] == "never"
+    assert json.loads(why(NEEDLE, "a", "--json"))["outcome"] == "other fork"
+    assert why(NEEDLE).endswith("To ask about that fork, give --step 2 --fork 1.\n")
+    assert "never received" in why("no such words")
     with Context(id="a", store="j.db") as restarted:
         assert restarted.why("nothing").seen

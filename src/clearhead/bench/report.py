@@ -18,7 +18,7 @@ from clearhead.bench.runs import Plan, RunResult
 from clearhead.bench.scenario import ScenarioFile
 from clearhead.bench.scripted import STAND_IN_NOTE
 from clearhead.errors import SettingsError
-from clearhead.inspector.document import export, write_private
+from clearhead.inspector.document import Failure, export, write_private
 from clearhead.journal.store import Store
 from clearhead.prompts import counted
 from clearhead.text.masking import masked, masked_json
@@ -109,6 +109,27 @@ class Report:
             cells = (self._cell(scores[policy]) if policy in scores else "" for policy in self.totals)
             rows.append([name, "full too: " * binds_full + (f"{budget:,}" if budget else "none"), *cells])
         return rows
+
+    def standing(self, scenario: str, policy: str) -> str:
+        """Return "failed", "best" or nothing, for a policy in a scenario.
+
+        The best have no failure, and cost about as little as any other without one.
+        """
+        scores = self.scores[scenario]
+        clean = [each for each in scores.values() if (each.checks_passed, each.correct) == (each.checks, each.graded)]
+        if policy not in scores or scores[policy] not in clean:
+            return "failed" if policy in scores else ""
+        is_cheapest = _NOTABLY_LESS * _cost(scores[policy]) <= min(map(_cost, clean))
+        return "best" if is_cheapest and len(scores) > 1 else ""
+
+    def failures(self) -> Iterator[Failure]:
+        """Yield each failed check and wrong answer, at its step."""
+        for run in self.runs:
+            for check in (each for each in run.checks if each.fault):
+                yield Failure(check.conversation, check.step, f"This check failed: {check.check}", check.fault)
+            if run.fault:
+                cause = f"{run.fault}\nThe answer was: {run.answer}" if run.answer else run.fault
+                yield Failure(run.conversation, run.steps, "The answer was graded wrong", cause)
 
     def measures(self, scores: dict[str, Score]) -> Table:
         columns = [self._measures(each) for each in scores.values()]
@@ -231,7 +252,7 @@ def save(report: Report, files: Sequence[ScenarioFile], store: Store, folder: Pa
     html = template.render(report=report, about={file.name: file.template.about for file in files}, link=_link)
     write_private(folder / RESULTS, json.dumps(masked_json(report.as_json()), indent=2))
     write_private(folder / PAGE, html)
-    export(store, [run.conversation for run in report.runs if run.steps], folder / STEPS)
+    export(store, [run.conversation for run in report.runs if run.steps], folder / STEPS, list(report.failures()))
 
 
 def _shown(value: object) -> object:

@@ -214,11 +214,22 @@ def _of_every_packet(scripted_model: ScriptedModel, id: str, budget: int) -> lis
 
     After its first reply, a live model's own usage corrects the count, so sizes are checked up to there.
     """
-    sizes = [(each.packet.step, size_of(each.request).tokens) for each in scripted_model.sent if not each.is_live]
-    own = [(each.packet, each.request) for each in scripted_model.sent if each.conversation == id]
-    step = own[-1][0].step if own else 0
-    faults = {"fits the budget": checks.fits(sizes, budget), "the prefix held": checks.prefix(own, None)}
-    return [CheckResult(title, fault, id, step) for title, fault in faults.items()]
+    own = [each for each in scripted_model.sent if each.conversation == id]
+    sized = (each for each in scripted_model.sent if not each.is_live)
+    faults = {
+        "fits the budget": ((checks.fits([(e.packet.step, size_of(e.request).tokens)], budget), e) for e in sized),
+        "the prefix held": (
+            (checks.prefix([(each.packet, each.request) for each in pair], None), pair[1])
+            for pair in itertools.pairwise(own)
+        ),
+    }
+    return [
+        next(
+            (CheckResult(title, fault, sent.conversation, sent.packet.step) for fault, sent in found if fault),
+            CheckResult(title, "", id, own[-1].packet.step if own else 0),
+        )
+        for title, found in faults.items()
+    ]
 
 
 def _summariser(policy: str, plan: Plan, live: LiveModel | None) -> dict[str, Any]:

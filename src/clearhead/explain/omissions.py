@@ -13,7 +13,9 @@ from clearhead.policies.builtin import Summary
 from clearhead.shapers import SHAPERS
 from clearhead.text import clipped
 
-Outcome = Literal["seen", "cut", "folded", "refused", "outranked", "held back", "removed", "later", "never", "unknown"]
+Outcome = Literal[
+    "seen", "cut", "folded", "refused", "outranked", "held back", "removed", "later", "other fork", "never", "unknown"
+]
 
 _QUERY_WIDTH = 80
 _BUDGET = "the setting budget (the most tokens in one request)"
@@ -111,14 +113,16 @@ def folded(conversation: Conversation, piece: Piece) -> OmissionReason:
         setting, kept = "budget", "That record tells the agent's remarks and calls in short, and leaves this out."
     else:
         setting, kept = "budget", "That record does not quote this."
-    return _at_checkpoint(conversation, "older messages, that one among them,", kept, setting)
+    return _at_checkpoint(conversation, "older messages, that one among them, with a shorter record", kept, setting)
 
 
-def replaced(conversation: Conversation, layer: str) -> OmissionReason:
+def replaced(conversation: Conversation, origin: str, layer: str) -> OmissionReason:
     """Explain a text of Clearhead's own, in the last checkpoint or a note, that a new checkpoint replaced."""
     checkpoint = conversation.branch.checkpoint
     setting = f"shares.{layer}" if checkpoint and checkpoint.method == rules.QUOTED else "policy"
-    return _at_checkpoint(conversation, "its own notes, which held it,", "That record does not repeat this.", setting)
+    return _at_checkpoint(
+        conversation, f"{origin} with a new record of the work", "That record does not repeat this.", setting
+    )
 
 
 def held_back(tool: str) -> OmissionReason:
@@ -194,7 +198,7 @@ def _at_checkpoint(conversation: Conversation, what: str, kept: str, setting: st
         "policy": 'with the setting policy at "belief", Clearhead quotes instead of summarising',
     }.get(setting) or f"raising {_named(setting)} lets the record hold more"
     advice = f"To keep it in view for longer, raise {_BUDGET}. Also, {advice}.{_recall(conversation)}"
-    story = f"Clearhead replaced {what} with a shorter record, called {name}{_cause(conversation)}. {kept}"
+    story = f"Clearhead replaced {what}, called {name}{_cause(conversation)}. {kept}"
     return OmissionReason("folded", name, story, setting, advice)
 
 

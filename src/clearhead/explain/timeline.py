@@ -19,9 +19,11 @@ from clearhead.journal.claims import Claim, Update
 from clearhead.journal.events import Arrival, Checkpoint, Edit, Envelope, Event, Note, Passage, Search, Step
 from clearhead.journal.rules import IN_VIEW
 from clearhead.journal.store import Store
+from clearhead.prompts import briefs, summaries
 from clearhead.prompts.checkpoint import EVIDENCE_OPENINGS
 from clearhead.settings import CONVERSATION
 from clearhead.text import compact_json
+from clearhead.toolcalls import call_behind
 from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.message import Message, Part
@@ -122,6 +124,7 @@ _SPEAKERS = {
 }
 _KINDS = {"thinking": "the model's reasoning", "document": "an attached document", "other": "an item of the provider's"}
 _NOTES = {"state": "a note of changed beliefs", "evidence": "a note of retrieved evidence", "guard": "a guard's note"}
+_WRITTEN_BY_A_MODEL = {"brief": briefs.HEADING, "summary": summaries.HEADING}
 
 
 class Text(NamedTuple):
@@ -138,13 +141,15 @@ class Text(NamedTuple):
     """Whether it is in the packet of the step at which it comes."""
     ref: str = ""
     name: str = ""
-    """Of a tool, or of a source."""
+    """Of a tool, or of a source. For a checkpoint's section that a model wrote, "brief" or "summary"."""
     call: str = ""
     """The id of the call that it makes or answers."""
     is_untrusted: bool = False
     rule: str = ""
     original: int | None = None
     """With `rule`: the number of the text that it stands in for."""
+    is_search: bool = False
+    """Whether it is the result of a search, which only repeats lines of other texts."""
 
 
 def control_texts(conversation: Conversation) -> Iterator[Text]:
@@ -172,6 +177,7 @@ def text_of_piece(conversation: Conversation, piece: Piece) -> Text:
     """Return one part of a message as it arrived."""
     part, role = piece.part, conversation.messages[piece.place].role
     name = conversation.tool_of(piece) if part.kind == "result" else part.name
+    call = call_behind(conversation, piece)
     if part.kind == "result":
         origin = f"the output of {name or 'a tool'}"
     elif part.kind == "call":
@@ -188,6 +194,7 @@ def text_of_piece(conversation: Conversation, piece: Piece) -> Text:
         name=name,
         call=part.given_id or part.call_id,
         is_untrusted=conversation.authority(piece) == "untrusted",
+        is_search=call is not None and call.action.kind == "search",
     )
 
 
@@ -214,7 +221,8 @@ def checkpoint_texts(conversation: Conversation, places: Mapping[int, int]) -> I
             yield Text(_content(part), f"a message kept beside {origin}", "system", "state", order, ref=f"e{ref}")
     for section in checkpoint.sections:
         layer = "evidence" if section.startswith(EVIDENCE_OPENINGS) else "state"
-        yield Text(section, origin, "checkpoint", layer, order)
+        name = next((name for name, heading in _WRITTEN_BY_A_MODEL.items() if section.startswith(heading)), "")
+        yield Text(section, f"the {name} in {origin}" if name else origin, "checkpoint", layer, order, name=name)
     for ref, number in checkpoint.attachments:
         piece = Piece(places[ref], number, messages[places[ref]].parts[number])
         yield text_of_piece(conversation, piece)._replace(layer="state", order=order)
@@ -271,8 +279,8 @@ class Timeline:
         self.reader = StepReader()
         self._count = 0
         self._control: dict[Text, int] = {}
-        self._ours: dict[int, str] = {}
-        """The checkpoint and the notes in view, each with its layer."""
+        self._ours: dict[int, Text] = {}
+        """The checkpoint and the notes in view, by number."""
         self._parts: dict[tuple[int, int], _Shown] = {}
         self._change = Change(0, [], [])
 
@@ -330,8 +338,8 @@ class Timeline:
         for piece in conversation.pieces(self.reader.first_new, start):
             unseen = text_of_piece(conversation, piece)._replace(is_sent=False)
             self._omit(self._add(unseen), omissions.folded(conversation, piece))
-        for number, layer in self._ours.items():
-            self._omit(number, omissions.replaced(conversation, layer))
+        for number, text in self._ours.items():
+            self._omit(number, omissions.replaced(conversation, text.origin, text.layer))
         self._ours = {}
         for text in checkpoint_texts(conversation, self.reader.places):
             self._add_ours(text)
@@ -360,7 +368,7 @@ class Timeline:
         return self._count - 1
 
     def _add_ours(self, text: Text) -> None:
-        self._ours[self._add(text)] = text.layer
+        self._ours[self._add(text)] = text
 
     def _omit(self, number: int, omission: OmissionReason) -> None:
         self._change.omissions.append((number, omission))

@@ -9,6 +9,7 @@ import functools
 import itertools
 import json
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -23,10 +24,10 @@ from clearhead.journal.store import SearchIndex, Store
 from clearhead.retrieval.sources import search_folders
 
 
-def why(store: Store, tip: Step, text: str, step: int | None = None) -> Explanation:
+def why(store: Store, tip: Step, text: str, step: int | None = None, *, with_forks: bool = False) -> Explanation:
     """Say whether the model saw a text at a step, by default the last, and if not, why.
 
-    Only the line of steps that ends in `tip` is read: another fork may be another customer's.
+    Another fork may be another customer's, so only `with_forks` reads more than the line of steps that ends in `tip`.
     """
     if not isinstance(text, str) or not normalised(text):
         raise RequestError("why needs some text to look for")
@@ -40,13 +41,35 @@ def why(store: Store, tip: Step, text: str, step: int | None = None) -> Explanat
     changes.append(Change(tip.number + 1, [each for each, _ in unsent(waiting)], []))
 
     sent = next(event for event in line[number - 1][1] if isinstance(event, Sent))
-    found = answer(changes, text, number, caveats(tip.conversation, sent))
+    applying = caveats(tip.conversation, sent)
+    found = answer(changes, text, number, applying)
     sources = {
         name for _, events in line[:number] for each in events if isinstance(each, Search) for name in each.sources
     }
     if found.outcome in ("never", "later") and (indexed := _indexed_matches(store.search_index, sources, text)):
-        return answer(_with_indexed_text(indexed, changes, number), text, number, caveats(tip.conversation, sent))
-    return found
+        return answer(_with_indexed_text(indexed, changes, number), text, number, applying)
+    if found.outcome != "never" or len(steps := store.steps(tip.conversation)) == len(line):
+        return found
+    if not with_forks:
+        return answer(changes, text, number, applying, has_unread_forks=True)
+    return answer(changes, text, number, applying, _on_another_fork(store, steps, normalised(text)))
+
+
+def _on_another_fork(store: Store, steps: list[Step], wanted: str) -> _Hit | None:
+    """Return the words' first copy in the oldest step that brought one. Each step of the tree is read once."""
+    children = defaultdict(list)
+    for step in steps:
+        children[step.parent].append(step)
+    found, pending = {}, [(step, Timeline()) for step in children[""]]
+    while pending:
+        step, timeline = pending.pop()
+        if not (line := store.lineage(step, after=step.number - 1)):  # forgotten meanwhile
+            continue
+        if hits := _hits([timeline.take(*line[0], blobs_of(store, line))], wanted, 0):
+            found[step.key] = _Hit(hits[0].text, step.number, hits[0].excerpt, [], step.key)
+        else:
+            pending += [(each, timeline.copy() if n else timeline) for n, each in enumerate(children[step.key])]
+    return next((found[step.key] for step in steps if step.key in found), None)
 
 
 def caveats(conversation: str, sent: Sent) -> list[str]:
@@ -94,11 +117,15 @@ WORDS = {
     "labelled": "{origin} (labelled {ref} in the inspector)",
     "came": "It came at step {step}, in {origin}.",
     "kept": "It is in {origin}.",
+    "repeated": "From step {step}, it was repeated in {origin}.",
     "last": "It was last in view at step {step}.",
     "not once": "It had not been in view at any step before.",
     "omission": "At step {step}, {story}",
     "later": "It had not arrived yet: it comes at step {step}, in {origin}.",
     "never": "This conversation never received these words: no prompt, message, result or passage in it holds them.",
+    "other fork": "It is only on another fork, made by a retry or an edit. It came at step {step}, in {origin}.",
+    "not here": "No prompt, message, result or passage on this fork of the conversation holds these words.",
+    "forks": "A retry or an edit made other forks, which were not read. clearhead why and the inspector read them too.",
     "inside": "What you typed occurs only inside a longer word or number, in {origin}.",
     "fewer": "The search is for whole words in the order given, in any case and spacing. Try fewer of them.",
     "refusals": "Searches left other documents out, and only their names were kept. Try a name or an address.",
@@ -124,6 +151,8 @@ class Explanation:
     """What took it out of view, or kept it out."""
     setting: str = ""
     advice: str = field(default="", repr=False)
+    fork: str = field(default="", repr=False)
+    """For the outcome "other fork", the key of the step there that brought the text."""
 
     @property
     def seen(self) -> bool:
@@ -140,14 +169,25 @@ class _Hit:
     step: int
     excerpt: str
     omissions: list[tuple[int, OmissionReason]]
+    fork: str = ""
 
     @property
     def origin(self) -> str:
         return _say("labelled", origin=self.text.origin, ref=self.text.ref) if self.text.ref else self.text.origin
 
 
-def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[str] = ()) -> Explanation:
-    """Look a text up in a timeline's changes, and word the result. `caveats` are keys of `WORDS` that apply."""
+def answer(
+    changes: Sequence[Change],
+    text: str,
+    step: int,
+    caveats: Sequence[str] = (),
+    elsewhere: _Hit | None = None,
+    has_unread_forks: bool = False,
+) -> Explanation:
+    """Look a text up in a timeline's changes, and word the result.
+
+    `caveats` are keys of `WORDS` that apply. `elsewhere` is the text's copy on another fork.
+    """
     hits = _hits(changes, normalised(text), step)
     past = [hit for hit in hits if hit.step <= step]
     yes, no = ("would", "would not") if "observed" in caveats else ("seen", "unseen")
@@ -158,7 +198,7 @@ def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[st
 
     if in_view := [hit for hit in past if hit.text.is_sent and not hit.omissions]:
         places = list(dict.fromkeys(_say(hit.text.layer, origin=hit.origin) for hit in in_view))
-        first, source = in_view[0], past[0]
+        first, source = _source(in_view), _source(past)
         came = [_came(source)] if source.text.ref and not first.text.ref else []
         told = lines(yes, *places[:MOST_PLACES], *came)
         return Explanation("seen", step, told, first.excerpt, first.text.layer, first.text.ref or source.text.ref)
@@ -166,11 +206,13 @@ def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[st
         return Explanation("unknown", step, lines("unknown", WORDS["held"]))
     if past:
         # Of several copies, the one that left the view last, or was kept out of it last, gives the deciding reason.
-        hit = max(past, key=lambda hit: hit.omissions[0][0])
-        source, omission = hit if hit.text.ref or not hit.text.is_sent else past[0], hit.omissions[0][1]
+        latest = max(each.omissions[0][0] for each in past)
+        hit = _source([each for each in past if each.omissions[0][0] == latest])
+        source, omission = hit if hit.text.ref or not hit.text.is_sent else _source(past), hit.omissions[0][1]
         last = max((each.omissions[0][0] - 1 for each in past if each.text.is_sent), default=0)
         stories = [_say("omission", step=at, story=each.story) for at, each in hit.omissions]
-        told = lines(no, _came(source), *stories, _say("last", step=last) if last else WORDS["not once"])
+        repeated = [] if source is hit else [_say("repeated", step=hit.step, origin=hit.origin)]
+        told = lines(no, _came(source), *repeated, *stories, _say("last", step=last) if last else WORDS["not once"])
         ref = source.text.ref
         return Explanation(
             omission.outcome, step, told, source.excerpt, "", ref, omission.rule, omission.setting, omission.advice
@@ -178,11 +220,15 @@ def answer(changes: Sequence[Change], text: str, step: int, caveats: Sequence[st
     if hits:
         told = lines(no, _say("later", step=hits[0].step, origin=hits[0].origin))
         return Explanation("later", step, told, hits[0].excerpt, ref=hits[0].text.ref)
+    if elsewhere:  # its ref would name another text on this fork
+        told = lines(no, _say("other fork", step=elsewhere.step, origin=elsewhere.text.origin))
+        return Explanation("other fork", step, told, elsewhere.excerpt, fork=elsewhere.fork)
+    unread = [WORDS["forks"]] * has_unread_forks
     if inside := _hits(changes, normalised(text), step, is_whole=False):
-        told = lines(no, _say("inside", origin=inside[0].origin))
+        told = lines(no, _say("inside", origin=inside[0].origin), *unread)
         return Explanation("never", step, told, inside[0].excerpt, advice=WORDS["fewer"])
     has_refusals = any(each.kind == CANDIDATE for change in changes[:step] for each in change.texts)
-    told = lines(no, WORDS["never"], *[WORDS["refusals"]] * has_refusals)
+    told = lines(no, WORDS["not here" if unread else "never"], *unread, *[WORDS["refusals"]] * has_refusals)
     return Explanation("never", step, told, advice=WORDS["fewer"])
 
 
@@ -199,6 +245,12 @@ def _hits(changes: Sequence[Change], wanted: str, step: int, is_whole: bool = Tr
             if number in hits:
                 hits[number].omissions.append((change.step, omission))
     return list(hits.values())
+
+
+def _source(hits: Sequence[_Hit]) -> _Hit:
+    """Return the copy to cite: the first, unless that is a search's hit and a message holds the text itself."""
+    others = (each for each in hits if each.text.ref and not each.text.is_search)
+    return next(others, hits[0]) if hits[0].text.is_search else hits[0]
 
 
 def _came(hit: _Hit) -> str:

@@ -78,7 +78,16 @@ _LEVEL = 6
 _SHORTEST_UNMISTAKABLE = 7
 
 
-def export(store: Store, names: Iterable[str], path: Path) -> None:
+class Failure(NamedTuple):
+    """Something that went wrong at a step and that the journal does not hold, such as a failed check of the bench."""
+
+    conversation: str
+    step: int
+    title: str
+    cause: str
+
+
+def export(store: Store, names: Iterable[str], path: Path, failures: Sequence[Failure] = ()) -> None:
     """Save these conversations and their subagents as one HTML file. `path#c=NAME&s=STEP` opens one step."""
     stored = {each["name"]: each for each in listing(store)}
     chosen = dict.fromkeys(names)
@@ -89,6 +98,9 @@ def export(store: Store, names: Iterable[str], path: Path) -> None:
     recordings = [Recording(store, name).refresh().data() for name in chosen]
     known = _unmistakable_secrets(text for data in recordings for text in data["strings"])
     conversations = [stored[name] | {"summary": data["summary"]} for name, data in zip(chosen, recordings, strict=True)]
+    for each in conversations:
+        own = [failure._asdict() for failure in failures if failure.conversation == each["name"]]
+        each["failures"] = masked_json(own, known=known)
     packed = [gzip.compress(json.dumps(_masked(data, known)).encode(), _LEVEL, mtime=0) for data in recordings]
     write_private(path, render(conversations, [base64.b64encode(each).decode() for each in packed]).html)
 

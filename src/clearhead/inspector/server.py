@@ -59,7 +59,8 @@ class _Api:
     def _why(self, query: Query) -> object:
         if (tip := self._store.step(query.get("tip", ""))) is None:
             raise StoreError("the store no longer has this step")
-        return dataclasses.asdict(why(self._store, tip, query.get("text", ""), _number(query, "step")))
+        text, step = query.get("text", ""), _number(query, "step")
+        return dataclasses.asdict(why(self._store, tip, text, step, with_forks=True))
 
 
 @contextlib.asynccontextmanager

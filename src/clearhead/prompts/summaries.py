@@ -28,7 +28,10 @@ def part(ref: str, author: str, is_untrusted: bool, text: str) -> str:
     return f"[{ref}, {author}{', untrusted' * is_untrusted}]\n{barred(text)}"
 
 
+HEADING = "## A summary of the folded messages"
+
+
 def section(text: str, is_tainted: bool) -> str:
     """Word a summary for the checkpoint. Its lines stand behind bars, since it may repeat an order from a result."""
     taint = f"\n{OPENING} may be repeated in it.]" * is_tainted
-    return f"## A summary of the folded messages (unchecked, and not the user's words){taint}\n{barred(text)}"
+    return f"{HEADING} (unchecked, and not the user's words){taint}\n{barred(text)}"

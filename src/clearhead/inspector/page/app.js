@@ -11,42 +11,77 @@ const TABS = {
   JSON: jsonPanel,
 };
 
-const app = { conversations: [], name: "", version: "", line: null, at: 1, tab: "Packet", marked: "" };
+const ADDRESS_MILLISECONDS = 150;
+const THEME_KEY = "clearhead theme";
+
+const app = {
+  conversations: [],
+  name: "",
+  version: "",
+  line: null,
+  at: 1,
+  tab: "Packet",
+  marked: "",
+  // Someone has opened, scrolled or clicked something in this step, so a new step must not replace it.
+  isReading: false,
+  // A new step has come, and the page has stayed for that reason.
+  isOvertaken: false,
+};
 
 function tell(message) {
   fill($("message"), message).hidden = !message;
   $("run").hidden = Boolean(message);
 }
 
-function go(changes, isPanelKept = false) {
-  const [line, at] = [app.line, app.at];
-  Object.assign(app, changes);
+// A move that the user made. Each is an entry in the browser's history, but a run of single steps is only one.
+function go(changes, isSingleStep = false) {
+  if (isSingleStep && app.wasSingleStep) return show(changes);
+  writeAddress("replaceState");
+  show(changes);
+  if (writeAddress("pushState")) app.wasSingleStep = isSingleStep;
+}
+
+function goToStep(key) {
+  const { run } = app.line;
+  if (run.step(key)) go({ line: run.lineThrough(run.step(key)), at: run.step(key).number });
+}
+
+function show(changes) {
+  Object.assign(app, changes, { isReading: false, isOvertaken: false });
   app.at = Math.min(Math.max(Math.round(app.at) || 1, 1), app.line.steps.length);
-  const step = app.line.steps[app.at - 1];
-  if (app.line !== line) drawOverview(app.line);
-  drawChart(app.line, app.at);
-  drawPosition(app.line, step);
-  drawFacts(step);
-  drawTabs(step, isPanelKept);
-  if (app.marked && !isPanelKept && (app.line !== line || app.at !== at)) answerQuestion();
-  const isNewest = app.line.tip === app.line.run.leaves.at(-1);
-  const address = { c: app.name, s: app.at, t: app.tab, ...(isNewest ? {} : { f: app.line.tip.key }) };
+  $("step").value = app.at;
+  fill($("panel"), TABS[app.tab](app.line, app.line.steps[app.at - 1]).draw());
+  drawAroundPanel();
+}
+
+function drawAroundPanel() {
+  const { line, at } = app;
+  const step = line.steps[at - 1];
+  if (app.overviewed !== line) drawOverview((app.overviewed = line));
+  drawChart(line, at);
+  drawPosition(line, step);
+  drawFacts(line, step);
+  drawTabs(step);
+  answerQuestion();
   clearTimeout(app.addressing); // browsers refuse to change the address as fast as a held key repeats
-  app.addressing = setTimeout(() => writeAddress(address), 150);
+  app.addressing = setTimeout(writeAddress, ADDRESS_MILLISECONDS, "replaceState");
 }
 
+// The address names the line's last step, so that a copy of it opens the same try whatever the agent does later.
 // A link changes the address at once, and its hashchange event comes later. Until then the address must stay.
-function writeAddress(address) {
-  if (location.hash !== app.hash) return;
-  history.replaceState(null, "", `#${new URLSearchParams(address)}`);
+function writeAddress(method) {
+  const { name, line, at, tab, marked } = app;
+  const hash = line && `#${new URLSearchParams({ f: line.tip.key, c: name, s: at, t: tab, ...(marked && { q: marked }) })}`;
+  if (!hash || location.hash !== app.hash || hash === app.hash) return false;
+  history[method](null, "", hash);
   app.hash = location.hash;
+  return true;
 }
 
-function drawTabs(step, isPanelKept) {
+function drawTabs(step) {
   const hadFocus = $("tabs").contains(document.activeElement);
   const tabs = Object.entries(TABS).map(([tab, panel]) => {
-    const [{ count, draw }, isSelected] = [panel(app.line, step), tab === app.tab];
-    if (isSelected && !isPanelKept) fill($("panel"), draw()).setAttribute("aria-labelledby", `tab-${tab}`);
+    const [{ count }, isSelected] = [panel(app.line, step), tab === app.tab];
     const attributes = {
       id: `tab-${tab}`,
       role: "tab",
@@ -55,37 +90,40 @@ function drawTabs(step, isPanelKept) {
     };
     return h("button", { ...attributes, onclick: () => go({ tab }) }, tab, count && h("span.dim", String(count)));
   });
-  fill($("tabs"), tabs);
-  if (hadFocus) $(`tab-${app.tab}`).focus();
+  refill($("tabs"), tabs);
+  $("panel").setAttribute("aria-labelledby", `tab-${app.tab}`);
+  if (hadFocus) $(`tab-${app.tab}`).focus({ preventScroll: true });
 }
 
-// One question is on its way at a time. If the step has changed meanwhile, it is asked again.
+// One question is on its way at a time. If the step, the line or the words have changed meanwhile, it is asked again.
 async function answerQuestion() {
-  if (app.isAsking) return;
-  const { line, at, marked } = app;
-  app.isAsking = true;
+  const { line, at, marked, asked } = app;
+  if (!line || app.isAsking || (asked?.line === line && asked.at === at && asked.marked === marked)) return;
+  Object.assign(app, { isAsking: true, asked: { line, at, marked } });
   try {
-    marked ? drawAnswer(await source.why(line, marked, at), marked) : fill($("answer"));
+    const answer = marked && (await source.why(line, marked, at));
+    if (app.line === line) answer ? drawAnswer(answer, marked) : refill($("answer"));
   } catch (error) {
-    fill($("answer"), h("p.notice.bad", error.message));
+    app.isStalled ||= error instanceof Unreachable;
+    refill($("answer"), h("p.notice", error.message));
   }
   app.isAsking = false;
-  if (line !== app.line || at !== app.at || marked !== app.marked) await answerQuestion();
+  await answerQuestion();
 }
 
 const visit = (name) => (location.hash = new URLSearchParams({ c: name }));
 
 async function openAddress() {
   clearTimeout(app.addressing);
-  app.hash = location.hash;
+  Object.assign(app, { hash: location.hash, wasSingleStep: false });
   const address = new URLSearchParams(app.hash.slice(1));
   const name =
     address.get("c") ??
     app.conversations.find((each) => !each.name.includes(GIVEN.child))?.name ??
     app.conversations[0]?.name;
   const listed = app.conversations.find((each) => each.name === name);
-  let run = app.line?.run.name === name ? app.line?.run : undefined;
-  Object.assign(app, { name, version: listed?.version, line: listed && run ? app.line : null });
+  let run = listed && app.line?.run.name === name && app.line.run;
+  Object.assign(app, { name }, !run && { version: listed?.version, line: null });
   drawSidebar();
   if (!listed)
     return tell(
@@ -95,34 +133,44 @@ async function openAddress() {
     );
   if (!run) {
     tell("Reading the journal…");
-    run = new Run(name);
+    run = new Run(name, listed.failures);
     try {
       run.take(await source.load(run));
     } catch (error) {
+      app.isStalled ||= error instanceof Unreachable;
       return app.name === name && tell(error.message);
     }
     if (app.name !== name) return;
   }
-  const line = run.lineThrough(run.steps.find((step) => step.key === address.get("f")) ?? run.leaves.at(-1));
+  const line = run.lineThrough(run.step(address.get("f")) ?? run.leaves.at(-1));
   document.title = `${name} · Clearhead`;
+  $("question").value = address.get("q") ?? "";
   tell("");
-  go({
+  show({
     line,
     at: Number(address.get("s") ?? line.steps.length),
     tab: Object.hasOwn(TABS, address.get("t")) ? address.get("t") : app.tab,
+    marked: $("question").value.trim(),
   });
 }
 
-// Someone at the newest step follows the agent. Anyone else stays where they are, with their panel as it is.
+// Someone at the newest step follows the agent, also into a retry, unless they are reading that step or typing the
+// number of another. Anyone else keeps their step and their panel, on the newest line if that passes through it.
 async function catchUp(version) {
   const { run } = app.line;
   const data = await source.load(run);
   if (app.line?.run !== run) return;
-  const [tip, isAtEnd] = [app.line.tip, app.at === app.line.steps.length];
-  const follows = isAtEnd && tip === run.leaves.at(-1);
-  run.take(data);
-  const line = run.lineThrough((!follows && run.steps.find((step) => step.key === tip.key)) || run.leaves.at(-1));
-  go({ line, version, at: follows ? line.steps.length : app.at }, !isAtEnd);
+  const { line, at } = app;
+  const isAtEnd = line.isNewest && at === line.steps.length;
+  const isBusy = app.isReading || $("step").value !== String(at);
+  const [wasNewest, here] = [line.isNewest, line.steps[at - 1].key];
+  const newest = run.take(data).lineThrough(run.leaves.at(-1));
+  app.version = version;
+  if ((isAtEnd && !isBusy) || !run.step(here)) return show({ line: newest, at: newest.steps.length });
+  const isOnNewest = wasNewest && newest.steps[at - 1]?.key === here;
+  app.line = isOnNewest ? newest : run.lineThrough(run.step(line.tip.key) ?? run.step(here));
+  app.isOvertaken ||= isAtEnd && newest.tip.key !== here;
+  drawAroundPanel();
 }
 
 async function watch() {
@@ -131,21 +179,26 @@ async function watch() {
     const conversations = await source.conversations();
     const hasChanged = JSON.stringify(conversations) !== JSON.stringify(app.conversations);
     const listed = conversations.find((each) => each.name === app.name);
-    app.conversations = conversations;
+    const { isStalled } = app;
+    Object.assign(app, { conversations, isStalled: false }, isStalled && { asked: null });
     if (hasChanged) drawSidebar();
     if (app.line && listed && listed.version !== app.version) await catchUp(listed.version);
-    else if (app.name === "" || (hasChanged && !(listed && app.line))) await openAddress();
-    fill($("mode"), IS_LIVE ? "live" : "saved").className = IS_LIVE ? "chip good" : "chip";
+    else if (app.name === "" || ((hasChanged || isStalled) && !(listed && app.line))) await openAddress();
+    answerQuestion();
+    app.error = "";
     if (IS_LIVE) await fetchSummaries(until);
   } catch (error) {
-    Object.assign(fill($("mode"), "offline"), { className: "chip bad", title: error.message });
+    if (!(error instanceof Unreachable)) {
+      app.error = error.message;
+      drawConnection();
+    }
   }
   if (IS_LIVE) setTimeout(watch, Math.max(until - performance.now(), POLL_MILLISECONDS / 10));
 }
 
 function nextMarked(direction) {
   const steps = direction > 0 ? app.line.steps.slice(app.at) : app.line.steps.slice(0, app.at - 1).reverse();
-  return steps.find((step) => step.folds || step.verdict !== "go")?.number ?? app.at;
+  return steps.find((step) => step.folds || step.verdict !== "go" || step.failures.length)?.number ?? app.at;
 }
 
 function onKey(event) {
@@ -154,10 +207,10 @@ function onKey(event) {
   if (!app.line || event.altKey || event.ctrlKey || event.metaKey || target.matches("input, select")) return;
   const [tabs, way] = [Object.keys(TABS), { ArrowLeft: -1, ArrowRight: 1 }[key]];
   const ends = target === $("chart") && { Home: 1, End: app.line.steps.length }[key];
-  if (way && target.role === "tab") go({ tab: tabs.at((tabs.indexOf(app.tab) + way) % tabs.length) });
-  else if (way) go({ at: app.at + way * (event.shiftKey ? 10 : 1) });
+  if (way && target.role === "tab") go({ tab: tabs.at((tabs.indexOf(app.tab) + way) % tabs.length) }, true);
+  else if (way) go({ at: app.at + way * (event.shiftKey ? 10 : 1) }, true);
   else if (ends) go({ at: ends });
-  else if (key === "[" || key === "]") go({ at: nextMarked(key === "]" ? 1 : -1) });
+  else if (key === "[" || key === "]") go({ at: nextMarked(key === "]" ? 1 : -1) }, event.repeat);
   else if (tabs[key - 1]) go({ tab: tabs[key - 1] });
   else if (key === "/") $("question").focus();
   else return;
@@ -167,13 +220,28 @@ function onKey(event) {
 function onQuestion(event) {
   event.preventDefault();
   go({ marked: $("question").value.trim() });
-  answerQuestion();
 }
 
 function switchTheme() {
   const { style } = document.documentElement;
   const isDark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   style.colorScheme = isDark ? "light" : "dark";
+  withStorage((storage) => storage.setItem(THEME_KEY, style.colorScheme));
+}
+
+// A browser may deny a page its storage, as in a mail client's preview. The theme then lasts until a reload.
+function withStorage(use) {
+  try {
+    use(localStorage);
+  } catch {}
+}
+
+withStorage((storage) => (document.documentElement.style.colorScheme = storage.getItem(THEME_KEY) ?? ""));
+for (const id of ["answer", "facts", "panel"]) {
+  for (const type of ["click", "focusin", "wheel"]) {
+    const isUse = ({ target }) => type !== "wheel" || target.closest("pre");
+    $(id).addEventListener(type, (event) => isUse(event) && (app.isReading = true), { capture: true, passive: true });
+  }
 }
 
 addEventListener("hashchange", openAddress);
@@ -181,8 +249,8 @@ addEventListener("keydown", onKey);
 addEventListener("resize", () => app.line && drawChart(app.line, app.at));
 $("theme").addEventListener("click", switchTheme);
 $("filter").addEventListener("input", drawSidebar);
-$("back").addEventListener("click", () => go({ at: app.at - 1 }));
-$("forward").addEventListener("click", () => go({ at: app.at + 1 }));
+$("back").addEventListener("click", () => go({ at: app.at - 1 }, true));
+$("forward").addEventListener("click", () => go({ at: app.at + 1 }, true));
 $("step").addEventListener("change", ({ target }) => go({ at: Number(target.value) }));
 $("chart").addEventListener("click", (event) => go({ at: stepUnder(event).number }));
 $("why").addEventListener("submit", onQuestion);

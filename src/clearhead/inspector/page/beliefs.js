@@ -9,7 +9,6 @@ const KINDS = {
   question: "Open questions",
   blocker: "Blockers",
   next: "Next",
-  action: "Actions",
 };
 const SAID_BY_USER = "user's word";
 const USERS_SIDE = ["user", "attachment", "the user's program", "memory of the user's words"];
@@ -23,6 +22,17 @@ const TONES = {
   failed: "bad",
   proposed: "warn",
 };
+// Every tool call makes a claim, so calls stand last, and apart from the actions that somebody recorded.
+const isCall = (claim) => claim.kind === "action" && claim.writer === "events";
+const isRecorded = (claim) => claim.kind === "action" && !isCall(claim);
+const GROUPS = [
+  ...Object.entries(KINDS).map(([kind, title]) => [title, (claim) => claim.kind === kind]),
+  ["Proposed actions", (claim) => isRecorded(claim) && claim.progress === "proposed"],
+  ["Other recorded actions", (claim) => isRecorded(claim) && claim.progress !== "proposed"],
+  ["Calls not known to be done", (claim) => isCall(claim) && claim.progress === "proposed"],
+  ["Calls that failed", (claim) => isCall(claim) && claim.progress === "failed"],
+  ["Calls that are done", (claim) => isCall(claim) && claim.progress === "done"],
+];
 const CLAIM_ROWS = 30;
 const ACTION_ROWS = 6;
 
@@ -95,18 +105,15 @@ function beliefsPanel(line, { number: at }) {
     some.length > 0 && [heading(title), lastOf(some, limit, (life) => claimRow(life, line, at))];
   const draw = () => [
     !lives.length && empty("Nothing is believed yet."),
-    Object.entries(KINDS).map(([kind, title]) =>
-      group(
-        title,
-        current.filter((life) => now(life).kind === kind),
-        kind === "action" ? ACTION_ROWS : CLAIM_ROWS,
-      ),
-    ),
+    GROUPS.map(([title, holds]) => {
+      const some = current.filter((life) => holds(now(life)));
+      return group(title, some, some.some((life) => isCall(now(life))) ? ACTION_ROWS : CLAIM_ROWS);
+    }),
     group(
       "No longer held",
       lives.filter((life) => hasEnded(now(life))),
       ACTION_ROWS,
     ),
   ];
-  return { count: current.filter((life) => now(life).kind !== "action").length, draw };
+  return { count: current.filter((life) => !isCall(now(life))).length, draw };
 }

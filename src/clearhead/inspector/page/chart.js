@@ -120,7 +120,7 @@ function plot(line, steps, width) {
     }),
     marks("fold", (step) => step.folds, isDense ? "m-.5 2h1v6h-1z" : "l5 5-5 5-5-5z", 6),
     marks("warn", (step) => step.verdict === "warn", "l5 9h-10z", PLOT.top - 9),
-    marks("stop", (step) => step.verdict === "stop", "m-4.5 0h9v9h-9z", PLOT.top - 9),
+    marks("stop", (step) => step.verdict === "stop" || step.failures.length, "m-4.5 0h9v9h-9z", PLOT.top - 9),
     marks("fork", (step) => line.run.tries(step).length > 1, "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0", PLOT.bottom + 5),
     chart.cursor,
   );
@@ -140,17 +140,17 @@ function drawLegend(line, isTall) {
     any((step) => step.folds) && entry("fold", "checkpoint"),
     any((step) => step.verdict === "warn") && entry("warn", "warning"),
     any((step) => step.verdict === "stop") && entry("stop"),
+    any((step) => step.failures.length) && entry("stop", "failure"),
     any((step) => line.run.tries(step).length > 1) && entry("fork"),
   );
   function toggle(key, text) {
     function onclick() {
       chart[key] = !chart[key];
       drawChart(app.line, app.at);
-      $(key)?.focus();
     }
     return h("button.quiet", { id: key, "aria-pressed": String(chart[key]), onclick }, text);
   }
-  fill(
+  refill(
     $("zoom"),
     isTall && toggle("isWhole", "One scale"),
     line.steps.length > NEAR_STEPS && toggle("isNear", "Zoom in"),

@@ -3,19 +3,59 @@
 const $ = (id) => document.getElementById(id);
 const GIVEN = JSON.parse($("given").textContent);
 const LAYERS = ["control", "state", "evidence", "history"];
-const INVISIBLE = /[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]/g;
+// A model reads these, though a screen shows nothing of them. Tag characters can spell whole sentences.
+const INVISIBLE = /((?:(?![\t\n])[\p{Cc}\p{Default_Ignorable_Code_Point}\p{Zl}\p{Zp}\ufff9-\ufffb])+)/u;
+const TAGS = /^[\u{e0020}-\u{e007e}]+$/u;
+// Ordinary spelling: how an emoji is drawn or joined, and the joiners of Persian and the Indian scripts.
+// Each is the character before, the run, and the start of what follows.
+const ORDINARY = [
+  [/\p{Extended_Pictographic}/u, /^[\ufe0e\ufe0f]$/, /^/],
+  [/[\d#*]/, /^\ufe0f$/, /^\u20e3/],
+  [/[\p{Extended_Pictographic}\p{Emoji_Modifier}]/u, /^\ufe0f?\u200d$/, /^\p{Extended_Pictographic}/u],
+  [/[\u0600-\u06ff\u0900-\u0dff]/, /^[\u200c\u200d]$/, /^[\u0600-\u06ff\u0900-\u0dff]/],
+];
 
+function spelled(run) {
+  const code = (character) => character.codePointAt(0).toString(16);
+  const escape = (each) => (each.length > 1 ? `\\u{${code(each)}}` : `\\u${code(each).padStart(4, "0")}`);
+  const ascii = (tags) => [...tags].map((each) => String.fromCharCode(each.codePointAt(0) - 0xe0000)).join("");
+  return run
+    .split(/([\u{e0020}-\u{e007e}]+)/u)
+    .map((part) => (TAGS.test(part) ? `⟦in tag characters: ${ascii(part)}⟧` : [...part].map(escape).join("")))
+    .join("");
+}
+
+// A text as children, with each run of invisible characters spelled out.
 function printable(text) {
-  const spelled = (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`;
-  return String(text).replaceAll("\r\n", "\n").replace(INVISIBLE, spelled);
+  const parts = String(text).replaceAll("\r\n", "\n").split(INVISIBLE);
+  return parts.map((part, at) => {
+    if (at % 2 === 0) return part;
+    const around = [[...parts[at - 1].slice(-2)].at(-1) ?? "", part, parts[at + 1].slice(0, 2)];
+    if (ORDINARY.some((patterns) => patterns.every((each, place) => each.test(around[place])))) return part;
+    return h("span.invisible", { title: "Invisible characters, which the model can read" }, spelled(part));
+  });
 }
 
 function fill(element, ...children) {
   const fragment = document.createDocumentFragment();
   for (const child of children.flat(Infinity)) {
-    if (child) fragment.append(child instanceof Node ? child : printable(child));
+    if (child) for (const each of child instanceof Node ? [child] : printable(child)) fragment.append(each);
   }
   element.replaceChildren(fragment);
+  return element;
+}
+
+// As `fill`, for what is drawn again while someone may be using it. If it would look the same it is left alone, so
+// its handlers must look up what they need when they run. Otherwise the focus goes to the control in the same place.
+function refill(element, ...children) {
+  const fresh = h("", children);
+  if (element.drawn === fresh.innerHTML) return element;
+  const controls = () => [...element.querySelectorAll("a, button, select, pre")];
+  const [focused, place] = [document.activeElement, controls().indexOf(document.activeElement)];
+  element.drawn = fresh.innerHTML;
+  element.replaceChildren(...fresh.childNodes);
+  const same = place >= 0 && (controls().find((each) => each.href && each.href === focused.href) ?? controls()[place]);
+  if (same) same.focus({ preventScroll: true });
   return element;
 }
 

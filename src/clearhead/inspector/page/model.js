@@ -4,8 +4,9 @@ class Run {
   steps = [];
   strings = [];
 
-  constructor(name) {
-    this.name = name;
+  // `failures` are what the journal does not hold, such as the bench's failed checks.
+  constructor(name, failures = []) {
+    [this.name, this.failures] = [name, failures];
   }
 
   take(data) {
@@ -19,6 +20,7 @@ class Run {
       step.aside = data.asides[place] ?? { spends: [], revisions: [], searches: [] };
       step.tokens = sum(LAYERS, (layer) => step.sent.layers[layer]);
       step.verdict = step.sent.handoff ? "stop" : step.sent.warnings.length ? "warn" : "go";
+      step.failures = this.failures.filter((each) => each.step === step.number);
       const report = step.aside.spends.at(-1);
       step.hits = report ? report.cached / (report.cached + report.new || 1) : step.cached / step.tokens;
     });
@@ -28,6 +30,10 @@ class Run {
     });
     this.leaves = this.steps.filter((step) => !step.children.length).sort((a, b) => a.age - b.age);
     return this;
+  }
+
+  step(key) {
+    return this.steps.find((each) => each.key === key);
   }
 
   // The step and its siblings, oldest first. More than one make a fork.
@@ -68,6 +74,10 @@ class Line {
 
   get tip() {
     return this.steps.at(-1);
+  }
+
+  get isNewest() {
+    return this.tip.key === this.run.leaves.at(-1).key;
   }
 
   packet(at) {

@@ -24,7 +24,7 @@ function drawOverview(line) {
     children.length > 0 && `${counted(children.length, "subagent")}, billed apart`,
     summary.pricedAs && `no listed price, so priced as ${summary.pricedAs}`,
   ];
-  fill(
+  refill(
     $("overview"),
     h("h1", run.name),
     h("p.dim", remarks.filter(Boolean).join(" · "), parent && [" · a subagent of ", link(parent, () => visit(parent))]),
@@ -58,30 +58,35 @@ function drawOverview(line) {
 
 function drawPosition(line, step) {
   const tries = line.run.tries(step);
-  const option = (each, place) => h("option", { selected: each === step && "" }, `Try ${place + 1} of ${tries.length}`);
-  function onchange({ target }) {
-    go({ line: line.run.lineThrough(tries[target.selectedIndex]) });
-    $("fork").focus();
-  }
-  $("step").value = step.number;
+  const option = (each, place) =>
+    h("option", { value: each.key, selected: each === step && "" }, `Try ${place + 1} of ${tries.length}`);
+  const onchange = ({ target }) => goToStep(target.value);
+  const newest = link("Go to the newest step", () => goToStep(app.line.run.leaves.at(-1).key));
+  const isOvertaken = line.isNewest && app.isOvertaken;
+  const verdict = step.failures.length ? "failed" : step.verdict;
   $("step").max = line.steps.length;
-  fill(
-    $("position"),
-    h("span.dim", `of ${number(line.steps.length)}`),
-    tries.length > 1 && h("select", { id: "fork", "aria-label": "Fork", onchange }, tries.map(option)),
-    chip(step.verdict, { go: "good", warn: "warn", stop: "bad" }[step.verdict]),
+  refill($("position"), `of ${number(line.steps.length)}`);
+  refill($("tries"), tries.length > 1 && h("select", { id: "fork", "aria-label": "Fork", onchange }, tries.map(option)));
+  refill($("verdict"), chip(verdict, { go: "good", warn: "warn" }[verdict] ?? "bad"));
+  refill(
+    $("behind"),
+    !line.isNewest && h("p.notice", "The agent left this fork, by a retry or an edit, and went on in another. ", newest),
+    isOvertaken && h("p.notice.plain", "The agent has gone on. ", newest),
   );
 }
 
-function drawFacts(step) {
+function drawFacts(line, step) {
   const { sent, summariser } = step;
   const report = step.aside.spends.at(-1);
   const fact = (title, value) => h("span", h("span.dim", `${title} `), value);
   const share = (layer) => h(`i.${layer}`, { style: { width: `${(100 * sent.layers[layer]) / sent.budget}%` } });
   const retries = sum(step.aside.spends, (each) => each.retries + 1) - 1;
   const fold = step.folds ? `Checkpoint ${sent.checkpoint} was made here` : "Earlier content was rewritten here";
-  fill(
+  const written = step.folds && line.sent.find((text) => text.step === step.number && isWritten(text));
+  const compare = written && link(`See the ${written.name} beside what it replaced`, () => go({ tab: "Changes" }));
+  refill(
     $("facts"),
+    step.failures.map((each) => h(".notice.bad", h("b", each.title), h("p.cause", each.cause))),
     h(".meter", { "aria-hidden": true }, LAYERS.map(share)),
     h(
       "p.facts",
@@ -97,7 +102,7 @@ function drawFacts(step) {
           `${counted(summariser.length, "call")}, ${dollars(sum(summariser, (each) => each.dollars))}`,
         ),
     ),
-    sent.compaction && h("p.notice.plain", `${fold}: ${sent.compaction}.`),
+    sent.compaction && h("p.notice.plain", `${fold}: ${sent.compaction}. `, compare),
     sent.unmanaged && h("p.notice", "The provider holds this history, so the request passed through unmanaged."),
     sent.warnings.map((warning) => h("p.notice", `Warning: ${warning}`)),
     sent.handoff && h(".notice.bad", h("b", "The guard's verdict is to stop."), block(sent.handoff)),
@@ -106,12 +111,12 @@ function drawFacts(step) {
 
 function drawAnswer(answer, question) {
   const [verdict, ...rest] = answer.lines;
-  fill(
+  refill(
     $("answer"),
     h(
       `.answer.${answer.outcome === "seen" ? "good" : "warn"}`,
       h("p", h("b", verdict), chip(answer.outcome)),
-      rest.length > 0 && h("p", rest.join(" ")),
+      rest.length > 0 && h("p", rest.join(" "), answer.fork && [" ", link("Go there", () => goToStep(answer.fork))]),
       answer.excerpt &&
         h(".excerpt", answer.ref && sourceLink(answer.ref, question), h("code", marked(answer.excerpt, question))),
       answer.advice && h("p.dim", answer.advice),

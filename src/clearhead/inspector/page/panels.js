@@ -48,25 +48,47 @@ function packetPanel(line, step) {
   return { draw };
 }
 
+// A brief or a summary, beside the messages and the earlier notes that it stands in for.
+function writtenBesideReplaced(written, replaced) {
+  const size = characters(replaced.map((text) => text.text).join(""));
+  return [
+    heading(`The ${written.name}, beside what it replaced`),
+    h(
+      ".pair.written",
+      h("", h("h4", "Replaced", h("span.dim", size)), h(".rows", lastOf(replaced, ROWS, (text) => textRow(text)))),
+      h("", h("h4", capital(written.name), h("span.dim", characters(written.text))), block(written.text, app.marked)),
+    ),
+  ];
+}
+
+const isWritten = (text) => text.kind === "checkpoint" && Boolean(text.name);
+
 function changesPanel(line, step) {
   const came = line.sent.filter((text) => text.step === step.number);
   const left = line.sent.filter((text) => text.omissions[0]?.step === step.number);
   function draw() {
+    const written = came.find(isWritten);
+    // Messages that came and were folded in the same step were never in view.
+    const isFolded = (text) => text.omissions[0]?.step === step.number && text.omissions[0].outcome === "folded";
+    const isReplaced = (text) => isFolded(text) && (text.layer === "history" || isWritten(text));
+    const replaced = written ? line.texts.filter(isReplaced).sort((a, b) => compareOrder(a.order, b.order)) : [];
+    const shown = new Set(written && [written, ...replaced]);
     const joined = (texts, kind) =>
       texts
-        .filter((text) => text.kind === kind)
+        .filter((text) => text.kind === kind && !shown.has(text))
         .map((text) => text.text)
         .join("\n\n");
-    const rewritten = Object.entries({ checkpoint: "The checkpoint", system: "The system prompt" }).filter(
+    const rewritten = Object.entries({ checkpoint: written ? "The rest of the checkpoint" : "The checkpoint", system: "The system prompt" }).filter(
       ([kind]) => joined(left, kind) && joined(came, kind),
     );
-    const others = (texts) => texts.filter((text) => !rewritten.some(([kind]) => kind === text.kind));
+    const others = (texts) => texts.filter((text) => !shown.has(text) && !rewritten.some(([kind]) => kind === text.kind));
     const before = line.steps[step.number - 2];
     const growth = step.tokens - (before?.tokens ?? 0);
     const size = `${counted(Math.abs(growth), "token")} ${growth < 0 ? "smaller" : "larger"}`;
     const how = left.length ? "Earlier content was rewritten" : "Nothing earlier was changed";
     return [
       h("p.dim", before ? `${how}, and the packet is ${size}.` : "This is the first packet."),
+      written && writtenBesideReplaced(written, replaced),
       rewritten.map(([kind, title]) => [
         heading(title),
         sideBySide(["Before", joined(left, kind)], ["Now", joined(came, kind)]),
@@ -158,16 +180,18 @@ function jsonPanel(line, step) {
 
 // Shows the text behind a ref below the place where it is cited.
 function sourceLink(ref, quote = "") {
-  const text = app.line.source(ref);
-  if (!text) return h("span.ref", ref);
+  if (!app.line.source(ref)) return h("span.ref", ref);
   let shown;
   function toggle({ target }) {
     target.ariaExpanded = !shown;
     if (shown) return void (shown = shown.remove());
-    const body = block(text.text, (each) => marked(each, quote));
-    shown = h(".source", h("p.dim", `${capital(text.origin)}, which came at step `, stepLink(text.step)), body);
+    const { text, origin, step } = app.line.source(ref);
+    const holds = (form) => matcherOf(quote) && matcherOf(quote).test(form);
+    const isDecoded = !holds(text) && holds(undecorated(text));
+    const remark = isDecoded && ", shown without its escapes, colour codes and bars";
+    const body = block(isDecoded ? undecorated(text) : text, quote);
+    shown = h(".source", h("p.dim", `${capital(origin)}, which came at step `, stepLink(step), remark), body);
     target.parentElement.append(shown);
-    body.scrollTop = (body.querySelector("mark")?.offsetTop ?? 0) - body.clientHeight / 3;
   }
   return h("button.link.ref", { onclick: toggle, "aria-expanded": "false" }, ref);
 }

@@ -51,8 +51,7 @@ function drawSidebar() {
     sidebar.limit += PAGE_OF_CONVERSATIONS;
     drawSidebar();
   }
-  const focused = $("conversations").querySelector("a:focus")?.href;
-  fill(
+  refill(
     $("conversations"),
     h(
       "ul",
@@ -61,7 +60,6 @@ function drawSidebar() {
     roots.length > sidebar.limit &&
       h("button.more", { onclick: showMore }, `${number(roots.length - sidebar.limit)} older`),
   );
-  [...$("conversations").querySelectorAll("a")].find((each) => each.href === focused)?.focus();
   $("filter").hidden = app.conversations.length < 8 && !wanted;
 }
 
@@ -69,7 +67,10 @@ function drawSidebar() {
 async function fetchSummaries(until) {
   for (const { name, version } of sidebar.listed) {
     if (sidebar.summaries.get(name)?.version === version || performance.now() > until) continue;
-    sidebar.summaries.set(name, { version, summary: await source.summary(name).catch(() => null) });
+    const summary = await source.summary(name).catch((error) => {
+      if (error instanceof Unreachable) throw error;
+    });
+    sidebar.summaries.set(name, { version, summary });
     drawSidebar();
   }
 }

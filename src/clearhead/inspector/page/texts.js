@@ -1,32 +1,46 @@
 // Draw one text: folded to a line, in full, or beside another.
 
 const SHOWN_CHARACTERS = 40_000;
+const LEAD_CHARACTERS = 2_000;
 const PREVIEW_CHARACTERS = 200;
 
 // As Python counts them: an emoji is one.
 const characters = (text) => counted(text.replace(/[\u{10000}-\u{10ffff}]/gu, "_").length, "character");
 
-// `draw` turns the text, or its start, into children. The rest waits for a click, since a result can be megabytes.
-function block(text, draw = (each) => each) {
-  const pre = h("pre", { tabindex: 0 }, draw(text.slice(0, SHOWN_CHARACTERS)));
-  const showAll = () => fill(pre, draw(text)).focus();
-  if (text.length > SHOWN_CHARACTERS) {
-    pre.append(h("button.more", { onclick: showAll }, `Show all ${characters(text)}`));
+function matcherOf(words) {
+  const pattern = patternOf(needleOf(words), true);
+  return pattern && RegExp(`(${pattern})`, "i");
+}
+
+// `draw` turns the text, or a stretch of it, into children. The rest waits for a click, since a result can be
+// megabytes. The stretch holds the first match of `words`, and is scrolled to it.
+function block(text, words = "", draw = (each) => marked(each, words)) {
+  const match = matcherOf(words) && matcherOf(words).exec(text);
+  const isFar = match && match.index + match[0].length > SHOWN_CHARACTERS;
+  const start = isFar ? Math.max(match.index - LEAD_CHARACTERS, 0) : 0;
+  const pre = h("pre", { tabindex: 0 }, draw(text.slice(start, start + SHOWN_CHARACTERS)));
+  const toMatch = () => (pre.scrollTop = (pre.querySelector("mark")?.offsetTop ?? 0) - pre.clientHeight / 3);
+  function showAll() {
+    fill(pre, draw(text)).focus();
+    toMatch();
   }
+  const more = () => h("button.more", { onclick: showAll }, `Show all ${characters(text)}`);
+  if (start) pre.prepend(more());
+  if (text.length > start + SHOWN_CHARACTERS) pre.append(more());
+  if (match) queueMicrotask(toMatch); // by then it is in the page
   return pre;
 }
 
 function marked(text, words) {
-  const pattern = patternOf(needleOf(words), true);
-  if (!pattern) return text;
-  return text.split(RegExp(`(${pattern})`, "i")).map((part, place) => (place % 2 ? h("mark", part) : part));
+  const matcher = matcherOf(words);
+  return matcher ? text.split(matcher).map((part, place) => (place % 2 ? h("mark", part) : part)) : text;
 }
 
 // Runs of lines, of which those that the other text lacks get a class.
 function compared(text, other, name) {
   const bare = (line) => line.replace(/^\d*\|/, "").trim();
   const theirs = new Set(other.split("\n").map(bare));
-  return block(text, (shown) => {
+  return block(text, app.marked, (shown) => {
     const runs = [];
     for (const line of shown.split("\n")) {
       const isOwn = !theirs.has(bare(line));
@@ -46,7 +60,7 @@ function sideBySide([leftTitle, left], [rightTitle, right]) {
 function bodyOf(text) {
   const original = app.line.texts[text.original];
   if (original?.text) return sideBySide(["Original", original.text], ["Sent", text.text]);
-  return text.text ? block(text.text, (shown) => marked(shown, app.marked)) : h("p.dim", "It holds no readable text.");
+  return text.text ? block(text.text, app.marked) : h("p.dim", "It holds no readable text.");
 }
 
 const isShortened = (text) => text.rule && text.text.length < app.line.texts[text.original].text.length;
@@ -64,7 +78,7 @@ function textRow(text, { isOpen = false, note = "" } = {}) {
     text.is_untrusted && chip("untrusted", "warn"),
     text.rule && text.rule !== GIVEN.fencedRule && chip(isShortened(text) ? `shortened: ${text.rule}` : text.rule, "accent"),
     note && chip(note),
-    h("span.preview", text.text.slice(0, PREVIEW_CHARACTERS).replace(/\s+/g, " ")),
+    h("span.preview", text.text.slice(0, PREVIEW_CHARACTERS).replace(/[ \t\r\n]+/g, " ")),
   ];
   return folding(title, `text.${text.layer ?? ""}`, isOpen, () => bodyOf(text));
 }

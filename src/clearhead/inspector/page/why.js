@@ -15,12 +15,14 @@ function patternOf(wanted, isWhole) {
   return edge("<", 0) + body + edge("", -1);
 }
 
-function excerptOf(text, pattern) {
-  const bare = text.text
+const undecorated = (text) =>
+  text
     .replace(DECORATION, (match) => (match.startsWith("\n") ? "\n" : ""))
     .replace(ESCAPES, (match) => JSON.parse(`"${match}"`));
+
+function excerptOf(text, pattern) {
   const head = text.kind === "candidate" ? "" : `${(text.kind === "call" && text.name) || ""} ${text.call ?? ""}`;
-  for (const form of [...new Set([text.text, bare, head])].map((each) => each.replace(SPACE, " "))) {
+  for (const form of [...new Set([text.text, undecorated(text.text), head])].map((each) => each.replace(SPACE, " "))) {
     const found = pattern.exec(form.toLowerCase());
     if (!found) continue;
     const at = found.index;
@@ -28,6 +30,18 @@ function excerptOf(text, pattern) {
     return (start ? "…" : "") + form.slice(start, end).trim().toWellFormed() + (end < form.length ? "…" : "");
   }
   return "";
+}
+
+// The copy to cite: the first, unless that is a search's hit and a message holds the text itself.
+const sourceAmong = (hits) => (hits[0].is_search && hits.find((text) => text.ref && !text.is_search)) || hits[0];
+
+// The first copy in the oldest step that brought one, on any fork.
+function copyOnAnyFork(run, pattern) {
+  for (const step of run.steps.toSorted((a, b) => a.age - b.age)) {
+    const texts = step.texts.map((text) => ({ ...text, text: run.strings[text.text] }));
+    const text = texts.find((each) => excerptOf(each, pattern));
+    if (text) return { ...text, step: step.number, fork: step.key };
+  }
 }
 
 function explain(line, question, step) {
@@ -50,23 +64,30 @@ function explain(line, question, step) {
   const inView = past.filter((text) => text.is_sent && !omissions(text).length);
   if (inView.length) {
     const places = [...new Set(inView.map((text) => say(text.layer, { origin: origin(text) })))];
-    const [first, source] = [inView[0], past[0]];
+    const [first, source] = [sourceAmong(inView), sourceAmong(past)];
     const told = lines(yes, ...places.slice(0, GIVEN.mostPlaces), ...(source.ref && !first.ref ? [came(source)] : []));
     return { outcome: "seen", lines: told, ...about(first), ref: first.ref ?? source.ref ?? "", advice: "" };
   }
   if (caveats.includes("held"))
     return { outcome: "unknown", lines: lines("unknown", say("held")), ref: "", advice: "" };
   if (past.length) {
-    const hit = past.reduce((best, text) => (text.omissions[0].step > best.omissions[0].step ? text : best));
-    const source = hit.ref || !hit.is_sent ? hit : past[0];
+    const latest = most(past, (text) => text.omissions[0].step);
+    const hit = sourceAmong(past.filter((text) => text.omissions[0].step === latest));
+    const source = hit.ref || !hit.is_sent ? hit : sourceAmong(past);
+    const repeated = source === hit ? [] : [say("repeated", { step: hit.step, origin: origin(hit) })];
     const last = most(past, (text) => (text.is_sent ? text.omissions[0].step - 1 : 0));
     const stories = omissions(hit).map((omission) => say("omission", omission));
-    const told = lines(no, came(source), ...stories, last ? say("last", { step: last }) : say("not once"));
+    const told = lines(no, came(source), ...repeated, ...stories, last ? say("last", { step: last }) : say("not once"));
     return { outcome: hit.omissions[0].outcome, lines: told, ...about(source), advice: hit.omissions[0].advice };
   }
   if (hits.length) {
     const told = lines(no, say("later", { step: hits[0].step, origin: origin(hits[0]) }));
     return { outcome: "later", lines: told, ...about(hits[0]), advice: "" };
+  }
+  const elsewhere = line.run.leaves.length > 1 && copyOnAnyFork(line.run, whole);
+  if (elsewhere) {
+    const told = lines(no, say("other fork", elsewhere));
+    return { outcome: "other fork", lines: told, ...about(elsewhere), ref: "", advice: "", fork: elsewhere.fork };
   }
   const inside = line.texts.find((text) => excerptOf(text, loose));
   if (inside) {
