@@ -173,19 +173,14 @@ def test_another_fork_is_not_read(wire):
 
 
 def test_a_files_read_is_cited_before_a_search_hit_and_each_checkpoint_is_named():
-    source = "def total(order):\n    return order.net_amount\n"
-    script = Script("chat").round(f"{noise(1, 8)}\ntotals.py:2:    return order.net_amount", command="grep -rn net_amount .")
-    script.round(source + noise(2, 3), tool="read_file", arguments={"path": "totals.py"})
-    context = after(script, budget=3000)
-    assert context.why("return order.net_amount").ref == "e5"
-    while (answer := context.why("return order.net_amount")).seen and script.calls < 60:
-        name = f"part_{script.calls}.py"
-        script.round(text := noise(name, 6), tool="read_file", arguments={"path": name})
-        edit = {"path": name, "old_string": text.splitlines()[2], "new_string": noise(script.calls, 1)}
-        context.prepare(script.round("Edited.", tool="edit_file", arguments=edit).request())
-    last = int(answer.rule.removeprefix("checkpoint "))
-    assert answer.ref == "e5" and f"it was repeated in checkpoint {last - 1}." in str(answer)
-    assert f"replaced checkpoint {last - 1} with a new record of the work, called checkpoint {last}" in str(answer)
+    line, summaries = "return order.net_amount", iter(["It has return order.net_amount."])
+    script = Script("chat").round(f"totals.py:2:    {line}", command="grep -rn net_amount .")
+    script.round(f"def total(order):\n    {line}\n", tool="read_file", arguments={"path": "totals.py"})
+    context = after(script, 14, budget=4000, policy="summary", summariser=lambda _: next(summaries, "All is well."))
+    answer = context.why(line)
+    assert context.why(line, step=1).ref == answer.ref == "e5"
+    assert "it was repeated in the summary in checkpoint 1." in str(answer)
+    assert "replaced the summary in checkpoint 1 with a new record of the work, called checkpoint 2" in str(answer)
 
 
 def test_a_held_back_tool_names_the_pin():

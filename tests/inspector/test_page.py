@@ -13,6 +13,7 @@ from support.script import Script, noise
 from support.servers import inspector
 
 from clearhead import Context
+from clearhead.audit.figures import money
 from clearhead.explain.why import why
 from clearhead.inspector.document import export
 from clearhead.journal.journal import open_store
@@ -20,6 +21,7 @@ from clearhead.journal.journal import open_store
 pytestmark = pytest.mark.external
 expect.set_options(timeout=12_000)
 
+EXAMPLE = Path(__file__).parents[2] / "examples" / "fix-tests.json"
 MARKUP = "</script><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7*7 }}"
 TABS = ("Packet", "Changes", "Shortened", "Calls", "Retrieval", "Beliefs", "JSON")
 
@@ -387,6 +389,46 @@ def test_the_bench_marks_failures_and_winners_on_a_phone_and_leads_to_the_cause(
     page.locator("li", has_text="Failed").first.get_by_role("link").click()
     expect(page.locator("#facts")).to_contain_text("what cannot shrink is too large")
     expect(page.locator("#verdict")).to_have_text("failed")
+
+
+def test_replays_show_the_terminals_risk_caveats_and_total_and_what_each_miss_lacked(page, command):
+    Path("gpt-5.1.json").write_text(EXAMPLE.read_text("utf-8"), "utf-8")
+    script = Script("chat", "Say hello to the depot.").say("Hello, depot.")
+    Path("gpt-5.2.json").write_text(json.dumps(script.request() | {"model": "unlisted"}))
+    files = ("gpt-5.1.json", "gpt-5.2.json")
+    ran = command(
+        "replay", *files, "--budget", 12000, "--store", ":memory:", "--json", "--misses", "--html", "run.html"
+    )
+    long, short = json.loads(ran.out)
+    page.goto(Path("run.html").resolve().as_uri())
+    overview, risk = page.locator("#overview"), long["risk"]
+    for text in (
+        "This is a replay of gpt-5.1.json",
+        money(long["clearhead"]["dollars"]),
+        f"at {risk['steps_in_view']} of {risk['steps']} steps",
+    ):
+        expect(overview).to_contain_text(text)
+    expect(page.locator("nav b")).to_have_text(["gpt-5.1", "gpt-5.2"])
+    expect(page.locator("nav .title").last).to_have_text("Say hello to the depot.")
+    bills = (money(long[side]["dollars"] + short[side]["dollars"]) for side in ("clearhead", "everything"))
+    expect(page.locator("#totals")).to_contain_text(" against ".join(bills))
+
+    missed = sorted({miss["step"] for miss in risk["misses"]})
+    assert page.locator("path.missed").get_attribute("d").count("M") == len(missed) > 1
+    first = risk["misses"][0]
+    for key, step in [("m", missed[0]), ("m", missed[1]), ("Shift+M", missed[0])]:
+        page.keyboard.press(key)
+        expect(page.locator("#step")).to_have_value(str(step))
+    expect(page.locator("#verdict")).to_have_text("missed")
+    page.locator(".lacked li", has_text=first["text"]).first.get_by_role("button", name="Why?").click()
+    expect(page.locator("#answer")).to_contain_text(f"did not see this at step {first['step']}")
+
+    page.locator("nav a").last.click()
+    expect(overview).to_contain_text("not measured")
+    assert short["notes"]
+    expect(page.locator(".notes li")).to_have_text(short["notes"])
+    page.get_by_role("button", name="Read the final reply").click()
+    expect(page.locator("#panel pre")).to_have_text("Hello, depot.")
 
 
 def test_the_list_gives_a_name_its_own_line_above_the_tenant(page, store):

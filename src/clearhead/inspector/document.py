@@ -97,6 +97,8 @@ def export(store: Store, names: Iterable[str], path: Path, failures: Sequence[Fa
     chosen |= dict.fromkeys(name for name in stored if name.startswith(families))
     recordings = [Recording(store, name).refresh().data() for name in chosen]
     known = _unmistakable_secrets(text for data in recordings for text in data["strings"])
+    for data in recordings:
+        data["summary"]["title"] = masked(data["summary"]["title"], known)
     conversations = [stored[name] | {"summary": data["summary"]} for name, data in zip(chosen, recordings, strict=True)]
     for each in conversations:
         own = [failure._asdict() for failure in failures if failure.conversation == each["name"]]

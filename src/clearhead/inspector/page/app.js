@@ -198,7 +198,16 @@ async function watch() {
 
 function nextMarked(direction) {
   const steps = direction > 0 ? app.line.steps.slice(app.at) : app.line.steps.slice(0, app.at - 1).reverse();
-  return steps.find((step) => step.folds || step.verdict !== "go" || step.failures.length)?.number ?? app.at;
+  const isMarked = (step) => step.folds || step.verdict !== "go" || step.failures.length || step.signs.length;
+  return steps.find(isMarked)?.number ?? app.at;
+}
+
+// Goes round the steps that missed, on every fork, in the order in which they were taken.
+function goToMiss(direction, isSingleStep = false) {
+  const [{ line }, { age }] = [app, app.line.steps[app.at - 1]];
+  const missed = line.run.steps.filter((step) => step.hasMissed).sort((a, b) => direction * (a.age - b.age));
+  const step = missed.find((each) => direction * (each.age - age) > 0) ?? missed[0];
+  if (step) go({ line: line.steps.includes(step) ? line : line.run.lineThrough(step), at: step.number }, isSingleStep);
 }
 
 function onKey(event) {
@@ -211,6 +220,7 @@ function onKey(event) {
   else if (way) go({ at: app.at + way * (event.shiftKey ? 10 : 1) }, true);
   else if (ends) go({ at: ends });
   else if (key === "[" || key === "]") go({ at: nextMarked(key === "]" ? 1 : -1) }, event.repeat);
+  else if (key.toLowerCase() === "m") goToMiss(event.shiftKey ? -1 : 1, event.repeat);
   else if (tabs[key - 1]) go({ tab: tabs[key - 1] });
   else if (key === "/") $("question").focus();
   else return;

@@ -39,7 +39,8 @@ function drawChart(line, at) {
   chart.cursor.setAttribute("width", cursor);
   $("chart").ariaValueMax = line.steps.length;
   $("chart").ariaValueNow = at;
-  $("chart").ariaValueText = `Step ${at}, ${number(line.steps[at - 1].tokens)} tokens`;
+  const { tokens, hasMissed } = line.steps[at - 1];
+  $("chart").ariaValueText = `Step ${at}, ${number(tokens)} tokens${hasMissed ? ", missed" : ""}`;
 }
 
 const chartX = (at) => +(PLOT.left + (at - chart.steps[0].number) * chart.slot).toFixed(2);
@@ -122,6 +123,13 @@ function plot(line, steps, width) {
     marks("warn", (step) => step.verdict === "warn", "l5 9h-10z", PLOT.top - 9),
     marks("stop", (step) => step.verdict === "stop" || step.failures.length, "m-4.5 0h9v9h-9z", PLOT.top - 9),
     marks("fork", (step) => line.run.tries(step).length > 1, "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0", PLOT.bottom + 5),
+    marks("sign", (step) => step.signs.length, "m-3 0a3 3 0 1 0 6 0a3 3 0 1 0-6 0", PLOT.top - 4),
+    svg("path.missed", {
+      d: steps
+        .filter((step) => step.hasMissed)
+        .map((step) => `M${chartX(step.number + 0.5)} ${y(step.tokens) - 9}m-4-4l8 8m0-8l-8 8`)
+        .join(""),
+    }),
     chart.cursor,
   );
   fill($("chart"), picture, tip);
@@ -138,6 +146,8 @@ function drawLegend(line, isTall) {
     entry("whole", "full transcript"),
     entry("hit", "cache hits"),
     any((step) => step.folds) && entry("fold", "checkpoint"),
+    any((step) => step.hasMissed) && entry("missed"),
+    any((step) => step.signs.length) && entry("sign", "sign of harm"),
     any((step) => step.verdict === "warn") && entry("warn", "warning"),
     any((step) => step.verdict === "stop") && entry("stop"),
     any((step) => step.failures.length) && entry("stop", "failure"),
@@ -172,6 +182,7 @@ function hover(event, tip) {
     LAYERS.toReversed().map((layer) => row(layer, layer, number(step.sent.layers[layer]))),
     row("whole", "full transcript", number(step.whole)),
     row("hit", "from the cache", percent(step.hits)),
+    step.hasMissed && row("missed", "things lacked", number(step.aside.lacked.length)),
   );
   const x = chartX(step.number + 0.5);
   tip.hidden = false;

@@ -87,11 +87,16 @@ const brief = new Intl.NumberFormat("en", { notation: "compact", maximumFraction
 const percent = (share) => `${Math.round(share * 100)}%`;
 const capital = (text) => text.charAt(0).toUpperCase() + text.slice(1);
 
-function dollars(value) {
-  const digits = Math.abs(value) >= 1 ? 2 : 4;
-  const amount = Math.abs(value).toLocaleString("en", { minimumFractionDigits: digits, maximumFractionDigits: digits });
-  return `${value < 0 ? "−" : ""}$${amount}`;
+// As `money` in audit/figures.py, so that the page and the terminal agree to the last digit.
+function dollars(value, beside = 0) {
+  const [whole, fraction] = Math.abs(value)
+    .toFixed(Math.max(Math.abs(value), beside) >= 1 ? 2 : 4)
+    .split(".");
+  return `${value < 0 ? "−" : ""}$${number(Number(whole))}.${fraction}`;
 }
+
+const dateOf = (seconds) =>
+  new Date(seconds * 1000).toLocaleString(undefined, { dateStyle: "medium", timeStyle: "short" });
 
 // Shows the last `limit` items, and the others on request, so that no step is slow to draw.
 function lastOf(items, limit, draw) {

@@ -17,7 +17,10 @@ class Run {
     this.roots = [];
     this.steps.forEach((step, place) => {
       step.children = [];
-      step.aside = data.asides[place] ?? { spends: [], revisions: [], searches: [] };
+      step.aside = data.asides[place];
+      step.hasMissed = step.aside.lacked.length > 0;
+      // Warnings and stops are shown as the verdict.
+      step.signs = step.aside.signs.filter((sign) => !["warnings", "stops"].includes(sign.kind));
       step.tokens = sum(LAYERS, (layer) => step.sent.layers[layer]);
       step.verdict = step.sent.handoff ? "stop" : step.sent.warnings.length ? "warn" : "go";
       step.failures = this.failures.filter((each) => each.step === step.number);

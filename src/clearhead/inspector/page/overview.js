@@ -7,51 +7,83 @@ function savingText(summary) {
   return h(`span.${points > 0 ? "good" : points < 0 ? "bad" : ""}`, `${points < 0 ? "−" : ""}${Math.abs(points)}%`);
 }
 
+const missedSteps = ({ risk }) => risk.steps - risk.steps_in_view;
+
+// What a conversation is, where its figures are not those of live traffic.
+function originNotice(summary) {
+  const whose = summary.agent && `, a log of ${summary.agent}`;
+  const [title, text] =
+    {
+      replay: ["This is a replay", ` of ${summary.file || "a log"}${whose}. No model saw these packets. `],
+      observed: ["This was only observed.", " The model got the original requests, and never saw these packets. "],
+      bench: ["This is a run of the bench.", " Its history is scripted. "],
+    }[summary.kind] ?? [];
+  return title && h("p.notice.accent", h("b", title), text, summary.meaning);
+}
+
+function riskTile(summary) {
+  const { steps, steps_in_view: inView } = summary.risk;
+  const title = "Risk: all that was needed in view";
+  if (!steps) return tile(title, h("span.dim", "not measured"), "no reply quoted or edited earlier text");
+  const missed = missedSteps(summary);
+  const remark = `at ${number(inView)} of ${counted(steps, "step")} that quoted or edited. `;
+  const share = h(`span.${missed ? "bad" : ""}`, { title: summary.riskText }, summary.riskShare);
+  return tile(title, share, [remark, missed > 0 && link(`${number(missed)} missed`, () => goToMiss(1))]);
+}
+
+const tile = (title, value, remark) => h(".tile", h("dt", title), h("dd", h("b", value), h("small", remark)));
+
 function drawOverview(line) {
   const { run } = line;
   const { summary, steps } = run;
-  const tile = (title, value, remark) => h(".tile", h("dt", title), h("dd", h("b", value), h("small", remark)));
   const [tokens, cached] = [sum(steps, (step) => step.tokens), sum(steps, (step) => step.hits * step.tokens)];
-  const isObserved = line.tip.caveats.includes("observed");
-  const reported = `${dollars(summary.reportedDollars)} as reported for ${counted(summary.reportedSteps, "step")}`;
-  const overflow = ", past the model's window";
+  const signs = sum(Object.values(summary.signs), (count) => count);
+  const reported = `${dollars(summary.reportedDollars)} really spent in ${counted(summary.reportedSteps, "call")}`;
   const parent = parentOf(run.name, new Set(app.conversations.map((each) => each.name)));
   const children = app.conversations.filter((each) => each.name.startsWith(run.name + GIVEN.child));
   const remarks = [
     line.tip.model,
     counted(line.steps.length, "step"),
+    line.tip.time > 0 && dateOf(line.tip.time),
     run.leaves.length > 1 && `${counted(steps.length - line.steps.length, "more step")} on other forks`,
     children.length > 0 && `${counted(children.length, "subagent")}, billed apart`,
-    summary.pricedAs && `no listed price, so priced as ${summary.pricedAs}`,
+    summary.pricedAs && `priced as ${summary.pricedAs}`,
+  ];
+  const notes = [
+    summary.kind === "live" && summary.meaning,
+    ...summary.notes,
+    line.tip.sent.unmanaged && "The provider holds the history, so these estimates leave it out.",
   ];
   refill(
     $("overview"),
     h("h1", run.name),
+    summary.title && h("p.task", summary.title),
     h("p.dim", remarks.filter(Boolean).join(" · "), parent && [" · a subagent of ", link(parent, () => visit(parent))]),
-    isObserved && h("p.notice", "Only observed: the model got the original requests. These packets were never sent."),
-    line.tip.sent.unmanaged && h("p.notice", "The provider holds the history, so these estimates leave it out."),
+    originNotice(summary),
     h(
       "dl.tiles",
       tile(
-        isObserved ? "Bill, had they been sent" : "Bill",
-        dollars(summary.dollars),
+        ["replay", "observed"].includes(summary.kind) ? "Bill, had they been sent" : "Bill",
+        dollars(summary.dollars, summary.wholeDollars),
         summary.reportedSteps ? `estimated; ${reported}` : "estimated at list prices",
       ),
-      tile(
-        "Saving, net of cache losses",
-        savingText(summary),
-        `against ${dollars(summary.wholeDollars)} to send everything`,
-      ),
+      tile("Saving", savingText(summary), `against ${dollars(summary.wholeDollars)} to send everything`),
+      riskTile(summary),
+      tile("Signs of harm", h(`span.${signs ? "warn" : ""}`, number(signs)), summary.signsText),
       tile(
         "Peak context",
         number(most(steps, (step) => step.tokens)),
-        `tokens, against ${number(most(steps, (step) => step.whole))}${summary.overflows ? overflow : ""}`,
+        `tokens, against ${number(most(steps, (step) => step.whole))}`,
       ),
       tile(
         "Cache hits",
         percent(cached / tokens),
         `with ${counted(steps.filter((step) => step.folds).length, "checkpoint")}`,
       ),
+    ),
+    h(
+      "ul.notes",
+      notes.filter(Boolean).map((note) => h("li", note)),
     ),
   );
 }
@@ -63,16 +95,41 @@ function drawPosition(line, step) {
   const onchange = ({ target }) => goToStep(target.value);
   const newest = link("Go to the newest step", () => goToStep(app.line.run.leaves.at(-1).key));
   const isOvertaken = line.isNewest && app.isOvertaken;
-  const verdict = step.failures.length ? "failed" : step.verdict;
+  const troubles = [step.failures.length && "failed", step.hasMissed && "missed", step.verdict].filter(Boolean);
+  const verdicts = troubles.length > 1 ? troubles.filter((each) => each !== "go") : troubles;
   $("step").max = line.steps.length;
   refill($("position"), `of ${number(line.steps.length)}`);
   refill($("tries"), tries.length > 1 && h("select", { id: "fork", "aria-label": "Fork", onchange }, tries.map(option)));
-  refill($("verdict"), chip(verdict, { go: "good", warn: "warn" }[verdict] ?? "bad"));
+  refill($("verdict"), verdicts.map((each) => chip(each, { go: "good", warn: "warn" }[each] ?? "bad")));
   refill(
     $("behind"),
     !line.isNewest && h("p.notice", "The agent left this fork, by a retry or an edit, and went on in another. ", newest),
     isOvertaken && h("p.notice.plain", "The agent has gone on. ", newest),
   );
+}
+
+// Asks about the first line of a need that was out of view. A long line may have been cut in the middle of a word.
+function askWhy(need) {
+  const lines = need.text.split("\n").map((each) => each.trim());
+  const asked = lines.filter(Boolean).map((each) => each.match(/^.{1,120}(?=\s|$)/s)?.[0] ?? each);
+  const isLeftOut = (each) => !["seen", "never"].includes(explain(app.line, each, app.at).outcome);
+  $("question").value = asked.find(isLeftOut) ?? asked[0];
+  go({ marked: $("question").value });
+}
+
+function lackedNotice({ needs, lacked }) {
+  function item(need) {
+    const longest = need.text.split("\n").reduce((a, b) => (b.trim().length > a.trim().length ? b : a));
+    return h(
+      "li",
+      need.kind === "passage" ? [`The passage of ${need.path} that it edited: `] : [h("code", need.text), " "],
+      link("Why?", () => askWhy(need)),
+      need.ref && [" ", sourceLink(need.ref, longest)],
+      need.kind === "passage" && block(need.text),
+    );
+  }
+  const title = `This packet lacked ${number(lacked.length)} of the ${counted(needs, "thing")} that the reply quoted or edited.`;
+  return h(".notice.bad.lacked", h("b", title), h("ul", lacked.map(item)));
 }
 
 function drawFacts(line, step) {
@@ -95,6 +152,7 @@ function drawFacts(line, step) {
       fact(report ? "cached" : "cached, estimated", percent(step.hits)),
       report && fact("reported", `${number(report.cached + report.new)} in, ${number(report.output)} out`),
       fact("latency", report?.seconds == null ? "not reported" : `${report.seconds.toFixed(2)} s`),
+      step.aside.needs > 0 && !step.hasMissed && fact("quoted or edited", `${number(step.aside.needs)}, all in view`),
       report && fact("retries", number(retries)),
       summariser.length > 0 &&
         fact(
@@ -103,6 +161,11 @@ function drawFacts(line, step) {
         ),
     ),
     sent.compaction && h("p.notice.plain", `${fold}: ${sent.compaction}. `, compare),
+    step.hasMissed && lackedNotice(step.aside),
+    step.signs.map((sign) => h("p.notice", `${capital(line.run.summary.signNouns[sign.kind])}: `, h("code", sign.text))),
+    step === line.tip &&
+      step.aside.reply.length > 0 &&
+      h("p.notice.plain", "The log ends here. ", link("Read the final reply", () => go({ tab: "Calls" }))),
     sent.unmanaged && h("p.notice", "The provider holds this history, so the request passed through unmanaged."),
     sent.warnings.map((warning) => h("p.notice", `Warning: ${warning}`)),
     sent.handoff && h(".notice.bad", h("b", "The guard's verdict is to stop."), block(sent.handoff)),

@@ -117,17 +117,23 @@ function shortenedPanel(line, step) {
   return { count: texts.length, draw };
 }
 
+// A part of a reply that only a replay's log holds, as a text.
+function loggedReply({ kind, name, text }) {
+  const origin = { call: `the model's call of ${name}`, thinking: "the model's reasoning" }[kind];
+  return { text, kind: origin ? kind : "assistant", origin: origin ?? "the model's own words", layer: "history" };
+}
+
 function callsPanel(line, step) {
   const next = line.steps[step.number];
   const isOfReply = (text) => text.step === step.number + 1 && text.layer === "history" && text.order[1] >= step.length;
   const fresh = line.texts.filter(isOfReply);
   const replaced = new Set(fresh.map((text) => line.texts[text.original]));
-  const texts = fresh.filter((text) => !replaced.has(text));
+  const texts = [...step.aside.reply.map(loggedReply), ...fresh.filter((text) => !replaced.has(text))];
   const isModels = (text) => ["call", "assistant", "thinking"].includes(text.kind);
   const rows = (some) => lastOf(some, ROWS, (text) => textRow(text, { isOpen: texts.length <= OPEN_ROWS }));
   const [reply, results] = [texts.filter(isModels), texts.filter((text) => !isModels(text))];
   const draw = () =>
-    next
+    next || texts.length
       ? [heading("The model's reply"), rows(reply), results.length > 0 && heading("What came back"), rows(results)]
       : empty("The journal gets a reply with the next request, and there is none yet.");
   return { count: texts.filter((text) => text.kind === "call").length, draw };

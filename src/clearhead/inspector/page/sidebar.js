@@ -1,6 +1,7 @@
 // The list of conversations, with subagents under their parents.
 
 const PAGE_OF_CONVERSATIONS = 30;
+const TOTALLED = { live: "live run", observed: "observed run", replay: "replay" };
 
 const sidebar = { limit: PAGE_OF_CONVERSATIONS, summaries: new Map(), listed: [] };
 
@@ -15,16 +16,55 @@ function nameOverTenant(name) {
   return [h("b", rest ?? name), tenant && h("small.tenant", tenant)];
 }
 
+const summaryOf = (each) => each.summary ?? sidebar.summaries.get(each.name)?.summary;
+
+function figuresOf(summary) {
+  const missed = missedSteps(summary);
+  return [
+    h("span", dollars(summary.dollars, summary.wholeDollars)),
+    h("span", "saving ", savingText(summary)),
+    missed > 0 && h("span.bad", `${number(missed)} missed`),
+  ];
+}
+
+// Each kind has a total of its own. The bench has none, since its runs are rivals.
+function drawTotals(conversations) {
+  const summaries = conversations.map(summaryOf).filter(Boolean);
+  const kinds = Map.groupBy(summaries, (summary) => summary.kind);
+  function total([kind, noun]) {
+    const some = kinds.get(kind) ?? [];
+    const added = (key) => sum(some, (each) => Math.round(each[key] * 1e6)) / 1e6;
+    const all = { dollars: added("dollars"), wholeDollars: added("wholeDollars") };
+    const [measured, missed] = [sum(some, (each) => each.risk.steps), sum(some, missedSteps)];
+    const risk = `${number(missed)} of ${counted(measured, "measured step")} missed`;
+    return (
+      some.length > 0 &&
+      h(
+        "p",
+        h("b", counted(some.length, noun), ": saving ", savingText(all)),
+        h("small", `${dollars(all.dollars, all.wholeDollars)} against ${dollars(all.wholeDollars)}`),
+        h("small", measured ? h(`span.${missed ? "bad" : ""}`, risk) : "risk not measured"),
+      )
+    );
+  }
+  const totals = conversations.length > 1 ? Object.entries(TOTALLED).map(total).filter(Boolean) : [];
+  const unread = conversations.length - summaries.length;
+  const rest = unread > 0 && h("small", `${number(unread)} more not counted yet`);
+  refill($("totals"), totals, rest).hidden = !totals.length;
+}
+
 function drawSidebar() {
   const wanted = $("filter").value.trim().toLowerCase();
-  const matching = app.conversations.filter((each) => each.name.toLowerCase().includes(wanted));
+  const matching = app.conversations.filter((each) =>
+    `${each.name}\n${summaryOf(each)?.title ?? ""}`.toLowerCase().includes(wanted),
+  );
   const names = new Set(matching.map((each) => each.name));
   const families = Map.groupBy(matching, (each) => parentOf(each.name, names));
   const roots = families.get("") ?? [];
   sidebar.listed = [];
 
   function item(each, parent) {
-    const summary = each.summary ?? sidebar.summaries.get(each.name)?.summary;
+    const summary = summaryOf(each);
     const children = families.get(each.name)?.toReversed();
     const href = `#${new URLSearchParams({ c: each.name })}`;
     sidebar.listed.push(each);
@@ -34,11 +74,14 @@ function drawSidebar() {
         "a",
         { href, title: each.name, "aria-current": each.name === app.name && "page" },
         parent ? h("b", each.name.slice(parent.length + 1)) : nameOverTenant(each.name),
+        summary?.title && h("small.title", { title: summary.title }, summary.title),
         h(
           "small",
+          each.time > 0 && h("time", dateOf(each.time)),
           h("span", counted(each.steps, "step")),
-          summary && [h("span", dollars(summary.dollars)), h("span", "saving ", savingText(summary))],
+          summary && summary.kind !== "live" && h("span", summary.kind),
         ),
+        summary && h("small", figuresOf(summary)),
       ),
       children &&
         h(
@@ -60,6 +103,7 @@ function drawSidebar() {
     roots.length > sidebar.limit &&
       h("button.more", { onclick: showMore }, `${number(roots.length - sidebar.limit)} older`),
   );
+  drawTotals(matching);
   $("filter").hidden = app.conversations.length < 8 && !wanted;
 }
 
