@@ -176,7 +176,7 @@ def test_a_files_read_is_cited_before_a_search_hit_and_each_checkpoint_is_named(
     line, summaries = "return order.net_amount", iter(["It has return order.net_amount."])
     script = Script("chat").round(f"totals.py:2:    {line}", command="grep -rn net_amount .")
     script.round(f"def total(order):\n    {line}\n", tool="read_file", arguments={"path": "totals.py"})
-    context = after(script, 14, budget=4000, policy="summary", summariser=lambda _: next(summaries, "All is well."))
+    context = after(script, 24, budget=3000, policy="summary", summariser=lambda _: next(summaries, "All is well."))
     answer = context.why(line)
     assert context.why(line, step=1).ref == answer.ref == "e5"
     assert "it was repeated in the summary in checkpoint 1." in str(answer)

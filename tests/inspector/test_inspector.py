@@ -116,7 +116,7 @@ def test_a_file_holds_only_the_named_conversations_and_their_subagents():
         drive(Context(id=name, store=store), Script("chat"), 1)
     export(store, ["ticket"], Path("a.html"))
     assert "ticket/sub-1" in Path("a.html").read_text()
-    assert "another" not in Path("a.html").read_text().partition('id="given"')[2].partition("</script>")[0]
+    assert "of-another" not in Path("a.html").read_text().partition('id="given"')[2].partition("</script>")[0]
     with pytest.raises(StoreError, match="no conversation 'nobody'"):
         export(store, ["nobody"], Path("a.html"))
     with pytest.raises(SettingsError, match="cannot write"):

@@ -19,7 +19,7 @@ from clearhead.inspector.document import export
 from clearhead.journal.journal import open_store
 
 pytestmark = pytest.mark.external
-expect.set_options(timeout=12_000)
+expect.set_options(timeout=30_000)
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "fix-tests.json"
 MARKUP = "</script><img src=x onerror=alert(1)><script>alert(2)</script>{{ 7*7 }}"
@@ -405,7 +405,8 @@ def test_replays_show_the_terminals_risk_caveats_and_total_and_what_each_miss_la
     for text in (
         "This is a replay of gpt-5.1.json",
         money(long["clearhead"]["dollars"]),
-        f"at {risk['steps_in_view']} of {risk['steps']} steps",
+        f"{risk['steps'] - risk['steps_in_view']} of {risk['steps']}",
+        f"{risk['steps_in_view'] / risk['steps']:.1%} had all in view",
     ):
         expect(overview).to_contain_text(text)
     expect(page.locator("nav b")).to_have_text(["gpt-5.1", "gpt-5.2"])

@@ -11,7 +11,7 @@ const missedSteps = ({ risk }) => risk.steps - risk.steps_in_view;
 
 // What a conversation is, where its figures are not those of live traffic.
 function originNotice(summary) {
-  const whose = summary.agent && `, a log of ${summary.agent}`;
+  const whose = summary.agent && ` (format: ${summary.agent})`;
   const [title, text] =
     {
       replay: ["This is a replay", ` of ${summary.file || "a log"}${whose}. No model saw these packets. `],
@@ -22,13 +22,11 @@ function originNotice(summary) {
 }
 
 function riskTile(summary) {
-  const { steps, steps_in_view: inView } = summary.risk;
-  const title = "Risk: all that was needed in view";
-  if (!steps) return tile(title, h("span.dim", "not measured"), "no reply quoted or edited earlier text");
-  const missed = missedSteps(summary);
-  const remark = `at ${number(inView)} of ${counted(steps, "step")} that quoted or edited. `;
-  const share = h(`span.${missed ? "bad" : ""}`, { title: summary.riskText }, summary.riskShare);
-  return tile(title, share, [remark, missed > 0 && link(`${number(missed)} missed`, () => goToMiss(1))]);
+  const [{ steps }, missed] = [summary.risk, missedSteps(summary)];
+  if (!steps) return tile("Risk", h("span.dim", "not measured"), "no reply quoted or edited earlier text");
+  const figure = h(`span.${missed ? "bad" : ""}`, { title: summary.riskText }, `${number(missed)} of ${number(steps)}`);
+  const remark = `measured steps missed; ${summary.riskShare} had all in view. `;
+  return tile("Risk", figure, [remark, missed > 0 && link("Next miss", () => goToMiss(1))]);
 }
 
 const tile = (title, value, remark) => h(".tile", h("dt", title), h("dd", h("b", value), h("small", remark)));
@@ -38,7 +36,8 @@ function drawOverview(line) {
   const { summary, steps } = run;
   const [tokens, cached] = [sum(steps, (step) => step.tokens), sum(steps, (step) => step.hits * step.tokens)];
   const signs = sum(Object.values(summary.signs), (count) => count);
-  const reported = `${dollars(summary.reportedDollars)} really spent in ${counted(summary.reportedSteps, "call")}`;
+  const how = summary.kind === "bench" ? "billed" : "really spent";
+  const reported = `${dollars(summary.reportedDollars)} ${how} in ${counted(summary.reportedSteps, "call")}`;
   const parent = parentOf(run.name, new Set(app.conversations.map((each) => each.name)));
   const children = app.conversations.filter((each) => each.name.startsWith(run.name + GIVEN.child));
   const remarks = [

@@ -61,6 +61,7 @@ function drawSidebar() {
   const names = new Set(matching.map((each) => each.name));
   const families = Map.groupBy(matching, (each) => parentOf(each.name, names));
   const roots = families.get("") ?? [];
+  const isMixed = new Set(matching.map((each) => summaryOf(each)?.kind).filter(Boolean)).size > 1;
   sidebar.listed = [];
 
   function item(each, parent) {
@@ -79,9 +80,14 @@ function drawSidebar() {
           "small",
           each.time > 0 && h("time", dateOf(each.time)),
           h("span", counted(each.steps, "step")),
-          summary && summary.kind !== "live" && h("span", summary.kind),
         ),
-        summary && h("small", figuresOf(summary)),
+        summary &&
+          h(
+            "small",
+            isMixed && h("span", summary.kind),
+            figuresOf(summary),
+            each.failures?.length && h("span.bad", "failed"),
+          ),
       ),
       children &&
         h(
