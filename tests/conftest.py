@@ -30,7 +30,7 @@ def pytest_addoption(parser):
 def own_user_folder(tmp_path, monkeypatch):
     """No test sees the user's settings or store."""
     for name in list(os.environ):
-        if name.startswith(("CLEARHEAD_", "PG")):
+        if name.startswith(("AWS_", "CLEARHEAD_", "PG")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "data"))
     monkeypatch.setenv("HOME", str(tmp_path))

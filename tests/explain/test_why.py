@@ -25,7 +25,7 @@ def after(script, rounds=0, **settings):
     return context
 
 
-@pytest.mark.also_in("gemini")
+@pytest.mark.also_in("gemini", "converse")
 def test_seen_text_has_its_layer_and_origin(wire):
     context = after(Script(wire).round("Serial SN-4471"))
     answer = context.why("sn-4471")
@@ -38,7 +38,7 @@ def test_seen_text_has_its_layer_and_origin(wire):
     assert context.why("careful   engineer").layer == context.why("read_file").layer == "control"
 
 
-@pytest.mark.also_in("gemini")
+@pytest.mark.also_in("gemini", "converse")
 def test_text_is_found_through_escapes_colours_and_quoting_bars(wire):
     script = Script(wire).round(json.dumps({"out": 'naïve "x"\n🙂'}), "\x1b[31mred\x1b[0m alert")
     context = after(script.round("one\ntwo", tool="read_file"), tools={"read_file": {"authority": "untrusted"}})

@@ -82,7 +82,7 @@ streamed_or_not = pytest.mark.parametrize("stream", [False, True])
 @pytest.fixture(autouse=True)
 def no_cloud_settings(monkeypatch):
     for name in list(os.environ):
-        if name.startswith(("AWS_", "ANTHROPIC_", "OPENAI_", "GOOGLE_")):
+        if name.startswith(("ANTHROPIC_", "OPENAI_", "GOOGLE_")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
 

@@ -22,7 +22,7 @@ def questions(wire, policy, seed):
                 yield context.why(mark, step=step), mark, sent[:step], mark in given
 
 
-@pytest.mark.also_in("gemini", seed=[0])
+@pytest.mark.also_in("gemini", "converse", seed=[0])
 def test_the_answer_agrees_with_the_packet_and_names_the_rule(wire, policy, seed):
     outcomes = set()
     for answer, mark, sent, was_given in questions(wire, policy, seed):

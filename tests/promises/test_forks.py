@@ -21,7 +21,7 @@ def written(wire, turns, system):
     return script.request()
 
 
-@pytest.mark.also_in("gemini", seed=[2])
+@pytest.mark.also_in("gemini", "converse", seed=[2])
 @pytest.mark.parametrize("seed", range(4))
 def test_edited_histories_fit_stay_valid_and_forget_what_was_removed(wire, seed):
     rng, turns, removed, system = random.Random(seed), [], set(), "Be careful."

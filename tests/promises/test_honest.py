@@ -54,7 +54,7 @@ def play(script, context, rng, number):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize(("policy", "summariser"), [("belief", None), ("belief", eager), ("summary", eager)])
-@pytest.mark.also_in("gemini", seed=[0])
+@pytest.mark.also_in("gemini", "converse", seed=[0])
 def test_no_guess_becomes_a_fact_no_plan_a_deed_and_no_page_the_user(wire, policy, summariser, seed):
     rng, script = random.Random(seed), Script(wire)
     settings = {"budget": rng.choice([2500, 4000]), "tools": {"read_file": {"authority": "untrusted"}}}

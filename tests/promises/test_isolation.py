@@ -9,6 +9,7 @@ import re
 
 import pytest
 from support.clients import Agent, endpoint, sdk, through
+from support.clouds import Cloud
 from support.replies import whole
 from support.script import Script, extends, history_of, noise, results_of, text_of
 from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
@@ -40,7 +41,8 @@ class Gossip:
     def __call__(self, request):
         seen, last = sorted(set(SECRET.findall(json.dumps(request)))), json.dumps(history_of(request)[-1])
         reply, roll = Reply("Noted."), self.rng.random()
-        if request.get("tools") and not re.search("tool_call_id|tool_result|call_output|functionResponse", last):
+        is_result = re.search("tool_call_id|tool_result|call_output|functionResponse|toolResult", last)
+        if (request.get("tools") or request.get("toolConfig")) and not is_result:
             if seen and roll < 0.6:
                 reply = call("context_update", text=f"The card is {seen[-1]}", quote=seen[-1])
             elif roll < 0.8:
@@ -71,10 +73,15 @@ class User(Agent):
         self.system += f" It is {next(self.ticks)} o'clock." * self.has_clock
         request = super().request()
         if self.place == "tool":
-            tool = request["tools"][0]
+            tool = request.get("toolConfig", request)["tools"][0]
+            tool = tool.get("toolSpec", tool)
             tool = tool.get("functionDeclarations", [tool])[0]
             tool.get("function", tool)["description"] = f"Runs as {self.secret}."
-        return request if self.has_tools else {key: each for key, each in request.items() if key != "tools"}
+        return (
+            request
+            if self.has_tools
+            else {key: each for key, each in request.items() if key not in ("tools", "toolConfig")}
+        )
 
     def take_turn(self):
         """Through a bare `Context` if it has one, and else through its client."""
@@ -93,6 +100,7 @@ class User(Agent):
 
 
 @pytest.mark.also_in("gemini", seed=[1])
+@pytest.mark.also_in("converse", seed=[1], way=["wrap", "context"])
 @pytest.mark.parametrize("way", ["wrap", "proxy", "context"])
 @pytest.mark.parametrize("seed", range(4))
 def test_interleaved_users_who_open_alike_get_nothing_of_each_other(wire, way, seed):
@@ -102,7 +110,7 @@ def test_interleaved_users_who_open_alike_get_nothing_of_each_other(wire, way, s
     places = ["source"] if has_source else [["prompt"], ["prompt", "tool", "nowhere"], ["message", "nowhere"]][seed % 3]
     settings = {"budget": 2_000, "own_tools": True} | ({"sources": [accounts]} if has_source else {})
     users, model = [User(wire, number, rng, places) for number in range(4)], Gossip(wire, rng, rng.random() < 0.5)
-    with Upstream(model) as upstream, contextlib.ExitStack() as running:
+    with (Cloud if wire == "converse" else Upstream)(model) as upstream, contextlib.ExitStack() as running:
         client, shown = None, set()
         while waiting := [user for user in users if user.turns]:
             if client is None or rng.random() < 0.1:

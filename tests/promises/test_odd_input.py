@@ -39,7 +39,7 @@ def response(wire, request):
     return whole(wire, reply, request, "t", 50)
 
 
-@pytest.mark.also_in("gemini")
+@pytest.mark.also_in("gemini", "converse")
 def test_an_odd_request_is_prepared_or_refused(wire):
     request = conversation(wire)
 
@@ -49,7 +49,7 @@ def test_an_odd_request_is_prepared_or_refused(wire):
     assert survivors(trial, 40) > 10
 
 
-@pytest.mark.also_in("gemini")
+@pytest.mark.also_in("gemini", "converse")
 def test_an_odd_response_is_observed_and_read_or_refused(wire):
     replies, request, context = FORMATS[wire], Script(wire).request(), Context()
     context.prepare(request)

@@ -19,7 +19,7 @@ from clearhead.prompts.fence import NOTE
 from clearhead.text import tokens
 
 SEEDS = range(8)
-pytestmark = [pytest.mark.parametrize("seed", SEEDS), pytest.mark.also_in("gemini", seed=range(4))]
+pytestmark = [pytest.mark.parametrize("seed", SEEDS), pytest.mark.also_in("gemini", "converse", seed=range(4))]
 
 
 class Run(NamedTuple):
@@ -52,14 +52,15 @@ def add_turn(script, rng, sent):
     elif roll < 0.2:
         script.say("Show me.").user("Here it is.", script.picture(encoded_picture(60, 60, seed=roll)))
     else:
-        signed = signature(sent) if script.wire == "anthropic" else "x" * 200
+        signed = signature(sent) if script.wire in ("anthropic", "converse") else "x" * 200
         script.round(
             *(random_result(rng) for _ in range(rng.choice([1, 1, 1, 2, 8]))),
             command=noise(rng.random(), rng.choice([1, 1, 1, 10, 250])),
             text=rng.choice([None, noise(rng.random(), 2)]),
             signature=rng.choice([None, signed]),
         )
-        extensible(script.history[-1])["partMetadata" if script.wire == "gemini" else "x_vendor"] = {"kept": True}
+        if script.wire != "converse":  # which takes no field that it does not know
+            extensible(script.history[-1])["partMetadata" if script.wire == "gemini" else "x_vendor"] = {"kept": True}
 
 
 def extensible(item):
@@ -71,6 +72,8 @@ def with_moving_marker(request):
     last = history_of(request)[-1]
     if "max_tokens" in request and isinstance(last["content"], list):
         last["content"][-1]["cache_control"] = {"type": "ephemeral"}
+    elif "modelId" in request:
+        last["content"].append({"cachePoint": {"type": "default"}})
     return request
 
 
@@ -88,6 +91,10 @@ def run(wire, seed):
     if wire == "gemini":
         script.model, script.extra = ["gemini-2.5-pro", "gemini-3-pro-preview"][seed % 2], {"labels": {"run": "a"}}
         settings["budget"] += settings["budget"] // 5  # as its tokens are counted
+    elif wire == "converse":
+        script.model = ["us.anthropic.claude-sonnet-4-5-20250929-v1:0", "us.amazon.nova-pro-v1:0"][seed % 2]
+        script.extra = {"requestMetadata": {"run": "a"}, "inferenceConfig": {"maxTokens": 1000}}
+        settings["budget"] += settings["budget"] // 4
     requests, packets, context = [], [], Context(**settings)
     for _ in range(25):
         requests.append(with_moving_marker(script.request()))
@@ -110,9 +117,10 @@ def recount(request):
         is_read = key in ("content", "text", "output", "arguments", "command", "name", "reasoning_content")
         return tokens.count(node) if isinstance(node, str) and is_read else 0
 
-    prompt = request.get("system") or request.get("instructions") or ""
+    prompt = "".join(strings_of(request.get("system") or request.get("instructions")))
     prompt += "".join(strings_of(request.get("systemInstruction")))
-    return read(history_of(request)) + tokens.count(prompt + json.dumps(request["tools"], separators=(",", ":")))
+    tools = request.get("tools") or request["toolConfig"]["tools"]
+    return read(history_of(request)) + tokens.count(prompt + json.dumps(tools, separators=(",", ":")))
 
 
 def test_a_packet_fits_its_budget_in_tokens_and_bytes(wire, seed):
@@ -163,6 +171,7 @@ def test_whatever_is_left_out_is_marked_and_comes_back_exactly(wire, seed):
         for part, original in enumerate(originals, 1):
             assert recalled(context, ref=f"e{number}.{part}") == original
         said = item["parts"][0].get("text") if len(item.get("parts", ())) == 1 else item.get("content")
+        said = said[0].get("text") if wire == "converse" and len(said) == 1 else said
         if item.get("role") == "user" and isinstance(said, str):
             assert recalled(context, ref=f"e{number}") == said
 

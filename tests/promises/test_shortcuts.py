@@ -20,6 +20,7 @@ STUCK = [("cat again", noise("again", 25)), ("make", "Error: no rule"), ("sleep 
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.also_in("converse", seed=[0])
 def test_a_context_that_lives_on_decides_as_a_new_one_would_at_every_step(wire, seed):
     rng, script, store = random.Random(seed), Script(wire), open_store(None)
     settings = {"id": "c", "budget": 4000, "own_tools": True, "clock": lambda: 0}
@@ -68,7 +69,7 @@ def test_a_context_does_not_keep_the_callers_request_alive():
     assert watched() is None
 
 
-@pytest.mark.also_in("gemini")
+@pytest.mark.also_in("gemini", "converse")
 def test_a_result_finds_its_call_however_far_back_in_the_turn(wire):
     script = Script(wire).round(*["ok"] * 30).round(*(noise(n, 1) for n in range(30)), tool="read_file")
     context = Context(tools={"read_file": {"authority": "untrusted"}})

@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+from types import SimpleNamespace
 
 import anthropic
 import openai
 from google.genai import errors
 
 from clearhead.integrations.wrap import wrap
-from support import gemini_client
+from support import clouds, gemini_client
 from support.script import Script
 from support.servers import proxy
 
@@ -19,6 +20,8 @@ API_ERRORS = (openai.APIError, anthropic.APIError, errors.APIError)
 def sdk(wire, url, key="dummy", asynchronous=False, **options):
     if wire == "gemini":
         return gemini_client.client(url, key, **options)
+    if wire == "converse":
+        return clouds.boto(url)
     options = {"api_key": key, "max_retries": 0} | options
     if wire == "anthropic":
         return (anthropic.AsyncAnthropic if asynchronous else anthropic.Anthropic)(base_url=url, **options)
@@ -28,6 +31,8 @@ def sdk(wire, url, key="dummy", asynchronous=False, **options):
 def endpoint(wire, client):
     if wire == "gemini":
         return gemini_client.Endpoint(client)
+    if wire == "converse":
+        return SimpleNamespace(create=lambda extra_headers=None, **request: client.converse(**request))
     return (
         client.messages if wire == "anthropic" else client.responses if wire == "responses" else client.chat.completions
     )
@@ -78,6 +83,9 @@ class Agent(Script):
     def take(self, reply):
         if self.wire == "gemini":
             return gemini_client.take(self, [reply])
+        if self.wire == "converse":
+            clouds.take(self, reply["output"]["message"]["content"])
+            return reply
         self.reply = dumped = reply.model_dump(mode="json", warnings=False)
         if self.wire == "chat":
             message = dumped["choices"][0]["message"]

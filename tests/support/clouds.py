@@ -205,11 +205,7 @@ class BotoAgent(Script):
         self.client, self.stream, self.model = client, stream, CLAUDE
 
     def ask(self):
-        content = self._converse_reply() if self.wire == "converse" else self._invoke_reply()
-        self.history.append({"role": "assistant", "content": content})
-        self.text = "".join(block.get("text", "") for block in content)
-        calls = [block.get("toolUse", block) for block in content]
-        self.open_calls = [(c.get("toolUseId") or c["id"], c["name"], c["input"]) for c in calls if "input" in c]
+        take(self, self._converse_reply() if self.wire == "converse" else self._invoke_reply())
         return self.reply
 
     def answer(self, result):
@@ -250,6 +246,14 @@ class BotoAgent(Script):
             elif each["type"] == "content_block_stop" and "partial_json" in (block := blocks[each["index"]]):
                 block["input"] = json.loads(block.pop("partial_json"))
         return blocks
+
+
+def take(agent, content):
+    """Add a reply's blocks to an agent's history."""
+    agent.history.append({"role": "assistant", "content": content})
+    agent.text = "".join(block.get("text", "") for block in content)
+    calls = [block.get("toolUse", block) for block in content]
+    agent.open_calls = [(c.get("toolUseId") or c["id"], c["name"], c["input"]) for c in calls if "input" in c]
 
 
 def _add(block, delta):

@@ -57,6 +57,10 @@ def run(wire, policy, seed):
     return result
 
 
+def _blocks(script, item):
+    return item["content"] if script.wire == "converse" and item["role"] == "user" else ()
+
+
 def _go_on(script, rng, context, packet):
     def text(*lengths):
         return noise(rng.random(), rng.choice(lengths))
@@ -69,7 +73,9 @@ def _go_on(script, rng, context, packet):
     elif roll < 0.3 and (asked := [item for item in script.history[1:] if isinstance(item.get("content"), str)][-3:]):
         asked[0]["content"] = text(2)
     elif roll < 0.3 and (
-        asked := [part for item in script.history[1:] for part in item.get("parts", ()) if "text" in part][-3:]
+        asked := [
+            part for item in script.history[1:] for part in item.get("parts") or _blocks(script, item) if "text" in part
+        ][-3:]
     ):
         asked[0]["text"] = text(2)
     if rng.random() < 0.2:
