@@ -41,7 +41,7 @@ def test_a_file_saved_on_windows_gives_the_same_settings(encoding):
         ({"budget": 0}, "bad setting budget: Expected int >= 1"),
         ({"budget": "16k"}, "bad setting budget: Expected int"),
         ({"cap": 5}, "bad setting cap: Expected int >= 100"),
-        ({"wire": "gemini"}, "bad setting wire: expected chat, responses or anthropic"),
+        ({"wire": "morse"}, "bad setting wire: expected chat, responses, anthropic, gemini or converse"),
         (
             {"shares": {"history": 0.7}},
             "bad setting shares: state (0.25), evidence (0.4) and history (0.7) must add up to 0.9",
