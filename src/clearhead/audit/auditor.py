@@ -6,7 +6,7 @@ import itertools
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol, Self, TypeVar
 
@@ -40,13 +40,16 @@ _INTRODUCTION = 300
 _AGENTS = re.compile(r"\b(?:Claude Code|Codex|Gemini CLI|[Oo]pen[Cc]ode|pi(?=, a coding agent))\b")
 
 
-def audit(store: Store, name: str) -> Auditor:
-    """Return the figures of a stored conversation, with all its forks and without its subagents."""
+def audit(store: Store, name: str, parsed: Mapping[str, list[Message]] | None = None) -> Auditor:
+    """Return the figures of a stored conversation, with all its forks and without its subagents.
+
+    `parsed` saves time, if the caller still holds each step's new messages, by its key.
+    """
     steps = store.steps(name)
     if not steps:
         raise StoreError(f"the store has no conversation {name!r}")
     auditor = Auditor(origin.read(store, name))
-    for _ in auditor.walk(store, steps, StepReader()):
+    for _ in auditor.walk(store, steps, StepReader(parsed)):
         pass
     auditor.read_asides(store, name)
     return auditor
@@ -87,7 +90,8 @@ class Auditor:
     agent: str = ""
     """Whose log it is, or else the agent that its system prompt names."""
     last: Position = field(default_factory=Position)
-    _needs: Needs = field(default_factory=Needs)
+    needs: Needs | None = field(default_factory=Needs)
+    """None if the risk is not to be measured."""
     _seen: set[str] = field(default_factory=set)
     """The digests of the messages so far, on any fork."""
     _counted: set[Spend | Brief] = field(default_factory=set)
@@ -163,7 +167,8 @@ class Auditor:
             signs, reads = harm.in_calls(conversation, first, min(asker.folded, first), reads)
             asker.figures.signs += signs
         unheard = [each for each in messages[first_new:] if each.digest not in self._seen]
-        self._needs.hear(unheard if self.steps else [*conversation.request.lead, *unheard])
+        if self.needs:
+            self.needs.hear(unheard if self.steps else [*conversation.request.lead, *unheard])
         self._seen.update(each.digest for each in unheard)
         self.agent = self.agent or self.origin.agent or _agent_in(conversation)
         if not self.title:
@@ -176,7 +181,8 @@ class Auditor:
         if figures and not figures.is_answered:
             figures.is_answered, figures.is_reply_ours = True, is_our_round(reply)
             figures.reply_tokens = conversation.meter.messages(reply).tokens
-            figures.needs = self._needs.of(reply, conversation, prompts.packet.messages, prompts.everything.messages)
+            if self.needs:
+                figures.needs = self.needs.of(reply, conversation, prompts.packet.messages, prompts.everything.messages)
 
     def _take_briefs(self, figures: StepFigures, events: Sequence[Event], may_repeat: bool) -> None:
         """Count the calls for briefs and summaries, and the failures. A fork repeats those of the line that it left."""

@@ -14,7 +14,8 @@ from clearhead.journal.caching import Caching
 from clearhead.journal.events import Checkpoint, Edit, Event, Note, Restore
 from clearhead.journal.rules import CACHE_EXPIRED
 from clearhead.prices import Usage
-from clearhead.wire.message import Message
+from clearhead.text import tokens
+from clearhead.wire.message import Message, Part
 from clearhead.wire.meter import Meter, control_of
 from clearhead.wire.request import Request, shared_start
 
@@ -23,6 +24,8 @@ DEFAULT_MODEL = "gpt-5.1"
 # Providers cache no shorter prefix.
 _SMALLEST_CACHED = 1_024
 HOUR = 3_600
+# In characters. Counting a result that overflows most windows by itself would take seconds, so its start stands for it.
+_HUGE, _SAMPLE = 1_000_000, 100_000
 _USUAL = Caching("history")
 
 
@@ -138,6 +141,8 @@ def _summed(sums: list[int], sizes: Iterable[int]) -> list[int]:
 def _without_ours(conversation: Conversation, place: int) -> int:
     """Return a message's tokens, less our own tools' calls and results, which would not be there without us."""
     message, meter = conversation.messages[place], conversation.meter
+    if any(len(part.text) > _HUGE for part in message.parts):
+        return sum(meter.part(part) if len(part.text) <= _HUGE else _sampled(meter, part) for part in message.parts)
     ours = [
         piece.part
         for piece in conversation.pieces(place, place + 1)
@@ -146,6 +151,10 @@ def _without_ours(conversation: Conversation, place: int) -> int:
     if ours and len(ours) == len(message.parts):
         return 0
     return meter.messages([message]).tokens - sum(map(meter.part, ours))
+
+
+def _sampled(meter: Meter, part: Part) -> int:
+    return meter.scale(tokens.count(part.text[:_SAMPLE]) * len(part.text) // _SAMPLE)
 
 
 def is_our_round(messages: Sequence[Message]) -> bool:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any
 
 from clearhead.audit import harm
@@ -74,6 +74,7 @@ class StepFigures:
         briefs = summaries + (cost(model, self.brief_estimate, self.caching) if self.brief_estimate else 0)
         ours = briefs + cost(model, self._as_billed(self.packet, output), self.caching)
         theirs = cost(model, self._as_billed(self.everything, 0 if self.is_reply_ours else output), self.caching)
+        used = [*(each.usage for each in self.summaries), self.brief_estimate or Usage()]
         passages, lacked = [need for need in self.needs if need.kind == "passage"], self.lacked
         passages_lacked = sum(need.kind == "passage" for need in lacked)
         return Totals(
@@ -83,6 +84,7 @@ class StepFigures:
             clearhead=Side.of(self.packet, ours),
             everything=Side.of(self.everything, ours if self.is_beyond_window else theirs),
             brief_billionths=billionths(briefs),
+            brief_tokens=sum(each.cached + each.new for each in used),
             reported_billionths=billionths(sum(map(self.cost_of, self.reported)) + summaries * bool(self.reported)),
             reported_calls=len(self.reported),
             risk=Risk(
@@ -173,6 +175,8 @@ class Totals:
     everything: Side = field(default_factory=Side)
     brief_billionths: int = 0
     """The part of Clearhead's bill that is for briefs and summaries."""
+    brief_tokens: int = 0
+    """Their input, which is not among Clearhead's tokens."""
     reported_billionths: int = 0
     """What was really spent, by the usage that the provider reported or that a log holds."""
     reported_calls: int = 0
@@ -186,8 +190,8 @@ class Totals:
             total.add(each)
         return total
 
-    def add(self, other: Totals) -> None:
-        _add(self, other)
+    def add(self, other: Totals, times: int = 1) -> None:
+        _add(self, other, times)
 
     @property
     def saved_dollars(self) -> float:
@@ -231,13 +235,16 @@ class Totals:
         return ", ".join(found) or "none"
 
 
-def _add(total: Any, other: Any) -> None:
-    for name in (each.name for each in fields(total)):
-        mine, theirs = getattr(total, name), getattr(other, name)
-        if isinstance(mine, Side | Risk):
-            _add(mine, theirs)
+def _add(total: Totals | Side | Risk, other: object, times: int) -> None:
+    mine = vars(total)
+    for name, theirs in vars(other).items():
+        if isinstance(theirs, int):
+            mine[name] = max(mine[name], theirs) if name == "peak_tokens" else mine[name] + times * theirs
+        elif isinstance(theirs, Counter):
+            for kind, count in theirs.items():
+                mine[name][kind] += times * count
         else:
-            setattr(total, name, max(mine, theirs) if name == "peak_tokens" else mine + theirs)
+            _add(mine[name], theirs, times)
 
 
 def billionths(dollars: float) -> int:

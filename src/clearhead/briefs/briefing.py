@@ -150,12 +150,6 @@ class Assignment:
     _started: float = field(default_factory=time.monotonic)
     _asked: str = ""
 
-    @property
-    def estimate(self) -> Usage:
-        """What the agent's own model would use for it."""
-        assert self.conversation.branch.sent
-        return estimate(self.conversation, self.conversation.branch.sent)
-
     def claim(self) -> bool:
         """Whether to write it here. Not if another process has begun to, or the model keeps failing."""
         try:

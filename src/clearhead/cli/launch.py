@@ -38,7 +38,7 @@ def launch(
 
     run.program_of(agent)
     chosen = {"budget": budget, "window": window, "retain": retain, "summariser": summariser, "tenant": run.TENANT}
-    pool = Pool(store_path(store), chosen, observe, compares=True)
+    pool = Pool(store_path(store), chosen, observe)
     with contextlib.closing(pool.store):
         outcome = asyncio.run(run.run(agent, arguments or [], pool))
     with contextlib.suppress(OSError):  # the terminal may have been closed

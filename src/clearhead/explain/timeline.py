@@ -54,8 +54,9 @@ class StepReader:
     `conversation` is as it stood at the last step taken. The next step changes it in place.
     """
 
-    def __init__(self) -> None:
-        self._reader = Reader(None, False)
+    def __init__(self, parsed: Mapping[str, list[Message]] | None = None) -> None:
+        """`parsed` has the new messages of any steps, by key, that need not be parsed and counted again."""
+        self._reader, self._known = Reader(None, False), parsed or {}
         self.conversation = Conversation(empty_request(), Branch(), [], 0)
         self.places: dict[int, int] = {}
         """By ref."""
@@ -63,7 +64,7 @@ class StepReader:
         """The place of the first message that came with the last step."""
 
     def copy(self) -> StepReader:
-        other, mine = StepReader(), self.conversation
+        other, mine = StepReader(self._known), self.conversation
         request = replace(mine.request, messages=mine.messages.copy())
         other.conversation = Conversation(request, mine.branch.extended(), mine.own_tools, mine.now)
         other.places, other._reader = self.places.copy(), self._reader
@@ -85,9 +86,12 @@ class StepReader:
             request, ours = replace(self._reader.read(fields), messages=messages), blobs[envelope.own_tools]
 
         arrivals = branch.arrivals[self.first_new :]
-        previous = [message.raw for message in messages[-1:]]  # whether a message is a result depends on it
-        arrived = [item_without_credentials(blobs[each.digest]) for each in arrivals]  # version 0.1 stored them
-        messages += _parsed(envelope, previous + arrived)[len(previous) :]
+        if step.key in self._known:
+            messages += self._known[step.key]
+        else:
+            previous = [message.raw for message in messages[-1:]]  # whether a message is a result depends on it
+            arrived = [item_without_credentials(blobs[each.digest]) for each in arrivals]  # version 0.1 stored them
+            messages += _parsed(envelope, previous + arrived)[len(previous) :]
         self.places |= {arrival.ref: place for place, arrival in enumerate(arrivals, self.first_new)}
         self.conversation = Conversation(request, branch, ours, step.time)
 

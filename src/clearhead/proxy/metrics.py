@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Metric, generate_latest
 
+from clearhead.audit import harm
 from clearhead.journal.events import Brief, Event, Spend
 from clearhead.relay.report import Cost, Report
 
@@ -43,12 +44,16 @@ class Metrics:
         self._faults = counter(
             "faults", "Requests that Clearhead served without the store, or failed to make a packet for."
         )
-        self._observed_tokens = counter(
-            "observed_tokens", "With --observe: input tokens of the originals and of the packets.", "of"
-        )
-        self._observed_dollars = counter(
-            "observed_dollars", "With --observe: what these cost, with a prefix cache.", "of"
-        )
+        self._bills = {
+            name: (
+                counter(f"{name}_tokens", f"{when}: input tokens of the originals and of the packets.", "of"),
+                counter(f"{name}_dollars", f"{when}: the bill for these, with replies, briefs and recalls.", "of"),
+            )
+            for name, when in (("billed", "Where packets are sent"), ("observed", "With --observe"))
+        }
+        self._signs = counter("harm_signs", "Signs that leaving something out has done harm.", "kind")
+        for kind in harm.KINDS:  # so that an alert on the first one has a zero to rise from
+            self._signs.labels(kind)
         self._seconds = Histogram(
             "clearhead_prepare_seconds",
             "Time spent on making a request's packets.",
@@ -69,8 +74,10 @@ class Metrics:
         self._faults.inc(bool(report.fault))
         self._compared += bool(report.costs)
         for side, cost in zip(_SIDES, report.costs or (), strict=False):
-            self._observed_tokens.labels(side).inc(cost.tokens)
-            self._observed_dollars.labels(side).inc(cost.dollars)
+            for series, amount in zip(self._bills["observed" if report.is_observed else "billed"], cost, strict=True):
+                series.labels(side).inc(max(amount, 0))  # a retry's usage may correct a step's bill downwards
+        for sign, count in report.signs.items():
+            self._signs.labels(sign).inc(count)
         self._seconds.observe(report.seconds)
 
     def count_brief(self, events: list[Event]) -> None:
@@ -103,7 +110,8 @@ class Metrics:
         """Return how many requests were compared with their packets, and the total cost of either side."""
 
         def total(name: str, side: str) -> float:
-            return self._registry.get_sample_value(f"clearhead_observed_{name}_total", {"of": side}) or 0
+            series = (f"clearhead_{kind}_{name}_total" for kind in self._bills)
+            return sum(self._registry.get_sample_value(each, {"of": side}) or 0 for each in series)
 
         original, packet = (Cost(round(total("tokens", side)), total("dollars", side)) for side in _SIDES)
         return self._compared, original, packet

@@ -36,7 +36,7 @@ async def serving(pool: Pool, options: Options, metrics: Metrics | None = None) 
         tokens.count("warm")  # these load their tables on first use, which no request should wait for
         prices.window("")
         proxy = Proxy(pool, routes, options.access, workers, metrics or Metrics(), options.max_requests)
-        pool.count_brief = proxy.metrics.count_brief
+        pool.count_brief, pool.compares = proxy.metrics.count_brief, True
         app = web.Application(client_max_size=options.max_body)
         app.router.add_route("*", "/{path:.*}", proxy.handle)
         if pool.settings.retain:
@@ -45,7 +45,7 @@ async def serving(pool: Pool, options: Options, metrics: Metrics | None = None) 
         async with listening(app, options.host, options.port, **tuning) as url:
             yield url
             await proxy.drain(options.drain)
-    if savings := proxy.metrics.savings():
+    if pool.observes and (savings := proxy.metrics.savings()):
         log.info("observed: %s", savings)
 
 

@@ -7,7 +7,10 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from clearhead import hosting
+from clearhead import budget, hosting
+from clearhead.audit.figures import Totals
+from clearhead.audit.origin import Origin
+from clearhead.audit.running import RunningAudit
 from clearhead.briefs.briefing import Assignment
 from clearhead.errors import BudgetError, ClearheadError, RequestError, SettingsError, Stopped, StoreError
 from clearhead.packet import Packet
@@ -16,7 +19,7 @@ from clearhead.relay import faults
 from clearhead.relay.hidden_rounds import Audience, Continuations, HiddenRounds, hidden_after
 from clearhead.relay.loop import Round
 from clearhead.relay.outages import FallbackContext, WatchedStore
-from clearhead.relay.report import LogThrottle, Savings, log
+from clearhead.relay.report import LogThrottle, log
 from clearhead.relay.windows import Windows
 from clearhead.wire.credentials import without_credentials
 from clearhead.wire.formats.base import WireFormat
@@ -52,7 +55,7 @@ class Outgoing(NamedTuple):
 class RelayConversation:
     """Prepare packets and record replies for one relayed conversation, one request at a time.
 
-    `options` are keyword arguments of `Context`.
+    `options` are keyword arguments of `Context`. With an `origin`, its bill and signs of harm are kept.
     """
 
     def __init__(
@@ -62,7 +65,9 @@ class RelayConversation:
         continuations: Continuations,
         options: Mapping[str, Any],
         upstream: str,
+        origin: Origin | None = None,
     ) -> None:
+        self._origin = origin
         self._wire, self._watched, self._options, self._upstream = wire, watched, options, upstream
         self._store, self._continuations = watched.store, continuations
         self.asks_for_usage = True
@@ -75,7 +80,7 @@ class RelayConversation:
         self._settings = hosting.settings_of(context)
         self.hidden_rounds = HiddenRounds(self._wire, self._store, hosting.scope_of(context), bool(self._options["id"]))
         self._windows = Windows(self._store, self._settings, self._wire, tenant, self._upstream)
-        self.savings = Savings(self._wire, self._settings)
+        self._audit = RunningAudit(self._origin) if self._origin else None
         self.name = ""
         self._opening: tuple[object, str] = None, ""
         self._fields: tuple[Json, Audience] = {}, Audience("", "")
@@ -143,6 +148,9 @@ class RelayConversation:
         self._last = faults.Sent(request, packet.request, packet.budget, packet.tokens)
         self._prepared_at, self._is_fitted = time.monotonic(), "window" in fitted
         self.name = self.hidden_rounds.name = hosting.tip_of(self._fallback.context).conversation
+        if self._audit and (prepared := hosting.last_prepared(self._fallback.context)):
+            with self._best_effort("work out the bill"):
+                self._audit.note(prepared)
         if packet.enforce:
             raise Stopped(packet.handoff)
         is_faulty = self._fallback.is_on_a_copy and not self.is_forgotten
@@ -202,6 +210,13 @@ class RelayConversation:
         """Journal a response's usage."""
         with self._best_effort("log the usage"):
             self._fallback.context.observe(response, seconds=seconds, retries=retries)
+
+    def news(self, response: Json | None = None) -> Totals | None:
+        """Return what has been added to the bill and the signs of harm, given the response to the last packet."""
+        with self._best_effort("work out the bill"):
+            if self._audit and (last := hosting.last_prepared(self._fallback.context)):
+                return self._audit.news(budget.spends(last, response, None, 0) if response else ())
+        return None
 
     def remember(self, rounds: Sequence[Round], shown: Json) -> None:
         """Journal a reply's rounds, so that they can be put back when the client echoes what it was `shown`."""

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from clearhead.briefs.briefing import Assignment
-from clearhead.errors import ClearheadError, RequestError
+from clearhead.errors import ClearheadError, RequestError, Stopped
 from clearhead.journal.events import Event
 from clearhead.policies.summariser import Reply
 from clearhead.relay.caller import PREFIX, PURPOSE, Caller
@@ -17,7 +17,7 @@ from clearhead.relay.conversation import Outgoing, RelayConversation
 from clearhead.relay.effects import LARGE_BYTES, Head, Read, Send, Spawn, Steps, Work
 from clearhead.relay.loop import Round, run_rounds
 from clearhead.relay.pool import Pool
-from clearhead.relay.report import Cost, Report, log
+from clearhead.relay.report import Report, log
 from clearhead.relay.retries import Failure, RetryLimits, pause, send_with_retries
 from clearhead.text.masking import masked
 from clearhead.wire.formats.base import WireFormat
@@ -180,12 +180,10 @@ class Exchange:
         if is_ollamas(response) and self._conversation.lacks_a_window(outgoing):
             yield from self._ask_ollama(request)
         if outgoing.packet:
-            self._unlogged = partial(self._conversation.observe, response, seconds, resends.total)
+            self._unlogged = partial(self._log_round, response, seconds, resends.total)
         self.report.add(response)
         # Only now is the packet in the provider's cache.
         assignment = self._conversation.assignment(outgoing)
-        if self._pool.compares:
-            yield Work(partial(self._add_costs, assignment))
         if assignment:
             seconds, pool = self._pool.settings.summariser.timeout, self._pool
             yield Spawn(
@@ -229,7 +227,11 @@ class Exchange:
         self._log_usage()
         started = time.monotonic()
         advertised = self._advertised.get(self._wire.model(request)) or self._advertised.get("")
-        outgoing = self._conversation.prepare(request, advertised)
+        try:
+            outgoing = self._conversation.prepare(request, advertised)
+        except Stopped:
+            self._bill()
+            raise
         self.report.conversation = self._conversation.name
         self.report.note(outgoing.packet, outgoing.fault, time.monotonic() - started)
         self._outgoing, self._encoded = outgoing, self._encode(outgoing)
@@ -238,6 +240,10 @@ class Exchange:
         if self._unlogged:
             self._unlogged()
         self._unlogged = None
+
+    def _log_round(self, response: Json, seconds: float, retries: int) -> None:
+        self._conversation.observe(response, seconds, retries)
+        self._bill(response)
 
     def _encode(self, outgoing: Outgoing) -> bytes:
         return (
@@ -332,13 +338,12 @@ class Exchange:
 
     def _compare(self) -> None:
         self._begin()
-        self._add_costs(self._conversation.assignment(self._outgoing))
+        self.report.is_observed = True
+        self._bill()
 
-    def _add_costs(self, brief: Assignment | None) -> None:
-        """Count this round's packet against the client's request, which would have been sent only once."""
-        original, packet = self._conversation.savings.compare(self._request, self._outgoing.request, brief)
-        original, earlier = self.report.costs or (original, Cost(0, 0))
-        self.report.costs = original, Cost(earlier.tokens + packet.tokens, earlier.dollars + packet.dollars)
+    def _bill(self, response: Json | None = None) -> None:
+        if news := self._conversation.news(response):
+            self.report.bill(news, self._wire.model(self._request))
 
     def _send(self, body: bytes) -> Steps[Head]:
         headers = dict(self._headers)

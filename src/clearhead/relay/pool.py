@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
+from clearhead.audit.origin import Origin
 from clearhead.hosting import answering
 from clearhead.journal.events import Event
 from clearhead.journal.journal import OBSERVED
@@ -28,16 +29,14 @@ class Pool:
     """Lend each request its `RelayConversation`, and hold the store and settings that they share.
 
     `options` are keyword arguments of `Context`. With `observes`, requests are forwarded as they came.
-    With `compares`, the report of a request that is not just observed also has its cost beside that of its packets.
     `store` is an open one, a location, or None for a temporary file.
     """
 
-    def __init__(
-        self, store: Store | str | None, options: Mapping[str, Any], observes: bool = False, compares: bool = False
-    ) -> None:
+    def __init__(self, store: Store | str | None, options: Mapping[str, Any], observes: bool = False) -> None:
         self.settings, self._options = answering({**options, "store": MemoryStore()})
         self.watched, self.observes = watch(store, self.settings), observes
-        self.compares = compares
+        self.compares = False
+        """Whether each request's report has its part of the bill and its signs of harm, as an observed one has."""
         self.store = self.watched.store
         self.count_brief: Callable[[list[Event]], None] = lambda events: None
         """Is given the events with which each brief ends."""
@@ -77,7 +76,8 @@ class Pool:
         given: dict[str, Any] = {"wire": wire.name, "tenant": tenant, "id": caller.id}
         given |= {"namespace": caller.namespace} if caller.namespace else {}
         options: dict[str, Any] = self._options | given | ({} if can_hide else {"own_tools": False})
-        return RelayConversation(wire, self.watched, self._continuations, options, upstream), key, opening
+        origin = Origin("observed") if self.observes else Origin() if self.compares else None
+        return RelayConversation(wire, self.watched, self._continuations, options, upstream, origin), key, opening
 
     def give_back(self, conversation: RelayConversation, key: Hashable, opening: str, size: int) -> None:
         """Keep a conversation for its next request. `size` is that of its last, in bytes."""

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import logging
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 from urllib.parse import quote
 
 from clearhead import prices
-from clearhead.audit.bill import input_of
-from clearhead.briefs.briefing import Assignment
+from clearhead.audit import harm
+from clearhead.audit.figures import Totals
 from clearhead.packet import Packet
 from clearhead.prices import Usage
 from clearhead.relay.caller import PREFIX
-from clearhead.settings import Settings
 from clearhead.text.masking import masked
 from clearhead.wire.formats import usage_of
-from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json
-from clearhead.wire.request import Reader, Request
 
 log = logging.getLogger("clearhead")
 
@@ -45,31 +43,11 @@ _during_faults = LogThrottle()
 
 
 class Cost(NamedTuple):
-    """What the input of one request takes."""
+    """The input tokens and the bill of one way of sending."""
 
     tokens: int
     dollars: float
-    """For the input, as a provider with a prefix cache bills it. 0 for a model without a price."""
-
-
-class Savings:
-    """Work out what one conversation's packets would have saved, where requests are only observed."""
-
-    def __init__(self, wire: WireFormat, settings: Settings) -> None:
-        self._readers = [Reader(wire.name, settings.user_results) for _ in range(2)]
-        self._last: dict[int, Request] = {}
-
-    def compare(self, original: Json, packet: Json, brief: Assignment | None) -> tuple[Cost, Cost]:
-        """Return the costs of the original and of the packet, with an estimate for a brief that it asks for."""
-        return self._cost(0, original, Usage()), self._cost(1, packet, brief.estimate if brief else Usage())
-
-    def _cost(self, side: int, body: Json, besides: Usage) -> Cost:
-        request = self._readers[side].read(body)
-        usage, self._last[side] = input_of(request, self._last.get(side)), request
-        usage = Usage(*map(sum, zip(usage, besides, strict=True)))
-        return Cost(
-            usage.cached + usage.new, prices.cost(request.model, usage) if prices.is_priced(request.model) else 0
-        )
+    """0 for a model without a price."""
 
 
 _LONGEST_HEADER = 500
@@ -94,7 +72,22 @@ class Report:
     """Spent on making packets."""
     usage: Usage = field(default_factory=Usage)
     costs: tuple[Cost, Cost] | None = None
-    """Of an observed request, and of the packet that would have been sent."""
+    """What it adds to the conversation's bill: without Clearhead, and with it."""
+    signs: Counter[harm.Kind] = field(default_factory=Counter)
+    """The signs of harm that came to light with it."""
+    is_observed: bool = False
+
+    def bill(self, news: Totals, model: str) -> None:
+        """Count what one of its rounds has added to the conversation's figures."""
+        (original, packet), is_priced = self.costs or (Cost(0, 0), Cost(0, 0)), prices.is_priced(model)
+        self.costs = (
+            Cost(original.tokens + news.everything.tokens, original.dollars + news.everything.dollars * is_priced),
+            Cost(
+                packet.tokens + news.clearhead.tokens + news.brief_tokens,
+                packet.dollars + news.clearhead.dollars * is_priced,
+            ),
+        )
+        self.signs += news.signs
 
     def note(self, packet: Packet | None, fault: str, seconds: float) -> None:
         """Count a packet that was made, and log its warnings."""
@@ -125,7 +118,7 @@ class Report:
             facts |= {"step": packet.step, "tokens": packet.tokens, "verdict": packet.verdict}
             facts |= {"compaction": packet.compaction, "warning": "; ".join(packet.warnings)}
             facts |= {"brief": "due" * self.is_brief_due, "brief-tokens": self.brief_tokens or ""}
-        if self.costs:
+        if self.costs and self.is_observed:
             original, instead = self.costs
             facts["would-save-tokens"] = original.tokens - instead.tokens
             facts["would-save-dollars"] = f"{original.dollars - instead.dollars:.6f}" if original.dollars else ""

@@ -14,9 +14,10 @@ from clearhead.audit.bill import DEFAULT_MODEL
 from clearhead.audit.origin import Origin
 from clearhead.context import Context
 from clearhead.errors import BudgetError, RequestError
-from clearhead.hosting import journal_of, tip_of
+from clearhead.hosting import journal_of, last_prepared, tip_of
 from clearhead.journal import rules
 from clearhead.transcripts.transcript import Transcript
+from clearhead.wire.message import Message
 from clearhead.wire.plain import Json, plain
 
 
@@ -53,6 +54,7 @@ def replay(
 
     wire, is_fenced = transcript.wire, bool(transcript.user_results or settings.get("user_results"))
     shortened, now, replies = set(), 0.0, dict[str, list[Json]]()
+    parsed: dict[str, list[Message]] = {}
     chosen = {**settings, "own_tools": True, "wire": wire.name, "user_results": is_fenced}
     with Context(id=name, clock=lambda: now, **chosen) as context:
         store = journal_of(context).store
@@ -62,7 +64,10 @@ def replay(
                 packet = context.prepare(request)
             except (BudgetError, RequestError) as error:
                 raise type(error)(f"{place}: {error}" if place else error) from None
-            step = tip_of(context)
+            step, conversation = tip_of(context), last_prepared(context)
+            assert conversation
+            if conversation.events:  # a retry brings nothing new
+                parsed[step.key] = conversation.messages[conversation.first_new :]
             if not replies:  # so that a replay that fails later is not taken for live traffic
                 origin.write(store, step.conversation, source, now)
             replies.pop(step.parent, None)
@@ -72,5 +77,5 @@ def replay(
             progress(number / transcript.steps)
         replies = {key: [wire.parse(plain(raw)).stored for raw in reply] for key, reply in replies.items()}
         origin.write(store, step.conversation, replace(source, replies=replies), now)
-        audited = audit(store, step.conversation)
+        audited = audit(store, step.conversation, parsed)
     return Outcome(name, transcript.format, usual, packet.budget, len(shortened), audited, warnings)

@@ -1,0 +1,201 @@
+"""The bill, the risk and the signs of harm, as they are worked out from a journal."""
+
+import json
+from pathlib import Path
+
+import httpx2
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+from support.script import Script, noise
+from support.servers import proxy
+from support.upstream import Upstream
+
+from clearhead import Context
+from clearhead.audit.auditor import audit
+from clearhead.audit.figures import Risk, Totals
+from clearhead.audit.origin import Origin
+from clearhead.audit.running import RunningAudit
+from clearhead.hosting import last_prepared
+from clearhead.journal.journal import open_store
+
+SOURCE = "\n".join(f"    total_{number} = price_of(order, line={number}) * rate" for number in range(40))
+
+
+class Run:
+    """A scripted conversation in a store of its own."""
+
+    def __init__(self, wire="chat", model="gpt-4o", task="Mend the totals.", **settings):
+        self.store, self.now, self.script = open_store(None), 1_000.0, Script(wire, task)
+        self.script.model = model
+        self.context = Context(id="a", store=self.store, clock=lambda: self.now, **settings)
+        self.running, self.told = RunningAudit(Origin()), Totals()
+
+    def step(self, *results, **call):
+        if results:
+            self.script.round(*results, **call)
+        packet = self.context.prepare(self.script.request())
+        self.running.note(last_prepared(self.context))
+        self.told.add(self.running.news())
+        return packet
+
+    def until_folded(self):
+        first = self.step().checkpoint
+        while self.step(noise(self.script.calls, 20), command=f"make {self.script.calls}").checkpoint < first + 2:
+            pass
+
+    @property
+    def steps(self):
+        return list(audit(self.store, "a").steps.values())
+
+    @property
+    def totals(self):
+        return audit(self.store, "a").totals()
+
+
+@pytest.mark.parametrize(
+    ("marker", "idle", "write", "is_hit"),
+    [(None, 10, 3, False), ({}, 10, 3.75, True), ({}, 400, 3.75, False), ({"ttl": "1h"}, 400, 6, True)],
+)
+def test_anthropics_cache_is_billed_as_its_markers_ask(marker, idle, write, is_hit):
+    run = Run("anthropic", "claude-sonnet-4-5", noise(1, 100))
+    if marker is not None:
+        block = {"type": "text", "text": noise(1, 100), "cache_control": {"type": "ephemeral", **marker}}
+        run.script.history[0]["content"] = [block]
+    first = run.step().tokens
+    run.now += idle
+    second = run.step("ok").tokens
+    cached, reply = first * is_hit, run.steps[0].reply_tokens
+    dollars = (first * write + reply * 15 + cached * 0.3 + (second - cached) * write) / 1e6
+    assert reply and run.totals.clearhead.dollars == run.totals.everything.dollars == pytest.approx(dollars)
+
+
+def test_no_saving_is_counted_once_everything_would_overflow_the_window():
+    run = Run(model="gpt-4", budget=3_000)
+    for number in range(24):
+        run.step(noise(number, 20), command=f"make {number}")
+    beyond = [each.totals() for each in run.steps if each.is_beyond_window]
+    assert [each.is_beyond_window for each in run.steps] == [sum(each.everything) > 8_192 for each in run.steps]
+    assert beyond and all(each.saved_dollars == 0 for each in beyond) and run.totals.saved_dollars > 0
+    assert "window of 8,192 tokens" in audit(run.store, "a").notes()[-1]
+
+
+def test_reported_usage_corrects_both_sides_alike():
+    run = Run(budget=3_000)
+    run.until_folded()
+    before = run.steps[-1].totals()
+    run.context.observe({"usage": {"prompt_tokens": before.clearhead.tokens // 2, "completion_tokens": 0}})
+    after = run.steps[-1].totals()
+    assert after.clearhead.dollars == pytest.approx(before.clearhead.dollars / 2, rel=0.01)
+    assert after.everything.dollars == pytest.approx(before.everything.dollars / 2, rel=0.01)
+    assert after.reported_dollars == pytest.approx(before.clearhead.tokens // 2 * 2.5e-6)
+
+
+def test_an_edit_needs_its_whole_passage_in_view():
+    lines = SOURCE.split("\n")
+    numbered = "\n".join(f"{number:>6}\t{line}" for number, line in enumerate(lines, 1))
+    edit = {"tool": "edit", "arguments": {"path": "a.py", "old_string": "\n".join(lines[3:6]), "new_string": "pass"}}
+    run = Run()
+    run.step(numbered, tool="read_file", arguments={"path": "a.py"})
+    run.step("Edited.", **edit)
+    assert (run.totals.risk.passages, run.totals.risk.passages_in_view) == (1, 1)
+
+    # Each of its lines is in view, but not as one passage.
+    run = Run(budget=3_000)
+    run.step(numbered, command="./dump")
+    run.until_folded()
+    run.step("\n--\n".join(lines[3:6]), command="./find")
+    run.step("Edited.", **edit)
+    assert [(need.kind, need.path, need.ref) for need in run.steps[-2].lacked] == [("passage", "a.py", "e3")]
+
+
+def test_a_figure_in_an_answer_counts_as_quoted():
+    run = Run()
+    run.step("\n".join(f"fare {number}.50" for number in range(1_000, 9_000)), tool="fares", arguments={"to": "Oslo"})
+    run.script.say("It costs 4321.50, not 12345.").user("Thanks.")
+    run.step()
+    assert [(need.text, need.is_in_view) for need in run.steps[0].needs] == [("4321.50", False)]
+
+
+def test_with_nothing_to_measure_there_is_no_percentage_and_a_miss_is_never_100():
+    run = Run()
+    run.step()
+    run.step("ok")
+    assert "not measured" in run.totals.risk.in_words() and "%" not in run.totals.risk.in_words()
+    assert Risk(steps=10_000, steps_in_view=9_999).share == "99.9%"
+
+
+def test_each_sign_of_harm_is_counted_once_and_only_after_a_checkpoint(wire):
+    run, read = Run(wire, budget=3_000, own_tools=True), {"tool": "read_file", "arguments": {"path": "a.py"}}
+    failure = "Error: old_string not found in a.py"
+    edit = {"tool": "edit", "arguments": {"path": "a.py", "old_string": "x = 1", "new_string": "x = 2"}}
+    run.step()
+    run.step(SOURCE, **read)
+    run.step(failure, **edit)
+    run.until_folded()
+    assert not run.totals.signs
+    run.step(noise(99, 5), **read)  # other text, so no re-read
+    run.step(SOURCE, **read)
+    run.step(failure, **edit)
+    run.step("Nothing.", tool="context_recall", arguments={"ref": "e3"})
+    run.script.history[0] = Script(wire, "Mend the sums.").history[0]  # a fork brings all these messages again
+    run.step("ok")
+    assert +run.totals.signs == +run.told.signs == {"rereads": 1, "failed_edits": 1, "recalls": 1}
+
+
+def test_a_failed_brief_and_a_stop_are_counted():
+    def fail(messages):
+        raise OSError("no route")
+
+    run = Run(budget=4_000, summariser=fail, limits={"steps": 14})
+    while not run.step(noise(run.script.calls, 20), command=f"make {run.script.calls}").enforce:
+        pass
+    signs = [sign for each in run.steps for sign in each.signs]
+    assert ("failed_briefs", "no route") in signs and run.totals.signs["stops"] == 1
+    assert not any("no route" in text for kind, text in signs if kind == "warnings")
+    assert run.steps[-1].totals().clearhead.dollars == 0
+
+
+def test_a_running_audit_adds_up_to_the_journals_through_retries_and_forks(wire):
+    run = Run(wire, budget=3_000)
+    run.until_folded()
+    run.step()
+    run.script.history[-1:] = Script(wire).round("another result").history[-1:]
+    run.script.history = json.loads(
+        json.dumps(run.script.history).replace('"call_0"', f'"call_{run.script.calls - 1}"')
+    )
+    run.step()
+    run.step("ok")
+    assert len({each.step.parent for each in run.steps}) < len(run.steps)
+    assert (run.told.clearhead, run.told.everything) == (run.totals.clearhead, run.totals.everything)
+
+
+def test_a_running_audit_that_starts_late_still_knows_what_is_cached():
+    run = Run(budget=3_000)
+    run.until_folded()
+    run.running, run.told = RunningAudit(Origin()), Totals()
+    run.step("ok")
+    last = run.steps[-1].totals()
+    assert last.everything.cached and (run.told.clearhead, run.told.everything) == (last.clearhead, last.everything)
+
+
+@pytest.mark.parametrize(("observe", "series", "kind"), [(False, "billed", "live"), (True, "observed", "observed")])
+def test_the_metrics_and_the_report_agree(command, observe, series, kind):
+    script, settings = Script("chat"), {"budget": 3_000, "summariser": "none"}
+    with (
+        Upstream(lambda _: "Go on.") as upstream,
+        proxy(upstream.url, str(Path("j.db").resolve()), observe=observe, settings=settings) as url,
+        httpx2.Client(trust_env=False) as http,
+    ):
+        for number in range(16):
+            assert http.post(f"{url}/v1/chat/completions", json=script.request()).status_code == 200
+            script.round(SOURCE, tool="read_file", arguments={"path": "a.py"}) if number % 14 == 0 else script.round(
+                noise(number, 20), command=f"make {number}"
+            )
+        page = http.get(f"{url}/metrics").text
+    samples = [each for family in text_string_to_metric_families(page) for each in family.samples]
+    found = {(each.name, *each.labels.values()): each.value for each in samples}
+    total = json.loads(command("report", "--store", "j.db", "--json").out)[kind]["total"]
+    for label, side in (("original", "everything"), ("packet", "clearhead")):
+        assert found[f"clearhead_{series}_dollars_total", label] == pytest.approx(total[side]["dollars"], abs=1e-8)
+    assert {sign: found["clearhead_harm_signs_total", sign] for sign in total["signs"]} == total["signs"]
+    assert total["compactions"] and total["signs"]["rereads"] == 1
