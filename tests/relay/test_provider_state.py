@@ -64,13 +64,13 @@ def test_a_hidden_round_stays_in_its_container_and_the_client_is_told_of_it(stre
 
 
 @pytest.mark.parametrize("calls_before_the_pause", [False, True])
-def test_a_paused_reply_is_resumed_as_it_was_sent_and_later_rounds_have_no_token(calls_before_the_pause):
+def test_a_paused_reply_is_resumed_as_it_was_sent_and_later_rounds_have_no_token(calls_before_the_pause, caplog):
     def model(request):
         resumption = {"type": "available", "token": signature(request)}
         paused = {"stop_reason": "server_timeout", "stop_details": {"resumption": resumption}}
         script = [
             Reply(calls=[RECALL]),
-            Reply(noise(0, 150), [RECALL] * calls_before_the_pause, fields=paused),
+            Reply(noise(0, 300), [RECALL] * calls_before_the_pause, fields=paused),
             Reply("So.", [RECALL] * (not calls_before_the_pause)),
             Reply("Done."),
         ]
@@ -82,7 +82,7 @@ def test_a_paused_reply_is_resumed_as_it_was_sent_and_later_rounds_have_no_token
         request["messages"].append({"role": "assistant", "content": paused["content"]})
         request["resumption"]["token"] = paused["stop_details"]["resumption"]["token"]
         assert post(url, request)["content"][-1]["text"] == "Done."
-    assert extends(upstream.requests[2], upstream.requests[1])
+    assert extends(upstream.requests[2], upstream.requests[1]) and "over its budget" in caplog.text
     assert upstream.requests[3]["resumption"] == {"type": "enabled"}
 
 
