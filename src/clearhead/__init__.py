@@ -8,6 +8,7 @@ from clearhead.integrations.wrap import wrap
 
 if TYPE_CHECKING:
     from clearhead.agent import Agent
+    from clearhead.audit.holdout import record_outcome
     from clearhead.beliefs.forgetting import Erased, forget
     from clearhead.context import Context
     from clearhead.explain.why import Explanation
@@ -35,6 +36,7 @@ __all__ = [
     "Stopped",
     "StoreError",
     "forget",
+    "record_outcome",
     "wrap",
 ]
 
@@ -51,6 +53,7 @@ _HOMES = {
     "Policy": "policies.fold",
     "Query": "retrieval.policy",
     "forget": "beliefs.forgetting",
+    "record_outcome": "audit.holdout",
 }
 
 

@@ -176,6 +176,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True, omit_def
     retrieval: Retrieval = Retrieval()
     embedder: str | None = None
     tool_budget: Count | None = None
+    holdout: Share | None = None
 
     def for_tool(self, name: str) -> ToolSettings:
         """The entry with the tool's name, else the first pattern that matches it."""
@@ -209,7 +210,7 @@ def load(**given: object) -> Settings:
 def fingerprint(settings: Settings, policy: str) -> str:
     """A hash of what can change a packet. A rotated key or another retention must not fork a conversation."""
     summariser = msgspec.structs.replace(settings.summariser, api_key="")
-    plainer = msgspec.structs.replace(settings, store=None, retain=None, summariser=summariser)
+    plainer = msgspec.structs.replace(settings, store=None, retain=None, holdout=None, summariser=summariser)
     return hashlib.sha256(json.dumps([msgspec.to_builtins(plainer), policy], sort_keys=True).encode()).hexdigest()[:32]
 
 

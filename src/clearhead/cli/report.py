@@ -48,8 +48,8 @@ def report(
 ) -> None:
     """Add up the saving, the risk and the signs of harm: in a store, or in agents' logs, which it replays."""
     from clearhead.inspector.document import write_private
+    from clearhead.report import holdout, replayed, sections, stored, workers
     from clearhead.report import logs as finding
-    from clearhead.report import replayed, sections, stored, workers
 
     start, processes, period = _start(since), jobs or workers.cores(), f" since {since}" if since else ""
     if logs or paths:
@@ -74,7 +74,7 @@ def report(
         except StoreError as error:
             raise StoreError(f"{error} {_TRY_LOGS}") from None
         with opening as opened, progress_bar("Reading") as progress:
-            parts = stored.sections(opened, location, start, processes, progress)
+            parts = holdout.sections(opened, start) + stored.sections(opened, location, start, processes, progress)
         nothing = f"the store has no steps{period}. {_TRY_LOGS}"
 
     if all(each.key == "skipped" for each in parts):

@@ -46,6 +46,7 @@ def serve(
     store: StoreOption = None,
     retain: RetainOption = None,
     observe: ObserveOption = False,
+    holdout: Annotated[float | None, option("SHARE", "Leave this share of conversations untouched.")] = None,
     tenant: Annotated[str | None, option("NAME", "One tenant for all, whatever the key.")] = None,
     tenant_header: Annotated[str | None, option("NAME", "The header that names the tenant.")] = None,
     timeout: Annotated[float, option("SECONDS", "The upstream's longest silence.", min=0.1)] = Options.timeout,
@@ -65,7 +66,7 @@ def serve(
     logging.getLogger("clearhead").setLevel(logging.INFO)
     logging.getLogger("psycopg.pool").setLevel(logging.ERROR)  # we report an outage ourselves, once
     chosen = {"budget": budget, "window": window, "user_results": user_results or None, "tenant": tenant}
-    pool = Pool(store_path(store), chosen | {"retain": retain, "summariser": summariser}, observe)
+    pool = Pool(store_path(store), chosen | {"retain": retain, "summariser": summariser, "holdout": holdout}, observe)
     with contextlib.closing(pool.store):
         asyncio.run(_until_signalled(pool, options))
 

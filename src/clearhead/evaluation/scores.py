@@ -12,7 +12,7 @@ import msgspec
 Points = Sequence[tuple[str, float]]
 """For each question, its conversation and its points."""
 
-# Student's t at 97.5%, for one to four degrees of freedom. From five on, `_t` is within 0.5% of it.
+# Student's t at 97.5%, for one to four degrees of freedom. From five on, `student_t` is within 0.5% of it.
 _T = (12.706, 4.303, 3.182, 2.776)
 
 
@@ -30,7 +30,7 @@ def score(points: Points) -> Score:
     if conversations < 2:
         return _in_points(mean)
     worth = mean * (1 - mean) / variance if variance * len(points) > mean * (1 - mean) > 0 else len(points)
-    weight = _t(conversations - 1) ** 2 / worth
+    weight = student_t(conversations - 1) ** 2 / worth
     centre, half = mean + weight / 2, math.sqrt(weight * mean * (1 - mean) + weight**2 / 4)
     return _in_points(mean, (centre - half) / (1 + weight), (centre + half) / (1 + weight))
 
@@ -43,7 +43,7 @@ def difference(points: Points) -> Score:
     # A few conversations may agree by chance. That makes the mean no surer than independent questions would, nor than
     # if one of them had gone the other way.
     least = max(_squares([each for _, each in points]) / (len(points) - 1), 1 / len(points)) / len(points)
-    half = _t(conversations - 1) * math.sqrt(max(variance, least))
+    half = student_t(conversations - 1) * math.sqrt(max(variance, least))
     return _in_points(mean, max(mean - half, -1), min(mean + half, 1))
 
 
@@ -65,7 +65,8 @@ def _squares(values: Sequence[float]) -> float:
     return sum((each - mean) ** 2 for each in values)
 
 
-def _t(freedom: int) -> float:
+def student_t(freedom: int) -> float:
+    """Return how many standard errors a 95% interval reaches to each side."""
     return _T[freedom - 1] if freedom <= len(_T) else 1.96 + 2.4 / freedom + 3 / freedom**2
 
 

@@ -9,10 +9,11 @@ from clearhead.errors import SettingsError
 Client = TypeVar("Client")
 
 
-def wrap(client: Client, **settings: Any) -> Client:
+def wrap(client: Client, *, observe: bool = False, **settings: Any) -> Client:
     """Return a copy of an OpenAI, Anthropic, `google-genai` or boto3 client, sync or async, that sends packets.
 
     The settings are those of `Context`. The client that you pass is not changed, and shares its connections.
+    With `observe`, requests are sent unchanged, and what their packets would have saved is recorded.
     `docs/guides/your-agent.md` has more.
     """
     from clearhead.hosting import open_or_location
@@ -25,9 +26,9 @@ def wrap(client: Client, **settings: Any) -> Client:
 
     given, names = settings.pop("store", None), {key: settings.pop(key, None) for key in ("id", "tenant")}
     if is_botos(client):
-        return relayed_boto(client, Pool(open_or_location(given), settings | names), **names)
+        return relayed_boto(client, Pool(open_or_location(given), settings | names, observe), **names)
     if is_googles(client):
-        return relayed_genai(client, Pool(open_or_location(given), settings | names), **names)
+        return relayed_genai(client, Pool(open_or_location(given), settings | names, observe), **names)
 
     sdks = {wire.sdk.package: wire.sdk for wire in FORMATS.values() if wire.sdk}
     ancestors = type(client).__mro__
@@ -35,7 +36,7 @@ def wrap(client: Client, **settings: Any) -> Client:
     if sdk is None or not (hasattr(client, "_client") and hasattr(client, "with_options")):
         raise SettingsError(f"wrap takes a client such as OpenAI() or AsyncAnthropic(), not {client!r:.80}")
 
-    pool = Pool(open_or_location(given), settings | names)
+    pool = Pool(open_or_location(given), settings | names, observe)
     sdk_client: Any = client
     http = relayed(sdk_client._client, Route(pool, sdk, **names))  # noqa: SLF001
     wrapped: Client = sdk_client.with_options(http_client=http)

@@ -13,6 +13,7 @@ import aiohttp
 from aiohttp import web
 
 from clearhead.errors import BudgetError, ClearheadError, RequestError, Stopped
+from clearhead.proxy import outcomes
 from clearhead.proxy.access import Access, Denied
 from clearhead.proxy.metrics import Metrics
 from clearhead.proxy.routes import Routes
@@ -115,6 +116,11 @@ class _RequestHandler:
                 proxy = self._proxy
                 page = proxy.metrics.text(proxy.in_flight - 1, len(proxy.pool), await proxy.is_degraded())
                 return web.Response(text=page)
+            if target.partition("?")[0] == outcomes.PATH:
+                tenant = self._proxy.access.caller(self._headers, self._request.rel_url.raw_query_string).tenant
+                return await outcomes.take_outcome(
+                    self._proxy.pool.store, tenant, self._request.method, await self._body()
+                )
             self._connection = connection = _UpstreamConnection(self._proxy, upstream, self._request.method, target)
             return await self._relay(await self._steps(upstream, unquote(target.partition("?")[0])), connection)
         except Denied as denied:

@@ -25,6 +25,7 @@ _SESSIONS = (
     "x-opencode-session-id",
 )
 _SUBAGENT = "x-claude-code-agent-id"
+_PARENTS = ("x-codex-parent-thread-id", "x-parent-session-id")
 _LONGEST_NAME = 256
 
 
@@ -34,6 +35,8 @@ class Caller(NamedTuple):
     tenant: str
     id: str | None
     namespace: str | None
+    parent: str | None = None
+    """For a subagent, the id of the conversation that started it."""
 
 
 def caller_of(headers: Mapping[str, str], query: str, tenant: str | None) -> Caller:
@@ -42,11 +45,13 @@ def caller_of(headers: Mapping[str, str], query: str, tenant: str | None) -> Cal
     subagent = f".{headers[_SUBAGENT]}" if session and headers.get(_SUBAGENT) else ""
     names = [tenant or _keyed(headers, query), headers.get(f"{PREFIX}conversation") or session + subagent]
     names.append(headers.get(f"{PREFIX}namespace", ""))
+    parent = session if subagent else next(filter(None, map(headers.get, _PARENTS)), "")
+    names.append(headers.get(f"{PREFIX}parent") or ("" if headers.get(f"{PREFIX}conversation") else parent))
     if any(len(name) > _LONGEST_NAME or mend(name) != name for name in names):
         raise RequestError(f"a tenant, conversation or namespace must be UTF-8, in at most {_LONGEST_NAME} characters")
     if names[0].endswith(OBSERVED):
         raise RequestError(f"a tenant's name may not end in {OBSERVED}: what is only observed is kept under such names")
-    return Caller(names[0], names[1] or None, names[2] or None)
+    return Caller(names[0], names[1] or None, names[2] or None, names[3] or None)
 
 
 def bare(credential: str) -> str:

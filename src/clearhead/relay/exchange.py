@@ -15,11 +15,14 @@ from clearhead.policies.summariser import Reply
 from clearhead.relay.caller import PREFIX, PURPOSE, Caller
 from clearhead.relay.conversation import Outgoing, RelayConversation
 from clearhead.relay.effects import LARGE_BYTES, Head, Read, Send, Spawn, Steps, Work
+from clearhead.relay.holdout import Ticket
 from clearhead.relay.loop import Round, run_rounds
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import Report, log
 from clearhead.relay.retries import Failure, RetryLimits, pause, send_with_retries
+from clearhead.relay.untouched import forward_metered, is_bypassed
 from clearhead.text.masking import masked
+from clearhead.waiting import started
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.formats.streams import StreamJoiner
 from clearhead.wire.message import HiddenTools
@@ -87,6 +90,12 @@ class Exchange:
         }
         self._path, self._body, self._advertised = path, body, advertised
         self.report = Report()
+        self._given_headers = headers
+        self._request: Json = {}
+        self._ticket: Ticket | None = None
+        """Set in a holdout, until the request is metered."""
+        self._is_awaited = False
+        """Whether the model is at work on a reply whose usage has not come yet."""
         self._taken: tuple[RelayConversation, Hashable, str] | None = None
         self._joiner: StreamJoiner | None = None
         """Set once the client's stream has begun."""
@@ -103,14 +112,64 @@ class Exchange:
         After a hang-up the conversation is not given back to the pool, since work on it may still be running.
         """
         try:
-            yield from self._observe() if self._pool.observes else self._relay()
+            if (yield from self._is_left_alone()):
+                yield from self._forward()
+            else:
+                yield from self._observe() if self._pool.observes else self._relay()
         except Exception:
             self._give_back()
             raise
+        finally:
+            if self._ticket and (self.report.reported or self._is_awaited):  # it was cut short, but is paid for
+                started(partial(self._meter, None))
 
     def failure(self, body: Json) -> bytes:
         """Return the end of a stream that has begun, for an error that `run` raised."""
         return self._joiner.fail(body) if self._joiner else b""
+
+    def _is_left_alone(self) -> Steps[bool]:
+        """Find the request's arm. Return whether it is held out or bypassed."""
+        bypasses, holdout = is_bypassed(self._given_headers, self._pool.settings), self._pool.holdout
+        if holdout:
+
+            def admit() -> Ticket | None:
+                with contextlib.suppress(RequestError):  # the relay, or else the upstream, says what is wrong
+                    return holdout.admit(self._wire, self._caller, self._parsed(), bypasses)
+                return None
+
+            self._ticket = yield Work(admit, len(self._body) // _READING_SHARE)
+        if ticket := self._ticket:
+            self.report.arm, self.report.conversation = ticket.entry.arm, ticket.name
+            self.report.metered_as = "" if self._caller.id else ticket.name
+        self.report.arm = "bypassed" if bypasses else self.report.arm
+        return self.report.arm in ("holdout", "bypassed")
+
+    def _forward(self) -> Steps[None]:
+        """Send the request as it came, and pass on the response."""
+
+        def meter(response: Json | None) -> Steps[None]:
+            if response:
+                self._count(response)
+            self.report.is_answered = response is not None
+            yield Work(partial(self._meter, response))
+
+        if self._ticket:
+            yield from forward_metered(
+                self._wire, self._request, self._body, MOST_REPLY_BYTES, self._send, self._head, meter
+            )
+            return
+        yield self._head((yield from self._send(self._body)))
+        while chunk := (yield Read()):
+            yield chunk
+
+    def _count(self, response: Json) -> None:
+        self.report.add(response)
+        self._is_awaited = False
+
+    def _meter(self, shown: Json | None) -> None:
+        ticket, self._ticket = self._ticket, None
+        if ticket and self._pool.holdout:
+            self._pool.holdout.meter(ticket, self.report.reported + [None] * self._is_awaited, shown)
 
     def _relay(self) -> Steps[None]:
         request = yield from self._started(self._begin)
@@ -150,17 +209,23 @@ class Exchange:
         return request
 
     def _open(self) -> int:
-        """Parse the body and take the conversation. Return about how many bytes of the request need work."""
+        """Take the conversation. Return about how many bytes of the request need work."""
+        request = self._parsed()
+        self._taken = self._pool.take(self._wire, self._caller, self._upstream, request)
+        self._conversation = self._taken[0]
+        return self._conversation.bytes_to_process(self._wire.history(request), len(self._body))
+
+    def _parsed(self) -> Json:
+        if self._request:
+            return self._request
         try:
             request = decoded(self._body)
         except (ValueError, RecursionError) as error:
             raise RequestError(f"the body is not JSON that we can read: {error}") from None
         if not isinstance(request, dict):
             raise RequestError("the body must be a JSON object")
-        self._request = request = self._wire.from_http(request, self._path)
-        self._taken = self._pool.take(self._wire, self._caller, self._upstream, request)
-        self._conversation = self._taken[0]
-        return self._conversation.bytes_to_process(self._wire.history(request), len(self._body))
+        self._request = self._wire.from_http(request, self._path)
+        return self._request
 
     def _ask(self, request: Json) -> Steps[tuple[Json, HiddenTools]]:
         """Get the model's response to one round's history, and note what it tells about the upstream."""
@@ -181,7 +246,7 @@ class Exchange:
             yield from self._ask_ollama(request)
         if outgoing.packet:
             self._unlogged = partial(self._log_round, response, seconds, resends.total)
-        self.report.add(response)
+        self._count(response)
         # Only now is the packet in the provider's cache.
         assignment = self._conversation.assignment(outgoing)
         if assignment:
@@ -311,6 +376,7 @@ class Exchange:
         if self._joiner and self._joiner.id:
             shown[self._wire.id_key] = self._joiner.id
         self._conversation.remember(rounds, shown)
+        self._meter(shown)
         return shown
 
     def _pass_on(self, refused: _Refused) -> Steps[None]:
@@ -332,9 +398,7 @@ class Exchange:
             log.warning("could not observe a request: %s", error, exc_info=not isinstance(error, ClearheadError))
             self.report.fault = f"not observed after {type(error).__name__}"
         self._give_back()
-        yield self._head((yield from self._send(self._body)))
-        while chunk := (yield Read()):
-            yield chunk
+        yield from self._forward()
 
     def _compare(self) -> None:
         self._begin()
@@ -350,7 +414,9 @@ class Exchange:
         if self._sends and "idempotency-key" in headers:
             headers["idempotency-key"] += f"-{self._sends}"
         self._sends += 1
+        self._is_awaited = True
         head: Head = yield Send(body, headers)
+        self._is_awaited = head.status == 200
         return head
 
     def _send_whole(self, head: Head, body: bytes) -> Steps[None]:

@@ -90,14 +90,14 @@ class Holdout:
             if not caller.id:
                 return None
             own, caching = prefix + caller.id, Caching("history")
-        scope = "" if caller.id else digest([prefix, namespace, None])
+        given = caller.parent or caller.id
+        scope = "" if given else digest([prefix, namespace, None])
         links = _links_in(wire, scope, request, items) if scope else []
-        parent = prefix + (caller.parent or caller.id or "").partition(CHILD)[0] if caller.id else own
+        parent = prefix + given.partition(CHILD)[0] if given else own
         owner: Records = [(owner_anchor(prefix + namespace), {})] if namespace else []
         share, now = self._settings.holdout or 0, time.time()
         name, kept = next(filter(None, map(self._known.get, [*links, parent])), (parent, None))
-        linked = None
-        entry = None
+        linked, entry = None, None
 
         def drawn(name: str) -> Entry:
             return Entry("holdout" if is_held_out(name, share) else "clearhead", share, now, len(items))
@@ -113,14 +113,16 @@ class Holdout:
                 self._store.set_aside(name, ENTERED, msgspec.to_builtins(entry), now, None, by_id)
                 entry = entry_of(self._store, name) or entry  # another replica may have been first
             if entry:
-                self._mark(name, [*owner, *([(subagent_anchor(own), {})] if caller.id and own != name else [])])
+                self._mark(name, [*owner, *([(subagent_anchor(own), {})] if given and own != name else [])])
         except StoreError:
             entry = entry or kept or (None if is_bypassed else drawn(name))
         if entry is None:
             return None
-        self._remember(name, entry, [name, own] if caller.id else [name])
+        self._remember(name, entry, [name, own] if given else [name])
         is_opening = bool(scope) and not linked and len(items) <= entry.length
-        return Ticket(name, entry, wire, wire.model(request), caching, owner, scope, items[-1:], is_opening, is_bypassed)
+        return Ticket(
+            name, entry, wire, wire.model(request), caching, owner, scope, items[-1:], is_opening, is_bypassed
+        )
 
     def meter(self, ticket: Ticket, rounds: Sequence[Usage | None], shown: Json | None) -> None:
         """Store what a request used. `shown` is the reply that the client got, if it got a whole one."""

@@ -7,6 +7,7 @@ from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 from clearhead.audit.origin import Origin
+from clearhead.errors import SettingsError
 from clearhead.hosting import answering
 from clearhead.journal.events import Event
 from clearhead.journal.journal import OBSERVED
@@ -15,6 +16,7 @@ from clearhead.journal.store import Store
 from clearhead.relay.caller import Caller
 from clearhead.relay.conversation import RelayConversation
 from clearhead.relay.hidden_rounds import Continuations
+from clearhead.relay.holdout import Holdout
 from clearhead.relay.outages import watch
 from clearhead.wire.credentials import item_without_credentials
 from clearhead.wire.formats.base import WireFormat
@@ -34,10 +36,14 @@ class Pool:
 
     def __init__(self, store: Store | str | None, options: Mapping[str, Any], observes: bool = False) -> None:
         self.settings, self._options = answering({**options, "store": MemoryStore()})
+        has_holdout = self.settings.holdout is not None and not observes
+        if has_holdout and store is None:
+            raise SettingsError("holdout needs a store that outlasts the program, for clearhead report: set store")
         self.watched, self.observes = watch(store, self.settings), observes
         self.compares = False
         """Whether each request's report has its part of the bill and its signs of harm, as an observed one has."""
         self.store = self.watched.store
+        self.holdout = Holdout(self.store, self.settings) if has_holdout else None
         self.count_brief: Callable[[list[Event]], None] = lambda events: None
         """Is given the events with which each brief ends."""
         self._continuations = Continuations(self.store)

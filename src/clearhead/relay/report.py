@@ -71,6 +71,11 @@ class Report:
     seconds: float = 0
     """Spent on making packets."""
     usage: Usage = field(default_factory=Usage)
+    reported: list[Usage | None] = field(default_factory=list)
+    """The usage of each round, where the provider gave it."""
+    arm: str = ""
+    metered_as: str = ""
+    """In a holdout, the name under which the outcome of a conversation without an id is to be reported."""
     costs: tuple[Cost, Cost] | None = None
     """What it adds to the conversation's bill: without Clearhead, and with it."""
     signs: Counter[harm.Kind] = field(default_factory=Counter)
@@ -104,7 +109,8 @@ class Report:
     def add(self, response: Json) -> None:
         """Count a round's response."""
         self.rounds += 1
-        self.usage = Usage(*map(sum, zip(self.usage, usage_of(response) or Usage(), strict=True)))
+        self.reported.append(usage := usage_of(response))
+        self.usage = Usage(*map(sum, zip(self.usage, usage or Usage(), strict=True)))
 
     def total(self) -> dict[str, int]:
         """Return what all the rounds used together."""
@@ -113,7 +119,8 @@ class Report:
 
     def facts(self) -> dict[str, object]:
         """Return what the headers and the log line say, by name."""
-        facts: dict[str, object] = {"conversation": self.conversation, "fault": self.fault}
+        facts: dict[str, object] = {"conversation": self.metered_as or self.conversation}
+        facts |= {"arm": self.arm, "fault": self.fault}
         if packet := self.packet:
             facts |= {"step": packet.step, "tokens": packet.tokens, "verdict": packet.verdict}
             facts |= {"compaction": packet.compaction, "warning": "; ".join(packet.warnings)}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from clearhead.errors import RequestError
+from clearhead.errors import ClearheadError, RequestError
 from clearhead.relay.caller import PREFIX
 from clearhead.relay.effects import Head, Read, Steps
 from clearhead.settings import Settings
@@ -28,8 +28,9 @@ def forward_metered(
     wire: WireFormat,
     request: Json,
     body: bytes,
+    most_bytes: int,
     send: Callable[[bytes], Steps[Head]],
-    head_of: Callable[[Head], Head],
+    head_of: Callable[[Head, int | None], Head],
     meter: Callable[[Json | None], Steps[None]],
 ) -> Steps[None]:
     """Forward a request and its response. `meter` gets the reply, or None if it broke off, before the client's end.
@@ -39,20 +40,21 @@ def forward_metered(
     is_asking = (asking := wire.asking_for_usage(request)) != request
     head = yield from send(encoded(wire.to_http(asking)) if is_asking else body)
     whole = None
-    if is_asking and head.status in (400, 422) and wire.refuses_usage(whole := (yield from _whole())):
+    if is_asking and head.status in (400, 422) and wire.refuses_usage(whole := (yield from _whole(most_bytes))):
         head, is_asking, whole = (yield from send(body)), False, None
     if head.status != 200 or not wire.is_stream(request, head.get("content-type")):
-        whole = (yield from _whole()) if whole is None else whole
+        whole = (yield from _whole(most_bytes)) if whole is None else whole
         if head.status == 200:
             response = object_in(whole)
             yield from meter(response if response and wire.is_reply(response) else None)
-        yield Head(head.status, head_of(head).headers, len(whole))
+        yield head_of(head, len(whole))
         yield whole
         return
-    yield head_of(head)
-    joiner, decoder, chunk = wire.joiner(request), wire.decoder(), b"-"
-    while chunk and not joiner.is_over:
+    yield head_of(head, None)
+    joiner, decoder, size, chunk = wire.joiner(request), wire.decoder(), 0, b"-"
+    while chunk and not joiner.is_over and size <= most_bytes:
         chunk = yield Read()
+        size += len(chunk)
         shown = b"".join(map(joiner.take, decoder.feed(chunk)))
         if joiner.is_over or not chunk:  # clients hang up on the last event
             yield from meter(joiner.response)
@@ -63,8 +65,10 @@ def forward_metered(
         yield chunk
 
 
-def _whole() -> Steps[bytes]:
-    chunks = []
+def _whole(most_bytes: int) -> Steps[bytes]:
+    body = bytearray()
     while chunk := (yield Read()):
-        chunks.append(chunk)
-    return b"".join(chunks)
+        body += chunk
+        if len(body) > most_bytes:
+            raise ClearheadError(f"the upstream's reply is past the limit of {most_bytes:,} bytes")
+    return bytes(body)
