@@ -7,6 +7,8 @@ from support.script import Script, noise, text_of
 from support.validators import validate
 
 from clearhead import Context
+from clearhead.checkpoint.parts import PARTS, Part
+from clearhead.checkpoint.section import Section
 
 RULES = "- Amounts are integers.\n- Keep the changelog sorted.\n- Hands off the migrations."
 
@@ -298,3 +300,9 @@ def test_a_file_that_the_harness_attached_to_the_current_request_stays(wire):
 def test_a_failed_run_stands_with_its_first_error_wherever_that_is(error):
     output = f"{noise(900, 60)}\n{error}\n{noise(901, 60)}\nFound 1 error.\nCommand exited with code 2"
     keeps(Script("chat").round(output, command="make check"), f'"{error} … Found 1 error."')
+
+
+def test_a_section_that_is_added_to_the_list_is_sent_without_its_secrets(monkeypatch):
+    key = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
+    monkeypatch.setitem(PARTS, "toy", Part(lambda material, allowance: Section(f"## Toy\ntoken {key}"), 0.05, 50))
+    assert key not in keeps(Script("chat"), "## Toy\ntoken ")

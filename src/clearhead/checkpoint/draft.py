@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import NamedTuple
 
 from clearhead.beliefs.state import claims_to_show, render_claims
@@ -150,7 +151,8 @@ class Draft:
         self._parts: dict[str, Section] = {}
         for name, part in PARTS.items():
             share, before = self._shares.state * part.share if part.is_of_state else part.share, story.tokens
-            self._parts[name] = part.write(material, int(min(self._room * share, self._left() * (1 - _HEADROOM))))
+            section = part.write(material, int(min(self._room * share, self._left() * (1 - _HEADROOM))))
+            self._parts[name] = replace(section, text=masked(section.text))
             self.tokens += conversation.meter.scale(self._parts[name].tokens + story.tokens - before)
 
     def _effects_left_out(self) -> Section:
