@@ -31,8 +31,10 @@ class LoggedCall(NamedTuple):
     time: float | None
     model: str
     usage: Usage
-    for_an_hour: bool = False
-    """Whether its new tokens were written to the one-hour cache."""
+    written: int = 0
+    """How many of its new tokens were written to the cache, where that is charged for."""
+    written_for_an_hour: int = 0
+    """How many of those."""
 
 
 def window(model: str) -> int | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import re
@@ -14,7 +15,7 @@ import msgspec
 
 from clearhead import prices
 from clearhead.audit import harm, origin
-from clearhead.audit.bill import DEFAULT_MODEL, HOUR, Prompts, cost, is_our_round
+from clearhead.audit.bill import DEFAULT_MODEL, Prompts, is_our_round, logged_cost
 from clearhead.audit.figures import StepFigures, Totals, billionths
 from clearhead.audit.origin import Origin
 from clearhead.audit.risk import Needs
@@ -130,7 +131,7 @@ class Auditor:
         asked = marked or _unmarked_caching(conversation, events)
         prompts = parent.prompts.after(conversation, first_new, events)
         ours, everything = prompts.usages(conversation, [parent.prompts, self.last.prompts], asked)
-        window = None if self.origin.did_fit or self.origin.kind == "observed" else prices.window(request.model)
+        window = self._window(request.model)
         is_withheld = sent.enforce and not self.origin.is_hypothetical
         figures = self.steps[step.key] = StepFigures(
             step,
@@ -139,7 +140,7 @@ class Auditor:
             asked,
             packet=Usage() if is_withheld else ours,
             everything=Usage() if is_withheld else everything,
-            is_beyond_window=prompts.everything.tokens > (window or math.inf),
+            is_beyond_window=prompts.everything.tokens > window,
             is_compacted=bool(sent.compaction),
             is_unmanaged=sent.unmanaged,
             signs=list(harm.in_packet(sent)),
@@ -152,6 +153,16 @@ class Auditor:
         if reply := self.origin.replies.get(step.key):
             self._answer(self.last, list(map(request.wire.parse, reply)), conversation)
         return figures
+
+    def _window(self, model: str) -> float:
+        """Return the most that could have been sent. There is no limit where the model is known to have taken more."""
+        listed = prices.window(model)
+        is_outgrown = listed and self._largest_logged.get(model, 0) > listed
+        return listed if listed and not is_outgrown and self.origin.kind != "observed" else math.inf
+
+    @functools.cached_property
+    def _largest_logged(self) -> dict[str, int]:
+        return dict(sorted((call.model, call.usage.cached + call.usage.new) for call in self.origin.logged))
 
     def _take_messages(
         self, parent: Position, conversation: Conversation, first_new: int, is_fork: bool
@@ -213,8 +224,8 @@ class Auditor:
         """Yield the time, model and figures of each step, and of each call whose usage a replay's log gives."""
         yield from ((each.step.time, each.model, each.totals()) for each in self.steps.values())
         for call in self.origin.logged:
-            dollars = cost(call.model, call.usage, Caching("history", HOUR if call.for_an_hour else None))
-            yield call.time or 0, call.model, Totals(reported_billionths=billionths(dollars), reported_calls=1)
+            spent = billionths(logged_cost(call))
+            yield call.time or 0, call.model, Totals(reported_billionths=spent, reported_calls=1)
 
     def totals(self) -> Totals:
         """Return the figures of the whole conversation."""

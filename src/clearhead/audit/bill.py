@@ -13,7 +13,7 @@ from clearhead.conversation import Conversation
 from clearhead.journal.caching import Caching
 from clearhead.journal.events import Checkpoint, Edit, Event, Note, Restore
 from clearhead.journal.rules import CACHE_EXPIRED
-from clearhead.prices import Usage
+from clearhead.prices import LoggedCall, Usage
 from clearhead.text import tokens
 from clearhead.wire.message import Message, Part
 from clearhead.wire.meter import Meter, control_of
@@ -23,7 +23,7 @@ DEFAULT_MODEL = "gpt-5.1"
 """Stands in for a model that is not named, or has no listed price."""
 # Providers cache no shorter prefix.
 _SMALLEST_CACHED = 1_024
-HOUR = 3_600
+_HOUR = 3_600
 # In characters. Counting a result that overflows most windows by itself would take seconds, so its start stands for it.
 _HUGE, _SAMPLE = 1_000_000, 100_000
 _USUAL = Caching("history")
@@ -34,8 +34,19 @@ def cost(model: str, usage: Usage, caching: Caching = _USUAL) -> float:
     return prices.cost(
         model if prices.is_priced(model) else DEFAULT_MODEL,
         usage,
-        for_an_hour=caching.seconds == HOUR,
+        for_an_hour=caching.seconds == _HOUR,
         is_written=caching.reach == "history",
+    )
+
+
+def logged_cost(call: LoggedCall) -> float:
+    """Return the dollars for a call in an agent's log, whose new tokens may be of all three prices."""
+    plain = cost(call.model, call.usage, Caching("nothing"))
+    writes = {None: call.written - call.written_for_an_hour, _HOUR: call.written_for_an_hour}
+    return plain + sum(
+        (cost(call.model, call.usage, Caching("history", seconds)) - plain) * written / call.usage.new
+        for seconds, written in writes.items()
+        if written
     )
 
 

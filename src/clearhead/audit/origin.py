@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import msgspec
 
+from clearhead.journal.asides import anchor
 from clearhead.journal.journal import CHILD, OBSERVED
 from clearhead.journal.names import tenant_of
-from clearhead.journal.store import Store
+from clearhead.journal.store import UNOWNED, Store
 from clearhead.prices import LoggedCall
 
 Kind = Literal["live", "observed", "replay", "bench"]
@@ -25,6 +26,7 @@ MEANINGS: dict[Kind, str] = {"live": _AWARE, "observed": _UNAWARE, "replay": _UN
 """What the risk and the signs of harm can show, for each kind of conversation."""
 
 _ANCHOR = "origin"
+_UNMARKED = "Version 0.1 did not mark its replays. This is taken for one, since it has no tenant and no reported usage."
 
 
 class Origin(msgspec.Struct, frozen=True):
@@ -42,8 +44,6 @@ class Origin(msgspec.Struct, frozen=True):
     """By a step's key, the model's reply where no later step holds it."""
     logged: tuple[LoggedCall, ...] = ()
     """The agent's own calls, as far as its log gives their usage."""
-    did_fit: bool = False
-    """Whether the log shows that this model took the whole history, whatever its listed window."""
 
     @property
     def is_hypothetical(self) -> bool:
@@ -60,4 +60,9 @@ def read(store: Store, name: str) -> Origin:
     """Return a conversation's origin."""
     if found := store.asides(name.partition(CHILD)[0], [_ANCHOR]):
         return msgspec.convert(found[-1][1], Origin)
-    return Origin("observed" if tenant_of(name).endswith(f"{OBSERVED}:") else "live")
+    if tenant := tenant_of(name):
+        return Origin("observed" if tenant.endswith(f"{OBSERVED}:") else "live")
+    is_old = store.asides(name, [UNOWNED])
+    if is_old and not store.asides(name, list(map(anchor, store.steps(name)))):
+        return Origin("replay", notes=(_UNMARKED,))
+    return Origin()

@@ -50,7 +50,7 @@ def replay(
     usual = str(model or transcript.model or DEFAULT_MODEL)
     if not (model or transcript.model):
         notes.append(f"The file names no model, so it is counted and priced as {DEFAULT_MODEL}; --model changes that.")
-    source = Origin("replay", transcript.format, file, notes=tuple(notes))
+    source = Origin("replay", transcript.format, file, notes=tuple(notes), logged=tuple(transcript.logged))
 
     wire, is_fenced = transcript.wire, bool(transcript.user_results or settings.get("user_results"))
     shortened, now, replies = set(), 0.0, dict[str, list[Json]]()

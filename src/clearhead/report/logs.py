@@ -7,7 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from clearhead.errors import TranscriptError
 from clearhead.report.tables import Skipped
+from clearhead.transcripts import files, opencode
 
 # For each agent: the variable that moves its folder, the folder under the home folder, and where its logs lie in it.
 _AGENTS = {
@@ -55,11 +57,18 @@ def find(paths: Sequence[Path], since: float) -> tuple[list[Log], list[Skipped]]
     for path in _files(paths, skipped):
         try:
             status = path.stat()
-            if status.st_mtime >= since:
+            if files.is_database(path):
+                sessions = opencode.sessions(path, since).items()
+                found.setdefault(path.resolve(), [Log(path, size, session) for session, size in sessions])
+            elif status.st_mtime >= since:
                 found.setdefault(path.resolve(), [Log(path, status.st_size)])
         except OSError as error:
             skipped.append(Skipped(str(path), error.strerror or str(error)))
-    return [log for logs in found.values() for log in logs], skipped
+        except TranscriptError as error:
+            skipped.append(Skipped(str(path), str(error)))
+    # opencode keeps its old files when it moves their sessions to its database.
+    moved = {log.session for logs in found.values() for log in logs}
+    return [log for logs in found.values() for log in logs if log.path.stem not in moved], skipped
 
 
 def _home_of(variable: str, usual: str) -> Path:

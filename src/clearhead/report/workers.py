@@ -33,9 +33,9 @@ def results(work: Callable[[_J], _R], jobs: Sequence[_J], processes: int) -> Ite
     if min(processes, len(jobs)) <= 1:
         yield from ((job, work(job)) for job in jobs)
         return
-    # Not by forking, since the progress bar has a thread. Ctrl-C ends a worker at once, and without a traceback.
+    # Not by forking, since the progress bar has a thread.
     context = multiprocessing.get_context("spawn")
-    pool = ProcessPoolExecutor(min(processes, len(jobs)), context, signal.signal, (signal.SIGINT, signal.SIG_DFL))
+    pool = ProcessPoolExecutor(min(processes, len(jobs)), context, _start_worker)
     try:
         futures = {pool.submit(work, job): job for job in jobs}
         yield from ((futures.pop(each), each.result()) for each in as_completed(futures))
@@ -43,6 +43,10 @@ def results(work: Callable[[_J], _R], jobs: Sequence[_J], processes: int) -> Ite
         raise ClearheadError("a worker was killed, perhaps for lack of memory: try --jobs 1") from None
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # so that Ctrl-C ends it at once, and without a traceback
 
 
 def fault_in(error: Exception) -> str:

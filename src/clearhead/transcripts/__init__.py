@@ -7,6 +7,7 @@ from pathlib import Path
 from clearhead.errors import TranscriptError
 from clearhead.transcripts import aider, atif, claude_code, codex, files, gemini_cli, opencode, pi, requests, swe_agents
 from clearhead.transcripts.transcript import Record, Transcript
+from clearhead.transcripts.usage import logged_calls
 
 READERS = (
     pi.pi,
@@ -38,6 +39,7 @@ def _from_records(path: Path, records: list[Record], warnings: list[str]) -> Tra
     records = opencode.with_messages(path, codex.with_start(path, records, warnings), warnings)
     for reader in READERS:
         if transcript := reader(records):
+            transcript.logged = logged_calls(transcript.format, records, transcript.model or "")
             return transcript
     raise TranscriptError(
         "unknown format: expected requests or messages, or a session of Claude Code, Codex, Gemini CLI, opencode, "

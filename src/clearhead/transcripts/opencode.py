@@ -16,6 +16,7 @@ from clearhead.prompts import counted
 from clearhead.text import clipped
 from clearhead.transcripts import files
 from clearhead.transcripts.transcript import Entry, History, Record, Transcript, any_has, located
+from clearhead.transcripts.usage import logged_calls
 from clearhead.wire.formats import FORMATS
 from clearhead.wire.harness import ASKS_FOR_A_SUMMARY
 from clearhead.wire.plain import Json
@@ -39,23 +40,17 @@ def opencode(records: Sequence[Record]) -> Transcript | None:
 
 def from_database(path: Path, session: str | None) -> Transcript:
     """Read a session from opencode's database, by default the newest that is no subagent's."""
-    path = path.resolve()
-    # Without a write-ahead log nobody has the file open, and `immutable` keeps SQLite from making one beside it.
-    mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
     warnings = list[str]()
-    try:
-        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as database:
-            database.execute("BEGIN")  # one view of a file that opencode may be writing
-            query = (
-                "SELECT id, title FROM session WHERE EXISTS (SELECT 1 FROM message WHERE session_id = session.id) "
-                "ORDER BY parent_id IS NOT NULL, time_updated DESC"
-            )
-            titles = {id: clipped(str(title), 50) for id, title in database.execute(query)}
-            chosen = _chosen(titles, session)
-            messages = list(_stored(database, chosen, warnings))
-    except sqlite3.Error as error:
-        raise TranscriptError(f"cannot be read as opencode's database ({error})") from None
+    with _opened(path) as database:
+        query = (
+            "SELECT id, title FROM session WHERE EXISTS (SELECT 1 FROM message WHERE session_id = session.id) "
+            "ORDER BY parent_id IS NOT NULL, time_updated DESC"
+        )
+        titles = {id: clipped(str(title), 50) for id, title in database.execute(query)}
+        chosen = _chosen(titles, session)
+        messages = list(_stored(database, chosen, warnings))
     transcript = _read(messages)
+    transcript.logged = logged_calls(transcript.format, messages, transcript.model or "")
     transcript.warnings += warnings
     if session is None and len(titles) > 1:
         transcript.notes.append(
@@ -63,6 +58,29 @@ def from_database(path: Path, session: str | None) -> Transcript:
             "--session chooses another, and `opencode session list` lists them."
         )
     return transcript
+
+
+def sessions(path: Path, since: float) -> dict[str, int]:
+    """Return the ids of the database's sessions that were written to from a time on, each with about its bytes."""
+    query = (
+        "SELECT session.id, sum(length(part.data)) FROM session JOIN message ON message.session_id = session.id "
+        "JOIN part ON part.message_id = message.id WHERE session.time_updated >= ? GROUP BY session.id"
+    )
+    with _opened(path) as database:
+        return dict(database.execute(query, [since * 1000]))
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[sqlite3.Connection]:
+    path = path.resolve()
+    # Without a write-ahead log nobody has the file open, and `immutable` keeps SQLite from making one beside it.
+    mode = "mode=ro" if path.with_name(f"{path.name}-wal").exists() else "immutable=1"
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?{mode}", uri=True)) as database:
+            database.execute("BEGIN")  # one view of a file that opencode may be writing
+            yield database
+    except sqlite3.Error as error:
+        raise TranscriptError(f"cannot be read as opencode's database ({error})") from None
 
 
 def _chosen(titles: dict[str, str], session: str | None) -> str:

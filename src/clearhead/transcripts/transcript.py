@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from clearhead.errors import RequestError, TranscriptError
+from clearhead.prices import LoggedCall
 from clearhead.prompts import counted
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json, plain
@@ -51,6 +52,8 @@ class Transcript:
     notes: list[str] = field(default_factory=list)
     """What the file does not hold, and the figures therefore lack."""
     warnings: list[str] = field(default_factory=list)
+    logged: list[LoggedCall] = field(default_factory=list)
+    """The agent's own calls, as far as the file gives their usage."""
 
 
 class History:
