@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from support.clouds import Cloud
 from support.ledgers import ANSWER, SEAL, TASK, Model, ledger, tool_call, workspace
 from support.programs import program, running
 from support.script import strings_of
@@ -14,6 +15,11 @@ from support.upstream import Reply, Upstream
 
 pytestmark = pytest.mark.external
 
+MARGIN = 300
+"""Between budget and window. The upstream also counts each message's random id, and so differs a little from us."""
+QUIET_CLAUDE = dict.fromkeys(
+    ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY"], "1"
+)
 QUIET_CODEX = """
 check_for_update_on_startup = false
 web_search = "disabled"
@@ -41,6 +47,7 @@ def run(work):
     def run(words, variables, typed):
         Path("in").write_text(typed)
         own = {name: os.environ[name] for name in ("PATH", "HOME", "XDG_DATA_HOME")} | {"LANG": "C.UTF-8"}
+        own |= {"AWS_EC2_METADATA_DISABLED": "true", "METADATA_SERVER_DETECTION": "none"}
         own |= {"HTTPS_PROXY": outside.url, "HTTP_PROXY": outside.url}
         with (
             Path("in").open() as keys,
@@ -62,7 +69,8 @@ def run(work):
 def launch(run, command):
     def launch(upstream, agent, arguments, variables, typed=""):
         program(agent)
-        words = [sys.executable, "-m", "clearhead", "launch", agent, "--budget", str(upstream.window), "--", *arguments]
+        budget = str(upstream.window - MARGIN)
+        words = [sys.executable, "-m", "clearhead", "launch", agent, "--budget", budget, "--", *arguments]
         said = run(words, variables, typed)
         assert (upstream.refusals, upstream.overflows) == ([], 0)
         assert "context_recall" not in said
@@ -88,16 +96,29 @@ def replays(command):
 
 def test_claude_code_with_a_subscription_and_a_base_url_in_its_settings(work, launch, replays):
     model = Model(lambda command: tool_call("Bash", {"command": command}))
-    quiet = ["CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "DISABLE_AUTOUPDATER", "DISABLE_TELEMETRY"]
     with Upstream(model, window=24_000) as upstream:
         write(".claude/settings.json", settings := {"env": {"ANTHROPIC_BASE_URL": upstream.url}})
         arguments = ["--print", TASK, "--settings", '{"permissions": {"allow": ["Bash"]}}']
-        launch(upstream, "claude", arguments, dict.fromkeys(quiet, "1") | {"CLAUDE_CODE_OAUTH_TOKEN": "dummy"})
+        launch(upstream, "claude", arguments, QUIET_CLAUDE | {"CLAUDE_CODE_OAUTH_TOKEN": "dummy"})
     model.check(work)
     assert upstream.seen[-1].headers["authorization"] == "Bearer dummy"
     assert json.loads(Path(".claude/settings.json").read_text()) == settings
     [log] = Path().glob(".claude/projects/*/*.jsonl")
     replays(log, len(model.requests) - 1)
+
+
+BEDROCK = {"CLAUDE_CODE_USE_BEDROCK": "1", "AWS_BEARER_TOKEN_BEDROCK": "dummy", "AWS_REGION": "us-east-1"}
+VERTEX = {"CLAUDE_CODE_USE_VERTEX": "1", "ANTHROPIC_VERTEX_PROJECT_ID": "shop", "CLOUD_ML_REGION": "us-east5"}
+VERTEX |= {"CLAUDE_CODE_SKIP_VERTEX_AUTH": "1", "ANTHROPIC_CUSTOM_HEADERS": "Authorization: Bearer dummy"}
+
+
+@pytest.mark.parametrize("cloud", [BEDROCK, VERTEX], ids=["bedrock", "vertex"])
+def test_claude_code_on_a_cloud(cloud, work, launch):
+    model = Model(lambda command: tool_call("Bash", {"command": command}))
+    with Cloud(model, window=24_000) as upstream:
+        urls = {"ANTHROPIC_BEDROCK_BASE_URL": upstream.url, "ANTHROPIC_VERTEX_BASE_URL": f"{upstream.url}/v1"}
+        launch(upstream, "claude", ["--print", TASK, "--allowedTools", "Bash"], QUIET_CLAUDE | cloud | urls)
+    model.check(work)
 
 
 def with_functions(command):

@@ -14,6 +14,10 @@ from support.programs import eventually, running
 from support.script import Script, noise
 from support.upstream import Upstream
 
+from clearhead import Context
+from clearhead.cli.common import store_path
+from clearhead.journal.journal import open_store
+
 # It writes down its base URL and each signal, and ends once the file `code` exists.
 AGENT = """\
 import os, pathlib, signal, sys, time
@@ -127,3 +131,16 @@ def test_an_unknown_or_missing_program_is_named(command, monkeypatch):
         "",
         "error: codex is not on your PATH: install it with npm install -g @openai/codex\n",
     )
+
+
+@pytest.mark.parametrize("side", ["work", "apart"])
+def test_why_looks_past_a_side_request_but_not_past_a_new_session(side, command):
+    def ask(id, request):
+        with contextlib.closing(open_store(store_path(None))) as store:
+            Context(store=store, tenant="me", id=id).prepare(request)
+
+    ask("work", Script("chat", "Mend the gate.").request())
+    ask(side, {"model": "gpt-5", "messages": [{"role": "user", "content": "Write a commit message."}]})
+    assert json.loads(command("why", "the gate", "--json").out)["seen"]
+    ask("next", Script("chat", "Paint the fence.").request())
+    assert json.loads(command("why", "the fence", "--json").out)["seen"]

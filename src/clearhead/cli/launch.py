@@ -18,6 +18,7 @@ from clearhead.cli.common import (
     complain,
     store_path,
 )
+from clearhead.launch import TENANT
 
 
 def launch(
@@ -37,7 +38,7 @@ def launch(
     from clearhead.relay.pool import Pool
 
     run.program_of(agent)
-    chosen = {"budget": budget, "window": window, "retain": retain, "summariser": summariser, "tenant": run.TENANT}
+    chosen = {"budget": budget, "window": window, "retain": retain, "summariser": summariser, "tenant": TENANT}
     pool = Pool(store_path(store), chosen, observe)
     with contextlib.closing(pool.store):
         outcome = asyncio.run(run.run(agent, arguments or [], pool))

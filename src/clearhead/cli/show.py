@@ -22,9 +22,14 @@ from clearhead.cli.common import (
 from clearhead.errors import StoreError
 from clearhead.journal import asides, names
 from clearhead.journal.events import Search, Step
-from clearhead.journal.journal import Journal
+from clearhead.journal.journal import OBSERVED, Journal
 from clearhead.journal.store import Store
+from clearhead.launch import TENANT
 from clearhead.prompts import counted
+
+# An agent makes a side request as soon as the reply before it has come, and that may take a few minutes.
+_SIDE_REQUEST_SECONDS = 300
+_SIDE_REQUEST_MESSAGES = 2
 
 
 def show(
@@ -77,10 +82,29 @@ def find_step(store: Store, conversation: str | None, number: int | None, fork: 
             raise StoreError(f"the store has no conversation {conversation!r}: clearhead show --list gives the ids")
     if last is None:
         raise StoreError(f"the store has no conversation yet. {OTHER_STORES}")
+    last = last if conversation else _past_side_requests(store, last)
     number = last.number if number is None else number
     tries = store.numbered(last.conversation, number) if 0 < number < 2**63 else []
     if not tries:
         raise StoreError(f"{last.conversation} has no step {number}: its steps are 1 to {last.number}")
     if fork is not None and not 0 < fork <= len(tries):
         raise StoreError(f"step {number} of {last.conversation} has no fork {fork}: it has {len(tries)}")
-    return tries[(fork or 0) - 1], len(tries)
+    return last if fork is None and last in tries else tries[(fork or 0) - 1], len(tries)
+
+
+def _past_side_requests(store: Store, last: Step) -> Step:
+    """Return the last step of a launched agent's work. It may since have asked for a title or a commit message."""
+    from clearhead.conversation import Conversation
+
+    def is_aside(step: Step) -> bool:
+        if step.number > 1 or step.length > _SIDE_REQUEST_MESSAGES:
+            return False
+        request = Conversation.restore(Journal(store), step).request
+        return not request.wire.tools(request.as_body())
+
+    tenant = names.tenant_of(last.conversation)
+    if tenant not in map(names.prefix_of, (TENANT, TENANT + OBSERVED)) or not is_aside(last):
+        return last
+    steps = [step for step in store.conversations() if step.conversation.startswith(tenant)]
+    recent = [step for step in steps + store.steps(last.conversation) if step.time > last.time - _SIDE_REQUEST_SECONDS]
+    return next((step for step in sorted(recent, key=lambda step: -step.time) if not is_aside(step)), last)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clearhead.errors import SettingsError
-from clearhead.launch import aider, claude, codex, gemini, opencode
+from clearhead.launch import TENANT, aider, claude, codex, gemini, opencode
 from clearhead.launch.command import Command
 from clearhead.prompts import counted
 from clearhead.proxy.access import Access, Options
@@ -39,8 +39,6 @@ AGENTS = {
     "aider": Agent("uv tool install --python 3.12 aider-chat", aider.set_up),
 }
 """By the name of the program."""
-TENANT = "me"
-"""One for every key, so that a conversation goes on when a login's token rotates."""
 # The agent has gone, and nobody waits for the replies that are still on their way.
 _DRAIN_SECONDS = 1
 _MOST_WARNINGS = 5
