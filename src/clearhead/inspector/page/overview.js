@@ -114,6 +114,7 @@ function askWhy(need) {
   const isLeftOut = (each) => !["seen", "never"].includes(explain(app.line, each, app.at).outcome);
   $("question").value = asked.find(isLeftOut) ?? asked[0];
   go({ marked: $("question").value });
+  $("why").scrollIntoView({ block: "nearest" });
 }
 
 function lackedNotice({ needs, lacked }) {
