@@ -137,6 +137,8 @@ def _summary(file: Path, outcome: Outcome, misses: bool, store: str | None) -> I
     for number, need in lacked if misses else ():
         passage = f"the passage of {need.path} that starts " if need.kind == "passage" else ""
         yield f"  step {number}: {passage}{clipped(need.text.strip().splitlines()[0], 100)}"
+    if totals.signs.total():
+        yield f"Signs of harm: {totals.signs_in_words()}. The agent saw its whole history, so its calls are its own."
     yield from outcome.audit.notes()
     if store_path(store) != IN_MEMORY:
         first = next((each.step.number for each in steps if each.is_compacted), None)

@@ -80,13 +80,13 @@ def notes(summary: Summary) -> Iterator[str]:
     totals = summary.totals
     briefs = money(totals.brief_dollars, totals.everything.dollars)
     yield (
-        "Both bills are by Clearhead's count of tokens, at list prices, with the replies and lost cache hits."
+        "Both bills are estimates at list prices, with the replies and lost cache hits."
         + f" Clearhead's includes {briefs} for briefs and summaries." * bool(totals.brief_dollars)
     )
     if totals.reported_calls:
         yield (
             f'"Really cost" is the usage that was reported for {counted(totals.reported_calls, "call")}, at list'
-            " prices. It includes what Clearhead could not count, such as a prompt that a log lacks."
+            " prices. It includes what Clearhead could not count, such as a prompt that a log lacks, or a cache miss."
         )
     if totals.steps_beyond_window:
         steps = counted(totals.steps_beyond_window, "step")
