@@ -1,6 +1,7 @@
 """The holdout, the bypass and observing, through the real SDKs and the strict upstream."""
 
 import asyncio
+import functools
 import itertools
 import json
 import threading
@@ -161,6 +162,17 @@ def test_hidden_rounds_and_briefs_are_on_clearheads_bill():
     assert case.dollars == bill(upstream)
 
 
+def test_a_separate_summariser_is_on_clearheads_bill_at_its_own_price():
+    store, script = MemoryStore(), Script("chat")
+    with Upstream(lambda _: "Fine.") as upstream, Upstream(lambda _: "The replica lags.") as writer:
+        summariser = {"url": f"{writer.url}/v1", "model": "gpt-4o-mini"}
+        settings = {"holdout": MANAGED, "budget": 3_000, "policy": "summary", "summariser": summariser}
+        with through("wrap", "chat", upstream, store, **settings) as client:
+            while not writer.requests:
+                client.chat.completions.create(**script.round(noise(script.calls, 20)).request())
+    assert cases(store)[0].dollars - bill(writer, "gpt-4o-mini").expected == bill(upstream, "gpt-4o")
+
+
 def test_replicas_agree_and_no_conversation_changes_arm_when_the_share_does(client, store):
     def arms(store, share, ids):
         wrapped = clearhead.wrap(client, store=store, holdout=share)
@@ -218,6 +230,13 @@ def test_a_conversation_without_an_id_keeps_its_arm_and_name_when_its_opening_is
     [(name, _)] = seen
     clearhead.record_outcome(name, True, store=store)
     assert [(each.steps, each.success) for each in cases(store)] == [(6, True)]
+
+
+def test_a_history_that_the_provider_holds_and_we_cannot_follow_is_never_held_out(client):
+    wrapped = clearhead.wrap(client, store=MemoryStore(), holdout=HELD)
+    create = functools.partial(wrapped.responses.with_raw_response.create, model="gpt-5", conversation="conv_1")
+    assert [create(input=text).headers[ARM] for text in ("One?", "Two?")] == ["clearhead"] * 2
+    assert create(input="One?", extra_headers={ID: "a"}).headers[ARM] == "holdout"
 
 
 def test_conversations_that_open_alike_without_ids_are_left_out_and_still_expire(client):

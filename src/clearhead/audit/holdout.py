@@ -60,7 +60,10 @@ class Metered(msgspec.Struct, frozen=True):
 
 def entry_of(store: Store, name: str) -> Entry | None:
     found = store.asides(name, [ENTERED])
-    return msgspec.convert(found[0][1], Entry) if found else None
+    try:
+        return msgspec.convert(found[0][1], Entry) if found else None
+    except msgspec.ValidationError as error:
+        raise StoreError(f"the store is damaged in {name}: {error}") from None
 
 
 def subagent_anchor(name: str) -> str:

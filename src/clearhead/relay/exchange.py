@@ -169,7 +169,10 @@ class Exchange:
     def _meter(self, shown: Json | None) -> None:
         ticket, self._ticket = self._ticket, None
         if ticket and self._pool.holdout:
-            self._pool.holdout.meter(ticket, self.report.reported + [None] * self._is_awaited, shown)
+            try:
+                self._pool.holdout.meter(ticket, self.report.reported + [None] * self._is_awaited, shown)
+            except Exception:  # the reply is paid for, and is not to be lost for this
+                log.exception("%s: could not meter a request", ticket.name)
 
     def _relay(self) -> Steps[None]:
         request = yield from self._started(self._begin)

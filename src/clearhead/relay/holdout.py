@@ -86,10 +86,11 @@ class Holdout:
             marks = wire.marks_in(items[len(read.lead) :])
             caching = Caching("history", wire.cache_seconds(marks)) if marks else caching_of(read)
             own = prefix + (caller.id or name_by_opening(read.chain[:1], namespace))
+            is_elsewhere = read.is_server_held
         except RequestError:
             if not caller.id:
                 return None
-            own, caching = prefix + caller.id, Caching("history")
+            own, caching, is_elsewhere = prefix + caller.id, Caching("history"), False
         given = caller.parent or caller.id
         scope = "" if given else digest([prefix, namespace, None])
         links = _links_in(wire, scope, request, items) if scope else []
@@ -107,7 +108,10 @@ class Holdout:
             name = linked[0] if linked else self._root_of(parent) if parent != own else own
             if not (entry := entry_of(self._store, name)) and not is_bypassed:
                 earlier = linked or self._known.get(name)  # its entry was missed in an outage, or has expired
-                is_managed = not earlier and self._is_managed([name, own], wire, scope, request, items)
+                # Where the provider holds a history that we cannot follow, each request would draw its own arm.
+                is_managed = not earlier and (
+                    (is_elsewhere and scope) or self._has_steps([name, own], wire, scope, items)
+                )
                 entry = earlier[1] if earlier else Entry("clearhead", 0, now, len(items)) if is_managed else drawn(name)
                 by_id: Records = [(id_anchor(name.removeprefix(prefix)), {})]
                 self._store.set_aside(name, ENTERED, msgspec.to_builtins(entry), now, None, by_id)
@@ -171,9 +175,9 @@ class Holdout:
     def _root_of(self, parent: str) -> str:
         return next((each.conversation for each in self._store.find([subagent_anchor(parent)], 1)), parent)
 
-    def _is_managed(self, names: list[str], wire: WireFormat, scope: str, request: Json, items: list[Any]) -> bool:
+    def _has_steps(self, names: list[str], wire: WireFormat, scope: str, items: list[Any]) -> bool:
         """Return whether a conversation that has no arm may already have been sent packets."""
-        if any(map(self._store.newest, set(names))) or (scope and wire.continued_id(request)):
+        if any(map(self._store.newest, set(names))):
             return True
         with contextlib.suppress(RequestError):
             return bool(scope and relink(self._store, scope, list(read_turns(wire, items, []))))
