@@ -386,10 +386,10 @@ def test_the_report_compares_the_arms_of_real_traffic(upstream, command, tmp_pat
         proxy(upstream.url, store, settings={"holdout": 0.5}) as url,
         sdk("chat", url) as client,
     ):
-        truth = {"clearhead": [], "holdout": []}
+        truth, names = {"clearhead": [], "holdout": []}, {}
         for number in range(80):
             headers = ask(client, messages=f"Task {number}").headers
-            outcomes = truth[headers[ARM]]
+            outcomes, names[headers[ARM]] = truth[headers[ARM]], headers[ID]
             outcomes.append(None if len(outcomes) < 2 else headers[ARM] == "holdout" or number % 2 == 0)
             if outcomes[-1] is not None:
                 assert post(url, {"conversation": headers[ID], "success": outcomes[-1]}) == 200
@@ -402,4 +402,5 @@ def test_the_report_compares_the_arms_of_real_traffic(upstream, command, tmp_pat
     assert sum(each["dollars"] for each in found["arms"].values()) == bill(upstream)
     assert found["difference"]["success_rate"]["high"] < 0 < found["difference"]["dollars_per_success"]["low"]
     assert all("points lower with Clearhead" in each for each in (report(), (tmp_path / "page.html").read_text()))
+    assert "is held out" in command("show", names["holdout"], "--store", "journal.db").err
     assert command("report", "--store", "journal.db", "--since", "2999-01-01").code == 1

@@ -75,9 +75,13 @@ def show(
 
 def find_step(store: Store, conversation: str | None, number: int | None, fork: int | None) -> tuple[Step, int]:
     """Return the step that a command's arguments name, and how many forks have a step of that number."""
+    from clearhead.audit.holdout import entry_of
+
     last = store.newest(conversation)
     if last is None and conversation:
-        last = store.newest(names.to_read(conversation, store.last_written()))
+        last = store.newest(name := names.to_read(conversation, store.last_written()))
+        if last is None and (entry := entry_of(store, name)) and entry.arm == "holdout":
+            raise StoreError(f"{name} is held out, so none of its steps are stored: clearhead report has its arm")
         if last is None:
             raise StoreError(f"the store has no conversation {conversation!r}: clearhead show --list gives the ids")
     if last is None:
