@@ -13,7 +13,7 @@ from clearhead.context import Child, Context
 from clearhead.conversation import Conversation
 from clearhead.guard import handoff
 from clearhead.journal.events import Spend, Step
-from clearhead.journal.journal import Journal, open_store
+from clearhead.journal.journal import Journal, open_store, parent_anchor
 from clearhead.journal.store import Store
 from clearhead.packet import Packet, new_blobs
 from clearhead.prompts.agent import RESUME
@@ -67,6 +67,11 @@ def scope_of(context: Context) -> str:
 def reach_of(context: Context) -> str:
     """Return a hash of where its passages come from. Empty if a source may give each user different ones."""
     return context._sources
+
+
+def file_under(context: Context, parent: str) -> None:
+    """Have its conversation forgotten with the one that has this id in the same tenant."""
+    context._session.owner = [*context._session.owner, (parent_anchor(context._prefix + parent), {})]
 
 
 def steer(context: Context, name: str, requires: str) -> None:

@@ -23,7 +23,7 @@ from support.script import noise
 from support.servers import proxy
 from support.upstream import PATHS, Raw, Reply, Upstream, call
 
-from clearhead import Context, SettingsError
+from clearhead import Context, SettingsError, forget
 from clearhead.journal.journal import open_store
 from clearhead.proxy.access import Access, Options
 from clearhead.proxy.upstream import origin_of
@@ -247,6 +247,20 @@ def test_subagents_of_one_session_have_conversations_of_their_own(http):
             for more in ({}, {"x-claude-code-agent-id": "a"}, {"x-clearhead-conversation": "é".encode()})
         ]
     assert [reply.headers["x-clearhead-conversation"] for reply in replies] == ["me:s", "me:s.a", "me:%C3%A9"]
+
+
+def test_a_harnesss_subagents_are_forgotten_with_their_session(http):
+    store, claude = open_store(None), {"x-claude-code-session-id": "s"}
+    sessions = [claude, claude | {"x-claude-code-agent-id": "a"}, {"x-claude-code-session-id": "s.other"}]
+    sessions += [
+        {"thread-id": "t", "x-codex-parent-thread-id": "s"},
+        {"thread-id": "u", "x-codex-parent-thread-id": "t"},
+    ]
+    with Upstream(lambda _: "Done.") as upstream, proxy(upstream.url, store, access=Access(tenant="me")) as url:
+        for headers in sessions:
+            http.post(url + CHAT, json=request(), headers=headers)
+    assert forget(store, "me:s").conversations == ["me:s", "me:s.a", "me:t", "me:u"]
+    assert store.newest("me:s.other")
 
 
 def test_a_key_is_forwarded_and_is_neither_stored_nor_logged(http, tmp_path, caplog):

@@ -16,7 +16,15 @@ from clearhead.beliefs.memory import COLLECTION
 from clearhead.errors import SettingsError, StoreError
 from clearhead.journal import asides, names
 from clearhead.journal.events import Arrival, Envelope, Event, Passage
-from clearhead.journal.journal import CHILD, OBSERVED, is_by_opening, name_by_opening, open_existing, owner_anchor
+from clearhead.journal.journal import (
+    CHILD,
+    OBSERVED,
+    is_by_opening,
+    name_by_opening,
+    open_existing,
+    owner_anchor,
+    parent_anchor,
+)
 from clearhead.journal.store import UNOWNED, Store
 from clearhead.settings import MEMORY, Settings, fingerprint, load
 from clearhead.wire.formats import FORMATS
@@ -132,6 +140,7 @@ def _erase(
 
     Memories go last: a request in flight may make one until its conversation is gone, and takes back any later.
     """
+    roots = _with_subagents(store, roots)
     conversations = sorted(name for name in store.last_written() if _is_under(name, roots))
     try:
         if not dry_run:
@@ -147,6 +156,14 @@ def _memories_to_erase(store: Store, roots: Collection[str], spaces: Collection[
     """Return the memories of these namespaces, and those that were made in these conversations or their subagents'."""
     every = _memories(store, namespaces(store))
     return [each for each in every if each.namespace in spaces or _is_under(each.conversation, roots)]
+
+
+def _with_subagents(store: Store, roots: Collection[str]) -> set[str]:
+    """Return these conversations, and at any depth the subagents that a harness named apart from them."""
+    found, new = set(roots), set(roots)
+    while new := {each.conversation for each in store.find(list(map(parent_anchor, new)), _ALL)} - found:
+        found |= new
+    return found
 
 
 def _is_under(name: str, roots: Collection[str]) -> bool:

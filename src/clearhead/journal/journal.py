@@ -80,6 +80,11 @@ def is_by_opening(name: str) -> bool:
     return bool(_BY_OPENING.fullmatch(name))
 
 
+def parent_anchor(name: str) -> str:
+    """Return the anchor of the subagents that a harness started from this conversation, and gave names of their own."""
+    return f"subagent of {digest(name)}"
+
+
 def owner_anchor(namespace: str) -> str:
     """Return the anchor that marks each conversation which has used a namespace, given with its tenant's prefix."""
     return f"namespace:{namespace}"

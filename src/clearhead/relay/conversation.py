@@ -55,7 +55,8 @@ class Outgoing(NamedTuple):
 class RelayConversation:
     """Prepare packets and record replies for one relayed conversation, one request at a time.
 
-    `options` are keyword arguments of `Context`. With an `origin`, its bill and signs of harm are kept.
+    `options` are keyword arguments of `Context`. With an `origin`, its bill and signs of harm are kept. A subagent is
+    forgotten with its `parent`.
     """
 
     def __init__(
@@ -66,8 +67,9 @@ class RelayConversation:
         options: Mapping[str, Any],
         upstream: str,
         origin: Origin | None = None,
+        parent: str | None = None,
     ) -> None:
-        self._origin = origin
+        self._origin, self._parent = origin, parent
         self._wire, self._watched, self._options, self._upstream = wire, watched, options, upstream
         self._store, self._continuations = watched.store, continuations
         self.asks_for_usage = True
@@ -75,7 +77,7 @@ class RelayConversation:
         self._reset()
 
     def _reset(self) -> None:
-        self._fallback = FallbackContext(self._watched, self._options)
+        self._fallback = FallbackContext(self._watched, self._options, self._parent)
         context, tenant = self._fallback.context, self._options["tenant"]
         self._settings = hosting.settings_of(context)
         self.hidden_rounds = HiddenRounds(self._wire, self._store, hosting.scope_of(context), bool(self._options["id"]))

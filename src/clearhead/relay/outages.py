@@ -212,9 +212,10 @@ class FallbackContext:
     `options` are keyword arguments of `Context`. The next step that the store takes journals all that it missed.
     """
 
-    def __init__(self, watched: WatchedStore, options: Mapping[str, Any]) -> None:
+    def __init__(self, watched: WatchedStore, options: Mapping[str, Any], parent: str | None = None) -> None:
+        self._parent = parent
         self._watched, self._options = watched, {**options, "store": watched.store}
-        self.context = Context(**self._options)
+        self.context = self._made(self._options)
         """The one that made the last packet."""
         self._plain = self.context
         self._other: tuple[object, Context] | None = None
@@ -271,13 +272,19 @@ class FallbackContext:
         if fitted or copy:
             if self._other is None or self._other[0] != (fitted, copy):
                 options = {**self._options, **fitted, "store": copy or self._watched.store}
-                self._other = (fitted, copy), Context(**options)
+                self._other = (fitted, copy), self._made(options)
             context = self._other[1]
         hosting.steer(context, name, self.last_step.key if self.last_step and not copy else "")
         packet = context.prepare(request)
         self.context = context
         self._other = None if context is self._plain else self._other
         return packet
+
+    def _made(self, options: Mapping[str, Any]) -> Context:
+        context = Context(**options)
+        if self._parent:
+            hosting.file_under(context, self._parent)
+        return context
 
     def _copied(self, request: Mapping[str, Any], name: str) -> MemoryStore:
         """Return a store in memory with the last step that we can get, so that the next packet extends its packet."""

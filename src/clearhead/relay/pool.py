@@ -83,7 +83,8 @@ class Pool:
         given |= {"namespace": caller.namespace} if caller.namespace else {}
         options: dict[str, Any] = self._options | given | ({} if can_hide else {"own_tools": False})
         origin = Origin("observed") if self.observes else Origin() if self.compares else None
-        return RelayConversation(wire, self.watched, self._continuations, options, upstream, origin), key, opening
+        made = RelayConversation(wire, self.watched, self._continuations, options, upstream, origin, caller.parent)
+        return made, key, opening
 
     def give_back(self, conversation: RelayConversation, key: Hashable, opening: str, size: int) -> None:
         """Keep a conversation for its next request. `size` is that of its last, in bytes."""
