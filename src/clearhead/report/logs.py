@@ -20,6 +20,8 @@ _AGENTS = {
     "pi": ("PI_CODING_AGENT_DIR", ".pi/agent", ["sessions/*/*.jsonl"]),
 }
 _ENDINGS = (".json", ".jsonl", ".jsonl.zst", ".traj", "opencode.db", ".llm.history")
+_BESIDE_A_LOG = ".meta.json"
+"""Claude Code writes one for each subagent."""
 
 
 class Log(NamedTuple):
@@ -84,4 +86,5 @@ def _files(paths: Iterable[Path], skipped: list[Skipped]) -> Iterator[Path]:
             yield path
             continue
         for folder, _, names in os.walk(path, onerror=note):
-            yield from (Path(folder, name) for name in sorted(names) if name.endswith(_ENDINGS))
+            logs = (name for name in sorted(names) if name.endswith(_ENDINGS) and not name.endswith(_BESIDE_A_LOG))
+            yield from (Path(folder, name) for name in logs)

@@ -11,7 +11,7 @@ from clearhead.report.sections import Section, Table
 from clearhead.report.summary import GROUPS, Summary
 
 # So many rows fit a screen beside the rest. The JSON has them all.
-_MOST_ROWS, _MOST_RISKY, _MOST_SKIPPED = 31, 5, 10
+_MOST_ROWS, _MOST_RISKY, _MOST_LISTED = 31, 5, 10
 _LONGEST_NAME = 40
 
 
@@ -91,16 +91,17 @@ def notes(summary: Summary) -> Iterator[str]:
     if totals.steps_beyond_window:
         steps = counted(totals.steps_beyond_window, "step")
         yield f"At {steps}, everything would have overflowed the model's window. No saving is counted there."
-    yield from (
-        f"{counted(count, 'conversation')}: {note}" for note, count in summary.notes().most_common(_MOST_SKIPPED)
-    )
+    caveats = summary.notes().most_common()
+    yield from (f"{counted(count, 'conversation')}: {note}" for note, count in caveats[:_MOST_LISTED])
+    if caveats[_MOST_LISTED:]:
+        yield f"--json has {counted(len(caveats) - _MOST_LISTED, 'more caveat')}, with the conversations."
 
 
 def skipped_section(skipped: list[Skipped]) -> Section:
     """Return the section that names what could not be read."""
     skipped = sorted(skipped)
-    lines = [f"{name}: {reason}" for name, reason in skipped[:_MOST_SKIPPED]]
-    lines += [f"{len(skipped) - _MOST_SKIPPED:,} more, which --json lists."] * (len(skipped) > _MOST_SKIPPED)
+    lines = [f"{name}: {reason}" for name, reason in skipped[:_MOST_LISTED]]
+    lines += [f"{len(skipped) - _MOST_LISTED:,} more, which --json lists."] * (len(skipped) > _MOST_LISTED)
     return Section("skipped", "Skipped, and in no total", [each._asdict() for each in skipped], [], lines)
 
 
