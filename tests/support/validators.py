@@ -152,7 +152,7 @@ def _anthropic(request):
 
 
 def _is_deepseek(request):
-    return "deepseek" in request["model"]
+    return "deepseek" in str(request["model"])
 
 
 def _marks(node):
