@@ -90,7 +90,9 @@ def test_the_replys_reserve_comes_off_the_window(wire):
     assert Context(window=5000, reserve=1200).prepare(script.request()).budget == 3800
     assert all(packet.tokens <= 2000 for packet in drive(script, Context(window=5000), 12))
     with pytest.raises(BudgetError, match="window of 3,000 tokens, less 3,000 reserved for the reply"):
-        Context(window=3000).prepare(script.request())
+        Context(window=3000, reserve=3000).prepare(script.request())
+    # Some clients always ask for as long a reply as the window, and providers then allow what is left.
+    assert 0 < Context(window=3000).prepare(script.request()).budget < 3000
 
 
 def test_a_warm_prefix_is_not_edited_to_save_a_little():

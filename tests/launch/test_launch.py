@@ -144,3 +144,8 @@ def test_why_looks_past_a_side_request_but_not_past_a_new_session(side, command)
     assert json.loads(command("why", "the gate", "--json").out)["seen"]
     ask("next", Script("chat", "Paint the fence.").request())
     assert json.loads(command("why", "the fence", "--json").out)["seen"]
+
+
+def test_a_flag_that_is_not_ours_goes_to_the_agent_without_two_dashes_before_it(launched):
+    with launched("--budget", "9000", "-p", "hi") as process:
+        assert end(process, 7) == 7

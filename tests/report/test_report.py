@@ -148,3 +148,19 @@ def test_a_store_keeps_each_kind_apart_and_names_what_is_damaged(command, report
     assert "not measured" in page and not re.search("<script|<b>", page)
     assert command("report", "gpt-5.1.json", "--store", "j.db").code == 2
     assert "would overwrite" in command("report", "gpt-5.1.json", "--html", "gpt-5.1.json").err
+
+
+def test_a_real_cost_that_covers_only_some_steps_says_so(command):
+    request_log("logs/a.json", 3)
+    pi_log("logs/b.jsonl")
+    assert " for 2 of the steps" in command("report", "logs", "--budget", 9_000, "--jobs", 1).out
+    assert " for 2 of the steps" not in command("report", "logs/b.jsonl", "--budget", 9_000, "--jobs", 1).out
+
+
+def test_claude_code_is_named_when_it_runs_headless(report):
+    script = Script("anthropic")
+    script.system = "You are a Claude agent, built on Anthropic's Claude Agent SDK."
+    with Context(id="a", store="j.db") as context:
+        context.prepare(script.request())
+        context.observe({"usage": {"input_tokens": 50, "output_tokens": 5}})
+    assert "Claude Code" in json.dumps(report("--store", "j.db"))

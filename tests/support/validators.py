@@ -62,7 +62,7 @@ def _chat(request):
     waiting = []
     require(len(request.get("tools", [])) <= 128, "more than 128 tools")
     for place, message in enumerate(request["messages"]):
-        if "claude" in request["model"]:  # through OpenRouter or LiteLLM
+        if "claude" in str(request.get("model")):  # through OpenRouter or LiteLLM
             blocks = [*(message.get("reasoning_details") or []), *(message.get("thinking_blocks") or [])]
             require(all(b["signature"] == signature(request, place) for b in blocks), "bound to another conversation")
         require(message["role"] in ("system", "developer", "user", "assistant", "tool"), "an unknown role")
@@ -152,7 +152,7 @@ def _anthropic(request):
 
 
 def _is_deepseek(request):
-    return "deepseek" in str(request["model"])
+    return "deepseek" in str(request.get("model"))
 
 
 def _marks(node):

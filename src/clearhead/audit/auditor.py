@@ -287,6 +287,7 @@ def _newest_turn(messages: Sequence[Message], first: int) -> int:
 
 def _agent_in(conversation: Conversation) -> str:
     prompts = (each.text[:_INTRODUCTION] for each in control_texts(conversation) if each.kind == "system")
+    prompts = (text.replace("Anthropic's Claude Agent SDK", "Claude Code") for text in prompts)  # when headless
     return next((found[0] for text in prompts if (found := _AGENTS.search(text))), "other")
 
 

@@ -79,6 +79,9 @@ class Needs:
 
         found, shown = [], [*conversation.request.lead, *packet]
         for need in wanted:
+            # A passage that only a checkpoint has put together would be counted at some budgets and not at others.
+            if need.kind == "passage" and self._newest_with(need, whole) is None:
+                continue
             if self._newest_with(need, shown) is not None:
                 found.append(need)
             elif (place := self._newest_with(need, whole)) is not None:

@@ -18,7 +18,10 @@ app = typer.Typer(
 )
 app.command(short_help="See what Clearhead would do to a recorded run.")(replay.replay)
 app.command(short_help="Add up the saving and the risk, in logs or in a store.")(report.report)
-app.command(short_help="Run Claude Code, Codex, opencode, Gemini CLI or Aider under it.")(launch.launch)
+app.command(
+    short_help="Run Claude Code, Codex, opencode, Gemini CLI or Aider under it.",
+    context_settings={"ignore_unknown_options": True},
+)(launch.launch)
 app.command(short_help="Run the proxy, for an agent in any language.")(serve.serve)
 app.command(short_help="Run a small agent in a folder.")(run.run)
 app.command(short_help="Serve recall, beliefs and memory to an MCP client.")(mcp.mcp)

@@ -22,7 +22,7 @@ from clearhead.launch import TENANT
 
 
 def launch(
-    agent: Annotated[str, typer.Argument(help="claude, codex, opencode, gemini or aider.")],
+    agent: Annotated[str, typer.Argument(metavar="claude|codex|opencode|gemini|aider", help="The agent to run.")],
     arguments: Annotated[list[str] | None, typer.Argument(metavar="[-- ARGS]", help="The agent's own.")] = None,
     observe: ObserveOption = False,
     budget: BudgetOption = None,

@@ -95,7 +95,7 @@ def _search_lines(search: Search) -> Iterator[str]:
 
 def _content(conversation: Conversation) -> Iterator[str]:
     request = conversation.request
-    theirs = [name for name, _, _ in request.schemas if name not in conversation.branch.held_back]
+    theirs = [name for name, _, _ in request.schemas if name and name not in conversation.branch.held_back]
     if tools := theirs + list(map(conversation.request.wire.tool_name, conversation.own_tools)):
         yield f"\n=== tools ===\n{', '.join(tools)}"
     for key in filter(request.get, request.wire.prompt_keys):

@@ -225,7 +225,7 @@ def _verdict(arms: list[dict[str, Any]], difference: dict[str, Estimate | None])
 def _notes(cases: Sequence[Case], arms: list[dict[str, Any]], left_out: Counter[str]) -> Iterator[str]:
     yield (
         "Intervals are 95%. Figures per success include what the failures took. Cost is the usage that the provider"
-        " reported, at list prices, with hidden rounds, briefs and subagents. A step is a reply that the client got."
+        " reported, at list prices, with hidden rounds, briefs and subagents. Steps here are replies to the client."
     )
     if any(each["without_outcome"] for each in arms):
         spans = (

@@ -44,11 +44,19 @@ def table(heading: str, rows: Mapping[str, Totals], beside: Totals, detail: str 
             f"{round(100 * each.saving)}%",
             each.risk.share,
             f"{each.signs.total():,}",
-            *["-" if each.reported_dollars is None else money(each.reported_dollars, scale)] * has_reports,
+            *[_really(each, scale)] * has_reports,
         ]
         for name, each in rows.items()
     ]
     return Table([head, *cells], detail)
+
+
+def _really(totals: Totals, scale: float) -> str:
+    """Return the reported cost, and say so if it covers only some of the row's steps."""
+    if totals.reported_dollars is None:
+        return "-"
+    part = f" for {totals.reported_calls:,} of the steps" * (totals.reported_calls < totals.steps)
+    return money(totals.reported_dollars, scale) + part
 
 
 def headline(summary: Summary, saved: str, cost: str) -> str:
