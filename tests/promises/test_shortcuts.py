@@ -1,5 +1,6 @@
 """What a context carries from step to step saves time, and decides nothing."""
 
+import gc
 import os
 import random
 import subprocess
@@ -13,6 +14,7 @@ from support.script import Script, history_of, noise, results_of, text_of
 from clearhead import Context, RequestError
 from clearhead.journal.journal import open_store
 from clearhead.prompts.fence import OPENING
+from clearhead.toolcalls import ToolCall
 from clearhead.wire.plain import plain
 from clearhead.wire.request import LastItems
 
@@ -118,3 +120,16 @@ print(Context(budget=6000).prepare(script.request()).request)
         for each in seeds
     )
     assert first == second and b"Checkpoint" in first
+
+
+def test_nothing_that_was_read_of_a_conversation_outlives_its_context(wire):
+    def readings():
+        gc.collect()
+        return sum(isinstance(each, ToolCall) and "outlives" in each.part.text for each in gc.get_objects())
+
+    script, context = Script(wire), Context(budget=2000)
+    for number in range(12):
+        context.prepare(script.round(noise(number, 25), command=f"cat outlives{number}.py").request())
+    assert readings()
+    del context
+    assert not readings()

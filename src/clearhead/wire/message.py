@@ -44,6 +44,12 @@ class Part(Struct, frozen=True, dict=True):
     """Deferred tools whose schemas this part brings into view."""
     is_citable: bool = False
     """Whether its text comes from blocks that the model is asked to cite."""
+    collectable: object = lazy
+    """Any object that the garbage collector tracks.
+
+    msgspec hides from the collector a struct whose fields are all plain. What `worked_out` holds points back to the
+    part, so the two would never be freed.
+    """
 
     @lazy
     def tokens(self) -> int:
