@@ -306,3 +306,10 @@ def test_a_section_that_is_added_to_the_list_is_sent_without_its_secrets(monkeyp
     key = "ghp_" + "a1B2c3D4e5" * 3 + "f6G7h8"
     monkeypatch.setitem(PARTS, "toy", Part(lambda material, allowance: Section(f"## Toy\ntoken {key}"), 0.05, 50))
     assert key not in keeps(Script("chat"), "## Toy\ntoken ")
+
+
+def test_a_refusal_is_not_called_out_of_date_when_a_file_that_it_names_changes():
+    refusal = "The user doesn't want to proceed with this tool use. The tool use was rejected. Keep the file's name."
+    script = Script("chat").round(refusal, tool="ExitPlanMode", arguments={"plan": "Rename tax.py."})
+    script.round("ok", tool="write_file", arguments={"file_path": "tax.py", "content": "RATE = 21\n"})
+    assert "has changed since" not in keeps(script, "Keep the file's name.")

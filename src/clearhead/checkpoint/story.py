@@ -272,9 +272,8 @@ class Story:
             answer = prompts.block(masked(clipped(call.result.output.strip(), _LONGEST_ANSWER)))
             return prompts.answered(made.ref, call.name, question, "" if call.outcome == "pending" else answer)
         described = describe(call, self._folder)
-        is_outdated = (
-            not call.action.effect and is_quoted_whole(made) and self._files.changed_since(made, call.result.output)
-        )
+        is_a_look = not call.action.effect and call.outcome != "denied"  # a refusal holds whatever happens to the file
+        is_outdated = is_a_look and is_quoted_whole(made) and self._files.changed_since(made, call.result.output)
         times = 1 if call.action.kind in ("edit", "write") else len(line.calls)
         ended = prompts.later(line.sequel.ref, ending(line.sequel)) if line.sequel else ending(made)
         return prompts.called(made.ref, described, ended, times, is_outdated)
