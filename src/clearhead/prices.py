@@ -16,6 +16,9 @@ if TYPE_CHECKING:
 # "us.anthropic.claude-haiku-4-5-20251001-v1:0": perhaps a region, then the maker, its own name, and perhaps a version.
 _ON_BEDROCK = re.compile(r"(?:[a-z-]+\.){1,2}([a-z].*?)(?:-v\d+(?::\w+)*|-\d+:\d+)?")
 
+HOUR = 3_600
+"""The lifetime, in seconds, of the cache whose writes have a price of their own."""
+
 
 class Usage(NamedTuple):
     """The tokens of one request: read from the cache, sent new, and written in reply."""

@@ -23,7 +23,6 @@ DEFAULT_MODEL = "gpt-5.1"
 """Stands in for a model that is not named, or has no listed price."""
 # Providers cache no shorter prefix.
 _SMALLEST_CACHED = 1_024
-_HOUR = 3_600
 # In characters. Counting a result that overflows most windows by itself would take seconds, so its start stands for it.
 _HUGE, _SAMPLE = 1_000_000, 100_000
 _USUAL = Caching("history")
@@ -34,7 +33,7 @@ def cost(model: str, usage: Usage, caching: Caching = _USUAL) -> float:
     return prices.cost(
         model if prices.is_priced(model) else DEFAULT_MODEL,
         usage,
-        for_an_hour=caching.seconds == _HOUR,
+        for_an_hour=caching.seconds == prices.HOUR,
         is_written=caching.reach == "history",
     )
 
@@ -42,7 +41,7 @@ def cost(model: str, usage: Usage, caching: Caching = _USUAL) -> float:
 def logged_cost(call: LoggedCall) -> float:
     """Return the dollars for a call in an agent's log, whose new tokens may be of all three prices."""
     plain = cost(call.model, call.usage, Caching("nothing"))
-    writes = {None: call.written - call.written_for_an_hour, _HOUR: call.written_for_an_hour}
+    writes = {None: call.written - call.written_for_an_hour, prices.HOUR: call.written_for_an_hour}
     return plain + sum(
         (cost(call.model, call.usage, Caching("history", seconds)) - plain) * written / call.usage.new
         for seconds, written in writes.items()

@@ -24,7 +24,6 @@ from clearhead.wire.request import Request
 
 # Beyond this many steps, two conversations are seldom the same word for word.
 _OPENING_STEPS = 3
-_HOUR = 3_600
 
 
 class Spent(NamedTuple):
@@ -195,7 +194,7 @@ def plus(totals: Tally, model: str, usage: Usage, request: Request) -> Tally:
     totals = replace(totals, tokens=totals.tokens + sum(usage))
     if not prices.is_priced(model):
         return replace(totals, unpriced=model)
-    for_an_hour = model == request.model and request.cache_seconds == _HOUR
+    for_an_hour = model == request.model and request.cache_seconds == prices.HOUR
     return replace(totals, dollars=totals.dollars + prices.cost(model, usage, for_an_hour=for_an_hour))
 
 

@@ -29,6 +29,9 @@ REMOVED: Json = {}
 # Other makers copy Claude's thinking blocks. Theirs outlast a change to the history, and some must come back.
 _NOT_CLAUDE = re.compile(r"deepseek|kimi|moonshot|minimax|glm|mimo|qwen|gemini", re.IGNORECASE)
 
+CACHE_SECONDS = {"5m": 300, "1h": 3600}
+"""How long the cache lasts, by the `ttl` of a marker."""
+
 
 class Sdk(NamedTuple):
     """A client library that `wrap` takes."""

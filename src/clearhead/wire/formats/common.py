@@ -16,7 +16,7 @@ from msgspec.structs import replace
 from clearhead.errors import RequestError
 from clearhead.prices import Usage
 from clearhead.text import compact_json
-from clearhead.wire.formats.base import REMOVED, Body, Opening, Sdk, WireFormat
+from clearhead.wire.formats.base import CACHE_SECONDS, REMOVED, Body, Opening, Sdk, WireFormat
 from clearhead.wire.formats.citable import is_citable, refilled
 from clearhead.wire.media import Kind, Media
 from clearhead.wire.message import Call, Definition, Message, Part, Path, Role
@@ -39,7 +39,6 @@ _DONE_BY_THE_PROVIDER = (
     *("server_tool_use", "mcp_tool_use", "compaction", "mcp_call", "mcp_list_tools", "tool_search_output"),
     *("web_search_call", "file_search_call", "code_interpreter_call", "image_generation_call"),
 )
-_CACHE_SECONDS = {"5m": 300, "1h": 3600}
 _ERROR_TYPES = {
     400: "invalid_request_error",
     401: "authentication_error",
@@ -175,7 +174,7 @@ class CommonFormat(WireFormat):
 
     def cache_seconds(self, marks: list[Json]) -> int | None:
         controls = [mark["cache_control"] for mark in marks if isinstance(mark.get("cache_control"), dict)]
-        lifetimes = [_CACHE_SECONDS.get(str(control.get("ttl", "5m")), 0) for control in controls]
+        lifetimes = [CACHE_SECONDS.get(str(control.get("ttl", "5m")), 0) for control in controls]
         return max(lifetimes) if lifetimes and all(lifetimes) else None
 
     def tool_name(self, tool: Json) -> str:

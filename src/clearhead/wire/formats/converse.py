@@ -14,7 +14,7 @@ from clearhead.errors import RequestError
 from clearhead.prices import Usage
 from clearhead.text import compact_json
 from clearhead.wire.formats.anthropic import mark_sections
-from clearhead.wire.formats.base import REMOVED, Body, Opening, Pin, WireFormat
+from clearhead.wire.formats.base import CACHE_SECONDS, REMOVED, Body, Opening, Pin, WireFormat
 from clearhead.wire.formats.citable import is_citable, refilled
 from clearhead.wire.formats.common import field_of, listed, role_of
 from clearhead.wire.formats.frames import FrameDecoder, FrameJoiner, aws_error
@@ -26,7 +26,6 @@ from clearhead.wire.plain import Json, base64_in, object_in, objects_in, plain, 
 _PATH = re.compile(r"/model/(.+)/converse(-stream)?$")
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _MARK = "cachePoint"
-_CACHE_SECONDS = {"5m": 300, "1h": 3600}
 _MEDIA_KINDS: dict[str, Kind] = {"image": "picture", "document": "file", "video": "file", "audio": "sound"}
 _TEXT_FORMATS = ("txt", "md", "csv", "html")
 _FINISHED = ("end_turn", "tool_use", "stop_sequence")
@@ -205,7 +204,7 @@ class Converse(WireFormat):
         return _unmarked(plain(node))
 
     def cache_seconds(self, marks: list[Json]) -> int | None:
-        lifetimes = [_CACHE_SECONDS.get(str(_within(mark, _MARK).get("ttl", "5m")), 0) for mark in marks]
+        lifetimes = [CACHE_SECONDS.get(str(_within(mark, _MARK).get("ttl", "5m")), 0) for mark in marks]
         return max(lifetimes) if lifetimes and all(lifetimes) else None
 
     # Tools
