@@ -178,6 +178,15 @@ def test_a_running_audit_that_starts_late_still_knows_what_is_cached():
     assert last.everything.cached and (run.told.clearhead, run.told.everything) == (last.clearhead, last.everything)
 
 
+def test_a_running_audit_keeps_nothing_of_the_conversations_before():
+    context, running = Context(), RunningAudit(Origin())
+    for number in range(5):
+        context.prepare(Script("chat", f"Task {number}.").request())
+        running.note(last_prepared(context))
+        assert running.news().steps == 1
+    assert len(running._auditor.steps) == len(running._auditor._seen) == 1
+
+
 @pytest.mark.parametrize(("observe", "series", "kind"), [(False, "billed", "live"), (True, "observed", "observed")])
 def test_the_metrics_and_the_report_agree(command, observe, series, kind):
     script, settings = Script("chat"), {"budget": 3_000, "summariser": "none"}

@@ -12,9 +12,10 @@ import httpx2
 import pytest
 from support.programs import eventually, running
 from support.script import Script, noise
-from support.upstream import Upstream
+from support.upstream import Upstream, call
 
 from clearhead import Context
+from clearhead.audit.auditor import audit
 from clearhead.cli.common import store_path
 from clearhead.journal.journal import open_store
 
@@ -92,8 +93,24 @@ def test_only_the_agent_can_use_the_proxy_and_a_new_token_keeps_its_conversation
     assert upstream.seen[-1].headers["authorization"] == "Bearer second"
     assert token not in repr(upstream.seen)
     [line] = read("said").splitlines()
-    assert line.startswith("Clearhead sent ") and "over 2 requests" in line
+    assert line.startswith("Clearhead sent ") and "over 2 steps" in line
     assert not Path(process.settings).exists()
+
+
+def test_the_last_line_counts_the_steps_and_tokens_that_the_report_does(launched, upstream, command):
+    script = Script("anthropic").user("Look.").round(noise(1, 4000))
+    with launched() as process:
+        upstream.model = lambda request: "Done." if upstream.requests[2:] else call("context_recall", ref="e1")
+        for _ in ("two recalls", "a repeat"):
+            assert post(process.url, script.request()).status_code == 200
+        assert post(process.url.replace("/http/", "/https/"), script.say("Done.").user("Go on.").request()).is_error
+        end(process, 0)
+    [name] = (each["conversation"] for each in json.loads(command("show", "--list", "--json").out))
+    total = json.loads(command("report", "--json").out)["live"]["total"]
+    with contextlib.closing(open_store(store_path(None))) as store:
+        sent = audit(store, name).totals().clearhead.tokens
+    assert total["steps"] > 3
+    assert f"sent {sent:,} input tokens" in read("said") and f"over {total['steps']} steps" in read("said")
 
 
 def test_ctrl_c_reaches_the_agent_once_and_the_proxy_goes_on_observing(launched, upstream):

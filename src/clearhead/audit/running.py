@@ -33,7 +33,8 @@ class RunningAudit:
     def news(self, reported: Sequence[Spend] = ()) -> Totals:
         """Return what has been added since the last call, given the usage that was reported for the last step."""
         self._take_waiting()
-        steps, news = self._auditor.steps, Totals()
+        steps = self._auditor.steps
+        news = Totals()
         if last := self._auditor.last.figures:
             last.reported += reported
         for key, each in steps.items():
@@ -48,16 +49,26 @@ class RunningAudit:
         return news
 
     def _take_waiting(self) -> None:
-        conversation, self._waiting, auditor = self._waiting, None, self._auditor
+        conversation, self._waiting = self._waiting, None
         if conversation is None:
             return
-        parent, last = auditor.last, auditor.last.figures and auditor.last.figures.step
+        self._drop_all_but(conversation)
+        auditor = self._auditor
+        parent = auditor.last
+        last = parent.figures and parent.figures.step
         if not conversation.events:  # a retry, which the journal counts once too
             auditor.last = parent if last == conversation.branch.tip else self._position(conversation)
             return
         if last != conversation.previous.tip:
             parent = self._position(conversation) if conversation.previous.tip else Position()
         auditor.take(parent, conversation, conversation.events, caching_of(conversation.request))
+
+    def _drop_all_but(self, conversation: Conversation) -> None:
+        """Start afresh if the steps so far are another conversation's. The relay lends one context to many in turn."""
+        last, tip = self._auditor.last.figures, conversation.branch.tip
+        if last and tip and last.step.conversation != tip.conversation:
+            self._auditor = Auditor(self._auditor.origin, needs=None)
+            self._told = {}
 
     def _position(self, conversation: Conversation) -> Position:
         """Return the position before the conversation's new messages, after a fork or a step in another process."""

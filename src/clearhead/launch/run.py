@@ -121,9 +121,9 @@ def _held_warnings() -> Iterator[dict[str, None]]:
 
 
 def _savings(metrics: Metrics, pool: Pool) -> str:
-    requests, original, sent = metrics.compared()
-    if not requests:
+    if not metrics.has_compared:
         return ""
+    original, sent = metrics.costs()
     line = f"Clearhead {'would have sent' if pool.observes else 'sent'} {sent.tokens:,} input tokens"
-    line += f" in place of {original.tokens:,} over {counted(requests, 'request')}"
+    line += f" in place of {original.tokens:,} over {counted(metrics.steps, 'step')}"
     return line + (f", about ${sent.dollars:,.2f} in place of ${original.dollars:,.2f}." if original.dollars else ".")

@@ -18,7 +18,10 @@ class Metrics:
     """Count what one proxy does, and write it in Prometheus's text format."""
 
     def __init__(self) -> None:
-        self._compared = 0
+        self.steps = 0
+        """How many the requests have added to the journal."""
+        self.has_compared = False
+        """Whether any request has been answered or observed, and its bill worked out."""
         self._registry = registry = CollectorRegistry()
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
@@ -72,7 +75,9 @@ class Metrics:
         self._compactions.inc(report.compactions)
         self._overflows.inc(report.overflows)
         self._faults.inc(bool(report.fault))
-        self._compared += bool(report.costs)
+        self.steps += report.steps
+        if report.costs and (report.rounds or report.is_observed):
+            self.has_compared = True
         for side, cost in zip(_SIDES, report.costs or (), strict=False):
             for series, amount in zip(self._bills["observed" if report.is_observed else "billed"], cost, strict=True):
                 series.labels(side).inc(max(amount, 0))  # a retry's usage may correct a step's bill downwards
@@ -106,18 +111,18 @@ class Metrics:
             ]
             yield family
 
-    def compared(self) -> tuple[int, Cost, Cost]:
-        """Return how many requests were compared with their packets, and the total cost of either side."""
+    def costs(self) -> tuple[Cost, Cost]:
+        """Return the total cost of the requests as they came, and that of their packets."""
 
         def total(name: str, side: str) -> float:
             series = (f"clearhead_{kind}_{name}_total" for kind in self._bills)
             return sum(self._registry.get_sample_value(each, {"of": side}) or 0 for each in series)
 
         original, packet = (Cost(round(total("tokens", side)), total("dollars", side)) for side in _SIDES)
-        return self._compared, original, packet
+        return original, packet
 
     def savings(self) -> str:
         """Return one line on all that was observed. It is empty if nothing was."""
-        _, originals, packets = self.compared()
+        originals, packets = self.costs()
         sums = zip(("{:,} input tokens", "${:,.4f}"), originals, packets, strict=True)
         return "; ".join(f"{unit.format(was)} would have been {unit.format(now)}" for unit, was, now in sums if was)

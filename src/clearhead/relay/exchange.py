@@ -269,7 +269,11 @@ class Exchange:
     def _attempt(self, request: Json) -> Steps[tuple[Json, HiddenTools, float]]:
         """Send the packet once. Return the response, our tools in the packet, and the seconds that it took."""
         hidden, started = self._conversation.hidden_tools(request, self._outgoing.request), time.monotonic()
-        response = yield from self._round(self._encoded, hidden)
+        try:
+            response = yield from self._round(self._encoded, hidden)
+        except BaseException:  # also a hang-up: the step is in the journal, and this may be its last request
+            self._bill()
+            raise
         return response, hidden, time.monotonic() - started
 
     def _stop_asking_for_usage(self, failure: Failure) -> bool:

@@ -63,6 +63,8 @@ class Report:
     fault: str = ""
     is_answered: bool = False
     rounds: int = 0
+    steps: int = 0
+    """How many it added to the journal: one for each round, and none if it repeats an earlier request."""
     compactions: int = 0
     overflows: int = 0
     is_brief_due: bool = False
@@ -84,14 +86,13 @@ class Report:
 
     def bill(self, news: Totals, model: str) -> None:
         """Count what one of its rounds has added to the conversation's figures."""
-        (original, packet), is_priced = self.costs or (Cost(0, 0), Cost(0, 0)), prices.is_priced(model)
+        original, packet = self.costs or (Cost(0, 0), Cost(0, 0))
+        theirs, ours = (news.everything.dollars, news.clearhead.dollars) if prices.is_priced(model) else (0, 0)
         self.costs = (
-            Cost(original.tokens + news.everything.tokens, original.dollars + news.everything.dollars * is_priced),
-            Cost(
-                packet.tokens + news.clearhead.tokens + news.brief_tokens,
-                packet.dollars + news.clearhead.dollars * is_priced,
-            ),
+            Cost(original.tokens + news.everything.tokens, original.dollars + theirs),
+            Cost(packet.tokens + news.clearhead.tokens + news.brief_tokens, packet.dollars + ours),
         )
+        self.steps += news.steps
         self.signs += news.signs
 
     def note(self, packet: Packet | None, fault: str, seconds: float) -> None:
@@ -124,7 +125,7 @@ class Report:
         if packet := self.packet:
             facts |= {"step": packet.step, "tokens": packet.tokens, "verdict": packet.verdict}
             facts |= {"compaction": packet.compaction, "warning": "; ".join(packet.warnings)}
-            facts |= {"brief": "due" * self.is_brief_due, "brief-tokens": self.brief_tokens or ""}
+            facts |= {"brief": "due" if self.is_brief_due else "", "brief-tokens": self.brief_tokens or ""}
         if self.costs and self.is_observed:
             original, instead = self.costs
             facts["would-save-tokens"] = original.tokens - instead.tokens
