@@ -72,8 +72,8 @@ class Compactor:
         raise _diagnosis(self._base, self.budget, self.shaping)
 
     def make_room(self, conversation: Conversation, wanted: Size) -> list[Decision]:
-        """Return a compaction if our notes need more than is free, unless this step has had one."""
-        if conversation.compaction or conversation.view_size.plus(wanted).within(self.budget.room):
+        """Return a compaction if our notes need more than is free."""
+        if conversation.view_size.plus(wanted).within(self.budget.room):
             return []
         self._base = conversation
         return self._taken(conversation, self._compacted(), rules.OVER_BUDGET)

@@ -43,26 +43,31 @@ class Wanted(NamedTuple):
     additions: Sequence[Addition] = ()
     size: Size = Size()
     evidence: Evidence = Evidence()
-    compaction: str = ""
-    """The step's compaction when they were written. Any later one changes what they should say."""
 
 
 def find(
-    conversation: Conversation, budget: Budget, source_set: SourceSet, settings: Settings, earlier: Wanted | None = None
+    conversation: Conversation,
+    budget: Budget,
+    source_set: SourceSet,
+    settings: Settings,
+    searched: Evidence | None = None,
 ) -> Wanted:
-    """Return the notes about loops, changed claims and evidence. `earlier` stands unless a compaction has followed."""
-    if earlier and earlier.compaction == conversation.compaction:
-        return earlier
-    if not (earlier or _holder(conversation)):
-        return Wanted(compaction=conversation.compaction)
+    """Return the notes about loops, changed claims and evidence.
+
+    `searched` is what this step found before it compacted. Its sources are not asked again.
+    """
+    if searched is None:
+        if not _holder(conversation):
+            return Wanted()
+        searched = Evidence()
     additions = [Addition("guard", *found)] if (found := guard.note(conversation)) else []
     additions += _changed_claims(conversation, budget, settings)
-    before, framing = earlier.evidence if earlier else Evidence(), _size(conversation, Addition("evidence", "")).tokens
-    evidence = AutoSearch(conversation, source_set, settings, framing).find(budget, before.answers)
+    framing = _size(conversation, Addition("evidence", "")).tokens
+    evidence = AutoSearch(conversation, source_set, settings, framing).find(budget, searched.answers)
     if evidence.text:
         additions.append(Addition("evidence", evidence.text, evidence.quoted, evidence.passages))
     size = reduce(Size.plus, (_size(conversation, each) for each in additions), Size())
-    return Wanted(additions, size, evidence._replace(search=evidence.search or before.search), conversation.compaction)
+    return Wanted(additions, size, evidence._replace(search=evidence.search or searched.search))
 
 
 def append(conversation: Conversation, wanted: Wanted, budget: Budget) -> list[Decision]:

@@ -48,12 +48,10 @@ class AutoSearch:
     """One search of the conversation and the sources. `framing` is what an empty note takes, in the model's tokens."""
 
     def __init__(self, conversation: Conversation, source_set: SourceSet, settings: Settings, framing: int) -> None:
-        self._conversation, self._source_set, self._settings, self._framing = (
-            conversation,
-            source_set,
-            settings,
-            framing,
-        )
+        self._conversation = conversation
+        self._source_set = source_set
+        self._settings = settings
+        self._framing = framing
 
     def find(self, budget: Budget, asked: Answers | None) -> Evidence:
         """Return what to append. `asked` is what the sources have already answered at this step."""
