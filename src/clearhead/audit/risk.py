@@ -80,15 +80,19 @@ class Needs:
         found, shown = [], [*conversation.request.lead, *packet]
         for need in wanted:
             # A passage that only a checkpoint has put together would be counted at some budgets and not at others.
-            if need.kind == "passage" and self._newest_with(need, whole) is None:
+            if need.kind == "passage" and not self.is_in(need, whole):
                 continue
-            if self._newest_with(need, shown) is not None:
+            if self.is_in(need, shown):
                 found.append(need)
             elif (place := self._newest_with(need, whole)) is not None:
                 arrivals = reversed(conversation.branch.arrivals)
                 ref = next((f"e{each.ref}" for each in arrivals if each.digest == whole[place].digest), "")
                 found.append(need._replace(is_in_view=False, ref=ref))
         return found
+
+    def is_in(self, need: Need, messages: Sequence[Message]) -> bool:
+        """Whether one of these messages holds a need."""
+        return self._newest_with(need, messages) is not None
 
     def _newest_with(self, need: Need, messages: Sequence[Message]) -> int | None:
         """Return the place of the last message that holds a need. A passage may differ in margins and white space."""
