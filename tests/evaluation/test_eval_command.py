@@ -4,18 +4,24 @@ import io
 import json
 import os
 import re
+import signal
+import sqlite3
 import stat
+import threading
+import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 from support.clouds import Cloud
 from support.examiner import Examiner, history, question
-from support.upstream import Raw, Reply, Upstream
+from support.script import noise, strings_of
+from support.upstream import Raw, Reply, Upstream, prompt_tokens
 
 from clearhead import Context
 from clearhead.prompts import evaluation as prompts
 
-REPLIES = Path("clearhead-eval.jsonl")
+REPLIES = Path("data/clearhead/eval-replies.jsonl")
 TWO = ("--policy", "belief", "--policy", "full")
 
 
@@ -72,7 +78,7 @@ def test_a_packet_that_lacks_a_fact_scores_lower_and_each_loss_is_explained(sitt
 
     shown = sitting.run(*logs, "--yes").out
     assert "model-labelled by gpt-4o" in shown and shown.count("Why: No, the model") == len(report["lost"])
-    assert re.search(rf"belief +{found['belief']:.0f} \(\d+ to \d+\)", shown) and "of which $0.00 in this run" in shown
+    assert re.search(rf"belief +{found['belief']:.0f} \(\d+ to \d+\)", shown) and "This run spent $0.00." in shown
 
 
 @pytest.mark.parametrize("format", ["responses", "anthropic", "gemini", "converse"])
@@ -94,6 +100,7 @@ def test_nothing_is_sent_or_saved_until_the_user_agrees(sitting, monkeypatch):
         assert sitting.upstream.requests == [] and not REPLIES.exists()
     monkeypatch.setattr("sys.stdin", io.StringIO("y\n"))
     assert sitting.run(log(), *TWO).code == 0 and len(sitting.upstream.requests) == 5
+    assert {each.name for each in Path().iterdir()} == {"data", "log1.json"} and REPLIES.exists()
 
 
 def test_runs_that_the_cap_or_a_kill_stops_add_up_to_one_and_pay_for_nothing_twice(sitting, examiner):
@@ -108,6 +115,172 @@ def test_runs_that_the_cap_or_a_kill_stops_add_up_to_one_and_pay_for_nothing_twi
     assert examiner.asked == wanted and paid[0] == 0 and all(paid[1:])
     assert sum(paid) == pytest.approx(whole["cost"]["dollars"], abs=1e-5)
     assert report | {"cost": None} == whole | {"cost": None}
+
+
+def after(seconds):
+    """A gate that opens by itself."""
+    gate = threading.Event()
+    threading.Timer(seconds, gate.set).start()
+    return gate
+
+
+def test_the_result_is_that_of_one_job_whichever_conversation_ends_first(sitting, examiner):
+    second_is_graded = threading.Event()
+
+    def first_waits(request):
+        is_first = "value-1-" in str(request)
+        if not is_first and prompts.GRADE in strings_of(request):
+            second_is_graded.set()
+        return Reply(examiner(request), gate=second_is_graded if is_first else None)
+
+    sitting.upstream.model = first_waits
+    flags = (log(1), log(2), "--policy", "summary", "--policy", "belief", "--save-questions")
+    together = sitting.report(*flags, "together.json")
+    assert together == sitting.report(*flags, "alone.json", "--jobs", 1, "--replies", "other.jsonl")
+    assert Path("together.json").read_text() == Path("alone.json").read_text() and together["conversations"] == 2
+
+
+def test_a_conversation_starts_again_if_an_earlier_one_then_finds_the_window_smaller(sitting, examiner):
+    second_is_graded = threading.Event()
+
+    def refuses_the_first_late(request):
+        is_first = "value-1-" in str(request)
+        if is_first and prompts.ANSWER in strings_of(request) and prompt_tokens(request) > 3_000:
+            return Raw(400, {"error": {"message": "This model's maximum context length is 3000 tokens."}})
+        if not is_first and prompts.GRADE in strings_of(request):
+            second_is_graded.set()
+        return Reply(examiner(request), gate=second_is_graded if is_first else None)
+
+    sitting.upstream.model = refuses_the_first_late
+    together = sitting.report(log(1), log(2), *TWO)
+    alone = sitting.report(log(1), log(2), *TWO, "--jobs", 1, "--replies", "other.jsonl")
+    assert together["cost"].pop("paid_now") > alone["cost"].pop("paid_now")
+    assert together == alone and scores(alone)["full"] is None
+
+
+def test_calls_under_way_count_against_the_cap(sitting, examiner):
+    def at_greatest_length(request):
+        choice = {"message": {"role": "assistant", "content": examiner(request)}, "finish_reason": "stop"}
+        usage = {"prompt_tokens": prompt_tokens(request), "completion_tokens": request["max_completion_tokens"]}
+        time.sleep(0.1)  # so that the other conversations have their calls ready
+        return Raw(200, {"choices": [choice], "usage": usage})
+
+    sitting.upstream.model = at_greatest_length
+    report = sitting.report(log(1), log(2), log(3), "--policy", "full", "--max-dollars", 0.22, code=3)
+    assert len(sitting.upstream.requests) == 2 and 0.16 < report["cost"]["paid_now"] <= 0.22
+    assert "pass the cap of $0.22" in report["stopped"] and report["cost"]["unanswered"] == 0
+
+
+def test_conversations_that_begin_alike_share_the_calls_that_they_have_in_common(sitting, examiner):
+    Path("copy.json").write_text(Path(log()).read_text())
+    sitting.report("log1.json", "--policy", "full", "--save-questions", "questions.json", "--replies", "other.jsonl")
+    saved = json.loads(Path("questions.json").read_text())
+    saved["moments"].append(saved["moments"][0] | {"conversation": "copy.json"})
+    Path("questions.json").write_text(json.dumps(saved))
+    examiner.asked.clear()
+    sitting.upstream.model = lambda request: Reply(examiner(request), gate=after(0.1))
+    report = sitting.report("log1.json", "copy.json", "--policy", "full", "--questions", "questions.json")
+    assert report["moments"] == 2 and len(examiner.asked) == report["cost"]["calls"] == 3
+
+
+@pytest.mark.skipif(os.name == "nt", reason="it sends a signal")
+def test_a_signal_does_not_wait_for_calls_under_way_and_every_reply_that_came_is_kept(sitting, examiner):
+    hanging = []
+
+    def hangs_on_answers(request):
+        if prompts.ANSWER not in strings_of(request):
+            return examiner(request)
+        hanging.append(request)
+        if len(hanging) == 2:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return Reply(gate=threading.Event())
+
+    sitting.upstream.model = hangs_on_answers
+    flags = (log(1), log(2), "--policy", "full")
+    report = sitting.report(*flags, code=130)
+    assert report["stopped"] == "interrupted" and report["cost"]["unanswered"] > 0.16 and len(hanging) == 2
+    sitting.upstream.model = examiner
+    assert scores(sitting.report(*flags)) == {"full": 100} and len(examiner.prompts("write")) == 2
+
+
+def test_an_error_waits_for_the_other_calls_under_way_and_keeps_their_replies(sitting, examiner):
+    def second_call_fails(request):
+        if len(sitting.upstream.requests) == 2:
+            threading.Timer(0.3, gate.set).start()
+            return Raw(401, {"error": {"message": "Incorrect API key."}})
+        return Reply(examiner(request), gate=gate)
+
+    gate = threading.Event()
+    sitting.upstream.model = second_call_fails
+    ran = sitting.run(log(1), log(2), "--policy", "full", "--yes")
+    assert ran.code == 1 and "Incorrect API key. This run spent $0.0" in ran.err and "--key-variable" in ran.err
+    assert len(sitting.upstream.requests) == 2 and len(REPLIES.read_text().splitlines()) == 2
+
+
+def test_a_rate_limit_is_waited_out_and_costs_nothing(sitting, examiner):
+    refusals = [Raw(429, {"error": {"message": "Slow down"}}, {"retry-after-ms": "1"})] * 8
+    sitting.upstream.model = lambda request: refusals.pop() if refusals else examiner(request)
+    ran = sitting.run(log(), "--policy", "full", "--yes", "--max-dollars", 0.15)
+    assert ran.code == 0 and ran.err.count("Slow down. Trying again") == 8 and "no reply" not in ran.out
+
+
+def test_calls_that_may_be_billed_without_a_reply_count_against_the_cap(sitting, monkeypatch):
+    flags = (log(), "--policy", "full")
+    sitting.upstream.model = lambda request: Raw(504, {"error": {"message": "timeout"}}, {"retry-after-ms": "1"})
+    cost = sitting.report(*flags, "--max-dollars", 0.2, code=3)["cost"]
+    assert len(sitting.upstream.requests) == 2 and 0.16 < cost["unanswered"] <= 0.2 and cost["paid_now"] == 0
+
+    monkeypatch.setattr("clearhead.agent.endpoint._SILENT_SECONDS", 0.3)
+    sitting.upstream.model = lambda request: Reply(gate=threading.Event())
+    ran = sitting.run(*flags, "--yes")
+    assert ran.code == 1 and "on calls that got no reply" in ran.err and "--jobs 1" in ran.err
+    assert len(sitting.upstream.requests) == 3, "a call that timed out is not made again"
+
+
+def test_logs_are_found_as_the_report_finds_them(sitting, monkeypatch):
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "PI_CODING_AGENT_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    assert "found no logs to test where the agents keep them" in sitting.run("--logs").err
+    monkeypatch.setattr("sys.stdin", io.StringIO())
+    Path("data/opencode").mkdir(parents=True)
+    with closing(sqlite3.connect("data/opencode/opencode.db")) as database, database:
+        database.execute("CREATE TABLE session (id, title, parent_id, time_updated)")
+        database.execute("CREATE TABLE message (id, session_id, time_created, data)")
+        database.execute("CREATE TABLE part (id, message_id, data)")
+        for session in (1, 2):
+            database.execute("INSERT INTO session VALUES (?, '', NULL, 1)", [f"ses_{session}"])
+            for number in range(20):
+                id, info = f"{session}_{number:02}", {"role": ("user", "assistant")[number % 2], "time": {"created": 0}}
+                part = {"type": "text", "text": noise(100 * session + number, 16)}
+                database.execute(
+                    "INSERT INTO message VALUES (?, ?, ?, ?)", [id, f"ses_{session}", number, json.dumps(info)]
+                )
+                database.execute("INSERT INTO part VALUES (?, ?, ?)", [id, id, json.dumps(part)])
+    os.utime("data/opencode/opencode.db", (0, 0))
+    Path(".codex/sessions").mkdir(parents=True)
+    Path(log()).rename(".codex/sessions/rollout-1.jsonl.zst")
+    sessions = "opencode.db --session ses_1, opencode.db --session ses_2"
+    assert f"conversations: rollout-1.jsonl.zst, {sessions}\n" in sitting.run("--logs").err
+    assert f"conversations: {sessions}, rollout-1.jsonl.zst\n" in sitting.run("data", ".codex").err
+
+
+def test_the_saved_files_can_be_edited_in_any_editor(sitting):
+    first = sitting.report(log(), "--policy", "full", "--save-questions", "questions.json")
+    questions, again = Path("questions.json"), ("log1.json", "--policy", "full", "--questions", "questions.json")
+    text = questions.read_text()
+    REPLIES.write_text(REPLIES.read_text(), "utf-8-sig", newline="\r\n")
+    for encoding in ("utf-8-sig", "utf-16"):
+        questions.write_text(text, encoding, newline="\r\n")
+        report = sitting.report(*again)
+        assert report["policies"] == first["policies"] and report["cost"]["paid_now"] == 0
+    for edited, said in [
+        (text.replace('"step"', "step").encode(), "line 6, column 7: not valid JSON"),
+        (text.replace("What", "Wh\u00e4t").encode("cp1252"), "save it as UTF-8"),
+        (text.replace("the probe1 reading?", "the probe0 reading?").encode(), "it is asked twice"),
+        (text.replace('"task"', '"Task"').encode(), "'Task', and must be one of task, rule"),
+    ]:
+        questions.write_bytes(edited)
+        assert said in sitting.run(*again).err
 
 
 def test_the_policies_take_turns_to_be_tested_just_after_their_own_compaction(sitting, examiner):
@@ -244,6 +417,8 @@ def test_bad_input_is_named_before_anything_is_sent(sitting):
         (("logs", "--max-dollars", "nan"), "--max-dollars"),
         (("logs", "--window", 900), "too few to test"),
         (("logs", "--replies", "logs/short.json"), "not a file of replies"),
+        (("logs", "--replies", "logs"), "is not a file"),
+        (("gone.json",), "skipped: gone.json: No such file"),
         (("logs", "--save-questions", "logs/short.json"), "not a file of questions"),
         (("logs", "--questions", "gone.json"), "cannot read gone.json"),
     ]:

@@ -49,7 +49,7 @@ def report(
     """Add up the saving, the risk and the signs of harm: in a store, or in agents' logs, which it replays."""
     from clearhead.inspector.document import write_private
     from clearhead.report import holdout, replayed, sections, stored, workers
-    from clearhead.report import logs as finding
+    from clearhead.transcripts import logs as finding
 
     start, processes, period = _start(since), jobs or workers.cores(), f" since {since}" if since else ""
     if logs or paths:

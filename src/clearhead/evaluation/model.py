@@ -1,4 +1,4 @@
-"""Ask the user's model: within its window, under the spending cap, and never twice for the same reply."""
+"""Ask the user's model for prose or for JSON, within its window."""
 
 from __future__ import annotations
 
@@ -7,24 +7,17 @@ import functools
 import json
 import math
 import re
-import time
-from collections import defaultdict
+import threading
 from collections.abc import Callable
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from clearhead import prices
-from clearhead.agent.endpoint import HttpEndpoint, NoReply
 from clearhead.errors import ClearheadError
-from clearhead.evaluation.files import Replies, Reply
-from clearhead.prices import Usage
+from clearhead.evaluation.caller import FRAMING, Caller, Prompt, Stopped, TooLong
 from clearhead.prompts import evaluation as prompts
 from clearhead.text import clipped, mend, tokens
 from clearhead.text.masking import masked, masked_json
-from clearhead.wire.formats import usage_of
-from clearhead.wire.formats.base import WireFormat
-from clearhead.wire.meter import Meter
-from clearhead.wire.plain import Json, digest
-from clearhead.wire.request import Reader
+from clearhead.wire.plain import Json
 
 _T = TypeVar("_T")
 
@@ -32,22 +25,15 @@ _T = TypeVar("_T")
 _USUAL_WINDOW = 128_000
 # Ten questions take about 1,500 tokens. A reasoning model's thoughts count against the same limit.
 _USUAL_REPLY = 8_000
-# For the roles of the messages, and the sentence that asks again.
-_FRAMING = 150
 # The share of a refused prompt that is tried next, where the server gives no figures.
 _AFTER_A_REFUSAL = 0.7
 # With less room than this, the instructions leave none for a history.
 _LEAST_ROOM = 1_000
 # No tokenizer needs so few tokens beside ours. The server has dropped a part of the prompt, as Ollama does.
 _LEAST_READ = 0.5
-_RETRIES = 4
 _FAULT_WIDTH = 120
 # Only so many braces are tried as the start of a reply's JSON, since each try may read all the rest.
 _MOST_STARTS = 50
-
-
-class CapReached(ClearheadError):
-    """The next call could take the spending past the cap."""
 
 
 class WindowShrank(ClearheadError):
@@ -58,45 +44,53 @@ class Unusable(ValueError):
     """A reply cannot be used, or a prompt cannot be sent. The evaluation goes on without it."""
 
 
-class Model:
-    """The one model that an evaluation calls. `priced_as` is a model with a listed price."""
+class Window(NamedTuple):
+    tokens: int
+    room: int
+    """The most that a prompt may hold, by our count."""
 
-    def __init__(
-        self,
-        name: str,
-        endpoint: HttpEndpoint,
-        wire: WireFormat,
-        replies: Replies,
-        priced_as: str,
-        cap: float,
-        window: int | None,
-        reply_tokens: int | None,
-    ) -> None:
-        self.name, self.priced_as = name, priced_as
-        self._endpoint, self._wire, self._replies, self._cap = endpoint, wire, replies, cap
-        stated = None if window else endpoint.window(name)
-        self.window = window or (stated and stated.tokens) or prices.window(name) or _USUAL_WINDOW
+
+class Charge(NamedTuple):
+    """What one reply cost, in this run or an earlier one."""
+
+    purpose: str
+    dollars: float
+
+
+class Model:
+    """The model as the test of one conversation sees it: what is known of its window, and the replies used."""
+
+    def __init__(self, caller: Caller, window: int | None, reply_tokens: int | None) -> None:
+        self.caller = caller
         self._reply_tokens = reply_tokens
-        self._meter = Meter(Reader(wire.name, False).read(wire.blank(name, None)))
-        self.room = self._room_in(self.window)
-        """The most that a prompt may hold, by our count."""
-        self.paid = 0.0
-        """The dollars that this run has spent."""
-        self.dollars = defaultdict[str, float](float)
-        """By purpose, with the replies that an earlier run paid for."""
-        self._used: set[str] = set()
-        self._check_room()
+        if not window:
+            stated = caller.endpoint.window(caller.model)
+            window = stated.tokens if stated else prices.window(caller.model) or _USUAL_WINDOW
+        self.window = _checked(Window(window, self._room_in(window)))
+        self.charges: dict[str, Charge] = {}
+        """By the reply's key."""
+        self._stop = threading.Event()
 
     @property
-    def calls(self) -> int:
-        return len(self._used)
+    def room(self) -> int:
+        return self.window.room
+
+    def for_next_conversation(self) -> Model:
+        """Return a model that starts with this one's window, and has used no reply."""
+        model = Model(self.caller, self.window.tokens, self._reply_tokens)
+        model.window = self.window
+        return model
+
+    def stop(self) -> None:
+        """Let no further call begin. Any thread may ask this."""
+        self._stop.set()
+
+    def raise_if_stopped(self) -> None:
+        if self._stop.is_set():
+            raise Stopped
 
     def fits(self, instructions: str, text: str) -> bool:
         return tokens.fits(text, self.room - tokens.count(instructions))
-
-    def price(self, prompt_tokens: int, reply_tokens: int) -> float:
-        """Return the dollars for a call whose prompt has so many tokens by our count, none of them cached."""
-        return self._cost(Usage(0, self._meter.scale(prompt_tokens + _FRAMING), reply_tokens))
 
     def prose(self, purpose: str, instructions: str, text: str) -> str:
         """Return the model's reply, or raise `Unusable`."""
@@ -123,68 +117,43 @@ class Model:
         except ValueError as error:
             raise Unusable(f"two replies were of no use: {clipped(str(error), _FAULT_WIDTH)}") from None
 
-    def _cost(self, usage: Usage) -> float:
-        return prices.cost(self.priced_as, usage, is_written=self._wire.caches_unasked)
-
     def _ask(self, purpose: str, instructions: str, text: str, mask: Callable[[str], str]) -> str:
-        key = digest([self._endpoint.name, self.name, instructions, text])
-        size, limit = tokens.count(instructions) + tokens.count(text), self._reply_limit(self.window)
-        reply = self._replies.saved.get(key)
-        if reply is None or 0 < reply.cut_at < limit:
-            reply = self._buy(key, instructions, text, size, mask)
-        if key not in self._used:
-            self._used.add(key)
-            self.dollars[purpose] += self._cost(reply.usage)
-        if 0 < (read := reply.usage.cached + reply.usage.new) < _LEAST_READ * size:
-            raise self._shrunk(read, size)
+        size = tokens.count(instructions) + tokens.count(text)
+        prompt = Prompt(instructions, text, size, self._reply_limit(self.window.tokens), mask)
+        try:
+            reply = self.caller.reply(prompt, self._stop)
+        except TooLong as refusal:
+            self._shrink(refusal.window, size)
+            raise WindowShrank from None
+        self.charges.setdefault(reply.key, Charge(purpose, self.caller.cost(reply.usage)))
+        read = reply.usage.cached + reply.usage.new
+        if 0 < read < _LEAST_READ * size:
+            self._shrink(read, size)
+            raise WindowShrank
         if reply.cut_at:
             raise Unusable(f"it was cut off at {reply.cut_at:,} tokens (--reply-tokens)")
         return reply.text
 
-    def _buy(self, key: str, instructions: str, text: str, size: int, mask: Callable[[str], str]) -> Reply:
-        wire, limit = self._wire, self._reply_limit(self.window)
-        if self.paid + self.price(size, limit) > self._cap:
-            raise CapReached(f"the next call could pass the cap of ${self._cap:g}")
-        # No prompt is sent twice, so none is worth the price of a cache write.
-        request = wire.instructed(wire.unmarked(wire.blank(self.name, limit)), mend(instructions))
-        response = self._send(wire.extended(request, [wire.text_message("user", mend(text))]), size)
-        said = mend(wire.reply_text(wire.reply_items(response)))
-        usage = usage_of(response)
-        if not (usage and usage.cached + usage.new):
-            usage = Usage(0, self._meter.scale(size), self._meter.scale(tokens.count(said)))
-        self.paid += self._cost(usage)
-        self._replies.add(reply := Reply(key, mask(said), usage, limit * wire.is_cut(response)))
-        return reply
-
-    def _send(self, request: Json, size: int, retries: int = 0) -> Json:
-        try:
-            return self._endpoint.send(request)
-        except NoReply as failure:
-            if overflow := failure.overflow and failure.overflow.less_echoes(request):
-                raise self._shrunk(overflow.window and overflow.window.tokens, size) from None
-            if retries == _RETRIES or (seconds := failure.pause(retries)) is None:
-                raise
-        time.sleep(seconds)
-        return self._send(request, size, retries + 1)
-
-    def _shrunk(self, window: int | None, refused: int) -> WindowShrank:
-        self.window = min(window or self.window, self.window)
-        room = self._room_in(self.window)
-        self.room = room if room < min(refused, self.room) else int(min(refused, self.room) * _AFTER_A_REFUSAL)
-        self._check_room()
-        return WindowShrank()
-
-    def _check_room(self) -> None:
-        if self.room < _LEAST_ROOM:
-            raise ClearheadError(
-                f"the model's window leaves under {_LEAST_ROOM:,} tokens for a prompt, too few to test"
-            )
+    def _shrink(self, stated: int | None, refused: int) -> None:
+        """Lower the window to what the server stated, and the room to less than the prompt that it did not take."""
+        window = min(stated or self.window.tokens, self.window.tokens)
+        too_much = min(refused, self.room)
+        room = self._room_in(window)
+        if room >= too_much:
+            room = int(too_much * _AFTER_A_REFUSAL)
+        self.window = _checked(Window(window, room))
 
     def _reply_limit(self, window: int) -> int:
         return self._reply_tokens or min(_USUAL_REPLY, math.ceil(window / 4))
 
     def _room_in(self, window: int) -> int:
-        return self._meter.unscale(window - self._reply_limit(window)) - _FRAMING
+        return self.caller.meter.unscale(window - self._reply_limit(window)) - FRAMING
+
+
+def _checked(window: Window) -> Window:
+    if window.room < _LEAST_ROOM:
+        raise ClearheadError(f"the model's window leaves under {_LEAST_ROOM:,} tokens for a prompt, too few to test")
+    return window
 
 
 def _object_in(text: str) -> Json | None:

@@ -79,7 +79,8 @@ class Replayed(NamedTuple):
 
 def histories(source: Source, steps: Collection[int], settings: Mapping[str, Any]) -> dict[int, History]:
     """Return the history at each of these steps that the conversation has."""
-    transcript, found = source.read(), dict[int, History]()
+    transcript = source.read()
+    found: dict[int, History] = {}
     reader = _reader(transcript, settings)
     for step, exchange in enumerate(transcript.exchanges, 1):
         if step in steps:
@@ -98,9 +99,11 @@ class Replay:
     """One conversation under one policy. Briefs and summaries are written by `model`, whatever the settings name."""
 
     def __init__(self, source: Source, policy: str, settings: Mapping[str, Any], model: Model) -> None:
-        self._transcript, self._model = source.read(), model
+        self._transcript = source.read()
+        self._model = model
         self._reader = _reader(self._transcript, settings)
-        self._store, self._now = open_store(None), 0.0
+        self._store = open_store(None)
+        self._now = 0.0
         self._error: ClearheadError | None = None
         self.steps: list[Replayed] = []
         """Those that have been replayed so far."""
@@ -141,12 +144,14 @@ class Replay:
 
     def _go(self) -> Iterator[bool]:
         """Make one step at a time. A brief is written at once, so that every replay gives the same packets."""
-        model, checkpoint = self._transcript.model or DEFAULT_MODEL, 0
+        model = self._transcript.model or DEFAULT_MODEL
+        checkpoint = 0
         for exchange in self._transcript.exchanges:
             self._now = exchange.time or self._now
             packet = self._context.prepare(exchange.request | {"model": model})
             self._raise_error()
-            is_new, checkpoint = bool(packet.compaction) and packet.checkpoint > checkpoint, packet.checkpoint
+            is_new = bool(packet.compaction) and packet.checkpoint > checkpoint
+            checkpoint = packet.checkpoint
             faults = [each for each in packet.warnings if each.startswith((NO_BRIEF, fell_back(SUMMARY)))]
             shown = packet.tokens - packet.layers.control
             self.steps.append(Replayed(tip_of(self._context), shown, packet.budget, is_new, faults))
@@ -177,6 +182,7 @@ class Replay:
     def _raise_error(self) -> None:
         if self._error:
             raise self._error
+        self._model.raise_if_stopped()
 
 
 def _reader(transcript: Transcript, settings: Mapping[str, Any]) -> Reader:
@@ -204,7 +210,9 @@ def _passages(messages: Iterable[Message]) -> list[Passage]:
 def _author(message: Message, part: Part) -> str:
     if part.kind == "call":
         return f"assistant calls {clipped(masked(mend(' '.join(part.name.split()))), _NAME_WIDTH)}"
-    return "result" if part.kind == "result" else USER if message.role == "tool" else message.role
+    if part.kind == "result":
+        return "result"
+    return USER if message.role == "tool" else message.role
 
 
 def _text(part: Part) -> str:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,7 +13,7 @@ from clearhead.errors import BudgetError, RequestError, SettingsError, StoreErro
 from clearhead.evaluation.files import Question, Quiz
 from clearhead.evaluation.model import Model
 from clearhead.evaluation.moments import BELIEF, BRIEF, FULL, SUMMARY, History, Replay, Replayed, histories
-from clearhead.evaluation.questions import Proof
+from clearhead.evaluation.questions import KINDS, Proof
 from clearhead.evaluation.sources import Source
 from clearhead.prompts import evaluation as prompts
 from clearhead.text import clipped, tokens
@@ -20,7 +21,11 @@ from clearhead.text import clipped, tokens
 UNREADABLE = (TranscriptError, RequestError, BudgetError, StoreError)
 """What is wrong with one conversation, and need not stop the others."""
 # The tokens to expect: of instructions with questions, of each kind of reply, and of what the grader is given.
-_ASKING, _QUESTIONS, _ANSWERS, _GRADES, _SHEET = 600, 1_500, 500, 400, 2_500
+_ASKING = 600
+_QUESTIONS = 1_500
+_ANSWERS = 500
+_GRADES = 400
+_SHEET = 2_500
 # A brief or a summary takes about this share of the budget, up to so many tokens.
 _NOTES_SHARE, _LONGEST_NOTES = 0.05, 2_000
 _QUESTION_WIDTH = 60
@@ -61,12 +66,18 @@ class Plan:
     def moments(self) -> int:
         return sum(len(case.moments) for case in self.cases)
 
-    def choose(self, sources: Sequence[Source], most_conversations: int, most_moments: int) -> None:
-        """Add steps at which `belief` has just compacted, spread evenly over each conversation's compactions."""
+    def choose(
+        self, sources: Sequence[Source], most_conversations: int, most_moments: int, progress: Callable[[float], None]
+    ) -> None:
+        """Add steps at which `belief` has just compacted, spread evenly over each conversation's compactions.
+
+        `progress` is told the share of the work that is done.
+        """
         seen = set[str]()
-        for source in sources:
+        for place, source in enumerate(sources):
             if len(self.cases) == most_conversations:
                 break
+            progress(max(place / len(sources), len(self.cases) / most_conversations))
             try:
                 steps = self._steps(source, math.inf)
                 compacted = [step for step, each in enumerate(steps, 1) if each.has_compacted]
@@ -76,7 +87,8 @@ class Plan:
             except UNREADABLE as error:
                 self.skipped.append(f"{source.name}: {error}")
                 continue
-            self.uncompacted += not chosen
+            if not chosen:
+                self.uncompacted += 1
             # A copy of a conversation would pass for more evidence than there is.
             if new := [_moment(steps, step, each, []) for step, each in found.items() if each.fingerprint not in seen]:
                 self.cases.append(Case(source, new))
@@ -91,7 +103,8 @@ class Plan:
             own = [quiz for quiz in quizzes if quiz.conversation == name]
             wanted = [quiz.step for quiz in own]
             try:
-                steps, found = self._steps(named[name], max(wanted)), histories(named[name], wanted, self.settings)
+                steps = self._steps(named[name], max(wanted))
+                found = histories(named[name], wanted, self.settings)
             except UNREADABLE as error:
                 raise type(error)(f"{name}: {error}") from None
             for quiz in own:
@@ -101,20 +114,31 @@ class Plan:
 
     def estimate(self) -> tuple[int, float]:
         """Return the calls and the dollars to expect, if no reply is saved and the model does not reason at length."""
-        calls = [call for case in self.cases for call in self._calls(case)]
-        return len(calls), sum(self.model.price(min(prompt, self.model.room), reply) for prompt, reply in calls)
+        calls = sum(1 for case in self.cases for _ in self._calls(case))
+        return calls, sum(map(self.dollars_for, self.cases))
+
+    def dollars_for(self, case: Case) -> float:
+        """Return one conversation's part of the estimate."""
+        return sum(self.model.caller.price(min(prompt, self.model.room), reply) for prompt, reply in self._calls(case))
 
     def _calls(self, case: Case) -> Iterator[tuple[int, int]]:
         """Yield the tokens of each call's prompt and reply."""
         last = max(case.moments, key=lambda moment: moment.step)
-        writers = len({BRIEF, SUMMARY} & {*self.policies})
-        yield from [(last.budget, min(int(last.budget * _NOTES_SHARE), _LONGEST_NOTES))] * last.compactions * writers
+        notes = min(int(last.budget * _NOTES_SHARE), _LONGEST_NOTES)
+        for policy in self.policies:
+            if policy in (BRIEF, SUMMARY):
+                yield from itertools.repeat((last.budget, notes), last.compactions)
         for moment in case.moments:
             whole = moment.history_tokens + _ASKING
-            yield from [(whole, _QUESTIONS)] * (not moment.questions)
-            yield from [(whole, _ANSWERS)] * (FULL in self.policies and whole <= self.model.room)
-            yield from [(moment.packet_tokens + _ASKING, _ANSWERS)] * len({*self.policies} - {FULL})
-            yield from [(_SHEET, _GRADES)] * 2
+            if not moment.questions:
+                yield whole, _QUESTIONS
+            for policy in self.policies:
+                if policy != FULL:
+                    yield moment.packet_tokens + _ASKING, _ANSWERS
+                elif whole <= self.model.room:
+                    yield whole, _ANSWERS
+            yield _SHEET, _GRADES  # by the key
+            yield _SHEET, _GRADES  # by the decoy
 
     def _steps(self, source: Source, last: float) -> list[Replayed]:
         with contextlib.closing(Replay(source, BELIEF, self.settings, self.model)) as replay:
@@ -123,10 +147,8 @@ class Plan:
 
 
 def _moment(steps: Sequence[Replayed], step: int, history: History, questions: list[Question]) -> Moment:
-    whole, compactions = (
-        tokens.count(prompts.transcript(history.passages)),
-        sum(each.has_compacted for each in steps[:step]),
-    )
+    whole = tokens.count(prompts.transcript(history.passages))
+    compactions = sum(each.has_compacted for each in steps[:step])
     return Moment(step, whole, steps[step - 1].tokens, steps[step - 1].budget, compactions, questions)
 
 
@@ -134,7 +156,9 @@ def _check(quiz: Quiz, history: History | None) -> None:
     if history is None:
         raise SettingsError(f"the saved questions are about step {quiz.step} of {quiz.conversation}, which has none")
     proof = Proof(history)
-    for question in quiz.questions:
-        if fault := proof.fault(question):
+    for number, question in enumerate(quiz.questions):
+        if fault := proof.fault(question, [each.question for each in quiz.questions[:number]]):
+            if question.kind not in KINDS:
+                fault = f"its kind is {question.kind!r}, and must be one of {', '.join(KINDS)}"
             place = f"{quiz.conversation}, step {quiz.step}"
             raise SettingsError(f"{place}: cannot ask {clipped(question.question, _QUESTION_WIDTH)!r}: {fault}")

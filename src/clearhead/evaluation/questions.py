@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Container, Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -49,14 +50,15 @@ def write(model: Model, history: History) -> Written:
     def read(reply: Json) -> Written:
         if not isinstance(items := reply.get("questions"), list):
             raise ValueError('it has no list under "questions"')
-        kept, dropped = dict[str, Question](), []
+        kept: dict[str, Question] = {}
+        dropped = []
         for item in items[:PER_MOMENT]:
             try:
                 question = msgspec.convert(item, Question)
             except msgspec.ValidationError:
                 dropped.append("a field is missing or of the wrong type")
                 continue
-            if fault := "it is asked twice" * (question.question in kept) or proof.fault(question):
+            if fault := proof.fault(question, kept):
                 dropped.append(fault)
             else:
                 kept[question.question] = question
@@ -76,15 +78,15 @@ class Proof:
         self._older = [text for each in forms[: history.older] for text in each]
         self._last_turn = [text for each in forms[history.older :] for text in each]
 
-    def fault(self, question: Question) -> str:
-        """Return why a question cannot be used, or nothing."""
-        texts = asked, answer, decoy = [
-            normalised(each) for each in (question.question, question.answer, question.decoy)
-        ]
+    def fault(self, question: Question, earlier: Container[str]) -> str:
+        """Return why a question cannot be used after the `earlier` ones, or nothing."""
+        asked, answer, decoy = map(normalised, (question.question, question.answer, question.decoy))
         quotes = [normalised(unbarred(quote)) for quote in question.quotes]
+        if question.question in earlier:
+            return "it is asked twice"
         if question.kind not in KINDS:
             return "its kind is unknown"
-        if not all(0 < len(text) <= LONGEST_TEXT for text in texts):
+        if not all(0 < len(text) <= LONGEST_TEXT for text in (asked, answer, decoy)):
             return "a text is empty or too long"
         if MARKER in answer:
             return "its answer is a secret"
@@ -117,13 +119,13 @@ def _ever_shorter(passages: list[Passage], room: int) -> Iterator[list[Passage]]
     """
     yield passages
     for width in _WIDTHS:
-        yield (short := [each if each.author == USER else _ends_of(each, width) for each in passages])
+        short = [each if each.author == USER else _ends_of(each, width) for each in passages]
+        yield short
     short = [_ends_of(each, _WIDTHS[-2]) for each in short]
     order = sorted(range(len(short)), key=lambda place: (short[place].author != USER, -place))
-    sizes = [tokens.count(each.text) + _AROUND for each in short]
+    totals = list(itertools.accumulate(tokens.count(short[place].text) + _AROUND for place in order))
     for tenths in range(9, 0, -1):
-        left = room * tenths // 10
-        kept = {place for place in order if (left := left - sizes[place]) >= 0}
+        kept = {place for place, total in zip(order, totals, strict=True) if total <= room * tenths // 10}
         yield [
             each if place in kept else each._replace(text=prompts.GAP)
             for place, each in enumerate(short)

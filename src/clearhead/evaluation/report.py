@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import msgspec
 
 from clearhead.evaluation import scores
+from clearhead.evaluation.caller import Caller
 from clearhead.evaluation.grading import DOUBTED, POINTS
+from clearhead.evaluation.model import Charge
 from clearhead.evaluation.moments import FULL
 from clearhead.evaluation.plan import Plan
 from clearhead.evaluation.questions import KINDS
@@ -21,6 +24,7 @@ from clearhead.text.masking import masked
 
 # With fewer conversations, an interval is too wide to choose a policy by.
 _FEW = 8
+_DOLLAR_DIGITS = 6
 
 
 class PolicyScore(msgspec.Struct):
@@ -56,6 +60,8 @@ class Cost(msgspec.Struct):
 
     dollars: float
     paid_now: float
+    unanswered: float
+    """The most that this run may be billed besides, for calls that got no reply."""
     calls: int
     priced_as: str
     by_purpose: dict[str, float]
@@ -74,6 +80,8 @@ class Report(msgspec.Struct):
     labels: str
     model: str
     complete: bool
+    stopped: str | None
+    """Why the run ended early."""
     conversations: int
     moments: int
     questions: int
@@ -85,29 +93,47 @@ class Report(msgspec.Struct):
     notes: list[str]
 
 
-def report(plan: Plan, done: Sequence[Outcome], least: float | None) -> Report:
+def report(
+    plan: Plan, done: Sequence[Outcome], charges: Sequence[Charge], stopped: str | None, least: float | None
+) -> Report:
     """Return the report of the moments that are done. `least` is the score that the first policy must reach."""
-    model, first, is_complete = plan.model, plan.policies[0], len(done) == plan.moments
+    first = plan.policies[0]
+    is_complete = len(done) == plan.moments
     asked = [outcome for outcome in done if outcome.quiz.questions]
     count = sum(len(outcome.quiz.questions) for outcome in asked)
     conversations = len({_group(outcome) for outcome in asked})
     reached = 100 * sum(points for _, points in _points(done, first).values()) / max(count, 1)
     passed = is_complete and count > 0 and reached >= (least or 0)
-    spent = {purpose: round(dollars, 6) for purpose, dollars in model.dollars.items()}
     problems = [f"{each.quiz.conversation}, step {each.quiz.step}: {text}" for each in done for text in each.problems]
     return Report(
-        "model-labelled",
-        model.name,
-        is_complete,
-        conversations,
-        len(asked),
-        count,
-        [_policy_score(done, policy, first) for policy in plan.policies],
-        None if least is None else Threshold(first, least, round(reached, 1), passed),
-        Cost(round(sum(model.dollars.values()), 6), round(model.paid, 6), model.calls, model.priced_as, spent),
-        [lost for policy in plan.policies for lost in _lost(done, policy)],
-        [*map(masked, [*plan.skipped, *problems])],
-        list(_notes(plan, done, conversations)),
+        labels="model-labelled",
+        model=plan.model.caller.model,
+        complete=is_complete,
+        stopped=stopped and masked(stopped),
+        conversations=conversations,
+        moments=len(asked),
+        questions=count,
+        policies=[_policy_score(done, policy, first) for policy in plan.policies],
+        threshold=None if least is None else Threshold(first, least, round(reached, 1), passed),
+        cost=_cost(plan.model.caller, charges),
+        lost=[lost for policy in plan.policies for lost in _lost(done, policy)],
+        problems=[masked(text) for text in (*plan.skipped, *problems)],
+        notes=list(_notes(plan, done, conversations)),
+    )
+
+
+def _cost(caller: Caller, charges: Sequence[Charge]) -> Cost:
+    def total(some: Iterable[Charge]) -> float:
+        return round(math.fsum(each.dollars for each in some), _DOLLAR_DIGITS)
+
+    purposes = dict.fromkeys(each.purpose for each in charges)
+    return Cost(
+        dollars=total(charges),
+        paid_now=round(caller.spending.paid, _DOLLAR_DIGITS),
+        unanswered=round(caller.spending.unanswered, _DOLLAR_DIGITS),
+        calls=len(charges),
+        priced_as=caller.priced_as,
+        by_purpose={purpose: total(each for each in charges if each.purpose == purpose) for purpose in purposes},
     )
 
 
@@ -127,7 +153,8 @@ def _points(done: Sequence[Outcome], policy: str, kind: str = "") -> dict[tuple[
 
 
 def _policy_score(done: Sequence[Outcome], policy: str, first: str) -> PolicyScore:
-    own, base = _points(done, policy), _points(done, first) if policy != first else {}
+    own = _points(done, policy)
+    base = _points(done, first) if policy != first else {}
     paired = [(group, points - base[key][1]) for key, (group, points) in own.items() if key in base]
     kinds = {kind: scores.score([*found.values()]).value for kind in KINDS if (found := _points(done, policy, kind))}
     sizes = [outcome.tokens[policy] for outcome in done if policy in outcome.tokens]

@@ -1,4 +1,4 @@
-"""Carry out a plan: for each moment, write the questions, answer them from each policy's packet, and grade."""
+"""Test one conversation: at each moment, write the questions, answer them from each policy's packet, and grade."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from clearhead.errors import TranscriptError
 from clearhead.evaluation import grading, questions
 from clearhead.evaluation.files import Question, Quiz
 from clearhead.evaluation.model import Model, Unusable, WindowShrank
@@ -59,38 +60,46 @@ class Outcome:
     problems: list[str] = field(default_factory=list)
 
 
-def outcomes(plan: Plan) -> Iterator[Outcome]:
-    """Yield each moment's outcome. Raises `CapReached`, or the endpoint's error."""
-    done: list[Outcome] = []
-    for case in plan.cases:
-        first = len(done)
-        while own := case.moments[len(done) - first :]:
-            with contextlib.suppress(WindowShrank):  # all that still fits is then taken from the saved replies
-                after = done[-1].quiz.step if len(done) > first else 0
-                for outcome in _outcomes(plan, Case(case.source, own), len(done), after):
-                    done.append(outcome)
-                    yield outcome
+def outcomes(plan: Plan, place: int, model: Model) -> Iterator[Outcome]:
+    """Yield the outcome of each moment of the conversation at a place in the plan.
+
+    Raises `CapReached`, `Stopped`, or the endpoint's error.
+    """
+    source, moments = plan.cases[place]
+    earlier = sum(len(case.moments) for case in plan.cases[:place])
+    done = 0
+    after = 0
+    while done < len(moments):
+        with contextlib.suppress(WindowShrank):  # all that still fits is then taken from the saved replies
+            for outcome in _outcomes(plan, model, Case(source, moments[done:]), earlier + done, after):
+                done += 1
+                after = outcome.quiz.step
+                yield outcome
 
 
-def _outcomes(plan: Plan, case: Case, turn: int, after: int) -> Iterator[Outcome]:
+def _outcomes(plan: Plan, model: Model, case: Case, turn: int, after: int) -> Iterator[Outcome]:
     """Yield the outcomes of a conversation's moments. `turn` moments came before them, the last at the step `after`."""
     with contextlib.ExitStack() as stack:
-        replays = {
-            policy: stack.enter_context(contextlib.closing(Replay(case.source, policy, plan.settings, plan.model)))
-            for policy in plan.policies
-            if policy != FULL
-        }
+        replays: dict[str, Replay] = {}
         fault = ""
+        try:
+            for policy in plan.policies:
+                if policy != FULL:
+                    replay = Replay(case.source, policy, plan.settings, model)
+                    replays[policy] = stack.enter_context(contextlib.closing(replay))
+        except UNREADABLE as error:  # an agent may have removed its log since the plan was made
+            fault = f"the conversation can no longer be read: {error}"
         for number, moment in enumerate(case.moments, turn):
             outcome = Outcome(Quiz(case.source.name, moment.step, moment.questions))
             try:
                 if not (fault or moment.questions):
                     outcome.quiz = Quiz(case.source.name, _step([*replays.values()], moment.step, number, after), [])
                 if not fault and (moment.questions or outcome.quiz.step > after):
-                    _test(plan, case.source, replays, outcome, after)
+                    _test(plan, model, case.source, replays, outcome, after)
             except UNREADABLE as error:
                 fault = f"the conversation cannot be replayed this far: {error}"
-            outcome.problems += [fault] * bool(fault)
+            if fault:
+                outcome.problems.append(fault)
             after = max(after, outcome.quiz.step)
             yield outcome
 
@@ -107,11 +116,15 @@ def _step(replays: Sequence[Replay], planned: int, turn: int, after: int) -> int
     return max(chosen, after, *(each.compaction_from(1) or 0 for each in replays))
 
 
-def _test(plan: Plan, source: Source, replays: Mapping[str, Replay], outcome: Outcome, after: int) -> None:
+def _test(
+    plan: Plan, model: Model, source: Source, replays: Mapping[str, Replay], outcome: Outcome, after: int
+) -> None:
     step = outcome.quiz.step
-    history = histories(source, [step], plan.settings)[step]
+    history = histories(source, [step], plan.settings).get(step)
+    if history is None:
+        raise TranscriptError("its log has become shorter")
     if not outcome.quiz.questions:
-        _write(plan.model, history, outcome)
+        _write(model, history, outcome)
     if not outcome.quiz.questions:
         return
     views = {
@@ -119,10 +132,11 @@ def _test(plan: Plan, source: Source, replays: Mapping[str, Replay], outcome: Ou
         for policy in plan.policies
     }
     for policy, replay in replays.items():
-        outcome.uncompacted += [policy] * (not views[policy].has_checkpoint)
+        if not views[policy].has_checkpoint:
+            outcome.uncompacted.append(policy)
         faults = (fault for each in replay.steps[after:step] for fault in each.faults)
         outcome.problems += [f"under {policy}, at or before this step, {fault}" for fault in dict.fromkeys(faults)]
-    _examine(plan.model, views, outcome)
+    _examine(model, views, outcome)
 
 
 def _write(model: Model, history: History, outcome: Outcome) -> None:
@@ -135,7 +149,8 @@ def _write(model: Model, history: History, outcome: Outcome) -> None:
 
 
 def _examine(model: Model, views: Mapping[str, View], outcome: Outcome) -> None:
-    asked, answers = outcome.quiz.questions, {}
+    asked = outcome.quiz.questions
+    answers = {}
     for policy, view in views.items():
         if not model.fits(prompts.ANSWER, grading.prompt_for(view.text, asked)):
             outcome.too_long.append(policy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import os
 from collections import Counter
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -15,9 +16,8 @@ from clearhead.journal.journal import Journal
 from clearhead.journal.store import Store
 from clearhead.text import mend
 from clearhead.text.masking import masked
+from clearhead.transcripts.logs import Log, Skipped, find, local
 from clearhead.transcripts.transcript import Entry, Transcript, from_history
-
-_LOG_SUFFIXES = (".json", ".jsonl", ".traj")
 
 
 class Source(NamedTuple):
@@ -27,17 +27,17 @@ class Source(NamedTuple):
     read: Callable[[], Transcript]
 
 
-def logs(paths: Sequence[Path], ours: Sequence[Path]) -> list[Source]:
-    """Return these files and the logs in these folders, without `ours`. A file's name is used if it is unique."""
-    found = [file for path in paths for file in (_logs_in(path) if path.is_dir() else [path])]
-    skipped = {path.resolve() for path in ours}
-    files = [file for real, file in {file.resolve(): file for file in found}.items() if real not in skipped]
-    uses = Counter(file.name for file in files)
-    names = (file.name if uses[file.name] == 1 else file.as_posix() for file in files)
-    return [
-        Source(masked(mend(name)), functools.partial(transcripts.read, file))
-        for name, file in zip(names, files, strict=True)
-    ]
+def logs(paths: Sequence[Path], ours: Sequence[Path]) -> tuple[list[Source], list[Skipped]]:
+    """Return the logs among files and folders, without `ours`, and what could not be opened."""
+    found, skipped = find(paths)
+    own = {path.resolve() for path in ours}
+    return _named([log for log in found if log.path.resolve() not in own]), skipped
+
+
+def local_logs() -> tuple[list[Source], list[Skipped]]:
+    """Return the logs of the agents on this machine, the newest file first, and what could not be opened."""
+    found, skipped = find(local())
+    return _named(sorted(found, key=lambda log: log.written, reverse=True)), skipped
 
 
 def stored(store: Store, tips: Sequence[Step]) -> list[Source]:
@@ -45,8 +45,15 @@ def stored(store: Store, tips: Sequence[Step]) -> list[Source]:
     return [Source(masked(tip.conversation), functools.partial(_restored, store, tip)) for tip in tips]
 
 
-def _logs_in(folder: Path) -> list[Path]:
-    return sorted(file for file in folder.rglob("*") if file.suffix in _LOG_SUFFIXES and file.is_file())
+def _named(found: Sequence[Log]) -> list[Source]:
+    """Name each log by its file, and by its folders too where that would not be unique."""
+    short_names = [log._replace(path=Path(log.path.name)).name for log in found]
+    uses = Counter(short_names)
+    sources = []
+    for log, short in zip(found, short_names, strict=True):
+        name = short if uses[short] == 1 else log.name.replace(os.sep, "/")
+        sources.append(Source(masked(mend(name)), functools.partial(transcripts.read, log.path, log.session)))
+    return sources
 
 
 def _restored(store: Store, tip: Step) -> Transcript:

@@ -14,10 +14,9 @@ from clearhead.journal.sqlite_database import IN_MEMORY
 from clearhead.prompts import counted
 from clearhead.replay.run import replay
 from clearhead.report import tables, workers
-from clearhead.report.logs import Log
 from clearhead.report.sections import Section, Table
 from clearhead.report.summary import Audited, Summary
-from clearhead.report.tables import Skipped
+from clearhead.transcripts.logs import Log, Skipped
 
 Budget = int | None
 """None is the budget of the user's settings, or else the default."""

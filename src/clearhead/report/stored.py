@@ -14,7 +14,7 @@ from clearhead.journal.store import Store
 from clearhead.report import tables, workers
 from clearhead.report.sections import Section, Table
 from clearhead.report.summary import Audited, Summary, tenant_in
-from clearhead.report.tables import Skipped
+from clearhead.transcripts.logs import Skipped
 
 _TITLES: dict[Kind, str] = {
     "live": "Live conversations",

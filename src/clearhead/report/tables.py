@@ -3,23 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
 
 from clearhead.audit.figures import Totals, money
 from clearhead.prompts import counted
 from clearhead.report.sections import Section, Table
 from clearhead.report.summary import GROUPS, Summary
+from clearhead.transcripts.logs import Skipped
 
 # So many rows fit a screen beside the rest. The JSON has them all.
 _MOST_ROWS, _MOST_RISKY, _MOST_LISTED = 31, 5, 10
 _LONGEST_NAME = 40
-
-
-class Skipped(NamedTuple):
-    """A file or a conversation that is in no total, and why."""
-
-    name: str
-    reason: str
 
 
 def table(heading: str, rows: Mapping[str, Totals], beside: Totals, detail: str = "") -> Table:

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from clearhead.errors import TranscriptError
-from clearhead.report.tables import Skipped
 from clearhead.transcripts import files, opencode
 
 # For each agent: the variable that moves its folder, the folder under the home folder, and where its logs lie in it.
@@ -24,12 +23,21 @@ _BESIDE_A_LOG = ".meta.json"
 """Claude Code writes one for each subagent."""
 
 
+class Skipped(NamedTuple):
+    """A file or a conversation that could not be read, and why."""
+
+    name: str
+    reason: str
+
+
 class Log(NamedTuple):
     """One recorded conversation."""
 
     path: Path
     size: int
     """In bytes."""
+    written: float
+    """When its file was last written."""
     session: str | None = None
     """Which one, in a database of many."""
 
@@ -53,7 +61,7 @@ def local() -> list[Path]:
     ]
 
 
-def find(paths: Sequence[Path], since: float) -> tuple[list[Log], list[Skipped]]:
+def find(paths: Sequence[Path], since: float = 0) -> tuple[list[Log], list[Skipped]]:
     """Return the logs among files and folders, each once, but none that was last written before a time."""
     found, skipped = dict[Path, list[Log]](), list[Skipped]()
     for path in _files(paths, skipped):
@@ -61,9 +69,11 @@ def find(paths: Sequence[Path], since: float) -> tuple[list[Log], list[Skipped]]
             status = path.stat()
             if files.is_database(path):
                 sessions = opencode.sessions(path, since).items()
-                found.setdefault(path.resolve(), [Log(path, size, session) for session, size in sessions])
+                found.setdefault(
+                    path.resolve(), [Log(path, size, status.st_mtime, session) for session, size in sessions]
+                )
             elif status.st_mtime >= since:
-                found.setdefault(path.resolve(), [Log(path, status.st_size)])
+                found.setdefault(path.resolve(), [Log(path, status.st_size, status.st_mtime)])
         except OSError as error:
             skipped.append(Skipped(str(path), error.strerror or str(error)))
         except TranscriptError as error:
@@ -85,6 +95,9 @@ def _files(paths: Iterable[Path], skipped: list[Skipped]) -> Iterator[Path]:
         if not os.path.isdir(path):  # noqa: PTH112 (pathlib raises where it may not look)
             yield path
             continue
-        for folder, _, names in os.walk(path, onerror=note):
-            logs = (name for name in sorted(names) if name.endswith(_ENDINGS) and not name.endswith(_BESIDE_A_LOG))
-            yield from (Path(folder, name) for name in logs)
+        inside = (Path(folder, name) for folder, _, names in os.walk(path, onerror=note) for name in names)
+        yield from sorted(file for file in inside if _looks_like_a_log(file.name))
+
+
+def _looks_like_a_log(name: str) -> bool:
+    return name.endswith(_ENDINGS) and not name.endswith(_BESIDE_A_LOG)
