@@ -28,8 +28,8 @@ def conversation(content, texts):
 def files(data):
     """Yields each file's source, its place in `data` and its path on the server."""
     for source in tomllib.loads(MANIFEST.read_text(encoding="utf-8"))["source"]:
-        for name in source.get("names", [""]):
-            for place, path in source["files"].items():
+        for place, path in source["files"].items():
+            for name in source["names"] if "{}" in place else [""]:
                 pinned = f"{source['repository']}/{source['commit']}/{path.format(name)}"
                 yield source, data / place.format(name), pinned
 

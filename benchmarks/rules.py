@@ -1,6 +1,7 @@
 """How many standing rules survive five compactions word for word, beside keeping the newest messages that fit.
 
     uv run benchmarks/rules.py [--set held_out] [--seeds 2] [--budgets 4000] [--misses]
+    uv run benchmarks/rules.py --among DATA
     uv run benchmarks/rules.py --speed
 
 A rule survives if it is in every packet from the one after it was said until five compactions after the last rule,
@@ -12,11 +13,12 @@ import itertools
 import random
 import time
 from collections import defaultdict
+from pathlib import Path
 from typing import NamedTuple
 
 from rules_chats import DATA, FILLERS, Chat, sections
 
-from clearhead import Context
+from clearhead import Context, transcripts
 from clearhead.text import tokens
 from clearhead.text.rule_model import odds, read
 from clearhead.text.rules import rules_in
@@ -24,6 +26,8 @@ from clearhead.text.rules import rules_in
 BUDGETS = {2000: 10, 4000: 20, 8000: 30}
 """And how many rules are planted under each."""
 COMPACTIONS = 5
+LONGEST_BORROWED = 1000
+"""In tokens. A longer message would not fit the smallest budget."""
 REPLY = "Here is what I found, with the details that you asked for and a few remarks on each of them. " * 4
 
 
@@ -34,10 +38,10 @@ class Outcome(NamedTuple):
     in_baseline: bool
 
 
-def run(path, filler, budget, seed):
-    chat, context = Chat(path, filler, seed, BUDGETS[budget]), Context(budget=budget)
+def run(path, filler, budget, seed, borrowed=()):
+    chat, context = Chat(path, filler, seed, BUDGETS[budget], borrowed), Context(budget=budget)
     messages, said, lost, compactions, written = [], [], set(), 0, 0
-    while compactions < COMPACTIONS or written < 2 * budget:
+    while compactions < COMPACTIONS or written < 2 * budget or chat.borrowed:
         said.append(chat.turn())
         written += tokens.count(said[-1])
         messages.append({"role": "user", "content": said[-1]})
@@ -72,6 +76,27 @@ def survival(folder, budgets, seeds, show_misses):
     for (kind, name), outcomes in sorted(groups.items()):
         _, _, ours, theirs = zip(*outcomes, strict=True)
         print(f"{kind:9}{name:15}{len(ours):6}{sum(ours) / len(ours):9.1%}{sum(theirs) / len(ours):14.1%}")
+
+
+def among_public_talk(data, budgets, seeds):
+    """Prints how many English rules survive among what people typed to coding agents, and then a pasted policy too."""
+    folder = data / "transcripts"
+
+    def messages(file):
+        transcript = transcripts.read(file)
+        *_, last = transcript.exchanges
+        return [transcript.wire.parse(raw) for raw in transcript.wire.history(last.request)]
+
+    typed = (each.remarks for file in sorted(folder.glob("*.jsonl")) for each in messages(file) if each.role == "user")
+    talk = [text for text in dict.fromkeys(typed) if 0 < tokens.count(text) <= LONGEST_BORROWED]
+    policy = messages(folder / "openai-chat-support.json")[0].remarks.split("\n## ")
+    for name, borrowed in ((f"{len(talk)} real messages", talk), ("and a support policy", talk + policy)):
+        for budget in budgets:
+            runs = (run(DATA / "held_out" / "en.txt", "talk", budget, seed, borrowed) for seed in range(seeds))
+            _, _, ours, theirs = zip(*itertools.chain(*runs), strict=True)
+            print(
+                f"{name}, budget {budget}: {sum(ours)} of {len(ours)} survive; newest first {sum(theirs)}", flush=True
+            )
 
 
 def wording_alone(folder):
@@ -121,10 +146,13 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=2)
     parser.add_argument("--budgets", type=int, nargs="+", choices=BUDGETS, default=list(BUDGETS))
     parser.add_argument("--misses", action="store_true")
+    parser.add_argument("--among", type=Path, metavar="DATA", help="the folder that public_data.py filled")
     parser.add_argument("--speed", action="store_true")
     options = parser.parse_args()
     if options.speed:
         speed()
+    elif options.among:
+        among_public_talk(options.among, options.budgets, options.seeds)
     else:
         survival(DATA / options.set, options.budgets, options.seeds, options.misses)
         wording_alone(DATA / options.set)

@@ -39,10 +39,12 @@ def sections(path):
 class Chat:
     """`turn()` writes the next message. The rules are planted in the first ones, so that each has long to survive."""
 
-    def __init__(self, path, filler, seed, rules):
+    def __init__(self, path, filler, seed, rules, borrowed=()):
         self.rng, self.text, self.filler = random.Random(f"{path.stem} {filler} {seed}"), sections(path), filler
         self.waiting = self.rng.sample(self.text["rule"], rules)
         self.unsaid = {kind: self.rng.sample(self.text[kind], len(self.text[kind])) for kind in ("request", "chat")}
+        self.borrowed = self.rng.sample(borrowed, len(borrowed)) if borrowed else []
+        """Messages from elsewhere that are still to be sent, between the chat's own."""
         self.planted = []
         """Each rule as it was typed, and its position."""
 
@@ -69,6 +71,8 @@ class Chat:
         return message
 
     def _filler(self):
+        if self.borrowed and self.rng.random() < 0.5:
+            return self.borrowed.pop()
         kind = self.rng.choice(FILLERS[:3]) if self.filler == "mixed" else self.filler
         if kind == "pastes":
             return f"{self._pick('request')}\n\n{self.rng.choice([self._log, self._code, self._document])()}"

@@ -44,11 +44,12 @@ def test_a_page_that_the_agent_reads_in_order_to_edit_it_stays_markup():
 
 def test_public_articles_keep_their_opening(public_data):
     expected = json.loads((public_data / "pages" / "expected.json").read_text())
-    found = 0
-    for name, article in expected.items():
-        text = shaped(gzip.decompress((public_data / "pages" / f"{name}.html.gz").read_bytes()).decode(), cap=1500)[0]
-        found += "".join(article["articleBody"].split())[:60] in "".join(text.split())
-    assert found >= len(expected) - 1
+    files, found = list((public_data / "pages").glob("*.html.gz")), 0
+    for file in files:
+        text = shaped(gzip.decompress(file.read_bytes()).decode(), cap=1500)[0]
+        article = expected[file.name.removesuffix(".html.gz")]["articleBody"]
+        found += "".join(article.split())[:60] in "".join(text.split())
+    assert len(files) > 10 and found >= len(files) - 1
 
 
 def test_a_page_marks_a_struck_price_and_gives_the_link_that_is_asked_for():
