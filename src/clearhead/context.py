@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import dataclasses
 import os
-import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
-from typing import Any, Literal, Self
-
-import msgspec
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from clearhead import budget as budgets
 from clearhead import guard, identity, own_tools, prompts, toolset, tracing
@@ -18,21 +15,20 @@ from clearhead.beliefs.holds import untrusted_values
 from clearhead.beliefs.memory import COLLECTION, Memory
 from clearhead.beliefs.updates import Beliefs
 from clearhead.briefs.briefing import Assignment, Briefing
-from clearhead.children.link import Member, ParentLink
+from clearhead.children.link import Member
 from clearhead.children.recall import from_child
 from clearhead.conversation import Conversation
-from clearhead.errors import RequestError, SettingsError, StoreError
+from clearhead.errors import RequestError, SettingsError
 from clearhead.explain.why import Explanation, why
-from clearhead.identity import Claimant, Slide
 from clearhead.intake import call_key
-from clearhead.journal import caching, retention
+from clearhead.journal import retention
 from clearhead.journal.asides import PendingEvents
-from clearhead.journal.branch import Branch
-from clearhead.journal.journal import CHILD, Frame, Journal, key_of, name_by_opening, open_store, owner_anchor
+from clearhead.journal.journal import CHILD, Journal, open_store, owner_anchor
 from clearhead.journal.names import prefix_of
 from clearhead.journal.sqlite_database import IN_MEMORY
 from clearhead.journal.store import Records, Store
-from clearhead.packet import Packet, new_blobs, packet_of
+from clearhead.lookup import Lookup
+from clearhead.packet import Packet, packet_of
 from clearhead.policies import POLICIES, traits
 from clearhead.policies.fold import Policy
 from clearhead.policies.summariser import Function, Reply, Summariser
@@ -42,18 +38,18 @@ from clearhead.session import Session
 from clearhead.settings import fingerprint, load
 from clearhead.shapers.output import Shaper
 from clearhead.shaping import Shaping
-from clearhead.step import Services, step
+from clearhead.step import Services
 from clearhead.text import as_json, compact_json, mend
 from clearhead.tool_search import calls
 from clearhead.waiting import finished, started, within
-from clearhead.wire.formats import FORMATS, detect
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.message import Message
-from clearhead.wire.plain import Json, digest, plain, with_bytes
-from clearhead.wire.request import Reader, Request, items_of
+from clearhead.wire.plain import Json, plain, with_bytes
+
+if TYPE_CHECKING:
+    from clearhead.child_context import Child
 
 _SMALLEST_PAGE = 100
-_FRESH_SECONDS = 600
 
 Arguments = Mapping[str, Any] | str
 """A call's arguments, or the JSON text that the model wrote for them."""
@@ -98,7 +94,6 @@ class Context:
             )
         policy = policy if isinstance(policy, Policy) else POLICIES[chosen.policy]
         self._id, self._clock, self._prefix = id, clock, prefix_of(tenant)
-        self._reader = Reader(chosen.wire, chosen.user_results)
         self._journal = Journal(store if isinstance(store, Store) else open_store(chosen.store))
         owns_steps = bool(id) or (not self._is_lent and chosen.store in (None, IN_MEMORY))
         namespace = chosen.namespace and self._prefix + chosen.namespace
@@ -111,17 +106,8 @@ class Context:
             chosen, self._journal.store.search_index, sources, namespace and COLLECTION + namespace
         )
         self._member = Member(self._session, chosen)
-        # A function may search what only the present user may see. A namespace says who that is.
-        is_personal = sources and not namespace
-        self._sources = (
-            "" if is_personal else digest([msgspec.to_builtins(chosen.retrieval), self._source_set.names])[:12]
-        )
-        self._scope = digest([self._prefix, namespace, id])
-        self._given_name = ""
-        """The conversation's name, where the relay has found it from replies that the request does not hold."""
-        self._whole_reader = Reader(chosen.wire, chosen.user_results)
-        """For a request with the messages that its client has dropped put back."""
-        shaping, writer = Shaping(chosen, tuple(shapers)), Summariser(chosen.summariser, function)
+        shaping = Shaping(chosen, tuple(shapers))
+        writer = Summariser(chosen.summariser, function)
         has_briefs = policy is POLICIES["belief"] and bool(writer.window or chosen.summariser.same)
         self._briefing = Briefing(self._journal.store, shaping, writer, clock, self._prefix, has_briefs)
         self._due: tuple[Packet, Assignment] | None = None
@@ -135,29 +121,18 @@ class Context:
             self._briefing,
             owns_steps,
         )
+        # A function may search what only the present user may see. A namespace says who that is.
+        is_personal = bool(sources) and not namespace
+        self._lookup = Lookup(self._services, self._session, self._prefix, id, is_personal)
         self._prune()
 
     def prepare(self, request: Mapping[str, Any]) -> Packet:
         """Return the packet to send in place of a request, which holds the whole history and is not changed."""
         with self._session.lock, tracing.step() as describe:
             self._prune()
-            read = self._reader.read(request)
-            if not self._id:
-                guard.limits.check_has_id(read, self._settings.limits)
-            name, frame = self._given_name or self._name(read), self._frame(read)
-            conversation = None
-            while conversation is None:  # another process may decide this step first, and then its packet stands
-                slide = identity.find_slide(
-                    self._journal, read, name, frame, self._scope, self._session.owns_steps
-                ) or Slide(name)
-                whole = self._put_back(request, read, slide) if slide.may_put_back else request
-                self._session.begin(slide.name)
-                if whole is request:
-                    conversation = self._step(read, frame, slide)
-                else:
-                    conversation = self._step(self._whole_reader.read(whole), frame, Slide(slide.name))
-            self._session.end(conversation)
-            describe(conversation, packet := self._with_brief_assigned(conversation, packet_of(conversation, whole)))
+            conversation, whole = self._lookup.take_step(request)
+            packet = self._with_brief_assigned(conversation, packet_of(conversation, whole))
+            describe(conversation, packet)
             return packet
 
     def brief(self, packet: Packet, send: Callable[[dict[str, Any]], object]) -> Future[object] | None:
@@ -187,7 +162,8 @@ class Context:
             if last is None or (tip := last.branch.tip) is None:
                 raise RequestError("there is no packet that this could be the response to: call prepare first")
             reply = [] if self._session.owns_steps else _reply_in(body, last.request.wire)
-            hashed, receipts = identity.print_of(reply) if reply else "", identity.receipts(reply, tip)
+            hashed = identity.print_of(reply) if reply else ""
+            receipts = identity.receipts(reply, tip)
             with self._session.now() as conversation:
                 spends = budgets.spends(conversation, body, seconds, retries)
                 for spend in spends if self._session.owns_steps else ():
@@ -215,7 +191,8 @@ class Context:
             with self._session.lock:
                 return toolset.answer(self._session.prepared(), self._settings, name, arguments)
         if (parsed := _parsed(arguments)) is None:
-            return (prompts.cannot_recall if name == prompts.RECALL else not_recorded)(prompts.BAD_ARGUMENTS)
+            refusal = prompts.cannot_recall if name == prompts.RECALL else not_recorded
+            return refusal(prompts.BAD_ARGUMENTS)
         with self._session.now() as conversation:
             room = budgets.plan(conversation, self._settings).room.tokens
             page = max(
@@ -244,6 +221,8 @@ class Context:
 
     def child(self, task: str, *, tools: Iterable[str] | None = None, share: float = 0.25) -> Child:
         """Return a subagent's fresh context: this one's rules, some of its tools, and a share of its limits."""
+        from clearhead.child_context import Child  # it derives from this class
+
         with self._session.lock:
             link = self._member.spawn(task, tools, share)
             id = f"{self._session.name.removeprefix(self._prefix)}{CHILD}{link.number}"
@@ -274,7 +253,7 @@ class Context:
     def name_of(self, request: Mapping[str, Any]) -> str:
         """Return the name that the request's conversation has in the store."""
         with self._session.lock:
-            return self._prefix + self._id if self._id else self._name(self._reader.read(request))
+            return self._prefix + self._id if self._id else self._lookup.name_of(self._lookup.reader.read(request))
 
     def close(self) -> None:
         """Release the store, unless it was given open. Every step is already written."""
@@ -310,120 +289,6 @@ class Context:
     def _called(self, name: str, arguments: Arguments) -> tuple[str, dict[str, Any]]:
         parsed = _parsed(arguments)
         return self.unwrap(name, arguments) or (name, {"input": arguments} if parsed is None else parsed)
-
-    def _name(self, request: Request) -> str:
-        return self._prefix + (self._id or name_by_opening(request.chain[:1], self._settings.namespace))
-
-    def _edition(self) -> object:
-        """Return what tells this request from an older identical one, whose passages may be out of date."""
-        try:
-            return self._clock() // _FRESH_SECONDS, [(each.id, each.text) for each in self._memory or ()]
-        except StoreError:  # the step is on a copy of the journal, and its search will report the fault
-            return secrets.token_hex()
-
-    def _frame(self, request: Request) -> Frame:
-        whole = digest([self._services.settings_digest, request.wire.name, request.digests])
-        prompt = digest(request.wire.personal(request.digests, request.values))
-        return Frame(whole, self._sources, prompt, request.digests[request.wire.model_key][:8] if request.model else "")
-
-    def _put_back(self, request: Mapping[str, Any], read: Request, slide: Slide) -> Mapping[str, Any]:
-        """Return the request with the messages that its client has dropped."""
-        assert slide.branch
-        dropped, last = slice(slide.kept, slide.kept + slide.dropped), self._session.prepared()
-        if last and last.branch.tip == slide.branch.tip:
-            raws = [message.stored for message in last.messages[dropped]]
-        else:
-            digests = [arrival.digest for arrival in slide.branch.arrivals[dropped]]
-            raws = list(map(self._journal.store.blobs(slide.name, digests).__getitem__, digests))
-        items, place = items_of(request, read.wire), len(read.lead) + slide.kept
-        return {**request, read.wire.history_key: [*items[:place], *raws, *items[place:]]}
-
-    def _step(self, request: Request, frame: Frame, slide: Slide) -> Conversation | None:
-        """Return the journalled step of an identical request, or a new one. None if another process was quicker."""
-        journal, name, owns_steps = self._journal, slide.name, self._session.owns_steps
-        claimant = Claimant(journal, request, name, frame)
-        if self._id and request.wire.is_appended(request.values) and (newest := journal.store.newest(name)):
-            salt: object = newest.key  # the server appends each request, so none is a retry
-        elif owns_steps or not self._source_set.names:
-            salt = None
-        else:  # an identical request may be another user's, for whom a personal source finds other passages
-            salt = self._edition() if self._sources or claimant.answered else secrets.token_hex()
-        found = journal.retried(
-            name, request.chain, frame._replace(whole=digest([frame.whole, salt])) if salt else frame
-        )
-        if isinstance(found, Branch):
-            return self._retried(request, name, found)
-        start = journal.start(name, request.chain, found) if owns_steps else claimant.start(slide.branch, slide.is_sure)
-        key = key_of(name, request.chain, found)
-        filed = [*identity.filed(request, self._scope, key), *caching.records(request, key)]
-        start = start._replace(frame=found, also=filed, owner=self._session.owner)
-        decided = step(
-            request, start, guard.limits.prior_usage(journal, start, owns_steps), self._services, self._clock()
-        )
-        blobs = new_blobs(decided, decided.first_new, decided.previous.envelope)
-        branch = journal.commit(start, decided.branch, request.chain, decided.now, decided.events, blobs)
-        return decided.committed(branch) if branch else None
-
-    def _retried(self, request: Request, name: str, branch: Branch) -> Conversation:
-        """Return the conversation of a step that is sent again, with a stop if a limit has been reached since."""
-        assert branch.envelope and branch.tip
-        ours = self._journal.store.blobs(name, [branch.envelope.own_tools])[branch.envelope.own_tools]
-        conversation = Conversation(request, branch, ours, branch.tip.time, self._services.cache)
-        if not self._session.owns_steps:
-            return conversation
-        stop = guard.retried(conversation, self._journal, self._settings.limits, self._clock())
-        return conversation.committed(dataclasses.replace(branch, sent=stop)) if stop else conversation
-
-
-class Child(Context):
-    """A subagent's context. Send `task` as the first message, run your loop, and give the answer to `finish`."""
-
-    def __init__(self, link: ParentLink, options: Mapping[str, Any]) -> None:
-        super().__init__(**options)
-        self._link = self._member.link = link
-        self.task, self.ref = link.task, link.ref
-
-    def prepare(self, request: Mapping[str, Any]) -> Packet:
-        """Return a packet with the parent's rules in its system prompt, and only the tools that this child may use."""
-        if self._link.report:
-            raise RequestError(f"the child {self.ref} has finished: make another")
-        try:
-            body = self._link.bound(request, FORMATS[self._settings.wire] if self._settings.wire else detect(request))
-        except (AttributeError, KeyError, TypeError):
-            self._reader.read(request)  # it says what is wrong with the request
-            raise
-        packet = super().prepare(body)
-        with self._session.now() as conversation:
-            self._link.note_untrusted(conversation)
-        return packet
-
-    def observe(self, response: object, seconds: float | None = None, retries: int = 0) -> None:
-        """Take a response, and put its usage on the parent's bill too."""
-        super().observe(response, seconds, retries)
-        with self._session.now() as conversation:
-            self._link.note_reply(conversation, plain(response))
-
-    def check(self, name: str, arguments: Arguments) -> Literal["allow", "repeat", "hold"]:
-        """Also hold a tool that this child was not given, and a value that is untrusted in any ancestor."""
-        tool, given = self._called(name, arguments)
-        if self._link.tools is not None and tool not in (*self._link.tools, *own_tools.NAMES):
-            return "hold"
-        if self._settings.for_tool(tool).sensitive and self._link.parent.is_suspect(given):
-            return "hold"
-        return super().check(name, arguments)
-
-    def finish(self, answer: str) -> str:
-        """Take the child's answer, or its handoff. Return the report, to be sent to the parent as a tool's result."""
-        if not isinstance(answer, str):
-            raise RequestError(f"a child's answer is text, not a {type(answer).__name__}")
-        report = self._link.finish(self._member, answer)
-        self.close()
-        return report
-
-    def close(self) -> None:
-        """Put what is not yet billed on the parent's bill, and give back the rest of the slice."""
-        with self._session.now() as conversation:
-            self._link.close(conversation)
 
 
 def _split(summariser: Function | Mapping[str, object] | str | None) -> tuple[Function | None, object]:

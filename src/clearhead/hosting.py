@@ -1,4 +1,4 @@
-"""What our own ways in need of a `Context` beyond its public methods. None of them reads its attributes itself."""
+"""What the entry points need of a `Context` beyond its public methods. None of them reads its attributes itself."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 from msgspec.structs import replace
 
 from clearhead.briefs.briefing import Assignment, delivered
+from clearhead.child_context import Child
 from clearhead.children.link import MOST_DEPTH
-from clearhead.context import Child, Context
+from clearhead.context import Context
 from clearhead.conversation import Conversation
 from clearhead.guard import handoff
 from clearhead.journal.events import Spend, Step
@@ -61,12 +62,12 @@ def tip_of(context: Context) -> Step:
 
 def scope_of(context: Context) -> str:
     """Return a hash of its tenant, namespace and id."""
-    return context._scope
+    return context._lookup.scope
 
 
 def reach_of(context: Context) -> str:
     """Return a hash of where its passages come from. Empty if a source may give each user different ones."""
-    return context._sources
+    return context._lookup.sources
 
 
 def file_under(context: Context, parent: str) -> None:
@@ -76,16 +77,17 @@ def file_under(context: Context, parent: str) -> None:
 
 def steer(context: Context, name: str, requires: str) -> None:
     """Name the conversation of the next requests, and the step whose loss makes them raise `Forgotten`. Or neither."""
-    context._given_name, context._journal.requires = name, requires
+    context._lookup.given_name = name
+    context._journal.requires = requires
 
 
 def copy_last_step(context: Context, request: Mapping[str, Any], copy: Store) -> None:
     """Write to another store the line of steps that was last prepared, or else that the request goes on from."""
     journal, last = context._journal, context._session.last
     if last is None:
-        read = context._reader.read(request)
-        name = context._given_name or context.name_of(request)
-        if (step := journal.store.deepest(name, read.chain, context._frame(read).stored)) is None:
+        read = context._lookup.reader.read(request)
+        name = context._lookup.given_name or context.name_of(request)
+        if (step := journal.store.deepest(name, read.chain, context._lookup.frame_of(read).stored)) is None:
             return
         last = Conversation.restore(journal, step)
     *earlier, tip = last.branch.steps

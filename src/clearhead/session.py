@@ -31,8 +31,8 @@ class Session:
         owner: Records,
     ) -> None:
         """Begin with no step. `name` is None where the messages tell the conversation; `owner` names its namespace."""
-        self.lock, self._memory, self.owner = threading.RLock(), memory, owner
-        self._journal, self._name, self.owns_steps, self.clock = journal, name, owns_steps, clock
+        self.lock, self.memory, self.owner = threading.RLock(), memory, owner
+        self.journal, self._name, self.owns_steps, self.clock = journal, name, owns_steps, clock
         self.store = journal.store
         self.last: Conversation | None = None
         self.has_acted = False
@@ -47,9 +47,11 @@ class Session:
 
     def begin(self, name: str) -> None:
         """Store what was written before the first step, now that the conversation has a name."""
-        for aside in self._unshared if self.last is None else ():
-            asides.write(self.store, name, None, aside, self.clock(), self.owner)
-        self._unshared, self.has_acted = [], False
+        if self.last is None:
+            for aside in self._unshared:
+                asides.write(self.store, name, None, aside, self.clock(), self.owner)
+        self._unshared = []
+        self.has_acted = False
 
     def end(self, conversation: Conversation) -> None:
         """Remember the conversation of the step that was just taken."""
@@ -60,7 +62,7 @@ class Session:
         if self._name and (newest or self.last is None):
             step = self.store.newest(self._name)
             if step is None or self.last is None or step != self.last.branch.tip:
-                return Conversation.restore(self._journal, step) if step else None
+                return Conversation.restore(self.journal, step) if step else None
         return self.last
 
     @contextlib.contextmanager
@@ -83,8 +85,9 @@ class Session:
         if self.name and not write(self.store, self.name, conversation.branch.tip, aside, conversation.now, also):
             # The conversation was forgotten meanwhile, and a memory that was just made in it must go too.
             updates = (event for event in aside.events if isinstance(event, Update))
-            retract(self._memory, {each.claim.id for update in updates for each in update.revisions}, self.name)
-        self._unshared += [] if self._is_stored else [aside]
+            retract(self.memory, {each.claim.id for update in updates for each in update.revisions}, self.name)
+        if not self._is_stored:
+            self._unshared.append(aside)
 
     @property
     def _is_stored(self) -> bool:

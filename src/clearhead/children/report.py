@@ -47,8 +47,12 @@ def write(
             if at not in passages or passages[at].authority == authority:
                 cited = citable.citation(quote)
                 passages[at] = Passage(at, "user" if is_from_user(cited) else cited.author, authority, text, cited.date)
-    body = [short, *[prompts.report_cut(ref)] * (short != answer), *[prompts.SOURCES] * bool(sources)]
-    report = disarmed("\n".join([*body, *dict.fromkeys(sources)]))
+    lines = [short]
+    if short != answer:
+        lines.append(prompts.report_cut(ref))
+    if sources:
+        lines += [prompts.SOURCES, *dict.fromkeys(sources)]
+    report = disarmed("\n".join(lines))
     return mend(f"{prompts.report_header(ref, is_tainted, can_recall)}\n{report}"), list(passages.values())
 
 

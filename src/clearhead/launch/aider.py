@@ -40,7 +40,8 @@ def set_up(command: Command) -> None:
         variables |= variables_in(path)
     entries = command.take("--set-env") or _listed(option("set-env"))
     variables |= {name.strip(): value.strip() for name, _, value in (each.partition("=") for each in entries)}
-    variables |= {"OPENAI_API_BASE": base} if (base := option("openai-api-base")) else {}
+    if base := option("openai-api-base"):
+        variables["OPENAI_API_BASE"] = base
     provider, has_prefix, _ = str(option("model") or "").partition("/")
     if has_prefix and provider not in _PROVIDERS:
         raise bypass(f"Aider's model is from {provider}", f"choose one from {', '.join(_PROVIDERS)}")

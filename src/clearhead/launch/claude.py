@@ -71,9 +71,8 @@ def _upstream(variables: dict[str, str]) -> tuple[str, str]:
                 "put a Bedrock API key in AWS_BEARER_TOKEN_BEDROCK"
             )
         where = variables.get("AWS_REGION") or variables.get("AWS_DEFAULT_REGION") or ""
-        return _BEDROCK, variables.get(
-            _BEDROCK
-        ) or f"https://bedrock-runtime.{region(where, 'AWS_REGION')}.amazonaws.com"
+        base = variables.get(_BEDROCK) or f"https://bedrock-runtime.{region(where, 'AWS_REGION')}.amazonaws.com"
+        return _BEDROCK, base
     if is_on(variables.get("CLAUDE_CODE_USE_VERTEX")):
         return _VERTEX, variables.get(_VERTEX) or f"{_GLOBAL_VERTEX}/v1"
     return _BASE, variables.get(_BASE) or _DEFAULT
@@ -81,7 +80,7 @@ def _upstream(variables: dict[str, str]) -> tuple[str, str]:
 
 def _given_settings(command: Command) -> dict[str, Any]:
     """Return the user's own `--settings`. Claude Code reads only one, so ours has to include it."""
-    value = ["{}", *command.values("--settings")][-1]
+    value = command.last("--settings", "{}")
     if value.lstrip().startswith("{"):
         return parsed(value, "--settings")
     if not Path(value).exists():
@@ -93,7 +92,7 @@ def _configured_variables(command: Command) -> dict[str, str]:
     """Return the variables that the user's and the project's settings set."""
     own_folder = command.variables.get("CLAUDE_CONFIG_DIR")
     state = settings_in(Path(own_folder or Path.home(), ".claude.json"))
-    sources = ["user,project,local", *command.values("--setting-sources")][-1] * (not command.flag("--restricted"))
+    sources = "" if command.flag("--restricted") else command.last("--setting-sources", "user,project,local")
     user = Path(own_folder or Path.home() / ".claude", "settings.json")
     variables = _variables(state) | (_variables(settings_in(user)) if "user" in sources else {})
     files = [("project", Path.cwd() / ".claude/settings.json")]

@@ -58,7 +58,8 @@ def reroute(url: str, headers: dict[str, str]) -> str:
     """
     if headers.get(_PROJECT_HEADER, "").startswith(_MARK):
         headers[TOKEN_HEADER], _, project = headers.pop(_PROJECT_HEADER).removeprefix(_MARK).partition(":")
-        headers |= {_PROJECT_HEADER: project} if project else {}
+        if project:
+            headers[_PROJECT_HEADER] = project
     is_chatgpt = "chatgpt-account-id" in headers and url.startswith(f"{_API}/")
     return _CHATGPT + url.removeprefix(_API) if is_chatgpt else url
 

@@ -45,6 +45,11 @@ class Command:
         """Return the values that the arguments give to a flag, under any of its names."""
         return self._split(flags)[0]
 
+    def last(self, flag: str, default: str) -> str:
+        """Return the last value that the arguments give to a flag, or else the default."""
+        values = self.values(flag)
+        return values[-1] if values else default
+
     def take(self, *flags: str) -> list[str]:
         """Return a flag's values, and remove it from the arguments."""
         values, self.arguments = self._split(flags)
@@ -65,12 +70,14 @@ class Command:
             return {}
         listed = configured.get("no_proxy") or configured.get("NO_PROXY") or ""
         direct = listed if listed == "*" else f"{listed},127.0.0.1".lstrip(",")
-        self.variables |= (changed := {"NO_PROXY": direct, "no_proxy": direct})
+        changed = {"NO_PROXY": direct, "no_proxy": direct}
+        self.variables |= changed
         return changed
 
     @property
     def _end(self) -> int:
-        return [*self.arguments, "--"].index("--")
+        """Where the flags end."""
+        return self.arguments.index("--") if "--" in self.arguments else len(self.arguments)
 
     def _split(self, flags: tuple[str, ...]) -> tuple[list[str], list[str]]:
         values, others, words = [], [], iter(self.arguments[: self._end])

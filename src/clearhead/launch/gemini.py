@@ -72,11 +72,12 @@ def _check_login(command: Command, variables: dict[str, str], layers: list[dict[
 def _dotenv(command: Command, home: Path, layers: list[dict[str, Any]], is_trusted: bool) -> dict[str, str]:
     """Return what Gemini CLI takes from the nearest `.env`. A folder that is not trusted cannot name an upstream."""
     skips_local = command.flag("--ignore-env") or _last(layers, "advanced", "ignoreLocalEnv")
-    paths = [
-        path
-        for folder in (*upwards(), home)
-        for path in [folder / ".gemini/.env"] * is_trusted + [folder / ".env"] * (folder == home or not skips_local)
-    ]
+    paths = []
+    for folder in (*upwards(), home):
+        if is_trusted:
+            paths.append(folder / ".gemini/.env")
+        if folder == home or not skips_local:
+            paths.append(folder / ".env")
     found = next((variables_in(path) for path in paths if path.exists()), {})
     return {name: value for name, value in found.items() if is_trusted or name in ("GOOGLE_API_KEY", _LOCATION)}
 

@@ -21,7 +21,7 @@ from clearhead.proxy.upstream import Upstream, forwarded
 from clearhead.proxy.workers import Workers
 from clearhead.relay.caller import PREFIX
 from clearhead.relay.conversation import Fault
-from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Spawn, Steps, Work, drive_async
+from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Spawn, Steps, Work, drive_async, pass_rest
 from clearhead.relay.exchange import Exchange
 from clearhead.relay.pool import Pool
 from clearhead.relay.report import log, printable
@@ -133,17 +133,10 @@ class _RequestHandler:
         except (aiohttp.ClientError, TimeoutError) as error:
             if self._response and self._request.transport:
                 self._request.transport.close()  # the stream broke, and the client must not take it for whole
-            # The text of other errors may hold the query, and so a key.
-            cause: object = error if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
-            if isinstance(error, aiohttp.ClientHttpProxyError):
-                cause = f"the proxy in HTTPS_PROXY answered {error.status}"
-            elif isinstance(error, aiohttp.ClientConnectorCertificateError):
-                cause = f"{error.certificate_error}. If your company signs it, name its authority in SSL_CERT_FILE"
-            message = f"no reply from the upstream {upstream.base}: {cause}"
+            message = f"no reply from the upstream {upstream.base}: {_cause(error)}"
             log.warning("%s", message)
-            return self._response or await self._fail(
-                504 if isinstance(error, TimeoutError) else 502, message, "upstream"
-            )
+            status = 504 if isinstance(error, TimeoutError) else 502
+            return self._response or await self._fail(status, message, "upstream")
         except Exception as error:
             log.exception("could not serve a request")
             return await self._fail(500, f"Clearhead failed with {type(error).__name__} (see its log)", "fault")
@@ -152,7 +145,7 @@ class _RequestHandler:
         proxy, request, headers = self._proxy, self._request, self._headers
         if proxy.in_flight > proxy.most_requests:
             raise Denied(503, f"the proxy is serving its limit of {proxy.most_requests} requests (--max-requests)")
-        if "upgrade" in headers and headers["upgrade"].lower() == "websocket":
+        if headers.get("upgrade", "").lower() == "websocket":
             raise Denied(426, "the proxy does not relay WebSockets: use HTTP")
         if not request.rel_url.raw_path.startswith("/") or {".", ".."} & set(request.path.split("/")):
             raise Denied(400, "the path must start with / and have no dot segments")
@@ -256,10 +249,19 @@ class _UpstreamConnection:
             self._reply.release()
 
 
+def _cause(error: Exception) -> str:
+    """Return why no reply came. The text of most errors is left out, since it may hold the query, and so a key."""
+    if isinstance(error, aiohttp.ClientHttpProxyError):
+        return f"the proxy in HTTPS_PROXY answered {error.status}"
+    if isinstance(error, aiohttp.ClientConnectorCertificateError):
+        return f"{error.certificate_error}. If your company signs it, name its authority in SSL_CERT_FILE"
+    return str(error) if isinstance(error, aiohttp.ClientConnectorError) else type(error).__name__
+
+
 def _passed_through(send: Send) -> Steps[None]:
-    yield (yield send)
-    while chunk := (yield Read()):
-        yield chunk
+    head = yield send
+    yield head
+    yield from pass_rest()
 
 
 async def _written(writing: Any) -> None:

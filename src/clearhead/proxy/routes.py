@@ -6,14 +6,11 @@ request's from its path: `/TOKEN/https/api.openai.com/v1/responses`. Only who kn
 
 from __future__ import annotations
 
-import contextlib
 from urllib.parse import urlsplit
-
-from yarl import URL
 
 from clearhead.errors import SettingsError
 from clearhead.proxy.access import TOKEN_HEADER, Denied, Options
-from clearhead.proxy.upstream import Upstream, origin_of
+from clearhead.proxy.upstream import Upstream, origin_of, plain_url
 from clearhead.wire.signing import signature_in
 
 _HERE = {"localhost", "127.0.0.1", "0.0.0.0"}
@@ -21,11 +18,9 @@ _HERE = {"localhost", "127.0.0.1", "0.0.0.0"}
 
 def private_url(proxy: str, token: str, base: str, name: str) -> str:
     """Return the URL that leads to `base` through a private proxy. `name` says where `base` was set, for the error."""
-    with contextlib.suppress(ValueError):
-        url = URL(base)
-        if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment or url.user):
-            return f"{proxy}/{token}/{url.scheme}/{url.raw_authority}{url.raw_path.rstrip('/')}"
-    raise SettingsError(f"bad {name}: expected an http or https URL, with no password or query in it")
+    if (url := plain_url(base)) is None:
+        raise SettingsError(f"bad {name}: expected an http or https URL, with no password or query in it")
+    return f"{proxy}/{token}/{url.scheme}/{url.raw_authority}{url.raw_path.rstrip('/')}"
 
 
 class Routes:
@@ -62,7 +57,7 @@ class Routes:
         if (name := f"{url.scheme}://{url.netloc}") not in self._upstreams:
             # Local servers state their window. A hosted provider gets no request that the agent did not make.
             self._upstreams[name] = Upstream(origin_of(name, "upstream"), options.timeout, url.scheme == "http")
-        return self._upstreams[name], (url.path or "/") + (url.query and f"?{url.query}")
+        return self._upstreams[name], (url.path or "/") + (f"?{url.query}" if url.query else "")
 
     async def aclose(self) -> None:
         for upstream in self._upstreams.values():

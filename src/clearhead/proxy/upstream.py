@@ -31,13 +31,20 @@ _OF_ONE_HOP = frozenset(
 
 def origin_of(text: str, name: str = "--upstream", example: str = "https://api.openai.com") -> URL:
     """Return a checked base URL. `name` and `example` are for the error."""
+    if (url := plain_url(text)) is None:
+        raise SettingsError(f"bad {name}: expected a URL such as {example}, with no key or query in it")
+    if wire := served_at(url.path):
+        raise SettingsError(f"bad {name}: leave out {wire.path}, as in {example}")
+    return url
+
+
+def plain_url(text: str) -> URL | None:
+    """Return an HTTP or HTTPS URL that has no user, query or fragment. None for any other text."""
     with contextlib.suppress(ValueError):
         url = URL(text)
         if url.scheme in ("http", "https") and url.host and not (url.query_string or url.fragment or url.user):
-            if wire := served_at(url.path):
-                raise SettingsError(f"bad {name}: leave out {wire.path}, as in {example}")
             return url
-    raise SettingsError(f"bad {name}: expected a URL such as {example}, with no key or query in it")
+    return None
 
 
 def forwarded(headers: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:

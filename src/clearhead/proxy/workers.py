@@ -1,6 +1,6 @@
 """Run blocking work on threads, so that large jobs cannot crowd out small ones.
 
-Python runs one thread at a time, and a small job needs its turn hundreds of times. Spawn twenty busy threads it would
+Python runs one thread at a time, and a small job needs its turn hundreds of times. Beside twenty busy threads it would
 wait for seconds, so large jobs queue instead. Running more of them at once would not finish them any sooner.
 """
 

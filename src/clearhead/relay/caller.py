@@ -43,15 +43,21 @@ def caller_of(headers: Mapping[str, str], query: str, tenant: str | None) -> Cal
     """Return who sent these headers, whose names are in lower case. An unnamed tenant is a hash of the credentials."""
     session = next((headers[name] for name in _SESSIONS if headers.get(name)), "")
     subagent = f".{headers[_SUBAGENT]}" if session and headers.get(_SUBAGENT) else ""
-    names = [tenant or _keyed(headers, query), headers.get(f"{PREFIX}conversation") or session + subagent]
-    names.append(headers.get(f"{PREFIX}namespace", ""))
-    parent = session if subagent else next(filter(None, map(headers.get, _PARENTS)), "")
-    names.append(headers.get(f"{PREFIX}parent") or ("" if headers.get(f"{PREFIX}conversation") else parent))
-    if any(len(name) > _LONGEST_NAME or mend(name) != name for name in names):
+    named = headers.get(f"{PREFIX}conversation")
+    parent = headers.get(f"{PREFIX}parent")
+    if not (parent or named):
+        parent = session if subagent else next(filter(None, map(headers.get, _PARENTS)), None)
+    caller = Caller(
+        tenant=tenant or _keyed(headers, query),
+        id=named or session + subagent or None,
+        namespace=headers.get(f"{PREFIX}namespace") or None,
+        parent=parent or None,
+    )
+    if any(len(name) > _LONGEST_NAME or mend(name) != name for name in caller if name):
         raise RequestError(f"a tenant, conversation or namespace must be UTF-8, in at most {_LONGEST_NAME} characters")
-    if names[0].endswith(OBSERVED):
+    if caller.tenant.endswith(OBSERVED):
         raise RequestError(f"a tenant's name may not end in {OBSERVED}: what is only observed is kept under such names")
-    return Caller(names[0], names[1] or None, names[2] or None, names[3] or None)
+    return caller
 
 
 def bare(credential: str) -> str:

@@ -78,15 +78,17 @@ class RelayConversation:
 
     def _reset(self) -> None:
         self._fallback = FallbackContext(self._watched, self._options, self._parent)
-        context, tenant = self._fallback.context, self._options["tenant"]
+        context = self._fallback.context
         self._settings = hosting.settings_of(context)
         self.hidden_rounds = HiddenRounds(self._wire, self._store, hosting.scope_of(context), bool(self._options["id"]))
-        self._windows = Windows(self._store, self._settings, self._wire, tenant, self._upstream)
+        self._windows = Windows(self._store, self._settings, self._wire, self._options["tenant"], self._upstream)
         self._audit = RunningAudit(self._origin) if self._origin else None
         self.name = ""
         self._opening: tuple[object, str] = None, ""
-        self._fields: tuple[Json, Audience] = {}, Audience("", "")
-        """The last request's first message and personal fields, each with what follows from it."""
+        """The last request's first message, and the name that follows from it."""
+        self._personal: Json = {}
+        """The last request's fields that may describe the user."""
+        self._audience = Audience("", "")
         self._last: faults.Sent | None = None
         self._prepared_at, self._is_fitted, self._has_asked = 0.0, False, False
 
@@ -134,7 +136,8 @@ class RelayConversation:
 
     def prepare(self, request: Json, advertised: Window | None) -> Outgoing:
         """Return what to send for a restored request: its packet, or after a fault of ours a safe substitute."""
-        name, is_over = self.name if self.hidden_rounds.has_slid else "", False
+        name = self.name if self.hidden_rounds.has_slid else ""
+        is_over = False
         try:
             fitted = self._windows.settings(self.name, request, advertised)
             try:
@@ -156,7 +159,7 @@ class RelayConversation:
         if packet.enforce:
             raise Stopped(packet.handoff)
         is_faulty = self._fallback.is_on_a_copy and not self.is_forgotten
-        return Outgoing(packet.request, packet, WITHOUT_THE_STORE * is_faulty, is_over)
+        return Outgoing(packet.request, packet, WITHOUT_THE_STORE if is_faulty else "", is_over)
 
     def assignment(self, taken: Outgoing) -> Assignment | None:
         """Return the job of writing a brief, if the packet wants one and the store can keep it."""
@@ -229,11 +232,13 @@ class RelayConversation:
             self.hidden_rounds.remember(items, true if could_hide else items, last.results, could_hide)
             if not self._fallback.is_on_a_copy:
                 self.hidden_rounds.save(self._last_step_key)
+            if not self._wire.is_held(last.response):
+                return
             shown_id, last_id = shown.get(self._wire.id_key), last.response.get(self._wire.id_key)
-            if self._wire.is_held(last.response) and (last.results or shown_id != last_id):
+            if last.results or shown_id != last_id:
                 record = {"id": last_id, "results": last.results}
                 self._continuations.keep(self.name, str(shown_id), record, self._last_step_key)
-            for id, hidden in hidden_after(self._wire, rounds if self._wire.is_held(last.response) else []).items():
+            for id, hidden in hidden_after(self._wire, rounds).items():
                 self._continuations.keep(self.name, id, {"id": id, "results": hidden}, self._last_step_key)
 
     @property
@@ -252,15 +257,15 @@ class RelayConversation:
         wire = self._wire
         lead = items[: wire.lead_count(items)]
         fields = wire.personal(request | {wire.history_key: lead}, request)
-        if fields != self._fields[0]:
+        if fields != self._personal:
             read = {key: wire.unmarked(without_credentials(value, key)) for key, value in fields.items()}
             prompt = digest([read[wire.history_key], *map(read.get, wire.prompt_keys)])
             sources = hosting.reach_of(self._fallback.context)
             rest = sources and digest([sources, read])
-            if Audience(prompt, rest) != self._fields[1] and not self._options["id"]:
+            if Audience(prompt, rest) != self._audience and not self._options["id"]:
                 self._last = None  # it may be another user's
-            self._fields = fields, Audience(prompt, rest)
-        return self._fields[1]
+            self._personal, self._audience = fields, Audience(prompt, rest)
+        return self._audience
 
     def _substitute(self, request: Json, error: Exception) -> Outgoing:
         """Return what may be sent after we failed to make a packet. Raise `Fault` if nothing may."""
@@ -268,7 +273,7 @@ class RelayConversation:
             raise self._fault(error, "the limits cannot be checked") from error
         wire, last, sent = self._wire, self._last, None
         with contextlib.suppress(Exception):
-            is_own = self._options["id"] or self._fields[1].rest
+            is_own = self._options["id"] or self._audience.rest
             if not (last and is_own and faults.is_extended(wire, last, request)):
                 last = None
                 if earlier := faults.previous(wire, request):

@@ -6,8 +6,11 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+from clearhead.errors import ClearheadError
+
 LARGE_BYTES = 16_000
 """Work on this much text takes about ten milliseconds. From here on, the proxy has it wait its turn."""
+MOST_REPLY_BYTES = 256 * 2**20
 
 T = TypeVar("T")
 
@@ -70,15 +73,37 @@ Effect = Send | Read | Work | Pause | Spawn
 Steps = Generator[Effect | Head | bytes, Any, T]
 
 
+def check_size(size: int) -> None:
+    """Raise `ClearheadError` if so many bytes are too many for one reply."""
+    if size > MOST_REPLY_BYTES:
+        raise ClearheadError(f"the upstream's reply is past the limit of {MOST_REPLY_BYTES:,} bytes")
+
+
+def read_rest() -> Steps[bytes]:
+    """Return all that is left of the upstream's response."""
+    body = bytearray()
+    while chunk := (yield Read()):
+        body += chunk
+        check_size(len(body))
+    return bytes(body)
+
+
+def pass_rest() -> Steps[None]:
+    """Give the client all that is left of the upstream's response, as it comes."""
+    while chunk := (yield Read()):
+        yield chunk
+
+
 def drive(steps: Steps[T], perform: Callable[[Effect], Any]) -> Generator[Head | bytes, None, T]:
     """Run the steps, and yield what they have for the client."""
     resume, answer = steps.send, None
     try:
         while True:
             try:
-                step, resume, answer = resume(answer), steps.send, None
+                step = resume(answer)
             except StopIteration as end:
                 return end.value  # type: ignore[no-any-return]
+            resume, answer = steps.send, None
             if isinstance(step, Head | bytes):
                 yield step
                 continue
@@ -107,9 +132,10 @@ async def drive_async(
     try:
         while True:
             try:
-                step, resume, answer = resume(answer), steps.send, None
+                step = resume(answer)
             except StopIteration:
                 return
+            resume, answer = steps.send, None
             if isinstance(step, Head | bytes):
                 yield step
                 continue

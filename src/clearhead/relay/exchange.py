@@ -4,20 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TypeVar
 
-from clearhead.briefs.briefing import Assignment
 from clearhead.errors import ClearheadError, RequestError, Stopped
-from clearhead.journal.events import Event
-from clearhead.policies.summariser import Reply
-from clearhead.relay.caller import PREFIX, PURPOSE, Caller
-from clearhead.relay.conversation import Outgoing, RelayConversation
-from clearhead.relay.effects import LARGE_BYTES, Head, Read, Send, Spawn, Steps, Work
+from clearhead.relay.briefs import write_brief
+from clearhead.relay.caller import PREFIX, Caller
+from clearhead.relay.conversation import Outgoing
+from clearhead.relay.effects import LARGE_BYTES, Head, Read, Send, Spawn, Steps, Work, check_size, pass_rest, read_rest
 from clearhead.relay.holdout import Ticket
 from clearhead.relay.loop import Round, run_rounds
-from clearhead.relay.pool import Pool
+from clearhead.relay.pool import Loan, Pool
 from clearhead.relay.report import Report, log
 from clearhead.relay.retries import Failure, RetryLimits, pause, send_with_retries
 from clearhead.relay.untouched import forward_metered, is_bypassed
@@ -38,7 +35,6 @@ from clearhead.wire.overflow import (
 )
 from clearhead.wire.plain import Json, decoded, encoded, object_in, size_in_bytes
 
-MOST_REPLY_BYTES = 256 * 2**20
 _TOTAL = "clearhead_total"
 """The key, within a reply's usage, of what all its rounds used together."""
 _OVERFLOW_STATUSES = (200, 400, 413, 422, 500)
@@ -47,7 +43,6 @@ _LONGEST_PAUSE = 20
 _UNAVAILABLE = 503
 # Reading a body, with no other work on it, takes about this share of the time.
 _READING_SHARE = 64
-_T = TypeVar("_T")
 _OF_THE_BODY = ("content-length", "content-encoding", "transfer-encoding")
 
 
@@ -92,11 +87,13 @@ class Exchange:
         self.report = Report()
         self._given_headers = headers
         self._request: Json = {}
+        self._restored: Json = {}
+        """The request with its hidden rounds put back."""
         self._ticket: Ticket | None = None
         """Set in a holdout, until the request is metered."""
         self._is_awaited = False
         """Whether the model is at work on a reply whose usage has not come yet."""
-        self._taken: tuple[RelayConversation, Hashable, str] | None = None
+        self._loan: Loan | None = None
         self._joiner: StreamJoiner | None = None
         """Set once the client's stream has begun."""
         self._sends = 0
@@ -114,8 +111,10 @@ class Exchange:
         try:
             if (yield from self._is_left_alone()):
                 yield from self._forward()
+            elif self._pool.observes:
+                yield from self._observe()
             else:
-                yield from self._observe() if self._pool.observes else self._relay()
+                yield from self._relay()
         except Exception:
             self._give_back()
             raise
@@ -129,8 +128,8 @@ class Exchange:
 
     def _is_left_alone(self) -> Steps[bool]:
         """Find the request's arm. Return whether it is held out or bypassed."""
-        bypasses, holdout = is_bypassed(self._given_headers, self._pool.settings), self._pool.holdout
-        if holdout:
+        bypasses = is_bypassed(self._given_headers, self._pool.settings)
+        if holdout := self._pool.holdout:
 
             def admit() -> Ticket | None:
                 with contextlib.suppress(RequestError):  # the relay, or else the upstream, says what is wrong
@@ -141,7 +140,8 @@ class Exchange:
         if ticket := self._ticket:
             self.report.arm, self.report.conversation = ticket.entry.arm, ticket.name
             self.report.metered_as = "" if self._caller.id else ticket.name
-        self.report.arm = "bypassed" if bypasses else self.report.arm
+        if bypasses:
+            self.report.arm = "bypassed"
         return self.report.arm in ("holdout", "bypassed")
 
     def _forward(self) -> Steps[None]:
@@ -154,13 +154,11 @@ class Exchange:
             yield Work(partial(self._meter, response))
 
         if self._ticket:
-            yield from forward_metered(
-                self._wire, self._request, self._body, MOST_REPLY_BYTES, self._send, self._head, meter
-            )
-            return
-        yield self._head((yield from self._send(self._body)))
-        while chunk := (yield Read()):
-            yield chunk
+            yield from forward_metered(self._wire, self._request, self._body, self._send, self._head, meter)
+        else:
+            head = yield from self._send(self._body)
+            yield self._head(head)
+            yield from pass_rest()
 
     def _count(self, response: Json) -> None:
         self.report.add(response)
@@ -169,15 +167,16 @@ class Exchange:
     def _meter(self, shown: Json | None) -> None:
         ticket, self._ticket = self._ticket, None
         if ticket and self._pool.holdout:
+            rounds = [*self.report.reported, None] if self._is_awaited else self.report.reported
             try:
-                self._pool.holdout.meter(ticket, self.report.reported + [None] * self._is_awaited, shown)
+                self._pool.holdout.meter(ticket, rounds, shown)
             except Exception:  # the reply is paid for, and is not to be lost for this
                 log.exception("%s: could not meter a request", ticket.name)
 
     def _relay(self) -> Steps[None]:
-        request = yield from self._started(self._begin)
+        yield from self._start(self._begin)
         try:
-            rounds = yield from run_rounds(self._wire, request, self._ask, self._conversation.answer)
+            rounds = yield from run_rounds(self._wire, self._restored, self._ask, self._conversation.answer)
         except _Refused as refused:
             self._give_back()
             yield from self._pass_on(refused)
@@ -193,29 +192,30 @@ class Exchange:
             head, body = self._whole
             yield from self._send_whole(head, body if shown == rounds[-1].response else encoded(shown))
 
-    def _started(self, function: Callable[[], _T]) -> Steps[_T]:
-        """Take the conversation from the pool, then call the function. Small work makes only one trip to a thread."""
+    def _start(self, begin: Callable[[], None]) -> Steps[None]:
+        """Take the conversation from the pool, then call `begin`. Small work makes only one trip to a thread."""
 
-        def attempt() -> tuple[_T] | int:
-            bytes_to_process = self._open()
-            return (function(),) if bytes_to_process < LARGE_BYTES else bytes_to_process
+        def begin_if_small() -> int:
+            size = self._open()
+            if size < LARGE_BYTES:
+                begin()
+            return size
 
-        done = yield Work(attempt, len(self._body) // _READING_SHARE)
-        result: _T = done[0] if isinstance(done, tuple) else (yield Work(function, done))
-        return result
+        size = yield Work(begin_if_small, len(self._body) // _READING_SHARE)
+        if size >= LARGE_BYTES:
+            yield Work(begin, size)
 
-    def _begin(self) -> Json:
-        request = self._conversation.restore(self._request)
+    def _begin(self) -> None:
+        self._restored = self._conversation.restore(self._request)
         self.report.conversation = self._conversation.name
-        self._prepare(request)
+        self._prepare(self._restored)
         self._ready = True
-        return request
 
     def _open(self) -> int:
         """Take the conversation. Return about how many bytes of the request need work."""
         request = self._parsed()
-        self._taken = self._pool.take(self._wire, self._caller, self._upstream, request)
-        self._conversation = self._taken[0]
+        self._loan = self._pool.take(self._wire, self._caller, self._upstream, request)
+        self._conversation = self._loan.conversation
         return self._conversation.bytes_to_process(self._wire.history(request), len(self._body))
 
     def _parsed(self) -> Json:
@@ -234,7 +234,7 @@ class Exchange:
         """Get the model's response to one round's history, and note what it tells about the upstream."""
         if not self._ready:
             may_compact = self._conversation.may_compact(size_in_bytes(self._wire.history(request)[-1:]))
-            yield Work(partial(self._prepare, request), len(self._body) * may_compact)
+            yield Work(partial(self._prepare, request), len(self._body) if may_compact else 0)
         self._ready = False
         (response, hidden, seconds), resends = yield from send_with_retries(
             partial(self._attempt, request),
@@ -251,24 +251,15 @@ class Exchange:
             self._unlogged = partial(self._log_round, response, seconds, resends.total)
         self._count(response)
         # Only now is the packet in the provider's cache.
-        assignment = self._conversation.assignment(outgoing)
-        if assignment:
-            seconds, pool = self._pool.settings.summariser.timeout, self._pool
-            yield Spawn(
-                write_brief(
-                    assignment,
-                    self._wire,
-                    self._asking_for_usage(outgoing),
-                    self._headers,
-                    seconds,
-                    pool.count_brief,
-                )
-            )
+        if assignment := self._conversation.assignment(outgoing):
+            packet = self._asking_for_usage(outgoing)
+            yield Spawn(write_brief(self._pool, assignment, self._wire, packet, self._headers))
         return response, hidden
 
     def _attempt(self, request: Json) -> Steps[tuple[Json, HiddenTools, float]]:
         """Send the packet once. Return the response, our tools in the packet, and the seconds that it took."""
-        hidden, started = self._conversation.hidden_tools(request, self._outgoing.request), time.monotonic()
+        hidden = self._conversation.hidden_tools(request, self._outgoing.request)
+        started = time.monotonic()
         try:
             response = yield from self._round(self._encoded, hidden)
         except BaseException:  # also a hang-up: the step is in the journal, and this may be its last request
@@ -290,8 +281,7 @@ class Exchange:
         page = b""
         with contextlib.suppress(Exception):  # each driver has its own errors, and the reply is not to be lost for one
             yield Send(b"", dict(self._headers), OLLAMA_PAGE)
-            while chunk := (yield Read()):
-                _checked(len(page := page + chunk))
+            page = yield from read_rest()
         if window := ollama_window(object_in(page) or {}, self._wire.model(request)):
             yield Work(partial(self._conversation.take_window, request, window))
 
@@ -318,11 +308,8 @@ class Exchange:
         self._bill(response)
 
     def _encode(self, outgoing: Outgoing) -> bytes:
-        return (
-            self._body
-            if (sent := self._asking_for_usage(outgoing)) == self._request
-            else encoded(self._wire.to_http(sent))
-        )
+        sent = self._asking_for_usage(outgoing)
+        return self._body if sent == self._request else encoded(self._wire.to_http(sent))
 
     def _asking_for_usage(self, outgoing: Outgoing) -> Json:
         return self._wire.asking_for_usage(outgoing.request) if self._conversation.asks_for_usage else outgoing.request
@@ -346,14 +333,11 @@ class Exchange:
         head = yield from self._send(body)
         if head.status == 200 and self._wire.is_stream(self._request, head.get("content-type")):
             return (yield from self._stream(head, hidden))
-        chunks, size = [], 0
-        while chunk := (yield Read()):
-            size = _checked(size + len(chunk))
-            chunks.append(chunk)
-        self._whole = head, b"".join(chunks)
-        response = object_in(self._whole[1]) if head.status == 200 and not self._joiner else None
+        whole = yield from read_rest()
+        self._whole = head, whole
+        response = object_in(whole) if head.status == 200 and not self._joiner else None
         if response is None or not self._wire.is_reply(response):
-            raise _Refused(*self._whole, self._joiner)
+            raise _Refused(head, whole, self._joiner)
         return response
 
     def _stream(self, head: Head, hidden: HiddenTools) -> Steps[Json]:
@@ -362,13 +346,17 @@ class Exchange:
             yield self._head(head)
         elif rest := self._joiner.pause():
             yield rest
-        joiner, decoder, size, chunk = self._joiner, self._wire.decoder(), 0, b"-"
+        joiner, decoder = self._joiner, self._wire.decoder()
         joiner.begin(hidden)
-        while chunk and not joiner.is_over:
+        size = 0
+        while not joiner.is_over:
             chunk = yield Read()
-            size = _checked(size + len(chunk))
+            size += len(chunk)
+            check_size(size)
             if shown := b"".join(map(joiner.take, decoder.feed(chunk))):
                 yield shown
+            if not chunk:
+                break
         if joiner.response is None:
             raise _Refused(head, joiner.failure.raw if joiner.failure else b"", joiner, is_stream=True)
         return joiner.response
@@ -400,7 +388,7 @@ class Exchange:
     def _observe(self) -> Steps[None]:
         """Forward the request unchanged, and only work out what its packet would have saved."""
         try:
-            yield from self._started(self._compare)
+            yield from self._start(self._compare)
         except Exception as error:
             log.warning("could not observe a request: %s", error, exc_info=not isinstance(error, ClearheadError))
             self.report.fault = f"not observed after {type(error).__name__}"
@@ -435,65 +423,6 @@ class Exchange:
         return Head(head.status, theirs + self.report.headers(), length)
 
     def _give_back(self) -> None:
-        if self._taken:
-            self._pool.give_back(*self._taken, len(self._body))
-        self._taken = None
-
-
-def _checked(size: int) -> int:
-    if size > MOST_REPLY_BYTES:
-        raise ClearheadError(f"the upstream's reply is past the limit of {MOST_REPLY_BYTES:,} bytes")
-    return size
-
-
-# A stream takes some hundred bytes for each token, reasoning included.
-_MOST_BYTES = 32 * 2**20
-
-
-def write_brief(
-    assignment: Assignment,
-    wire: WireFormat,
-    packet: Json,
-    headers: Mapping[str, str],
-    seconds: float,
-    count: Callable[[list[Event]], None],
-) -> Steps[None]:
-    """Ask the conversation's own upstream for a brief, with the packet as it was sent and one more message.
-
-    The headers hold the client's key, and nothing else keeps them once this has ended.
-    """
-    if not (yield Work(assignment.claim)):
-        return
-    own = {name: value + "-brief" * (name == "idempotency-key") for name, value in headers.items()}
-    try:
-        body = yield Work(lambda: encoded(wire.to_http(assignment.request(packet))), LARGE_BYTES)
-        response = yield from _response(wire, packet, Send(body, own | {PURPOSE: "brief"}, seconds=seconds))
-        write: Callable[[], Reply] = partial(assignment.reply_in, response)
-    except ValueError as error:
-        write = partial(_fail, str(error))
-    except Exception as error:  # each driver has its own errors, and their text may hold a key
-        write = partial(_fail, f"no reply came ({type(error).__name__})")
-    count((yield Work(partial(assignment.finish, write), LARGE_BYTES)))
-
-
-def _response(wire: WireFormat, packet: Json, send: Send) -> Steps[Json]:
-    deadline, chunks, size = time.monotonic() + (send.seconds or 0), list[bytes](), 0
-    head: Head = yield send
-    if head.status != 200:
-        raise ValueError(f"the upstream answered {head.status}")
-    while chunk := (yield Read()):
-        chunks.append(chunk)
-        if (size := size + len(chunk)) > _MOST_BYTES or time.monotonic() > deadline:
-            raise ValueError("the reply took too long")
-    if (response := object_in(body := b"".join(chunks))) is None:
-        joiner = wire.joiner(packet)
-        for event in wire.decoder().feed(body):
-            joiner.take(event)
-        response = joiner.response
-    if response is None:
-        raise ValueError("the reply broke off")
-    return response
-
-
-def _fail(cause: str) -> Reply:
-    raise ValueError(cause)
+        if self._loan:
+            self._pool.give_back(self._loan, len(self._body))
+        self._loan = None

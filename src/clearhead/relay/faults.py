@@ -24,9 +24,8 @@ class Sent(NamedTuple):
 def is_extended(wire: WireFormat, last: Sent, request: Json) -> bool:
     """Return whether a request only adds messages to the last one."""
     known, items = wire.history(last.request), wire.history(request)
-    return request.get(wire.tools_key) == last.request.get(wire.tools_key) and wire.unmarked(
-        items[: len(known)]
-    ) == wire.unmarked(known)
+    has_same_tools = request.get(wire.tools_key) == last.request.get(wire.tools_key)
+    return has_same_tools and wire.unmarked(items[: len(known)]) == wire.unmarked(known)
 
 
 def previous(wire: WireFormat, request: Json) -> Json | None:
@@ -48,7 +47,8 @@ def substitute(wire: WireFormat, last: Sent | None, request: Json, settings: Set
         shown, new = wire.history(last.packet), wire.history(request)[len(wire.history(last.request)) :]
         # The client has moved its cache markers, and a request may have only so many.
         changed = {wire.history_key: (wire.unmarked(shown) if wire.marks_in(new) else shown) + new}
-        changed |= {wire.tools_key: last.packet[wire.tools_key]} if wire.tools_key in last.packet else {}
+        if wire.tools_key in last.packet:
+            changed[wire.tools_key] = last.packet[wire.tools_key]
         sent = Sent(request, request | changed, last.budget)
     if sent.budget is None or settings.budget is None:
         return sent

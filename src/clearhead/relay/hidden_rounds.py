@@ -54,7 +54,8 @@ class HiddenRounds:
         """Whether the client has dropped its oldest turns."""
         self.items: list[Any] = []
         """As the client last sent them."""
-        self._compared: tuple[object, object, int] | None = None
+        self._compared: tuple[object, int] | None = None
+        """The last item of the history that was last compared with those, and how many the two share."""
         self._turns: list[Turn] = []
         self._audience, self._is_whole = Audience("", ""), False
         self._unsaved: list[Records] = []
@@ -64,13 +65,11 @@ class HiddenRounds:
     def shared(self, items: Sequence[Any]) -> int:
         """Return how many of these items start the last history too."""
         # A request is asked about twice, each time as a new list of the same objects.
-        if not (items and (asked := self._compared) and asked[0] is items[-1] and asked[1] is self.items):
-            self._compared = asked = (
-                items[-1] if items else None,
-                self.items,
-                shared_start(operator.ne, items, self.items),
-            )
-        return asked[2]
+        if not items:
+            return 0
+        if self._compared is None or self._compared[0] is not items[-1]:
+            self._compared = items[-1], shared_start(operator.ne, items, self.items)
+        return self._compared[1]
 
     def is_like(self, items: Sequence[Any]) -> bool:
         """Guess quickly whether these items go on from the last history. Clients change its two ends most."""
@@ -88,7 +87,8 @@ class HiddenRounds:
         items = [*self.items[:shared], *items[shared:]]
         kept = [turn for turn in self._turns if turn.stop + bool(turn.said) <= shared]
         is_located = self._is_whole and any(turn.said for turn in kept)
-        kept = kept if is_located else []
+        if not is_located:
+            kept = []
         try:
             turns = kept + list(read_turns(self._wire, items, kept))
         except RequestError:
@@ -165,7 +165,7 @@ class HiddenRounds:
         built_on: Json | None = None
         for turn in reversed(unknown):
             # Dropping the first turns once may be a redaction, and the rounds until then may quote them.
-            records = [each for each in found.get(turn.anchor, ()) if each.get("slid", False) >= self.has_slid]
+            records = [each for each in found.get(turn.anchor, ()) if each.get("slid") or not self.has_slid]
             if built_on and built_on["parent"] in keys and (self._is_named or "ids" in built_on):
                 copies = [each for each in records if each["key"] == built_on["parent"] != ""]
                 turn.record = max(copies, key=self._is_for_this_audience, default=None)
@@ -212,13 +212,14 @@ class HiddenRounds:
                     echo = self.items[start : turn.stop]
                     items = wire.as_echoed(with_credentials_of(echo, turn.record["items"]), echo)
                     turn.true = items, wire.open_calls(items)
-                (items, calls), results, following = turn.true, turn.record["results"], self.items[turn.stop : stop]
+                items, calls = turn.true
+                results = turn.record["results"]
+                following = self.items[turn.stop : stop]
                 if is_resuming and turn.stop == len(self.items):  # the reply is not over
                     results = []
-                pieces += [
-                    wire.joined(calls, results, following) if results or wire.names_results else following,
-                    items,
-                ]
+                if results or wire.names_results:
+                    following = wire.joined(calls, results, following)
+                pieces += [following, items]
                 stop = start
         return list(itertools.chain(self.items[:stop], *reversed(pieces)))
 
@@ -302,8 +303,11 @@ def relink(store: Store, scope: str, turns: list[Turn]) -> str:
         return ""
     fitting: dict[str, tuple[str, int, str]] = {}
     for name, _, record in store.find([_anchor(scope, turns[first : second + 1])], _MOST_RIVALS):
-        for kept in range(1 + (record["opening"] == turns[0].content)):  # the first message may be pinned
-            for link in record["links"][::-1][first - kept :][:1]:
+        may_be_pinned = record["opening"] == turns[0].content  # some clients never drop the first message
+        newest_first = record["links"][::-1]
+        for kept in (0, 1) if may_be_pinned else (0,):
+            if first - kept < len(newest_first):
+                link = newest_first[first - kept]
                 if digest([_links(link, turns[kept:second])[-1], turns[second].content]) == record["anchor"]:
                     fitting[record["anchor"]] = name, kept, link
     if len(fitting) != 1 or turns[second].anchor in fitting:

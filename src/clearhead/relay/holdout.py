@@ -108,16 +108,19 @@ class Holdout:
             name = linked[0] if linked else self._root_of(parent) if parent != own else own
             if not (entry := entry_of(self._store, name)) and not is_bypassed:
                 earlier = linked or self._known.get(name)  # its entry was missed in an outage, or has expired
+                if earlier:
+                    entry = earlier[1]
                 # Where the provider holds a history that we cannot follow, each request would draw its own arm.
-                is_managed = not earlier and (
-                    (is_elsewhere and scope) or self._has_steps([name, own], wire, scope, items)
-                )
-                entry = earlier[1] if earlier else Entry("clearhead", 0, now, len(items)) if is_managed else drawn(name)
+                elif (is_elsewhere and scope) or self._has_steps([name, own], wire, scope, items):
+                    entry = Entry("clearhead", 0, now, len(items))
+                else:
+                    entry = drawn(name)
                 by_id: Records = [(id_anchor(name.removeprefix(prefix)), {})]
                 self._store.set_aside(name, ENTERED, msgspec.to_builtins(entry), now, None, by_id)
                 entry = entry_of(self._store, name) or entry  # another replica may have been first
             if entry:
-                self._mark(name, [*owner, *([(subagent_anchor(own), {})] if given and own != name else [])])
+                is_subagent = given and own != name
+                self._mark(name, [*owner, (subagent_anchor(own), {})] if is_subagent else owner)
         except StoreError:
             entry = entry or kept or (None if is_bypassed else drawn(name))
         if entry is None:
@@ -136,7 +139,8 @@ class Holdout:
         ticket.last_item = []
         self._unsaved.append((ticket, metered, links))
         with contextlib.suppress(IndexError):
-            while waiting := self._unsaved.popleft():
+            while True:  # until the queue is empty, which another thread may see to
+                waiting = self._unsaved.popleft()
                 try:
                     self._save(*waiting)
                 except StoreError:
@@ -145,7 +149,9 @@ class Holdout:
 
     def _save(self, ticket: Ticket, metered: Metered, links: list[str]) -> None:
         store, name, now = self._store, ticket.name, time.time()
-        anchors = [ENTERED, SHARED, *[METERED] * (ticket.is_opening and metered.is_answered)]
+        anchors = [ENTERED, SHARED]
+        if ticket.is_opening and metered.is_answered:
+            anchors.append(METERED)
         found = store.asides(name, anchors)
         held = {anchor for anchor, record in found if anchor != METERED or record["is_answered"]}
         if ENTERED not in held:
@@ -209,8 +215,9 @@ def _links_in(wire: WireFormat, scope: str, request: Json, items: list[Any]) -> 
         messages = [wire.parse(item) for item in items[-_LAST_ITEMS:] if isinstance(item, dict)]
         runs = [list(run) for _, run in itertools.groupby(messages, lambda each: each.role == "assistant")]
         links = [_link(scope, asked[-1], run) for asked, run in itertools.pairwise(runs) if run[0].role == "assistant"]
-    previous = wire.continued_id(request)
-    return [_id_link(scope, previous)] * bool(previous) + links[::-1]
+    if previous := wire.continued_id(request):
+        links.append(_id_link(scope, previous))
+    return links[::-1]
 
 
 def _links_to(ticket: Ticket, shown: Json) -> list[str]:

@@ -15,6 +15,8 @@ from clearhead.wire.message import Call, HiddenTools
 from clearhead.wire.plain import Json
 
 MOST_ROUNDS = 8
+# In the last so many, our results tell the model to answer now, so that it can still do so in time.
+_WARNED_ROUNDS = 3
 
 
 class TooManyRounds(ClearheadError):
@@ -39,17 +41,19 @@ def run_rounds(
 ) -> Steps[list[Round]]:
     """Ask until the model has something for the client.
 
-    `ask` takes the true history, and gives the response to its packet and the hidden over that packet's own tools.
+    `ask` takes the true history, and gives the response to its packet and our tools in that packet.
     """
     rounds: list[Round] = []
     while len(rounds) < MOST_ROUNDS:
         response, hidden = yield from ask(request)
-        items = wire.reply_items(response) if hidden.names else []
-        calls = wire.open_calls(_paused(wire, request) + items if hidden.names else [])
+        if not hidden.names:
+            return [*rounds, Round(response, hidden, [], [])]
+        items = wire.reply_items(response)
+        calls = wire.open_calls(_paused(wire, request) + items)
         ours = [call for call in calls if hidden.hides(call)]
         is_cut = bool(ours) and wire.is_cut(response)
         goes_on = bool(ours) and ours == calls and not is_cut
-        suffix = LAST_ROUND if goes_on and len(rounds) >= MOST_ROUNDS - 3 else ""
+        suffix = LAST_ROUND if goes_on and len(rounds) >= MOST_ROUNDS - _WARNED_ROUNDS else ""
         answers = [(call, CUT_OFF) for call in ours]
         if ours and not is_cut:
             answers = yield Work(partial(_answers, ours, answer, suffix))

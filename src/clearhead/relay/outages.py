@@ -105,9 +105,8 @@ class WatchedStore:
             return False
         with self._lock:
             is_running = self._check is not None and not self._check.done()
-            is_due = time.monotonic() - self._checked_at > (
-                _STALE_CHECK_SECONDS if is_running else _SECONDS_BETWEEN_CHECKS
-            )
+            interval = _STALE_CHECK_SECONDS if is_running else _SECONDS_BETWEEN_CHECKS
+            is_due = time.monotonic() - self._checked_at > interval
             if is_due:
                 self._check, self._checked_at = started(self._try_again), time.monotonic()
         if is_due and self._check:
@@ -277,7 +276,8 @@ class FallbackContext:
         hosting.steer(context, name, self.last_step.key if self.last_step and not copy else "")
         packet = context.prepare(request)
         self.context = context
-        self._other = None if context is self._plain else self._other
+        if context is self._plain:
+            self._other = None
         return packet
 
     def _made(self, options: Mapping[str, Any]) -> Context:

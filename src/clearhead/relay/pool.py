@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from clearhead.audit.origin import Origin
 from clearhead.errors import SettingsError
@@ -24,7 +24,17 @@ from clearhead.wire.plain import Json, digest
 
 MOST_CONVERSATIONS = 512
 MOST_BYTES = 64 * 2**20
-"""Of the requests that the conversations last served. They take a few times that in memory."""
+"""Of the requests that the conversations last served. They take about seven times that in memory."""
+
+
+class Loan(NamedTuple):
+    """A conversation that a request has taken from the pool, with what it is found by again."""
+
+    conversation: RelayConversation
+    key: Hashable
+    """Whom it serves."""
+    opening: str
+    """Its id, or else a hash of its first message."""
 
 
 class Pool:
@@ -47,54 +57,55 @@ class Pool:
         self.count_brief: Callable[[list[Event]], None] = lambda events: None
         """Is given the events with which each brief ends."""
         self._continuations = Continuations(self.store)
-        self._idle: dict[RelayConversation, tuple[Hashable, str, int]] = {}
-        """With each, whom it serves, the hash of its first message, and the size of its last request."""
+        self._idle: dict[Loan, int] = {}
+        """The least recently used first, each with the size of its last request."""
         self._lock = threading.Lock()
 
-    def take(
-        self, wire: WireFormat, caller: Caller, upstream: str, request: Json
-    ) -> tuple[RelayConversation, Hashable, str]:
-        """Return a conversation for this request alone, and the keys to give it back under."""
+    def take(self, wire: WireFormat, caller: Caller, upstream: str, request: Json) -> Loan:
+        """Lend a conversation to this request alone."""
         items = wire.history(request)
         lead = wire.lead_count(items)
         # What a stream has said before a hidden call cannot be taken back, and would spoil a structured reply.
         can_hide = wire.can_hide(request) and not (wire.is_streamed(request) and wire.is_structured(request))
         key = wire.name, caller, upstream, can_hide
-        opening = caller.id or digest(
-            [wire.unmarked(item_without_credentials(item)) for item in items[lead : lead + 1]]
-        )
-        with self._lock:
-            # Chats that open alike share their keys, as do the side requests of a session. Each keeps its own caches.
-            keyed = {
-                conversation: its_opening for conversation, (its, its_opening, _) in self._idle.items() if its == key
-            }
-            own = [
-                conversation
-                for conversation in keyed
-                if keyed[conversation] == opening and conversation.hidden_rounds.is_like(items)
-            ]
-            if own := own or [conversation for conversation in keyed if conversation.hidden_rounds.overlaps(items)]:
-                conversation = max(own, key=lambda each: each.hidden_rounds.shared(items)) if own[1:] else own[0]
-                del self._idle[conversation]
-                return conversation, key, opening
-        # What was only observed was never sent, so no later packet may build on it.
-        tenant = caller.tenant + OBSERVED if self.observes else caller.tenant
-        given: dict[str, Any] = {"wire": wire.name, "tenant": tenant, "id": caller.id}
-        given |= {"namespace": caller.namespace} if caller.namespace else {}
-        options: dict[str, Any] = self._options | given | ({} if can_hide else {"own_tools": False})
-        origin = Origin("observed") if self.observes else Origin() if self.compares else None
-        made = RelayConversation(wire, self.watched, self._continuations, options, upstream, origin, caller.parent)
-        return made, key, opening
+        first = items[lead : lead + 1]
+        opening = caller.id or digest([wire.unmarked(item_without_credentials(item)) for item in first])
+        conversation = self._take_idle(key, opening, items) or self._made(wire, caller, upstream, can_hide)
+        return Loan(conversation, key, opening)
 
-    def give_back(self, conversation: RelayConversation, key: Hashable, opening: str, size: int) -> None:
+    def give_back(self, loan: Loan, size: int) -> None:
         """Keep a conversation for its next request. `size` is that of its last, in bytes."""
-        if conversation.is_forgotten:
+        if loan.conversation.is_forgotten:
             return
         with self._lock:
-            self._idle[conversation] = key, opening, size
-            total = sum(size for *_, size in self._idle.values())
+            self._idle[loan] = size
+            total = sum(self._idle.values())
             while len(self._idle) > MOST_CONVERSATIONS or (total > MOST_BYTES and len(self._idle) > 1):
-                total -= self._idle.pop(next(iter(self._idle)))[-1]
+                total -= self._idle.pop(next(iter(self._idle)))
+
+    def _take_idle(self, key: Hashable, opening: str, items: list[Any]) -> RelayConversation | None:
+        """Remove and return the idle conversation that a history seems to go on from, if there is one."""
+        with self._lock:
+            # Chats that open alike share their keys, as do the side requests of a session. Each keeps its own caches.
+            keyed = {loan: loan.conversation.hidden_rounds for loan in self._idle if loan.key == key}
+            fitting = [loan for loan, last in keyed.items() if loan.opening == opening and last.is_like(items)]
+            fitting = fitting or [loan for loan, last in keyed.items() if last.overlaps(items)]
+            if not fitting:
+                return None
+            best = max(fitting, key=lambda loan: keyed[loan].shared(items)) if len(fitting) > 1 else fitting[0]
+            del self._idle[best]
+            return best.conversation
+
+    def _made(self, wire: WireFormat, caller: Caller, upstream: str, can_hide: bool) -> RelayConversation:
+        # What was only observed was never sent, so no later packet may build on it.
+        tenant = caller.tenant + OBSERVED if self.observes else caller.tenant
+        options = self._options | {"wire": wire.name, "tenant": tenant, "id": caller.id}
+        if caller.namespace:
+            options["namespace"] = caller.namespace
+        if not can_hide:
+            options["own_tools"] = False
+        origin = Origin("observed") if self.observes else Origin() if self.compares else None
+        return RelayConversation(wire, self.watched, self._continuations, options, upstream, origin, caller.parent)
 
     def __len__(self) -> int:
         return len(self._idle)

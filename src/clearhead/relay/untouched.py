@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
-from clearhead.errors import ClearheadError, RequestError
+from clearhead.errors import RequestError
 from clearhead.relay.caller import PREFIX
-from clearhead.relay.effects import Head, Read, Steps
+from clearhead.relay.effects import MOST_REPLY_BYTES, Head, Read, Steps, pass_rest, read_rest
 from clearhead.settings import Settings
 from clearhead.wire.formats.base import WireFormat
 from clearhead.wire.plain import Json, encoded, object_in
@@ -28,7 +28,6 @@ def forward_metered(
     wire: WireFormat,
     request: Json,
     body: bytes,
-    most_bytes: int,
     send: Callable[[bytes], Steps[Head]],
     head_of: Callable[[Head, int | None], Head],
     meter: Callable[[Json | None], Steps[None]],
@@ -40,10 +39,14 @@ def forward_metered(
     is_asking = (asking := wire.asking_for_usage(request)) != request
     head = yield from send(encoded(wire.to_http(asking)) if is_asking else body)
     whole = None
-    if is_asking and head.status in (400, 422) and wire.refuses_usage(whole := (yield from _whole(most_bytes))):
-        head, is_asking, whole = (yield from send(body)), False, None
+    if is_asking and head.status in (400, 422):
+        whole = yield from read_rest()
+        if wire.refuses_usage(whole):
+            is_asking, whole = False, None
+            head = yield from send(body)
     if head.status != 200 or not wire.is_stream(request, head.get("content-type")):
-        whole = (yield from _whole(most_bytes)) if whole is None else whole
+        if whole is None:
+            whole = yield from read_rest()
         if head.status == 200:
             response = object_in(whole)
             yield from meter(response if response and wire.is_reply(response) else None)
@@ -51,8 +54,9 @@ def forward_metered(
         yield whole
         return
     yield head_of(head, None)
-    joiner, decoder, size, chunk = wire.joiner(request), wire.decoder(), 0, b"-"
-    while chunk and not joiner.is_over and size <= most_bytes:
+    joiner, decoder = wire.joiner(request), wire.decoder()
+    size = 0
+    while not joiner.is_over and size <= MOST_REPLY_BYTES:
         chunk = yield Read()
         size += len(chunk)
         shown = b"".join(map(joiner.take, decoder.feed(chunk)))
@@ -61,14 +65,6 @@ def forward_metered(
             shown += joiner.finish(joiner.response) if is_asking else b""
         if passed := shown if is_asking else chunk:
             yield passed
-    while chunk and (chunk := (yield Read())):
-        yield chunk
-
-
-def _whole(most_bytes: int) -> Steps[bytes]:
-    body = bytearray()
-    while chunk := (yield Read()):
-        body += chunk
-        if len(body) > most_bytes:
-            raise ClearheadError(f"the upstream's reply is past the limit of {most_bytes:,} bytes")
-    return bytes(body)
+        if not chunk:
+            return
+    yield from pass_rest()

@@ -51,8 +51,10 @@ class Windows:
         most = inferred.get("bytes", self._settings.max_bytes)
         fitted = {"max_bytes": most} if most < self._settings.max_bytes else {}
         windows = [Window(*record["window"]) for record in (stated, inferred) if record.get("window")]
-        windows += [advertised] if advertised and not self._settings.window else []
-        if not windows or (window := min(windows)).tokens >= (self._settings.window or window.tokens + 1):
+        if advertised and not self._settings.window:
+            windows.append(advertised)
+        window = min(windows, default=None)
+        if window is None or (self._settings.window and window.tokens >= self._settings.window):
             return fitted
         reserve, asked = self._reserve(window, request), self._wire.reply_tokens(request)
         is_usual = reserve == asked == reserve_for(window.tokens, asked)
@@ -88,7 +90,8 @@ class Windows:
                     return
             if overflow.prompt and overflow.prompt > room:
                 fitting = int(min(counted * room / overflow.prompt * _MARGIN, room))
-            fitting = room if is_explained else fitting
+            if is_explained:
+                fitting = room
         # The window that leaves this much once the reply's reserve has come off it.
         holds_reply = bool(window and window.holds_reply)
         reserve = self._reserve(Window(fitting * 4 // 3, holds_reply), request)
