@@ -93,7 +93,9 @@ class Context:
                 "the policy summary needs a summariser: give a function, or set summariser.url (not same)"
             )
         policy = policy if isinstance(policy, Policy) else POLICIES[chosen.policy]
-        self._id, self._clock, self._prefix = id, clock, prefix_of(tenant)
+        self._id = id
+        self._clock = clock
+        self._prefix = prefix_of(tenant)
         self._journal = Journal(store if isinstance(store, Store) else open_store(chosen.store))
         owns_steps = bool(id) or (not self._is_lent and chosen.store in (None, IN_MEMORY))
         namespace = chosen.namespace and self._prefix + chosen.namespace

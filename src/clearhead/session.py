@@ -31,8 +31,13 @@ class Session:
         owner: Records,
     ) -> None:
         """Begin with no step. `name` is None where the messages tell the conversation; `owner` names its namespace."""
-        self.lock, self.memory, self.owner = threading.RLock(), memory, owner
-        self.journal, self._name, self.owns_steps, self.clock = journal, name, owns_steps, clock
+        self.lock = threading.RLock()
+        self.memory = memory
+        self.owner = owner
+        self.journal = journal
+        self._name = name
+        self.owns_steps = owns_steps
+        self.clock = clock
         self.store = journal.store
         self.last: Conversation | None = None
         self.has_acted = False

@@ -8,6 +8,7 @@ import urllib.request
 import pytest
 from support.clients import Agent, endpoint, sdk, through
 from support.programs import eventually
+from support.replies import streamed, whole
 from support.script import extends, history_of, noise, text_of
 from support.servers import proxy
 from support.upstream import Raw, Reply, Upstream, call, prompt_tokens
@@ -113,6 +114,16 @@ def test_a_failure_is_logged_and_not_retried_and_the_steps_go_on(way, wire, caus
         work(agent, lambda: has_compacted(upstream))
     assert len(briefs(upstream)) == 1 and "Your own notes" not in text_of(upstream.requests[-1])
     assert cause in caplog.text and "rm -rf" not in json.dumps(agent.history) and upstream.refusals == []
+
+
+def test_a_stream_may_end_without_a_blank_line():
+    *events, last = streamed("responses", whole("responses", Reply(NOTES), {"model": "m"}, "brief", 1), {})
+    store, brief = open_store(None), Raw(200, [*events, last.rstrip()])
+    with Upstream(model(brief)) as upstream, through("wrap", "responses", upstream, store, **SETTINGS) as client:
+        work(agent := Agent("responses", client, stream=True), lambda: is_asked(store))
+        await_delivery(store, store.newest())
+        work(agent, lambda: has_compacted(upstream))
+    assert "|- The replica lags." in text_of(upstream.requests[-1])
 
 
 def test_an_async_client_writes_it_in_a_task(wire):

@@ -69,7 +69,9 @@ class Agent:
         self._is_lent = self._store is store
         try:
             chosen, options = answering(settings | {"store": self._store, "wire": wire, "tools": tool_settings})
-            self._tools = [each if isinstance(each, Tool) else tool(each) for each in tools] + [DELEGATE] * delegate
+            self._tools = [each if isinstance(each, Tool) else tool(each) for each in tools]
+            if delegate:
+                self._tools.append(DELEGATE)
             if output is not None:
                 schema_of(output, "output")
         except BaseException:
@@ -80,8 +82,12 @@ class Agent:
         """Those in force, with the defaults."""
         self._options = options | {"wire": self._wire.name, "limits": msgspec.structs.asdict(self.limits)}
         self._request = self._wire.blank(model, reply_tokens) | plain(parameters or {})
-        self._endpoint, self._key, self._servers = endpoint, api_key, mcp
-        self._instructions, self._output, self._retries = instructions, output, retries
+        self._endpoint = endpoint
+        self._key = api_key
+        self._servers = mcp
+        self._instructions = instructions
+        self._output = output
+        self._retries = retries
         self._approve, self._watch = approve, watch
 
     def run(self, task: str, *, id: str | None = None) -> Result:

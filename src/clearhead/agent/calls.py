@@ -52,7 +52,11 @@ class CallRunner:
         ref: str,
         is_stale: bool,
     ) -> None:
-        self._resources, self._run_log, self._context, self._tools, self._ref = resources, run_log, context, tools, ref
+        self._resources = resources
+        self._run_log = run_log
+        self._context = context
+        self._tools = tools
+        self._ref = ref
         self._is_stale = is_stale
         """Whether anything may have changed since the last results came."""
         self._made: set[str] = set()
@@ -105,7 +109,10 @@ class CallRunner:
         ):
             self._resources.tell(Progress("warning", self._ref, f"refused to repeat {bound.description}"))
             return prompts.REPEAT
-        warning = "; ".join(([self._why_held(arguments)] if verdict == "hold" else []) + [DOUBTED] * is_doubted)
+        reasons = [self._why_held(arguments)] if verdict == "hold" else []
+        if is_doubted:
+            reasons.append(DOUBTED)
+        warning = "; ".join(reasons)
         if (warning or tool.ask) and not self._resources.is_approved(tool.name, arguments, warning):
             said = f"not approved: {bound.description}" + (f" ({warning})" if warning else "")
             self._resources.tell(Progress("warning", self._ref, said))

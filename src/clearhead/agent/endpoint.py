@@ -14,9 +14,8 @@ from clearhead.relay.retries import Failure, pause
 from clearhead.text import clipped
 from clearhead.text.masking import masked
 from clearhead.wire.formats.base import WireFormat
-from clearhead.wire.formats.common import field_of
 from clearhead.wire.overflow import Window, error_in, overflow_in
-from clearhead.wire.plain import Json, object_in, plain, with_bytes
+from clearhead.wire.plain import Json, field_of, object_in, plain, with_bytes
 
 if TYPE_CHECKING:
     from yarl import URL
@@ -34,7 +33,9 @@ class NoReply(ClearheadError, Failure):
 
     def __init__(self, message: str, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:
         super().__init__(message)
-        self.status, self.overflow, self._headers = status, overflow_in(body, status), headers or {}
+        self.status = status
+        self.overflow = overflow_in(body, status)
+        self._headers = headers or {}
 
     def pause(self, retries: int) -> float | None:
         """Return the seconds to wait before a retry, or None if none would help.
@@ -51,7 +52,9 @@ class FunctionEndpoint:
     name = "function"
 
     def __init__(self, function: Function, wire: WireFormat, background: BackgroundLoop) -> None:
-        self._function, self._wire, self._background = function, wire, background
+        self._function = function
+        self._wire = wire
+        self._background = background
 
     def window(self, model: str) -> Window | None:
         return None
@@ -114,7 +117,10 @@ class HttpEndpoint:
             return Upstream(origin, _SILENT_SECONDS)
 
         self._upstream = background.wait(opened())
-        self.name, self._key, self._wire, self._background = self._upstream.base, key, wire, background
+        self.name = self._upstream.base
+        self._key = key
+        self._wire = wire
+        self._background = background
         self._is_versioned = origin.path.rstrip("/").endswith("/v1") or (origin.path == "/" and wire.is_versioned)
         self._headers = wire.headers(key) | {
             "content-type": "application/json",

@@ -32,7 +32,9 @@ _MOST_OVERFLOWS = 2
 
 class ModelCaller:
     def __init__(self, resources: RunResources, make: Make, ref: str) -> None:
-        self._resources, self._make, self._ref = resources, make, ref
+        self._resources = resources
+        self._make = make
+        self._ref = ref
         self._fitted: dict[str, Any] = {}
         self.context = make(self._fitted)
         self.name = self.context.name_of({})
@@ -44,7 +46,9 @@ class ModelCaller:
 
     def ask(self, request: Json) -> tuple[Json, HiddenTools]:
         """Return the model's response to a request, and the tools that its packet added."""
-        resources, packet, started = self._resources, self._prepare(request), 0.0
+        resources = self._resources
+        packet = self._prepare(request)
+        started = 0.0
 
         def send() -> Steps[Json]:
             nonlocal started

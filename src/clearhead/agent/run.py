@@ -48,7 +48,10 @@ class Run:
         output: object = None,
         parent_run: ParentRun | None = None,
     ) -> None:
-        self._resources, self._wire, self._tools, self._output = resources, resources.wire, tools, output
+        self._resources = resources
+        self._wire = resources.wire
+        self._tools = tools
+        self._output = output
         self._parent_run, self._ref = parent_run, parent_run.ref if parent_run else ""
         self._caller = ModelCaller(resources, make, self._ref)
         self._run_log = parent_run.run_log if parent_run else RunLog(resources.store, self._caller.name)

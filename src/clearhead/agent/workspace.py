@@ -76,7 +76,9 @@ class Workspace:
         wanted = every[start - 1 : start - 1 + min(lines, _MOST_LINES)]
         shown = [f"{number}\t{clipped(line, _LINE_WIDTH)}" for number, line in enumerate(wanted, start)]
         following = start + len(shown)
-        return "\n".join(shown + [prompts.more_lines(following, len(every))] * (following <= len(every)))
+        if following <= len(every):
+            shown.append(prompts.more_lines(following, len(every)))
+        return "\n".join(shown)
 
     def _grep(self, pattern: str, path: str = ".", glob: str = "*") -> str:
         if len(pattern) > _LONGEST_PATTERN or _HUGE_REPEAT.search(pattern):  # compiling has no timeout
@@ -85,7 +87,10 @@ class Workspace:
             wanted = regex.compile(pattern)
         except regex.error as error:
             raise ToolFailed(prompts.bad_pattern(str(error))) from None
-        deadline, shown, total, skipped = time.monotonic() + _SEARCH_SECONDS, list[str](), 0, 0
+        deadline = time.monotonic() + _SEARCH_SECONDS
+        shown: list[str] = []
+        total = 0
+        skipped = 0
         with self._at(path) as top:
             top.stat()
             for name, file in self._walk(top, glob):
@@ -102,15 +107,21 @@ class Workspace:
                     skipped += not isinstance(error, NotText)
                 if time.monotonic() > deadline:
                     raise ToolFailed(prompts.SLOW_PATTERN)
-        more = [prompts.more_matches(total - len(shown))] * (total > len(shown))
-        return "\n".join([*(shown or [prompts.NO_MATCH]), *more, *[prompts.unsearched(skipped)] * bool(skipped)])
+        if total > len(shown):
+            shown.append(prompts.more_matches(total - len(shown)))
+        if not total:
+            shown.append(prompts.NO_MATCH)
+        if skipped:
+            shown.append(prompts.unsearched(skipped))
+        return "\n".join(shown)
 
     def _list(self, path: str = ".", start: Positive = 1) -> str:
         with self._at(path) as folder, os.scandir(folder) as found:
-            names = sorted(each.name + "/" * each.is_dir(follow_symlinks=False) for each in found)
+            names = sorted(f"{each.name}/" if each.is_dir(follow_symlinks=False) else each.name for each in found)
         shown, following = names[start - 1 : start - 1 + _MOST_ENTRIES], start + _MOST_ENTRIES
-        more = [prompts.more_entries(len(names) - following + 1, following)] * (following <= len(names))
-        return "\n".join(shown + more) if names else prompts.EMPTY_FOLDER
+        if following <= len(names):
+            shown.append(prompts.more_entries(len(names) - following + 1, following))
+        return "\n".join(shown) if names else prompts.EMPTY_FOLDER
 
     def _edit(self, path: str, old: str, new: str) -> str:
         with self._editing, self._at(path) as file:

@@ -97,7 +97,9 @@ class Member:
 
     def _next_number(self) -> int:
         """Number a child by its place in the store, so that no fork, restart or other process gives the same."""
-        store, name, ticket = self.session.store, self.session.name, {"ticket": secrets.token_hex(8)}
+        store = self.session.store
+        name = self.session.name
+        ticket = {"ticket": secrets.token_hex(8)}
         store.set_aside(name, _NUMBERS, ticket, self.session.clock())
         return [record for _, record in store.asides(name, [_NUMBERS])].index(ticket) + 1
 

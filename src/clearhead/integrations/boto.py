@@ -8,19 +8,16 @@ from __future__ import annotations
 
 import copy
 import io
-import time
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 from urllib.parse import unquote, urlsplit
 
-from clearhead.errors import ClearheadError, SettingsError
-from clearhead.integrations.clouds import Client, lasting_tenant
-from clearhead.relay.caller import PREFIX, caller_of
-from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Spawn, Work, drive
+from clearhead.errors import SettingsError
+from clearhead.integrations.clouds import Client
+from clearhead.integrations.route import BlockingCall, Route
+from clearhead.relay.caller import PREFIX
+from clearhead.relay.effects import Head, Send
 from clearhead.relay.exchange import Exchange
-from clearhead.relay.pool import Pool
-from clearhead.text.masking import masked
-from clearhead.waiting import started
 from clearhead.wire.formats import served_at
 from clearhead.wire.signing import SIGNATURE_HEADERS
 
@@ -39,11 +36,11 @@ def is_botos(client: object) -> bool:
     return True
 
 
-def relayed_boto(client: Client, pool: Pool, id: str | None, tenant: str | None) -> Client:
+def relayed_boto(client: Client, route: Route) -> Client:
     """Return a copy of the client that sends through the relay. It shares the connections and the event hooks."""
     theirs = vars(client)["_endpoint"]
     inner = getattr(theirs, "clearhead_inner", theirs)
-    relay, endpoint = _Relay(inner, pool, id, tenant), copy.copy(inner)
+    relay, endpoint = _Relay(inner, route), copy.copy(inner)
     vars(endpoint).update(clearhead_inner=inner, create_request=relay.create_request, _send=relay.send)
     wrapped = object.__new__(type(client))  # `copy.copy` would recurse in the client's `__getattr__`
     vars(wrapped).update(vars(client), _endpoint=endpoint)
@@ -53,8 +50,8 @@ def relayed_boto(client: Client, pool: Pool, id: str | None, tenant: str | None)
 class _Relay:
     """The two methods of the endpoint that we replace."""
 
-    def __init__(self, inner: Any, pool: Pool, id: str | None, tenant: str | None) -> None:
-        self.inner, self._pool, self._id, self._tenant = inner, pool, id, tenant
+    def __init__(self, inner: Any, route: Route) -> None:
+        self.inner, self._route = inner, route
 
     def create_request(self, unsigned: dict[str, Any], operation: Any = None) -> Any:
         """Return the signed request, which remembers what it was made from. No signature covers our own headers."""
@@ -72,15 +69,14 @@ class _Relay:
 
         call = _Call(self.inner, request)
         try:
-            if (exchange := self._exchange(request)) is None:
-                return self.inner.http_session.send(request)
-            call.parts = drive(exchange.run(), call.perform)
-            head = next(call.parts)
-            body = call if head.length is None else _Whole(b"".join(call.stream()))
-        except BaseException as error:
+            with self._route.as_sdk_errors():
+                if (exchange := self._exchange(request)) is None:
+                    return self.inner.http_session.send(request)
+                call.start(exchange.run())
+                head = next(call.parts)
+                body = call if head.length is None else _Whole(b"".join(call))
+        except BaseException:
             call.close()
-            if isinstance(error, ClearheadError):
-                error.args = tuple(masked(each) if isinstance(each, str) else each for each in error.args)
             raise
         length = [] if head.length is None else [("Content-Length", str(head.length))]
         return AWSResponse(request.url, head.status, HTTPHeaders.from_pairs(head.headers + length), body)
@@ -96,11 +92,7 @@ class _Relay:
             return None
         pairs = [*request.headers.items(), *request.clearhead_origin[-1].items()]
         headers = {name.lower(): value.decode() if isinstance(value, bytes) else value for name, value in pairs}
-        tenant = headers.get(f"{PREFIX}tenant") or self._tenant or lasting_tenant(headers, url.netloc, path)
-        caller = caller_of(headers, url.query, tenant)
-        return Exchange(
-            self._pool, wire, caller._replace(id=caller.id or self._id), url.netloc, path, headers, body, {}
-        )
+        return self._route.exchange(wire, url.netloc, path, url.query, headers, body)
 
 
 class _Whole(io.BytesIO):
@@ -110,43 +102,27 @@ class _Whole(io.BytesIO):
         yield self.read()
 
 
-class _Call:
-    """One request's way upstream, and then its response's stream."""
-
+class _Call(BlockingCall):
     def __init__(self, endpoint: Any, request: Any) -> None:
         self._endpoint, self._request = endpoint, request
         self._upstream: Any = None
-        self._chunks: Iterator[bytes] = iter(())
-        self.parts: Any = None
 
-    def perform(self, effect: Effect) -> Any:
-        match effect:
-            case Send():
-                self._drop()
-                request = self._signed(effect)
-                self._upstream = response = self._endpoint.http_session.send(request)
-                self._chunks = filter(None, response.raw.stream() if request.stream_output else [response.content])
-                return Head(response.status_code, list(response.headers.items()))
-            case Read():
-                return next(self._chunks, b"")
-            case Work():
-                return effect.function()
-            case Pause():
-                return time.sleep(effect.seconds)
-            case Spawn():
-                other = _Call(self._endpoint, self._request)
-                other.parts = drive(effect.steps, other.perform)
-                return started(lambda: list(other.stream()))
+    def send(self, send: Send) -> Head:
+        request = self._signed(send)
+        self._upstream = response = self._endpoint.http_session.send(request)
+        self.chunks = filter(None, response.raw.stream() if request.stream_output else [response.content])
+        return Head(response.status_code, list(response.headers.items()))
+
+    def drop(self) -> None:
+        if self._upstream is not None:
+            self._upstream.raw.close()
+
+    def another(self) -> Self:
+        return type(self)(self._endpoint, self._request)
 
     def stream(self) -> Iterator[bytes]:
-        try:
-            yield from self.parts or ()
-        finally:
-            self._drop()
-
-    def close(self) -> None:
-        self.parts = None  # it refers back to this, and holds the whole history
-        self._drop()
+        """Return the body's pieces, as the method of urllib3's does that botocore reads it by."""
+        return iter(self)
 
     def _signed(self, send: Send) -> Any:
         unsigned, operation, _ = self._request.clearhead_origin
@@ -157,7 +133,3 @@ class _Call:
             if name not in request.headers and name not in SIGNATURE_HEADERS:
                 request.headers[name] = value
         return request
-
-    def _drop(self) -> None:
-        if self._upstream is not None:
-            self._upstream.raw.close()

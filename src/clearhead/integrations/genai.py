@@ -6,14 +6,10 @@ import sys
 from typing import Any, TypeVar
 
 from clearhead.errors import SettingsError
-from clearhead.integrations.http import Route, relayed
-from clearhead.relay.pool import Pool
-from clearhead.wire.formats.base import Sdk
+from clearhead.integrations.http import relayed
+from clearhead.integrations.route import Route
 
 Client = TypeVar("Client")
-
-_SDK = Sdk("builtins", "Exception")
-"""It lets any error of its HTTP client through, so ours need no other base."""
 
 
 def is_googles(client: object) -> bool:
@@ -21,10 +17,10 @@ def is_googles(client: object) -> bool:
     return isinstance(client, getattr(sys.modules.get("google.genai"), "Client", ()))
 
 
-def relayed_genai(client: Client, pool: Pool, id: str | None, tenant: str | None) -> Client:
+def relayed_genai(client: Client, route: Route) -> Client:
     """Return a copy of the client that sends through the relay. It shares the connections."""
     original = vars(client)["_api_client"]
-    theirs, route = vars(original), Route(pool, _SDK, id, tenant)
+    theirs = vars(original)
     options = theirs["_http_options"]
     if options.aiohttp_client or "ssl" in (options.async_client_args or {}) or not theirs["_async_httpx_client"]:
         raise SettingsError(

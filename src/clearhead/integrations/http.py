@@ -10,62 +10,18 @@ import asyncio
 import contextlib
 import functools
 import sys
-import time
-from collections.abc import AsyncIterator, Iterator
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator
+from typing import Any, Self
 
-from clearhead.errors import ClearheadError
-from clearhead.integrations.clouds import lasting_tenant, signed, signed_async
-from clearhead.relay.caller import PREFIX, caller_of
-from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Spawn, Steps, Work, drive, drive_async
+from clearhead.integrations.clouds import signed, signed_async
+from clearhead.integrations.route import BlockingCall, Route
+from clearhead.relay.caller import PREFIX
+from clearhead.relay.effects import Effect, Head, Pause, Read, Send, Spawn, Steps, Work, drive_async
 from clearhead.relay.exchange import Exchange
-from clearhead.relay.pool import Pool
-from clearhead.text.masking import masked
-from clearhead.waiting import started
 from clearhead.wire.formats import served_at
-from clearhead.wire.formats.base import Sdk
 
 _tasks: set[asyncio.Task[None]] = set()
 """An event loop holds its tasks only weakly."""
-
-
-class Route(NamedTuple):
-    """Where a wrapped client's requests go, and the names that it was given."""
-
-    pool: Pool
-    sdk: Sdk
-    id: str | None
-    tenant: str | None
-
-    def exchange(self, request: Any) -> Exchange | None:
-        """Return the exchange that relays a request. None for one that is only to be passed on."""
-        headers = dict(request.headers.items())
-        if request.method != "POST" or not (wire := served_at(request.url.path)) or not wire.takes(request.content):
-            for name in headers:
-                if name.startswith(PREFIX):
-                    del request.headers[name]
-            return None
-        tenant = headers.get(f"{PREFIX}tenant") or self.tenant
-        tenant = tenant or lasting_tenant(headers, request.url.netloc.decode(), request.url.path)
-        caller = caller_of(headers, request.url.query.decode(), tenant)
-        caller = caller._replace(id=caller.id or self.id)
-        return Exchange(
-            self.pool, wire, caller, request.url.netloc.decode(), request.url.path, headers, request.content, {}
-        )
-
-    @contextlib.contextmanager
-    def as_sdk_errors(self) -> Iterator[None]:
-        """Make our errors the SDK's too.
-
-        It takes any other from its HTTP client for a broken connection, and retries.
-        """
-        try:
-            yield
-        except ClearheadError as error:
-            kind: type = type(error)
-            error.args = tuple(masked(each) if isinstance(each, str) else each for each in error.args)
-            error.__class__ = _with_sdk_base(kind, getattr(sys.modules[self.sdk.package], self.sdk.error))
-            raise
 
 
 def relayed(http: Any, route: Route) -> Any:
@@ -84,22 +40,13 @@ def _subclass(ours: type, theirs: type) -> Any:
     return type(ours.__name__, (ours, theirs), {})
 
 
-@functools.cache
-def _with_sdk_base(ours: type, theirs: type) -> Any:
-    """Return a subclass of our error that is the SDK's too, and is pickled as ours."""
-
-    def reduce(error: Exception) -> Any:
-        return ours, error.args
-
-    members = {"__module__": ours.__module__, "__reduce__": reduce}
-    return ours if issubclass(ours, theirs) else type(ours.__name__, (ours, theirs), members)
-
-
 class _Client:
     """What the sync and the async client share. All that they lack is the inner client's."""
 
     def __init__(self, inner: Any, route: Route, library: Any) -> None:
-        self.inner, self.route, self.library = inner, route, library
+        self.inner = inner
+        self.route = route
+        self.library = library
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.inner, name)
@@ -107,15 +54,32 @@ class _Client:
     def build_request(self, *arguments: Any, **options: Any) -> Any:
         return self.inner.build_request(*arguments, **options)
 
+    def exchange(self, request: Any) -> Exchange | None:
+        """Return the exchange that relays a request. None for one that is only to be passed on, without our headers."""
+        url, headers = request.url, dict(request.headers.items())
+        if request.method == "POST" and (wire := served_at(url.path)) and wire.takes(request.content):
+            return self.route.exchange(
+                wire, url.netloc.decode(), url.path, url.query.decode(), headers, request.content
+            )
+        for name in headers:
+            if name.startswith(PREFIX):
+                del request.headers[name]
+        return None
+
 
 class _Call:
     """One request's way upstream, and then its response's body."""
 
     def __init__(self, client: _Client, request: Any, options: dict[str, Any]) -> None:
-        self.client, self.request, self.options = client, request, options
+        self.client = client
+        self.request = request
+        self.options = options
         self.upstream: Any = None
         self.chunks: Any = None
         self.parts: Any = None
+
+    def another(self) -> Self:
+        return type(self)(self.client, self.request, self.options)
 
     def outgoing(self, send: Send) -> Any:
         url = self.request.url
@@ -140,11 +104,11 @@ class _Call:
 class _SyncClient(_Client):
     def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
         with self.route.as_sdk_errors():
-            if (exchange := self.route.exchange(request)) is None:
+            if (exchange := self.exchange(request)) is None:
                 return self.inner.send(request, stream=stream, **options)
             call = _subclass(_SyncCall, self.library.SyncByteStream)(self, request, options)
             try:
-                call.parts = drive(exchange.run(), call.perform)
+                call.start(exchange.run())
                 response = call.response(next(call.parts))
                 if not stream:
                     response.read()
@@ -157,36 +121,13 @@ class _SyncClient(_Client):
         self.inner.close()
 
 
-class _SyncCall(_Call):
-    def perform(self, effect: Effect) -> Any:
-        match effect:
-            case Send():
-                self._drop()
-                self.upstream = self.client.inner.send(signed(self.outgoing(effect)), stream=True, **self.options)
-                self.chunks = filter(None, self.upstream.iter_bytes())
-                return self.head()
-            case Read():
-                return next(self.chunks, b"")
-            case Work():
-                return effect.function()
-            case Pause():
-                return time.sleep(effect.seconds)
-            case Spawn():
-                other = type(self)(self.client, self.request, self.options)
-                other.parts = drive(effect.steps, other.perform)
-                return started(lambda: list(other))
+class _SyncCall(_Call, BlockingCall):
+    def send(self, send: Send) -> Head:
+        self.upstream = self.client.inner.send(signed(self.outgoing(send)), stream=True, **self.options)
+        self.chunks = filter(None, self.upstream.iter_bytes())
+        return self.head()
 
-    def __iter__(self) -> Iterator[bytes]:
-        try:
-            yield from self.parts
-        finally:
-            self._drop()
-
-    def close(self) -> None:
-        self.parts = None  # it refers back to this, and holds the whole history
-        self._drop()
-
-    def _drop(self) -> None:
+    def drop(self) -> None:
         if self.upstream is not None:
             self.upstream.close()
 
@@ -194,7 +135,7 @@ class _SyncCall(_Call):
 class _AsyncClient(_Client):
     async def send(self, request: Any, *, stream: bool = False, **options: Any) -> Any:
         with self.route.as_sdk_errors():
-            if (exchange := self.route.exchange(request)) is None:
+            if (exchange := self.exchange(request)) is None:
                 return await self.inner.send(request, stream=stream, **options)
             call = _subclass(_AsyncCall, self.library.AsyncByteStream)(self, request, options)
             try:
@@ -217,7 +158,7 @@ class _AsyncCall(_Call):
 
         match effect:
             case Send():
-                await self._drop()
+                await self.drop()
                 request = await signed_async(self.outgoing(effect))
                 self.upstream = await self.client.inner.send(request, stream=True, **self.options)
                 self.chunks = self.upstream.aiter_bytes()
@@ -231,7 +172,7 @@ class _AsyncCall(_Call):
             case Pause():
                 return await anyio.sleep(effect.seconds)
             case Spawn():
-                return type(self)(self.client, self.request, self.options).start(effect.steps)
+                return self.another().start(effect.steps)
 
     def start(self, steps: Steps[None]) -> None:
         async def run() -> None:
@@ -248,12 +189,12 @@ class _AsyncCall(_Call):
             async for part in self.parts:
                 yield part
         finally:
-            await self._drop()
+            await self.drop()
 
     async def aclose(self) -> None:
         self.parts = None
-        await self._drop()
+        await self.drop()
 
-    async def _drop(self) -> None:
+    async def drop(self) -> None:
         if self.upstream is not None:
             await self.upstream.aclose()

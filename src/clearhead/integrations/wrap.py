@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, TypeVar
 
 from clearhead.errors import SettingsError
@@ -20,24 +21,27 @@ def wrap(client: Client, *, observe: bool = False, **settings: Any) -> Client:
     from clearhead.integrations.boto import is_botos, relayed_boto
     from clearhead.integrations.clouds import lending_its_signer
     from clearhead.integrations.genai import is_googles, relayed_genai
-    from clearhead.integrations.http import Route, relayed
+    from clearhead.integrations.http import relayed
+    from clearhead.integrations.route import Route
     from clearhead.relay.pool import Pool
     from clearhead.wire.formats import FORMATS
 
-    given, names = settings.pop("store", None), {key: settings.pop(key, None) for key in ("id", "tenant")}
+    def route(sdk_error: type = Exception) -> Route:
+        pool = Pool(open_or_location(settings.pop("store", None)), settings, observe)
+        return Route(pool, settings.get("id"), settings.get("tenant"), sdk_error)
+
     if is_botos(client):
-        return relayed_boto(client, Pool(open_or_location(given), settings | names, observe), **names)
+        return relayed_boto(client, route())
     if is_googles(client):
-        return relayed_genai(client, Pool(open_or_location(given), settings | names, observe), **names)
+        return relayed_genai(client, route())
 
     sdks = {wire.sdk.package: wire.sdk for wire in FORMATS.values() if wire.sdk}
-    ancestors = type(client).__mro__
-    sdk = next((sdks[name] for each in ancestors if (name := each.__module__.partition(".")[0]) in sdks), None)
+    packages = (each.__module__.partition(".")[0] for each in type(client).__mro__)
+    sdk = next((sdks[package] for package in packages if package in sdks), None)
     if sdk is None or not (hasattr(client, "_client") and hasattr(client, "with_options")):
         raise SettingsError(f"wrap takes a client such as OpenAI() or AsyncAnthropic(), not {client!r:.80}")
 
-    pool = Pool(open_or_location(given), settings | names, observe)
     sdk_client: Any = client
-    http = relayed(sdk_client._client, Route(pool, sdk, **names))  # noqa: SLF001
+    http = relayed(sdk_client._client, route(getattr(sys.modules[sdk.package], sdk.error)))  # noqa: SLF001
     wrapped: Client = sdk_client.with_options(http_client=http)
     return lending_its_signer(wrapped)

@@ -17,7 +17,9 @@ _SYSTEM = Path("/etc/codex")
 _TOKEN = "CODEX_CLEARHEAD_TOKEN"
 # The built-in provider takes no new header, so the token rides in one that it has. A provider of our own would do, but
 # Codex ties each session to its provider, and could not resume it without us.
-_PROJECT, _PROJECT_HEADER, _MARK = "OPENAI_PROJECT", "openai-project", "clearhead:"
+_PROJECT = "OPENAI_PROJECT"
+_PROJECT_HEADER = "openai-project"
+_MARK = "clearhead:"
 
 
 def set_up(command: Command) -> None:

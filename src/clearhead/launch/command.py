@@ -80,7 +80,9 @@ class Command:
         return self.arguments.index("--") if "--" in self.arguments else len(self.arguments)
 
     def _split(self, flags: tuple[str, ...]) -> tuple[list[str], list[str]]:
-        values, others, words = [], [], iter(self.arguments[: self._end])
+        values = []
+        others = []
+        words = iter(self.arguments[: self._end])
         for word in words:
             name, has_value, value = word.partition("=")
             if name in flags and (given := value if has_value else next(words, None)) is not None:

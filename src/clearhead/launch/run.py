@@ -64,7 +64,9 @@ def program_of(name: str) -> str:
 
 async def run(name: str, arguments: list[str], pool: Pool) -> Outcome:
     """Run an agent behind a proxy of its own. Nothing is printed meanwhile: the terminal is the agent's."""
-    agent, token, metrics = AGENTS[name], secrets.token_hex(16), Metrics()
+    agent = AGENTS[name]
+    token = secrets.token_hex(16)
+    metrics = Metrics()
     options = Options(None, port=0, access=Access(token, TENANT), drain=_DRAIN_SECONDS, reroute=agent.reroute)
     has_budget = bool(pool.settings.budget) and not pool.observes
     with _held_warnings() as warnings, tempfile.TemporaryDirectory(prefix="clearhead-") as folder:

@@ -208,7 +208,10 @@ class _UpstreamConnection:
     """One connection to the upstream, at the place that a client's request names."""
 
     def __init__(self, proxy: Proxy, upstream: Upstream, method: str, target: str) -> None:
-        self._proxy, self._upstream, self._method, self._target = proxy, upstream, method, target
+        self._proxy = proxy
+        self._upstream = upstream
+        self._method = method
+        self._target = target
         self._reply: aiohttp.ClientResponse | None = None
         self._seconds: float | None = None
 

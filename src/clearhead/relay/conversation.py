@@ -70,7 +70,10 @@ class RelayConversation:
         parent: str | None = None,
     ) -> None:
         self._origin, self._parent = origin, parent
-        self._wire, self._watched, self._options, self._upstream = wire, watched, options, upstream
+        self._wire = wire
+        self._watched = watched
+        self._options = options
+        self._upstream = upstream
         self._store, self._continuations = watched.store, continuations
         self.asks_for_usage = True
         """Whether the upstream accepts being asked for a stream's usage."""
@@ -90,7 +93,9 @@ class RelayConversation:
         """The last request's fields that may describe the user."""
         self._audience = Audience("", "")
         self._last: faults.Sent | None = None
-        self._prepared_at, self._is_fitted, self._has_asked = 0.0, False, False
+        self._prepared_at = 0.0
+        self._is_fitted = False
+        self._has_asked = False
 
     @property
     def is_forgotten(self) -> bool:
@@ -271,7 +276,9 @@ class RelayConversation:
         """Return what may be sent after we failed to make a packet. Raise `Fault` if nothing may."""
         if self._settings.limits.any:
             raise self._fault(error, "the limits cannot be checked") from error
-        wire, last, sent = self._wire, self._last, None
+        wire = self._wire
+        last = self._last
+        sent = None
         with contextlib.suppress(Exception):
             is_own = self._options["id"] or self._audience.rest
             if not (last and is_own and faults.is_extended(wire, last, request)):

@@ -50,7 +50,10 @@ class _Refused(Failure):
     """The upstream gave no reply. The client gets what it did give. `joiner` is set once its stream has begun."""
 
     def __init__(self, head: Head, body: bytes, joiner: StreamJoiner | None, is_stream: bool = False) -> None:
-        self.head, self.body, self.is_stream, self._has_begun = head, body, is_stream, joiner is not None
+        self.head = head
+        self.body = body
+        self.is_stream = is_stream
+        self._has_begun = joiner is not None
         has_output = is_stream and joiner and joiner.has_output
         # The first round's error is the client's to handle, as it would be without us.
         self._is_passing = bool(is_stream and joiner and joiner.is_later_round and not has_output and is_passing(body))
@@ -79,11 +82,16 @@ class Exchange:
         body: bytes,
         advertised: Mapping[str, Window],
     ) -> None:
-        self._pool, self._wire, self._caller, self._upstream = pool, wire, caller, upstream
+        self._pool = pool
+        self._wire = wire
+        self._caller = caller
+        self._upstream = upstream
         self._headers = {
             name: value for name, value in headers.items() if name not in _OF_THE_BODY and not name.startswith(PREFIX)
         }
-        self._path, self._body, self._advertised = path, body, advertised
+        self._path = path
+        self._body = body
+        self._advertised = advertised
         self.report = Report()
         self._given_headers = headers
         self._request: Json = {}

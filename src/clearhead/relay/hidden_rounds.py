@@ -47,7 +47,10 @@ class HiddenRounds:
 
     def __init__(self, wire: WireFormat, store: Store, scope: str, is_named: bool) -> None:
         """`scope` stands for the tenant, the namespace and the id."""
-        self._wire, self._store, self._scope, self._is_named = wire, store, scope, is_named
+        self._wire = wire
+        self._store = store
+        self._scope = scope
+        self._is_named = is_named
         self.name = ""
         """Of the conversation that the records are under."""
         self.has_slid = False
@@ -82,7 +85,9 @@ class HiddenRounds:
 
     def restore(self, items: Sequence[Any], name: str, audience: Audience, is_resuming: bool) -> list[Any]:
         """Return the history as the model had it. `name` is the conversation's, unless its client dropped turns."""
-        shared, is_same, self._audience = self.shared(items), audience == self._audience, audience
+        shared = self.shared(items)
+        is_same = audience == self._audience
+        self._audience = audience
         # The known objects, since the next stage compares them far faster than equal copies.
         items = [*self.items[:shared], *items[shared:]]
         kept = [turn for turn in self._turns if turn.stop + bool(turn.said) <= shared]
@@ -107,7 +112,9 @@ class HiddenRounds:
             saved = [*((turn.anchor, turn.record) for turn in self._turns if turn.record), *self._latest]
             unknown, self._is_whole = turns, False
         self._resolve(turns, unknown, [*saved, *(records[0] for records in self._unsaved)])
-        self.items, self._turns, self._compared = items, turns, None
+        self.items = items
+        self._turns = turns
+        self._compared = None
         return self._true(is_resuming)
 
     def remember(self, shown: list[Json], true: list[Json], results: list[Json], could_hide: bool) -> None:
@@ -157,7 +164,9 @@ class HiddenRounds:
         for anchor, record in saved:
             found.setdefault(anchor, []).insert(0, dict(record))
         for turn in unknown:
-            turn.is_known, turn.record, turn.true = turn.anchor in found, None, None
+            turn.is_known = turn.anchor in found
+            turn.record = None
+            turn.true = None
             turn.proofs = [id for id in turn.ids if len({r["prompt"] for r in _with(id, found, turn)}) == 1]
         proofs = {id for turn in turns for id in turn.proofs}
         is_whole = not self.has_slid or sum(turn.is_known for turn in turns) >= STEPS_TO_BE_SURE

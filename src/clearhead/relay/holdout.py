@@ -69,7 +69,9 @@ class Holdout:
     def __init__(self, store: Store, settings: Settings) -> None:
         if settings.limits != Limits(stop=settings.limits.stop):
             raise SettingsError("a conversation that is held out would have no limits: leave out holdout or limits")
-        self._store, self._settings, self._lock = store, settings, threading.Lock()
+        self._store = store
+        self._settings = settings
+        self._lock = threading.Lock()
         self._known: OrderedDict[str, tuple[str, Entry]] = OrderedDict()
         """By name or link, the latest conversations and their entries."""
         self._unsaved: deque[tuple[Ticket, Metered, list[str]]] = deque(maxlen=_MOST_KEPT)
@@ -90,7 +92,9 @@ class Holdout:
         except RequestError:
             if not caller.id:
                 return None
-            own, caching, is_elsewhere = prefix + caller.id, Caching("history"), False
+            own = prefix + caller.id
+            caching = Caching("history")
+            is_elsewhere = False
         given = caller.parent or caller.id
         scope = "" if given else digest([prefix, namespace, None])
         links = _links_in(wire, scope, request, items) if scope else []
@@ -148,7 +152,9 @@ class Holdout:
                     return
 
     def _save(self, ticket: Ticket, metered: Metered, links: list[str]) -> None:
-        store, name, now = self._store, ticket.name, time.time()
+        store = self._store
+        name = ticket.name
+        now = time.time()
         anchors = [ENTERED, SHARED]
         if ticket.is_opening and metered.is_answered:
             anchors.append(METERED)

@@ -73,10 +73,15 @@ class WatchedStore:
     """
 
     def __init__(self, given: Store | str | None, patience: float | None) -> None:
-        self._given, self._patience, self._lock = given, patience, threading.Lock()
+        self._given = given
+        self._patience = patience
+        self._lock = threading.Lock()
         self.is_remote = isinstance(given, str) and is_on_a_server(given)
         self._opened = given if isinstance(given, Store) else None
-        self._fault, self._can_read, self._throttle, self._was_logged = "", True, LogThrottle(), False
+        self._fault = ""
+        self._can_read = True
+        self._throttle = LogThrottle()
+        self._was_logged = False
         self._check: Future[None] | None = None
         self._checked_at = float("-inf")
         _watched.add(self)

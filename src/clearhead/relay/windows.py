@@ -40,7 +40,9 @@ class Windows:
     """
 
     def __init__(self, store: Store, settings: Settings, wire: WireFormat, tenant: str, upstream: str) -> None:
-        self._store, self._settings, self._wire = store, settings, wire
+        self._store = store
+        self._settings = settings
+        self._wire = wire
         self._scope = tenant, upstream, settings.window
         self._learned: deque[tuple[str, Json]] = deque(maxlen=_MOST_RECORDS)
         """Our own last records, for while the store is down."""

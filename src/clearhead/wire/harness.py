@@ -106,7 +106,9 @@ def own_words(text: str) -> OwnWords:
         return OwnWords("", [Inserted("", text, False)])
     if steering := _STEERING.match(text):
         return OwnWords(steering[1] or steering[2] or steering[3] or "", [])
-    kept, inserted, at = [], list[Inserted](), 0
+    kept = []
+    inserted: list[Inserted] = []
+    at = 0
     while start := _START.match(text, at):
         closing = _ENDS[start[1]]
         end = text.find(closing, start.end()) if closing else -1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import msgspec
@@ -116,3 +116,18 @@ def objects_in(holder: Json, key: str) -> list[Json]:
 def string(value: object) -> str:
     """Return the text of a field that should be a string. Some compatible servers take JSON there too."""
     return value if isinstance(value, str) else "" if value is None else compact_json(value)
+
+
+def listed(value: object) -> Iterable[object]:
+    """Return the entries of what should be a list, in a request that has not been checked."""
+    return value if isinstance(value, list | tuple) else ()
+
+
+def field_of(item: object, key: str) -> Any:
+    """Return a field of a dict or of an SDK's object."""
+    return item.get(key) if isinstance(item, Mapping) else getattr(item, key, None)
+
+
+def count_in(value: object) -> int:
+    """Return a field that should be a count of tokens. 0 if it is anything else."""
+    return max(value, 0) if isinstance(value, int) else 0

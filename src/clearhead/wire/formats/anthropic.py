@@ -6,22 +6,19 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 
 from clearhead.text import compact_json
-from clearhead.wire.formats.base import Body, Opening, OverflowPhrases, Pin, Sdk
+from clearhead.wire.formats.base import Body, Opening, OverflowPhrases, Pin, Sdk, role_of
 from clearhead.wire.formats.chat import is_chat_block, is_chat_message, is_chat_tool
 from clearhead.wire.formats.common import (
     CommonFormat,
     block_parts,
     content_parts,
-    field_of,
-    listed,
     mark_of,
     opaque_parts,
     result_parts,
-    role_of,
 )
 from clearhead.wire.formats.streams import Event, StreamJoiner, encode
 from clearhead.wire.message import Call, HiddenTools, Message, Part, Path, Role
-from clearhead.wire.plain import Json, object_in, objects_in, plain, string
+from clearhead.wire.plain import Json, field_of, listed, object_in, objects_in, plain, string
 
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _OWN_BLOCKS = ("tool_use", "tool_result", "server_tool_use", "redacted_thinking", "image", "document")
@@ -109,7 +106,7 @@ class Anthropic(CommonFormat):
             return Message(role, tuple(content_parts(raw)), raw, self)
         blocks = enumerate(objects_in(raw, "content"))
         parts = tuple(part for number, block in blocks for part in _parts(block, ("content", number)))
-        return Message("tool" if any(part.kind == "result" for part in parts) else role, parts, raw, self)
+        return self.message(role, parts, raw)
 
     def tool(self, name: str, description: str, schema: Json) -> Json:
         return {"name": name, "description": description, "input_schema": schema}

@@ -14,12 +14,13 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from msgspec.structs import replace
 
+from clearhead.errors import RequestError
 from clearhead.prices import Usage
 from clearhead.text import compact_json
 from clearhead.wire.credentials import item_without_credentials, without_credentials
 from clearhead.wire.formats.streams import Decoder, StreamJoiner
 from clearhead.wire.harness import AIDERS_FILES
-from clearhead.wire.message import Call, Change, Definition, HiddenTools, Message, Part, Path
+from clearhead.wire.message import Call, Change, Definition, HiddenTools, Message, Part, Path, Role
 from clearhead.wire.plain import Json, copied, object_in, objects_in, plain
 
 Body = Mapping[str, Any]
@@ -29,7 +30,7 @@ REMOVED: Json = {}
 # Other makers copy Claude's thinking blocks. Theirs outlast a change to the history, and some must come back.
 _NOT_CLAUDE = re.compile(r"deepseek|kimi|moonshot|minimax|glm|mimo|qwen|gemini", re.IGNORECASE)
 
-CACHE_SECONDS = {"5m": 300, "1h": 3600}
+_CACHE_SECONDS = {"5m": 300, "1h": 3600}
 """How long the cache lasts, by the `ttl` of a marker."""
 
 
@@ -183,7 +184,7 @@ class WireFormat(ABC):
         return False
 
     def lead_count(self, items: Sequence[Any]) -> int:
-        """Return how many items are, in a list that has not been checked yet."""
+        """Return how many items at the start are part of the system prompt. They may not have been checked yet."""
         return sum(1 for _ in itertools.takewhile(lambda item: isinstance(item, dict) and self.is_lead(item), items))
 
     def reply_tokens(self, request: Body) -> int | None:
@@ -255,6 +256,10 @@ class WireFormat(ABC):
     @abstractmethod
     def parse(self, raw: Json) -> Message:
         """Return an item as a `Message`. Raise `RequestError` if it is malformed."""
+
+    def message(self, role: Role, parts: tuple[Part, ...], raw: Json) -> Message:
+        """Return an item with its parts. One that holds a result has the role `tool`, whatever its own."""
+        return Message("tool" if any(part.kind == "result" for part in parts) else role, parts, raw, self)
 
     def paired(self, message: Message, previous: Message) -> Message:
         """Return a message with each result's `call_id`, where it takes the message before to tell."""
@@ -506,9 +511,9 @@ class WireFormat(ABC):
     def renamed(self, raw: Json, name: str, arguments: Json) -> Json:
         """Return such a call with another name and other arguments."""
 
-    @abstractmethod
     def with_calls(self, items: Sequence[Json], change: Callable[[Json], Json]) -> list[Json]:
-        """Return the items, with `change` applied at each place where a call can be."""
+        """Return the items, with `change` applied at each place where a call can be. By default, that is any block."""
+        return [item | {self.content_key: list(map(change, objects_in(item, self.content_key)))} for item in items]
 
     @abstractmethod
     def merged(self, responses: Sequence[Json], hidden: Sequence[HiddenTools]) -> Json:
@@ -589,6 +594,36 @@ class WireFormat(ABC):
     def continuing(self, request: Body, id: str, results: Sequence[Json]) -> Json:
         """Return the request, going on from another response and with these results first."""
         return dict(request)
+
+
+def role_of(raw: Json, roles: Mapping[str, Role]) -> Role:
+    """Return the role of a message, given the roles that its format has."""
+    if (role := roles.get(str(raw.get("role")))) is None:
+        raise RequestError(f"the role must be one of {', '.join(roles)}, not {raw.get('role')!r}")
+    return role
+
+
+def stops_only_at_words(stops: Iterable[object]) -> bool:
+    """Return whether each stop sequence has a letter. One such as a blank line would cut prose short."""
+    return all(any(map(str.isalpha, str(stop))) for stop in stops)
+
+
+def longest_lifetime(controls: Iterable[Json]) -> int | None:
+    """Return the seconds of the longest `ttl` in these markers' settings. None if there is none, or one is unknown."""
+    lifetimes = [_CACHE_SECONDS.get(str(control.get("ttl", "5m")), 0) for control in controls]
+    return max(lifetimes) if lifetimes and all(lifetimes) else None
+
+
+def with_texts_replaced(content: list[Json], texts: Sequence[int], blocks: Mapping[int, Json]) -> list[Json]:
+    """Put new blocks in place of a result's text blocks, which are at the places `texts`. Return the changed list.
+
+    `blocks` are by their number among the text blocks. Where there were none, the first is added at the end.
+    """
+    for number, place in enumerate(texts):
+        content[place] = blocks.get(number, REMOVED)
+    if not texts:
+        content.append(blocks[0])
+    return content
 
 
 def _at(node: Any, path: Path) -> Any:

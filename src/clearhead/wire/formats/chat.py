@@ -10,21 +10,18 @@ from msgspec.structs import replace
 
 from clearhead.errors import RequestError
 from clearhead.text import compact_json
-from clearhead.wire.formats.base import Body, OverflowPhrases, WireFormat
+from clearhead.wire.formats.base import Body, OverflowPhrases, WireFormat, role_of
 from clearhead.wire.formats.common import (
     OPENAI_SDK,
     CommonFormat,
     content_parts,
-    field_of,
     in_call_order,
-    listed,
     opaque_parts,
     result_parts,
-    role_of,
 )
 from clearhead.wire.formats.streams import Event, StreamJoiner, encode
 from clearhead.wire.message import Call, HiddenTools, Message, Part, Role
-from clearhead.wire.plain import Json, objects_in, plain, string
+from clearhead.wire.plain import Json, field_of, listed, objects_in, plain, string
 
 _ROLES: dict[str, Role] = {
     "system": "system",

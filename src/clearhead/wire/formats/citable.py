@@ -33,7 +33,8 @@ def refilled(blocks: Sequence[Json], text: str) -> dict[int, Json]:
     """Return the blocks to send by their numbers, each with its own lines of the text. Empty if none has any."""
     is_fenced = text.startswith(fence.OPENING)
     lines = text.split("\n")
-    origins = list(_origins(blocks, [line.removeprefix(prompts.quote("") * is_fenced) for line in lines]))
+    bar = prompts.quote("") if is_fenced else ""
+    origins = list(_origins(blocks, [line.removeprefix(bar) for line in lines]))
     kept = {origin.block for origin in origins if origin.passage != _OURS}
     if not kept and len(blocks) > 1:
         return {}

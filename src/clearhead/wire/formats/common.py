@@ -8,19 +8,26 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Literal
 
 from msgspec.structs import replace
 
-from clearhead.errors import RequestError
 from clearhead.prices import Usage
 from clearhead.text import compact_json
-from clearhead.wire.formats.base import CACHE_SECONDS, REMOVED, Body, Opening, Sdk, WireFormat
+from clearhead.wire.formats.base import (
+    Body,
+    Opening,
+    Sdk,
+    WireFormat,
+    longest_lifetime,
+    stops_only_at_words,
+    with_texts_replaced,
+)
 from clearhead.wire.formats.citable import is_citable, refilled
 from clearhead.wire.media import Kind, Media
-from clearhead.wire.message import Call, Definition, Message, Part, Path, Role
-from clearhead.wire.plain import Json, copied, objects_in, plain, string
+from clearhead.wire.message import Call, Definition, Message, Part, Path
+from clearhead.wire.plain import Json, copied, count_in, field_of, listed, objects_in, plain, string
 
 OPENAI_SDK = Sdk("openai", "OpenAIError")
 
@@ -74,7 +81,7 @@ class CommonFormat(WireFormat):
         is_remote = any(isinstance(tool, dict) and "mcp" in str(tool.get("type")) for tool in tools)
         return (
             choice in ("auto", "none")
-            and all(any(map(str.isalpha, str(stop))) for stop in (stops if isinstance(stops, list) else [stops]))
+            and stops_only_at_words(stops if isinstance(stops, list) else [stops])
             and not (is_remote or request.get("mcp_servers"))
         )
 
@@ -136,15 +143,9 @@ class CommonFormat(WireFormat):
         texts = [number for number, block in enumerate(content) if _readable(block) is not None]
         mark = next((mark for number in reversed(texts) if (mark := mark_of(content[number]))), {})
         blocks = refilled([_unmarked(content[number]) for number in texts], text) if part.is_citable else {}
-        for place, number in enumerate(texts):
-            content[number] = blocks.get(place, REMOVED)
-        if blocks:
-            blocks[max(blocks)].update(mark)
-            return content
-        if not texts:
-            content.append(REMOVED)
-        content[texts[0] if texts else -1] = self.text_block(text) | mark
-        return content
+        blocks = blocks or {0: self.text_block(text)}
+        blocks[max(blocks)].update(mark)
+        return with_texts_replaced(content, texts, blocks)
 
     def open_with(self, opening: Opening, users: list[Json]) -> list[Json]:
         """Write a string where no block is needed, since some servers take nothing else."""
@@ -173,9 +174,7 @@ class CommonFormat(WireFormat):
         return [{"cache_control": copied(control)}] if (control := request.get("cache_control")) else []
 
     def cache_seconds(self, marks: list[Json]) -> int | None:
-        controls = [mark["cache_control"] for mark in marks if isinstance(mark.get("cache_control"), dict)]
-        lifetimes = [CACHE_SECONDS.get(str(control.get("ttl", "5m")), 0) for control in controls]
-        return max(lifetimes) if lifetimes and all(lifetimes) else None
+        return longest_lifetime(mark["cache_control"] for mark in marks if isinstance(mark.get("cache_control"), dict))
 
     def tool_name(self, tool: Json) -> str:
         return tool_name(tool)
@@ -227,9 +226,8 @@ class CommonFormat(WireFormat):
 
     def is_deferring(self, tools: Sequence[Json]) -> bool:
         nodes = (node for tool in tools for node in _within(tool) if isinstance(node, dict))
-        return any(str(tool.get("type")).startswith("tool_search") for tool in tools) or any(
-            map(self.is_deferred, nodes)
-        )
+        has_search = any(str(tool.get("type")).startswith("tool_search") for tool in tools)
+        return has_search or any(map(self.is_deferred, nodes))
 
     def usage(self, response: Json) -> Usage | None:
         """Anthropic's input figure leaves the cached tokens out, and OpenAI's includes them."""
@@ -250,11 +248,9 @@ class CommonFormat(WireFormat):
             return super().prompt_tokens({"usage": iterations[0]}) if is_ours else None
         kinds = [field_of(each, "type") for key in ("content", "output") for each in listed(response.get(key))]
         is_edited = field_of(response.get("context_management"), "applied_edits")
-        return (
-            None
-            if is_edited or any(kind in kinds for kind in _DONE_BY_THE_PROVIDER)
-            else super().prompt_tokens(response)
-        )
+        if is_edited or any(kind in kinds for kind in _DONE_BY_THE_PROVIDER):
+            return None
+        return super().prompt_tokens(response)
 
     def as_echoed(self, items: Sequence[Json], echo: Sequence[Json]) -> list[Json]:
         """Take over the cache marker of the client's copy too."""
@@ -264,13 +260,6 @@ class CommonFormat(WireFormat):
             if "thinking" not in str(last.get("type")):
                 adopted[-1] = adopted[-1] | {"content": [*first, last | marks[-1]]}
         return adopted
-
-
-def role_of(raw: Json, roles: Mapping[str, Role]) -> Role:
-    """Return the role of a message, given the roles that its format has."""
-    if (role := roles.get(str(raw.get("role")))) is None:
-        raise RequestError(f"the role must be one of {', '.join(roles)}, not {raw.get('role')!r}")
-    return role
 
 
 def content_parts(holder: Json, key: str = "content") -> Iterator[Part]:
@@ -367,16 +356,6 @@ def mark_of(block: Json) -> Json:
     return {key: plain(block[key]) for key in _MARK_KEYS if block.get(key)}
 
 
-def listed(value: object) -> Iterable[object]:
-    """Return the entries of what should be a list, in a request that has not been checked."""
-    return value if isinstance(value, list | tuple) else ()
-
-
-def field_of(item: object, key: str) -> Any:
-    """Return a field of a dict or of an SDK's object."""
-    return item.get(key) if isinstance(item, Mapping) else getattr(item, key, None)
-
-
 def _media_of(block: Json) -> Media | None:
     """Return the picture, file or sound that a block holds."""
     name = str(block.get("type"))
@@ -421,7 +400,7 @@ def _names_in(choice: object) -> Iterator[str]:
 
 
 def _within(tool: Json) -> list[object]:
-    """Return the items and blocks in a node, and nothing deeper: a call's arguments may have a marker's key."""
+    """Return a tool, and those of its members and settings that may say that they are deferred."""
     members, configs = tool.get("tools"), tool.get("configs")
     return [
         *(tool, tool.get("function"), tool.get("default_config")),
@@ -431,5 +410,4 @@ def _within(tool: Json) -> list[object]:
 
 
 def _sum(holder: Any, *keys: str) -> int:
-    values = (holder.get(key) for key in keys) if isinstance(holder, dict) else ()
-    return sum(value for value in values if isinstance(value, int) and value > 0)
+    return sum(count_in(holder.get(key)) for key in keys) if isinstance(holder, dict) else 0

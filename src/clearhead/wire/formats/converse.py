@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import base64
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import quote
 
@@ -14,14 +14,22 @@ from clearhead.errors import RequestError
 from clearhead.prices import Usage
 from clearhead.text import compact_json
 from clearhead.wire.formats.anthropic import mark_sections
-from clearhead.wire.formats.base import CACHE_SECONDS, REMOVED, Body, Opening, Pin, WireFormat
+from clearhead.wire.formats.base import (
+    Body,
+    Opening,
+    Pin,
+    WireFormat,
+    longest_lifetime,
+    role_of,
+    stops_only_at_words,
+    with_texts_replaced,
+)
 from clearhead.wire.formats.citable import is_citable, refilled
-from clearhead.wire.formats.common import field_of, listed, role_of
 from clearhead.wire.formats.frames import FrameDecoder, FrameJoiner, aws_error
 from clearhead.wire.formats.streams import Decoder, Event, StreamJoiner, encode
 from clearhead.wire.media import Kind, Media
 from clearhead.wire.message import Call, Definition, HiddenTools, Message, Part, Path, Role
-from clearhead.wire.plain import Json, base64_in, object_in, objects_in, plain, string
+from clearhead.wire.plain import Json, base64_in, count_in, field_of, listed, object_in, objects_in, plain, string
 
 _PATH = re.compile(r"/model/(.+)/converse(-stream)?$")
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
@@ -101,7 +109,7 @@ class Converse(WireFormat):
     def allows_prose(self, request: Body) -> bool:
         stops = listed(_within(request, "inferenceConfig").get("stopSequences"))
         is_free = _within(request, "toolConfig", "toolChoice").keys() <= {"auto"}
-        return is_free and all(any(map(str.isalpha, str(stop))) for stop in stops)
+        return is_free and stops_only_at_words(stops)
 
     def blank(self, model: str, reply_tokens: int | None) -> Json:
         return super().blank(model, None) | ({"inferenceConfig": {"maxTokens": reply_tokens}} if reply_tokens else {})
@@ -136,7 +144,7 @@ class Converse(WireFormat):
     def parse(self, raw: Json) -> Message:
         role, blocks = role_of(raw, _ROLES), enumerate(objects_in(raw, "content"))
         parts = tuple(part for number, block in blocks for part in _parts(block, ("content", number), role))
-        return Message("tool" if any(part.kind == "result" for part in parts) else role, parts, raw, self)
+        return self.message(role, parts, raw)
 
     def seals(self, raw: Json) -> list[Any]:
         return [seal for block in objects_in(raw, "content") if (seal := _seal(block))]
@@ -153,17 +161,13 @@ class Converse(WireFormat):
         content = holder.get("content") or []
         texts = [number for number, block in enumerate(content) if _readable(block) is not None]
         cited = refilled([_typed(content[number]) for number in texts], text) if part.is_citable else {}
-        for place, number in enumerate(texts):
-            content[number] = _untyped(cited[place]) if place in cited else REMOVED
-        if cited:
-            return content
-        if not texts:
-            content.append(REMOVED)
-        content[texts[0] if texts else -1] = self.text_block(text)
-        return content
+        blocks = {number: _untyped(block) for number, block in cited.items()}
+        return with_texts_replaced(content, texts, blocks or {0: self.text_block(text)})
 
     def detach(self, raw: Json, paths: Sequence[Path]) -> Json:
-        gone, results, rest = {path[1] for path in paths}, list[Json](), list[Json]()
+        gone = {path[1] for path in paths}
+        results: list[Json] = []
+        rest: list[Json] = []
         for number, block in enumerate(raw["content"]):
             if number in gone:
                 rest += block["toolResult"]["content"]
@@ -204,8 +208,7 @@ class Converse(WireFormat):
         return _unmarked(plain(node))
 
     def cache_seconds(self, marks: list[Json]) -> int | None:
-        lifetimes = [CACHE_SECONDS.get(str(_within(mark, _MARK).get("ttl", "5m")), 0) for mark in marks]
-        return max(lifetimes) if lifetimes and all(lifetimes) else None
+        return longest_lifetime(_within(mark, _MARK) for mark in marks)
 
     # Tools
 
@@ -230,7 +233,9 @@ class Converse(WireFormat):
 
     def with_tools(self, request: Body, tools: list[Any]) -> Json:
         """Each cache marker stays after its tool. If that is gone, the last marker goes to the end."""
-        config, name, marks = _within(request, "toolConfig"), "", dict[str, Json]()
+        config = _within(request, "toolConfig")
+        name = ""
+        marks: dict[str, Json] = {}
         for entry in config.get("tools") or ():
             if _is_mark(entry):
                 marks[name] = entry
@@ -238,7 +243,8 @@ class Converse(WireFormat):
                 name = self.tool_name(entry)
         last = next(reversed(marks), None)
         entries = [each for tool in tools for each in (tool, marks.pop(self.tool_name(tool), None)) if each is not None]
-        entries += [marks[last]] if last in marks and entries and not _is_mark(entries[-1]) else []
+        if last in marks and entries and not _is_mark(entries[-1]):
+            entries.append(marks[last])
         return {**request, "toolConfig": config | {"tools": entries}}
 
     def chosen_tools(self, request: Body) -> Iterable[str]:
@@ -267,15 +273,15 @@ class Converse(WireFormat):
         if "inputTokens" not in usage:
             return None
         keys = ("cacheReadInputTokens", "cacheWriteInputTokens", "inputTokens", "outputTokens")
-        read, written, new, output = (max(n, 0) if isinstance(n := usage.get(key), int) else 0 for key in keys)
+        read, written, new, output = (count_in(usage.get(key)) for key in keys)
         return Usage(read, written + new, output)
 
     def prompt_tokens(self, response: Json) -> int | None:
         """The results of the provider's own tools count as input too."""
         blocks = listed(_within(response, "output", "message").get("content"))
-        return (
-            None if any(_is_servers(_within(block, "toolUse")) for block in blocks) else super().prompt_tokens(response)
-        )
+        if any(_is_servers(_within(block, "toolUse")) for block in blocks):
+            return None
+        return super().prompt_tokens(response)
 
     def result_items(self, answers: Sequence[tuple[Call, str]]) -> list[Json]:
         """A blank text block is refused, so an empty result has none."""
@@ -292,9 +298,6 @@ class Converse(WireFormat):
 
     def renamed(self, raw: Json, name: str, arguments: Json) -> Json:
         return {"toolUse": raw["toolUse"] | {"name": name, "input": arguments}}
-
-    def with_calls(self, items: Sequence[Json], change: Callable[[Json], Json]) -> list[Json]:
-        return [item | {"content": list(map(change, objects_in(item, "content")))} for item in items]
 
     def merged(self, responses: Sequence[Json], hidden: Sequence[HiddenTools]) -> Json:
         rounds = zip(responses, hidden, strict=True)
@@ -458,7 +461,7 @@ class _Joiner(StreamJoiner):
         elif event.name == "metadata" and self.response:
             self.response, self.is_over = data | self.response, True
         elif event.name == "error":
-            self.failure, self.response, self.is_over = event, None, True
+            self.break_off(event)
         else:
             return event.raw
         self._held.append(event)

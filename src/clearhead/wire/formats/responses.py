@@ -10,23 +10,20 @@ from msgspec.structs import replace
 
 from clearhead import prompts
 from clearhead.text import compact_json
-from clearhead.wire.formats.base import Body, Pin, WireFormat
+from clearhead.wire.formats.base import Body, Pin, WireFormat, role_of
 from clearhead.wire.formats.common import (
     OPENAI_SDK,
     CommonFormat,
     content_parts,
-    field_of,
     in_call_order,
-    listed,
     opaque_parts,
     result_parts,
-    role_of,
     tool_name,
 )
 from clearhead.wire.formats.streams import Event, StreamJoiner, encode
 from clearhead.wire.media import Media
 from clearhead.wire.message import Call, HiddenTools, Message, Part, Role
-from clearhead.wire.plain import Json, digest, objects_in, plain, string
+from clearhead.wire.plain import Json, digest, field_of, listed, objects_in, plain, string
 
 _ROLES: dict[str, Role] = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
 _STANDING = ("additional_tools", "configuration_update", "compaction")
@@ -45,7 +42,9 @@ _FUNCTIONS = "functions"
 _ARGUMENT_KEYS = ("arguments", "input", "action", "actions", "operation", "code")
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
-_ADDED, _DONE, _FAILED = "response.output_item.added", "response.output_item.done", "response.failed"
+_ADDED = "response.output_item.added"
+_DONE = "response.output_item.done"
+_FAILED = "response.failed"
 _ARGUMENTS = "response.function_call_arguments"
 
 

@@ -112,6 +112,12 @@ class StreamJoiner(ABC):
     def fail(self, body: Json) -> bytes:
         """Return the bytes that end the stream with an error response's body."""
 
+    def break_off(self, error: Event) -> None:
+        """End this round without a response, at an event that reports an error."""
+        self.failure = error
+        self.response = None
+        self.is_over = True
+
     def next_place(self) -> int:
         """Return the index of the next block, item or call that the client sees."""
         self._shown += 1
