@@ -124,12 +124,15 @@ print(Context(budget=6000).prepare(script.request()).request)
 
 def test_nothing_that_was_read_of_a_conversation_outlives_its_context(wire):
     def readings():
-        gc.collect()
         return sum(isinstance(each, ToolCall) and "outlives" in each.part.text for each in gc.get_objects())
 
     script, context = Script(wire), Context(budget=2000)
     for number in range(12):
         context.prepare(script.round(noise(number, 25), command=f"cat outlives{number}.py").request())
     assert readings()
-    del context
-    assert not readings()
+    gc.disable()  # the proxy seldom collects, so the readings must be in no cycle
+    try:
+        del context
+        assert not readings()
+    finally:
+        gc.enable()

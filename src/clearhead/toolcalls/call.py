@@ -211,7 +211,8 @@ def read_call(conversation: Conversation, call: Part, results: Sequence[Part] = 
     holder = (results[0] if results else call).worked_out
     known: ToolCall | None = holder.get(ToolCall)
     if known is None or (known.grounds, known.results, known.part) != (grounds, tuple(results), call):
-        known = holder[ToolCall] = ToolCall(call, results, *grounds)
+        # With copies of the parts: a cycle would keep a dropped history until the next full collection.
+        known = holder[ToolCall] = ToolCall(replace(call), [replace(each) for each in results], *grounds)
     return known
 
 
