@@ -79,15 +79,91 @@ def test_no_saving_is_counted_once_everything_would_overflow_the_window():
     assert "window of 8,192 tokens" in audit(run.store, "a").notes()[-1]
 
 
-def test_reported_usage_corrects_both_sides_alike():
-    run = Run(budget=3_000)
+def usage(cached, new, output=0):
+    details = {"cached_tokens": cached}
+    return {"usage": {"prompt_tokens": cached + new, "completion_tokens": output, "prompt_tokens_details": details}}
+
+
+def dollars(cached, new, output=0):
+    """At GPT-4o's prices."""
+    return pytest.approx((1.25 * cached + 2.5 * new + 10 * output) / 1e6, rel=0.002)
+
+
+def after_an_appended_step():
+    run = Run(budget=6_000)
     run.until_folded()
-    before = run.steps[-1].totals()
-    run.context.observe({"usage": {"prompt_tokens": before.clearhead.tokens // 2, "completion_tokens": 0}})
+    run.step(noise(0, 5))
+    assert run.steps[-1].packet.cached and not run.steps[-1].is_compacted
+    return run, run.steps[-1].packet, run.steps[-1].everything
+
+
+def test_reported_usage_is_billed_as_it_is_and_scales_the_other_side():
+    run, packet, everything = after_an_appended_step()
+    run.context.observe(usage(2 * packet.cached, 2 * packet.new, 500))
     after = run.steps[-1].totals()
-    assert after.clearhead.dollars == pytest.approx(before.clearhead.dollars / 2, rel=0.01)
-    assert after.everything.dollars == pytest.approx(before.everything.dollars / 2, rel=0.01)
-    assert after.reported_dollars == pytest.approx(before.clearhead.tokens // 2 * 2.5e-6)
+    assert after.clearhead.dollars == after.reported_dollars == dollars(2 * packet.cached, 2 * packet.new, 500)
+    assert after.everything.dollars == dollars(2 * everything.cached, 2 * everything.new, 500)
+
+
+def test_a_provider_that_caches_nothing_gives_neither_side_hits():
+    run, packet, everything = after_an_appended_step()
+    run.context.observe(usage(0, sum(packet)))
+    after = run.steps[-1].totals()
+    assert after.clearhead.dollars == dollars(0, sum(packet))
+    assert after.everything.dollars == dollars(0, sum(everything))
+
+
+def test_hits_that_we_did_not_expect_are_no_saving():
+    run = Run(task=noise(1, 100))
+    sent = run.step().tokens
+    run.context.observe(usage(sent - 50, 50))
+    assert run.totals.clearhead.dollars == run.totals.everything.dollars == dollars(sent - 50, 50)
+
+
+def test_the_hits_that_a_compaction_loses_are_not_taken_from_the_other_side():
+    run = Run(budget=6_000)
+    run.script.system = noise(1, 110)
+    run.until_folded()
+    packet, everything = run.steps[-1].packet, run.steps[-1].everything
+    run.context.observe(usage(0, sum(packet)))
+    assert packet.cached and run.steps[-1].totals().everything.dollars == dollars(everything.cached, everything.new)
+
+
+@pytest.mark.parametrize("is_streamed", [False, True])
+def test_observed_and_live_traffic_get_the_same_bills(command, is_streamed):
+    totals, extra = {}, {"stream": True, "stream_options": {"include_usage": True}} if is_streamed else {}
+    for kind in ("observed", "live"):
+        script, store = Script("chat"), str(Path(f"{kind}.db").resolve())
+        with (
+            Upstream(lambda _: noise(1, 100)) as upstream,  # the agent keeps none of it, as of a model's reasoning
+            proxy(upstream.url, store, observe=kind == "observed", settings={"budget": 50_000, "cap": 1_000}) as url,
+            httpx2.Client(trust_env=False) as http,
+        ):
+            for number in range(6):
+                assert http.post(f"{url}/v1/chat/completions", json=script.request() | extra).status_code == 200
+                script.round(noise(number, 100), command=f"make {number}")
+        totals[kind] = json.loads(command("report", "--store", store, "--json").out)[kind]["total"]
+    observed, live = totals["observed"], totals["live"]
+    assert observed["reported_calls"] == live["reported_calls"] == 6
+    assert observed["everything"]["dollars"] == observed["reported_dollars"] > observed["clearhead"]["dollars"]
+    assert live["clearhead"]["dollars"] == live["reported_dollars"]
+    for side in ("everything", "clearhead"):  # of each pair, one is reported and the other estimated
+        assert observed[side]["dollars"] == pytest.approx(live[side]["dollars"], rel=0.05)
+
+
+def test_a_path_that_a_checkpoint_gives_relative_to_its_folder_is_in_view():
+    folder = "/home/someone/projects/shop"
+    run = Run(budget=3_000)
+    run.step(f"{folder}/src/cart.py\n{folder}/src/tax.py\n{folder}/src/ship.py\n{noise(0, 30)}", command="./list")
+    for name in ("cart", "tax"):
+        run.step("Done.", tool="write_file", arguments={"path": f"{folder}/src/{name}.py", "content": "pass"})
+    run.until_folded()
+    lacked = []
+    for name in ("cart", "ship"):
+        run.step("pass", tool="read_file", arguments={"path": f"{folder}/src/{name}.py"})
+        assert len(run.steps[-2].needs) == 1
+        lacked += [need.text for need in run.steps[-2].lacked]
+    assert lacked == ["home/someone/projects/shop/src/ship.py"]
 
 
 def test_an_edit_needs_its_whole_passage_in_view():

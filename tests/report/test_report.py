@@ -153,7 +153,7 @@ def test_a_store_keeps_each_kind_apart_and_names_what_is_damaged(command, report
 def test_a_real_cost_that_covers_only_some_steps_says_so(command):
     request_log("logs/a.json", 3)
     pi_log("logs/b.jsonl")
-    assert " for 2 of the steps" in command("report", "logs", "--budget", 9_000, "--jobs", 1).out
+    assert " in 2 calls" in command("report", "logs", "--budget", 9_000, "--jobs", 1).out
     assert " for 2 of the steps" not in command("report", "logs/b.jsonl", "--budget", 9_000, "--jobs", 1).out
 
 

@@ -14,7 +14,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 import msgspec
 
 from clearhead import prices
-from clearhead.audit import harm, origin
+from clearhead.audit import harm, observed, origin
 from clearhead.audit.bill import DEFAULT_MODEL, Prompts, is_our_round, logged_cost
 from clearhead.audit.figures import StepFigures, Totals, billionths
 from clearhead.audit.origin import Origin
@@ -39,6 +39,10 @@ _LONGEST_TITLE = 100
 # An agent's system prompt names it within so many characters.
 _INTRODUCTION = 300
 _AGENTS = re.compile(r"\b(?:Claude Code|Codex|Gemini CLI|[Oo]pen[Cc]ode|pi(?=, a coding agent))\b")
+# These formats of logs do not say whose they are.
+_OF_ANY_AGENT = ("", "request", "requests", "messages", "ATIF")
+# Such as /model, which says nothing of the task.
+_COMMAND = re.compile(r"/[\w:-]+")
 
 
 def audit(store: Store, name: str, parsed: Mapping[str, list[Message]] | None = None) -> Auditor:
@@ -143,6 +147,7 @@ class Auditor:
             is_beyond_window=prompts.everything.tokens > window,
             is_compacted=bool(sent.compaction),
             is_unmanaged=sent.unmanaged,
+            is_observed=self.origin.kind == "observed",
             signs=list(harm.in_packet(sent)),
         )
         if sent.asks:
@@ -181,10 +186,12 @@ class Auditor:
         if self.needs:
             self.needs.hear(unheard if self.steps else [*conversation.request.lead, *unheard])
         self._seen.update(each.digest for each in unheard)
-        self.agent = self.agent or self.origin.agent or _agent_in(conversation)
+        if not self.agent:
+            is_named = self.origin.agent not in _OF_ANY_AGENT
+            self.agent = self.origin.agent if is_named else _agent_in(conversation)
         if not self.title:
-            said = next(filter(conversation.is_users, conversation.pieces(first_new)), None)
-            self.title = _title(said.part.text) if said else ""
+            titles = (_title(each.part.text) for each in filter(conversation.is_users, conversation.pieces(first_new)))
+            self.title = next((each for each in titles if not _COMMAND.fullmatch(each)), "")
         return reads
 
     def _answer(self, asker: Position, reply: Sequence[Message], conversation: Conversation) -> None:
@@ -217,6 +224,9 @@ class Auditor:
         for anchor, record in store.asides(name, list(by_anchor)):
             events = msgspec.convert(record, PendingEvents).events
             by_anchor[anchor].reported += [e for e in events if isinstance(e, Spend) and e.purpose == "step"]
+        if self.origin.kind == "observed":
+            for key, spend in observed.read(store, name, list(self.steps)):
+                self.steps[key].reported.append(spend)
         for key in self._asking:
             self._take_briefs(self.steps[key], briefing.written_for(store, name, [key]), may_repeat=True)
 

@@ -34,6 +34,8 @@ class StepFigures:
     """Whether everything could not have been sent. No saving is counted then."""
     is_compacted: bool
     is_unmanaged: bool
+    is_observed: bool
+    """Whether the original request was sent, and not the packet."""
     is_answered: bool = False
     reply_tokens: int = 0
     is_reply_ours: bool = False
@@ -45,7 +47,7 @@ class StepFigures:
     brief_estimate: Usage | None = None
     """For a brief that was due, where packets are not sent and so none is written."""
     reported: list[Spend] = field(default_factory=list)
-    """The usage that the provider reported for the step's packet."""
+    """The usage that the provider reported for the request that was sent."""
 
     @property
     def lacked(self) -> list[Need]:
@@ -57,23 +59,41 @@ class StepFigures:
         caching = self.caching if spend.model == self.model else Caching("history")
         return cost(self.price_as or spend.model, spend.usage, caching)
 
-    def _as_billed(self, usage: Usage, output: int) -> Usage:
-        """Correct an input by how the provider counted the packet. Both sides get the same correction."""
-        counted, report = sum(self.packet), self.reported[-1] if self.reported else None
-        if not (report and counted and report.cached + report.new):
-            return usage._replace(output=output)
-        if self.is_unmanaged:  # the server holds a history that we cannot count
-            return Usage(report.cached, report.new, output)
-        cached, total = (each * (report.cached + report.new) // counted for each in (usage.cached, sum(usage)))
-        return Usage(cached, total - cached, output)
+    def _billed(self) -> tuple[Usage, Usage]:
+        """Return the usage to bill for the packet and for everything. What was reported is billed as it was."""
+        report = self.reported[-1].usage if self.reported else Usage(0, 0, self.reply_tokens)
+        sent = self.everything if self.is_observed else self.packet
+        if not (sum(sent) and report.cached + report.new):
+            ours, theirs = (each._replace(output=report.output) for each in (self.packet, self.everything))
+        elif self.is_unmanaged:  # the server holds a history that we cannot count
+            ours = theirs = report
+        elif self.is_observed:
+            ours, theirs = self._corrected(self.packet, sent, report), report
+        else:
+            ours, theirs = report, self._corrected(self.everything, sent, report)
+        return ours, theirs._replace(output=0) if self.is_reply_ours else theirs
+
+    def _corrected(self, unsent: Usage, sent: Usage, report: Usage) -> Usage:
+        """Correct our estimate for the request that was not sent, by how the provider counted and cached the other.
+
+        At a compaction the two have little in common, so the hits of one say nothing of the other's.
+        """
+        scale = (report.cached + report.new) / sum(sent)
+        total, cached, expected = scale * sum(unsent), scale * unsent.cached, scale * sent.cached
+        if not self.is_compacted and report.cached < expected:
+            cached *= report.cached / expected
+        elif not self.is_compacted and sent.new:
+            cached = total - unsent.new * report.new / sent.new
+        return Usage(round(cached), round(total) - round(cached), report.output)
 
     def totals(self) -> Totals:
         """Return its figures in the form that can be added up."""
-        model, output = self.price_as or self.model, self.reported[-1].output if self.reported else self.reply_tokens
+        model = self.price_as or self.model
         summaries = sum(map(self.cost_of, self.summaries))
         briefs = summaries + (cost(model, self.brief_estimate, self.caching) if self.brief_estimate else 0)
-        ours = briefs + cost(model, self._as_billed(self.packet, output), self.caching)
-        theirs = cost(model, self._as_billed(self.everything, 0 if self.is_reply_ours else output), self.caching)
+        ours, theirs = (cost(model, usage, self.caching) for usage in self._billed())
+        ours += briefs
+        paid = [*self.reported, *self.summaries] if self.reported else []
         used = [*(each.usage for each in self.summaries), self.brief_estimate or Usage()]
         passages, lacked = [need for need in self.needs if need.kind == "passage"], self.lacked
         passages_lacked = sum(need.kind == "passage" for need in lacked)
@@ -85,8 +105,8 @@ class StepFigures:
             everything=Side.of(self.everything, ours if self.is_beyond_window else theirs),
             brief_billionths=billionths(briefs),
             brief_tokens=sum(each.cached + each.new for each in used),
-            reported_billionths=billionths(sum(map(self.cost_of, self.reported)) + summaries * bool(self.reported)),
-            reported_calls=len(self.reported),
+            reported_billionths=billionths(sum(map(self.cost_of, paid))),
+            reported_calls=len(paid),
             risk=Risk(
                 steps=bool(self.needs),
                 steps_in_view=bool(self.needs) and not lacked,
@@ -156,8 +176,11 @@ class Risk:
     def in_words(self) -> str:
         if not self.steps:
             return "Risk: not measured, since no reply quoted or edited anything from earlier in its conversation."
-        parts = [f"{self.quotes_in_view:,} of {self.quotes:,} names, figures and lines"] * bool(self.quotes)
-        parts += [f"{self.passages_in_view:,} of {self.passages:,} edited passages"] * bool(self.passages)
+        parts = []
+        if self.quotes:
+            parts.append(f"{self.quotes_in_view:,} of {self.quotes:,} names, figures and lines")
+        if self.passages:
+            parts.append(f"{self.passages_in_view:,} of {self.passages:,} edited passages")
         return (
             f"Risk: what the reply quoted or edited was all in view at {self.steps_in_view:,} of the "
             f"{counted(self.steps, 'step')} that did so ({self.share}).\nThat is {', and '.join(parts)}."

@@ -9,6 +9,7 @@ from weakref import WeakKeyDictionary
 
 from clearhead import prompts
 from clearhead.conversation import Conversation
+from clearhead.prompts import checkpoint
 from clearhead.text import as_json, names, strings_in, without_colour
 from clearhead.toolcalls import ToolCall, read_call
 from clearhead.toolcalls.action import Replace
@@ -92,7 +93,9 @@ class Needs:
 
     def is_in(self, need: Need, messages: Sequence[Message]) -> bool:
         """Whether one of these messages holds a need."""
-        return self._newest_with(need, messages) is not None
+        if self._newest_with(need, messages) is not None:
+            return True
+        return need.kind == "quote" and any(_shows_relative(need.text, self._text(each)) for each in messages)
 
     def _newest_with(self, need: Need, messages: Sequence[Message]) -> int | None:
         """Return the place of the last message that holds a need. A passage may differ in margins and white space."""
@@ -118,10 +121,18 @@ def _passages(calls: Sequence[ToolCall]) -> Iterator[Need]:
             yield Need("passage", change.old, change.path)
 
 
+def _shows_relative(path: str, text: str) -> bool:
+    """Whether a text is a checkpoint that names a path's folder once, and has the rest of the path."""
+    folder = checkpoint.folder_in(text).removeprefix("/") if "/" in path else ""
+    return bool(folder) and path.startswith(f"{folder}/") and path.removeprefix(f"{folder}/") in text
+
+
 def _bare(text: str) -> str:
     return "".join(_MARGINS.sub("", text).split())
 
 
 def _quotable(text: str) -> set[str]:
     lines = (_LINE_NUMBER.sub("", line[: 2 * _COMPARED]).strip()[:_COMPARED] for line in text.splitlines())
-    return {*names(text), *(line for line in lines if len(line) >= _SHORTEST_LINE)}
+    found = set(names(text))
+    # A line that is only a path is among the names already, without its first slash.
+    return found | {line for line in lines if len(line) >= _SHORTEST_LINE and line.removeprefix("/") not in found}

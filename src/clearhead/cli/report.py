@@ -80,10 +80,16 @@ def report(
     if all(each.key == "skipped" for each in parts):
         for line in (line for each in parts for line in each.notes):
             complain("skipped", line)
-        raise ClearheadError("nothing could be read" if parts else nothing)
-    say_json(sections.as_json(parts)) if as_json else say(sections.as_text(parts))
+        raise ClearheadError("everything was skipped" if parts else nothing)
+    if as_json:
+        say_json(sections.as_json(parts))
+    else:
+        say(sections.as_text(parts))
     if html:
-        write_private(html, sections.as_html(parts))
+        write_private(
+            html,
+            sections.as_html(parts, f"Made on {time.strftime('%Y-%m-%d')}, of the steps{period or ' of all dates'}."),
+        )
         complain("the page", str(html))
 
 

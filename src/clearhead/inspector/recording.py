@@ -275,7 +275,7 @@ class Recording:
                 "lacked": [need._asdict() for need in figures.lacked],
                 "signs": [sign._asdict() for sign in figures.signs],
                 "reply": self._replies[key],
-                "spends": [spend_record(each, figures) for each in figures.reported],
+                "spends": [spend_record(each, figures) for each in figures.reported if not figures.is_observed],
                 "revisions": [],
                 "searches": [],
             }

@@ -78,8 +78,16 @@ def answered(ref: str, tool: str, question: str, answer: str) -> str:
     return f"{asked}\nThe answer:\n{answer}" if answer else asked
 
 
+_RELATIVE = "(Calls are shown relative to "
+
+
 def relative_to(folder: str) -> str:
-    return f"(Calls are shown relative to {folder})"
+    return f"{_RELATIVE}{folder})"
+
+
+def folder_in(text: str) -> str:
+    """Return the folder that `relative_to` names in a text, or nothing."""
+    return text.partition(f"\n{_RELATIVE}")[2].partition(")\n")[0]
 
 
 def words_omitted(refs: list[str], can_recall: bool) -> str:

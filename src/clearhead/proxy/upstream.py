@@ -18,6 +18,9 @@ from clearhead.wire.plain import object_in
 from clearhead.wire.signing import signature_in
 
 _CONNECT_SECONDS = 10
+# A server may close a kept-alive connection just as we use it, which shows at once. After a longer wait the model may
+# have done the work, and a second request would be paid for too.
+_STALE_SECONDS = 1
 _ASK_SECONDS = 3
 _ASK_AGAIN_SECONDS = 300
 _ASK_SOON_SECONDS = 2
@@ -80,10 +83,12 @@ class Upstream:
         sent = dict(forwarded(headers.items()))
         if signature := signature_in(headers):  # it fails if any that it covers is changed, even `host`
             sent |= {name: value for name, value in headers.items() if name in signature.headers}
+        began = time.monotonic()
         try:
             return await self._session.request(method, url, headers=sent, data=body or None, allow_redirects=False)
         except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError):
-            # A server may close a kept-alive connection just as we use it.
+            if time.monotonic() - began > _STALE_SECONDS:
+                raise
             return await self._session.request(method, url, headers=sent, data=body or None, allow_redirects=False)
 
     async def windows(self, headers: Mapping[str, str]) -> dict[str, Window]:

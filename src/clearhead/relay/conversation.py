@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clearhead import budget, hosting
+from clearhead.audit import observed
 from clearhead.audit.figures import Totals
 from clearhead.audit.origin import Origin
 from clearhead.audit.running import RunningAudit
@@ -220,6 +221,14 @@ class RelayConversation:
         """Journal a response's usage."""
         with self._best_effort("log the usage"):
             self._fallback.context.observe(response, seconds=seconds, retries=retries)
+
+    def observe_original(self, response: Json) -> None:
+        """Keep the usage of a request that was sent as it came, beside the step that has its packet."""
+        with self._best_effort("log the usage"):
+            last = hosting.last_prepared(self._fallback.context)
+            if last and last.branch.tip and not self._fallback.is_on_a_copy:
+                for spend in budget.spends(last, response, None, 0):
+                    observed.write(self._store, last.branch.tip, spend, time.time())
 
     def news(self, response: Json | None = None) -> Totals | None:
         """Return what has been added to the bill and the signs of harm, given the response to the last packet."""

@@ -162,7 +162,9 @@ class Exchange:
             yield Work(partial(self._meter, response))
 
         if self._ticket:
-            yield from forward_metered(self._wire, self._request, self._body, self._send, self._head, meter)
+            yield from forward_metered(
+                self._wire, self._request, self._body, self._send, self._head, meter, may_ask=True
+            )
         else:
             head = yield from self._send(self._body)
             yield self._head(head)
@@ -400,13 +402,28 @@ class Exchange:
         except Exception as error:
             log.warning("could not observe a request: %s", error, exc_info=not isinstance(error, ClearheadError))
             self.report.fault = f"not observed after {type(error).__name__}"
-        self._give_back()
-        yield from self._forward()
+        if self.report.is_observed:
+            yield from forward_metered(
+                self._wire, self._request, self._body, self._send, self._head, self._meter_original, may_ask=False
+            )
+            self._give_back()
+        else:
+            self._give_back()
+            yield from self._forward()
 
     def _compare(self) -> None:
         self._begin()
         self.report.is_observed = True
         self._bill()
+
+    def _meter_original(self, response: Json | None) -> Steps[None]:
+        def log_usage() -> None:
+            if response and self._outgoing.packet:
+                self._conversation.observe_original(response)
+                self._bill(response)
+            self._give_back()  # before the client has the end of its reply, and can send the next request
+
+        yield Work(log_usage)
 
     def _bill(self, response: Json | None = None) -> None:
         if news := self._conversation.news(response):

@@ -1,4 +1,4 @@
-"""Forward a request that is held out or bypassed, and read the usage in its response."""
+"""Forward a request that is held out or only observed, and read the usage in its response."""
 
 from __future__ import annotations
 
@@ -31,12 +31,14 @@ def forward_metered(
     send: Callable[[bytes], Steps[Head]],
     head_of: Callable[[Head, int | None], Head],
     meter: Callable[[Json | None], Steps[None]],
+    may_ask: bool,
 ) -> Steps[None]:
     """Forward a request and its response. `meter` gets the reply, or None if it broke off, before the client's end.
 
-    A stream that would report no usage is asked for it, and the client does not get that chunk.
+    With `may_ask`, a stream that would report no usage is asked for it, and the client does not get that chunk.
     """
-    is_asking = (asking := wire.asking_for_usage(request)) != request
+    asking = wire.asking_for_usage(request) if may_ask else request
+    is_asking = asking != request
     head = yield from send(encoded(wire.to_http(asking)) if is_asking else body)
     whole = None
     if is_asking and head.status in (400, 422):

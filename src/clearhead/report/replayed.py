@@ -8,7 +8,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from clearhead import settings, transcripts
-from clearhead.audit.origin import MEANINGS
 from clearhead.errors import BudgetError
 from clearhead.journal.sqlite_database import IN_MEMORY
 from clearhead.prompts import counted
@@ -16,6 +15,7 @@ from clearhead.replay.run import replay
 from clearhead.report import tables, workers
 from clearhead.report.sections import Section, Table
 from clearhead.report.summary import Audited, Summary
+from clearhead.settings import WORKING_ALLOWANCE
 from clearhead.transcripts.logs import Log, Skipped
 
 Budget = int | None
@@ -61,10 +61,11 @@ def sections(
             continue
         for budget, result in zip(options.budgets, its, strict=True):
             audited[budget].append(result if isinstance(result, Audited) else read[-1].unchanged())
-            unfit[budget] += [log.name] * isinstance(result, _TooSmall)
-    summaries = {budget: Summary.of(audited[budget]) for budget in options.budgets}
+            if isinstance(result, _TooSmall):
+                unfit[budget].append(log.name)
+    summaries = {budget: Summary.of("replay", audited[budget]) for budget in options.budgets}
     found = [_section(summaries, unfit)] if summaries[options.budgets[-1]].conversations else []
-    return found + [tables.skipped_section(skipped)] * bool(skipped)
+    return [*found, tables.skipped_section(skipped)] if skipped else found
 
 
 def _without_model_calls() -> dict[str, Any]:
@@ -84,20 +85,25 @@ def _replayed(options: Options, chosen: Mapping[str, Any], job: tuple[Log, Budge
         return _TooSmall(str(error))
     except Exception as error:
         return Skipped(log.name, workers.fault_in(error))
-    damage = ["A part of the log could not be read. `clearhead replay` says which."] * bool(transcript.warnings)
-    return audited._replace(notes=audited.notes + damage)
+    if transcript.warnings:
+        audited.notes.append("A part of the log could not be read. `clearhead replay` says which.")
+    return audited
 
 
 def _section(summaries: Mapping[Budget, Summary], unfit: Mapping[Budget, list[str]]) -> Section:
     *others, (main, summary) = summaries.items()
     blocks: list[str | Table] = [
-        f"At {_in_words(main)}, {tables.headline(summary, 'would have saved', 'would have cost')}",
-        tables.table("Budget", {_label(budget): each.totals for budget, each in summaries.items()}, summary.totals),
-        *[f"The tables below are for {_in_words(main)}."] * bool(others),
-        *tables.breakdown(summary),
-        *(table for budget, each in others for table in tables.breakdown(each, f"at {_in_words(budget)}")),
+        f"At {_in_words(main)}, {tables.headline(summary)}",
+        tables.table("Budget", {_label(budget): each.totals for budget, each in summaries.items()}, summary),
     ]
-    notes = [MEANINGS["replay"], *_too_small(unfit), *tables.notes(summary)]
+    if others:
+        blocks.append(f"The tables below are for {_in_words(main)}.")
+    blocks += tables.breakdown(summary)
+    for budget, each in others:
+        blocks += tables.breakdown(each, f"at {_in_words(budget)}")
+    notes = [*tables.notes(summary), *_too_small(unfit)]
+    if _label(main) == "default":
+        notes.append(f"The default budget is {WORKING_ALLOWANCE:,} tokens beside the system prompt and the tools.")
     budgets = [
         {"budget": budget, "too_small_for": unfit[budget], **each.as_json()} for budget, each in summaries.items()
     ]

@@ -40,13 +40,13 @@ def as_text(sections: Sequence[Section]) -> str:
     return "\n\n".join(block for each in sections for block in _paragraphs(each))
 
 
-def as_html(sections: Sequence[Section]) -> str:
+def as_html(sections: Sequence[Section], subtitle: str) -> str:
     """Return one page that loads nothing and runs no script."""
     import jinja2
 
     source = resources.files("clearhead.report").joinpath("page.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    return environment.from_string(source).render(sections=sections)
+    return environment.from_string(source).render(sections=sections, subtitle=subtitle)
 
 
 def _paragraphs(section: Section) -> Iterator[str]:

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from clearhead.audit.auditor import audit
-from clearhead.audit.origin import MEANINGS, Kind
+from clearhead.audit.origin import Kind
 from clearhead.journal.journal import open_store
 from clearhead.journal.store import Store
 from clearhead.report import tables, workers
@@ -44,8 +44,8 @@ def sections(store: Store, location: str, since: float, processes: int, progress
             else:
                 kinds[each[0]].append(each[1])
         progress(done / len(jobs))
-    found = [_section(kind, Summary.of(kinds[kind])) for kind in _TITLES if kinds[kind]]
-    return found + [tables.skipped_section(skipped)] * bool(skipped)
+    found = [_section(Summary.of(kind, kinds[kind])) for kind in _TITLES if kinds[kind]]
+    return [*found, tables.skipped_section(skipped)] if skipped else found
 
 
 def _audited(location: str, since: float, names: Sequence[str]) -> list[tuple[Kind, Audited] | Skipped]:
@@ -60,9 +60,7 @@ def _audited(location: str, since: float, names: Sequence[str]) -> list[tuple[Ki
     return results
 
 
-def _section(kind: Kind, summary: Summary) -> Section:
-    verbs = ("would have saved", "would have cost") if kind in ("observed", "replay") else ("saved", "cost")
-    total = tables.table("", {"Total": summary.totals}, summary.totals)
-    notes = [MEANINGS[kind], *tables.notes(summary)]
-    blocks: list[str | Table] = [tables.headline(summary, *verbs), total, *tables.breakdown(summary)]
-    return Section(kind, _TITLES[kind], summary.as_json() | {"notes": notes}, blocks, notes)
+def _section(summary: Summary) -> Section:
+    total, notes = tables.table("", {"Total": summary.totals}, summary), list(tables.notes(summary))
+    blocks: list[str | Table] = [tables.headline(summary), total, *tables.breakdown(summary)]
+    return Section(summary.kind, _TITLES[summary.kind], summary.as_json() | {"notes": notes}, blocks, notes)

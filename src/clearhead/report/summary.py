@@ -5,14 +5,16 @@ from __future__ import annotations
 import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 from clearhead.audit.auditor import Auditor
 from clearhead.audit.figures import Totals
+from clearhead.audit.origin import Kind, Origin
 from clearhead.journal.journal import OBSERVED
 from clearhead.journal.names import tenant_of
+from clearhead.lazy import lazy
 from clearhead.text.masking import masked
 
 GROUPS = ("day", "model", "agent", "tenant")
@@ -67,14 +69,19 @@ def tenant_in(name: str) -> str:
 class Summary:
     """The figures of conversations of one kind, at one budget."""
 
-    conversations: list[Audited] = field(default_factory=list)
+    kind: Kind
+    conversations: list[Audited]
 
     @classmethod
-    def of(cls, conversations: Iterable[Audited]) -> Summary:
+    def of(cls, kind: Kind, conversations: Iterable[Audited]) -> Summary:
         """Take those that have steps in the period, in an order that does not depend on which was read first."""
-        return cls(sorted((each for each in conversations if each.totals.steps), key=lambda each: each.name))
+        return cls(kind, sorted((each for each in conversations if each.totals.steps), key=lambda each: each.name))
 
     @property
+    def is_hypothetical(self) -> bool:
+        return Origin(self.kind).is_hypothetical
+
+    @lazy
     def totals(self) -> Totals:
         return Totals.of(each.totals for each in self.conversations)
 

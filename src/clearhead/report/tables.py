@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 
 from clearhead.audit.figures import Totals, money
+from clearhead.audit.origin import MEANINGS
 from clearhead.prompts import counted
 from clearhead.report.sections import Section, Table
 from clearhead.report.summary import GROUPS, Summary
@@ -15,80 +16,83 @@ _MOST_ROWS, _MOST_RISKY, _MOST_LISTED = 31, 5, 10
 _LONGEST_NAME = 40
 
 
-def table(heading: str, rows: Mapping[str, Totals], beside: Totals, detail: str = "") -> Table:
-    """Return a row for each of the totals. Dollars have as many digits as those `beside` them."""
-    scale, has_reports = beside.everything.dollars, beside.reported_dollars is not None
-    head = [
-        heading,
-        "Steps",
-        "Everything",
-        "Clearhead",
-        "Saved",
-        "",
-        "In view",
-        "Signs",
-        *["Really cost"] * has_reports,
-    ]
-    cells = [
-        [
-            name,
-            f"{each.steps:,}",
-            *(money(amount, scale) for amount in (each.everything.dollars, each.clearhead.dollars, each.saved_dollars)),
-            f"{round(100 * each.saving)}%",
-            each.risk.share,
-            f"{each.signs.total():,}",
-            *[_really(each, scale)] * has_reports,
-        ]
-        for name, each in rows.items()
-    ]
-    return Table([head, *cells], detail)
+def table(heading: str, rows: Mapping[str, Totals], beside: Summary, detail: str = "") -> Table:
+    """Return a row for each of the totals, with the columns and the digits that suit the summary `beside` them."""
+    scale, has_logged_costs = beside.totals.everything.dollars, _has_logged_costs(beside)
+    cells = [[heading, "Steps", "Everything", "Clearhead", "Saved", "Saving", "In view", "Signs"]]
+    if has_logged_costs:
+        cells[0].append("Really cost")
+    for name, each in rows.items():
+        dollars = (each.everything.dollars, each.clearhead.dollars, each.saved_dollars)
+        row = [name, f"{each.steps:,}", *(money(amount, scale) for amount in dollars)]
+        row += [f"{round(100 * each.saving)}%", each.risk.share, f"{each.signs.total():,}"]
+        cells.append([*row, _logged_cost(each, scale)] if has_logged_costs else row)
+    return Table(cells, detail)
 
 
-def _really(totals: Totals, scale: float) -> str:
-    """Return the reported cost, and say so if it covers only some of the row's steps."""
+def _has_logged_costs(summary: Summary) -> bool:
+    """Whether there is usage from the agents' logs. What a provider reports to us is one of the two bills."""
+    return summary.kind == "replay" and summary.totals.reported_calls > 0
+
+
+def _logged_cost(totals: Totals, scale: float) -> str:
+    """Return the cost by the logs, and say so if it covers only some of the row's steps."""
     if totals.reported_dollars is None:
         return "-"
-    part = f" for {totals.reported_calls:,} of the steps" * (totals.reported_calls < totals.steps)
-    return money(totals.reported_dollars, scale) + part
+    if totals.reported_calls < totals.steps:
+        return f"{money(totals.reported_dollars, scale)} in {counted(totals.reported_calls, 'call')}"
+    return money(totals.reported_dollars, scale)
 
 
-def headline(summary: Summary, saved: str, cost: str) -> str:
-    """Return the saving, the risk and the signs of harm in sentences. `saved` and `cost` are the verbs to use."""
+def headline(summary: Summary) -> str:
+    """Return the saving, the risk and the signs of harm in sentences."""
     totals = summary.totals
-    scale, verb = totals.everything.dollars, saved if totals.saved_dollars >= 0 else cost
-    amount = money(abs(totals.saved_dollars), scale) + (" of" if totals.saved_dollars >= 0 else " more than")
+    scale, would = totals.everything.dollars, "would have " if summary.is_hypothetical else ""
+    amount = money(abs(totals.saved_dollars), scale)
+    change = f"saved {amount} of" if totals.saved_dollars >= 0 else f"cost {amount} more than"
+    signs = "Signs of harm, without Clearhead" if summary.is_hypothetical else "Signs of harm"
     return (
-        f"Clearhead {verb} {amount} the {money(scale)} that sending everything costs, in "
+        f"Clearhead {would}{change} the {money(scale)} that sending everything costs, in "
         f"{counted(len(summary.conversations), 'conversation')}. The bill is {totals.change_in_words()}.\n"
-        f"{totals.risk.in_words()}\nSigns of harm: {totals.signs_in_words()}."
+        f"{totals.risk.in_words()}\n{signs}: {totals.signs_in_words()}."
     )
 
 
 def breakdown(summary: Summary, detail: str = "") -> Iterator[Table]:
     """Yield a table for each group, and one of the conversations that are most worth a look."""
-    totals = summary.totals
     for group in GROUPS:
         if list(rows := summary.by(group)) != ["none"]:
-            yield table(group.title(), _shortened(rows, group), totals, detail and f"By {group}, {detail}")
+            yield table(group.title(), _shortened(rows, group), summary, detail and f"By {group}, {detail}")
+
+    def trouble(totals: Totals) -> int:
+        missed = totals.risk.steps - totals.risk.steps_in_view
+        return missed if summary.is_hypothetical else missed + totals.signs.total()
+
     named = {each.name: each.totals for each in summary.conversations}
-    if risky := sorted((name for name in named if _trouble(named[name])), key=lambda name: -_trouble(named[name])):
+    if risky := sorted((name for name in named if trouble(named[name])), key=lambda name: -trouble(named[name])):
         rows = {f"{number}. {_short(name)}": named[name] for number, name in enumerate(risky[:_MOST_RISKY], 1)}
-        yield table("Most at risk", rows, totals, detail and f"Most at risk, {detail}")
+        yield table("Most at risk", rows, summary, detail and f"Most at risk, {detail}")
 
 
 def notes(summary: Summary) -> Iterator[str]:
     """Yield the caveats of the totals, and then those of single conversations."""
     totals = summary.totals
-    briefs = money(totals.brief_dollars, totals.everything.dollars)
-    yield (
-        "Both bills are estimates at list prices, with the replies and lost cache hits."
-        + f" Clearhead's includes {briefs} for briefs and summaries." * bool(totals.brief_dollars)
-    )
-    if totals.reported_calls:
+    yield MEANINGS[summary.kind]
+    yield "Both bills are at list prices, with the replies and lost cache hits. Each figure is rounded by itself."
+    calls = counted(totals.reported_calls, "call")
+    if _has_logged_costs(summary):
         yield (
-            f'"Really cost" is the usage that was reported for {counted(totals.reported_calls, "call")}, at list'
-            " prices. It includes what Clearhead could not count, such as a prompt that a log lacks, or a cache miss."
+            f'"Really cost" is what the agents used without Clearhead, by their logs of {calls}. It includes what'
+            ' "Everything" cannot count, such as a prompt that a log lacks, or a cache miss.'
         )
+    elif totals.reported_calls:
+        yield (
+            f"The provider's own usage is billed for {calls}. The other bill is our estimate, corrected by how the"
+            " provider counted and cached those."
+        )
+    if totals.brief_dollars:
+        briefs = money(totals.brief_dollars, totals.everything.dollars)
+        yield f"Clearhead's bill includes {briefs} for briefs and summaries."
     if totals.steps_beyond_window:
         steps = counted(totals.steps_beyond_window, "step")
         yield f"At {steps}, everything would have overflowed the model's window. No saving is counted there."
@@ -102,12 +106,9 @@ def skipped_section(skipped: list[Skipped]) -> Section:
     """Return the section that names what could not be read."""
     skipped = sorted(skipped)
     lines = [f"{name}: {reason}" for name, reason in skipped[:_MOST_LISTED]]
-    lines += [f"{len(skipped) - _MOST_LISTED:,} more, which --json lists."] * (len(skipped) > _MOST_LISTED)
+    if len(skipped) > _MOST_LISTED:
+        lines.append(f"{len(skipped) - _MOST_LISTED:,} more, which --json lists.")
     return Section("skipped", "Skipped, and in no total", [each._asdict() for each in skipped], [], lines)
-
-
-def _trouble(totals: Totals) -> int:
-    return totals.risk.steps - totals.risk.steps_in_view + totals.signs.total()
 
 
 def _short(name: str) -> str:

@@ -29,6 +29,13 @@ function riskTile(summary) {
   return tile("Risk", figure, [remark, missed > 0 && link("Next miss", () => goToMiss(1))]);
 }
 
+function basisOfBill({ kind, reportedDollars, reportedSteps }) {
+  const calls = counted(reportedSteps, "call");
+  if (!reportedSteps) return "estimated at list prices";
+  if (kind === "replay") return `estimated; without Clearhead it really cost ${dollars(reportedDollars)} in ${calls}`;
+  return `${kind === "observed" ? "estimated from" : "at list prices, with"} the usage reported for ${calls}`;
+}
+
 const tile = (title, value, remark) => h(".tile", h("dt", title), h("dd", h("b", value), h("small", remark)));
 
 function drawOverview(line) {
@@ -36,8 +43,6 @@ function drawOverview(line) {
   const { summary, steps } = run;
   const [tokens, cached] = [sum(steps, (step) => step.tokens), sum(steps, (step) => step.hits * step.tokens)];
   const signs = sum(Object.values(summary.signs), (count) => count);
-  const how = summary.kind === "bench" ? "billed" : "really spent";
-  const reported = `${dollars(summary.reportedDollars)} ${how} in ${counted(summary.reportedSteps, "call")}`;
   const parent = parentOf(run.name, new Set(app.conversations.map((each) => each.name)));
   const children = app.conversations.filter((each) => each.name.startsWith(run.name + GIVEN.child));
   const remarks = [
@@ -64,7 +69,7 @@ function drawOverview(line) {
       tile(
         ["replay", "observed"].includes(summary.kind) ? "Bill, had they been sent" : "Bill",
         dollars(summary.dollars, summary.wholeDollars),
-        summary.reportedSteps ? `estimated; ${reported}` : "estimated at list prices",
+        basisOfBill(summary),
       ),
       tile("Saving", savingText(summary), `against ${dollars(summary.wholeDollars)} to send everything`),
       riskTile(summary),
@@ -128,7 +133,8 @@ function lackedNotice({ needs, lacked }) {
       need.kind === "passage" && block(need.text),
     );
   }
-  const title = `This packet lacked ${number(lacked.length)} of the ${counted(needs, "thing")} that the reply quoted or edited.`;
+  const what = needs === 1 ? "the one thing" : `${number(lacked.length)} of the ${number(needs)} things`;
+  const title = `This packet lacked ${what} that the reply quoted or edited.`;
   return h(".notice.bad.lacked", h("b", title), h("ul", lacked.map(item)));
 }
 

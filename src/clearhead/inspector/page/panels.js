@@ -135,7 +135,11 @@ function callsPanel(line, step) {
   const draw = () =>
     next || texts.length
       ? [heading("The model's reply"), rows(reply), results.length > 0 && heading("What came back"), rows(results)]
-      : empty("The journal gets a reply with the next request, and there is none yet.");
+      : empty(
+          line.run.summary.kind === "replay"
+            ? "The log ends before the model's reply."
+            : "The journal gets a reply with the next request, and there is none yet.",
+        );
   return { count: texts.filter((text) => text.kind === "call").length, draw };
 }
 
