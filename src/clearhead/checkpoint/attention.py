@@ -20,9 +20,9 @@ from clearhead.text import clipped, compact_json, lines_of, page
 from clearhead.text.masking import masked
 from clearhead.toolcalls import Effect, PlacedCall
 from clearhead.toolcalls.action import Replace, Write
-from clearhead.toolcalls.call import is_quoted_whole
 from clearhead.toolcalls.files import SHORTEST_DISTINCTIVE, File, Files
 from clearhead.toolcalls.results import unwrapped
+from clearhead.toolcalls.wording import is_quoted_whole
 from clearhead.wire.message import Part
 
 # Attention halves over this many of the agent's turns, and then fades ever more slowly.

@@ -20,8 +20,8 @@ from clearhead.text.masking import masked
 from clearhead.text.sentences import spans
 from clearhead.text.tokens import line_cost
 from clearhead.toolcalls import Effect, PlacedCall, describe, ending
-from clearhead.toolcalls.call import is_quoted_whole
 from clearhead.toolcalls.files import Files
+from clearhead.toolcalls.wording import is_quoted_whole
 from clearhead.wire.harness import ASKS_FOR_A_SUMMARY, REMINDER, own_words
 
 # What each kind of line is worth to someone who takes over, against a remark of the agent's.

@@ -5,6 +5,7 @@ In doubt, a call may have changed something, and its outcome is unknown.
 """
 
 from clearhead.toolcalls.action import Effect
-from clearhead.toolcalls.call import PlacedCall, ToolCall, call_behind, calls_in, describe, ending, read_call, subject
+from clearhead.toolcalls.call import PlacedCall, ToolCall, call_behind, calls_in, read_call
+from clearhead.toolcalls.wording import describe, ending, subject
 
 __all__ = ["Effect", "PlacedCall", "ToolCall", "call_behind", "calls_in", "describe", "ending", "read_call", "subject"]
