@@ -190,8 +190,7 @@ def _of_output(made: PlacedCall, piece: Piece, output: str, changed_by: str, fad
         _pay(_REPORT * fade, found, grows=True)
         return found
     is_run = bool(action.effect and action.command)
-    # What a run printed is overtaken by the work that follows it, and so fades twice.
-    weight = _SECOND_BEST if is_quoted_whole(made) else fade if is_run else 1
+    weight = _SECOND_BEST if is_quoted_whole(made) else 1
     views = readable(output) if record is not None or page.is_page(output) else [("", output, True)]
     parts = (Output(_lines(text), piece, made, pointer, changed_by) for pointer, text, _ in views)
     found = [each for part in parts for each in cut_up(part, _LONGEST_OF_AN_OUTPUT, weight)]

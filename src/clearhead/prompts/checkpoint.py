@@ -69,6 +69,19 @@ def later(ref: str, ending: str) -> str:
     return f"ran on, and at {ref}: {ending}"
 
 
+def failing_tests(start: str, names: list[str], more: int) -> str:
+    return f"failing: {_sharing(start, names, more)}"
+
+
+def files_in_error(start: str, names: list[str], more: int) -> str:
+    return f"errors in: {_sharing(start, names, more)}"
+
+
+def _sharing(start: str, names: list[str], more: int) -> str:
+    listed = f"{start}{{{', '.join(names)}}}" if start else ", ".join(names)
+    return f"{listed} and {more:,} more" if more else listed
+
+
 def still_running(session: str) -> str:
     return f"still running as {session}"
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import posixpath
 import re
 from typing import Any
 
 from clearhead import prompts
-from clearhead.prompts.checkpoint import still_running
+from clearhead.prompts.checkpoint import failing_tests, files_in_error, still_running
 from clearhead.text import clipped, compact_json, one_line, without_colour
 from clearhead.text.masking import masked, masked_json
 from clearhead.toolcalls.action import Effect
@@ -36,6 +37,18 @@ _VERDICT_LINE = re.compile(
 _DIAGNOSTIC = re.compile(
     r"^[ \t]*(?:[^\s:(]{1,200}[:(]\d+[:,]\d+\)?:? +\S|[^\s]{0,200} ?\berror\b[^:\n]{0,12}: +\S).*", re.I | re.M
 )
+_FILE_IN_ERROR = re.compile(r"^[ \t]*([^\s:(]{1,200})[:(]\d+(?:[:,]\d+)?\)?(?::| -) +(?:fatal )?error\b", re.M)
+_FAILED_TEST = re.compile(
+    r"^(?:(?:FAILED|ERROR) (\S{1,300}?(?:::|\.py)\S{0,300})"  # pytest
+    r"|(?:FAIL|ERROR): (\S{1,300}) \("  # unittest
+    r"|[ \t]{0,40}--- FAIL: (\S{1,300})|test (\S{1,300}) \.\.\. FAILED"  # go, cargo
+    r"|[ \t]{0,40}(?:● (?!Console$)|FAIL +\S{1,300} > |not ok \d+ - )(.{1,300}))",  # jest, vitest, TAP
+    re.M,
+)
+_END_OF_A_RUN = re.compile(r"^(?:=* ?\d+ (?:passed|failed|errors?)\b.{0,200} in [\d.]+ ?s|Ran \d+ tests? in )", re.M)
+_TO_A_SEPARATOR = re.compile(r".*(?:::|/| [\u203a>] )")
+# What is left to mend is worth its tokens. Beyond so many, the cause is mostly one.
+_MOST_NAMED = 8
 # In characters. It bounds the search for a compiler's first error.
 _SEARCHED = 100_000
 
@@ -123,14 +136,50 @@ def _quote(call: ToolCall) -> str:
     if not action.effect and not call.went_wrong:
         return prompts.long_value(text)
     # A program says how it went at its end. A service may do so at either.
-    verdicts = list(dict.fromkeys(line for line in tail if _VERDICT_LINE.match(line)))[-_MOST_VERDICTS:]
-    last = next((line for line in reversed(tail) if any(map(str.isalpha, line))), "")
-    # Its last lines often only count the errors, or come from the script that ran it.
-    if call.went_wrong and (first := _DIAGNOSTIC.search(without_colour(text[:_SEARCHED]))):
-        verdicts.insert(0, masked(first[0][:_ENDING]).rstrip())
-    lines = [clipped(each.strip("= "), _WIDTH) for each in verdicts] or [_end_of(last, width // 2)]
+    lines = _verdicts(text, tail, call.went_wrong) or _last_lines(tail)
     lines = lines if is_programs else [clipped(head[0], width // 2), *lines]
+    if not lines:
+        return prompts.long_value(text)
     return f"{prompts.long_value(text)} {_quoted(' … '.join(dict.fromkeys(lines)))}"
+
+
+def _verdicts(text: str, tail: list[str], went_wrong: bool) -> list[str]:
+    """Return what a long output says of how its run went: the first error, all that failed, and the final counts."""
+    verdicts = list(dict.fromkeys(line for line in tail if _VERDICT_LINE.match(line)))
+    start = without_colour(text[:_SEARCHED])
+    tests, files = _failed_tests(text), list(dict.fromkeys(_FILE_IN_ERROR.findall(start)))
+    lists = []
+    if len(tests) > 1:
+        verdicts = [line for line in verdicts if not _FAILED_TEST.match(line)]
+        lists.append(failing_tests(*_listed(tests)))
+    if len(files) > 1:
+        lists.append(files_in_error(*_listed(files)))
+    # The last lines often only count the errors, or come from the script that ran it. A pipe hides the exit code.
+    first = _DIAGNOSTIC.search(start) if went_wrong or files else None
+    opening = [masked(first[0][:_ENDING]).rstrip()] if first else []
+    opening, verdicts = ([clipped(each.strip("= "), _WIDTH) for each in some] for some in (opening, verdicts))
+    return [*opening, *lists, *verdicts[-_MOST_VERDICTS:]]
+
+
+def _failed_tests(text: str) -> list[str]:
+    """Return those of the last run in an output. An earlier run may have been repeated, or be a test's own."""
+    runs = _END_OF_A_RUN.split(without_colour(text[-_SEARCHED:]))
+    last = "\n".join(runs[-2:])
+    return list(dict.fromkeys(found[found.lastindex or 0] for found in _FAILED_TEST.finditer(last)))
+
+
+def _listed(names: list[str]) -> tuple[str, list[str], int]:
+    """Return the start that the first few names share, the rest of each, and how many more there are."""
+    shown = [masked(name.strip()[:_WIDTH]) for name in names[:_MOST_NAMED]]
+    shared = _TO_A_SEPARATOR.match(posixpath.commonprefix(shown))
+    start = shared[0] if shared else ""
+    return start, [name.removeprefix(start) for name in shown], len(names) - len(shown)
+
+
+def _last_lines(tail: list[str]) -> list[str]:
+    """Return the last two lines with words. The very last is often only a farewell."""
+    worded = [line for line in tail if any(map(str.isalpha, line))]
+    return [_end_of(line, _WIDTH // 2) for line in worded[-2:]]
 
 
 def _deciding(record: dict[str, Any], given: set[str], width: int) -> str:
