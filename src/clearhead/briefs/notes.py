@@ -38,7 +38,7 @@ _KINDS: dict[str, Kind] = {
     "fact": "fact",
 }
 _HEADING = re.compile(r"#{1,6} +([^:]{1,60}):?(.*)|\*\*([^*:]{1,40}):?\*\*:?(.*)|([A-Z][A-Za-z ]{2,30}):(.*)")
-_BULLET = re.compile(r"\s*(?:[-*\u2022]|\d{1,2}[.)])\s+")
+_BULLET = re.compile(r"\A\s*(?:[-*\u2022]|\d{1,2}[.)])\s+")
 _QUOTED = re.compile(r"`([^`\n]{1,300})`")
 # A name in code, or a number too long to be a count or a line that the writer worked out.
 _EXACT = re.compile(r"\b(?:[A-Za-z]\w{0,80}(?:_|[a-z][A-Z]|\d)\w{1,80}|\d{5,40}|\d{1,12}\.\d\d)\b")
@@ -64,7 +64,7 @@ def entries(notes: str) -> Iterator[Entry]:
     section, is_code = "", False
     for line in filter(str.strip, notes.splitlines()):
         text, is_fence = (
-            _BULLET.sub("", line, count=1) if _BULLET.match(line) else line,
+            _BULLET.sub("", line),
             line.lstrip().startswith("```"),
         )
         is_code ^= is_fence

@@ -37,7 +37,7 @@ from clearhead.text import clipped
 if TYPE_CHECKING:
     from clearhead.replay.run import Outcome
 
-_ENDINGS = re.compile(r"(?:\.(?:jsonl?|traj|md|db|gz|zst|txt))+$", re.I)
+_ENDINGS = re.compile(r"(?:\.(?:jsonl?|traj|md|db|gz|zst|txt)){1,3}$", re.I)
 
 
 def replay(

@@ -9,7 +9,7 @@ from clearhead.text.sentences import spans
 
 QUESTION_MARKS = ("?", "\uff1f", "\u061f")
 
-_BRACKETED = re.compile(r"\s*(?:\[([^\[\]\n]{6,70})\]|\(((?:[^()\n]|\(\w+\)){6,70})\))")
+_BRACKETED = re.compile(r"\A\s*(?:\[([^\[\]\n]{6,70})\]|\(((?:[^()\n]|\(\w+\)){6,70})\))")
 _FIRST_LINE = re.compile(r"\s*([^\n?!]{6,70})(?:\n|$)")
 # A year with a day and a month: in figures either way round, or with the month's name before or after the day.
 _DATE = re.compile(

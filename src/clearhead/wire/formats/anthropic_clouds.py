@@ -14,7 +14,8 @@ from clearhead.wire.formats.frames import FrameDecoder, FrameJoiner, aws_error
 from clearhead.wire.formats.streams import Decoder, StreamJoiner
 from clearhead.wire.plain import Json, encoded, object_in, string
 
-_BEDROCK = re.compile(r"/model/(.+)/invoke(-with-response-stream)?$")
+# Bedrock takes no longer id.
+_BEDROCK = re.compile(r"/model/(.{1,2048})/invoke(-with-response-stream)?$")
 _VERTEX = re.compile(r"/publishers/anthropic/models/(?!count-tokens:)([^/]+):(?:rawPredict|streamRawPredict)$")
 
 

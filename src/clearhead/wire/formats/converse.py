@@ -31,7 +31,8 @@ from clearhead.wire.media import Kind, Media
 from clearhead.wire.message import Call, Definition, HiddenTools, Message, Part, Path, Role
 from clearhead.wire.plain import Json, base64_in, count_in, field_of, listed, object_in, objects_in, plain, string
 
-_PATH = re.compile(r"/model/(.+)/converse(-stream)?$")
+# Bedrock takes no longer id.
+_PATH = re.compile(r"/model/(.{1,2048})/converse(-stream)?$")
 _ROLES: dict[str, Role] = {"user": "user", "assistant": "assistant", "system": "system"}
 _MARK = "cachePoint"
 _MEDIA_KINDS: dict[str, Kind] = {"image": "picture", "document": "file", "video": "file", "audio": "sound"}

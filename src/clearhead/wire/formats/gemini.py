@@ -46,7 +46,7 @@ from clearhead.wire.media import Kind, Media
 from clearhead.wire.message import Call, Change, Definition, HiddenTools, Message, Part, Path, Role
 from clearhead.wire.plain import Json, count_in, field_of, listed, object_in, objects_in, plain, string
 
-_ENDPOINT = re.compile(r"(?P<model>[^/]*):(?:generate|(?P<stream>streamGenerate))Content/?$")
+_ENDPOINT = re.compile(r"(?<![^/])(?P<model>[^/]*):(?:generate|(?P<stream>streamGenerate))Content/?$")
 _ENVELOPE = "codeAssist"
 """The key under which a request keeps the fields that Code Assist has around the usual body."""
 _ROLES: dict[str, Role] = {"user": "user", "model": "assistant", "function": "user", "tool": "user"}
