@@ -5,6 +5,7 @@ import json
 import os
 import re
 import signal
+import socket
 import sqlite3
 import stat
 import threading
@@ -235,6 +236,15 @@ def test_calls_that_may_be_billed_without_a_reply_count_against_the_cap(sitting,
     ran = sitting.run(*flags, "--yes")
     assert ran.code == 1 and "on calls that got no reply" in ran.err and "--jobs 1" in ran.err
     assert len(sitting.upstream.requests) == 3, "a call that timed out is not made again"
+
+
+def test_a_call_that_reaches_no_server_costs_nothing(command, monkeypatch):
+    monkeypatch.setattr("clearhead.evaluation.caller._RETRIES", 0)
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        flags = ("--model", "gpt-4o", "--base-url", f"http://127.0.0.1:{deaf.getsockname()[1]}/v1", "--budget", 3500)
+        ran = command("eval", log(), *flags, "--policy", "full", "--yes", "--json")
+    assert ran.code == 1 and "Check --base-url" in ran.err and json.loads(ran.out)["cost"]["unanswered"] == 0
 
 
 def test_logs_are_found_as_the_report_finds_them(sitting, monkeypatch):

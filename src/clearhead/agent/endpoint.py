@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 from clearhead.agent.background import BackgroundLoop
 from clearhead.errors import ClearheadError, SettingsError
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
 
 Function = Callable[[dict[str, Any]], object]
 """Takes a request. Returns the response as a dict or an SDK's object, at once or as a coroutine."""
+Reason = Literal["unreachable", "timeout", "other"]
+"""Why no reply came: no connection could be made, or the server took the request and then stayed silent, or neither."""
 
 _SILENT_SECONDS = 600
 _LONGEST_PAUSE = 60
@@ -31,9 +33,17 @@ _MESSAGE_WIDTH = 300
 class NoReply(ClearheadError, Failure):
     """The model gave no reply. `status` is 0 where no response came at all."""
 
-    def __init__(self, message: str, status: int, body: bytes = b"", headers: Mapping[str, str] | None = None) -> None:
+    def __init__(
+        self,
+        message: str,
+        status: int,
+        body: bytes = b"",
+        headers: Mapping[str, str] | None = None,
+        reason: Reason = "other",
+    ) -> None:
         super().__init__(message)
         self.status = status
+        self.reason = reason
         self.overflow = overflow_in(body, status)
         self._headers = headers or {}
 
@@ -148,7 +158,12 @@ class HttpEndpoint:
             async with await self._upstream.send("POST", target, headers, request) as reply:
                 body = await reply.read()
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise NoReply(f"no reply from {url}: {str(error) or type(error).__name__}", 0) from None
+            reason: Reason = "other"
+            if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+                reason = "unreachable"
+            elif isinstance(error, aiohttp.SocketTimeoutError):
+                reason = "timeout"
+            raise NoReply(f"no reply from {url}: {str(error) or type(error).__name__}", 0, reason=reason) from None
         response = object_in(body) if reply.status == 200 else None
         if response is not None and self._wire.is_reply(response):
             return response

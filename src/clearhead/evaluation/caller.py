@@ -9,8 +9,6 @@ import threading
 from collections.abc import Callable
 from typing import NamedTuple
 
-import aiohttp
-
 from clearhead import prices
 from clearhead.agent.background import BackgroundLoop
 from clearhead.agent.endpoint import HttpEndpoint, NoReply
@@ -33,7 +31,6 @@ _RETRIES_AT_A_RATE_LIMIT = 8
 _RATE_LIMIT = 429
 # The model may have done the work: its reply could not be read, or a gateway lost it or gave up waiting for it.
 _PERHAPS_BILLED = (200, 502, 504, 524)
-_NEVER_CONNECTED = (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError)
 
 
 class CapReached(ClearheadError):
@@ -205,11 +202,11 @@ class Caller:
 
 def advice_after(failure: NoReply) -> str:
     """Return what the user can do about a failed call, or nothing."""
-    if _timed_out(failure):
+    if failure.reason == "timeout":
         return "If the server takes one call at a time, give --jobs 1"
     if failure.status in (401, 403):
         return "Check the key that --key-variable names"
-    if failure.status in (200, 404, 405) or isinstance(failure.__context__, _NEVER_CONNECTED):
+    if failure.status in (200, 404, 405) or failure.reason == "unreachable":
         return "Check --base-url, --wire and --model"
     if failure.status == _RATE_LIMIT:
         return "Check your quota, or give fewer --jobs"
@@ -220,16 +217,12 @@ def _pause_after(failure: NoReply, retries: int) -> float | None:
     """Return the seconds to wait before a retry, or None to give up."""
     most = _RETRIES_AT_A_RATE_LIMIT if failure.status == _RATE_LIMIT else _RETRIES
     # A second try would most likely take as long, and be billed as well.
-    if retries >= most or _timed_out(failure):
+    if retries >= most or failure.reason == "timeout":
         return None
     return failure.pause(retries)
-
-
-def _timed_out(failure: NoReply) -> bool:
-    return isinstance(failure.__context__, aiohttp.SocketTimeoutError)
 
 
 def _may_be_billed(failure: NoReply) -> bool:
     if failure.status:
         return failure.status in _PERHAPS_BILLED
-    return not isinstance(failure.__context__, _NEVER_CONNECTED)
+    return failure.reason != "unreachable"
