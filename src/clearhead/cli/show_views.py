@@ -158,4 +158,5 @@ def _changes(updates: list[Update]) -> Iterator[str]:
                 quote = f': "{source.quote}"' if source.quote else ""
                 yield f"   evidence: {source.ref}, {source.author}, {source.date}{quote}"
         yield from (f"   open: {line}" for line in update.open)
-        yield from [f"   next: {update.next}"] * bool(update.next)
+        if update.next:
+            yield f"   next: {update.next}"

@@ -223,12 +223,13 @@ def answer(
     if elsewhere:  # its ref would name another text on this fork
         told = lines(no, _say("other fork", step=elsewhere.step, origin=elsewhere.text.origin))
         return Explanation("other fork", step, told, elsewhere.excerpt, fork=elsewhere.fork)
-    unread = [WORDS["forks"]] * has_unread_forks
+    unread = [WORDS["forks"]] if has_unread_forks else []
     if inside := _hits(changes, normalised(text), step, is_whole=False):
         told = lines(no, _say("inside", origin=inside[0].origin), *unread)
         return Explanation("never", step, told, inside[0].excerpt, advice=WORDS["fewer"])
     has_refusals = any(each.kind == CANDIDATE for change in changes[:step] for each in change.texts)
-    told = lines(no, WORDS["not here" if unread else "never"], *unread, *[WORDS["refusals"]] * has_refusals)
+    refusals = [WORDS["refusals"]] if has_refusals else []
+    told = lines(no, WORDS["not here" if unread else "never"], *unread, *refusals)
     return Explanation("never", step, told, advice=WORDS["fewer"])
 
 
@@ -283,11 +284,14 @@ def normalised(text: str) -> str:
 def excerpt_around(text: Text, wanted: str, is_whole: bool = True) -> str:
     """Return the words around the first match of `wanted`, or an empty string. `is_whole` keeps to word edges."""
     pattern, longest = _pattern(wanted, is_whole)
-    head = "" if text.kind == CANDIDATE else f"{text.name * (text.kind == 'call')} {text.call}"
+    tool = text.name if text.kind == "call" else ""
+    head = "" if text.kind == CANDIDATE else f"{tool} {text.call}"
     for form in map(_spaced, dict.fromkeys([text.text, _bare(text.text), head])):
         if longest in (lowered := form.lower()) and (found := pattern.search(lowered)):
             start, end = max(found.start() - EXCERPT_SIDE, 0), found.end() + EXCERPT_SIDE
-            return "…" * bool(start) + form[start:end].strip() + "…" * (end < len(form))
+            before = "…" if start else ""
+            after = "…" if end < len(form) else ""
+            return before + form[start:end].strip() + after
     return ""
 
 
@@ -301,7 +305,8 @@ def _pattern(wanted: str, is_whole: bool) -> tuple[re.Pattern[str], str]:
     are_words = [bool(_LETTER.match(each)) for each in tokens]
     gaps = [" " if first and second else " ?" for first, second in itertools.pairwise(are_words)]
     body = "".join(re.escape(token) + gap for token, gap in zip(tokens, [*gaps, ""], strict=True))
-    before, after = (f"(?{side}!{_LETTER.pattern})" * (is_whole and are_words[at]) for side, at in (("<", 0), ("", -1)))
+    before = f"(?<!{_LETTER.pattern})" if is_whole and are_words[0] else ""
+    after = f"(?!{_LETTER.pattern})" if is_whole and are_words[-1] else ""
     return re.compile(before + body + after), max(tokens, key=len)
 
 
@@ -310,5 +315,5 @@ def _spaced(text: str) -> str:
 
 
 def _bare(text: str) -> str:
-    undecorated = _DECORATION.sub(lambda match: "\n" * match[0].startswith("\n"), text)
+    undecorated = _DECORATION.sub(lambda match: "\n" if match[0].startswith("\n") else "", text)
     return _ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"'), undecorated)

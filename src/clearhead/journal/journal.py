@@ -67,7 +67,8 @@ def without_password(location: str) -> str:
         return location
     address, _, query = location.partition("?")
     kept = [pair for pair in query.split("&") if unquote(pair.partition("=")[0]) in ("host", "port", "dbname", "user")]
-    return re.sub(r"^(\w+://[^:@]*):[^@]*@", r"\1@", address) + "?" * bool(kept) + "&".join(kept)
+    address = re.sub(r"^(\w+://[^:@]*):[^@]*@", r"\1@", address)
+    return f"{address}?{'&'.join(kept)}" if kept else address
 
 
 def name_by_opening(first_link: Sequence[str], namespace: str | None) -> str:
