@@ -19,7 +19,9 @@ from support.examiner import Examiner, history, question
 from support.script import noise, strings_of
 from support.upstream import Raw, Reply, Upstream, prompt_tokens
 
-from clearhead import Context
+from clearhead import Context, forget
+from clearhead.errors import StoreError
+from clearhead.journal.journal import open_store
 from clearhead.prompts import evaluation as prompts
 
 REPLIES = Path("data/clearhead/eval-replies.jsonl")
@@ -332,6 +334,70 @@ def test_stored_conversations_score_as_their_logs_do(sitting):
     assert scores(sitting.report("--stored", "--store", "journal.db", *TWO)) == expected
     both = sitting.report(log(), "--conversation", "move", "--store", "journal.db", *TWO)
     assert both["conversations"] == 1, "a copy is no further evidence"
+
+
+STORED = ("--stored", "--store", "journal.db", "--policy", "full")
+DAY = 24 * 3600
+
+
+def stored(request, days_ago=0, **settings):
+    with Context(store="journal.db", clock=lambda: time.time() - days_ago * DAY, **settings) as context:
+        context.prepare(request)
+
+
+def files_with(words):
+    return {each.name for each in Path().rglob("*") if each.is_file() and words.encode() in each.read_bytes()}
+
+
+def test_replies_about_a_stored_conversation_are_reused_and_go_when_it_is_forgotten(sitting, command):
+    stored(history(1), id="by-command")
+    stored(history(2), id="by-function", namespace="ana")
+    stored(history(3), id="by-retention", days_ago=9)
+    assert sitting.report(*STORED)["cost"]["paid_now"] > 0 == sitting.report(*STORED)["cost"]["paid_now"]
+    for seed, remove in [
+        (3, lambda: command("prune", "--retain", 7, "--store", "journal.db")),
+        (2, lambda: forget("journal.db", namespace="ana")),
+        (1, lambda: command("forget", "by-command", "--store", "journal.db")),
+    ]:
+        assert files_with(f"It is value-{seed}-") == {"journal.db"}
+        remove()
+        assert files_with(f"value-{seed}-") == set()
+
+
+def test_replies_expire_with_their_branch_of_conversations_that_open_alike(sitting, command):
+    old, new = history(1), history(2)
+    new["messages"][:2] = old["messages"][:2]
+    stored(old, days_ago=9)
+    sitting.report(*STORED)
+    stored(new)
+    sitting.report(*STORED)
+    assert files_with("It is value-1-") and command("prune", "--retain", 7, "--store", "journal.db").code == 0
+    assert not files_with("value-1-") and files_with("It is value-2-")
+
+
+def test_a_conversation_that_is_forgotten_during_its_test_does_not_come_back(sitting, examiner):
+    def forgets_first(request):
+        if len(sitting.upstream.requests) == 2:
+            forget("journal.db", "move")
+        return examiner(request)
+
+    stored(history(1, rounds=18), id="move")
+    sitting.upstream.model = forgets_first
+    report = sitting.report(*STORED)
+    assert len(examiner.prompts("write")) == 1 and "forgotten" in report["problems"][0]
+    with closing(open_store("journal.db")) as store:
+        assert store.last_written() == {} and not files_with("value-1-")
+
+
+def test_a_file_that_the_user_names_takes_the_replies_in_place_of_the_store(sitting, monkeypatch):
+    def refuse(store):
+        raise StoreError("it is read-only")
+
+    stored(history(1), id="move")
+    monkeypatch.setattr("clearhead.journal.sqlite.SqliteStore.check", refuse)
+    assert "name a file with --replies" in sitting.run(*STORED, "--yes").err and sitting.upstream.requests == []
+    sitting.report(*STORED, "--replies", "mine.jsonl")
+    assert files_with("It is value-1-") == {"mine.jsonl"}
 
 
 def test_logs_go_only_to_the_named_endpoint_and_secrets_go_nowhere(sitting, examiner, monkeypatch):

@@ -75,7 +75,8 @@ def evaluate(
     reply_tokens: ReplyOption = None,
     yes: Annotated[bool, typer.Option("--yes", help="Start without asking.")] = False,
     replies: Annotated[
-        Path | None, option("FILE", "Keeps the replies, so that none is paid for twice. [default: in your data folder]")
+        Path | None,
+        option("FILE", "Keep the replies here. [default: with a stored conversation; for logs, in your data folder]"),
     ] = None,
     save_questions: Annotated[Path | None, option("FILE", "Save the questions.")] = None,
     questions: Annotated[Path | None, option("FILE", "Ask saved questions.")] = None,
@@ -94,6 +95,7 @@ def evaluate(
     from clearhead.evaluation.model import Model
     from clearhead.evaluation.moments import POLICIES
     from clearhead.evaluation.plan import Plan
+    from clearhead.evaluation.replies import ReplyFile, default_file
     from clearhead.evaluation.report import report
 
     if not (paths or logs or stored or conversation):
@@ -106,15 +108,15 @@ def evaluate(
         raise typer.BadParameter("--max-dollars is a number")
     if price_as and not prices.is_priced(price_as):
         raise SettingsError(f"{price_as} has no listed price: name a model such as {DEFAULT_MODEL}")
-    replies = replies or files.default_replies()
+    reply_path = replies or default_file()
     if save_questions:
-        files.check_target(save_questions, replies)
+        files.check_target(save_questions, reply_path)
     chosen = {
         "budget": budget,
         "user_results": settings.load(budget=budget, user_results=user_results or None).user_results,
     }
     key = key_in(key_variable)
-    saved = files.Replies(replies)
+    reply_file = ReplyFile(reply_path)
     quizzes = files.load_questions(questions) if questions else None
     priced_as = price_as or (model if prices.is_priced(model) else DEFAULT_MODEL)
     searches_machine = logs and not paths
@@ -123,13 +125,14 @@ def evaluate(
         if searches_machine:
             found, skipped = sources.local_logs()
         else:
-            found, skipped = sources.logs(paths or (), [each for each in (replies, questions, save_questions) if each])
+            ours = [each for each in (reply_path, questions, save_questions) if each]
+            found, skipped = sources.logs(paths or (), ours)
         if stored or conversation:
             opened = stack.enter_context(existing_store(store))
             tips = [find_step(opened, name, None, None)[0] for name in conversation or ()]
-            found += sources.stored(opened, tips or opened.conversations()[::-1])
+            found += sources.stored(opened, tips or opened.conversations()[::-1], keeps_replies=replies is None)
         tell = functools.partial(complain, "waiting")
-        caller = Caller(model, base_url, key, FORMATS[wire], saved, priced_as, max_dollars, tell)
+        caller = Caller(model, base_url, key, FORMATS[wire], reply_file, priced_as, max_dollars, tell)
         stack.callback(caller.close)
         plan = Plan(list(dict.fromkeys(policy or POLICIES)), chosen, Model(caller, window, reply_tokens))
         plan.skipped += [f"{each.name}: {each.reason}" for each in skipped]
@@ -146,7 +149,8 @@ def evaluate(
         views.show_plan(plan)
         if not (yes or _is_confirmed()):
             raise ClearheadError("nothing was sent. Answer y, or give --yes")
-        saved.check()
+        for kept in dict.fromkeys(plan.replies):
+            kept.check()
         work = Jobs(plan, jobs, functools.partial(views.show_progress, plan))
         stop = _run(work, plan)
 

@@ -34,9 +34,16 @@ def show_plan(plan: Plan) -> None:
         cap += ", so this run may stop before the end"
     complain("cap", f"{cap}.")
 
-    kept = f"kept in {caller.replies.path} (--replies), which clearhead forget does not reach."
-    if caller.replies.saved:
-        kept += f" Any of the {len(caller.replies.saved):,} from earlier runs that still applies is free."
+    in_file = f"kept in {caller.file.path} (--replies), which clearhead forget does not reach."
+    in_store = "kept in the store with each conversation, and forgotten with it."
+    if caller.file not in plan.replies:
+        kept = in_store
+    elif any(case.source.replies for case in plan.cases):
+        kept = f"{in_store} Those about logs are {in_file}"
+    else:
+        kept = in_file
+    if saved := plan.saved():
+        kept += f" Any of the {len(saved):,} from earlier runs that still applies is free."
     complain("replies", kept)
 
 

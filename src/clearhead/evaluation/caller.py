@@ -13,7 +13,7 @@ from clearhead import prices
 from clearhead.agent.background import BackgroundLoop
 from clearhead.agent.endpoint import HttpEndpoint, NoReply
 from clearhead.errors import ClearheadError
-from clearhead.evaluation.files import Replies, Reply
+from clearhead.evaluation.replies import Replies, Reply, ReplyFile
 from clearhead.prices import Usage
 from clearhead.text import mend, tokens
 from clearhead.wire.formats import usage_of
@@ -110,7 +110,8 @@ class Spending:
 class Caller:
     """The connection to the one model that an evaluation calls.
 
-    `priced_as` is a model with a listed price. `tell` is given a line for the user whenever the run has to wait.
+    `file` keeps the replies that no store does. `priced_as` is a model with a listed price. `tell` is given a line for
+    the user whenever the run has to wait.
     """
 
     def __init__(
@@ -119,13 +120,15 @@ class Caller:
         url: str,
         key: str,
         wire: WireFormat,
-        replies: Replies,
+        file: ReplyFile,
         priced_as: str,
         cap: float,
         tell: Callable[[str], None],
     ) -> None:
         self.model = model
-        self.replies = replies
+        self.file = file
+        self.known: dict[str, Reply] = {}
+        """By key, the replies that this run need not buy, whichever of its conversations they are kept with."""
         self.priced_as = priced_as
         self.tell = tell
         self.spending = Spending(cap)
@@ -148,15 +151,19 @@ class Caller:
         """Return the dollars for a call whose prompt has so many tokens by our count, none of them cached."""
         return self.cost(Usage(0, self.meter.scale(prompt_tokens + FRAMING), reply_tokens))
 
-    def reply(self, prompt: Prompt, stop: threading.Event) -> Reply:
-        """Return the saved reply, or else buy and save one. Raises `CapReached`, `Stopped`, `TooLong` or `NoReply`."""
+    def reply(self, prompt: Prompt, kept: Replies, stop: threading.Event) -> Reply:
+        """Return the known reply, or else buy one, and have it `kept`.
+
+        Raises `CapReached`, `Stopped`, `TooLong` or `NoReply`.
+        """
         key = digest([self.endpoint.name, self.model, prompt.instructions, prompt.text])
         # Conversations that begin alike ask for the same brief, and must both get the same one.
         with self._locks.setdefault(key, threading.Lock()):
-            reply = self.replies.saved.get(key)
+            reply = self.known.get(key)
             if reply is None or 0 < reply.cut_at < prompt.reply_limit:
-                reply = self._buy(key, prompt, stop)
-                self.replies.add(reply)
+                reply = self.known[key] = self._buy(key, prompt, stop)
+            if kept.saved.get(key) != reply:
+                kept.add(reply)
             return reply
 
     def _buy(self, key: str, prompt: Prompt, stop: threading.Event) -> Reply:

@@ -70,6 +70,7 @@ class Jobs:
         The calls under way are paid for, so only Ctrl-C does not wait for them.
         """
         try:
+            self._caller.known |= self._plan.saved()
             self._start_more()
             while self._running:
                 self._wait()
@@ -91,7 +92,8 @@ class Jobs:
     def _start_more(self) -> None:
         while len(self._running) < self._most and len(self._jobs) < len(self._plan.cases):
             before = self._jobs[-1].model if self._jobs else self._plan.model
-            job = _Job(self._plan, len(self._jobs), before.for_next_conversation())
+            place = len(self._jobs)
+            job = _Job(self._plan, place, before.for_next_conversation(self._plan.replies[place]))
             # Near the cap, one finished conversation is worth more than several that are half done.
             expected = job.estimate + sum(each.estimate for each in self._running.values())
             if self._running and expected > self._caller.spending.left:

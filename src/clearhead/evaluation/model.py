@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeVar
 from clearhead import prices
 from clearhead.errors import ClearheadError
 from clearhead.evaluation.caller import FRAMING, Caller, Prompt, Stopped, TooLong
+from clearhead.evaluation.replies import Replies
 from clearhead.prompts import evaluation as prompts
 from clearhead.text import clipped, mend, tokens
 from clearhead.text.masking import masked, masked_json
@@ -69,16 +70,18 @@ class Model:
         self.window = _checked(Window(window, self._room_in(window)))
         self.charges: dict[str, Charge] = {}
         """By the reply's key."""
+        self._kept: Replies = caller.file
         self._stop = threading.Event()
 
     @property
     def room(self) -> int:
         return self.window.room
 
-    def for_next_conversation(self) -> Model:
-        """Return a model that starts with this one's window, and has used no reply."""
+    def for_next_conversation(self, kept: Replies) -> Model:
+        """Return a model that starts with this one's window, has used no reply, and has its replies `kept` there."""
         model = Model(self.caller, self.window.tokens, self._reply_tokens)
         model.window = self.window
+        model._kept = kept
         return model
 
     def stop(self) -> None:
@@ -121,7 +124,7 @@ class Model:
         size = tokens.count(instructions) + tokens.count(text)
         prompt = Prompt(instructions, text, size, self._reply_limit(self.window.tokens), mask)
         try:
-            reply = self.caller.reply(prompt, self._stop)
+            reply = self.caller.reply(prompt, self._kept, self._stop)
         except TooLong as refusal:
             self._shrink(refusal.window, size)
             raise WindowShrank from None

@@ -14,6 +14,7 @@ from clearhead.evaluation.files import Question, Quiz
 from clearhead.evaluation.model import Model
 from clearhead.evaluation.moments import BELIEF, BRIEF, FULL, SUMMARY, History, Replay, Replayed, histories
 from clearhead.evaluation.questions import KINDS, Proof
+from clearhead.evaluation.replies import Replies, Reply
 from clearhead.evaluation.sources import Source
 from clearhead.prompts import evaluation as prompts
 from clearhead.text import clipped, tokens
@@ -65,6 +66,15 @@ class Plan:
     @property
     def moments(self) -> int:
         return sum(len(case.moments) for case in self.cases)
+
+    @property
+    def replies(self) -> list[Replies]:
+        """For each case, where its replies are kept."""
+        return [case.source.replies or self.model.caller.file for case in self.cases]
+
+    def saved(self) -> dict[str, Reply]:
+        """Return the replies that earlier runs have kept in those places, by key."""
+        return {key: reply for kept in dict.fromkeys(self.replies) for key, reply in kept.saved.items()}
 
     def choose(
         self, sources: Sequence[Source], most_conversations: int, most_moments: int, progress: Callable[[float], None]

@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 from clearhead import transcripts
 from clearhead.conversation import Conversation
+from clearhead.errors import StoreError
+from clearhead.evaluation.replies import StoredReplies
 from clearhead.journal.events import Step
 from clearhead.journal.journal import Journal
 from clearhead.journal.store import Store
@@ -25,6 +27,8 @@ class Source(NamedTuple):
 
     name: str
     read: Callable[[], Transcript]
+    replies: StoredReplies | None = None
+    """Where the replies about it are kept, if not in the run's file."""
 
 
 def logs(paths: Sequence[Path], ours: Sequence[Path]) -> tuple[list[Source], list[Skipped]]:
@@ -40,9 +44,13 @@ def local_logs() -> tuple[list[Source], list[Skipped]]:
     return _named(sorted(found, key=lambda log: log.written, reverse=True)), skipped
 
 
-def stored(store: Store, tips: Sequence[Step]) -> list[Source]:
+def stored(store: Store, tips: Sequence[Step], keeps_replies: bool) -> list[Source]:
     """Return the conversations that end in these steps, as their callers sent them."""
-    return [Source(masked(tip.conversation), functools.partial(_restored, store, tip)) for tip in tips]
+    sources = []
+    for tip in tips:
+        replies = StoredReplies(store, tip) if keeps_replies else None
+        sources.append(Source(masked(tip.conversation), functools.partial(_restored, store, tip), replies))
+    return sources
 
 
 def _named(found: Sequence[Log]) -> list[Source]:
@@ -57,6 +65,8 @@ def _named(found: Sequence[Log]) -> list[Source]:
 
 
 def _restored(store: Store, tip: Step) -> Transcript:
+    if store.step(tip.key) is None:
+        raise StoreError("it has been forgotten")
     conversation = Conversation.restore(Journal(store), tip)
     wire, body = conversation.request.wire, conversation.request.as_body()
     entries = [Entry(message, f"message {number}") for number, message in enumerate(body.pop(wire.history_key), 1)]
