@@ -1,4 +1,4 @@
-"""The speed and memory of `clearhead report` at one budget, beside a baseline that only reads the same logs.
+"""The speed and memory of `clearhead report` at one budget, beside a baseline that only reads them, in one process.
 
 uv run python benchmarks/report.py [--megabytes N...] [LOG...]. The logs are copied until there is that much of them.
 """
@@ -57,7 +57,7 @@ def main() -> None:
     parser.add_argument("logs", nargs="*", type=Path, default=[EXAMPLE])
     parser.add_argument("--megabytes", type=float, action="append")
     options = parser.parse_args()
-    print(f"{'':10}{'MB':>7}{'Steps':>8}{'Seconds':>9}{'CPU s':>8}{f'MB a minute on {CORES} cores':>25}{'Peak MB':>9}")
+    print(f"{'':10}{'MB':>7}{'Steps':>8}{'Seconds':>9}{'CPU s':>8}{'MB a minute':>13}{'Peak MB':>9}")
     for megabytes in options.megabytes or (10, 100):
         with tempfile.TemporaryDirectory() as folder:
             size = filled(Path(folder), options.logs, megabytes)
@@ -67,8 +67,8 @@ def main() -> None:
             assert "skipped" not in report, report["skipped"]
             steps = report["logs"]["budgets"][0]["total"]["steps"]
             for name, (seconds, cpu, peak) in (("report", ours), ("baseline", measured("-c", BASELINE, folder)[1:])):
-                rate = size * 60 * CORES / cpu
-                print(f"{name:10}{size:7.1f}{steps:8,}{seconds:9.1f}{cpu:8.1f}{rate:25.0f}{peak:9.0f}", flush=True)
+                rate = size * 60 / seconds
+                print(f"{name:10}{size:7.1f}{steps:8,}{seconds:9.1f}{cpu:8.1f}{rate:13.0f}{peak:9.0f}", flush=True)
 
 
 if __name__ == "__main__":
