@@ -60,6 +60,8 @@ class Prompt(NamedTuple):
     sums: list[int] = [0]  # noqa: RUF012
     """The tokens of the history before each message, and of all."""
     time: float = 0
+    extends: list[Message] | None = None
+    """The very list of an earlier prompt's messages, if its own are known to begin with them."""
 
     @property
     def tokens(self) -> int:
@@ -72,6 +74,8 @@ class Prompt(NamedTuple):
             return 0
         if caching.reach == "prompt":
             return self.head
+        if before.messages is self.extends:  # comparing the whole history at each step would take quadratic time
+            return self.head + self.sums[len(before.messages)]
         same = shared_start(operator.is_not, self.messages, before.messages)
         same += shared_start(_differ, self.messages[same:], before.messages[same:])
         return self.head + self.sums[same]
@@ -110,7 +114,7 @@ class Prompts:
 
         kept, added = self._change(conversation, first_new, events)
         messages, counted = self.packet.messages[:kept] + added, 0 if is_recounted else kept
-        sums = _summed(self.packet.sums[: counted + 1], (meter.messages([each]).tokens for each in messages[counted:]))
+        sums = _summed(self.packet.sums, counted, (meter.messages([each]).tokens for each in messages[counted:]))
         ours = (*control, branch.envelope.own_tools, branch.held_back)
         packet = Prompt(ours, branch.sent.layers.control, messages, sums, conversation.now)
         if first_new and is_our_round(conversation.messages[first_new:]):
@@ -119,8 +123,10 @@ class Prompts:
         counted = 0 if is_recounted else len(self.everything.messages)
         sizes = (_without_ours(conversation, place) for place in range(counted, len(conversation.messages)))
         head = packet.head + Meter(request, meter.margin).tools([]) - meter.tools(conversation.own_tools)
-        sums = _summed(self.everything.sums[: counted + 1], sizes)
-        everything = Prompt(control, head, conversation.messages.copy(), sums, conversation.now)
+        sums = _summed(self.everything.sums, counted, sizes)
+        everything = Prompt(
+            control, head, conversation.messages.copy(), sums, conversation.now, self.everything.messages
+        )
         return Prompts(packet, everything, kept, False, method)
 
     def usages(self, conversation: Conversation, earlier: Sequence[Prompts], caching: Caching) -> tuple[Usage, Usage]:
@@ -144,8 +150,11 @@ class Prompts:
         return kept, conversation.view[kept:]
 
 
-def _summed(sums: list[int], sizes: Iterable[int]) -> list[int]:
-    return sums[:-1] + list(itertools.accumulate(sizes, initial=sums[-1]))
+def _summed(sums: list[int], counted: int, sizes: Iterable[int]) -> list[int]:
+    """Return the running totals of so many `counted` messages, followed by those of further sizes."""
+    extended = sums[:counted]
+    extended += itertools.accumulate(sizes, initial=sums[counted])
+    return extended
 
 
 def _without_ours(conversation: Conversation, place: int) -> int:
@@ -184,7 +193,7 @@ def input_of(request: Request, before: Request | None) -> Usage:
 
 def _prompt(request: Request) -> Prompt:
     meter = Meter(request)
-    sums = _summed([0], (meter.messages([each]).tokens for each in request.messages))
+    sums = _summed([0], 0, (meter.messages([each]).tokens for each in request.messages))
     return Prompt(control_of(request), meter.control([]).tokens, request.messages, sums)
 
 

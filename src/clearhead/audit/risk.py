@@ -133,6 +133,6 @@ def _bare(text: str) -> str:
 
 def _quotable(text: str) -> set[str]:
     lines = (_LINE_NUMBER.sub("", line[: 2 * _COMPARED]).strip()[:_COMPARED] for line in text.splitlines())
-    found = set(names(text))
+    found = set(names(" ".join(set(text.split()))))  # each word once, since output repeats most of its words
     # A line that is only a path is among the names already, without its first slash.
     return found | {line for line in lines if len(line) >= _SHORTEST_LINE and line.removeprefix("/") not in found}

@@ -5,10 +5,11 @@ from __future__ import annotations
 import base64
 import gzip
 import hashlib
+import itertools
 import json
 import os
 import tempfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from importlib import resources
 from pathlib import Path
 from typing import NamedTuple
@@ -96,14 +97,16 @@ def export(store: Store, names: Iterable[str], path: Path, failures: Sequence[Fa
     families = tuple(name + CHILD for name in chosen)
     chosen |= dict.fromkeys(name for name in stored if name.startswith(families))
     recordings = [Recording(store, name).refresh().data() for name in chosen]
-    known = _unmistakable_secrets(text for data in recordings for text in data["strings"])
+    secrets = {text: found for data in recordings for text in data["strings"] if (found := secrets_in(text))}
+    known = _unmistakable(itertools.chain(*secrets.values()))
     for data in recordings:
         data["summary"]["title"] = masked(data["summary"]["title"], known)
     conversations = [stored[name] | {"summary": data["summary"]} for name, data in zip(chosen, recordings, strict=True)]
     for each in conversations:
         own = [failure._asdict() for failure in failures if failure.conversation == each["name"]]
         each["failures"] = masked_json(own, known=known)
-    packed = [gzip.compress(json.dumps(_masked(data, known)).encode(), _LEVEL, mtime=0) for data in recordings]
+    shown = (_masked(data, known, secrets) for data in recordings)
+    packed = [gzip.compress(json.dumps(data).encode(), _LEVEL, mtime=0) for data in shown]
     write_private(path, render(conversations, [base64.b64encode(each).decode() for each in packed]).html)
 
 
@@ -126,19 +129,21 @@ def write_private(path: Path, text: str) -> None:
         raise SettingsError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _unmistakable_secrets(texts: Iterable[str]) -> list[str]:
+def _unmistakable(secrets: Iterable[str]) -> list[str]:
     """Return the secrets to mask wherever they stand, as in a quoted line of a private key. The longest come first."""
-    found = {secret for text in texts for secret in secrets_in(text) if len(secret) >= _SHORTEST_UNMISTAKABLE}
+    found = {secret for secret in secrets if len(secret) >= _SHORTEST_UNMISTAKABLE}
     mixed = (secret for secret in found if any(map(str.isdigit, secret)) and any(map(str.isalpha, secret)))
     return sorted(mixed, key=lambda secret: (-len(secret), secret))
 
 
-def _masked(data: Json, known: Sequence[str]) -> Json:
-    """A recording without its secrets. The page parses some of its strings, so those are masked as documents."""
+def _masked(data: Json, known: Sequence[str], with_secrets: Container[str]) -> Json:
+    """Return a recording without its secrets. `with_secrets` has those of its strings in which one was found."""
     steps, strings = data["steps"], data["strings"]
     documents = {number for step in steps for number in (*step["added"], *dict(step.get("frame", ())).values())}
-    shown = [
-        compact_json(masked_json(json.loads(text), known=known)) if number in documents else masked(text, known)
-        for number, text in enumerate(strings)
-    ]
+    shown = list(strings)
+    for number, text in enumerate(strings):
+        if number in documents:  # the page parses these
+            shown[number] = compact_json(masked_json(json.loads(text), known=known))
+        elif text in with_secrets or any(secret in text for secret in known):
+            shown[number] = masked(text, known)
     return data | {"strings": shown} | {key: masked_json(data[key], known=known) for key in ("steps", "asides")}

@@ -69,6 +69,8 @@ def written_revisions(events: Iterable[Event]) -> list[Revision]:
 
 
 def _claims(whole: Conversation, places: list[int]) -> list[Claim]:
+    if not places:
+        return []
     branch = Branch(arrivals=[whole.branch.arrivals[place] for place in places], labels=whole.branch.labels)
     request = replace(whole.request, messages=[whole.messages[place] for place in places])
     return claims_of(Conversation(request, branch, [], whole.now))
