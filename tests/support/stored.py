@@ -3,6 +3,10 @@
 import hashlib
 import json
 
+from clearhead.conversation import Conversation
+from clearhead.journal.journal import Journal
+from clearhead.packet import packet_of
+
 SETTINGS = {
     "id": "shop",
     "namespace": "ana",
@@ -11,6 +15,10 @@ SETTINGS = {
     "own_tools": True,
     "tools": {"read_file": {"authority": "untrusted"}},
 }
+
+
+def rendered(store, step):
+    return packet_of(Conversation.restore(Journal(store), step)).request
 
 
 def fingerprint(request):
