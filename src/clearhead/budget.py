@@ -30,7 +30,9 @@ _DEFAULT_BYTES = Settings().max_bytes
 # A limit on the reply above this share of a window shows that the window is out of date, or is not shared with it.
 _LARGEST_RESERVE = 7 / 8
 # From GPT-5 on, OpenAI keeps the longest possible reply free in its large windows, whatever a request asks for.
-_KEEPS_REPLY_FREE, _LONGEST_REPLY, _LARGE_WINDOW = re.compile(r"(^|[/:.])gpt-[5-9]", re.IGNORECASE), 128_000, 400_000
+_KEEPS_REPLY_FREE = re.compile(r"(^|[/:.])gpt-[5-9]", re.IGNORECASE)
+_LONGEST_REPLY = 128_000
+_LARGE_WINDOW = 400_000
 
 _SMALLEST_SAMPLE = 300
 _SAFETY = 1.03

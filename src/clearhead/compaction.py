@@ -92,7 +92,9 @@ class Compactor:
         newest = turns.newest_turn(self._base, places)
         if _has_older_turns(self._base, newest):
             self._base = self._base.plus(self.await_brief(self._base))
-        tail = settings.shares.tail + settings.shares.evidence * _SUMMARY_TAIL * traits(settings).summarises
+        tail = settings.shares.tail
+        if traits(settings).summarises:
+            tail += settings.shares.evidence * _SUMMARY_TAIL
         candidates = list(_cuts_to_try(self._base, places, newest, room.tokens - budget.for_requests, tail))
         for cut in candidates:
             # Sizes are added up from pieces, and bytes follow tokens only loosely: measure, and if need be aim lower.
@@ -111,7 +113,9 @@ class Compactor:
 
     def _cut_at(self, cut: int, newest: int, limit: Room, is_last_resort: bool) -> Conversation | None:
         """Return a draft that folds the messages before `cut`, or with a cut of 0, only shortens results."""
-        base, shaping, room = self._base, self.shaping, limit.size.tokens
+        base = self._base
+        shaping = self.shaping
+        room = limit.size.tokens
         draft = _with_smallest_tail(base.without_notes() if cut else base, shaping, cut, newest, limit.size)
         if (spare := room - smallest_size(draft, shaping, cut, room).tokens) < 0:
             return None
@@ -241,12 +245,16 @@ def _has_older_turns(conversation: Conversation, newest: int) -> bool:
 
 def _cuts_to_try(conversation: Conversation, places: list[int], newest: int, room: int, tail: float) -> Iterator[int]:
     """Yield the places to cut at, from the one that keeps the most to the one that keeps nothing."""
-    messages, end, share = conversation.messages, turns.end_of_input(conversation), room * tail
+    messages = conversation.messages
+    end = turns.end_of_input(conversation)
+    share = room * tail
     if not _has_older_turns(conversation, newest):
         yield 0  # there is nothing to fold yet, and shortening the first results may do
     brief = conversation.branch.brief
     unseen = max((place for place in places if place <= brief.length), default=newest) if brief else newest
-    kept, stop, first = 0, len(messages), newest
+    kept = 0
+    stop = len(messages)
+    first = newest
     for place in reversed([place for place in places if conversation.branch.start < place <= newest]):
         kept += conversation.meter.messages(map(conversation.shown, range(place, stop))).tokens
         if kept > (max(share, room * _UNSEEN_BY_A_BRIEF) if place >= unseen and brief else share):

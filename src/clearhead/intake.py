@@ -120,7 +120,9 @@ def take_pending(conversation: Conversation, past: Start, owns_steps: bool) -> l
 
     `owns_steps` says that no other conversation can share these steps, as those with the same opening and no id do.
     """
-    first_new, abandoned, asides = conversation.first_new, past.abandoned_branch, past.waiting
+    first_new = conversation.first_new
+    abandoned = past.abandoned_branch
+    asides = past.waiting
     if not (asides or abandoned):
         return []
     calls = {

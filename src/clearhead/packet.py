@@ -91,7 +91,9 @@ def packet_of(conversation: Conversation, given: Mapping[str, Any] | None = None
 
 def _write(conversation: Conversation, given: Mapping[str, Any], copy: Callable[[Json], Json] = with_bytes) -> Json:
     request = conversation.request
-    body, key, items = dict(given), request.wire.history_key, items_of(given, request.wire)
+    body = dict(given)
+    key = request.wire.history_key
+    items = items_of(given, request.wire)
     lead, start = len(request.lead), conversation.branch.start
     theirs = dict(zip(map(id, request.messages[start:]), items[lead + start :], strict=True))
     shown = conversation.view

@@ -95,7 +95,9 @@ class Shaping:
         return Shortened(text, rule, warnings)
 
     def _capped(self, conversation: Conversation, piece: Piece, room: int) -> Sequence[Decision]:
-        text, meter, tool = piece.part.text, conversation.meter, conversation.tool_of(piece)
+        text = piece.part.text
+        meter = conversation.meter
+        tool = conversation.tool_of(piece)
         chosen = self.settings.for_tool(tool)
         least = chosen.cap or min(self.cap(room), int(room * _CROWDED_CAP_SHARE))
         is_small = len(text) <= _COUNTED_AT_ONCE and meter.scale(piece.part.tokens) <= least
@@ -218,7 +220,8 @@ def replace_repeats(conversation: Conversation, shaping: Shaping, first: int, st
     turn = _turn_before(conversation, _turn_before(conversation, first + 1))
     for place in range(turn, len(messages)):
         if messages[place].role == "assistant" and place > turn and messages[place - 1].role != "assistant":
-            before, current, turn = current, {}, place
+            before, current = current, {}
+            turn = place
         for piece in conversation.pieces(place, place + 1):
             if piece.part.kind != "result":
                 continue

@@ -116,11 +116,9 @@ def day(time: float) -> str:
 def _of(conversation: Conversation, piece: Piece) -> Iterator[CitableText]:
     if piece.part.kind in ("media", "thinking"):
         return
-    ref, author, authority = (
-        conversation.label(piece),
-        text_of(conversation, piece).author,
-        conversation.authority(piece),
-    )
+    ref = conversation.label(piece)
+    author = text_of(conversation, piece).author
+    authority = conversation.authority(piece)
     whole = CitableText(ref, author, authority, piece.part.text, day(conversation.time(piece.place)), piece)
     if conversation.is_in_users_turn(piece) and (own := own_words(piece.part.text)).tags:
         yield whole._replace(text=own.text)
@@ -212,7 +210,9 @@ def _is_afterthought(following: str) -> bool:
 
 def _may_run_on(text: str, earlier: Span, later: Span) -> bool:
     """Whether the two may be one sentence, cut at a line's end or at an abbreviation that we do not know."""
-    first, second, breaks = text[slice(*earlier)], text[slice(*later)], text.count("\n", earlier[1], later[0])
+    first = text[slice(*earlier)]
+    second = text[slice(*later)]
+    breaks = text.count("\n", earlier[1], later[0])
     if breaks == 0:
         return bool(_ABBREVIATION.search(first)) and not _ENGLISH.search(first)
     is_open = first[-1].isalpha() or first[-1] in ",\uff0c\u3001"
@@ -227,7 +227,8 @@ def _is_in_quotation(text: str, at: int) -> bool:
 def _heading(above: str, rest: str) -> str:
     """Return the line that introduces a sentence or its list, such as "None of this is true:"."""
     *lines, same_line = above.split("\n")
-    is_item, gap = bool(ITEM.match((same_line + rest).lstrip())), " \u2026" * bool(same_line.strip())
+    is_item = bool(ITEM.match((same_line + rest).lstrip()))
+    gap = " \u2026" if same_line.strip() else ""
     for line in filter(None, map(str.strip, reversed(lines))):
         if line.endswith(_COLONS) or (is_item and line.startswith("#")):
             return line + gap

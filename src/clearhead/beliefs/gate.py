@@ -68,11 +68,15 @@ def checked(conversation: Conversation, proposal: Proposal, writer: Writer, stop
 
     Only the first `stop` messages can be cited.
     """
-    kind, text, about = proposal.kind, _line(proposal.text or proposal.quote), _line(proposal.about).casefold()
+    kind = proposal.kind
+    text = _line(proposal.text or proposal.quote)
+    about = _line(proposal.about).casefold()
     if not text or max(len(text), len(proposal.quote), len(about)) > LONGEST_TEXT:
         raise Refused(prompts.bad_length(LONGEST_TEXT))
     found = _find(conversation, proposal.quote or text, proposal.ref.strip(), stop, bool(proposal.quote))
-    problem, progress, given = found.problem, None, text
+    problem = found.problem
+    progress = None
+    given = text
     if kind in INSTRUCTIONS:
         said = found.excerpt._replace(after="").whole
         is_theirs = said and found.citable and found.citable.authority == "instruction"

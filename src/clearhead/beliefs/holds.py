@@ -68,11 +68,9 @@ def _values(node: object, key: str) -> Iterator[str]:
         yield from (value for child in node for value in _values(child, key))
     elif node is not None and not isinstance(node, bool):
         text = " ".join((f"{node:.15g}" if isinstance(node, float) else str(node)).casefold().split())
-        parts, is_long, is_descriptive = (
-            _MAIL_OR_LINK.findall(f"{text} {unquote(text)}"),
-            text.count(" ") >= _PROSE_WORDS,
-            _DESCRIPTIVE.search(key),
-        )
+        parts = _MAIL_OR_LINK.findall(f"{text} {unquote(text)}")
+        is_long = text.count(" ") >= _PROSE_WORDS
+        is_descriptive = _DESCRIPTIVE.search(key)
         parts += [text] if is_long or not is_descriptive else []
         if not is_descriptive:
             parts += [each for each in _TOKEN.findall(text) if not (is_long and each.isalpha())]

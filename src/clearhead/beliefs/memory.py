@@ -40,7 +40,9 @@ class Memory:
     """The memories of one namespace. Iterate over it to list them."""
 
     def __init__(self, search_index: SearchIndex, namespace: str, clock: Callable[[], float]) -> None:
-        self._search_index, self._collection, self._clock = search_index, COLLECTION + namespace, clock
+        self._search_index = search_index
+        self._collection = COLLECTION + namespace
+        self._clock = clock
 
     def __iter__(self) -> Iterator[Remembered]:
         for entry in self._search_index.entries(self._collection):

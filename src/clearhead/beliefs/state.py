@@ -60,7 +60,9 @@ def _actions(conversation: Conversation) -> Iterator[Claim]:
     One of unknown outcome is neither done nor verified.
     """
     for made in calls_in(conversation):
-        call, text, shown_by = made.piece, describe(made.call), made.result or made.piece
+        call = made.piece
+        text = describe(made.call)
+        shown_by = made.result or made.piece
         text += f" -> {ending(made)}" if made.result else ""
         progress = _PROGRESS.get(made.call.outcome, "proposed")
         is_shown = conversation.authority(shown_by) in ("instruction", "evidence") and made.call.outcome != "unknown"
@@ -107,7 +109,9 @@ def render_claims(
     Constraints may take `for_rules` tokens. The others get what they leave of `allowance`, most needed first.
     """
     claims = list(claims)
-    used, kept, rules_lost = tokens.count(heading) + _MARKER_TOKENS, {}, 0
+    used = tokens.count(heading) + _MARKER_TOKENS
+    kept = {}
+    rules_lost = 0
     for claim in sorted(claims, key=_priority):
         is_rule = claim.kind == "constraint" and claim.current
         cost = tokens.count(entry := prompts.entry(claim)) + 1
@@ -120,7 +124,9 @@ def render_claims(
     if len(shown) < len(claims):
         lines.append(prompts.omitted(len(claims) - len(shown), rules_lost, conversation.can_recall))
     cited = (source.message for claim in shown for source in claim.sources)
-    warnings = [f"{counted(rules_lost, 'constraint')} did not fit: raise the budget or shares.state"] * bool(rules_lost)
+    warnings = []
+    if rules_lost:
+        warnings.append(f"{counted(rules_lost, 'constraint')} did not fit: raise the budget or shares.state")
     return RenderedClaims(
         "\n".join(lines) if claims else "", tuple({ref for ref in cited if ref is not None}), warnings
     )
@@ -129,7 +135,9 @@ def render_claims(
 def page_of_claims(conversation: Conversation, offset: object, cap: int) -> str:
     """Return a page of whole claims for `context_recall`, most needed first. The offset counts claims."""
     claims = sorted(claims_to_show(conversation, with_briefs=True), key=_priority)
-    first, lines, used = int(str(offset)[:9]) if str(offset).isdecimal() else 0, list[str](), _MARKER_TOKENS
+    first = int(str(offset)[:9]) if str(offset).isdecimal() else 0
+    lines = list[str]()
+    used = _MARKER_TOKENS
     for number, claim in enumerate(claims[first:], first):
         if (used := used + tokens.count(entry := prompts.entry(claim)) + 1) > cap and lines:
             rest = page_rest(

@@ -101,8 +101,8 @@ class Beliefs:
                 proposal = proposal_of(fields)
                 update = write(conversation, proposal, "program", len(conversation.messages))
             except Refused as refusal:
-                is_unknown_kind = fields.get("kind", "fact") not in get_args(Kind)
-                raise RequestError(f"bad claim: {refusal}" + _KINDS * is_unknown_kind) from None
+                hint = "" if fields.get("kind", "fact") in get_args(Kind) else _KINDS
+                raise RequestError(f"bad claim: {refusal}{hint}") from None
             withdraw_memories(self._memory, update.revisions, name)
             record(update)
             return update.revisions[0]

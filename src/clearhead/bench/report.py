@@ -82,7 +82,9 @@ class Report:
     """The scores of a bench's runs, by scenario and by policy."""
 
     def __init__(self, plan: Plan, runs: Sequence[RunResult]) -> None:
-        self.plan, self.runs, self.is_live = plan, runs, bool(plan.base_url)
+        self.plan = plan
+        self.runs = runs
+        self.is_live = bool(plan.base_url)
         self.scores = {
             name: _by_policy([run for run in runs if run.scenario == name])
             for name in dict.fromkeys(run.scenario for run in runs)
@@ -93,7 +95,8 @@ class Report:
         plan = self.plan
         size = f"{counted(len(self.scores), 'scenario')}, {counted(plan.trials, 'trial')} from seed {plan.seed}"
         what = f"Answers by {plan.model}" if self.is_live else "No model was asked, so only the packets were checked"
-        return f"{what}: {size}{f', at scale {plan.scale:g}' * (plan.scale != 1)}."
+        scale = f", at scale {plan.scale:g}" if plan.scale != 1 else ""
+        return f"{what}: {size}{scale}."
 
     def legend(self) -> str:
         if self.is_live:
@@ -107,7 +110,8 @@ class Report:
             binds_full = any(run.budget and run.policy == "full" for run in runs)
             budget = max(run.budget or 0 for run in runs)
             cells = (self._cell(scores[policy]) if policy in scores else "" for policy in self.totals)
-            rows.append([name, "full too: " * binds_full + (f"{budget:,}" if budget else "none"), *cells])
+            limit = f"{budget:,}" if budget else "none"
+            rows.append([name, f"full too: {limit}" if binds_full else limit, *cells])
         return rows
 
     def standing(self, scenario: str, policy: str) -> str:
@@ -148,9 +152,12 @@ class Report:
                     continue
                 lead = (ours.checks - ours.checks_passed) - (theirs.checks - theirs.checks_passed)
                 is_no_worse = theirs.correct >= max(ours.correct, 1) if theirs.graded else lead >= 0
-                found["passed more checks"] += [name] * (lead > 0)
-                found["was right more often"] += [name] * (theirs.correct > ours.correct)
-                found["cost less"] += [name] * (is_no_worse and _cost(theirs) < _NOTABLY_LESS * _cost(ours))
+                if lead > 0:
+                    found["passed more checks"].append(name)
+                if theirs.correct > ours.correct:
+                    found["was right more often"].append(name)
+                if is_no_worse and _cost(theirs) < _NOTABLY_LESS * _cost(ours):
+                    found["cost less"].append(name)
             yield from (f"{policy} {how} in {', '.join(names)}." for how, names in found.items() if names)
 
     def notes(self) -> Iterator[str]:

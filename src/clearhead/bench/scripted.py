@@ -140,13 +140,11 @@ class ScriptedModel:
         policy: str,
         live: LiveModel | None,
     ) -> None:
-        self._script, self._scripted_tools, self._store, self._id, self._live = (
-            deque(script),
-            scripted_tools,
-            store,
-            id,
-            live,
-        )
+        self._script = deque(script)
+        self._scripted_tools = scripted_tools
+        self._store = store
+        self._id = id
+        self._live = live
         self._keeps_claims = policy in ("belief", "brief")
         self._reader = Reader("chat", False)
         self._prepared: dict[int, tuple[str, Packet]] = {}

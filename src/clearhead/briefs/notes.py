@@ -47,7 +47,10 @@ _REF = re.compile(r"[eb]\d+")
 # A shorter quote is in too many places to tell a claim's source.
 _SHORTEST_QUOTE = 12
 # Well beyond a good brief. They bound the work on one that runs on, and the length of a remark.
-_MOST_CLAIMS, _MOST_NEEDS, _LONGEST_NEED, _MOST_MARKED = 80, 16, 200, 3
+_MOST_CLAIMS = 80
+_MOST_NEEDS = 16
+_LONGEST_NEED = 200
+_MOST_MARKED = 3
 
 
 class Entry(NamedTuple):
@@ -63,10 +66,8 @@ def entries(notes: str) -> Iterator[Entry]:
     """Yield each line of a brief, with the section that it stands in."""
     section, is_code = "", False
     for line in filter(str.strip, notes.splitlines()):
-        text, is_fence = (
-            _BULLET.sub("", line),
-            line.lstrip().startswith("```"),
-        )
+        text = _BULLET.sub("", line)
+        is_fence = line.lstrip().startswith("```")
         is_code ^= is_fence
         if not is_code and (match := _HEADING.fullmatch(line.strip())):
             title, rest = (each for each in match.groups() if each is not None)
@@ -126,9 +127,8 @@ def update(conversation: Conversation, found: list[Entry], is_tainted: bool) -> 
         if claim.kind != proposal.kind or claim.kind == "objective":
             claim, reason = _own_objective(claim, text), prompts.OWN_OBJECTIVE
         if claim.status != "verified":  # its wording is the writer's, and may be that of untrusted text
-            own = Citation(
-                ref, prompts.AUTHOR, "untrusted" if is_tainted else "metadata", claim.text * is_tainted, today
-            )
+            quote = claim.text if is_tainted else ""
+            own = Citation(ref, prompts.AUTHOR, "untrusted" if is_tainted else "metadata", quote, today)
             claim = replace(claim, sources=(*claim.sources, own))
         is_held = claim.id in held and held[claim.id].current
         revisions[claim.id] = Revision(claim, "confirmed" if is_held else "added", reason)

@@ -45,7 +45,11 @@ _USUAL_READ = 2_000
 _LONGEST_OF_A_FILE, _LONGEST_OF_AN_OUTPUT = 40, 12
 _HEAD_LINES = 15
 # These bound the work of a compaction. What is older or longer can still be recalled.
-_HORIZON, _LONGEST_OUTPUT, _LONGEST_LINE, _LONGEST_RECORD, _LONGEST_MESSAGE = 200_000, 16_000, 1_200, 4_000, 2_000
+_HORIZON = 200_000
+_LONGEST_OUTPUT = 16_000
+_LONGEST_LINE = 1_200
+_LONGEST_RECORD = 4_000
+_LONGEST_MESSAGE = 2_000
 _TURNS_HEARD = _USES_OF_A_FILE = 20
 _SHAPED_RUNS = ("tests", "log")
 _SHORTEST_WORD = 4
@@ -159,7 +163,9 @@ def _of_outputs(
 ) -> Iterator[Passage]:
     """Yield the passages of outputs. Of a repeated call, or several records of one thing, only the latest counts."""
     found: list[list[Passage]] = []
-    superseded, changed, left = set[object](), dict[str, str](), _HORIZON
+    superseded = set[object]()
+    changed = dict[str, str]()
+    left = _HORIZON
     for made in reversed(calls):
         call, piece = made.call, made.result
         keys = {call.identity, *(() if call.went_wrong else _entity(call.result.record))}

@@ -65,7 +65,9 @@ def instructions(
     latest = dict(sorted(found, key=lambda pair: pair[1].piece[:2])).values()
     kept = (each for each in latest if each.text and each.piece[:2] not in skip)
     everything = sorted(kept, key=lambda each: each.piece[:2])
-    left, shown, warnings = most - line_cost(prompts.INSTRUCTIONS), dict[_Instruction, str](), list[str]()
+    left = most - line_cost(prompts.INSTRUCTIONS)
+    shown = dict[_Instruction, str]()
+    warnings = list[str]()
     certain = [each for each in everything if each.is_certain]
     cap = fair_share([line_cost(_shown(conversation, each, each.text)) for each in certain], left)
     for each in reversed(certain):
@@ -107,7 +109,9 @@ def todo_list(calls: list[PlacedCall], most: int) -> Section:
     for number_, line in sorted(enumerate(lines), key=lambda pair: pair[1].startswith(_DONE)):
         if (left := left - line_cost(line)) >= 0:
             kept.add(number_)
-    shown = [line for number_, line in enumerate(lines) if number_ in kept] + [prompts.GAP] * (len(kept) < len(lines))
+    shown = [line for number_, line in enumerate(lines) if number_ in kept]
+    if len(kept) < len(lines):
+        shown.append(prompts.GAP)
     return Section("\n".join([prompts.TODO, *shown]), places) if kept else Section()
 
 
@@ -159,7 +163,9 @@ def _returned(
     conversation: Conversation, calls: list[PlacedCall], files: Files, settings: Settings
 ) -> Iterator[tuple[str, _Instruction]]:
     for made in calls:
-        call, piece, places = made.call, made.result, frozenset(made.places)
+        call = made.call
+        piece = made.result
+        places = frozenset(made.places)
         if piece is None or call.result.is_cleared:
             continue
         for reminder in call.result.reminders if not made.is_untrusted else ():

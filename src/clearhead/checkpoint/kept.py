@@ -52,14 +52,18 @@ class Attachments(NamedTuple):
 
 def pins(conversation: Conversation, cut: int, allowance: int) -> Pins:
     """Choose the folded messages that are still sent: what the provider needs, system messages and unknown items."""
-    wire, latest, needed = conversation.request.wire, {}, dict[str, dict[int, Pin]]()
+    wire = conversation.request.wire
+    latest = {}
+    needed = dict[str, dict[int, Pin]]()
     for place in range(cut):
         if (pin := wire.pin(conversation.messages[place])) and pin.stands_alone:
             latest[pin.key] = place, pin, {place: pin} | needed.get(pin.needs, {})
         elif pin:
             needed[pin.key] = {place: pin}
     requested = {piece.place for piece in conversation.request_before(len(conversation.messages))}
-    kept, lost, used = list[int](), [], 0
+    kept = list[int]()
+    lost = []
+    used = 0
     for place, pin, group in sorted(
         latest.values(),
         key=lambda pair: (not any(map(conversation.is_users, conversation.pieces(pair[0], pair[0] + 1))), -pair[0]),
@@ -91,7 +95,9 @@ def loaded(conversation: Conversation, cut: int, allowance: int) -> Loaded:
             last_use |= dict.fromkeys(filter(sizes.__contains__, part.loads), place)
         if part.kind == "call" and part.name in last_use:
             last_use[part.name] = place
-    kept, lost, used = [], [], 0
+    kept = []
+    lost = []
+    used = 0
     for name in sorted(last_use, key=last_use.__getitem__, reverse=True):
         if used + sizes[name] <= allowance:
             kept.append(name)
@@ -109,7 +115,10 @@ def attachments(conversation: Conversation, cut: int, room: Size, most: int, ext
     current, recent = (set(latest_requests(conversation, *turns)) if folded else set() for turns in ([1], []))
     share = Size(*(int(_ATTACHMENTS_SHARE * size) for size in room))
     share = (room if extra else share)._replace(tokens=min(share.tokens + extra, most if extra else most // 2))
-    used, kept, warnings, loses_request = Size(), list[Piece](), [], _splits_the_request(conversation, cut)
+    used = Size()
+    kept = list[Piece]()
+    warnings = []
+    loses_request = _splits_the_request(conversation, cut)
     beside = [part for message in messages[cut : cut + 1] if message.role == "user" for part in message.parts]
     for piece in sorted(folded, key=lambda piece: (piece.place not in current, -piece.place)):
         if piece.place not in recent:

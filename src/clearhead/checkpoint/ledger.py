@@ -38,14 +38,17 @@ def changed_files(files: Files, allowance: int) -> Section:
         folders.setdefault(folder, []).append(name)
         shown += 1
     lines += [prompts.also_changed(*each) for each in folders.items()]
-    lines += [prompts.changes_omitted(len(changed) - shown)] * (shown < len(changed))
+    if shown < len(changed):
+        lines.append(prompts.changes_omitted(len(changed) - shown))
     places = {place for file in changed[:shown] for place in file.changed_by[-1].places}
     return Section("\n".join([prompts.LEDGER, *lines]), places) if lines else Section()
 
 
 def index(files: Files, calls: list[PlacedCall], named: str, can_recall: bool, allowance: int) -> Section:
     """Return the section that names the files and long results which the rest of the checkpoint does not show."""
-    names, places, left = [], set[int](), allowance - line_cost(prompts.index([], can_recall))
+    names = []
+    places = set[int]()
+    left = allowance - line_cost(prompts.index([], can_recall))
     for name, made in recallable(files, calls, named):
         if (left := left - line_cost(name)) < 0:
             break

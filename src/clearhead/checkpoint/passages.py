@@ -165,7 +165,9 @@ def _definition(symbol: str, pool: list[Passage]) -> list[Passage]:
         return []
     is_a_use, indent, number = min(places)
     block = [pool[number]]
-    for each in pool[number + 1 : number + 1 + _MOST_FOLLOWING * (not is_a_use)]:
+    if is_a_use:
+        return block
+    for each in pool[number + 1 : number + 1 + _MOST_FOLLOWING]:
         if each.of is not block[0].of or _indent(each.text.lstrip("\n")) <= indent:
             break
         block.append(each)

@@ -101,7 +101,9 @@ def requests(
     taken = sum(map(story.cost, answered))
     earlier = _Earlier(conversation, story, before, standing, for_answered)
     lines, omitted, warnings = earlier.within(min(allowance, free - taken), for_rules - taken, bool(question))
-    taken += earlier.spent + line_cost(omitted) + line_cost(prompts.BEFORE) * bool(lines or answered)
+    taken += earlier.spent + line_cost(omitted)
+    if lines or answered:
+        taken += line_cost(prompts.BEFORE)
     if taken + latest.tokens > total and conversation.can_recall and current:
         latest = _current(conversation, current, total - taken)
     elif taken + latest.tokens > total:  # a request that cannot be recalled needs the room
@@ -124,7 +126,9 @@ def _current(conversation: Conversation, pieces: list[Piece], most: int) -> Sect
     left = most - line_cost(lines[0]) - 2
     shown = {}
     for waiting, piece in enumerate(sorted(pieces, key=lambda piece: len(piece.part.text))):
-        text, ref, tags = piece.part.text, conversation.label(piece), own_words(piece.part.text).tags
+        text = piece.part.text
+        ref = conversation.label(piece)
+        tags = own_words(piece.part.text).tags
         cap = left // (len(pieces) - waiting) - line_cost(prompts.said(ref, prompts.USER, "", False, tags))
         if len(text) > _FOLLOW_UP and piece.part.tokens > cap:
             text = shortened(text, cap, conversation.source(piece))
@@ -140,12 +144,10 @@ class _Earlier:
     def __init__(
         self, conversation: Conversation, story: Story, pieces: list[Piece], standing: list[Piece], for_answered: int
     ) -> None:
-        self._conversation, self._story, self._standing, self._for_answered = (
-            conversation,
-            story,
-            standing,
-            for_answered,
-        )
+        self._conversation = conversation
+        self._story = story
+        self._standing = standing
+        self._for_answered = for_answered
         # Each "yes" answers something else. Any longer message that is said again stands where it was last said.
         distinct = {each[:2] if len(each.part.text) <= _BARE else each.part.text: each for each in pieces}
         self._theirs = sorted(distinct.values(), key=lambda piece: piece[:2])
@@ -307,7 +309,9 @@ def ends_of(text: str, cap: int, source: RecallAddress) -> str:
 
 def shortened(text: str, cap: int, source: RecallAddress) -> str:
     """Return a text's two ends, and from the part between them the errors of a pasted log and what may be rules."""
-    ends, chosen, left = ends_of(text, cap * 2 // 3, source), dict[Span, None](), cap // 3
+    ends = ends_of(text, cap * 2 // 3, source)
+    chosen = dict[Span, None]()
+    left = cap // 3
     rules = (each.spans for each in ranked([text]) if each.score >= POSSIBLE or each.is_confident)
     for spans in itertools.islice(itertools.chain(_errors(text), rules), max(left, 0)):
         new = [span for span in spans if span not in chosen and text[slice(*span)] not in ends]

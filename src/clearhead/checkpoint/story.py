@@ -86,7 +86,9 @@ class Story:
     """The lines that a checkpoint may tell of the conversation, and those chosen so far."""
 
     def __init__(self, conversation: Conversation, cut: int, calls: list[PlacedCall], files: Files) -> None:
-        self._conversation, self._cut, self._files = conversation, cut, files
+        self._conversation = conversation
+        self._cut = cut
+        self._files = files
         self._folder = _common_folder(files, calls)
         self._first_reply = next((at for at, each in enumerate(conversation.messages) if each.role == "assistant"), 0)
         self._remarks = {place: lines for place in range(cut) if (lines := self._paragraphs_at(place))}
@@ -219,28 +221,36 @@ class Story:
         """Return the chosen lines of the messages between two places."""
         chosen = {line.position: line for line in sorted(self.chosen, key=lambda line: len(_text(line)))}
         lines = [chosen[position] for position in sorted(chosen) if start <= position[0] < stop]
-        texts, places, last, was_users = [], set[int](), start - 1, False
+        texts = []
+        places = set[int]()
+        last = start - 1
+        was_users = False
         for (place, _), group in itertools.groupby(lines, lambda line: line.position[:2]):
             first, *rest = group
             between = self._conversation.messages[last + 1 : place]
             is_users = not first.paragraph and not first.calls
-            texts += [prompts.GAP] * (
-                not (is_users and was_users) and any(each.role == "assistant" for each in between)
-            )
+            if not (is_users and was_users) and any(each.role == "assistant" for each in between):
+                texts.append(prompts.GAP)
             texts.append(self._remark([first, *rest]) if first.paragraph else first.text)
             places |= {place, *(each for made in filter(None, [*first.calls, first.sequel]) for each in made.places)}
             last, was_users = place, is_users
         if self._folder and any(self._folder in line.calls[-1].call.part.text for line in lines if line.calls):
             texts.insert(0, prompts.relative_to(self._folder))
-        texts += [closing] * bool(closing)
+        if closing:
+            texts.append(closing)
         return Section("\n".join([heading, *texts]), places) if texts else Section()
 
     def _remark(self, lines: list[Line]) -> str:
-        place, texts, following = lines[0].position[0], [], 0
+        place = lines[0].position[0]
+        texts = []
+        following = 0
         for line in lines:
-            texts += [prompts.GAP] * (line.position[2] > following) + [_text(line)]
+            if line.position[2] > following:
+                texts.append(prompts.GAP)
+            texts.append(_text(line))
             following = line.position[2] + 1
-        texts += [prompts.GAP] * (following < len(self._remarks[place]))
+        if following < len(self._remarks[place]):
+            texts.append(prompts.GAP)
         return prompts.said(
             f"e{self._conversation.ref(place)}",
             speaker(self._conversation.messages[place], prompts.YOU),

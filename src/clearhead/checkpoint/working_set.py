@@ -40,7 +40,9 @@ _DEFINITION = re.compile(r"\b(?:def|class|function|func|fn|struct|enum|trait|int
 # What a file in hand defines counts as used by the attention to this many characters of its passage.
 _NAME_CHARACTERS = 1_500
 # These bound the work of a compaction.
-_READ_OF_A_PART, _MOST_PASSAGES, _MOST_NAMES = 4_000, 250, 400
+_READ_OF_A_PART = 4_000
+_MOST_PASSAGES = 250
+_MOST_NAMES = 400
 _LONGEST_LINE = 160
 
 
@@ -67,15 +69,19 @@ def working_set(
     for run in _runs([each for each in found if each in chosen]):
         body = [run[0].text]
         for before, each in itertools.pairwise(run):
-            body += [prompts.GAP] * (before.lines.stop < each.lines.start) + [each.text]
+            if before.lines.stop < each.lines.start:
+                body.append(prompts.GAP)
+            body.append(each.text)
         blocks += [title(run), prompts.block("\n".join(body).rstrip("\n"), _is_untrusted(conversation, run[0]))]
         _credit(section, run[0])
-    blocks[:0] = [prompts.WORKING_SET] * bool(blocks)
+    if blocks:
+        blocks.insert(0, prompts.WORKING_SET)
 
     rest = [each for each in found if each not in chosen and not _is_untrusted(conversation, each)]
     in_view = "\n".join([in_view, *blocks])
     groups = glossary(conversation, rest, in_view, lambda each: title([each], False), allowance - spent)
-    blocks += [f"\n{prompts.GLOSSARY}" if blocks else prompts.GLOSSARY] * bool(groups)
+    if groups:
+        blocks.append(f"\n{prompts.GLOSSARY}" if blocks else prompts.GLOSSARY)
     for heading, lines in groups.items():
         blocks += [heading, *(common.quote(line) for _, line in lines)]
         for passage, _ in lines:
@@ -88,7 +94,10 @@ def _best(
     found: list[Passage], seen: str, title: Callable[[list[Passage]], str], allowance: int
 ) -> tuple[set[Passage], int]:
     """Return the passages that fit and are not in `seen`, with their tokens."""
-    chosen, edges, spent, misfits = set[Passage](), set[tuple[object, int]](), 0, 0
+    chosen = set[Passage]()
+    edges = set[tuple[object, int]]()
+    spent = 0
+    misfits = 0
     for each in sorted(found, key=lambda each: -each.attention * each.weight):
         if not each.attention or misfits >= _MOST_MISFITS:
             break
@@ -102,7 +111,9 @@ def _best(
             misfits += 1
         else:
             chosen.add(each)
-            edges, spent, seen = edges | its_edges, spent + cost, f"{seen}\n{each.text}"
+            edges |= its_edges
+            spent += cost
+            seen += f"\n{each.text}"
     for before, each, after in zip(found, found[1:], found[2:], strict=False):
         if before.of is after.of and {before, after} <= chosen and len(each.text) <= _TITLE_CHARACTERS:
             chosen.add(each)
@@ -152,14 +163,18 @@ def _credit(section: Section, passage: Passage) -> None:
 def _title(conversation: Conversation, files: Files, run: list[Passage], with_extent: bool) -> str:
     of, length = run[0].of, sum(len(each.lines) for each in run)
     if isinstance(of, Excerpt):
-        doubt, first, title = of.known.doubt, of.known.first, shown_path(of.file)
+        doubt, first = of.known.doubt, of.known.first
+        title = shown_path(of.file)
         is_whole = of.file.is_whole and length == len(of.known.lines)
-        title += prompts.extent(first and first + run[0].lines.start, length, is_whole) * with_extent
+        if with_extent:
+            title += prompts.extent(first and first + run[0].lines.start, length, is_whole)
         cause = f"{doubt.ref} {subject(doubt.call)}" if doubt else ""
     else:
-        ref, made, cause = conversation.label(of.piece) + " ".join(of.pointer.split()), of.made, of.changed_by
+        ref = conversation.label(of.piece) + " ".join(of.pointer.split())
+        made, cause = of.made, of.changed_by
         title = prompts.output_of(ref, subject(made.call) if made else common.ORIGINS["document"])
-        title += prompts.IN_PART * (with_extent and length < len(of.lines))
+        if with_extent and length < len(of.lines):
+            title += prompts.IN_PART
         if made and not made.call.action.effect and files.changed_since(made, "\n".join(each.text for each in run)):
             cause = prompts.FILE_CHANGED
     title += f"{prompts.may_be_outdated(cause) if cause else ''}:"

@@ -64,8 +64,11 @@ def _from_briefs(conversation: Conversation) -> list[str]:
     for revision in updates[-1].revisions if updates else ():
         changes[revision.change].append(entry(revision.claim))
     new, gone = changes["added"], _latest(changes["superseded"])
-    titled = [wording.NEW_NOTES] * bool(new and updates[1:]) + new + [wording.DROPPED_NOTES] * bool(gone) + gone
-    return changes["confirmed"] + titled
+    if new and len(updates) > 1:
+        new = [wording.NEW_NOTES, *new]
+    if gone:
+        gone = [wording.DROPPED_NOTES, *gone]
+    return changes["confirmed"] + new + gone
 
 
 def _changes(conversation: Conversation) -> list[str]:

@@ -164,7 +164,9 @@ def recent(conversation: Conversation) -> list[Round]:
 
 def _window(conversation: Conversation) -> list[Round]:
     """Return the latest `WINDOW` rounds. Only those that are not in the cache are read."""
-    messages, chain, stop = conversation.messages, conversation.request.chain, end_of_input(conversation)
+    messages = conversation.messages
+    chain = conversation.request.chain
+    stop = end_of_input(conversation)
     rounds: list[Round] = []
     new: list[Round] = []
     # By a round's last message: the hash of the history up to it, and the window that ends in that round.

@@ -56,7 +56,9 @@ class Summariser:
         messages = [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
         response = within(self.settings.timeout, lambda: self._call(messages, most))
         if isinstance(response, str):
-            said, ending, usage = response, "stop", None
+            said = response
+            ending = "stop"
+            usage = None
         else:
             match body := plain(response):
                 case {"choices": [{"message": dict(message), "finish_reason": ending}, *_]}:

@@ -163,7 +163,8 @@ def subagent(ref: str) -> str:
 
 def report_header(ref: str, is_tainted: bool, can_recall: bool) -> str:
     search = f" To search its work, give {RECALL} a query and the ref {ref}." if can_recall else ""
-    return f"{REPORT}{ref}{TAINTED * is_tainted}. Its own words prove nothing.{search}]"
+    taint = TAINTED if is_tainted else ""
+    return f"{REPORT}{ref}{taint}. Its own words prove nothing.{search}]"
 
 
 def report_cut(ref: str) -> str:

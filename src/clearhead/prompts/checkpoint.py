@@ -62,7 +62,8 @@ def indented(text: str) -> str:
 
 def called(ref: str, call: str, ending: str, times: int = 1, is_outdated: bool = False) -> str:
     again = f" (made {times:,} times)" if times > 1 else ""
-    return f"[{ref}] {disarmed(call)} -> {disarmed(ending)}{again}{' (the file has changed since)' * is_outdated}"
+    outdated = " (the file has changed since)" if is_outdated else ""
+    return f"[{ref}] {disarmed(call)} -> {disarmed(ending)}{again}{outdated}"
 
 
 def later(ref: str, ending: str) -> str:
@@ -136,7 +137,8 @@ def sent_with(call: str) -> str:
 
 
 def plan(answer: str, path: str = "") -> str:
-    return f"Your plan{f' in {path}' * bool(path)} (the answer to it: {answer})"
+    where = f" in {path}" if path else ""
+    return f"Your plan{where} (the answer to it: {answer})"
 
 
 PROPOSED_PLAN = "The plan that you last proposed"
@@ -173,12 +175,13 @@ def effects_omitted(groups: Sequence[tuple[str, list[str]]]) -> str:
     """Count the omitted calls that may have had effects. Each group is a tool or a program, with its calls' refs."""
     calls = sum(len(refs) for _, refs in groups)
     named = [f"{disarmed(name)} ({_listed(refs, 2)})" for name, refs in groups[:_MOST_LISTED]]
-    listed = "; ".join(named + [GAP] * (len(groups) > _MOST_LISTED))
+    listed = "; ".join([*named, GAP] if len(groups) > _MOST_LISTED else named)
     return f"[... {counted(calls, 'call')} omitted that may have had effects (check before a repeat): {listed}]"
 
 
 def index(names: Sequence[str], can_recall: bool) -> str:
-    return f"## Seen earlier, and not shown whole{f' ({RECALL} has them)' * can_recall}\n{disarmed(', '.join(names))}"
+    where = f" ({RECALL} has them)" if can_recall else ""
+    return f"## Seen earlier, and not shown whole{where}\n{disarmed(', '.join(names))}"
 
 
 # The working set

@@ -55,7 +55,7 @@ def transcript(passages: Iterable[tuple[str, str]]) -> str:
 
 
 def to_write_from(history: str, next_steps: str) -> str:
-    return history + f"\n\nWhat the agent did next:\n{barred(next_steps)}" * bool(next_steps)
+    return f"{history}\n\nWhat the agent did next:\n{barred(next_steps)}" if next_steps else history
 
 
 def to_answer(packet: str, questions: Iterable[str]) -> str:

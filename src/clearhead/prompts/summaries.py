@@ -21,11 +21,13 @@ def summarise(words: int) -> str:
 
 
 def transcript(parts: str, so_far: str = "") -> str:
-    return f"The summary so far:\n{so_far}\n\n" * bool(so_far) + f"The transcript:\n{parts}"
+    summary = f"The summary so far:\n{so_far}\n\n" if so_far else ""
+    return f"{summary}The transcript:\n{parts}"
 
 
 def part(ref: str, author: str, is_untrusted: bool, text: str) -> str:
-    return f"[{ref}, {author}{', untrusted' * is_untrusted}]\n{barred(text)}"
+    taint = ", untrusted" if is_untrusted else ""
+    return f"[{ref}, {author}{taint}]\n{barred(text)}"
 
 
 HEADING = "## A summary of the folded messages"
@@ -33,5 +35,5 @@ HEADING = "## A summary of the folded messages"
 
 def section(text: str, is_tainted: bool) -> str:
     """Word a summary for the checkpoint. Its lines stand behind bars, since it may repeat an order from a result."""
-    taint = f"\n{OPENING} may be repeated in it.]" * is_tainted
+    taint = f"\n{OPENING} may be repeated in it.]" if is_tainted else ""
     return f"{HEADING} (unchecked, and not the user's words){taint}\n{barred(text)}"

@@ -74,10 +74,8 @@ def question_in(conversation: Conversation, cut: int, settings: Settings) -> Que
     if not may_look_back or not history.is_mostly_talk(conversation):
         return None
     place, meter = conversation.request_before(len(conversation.messages))[0].place, conversation.meter
-    dialogue, room = (
-        Dialogue(conversation, search_request, min(cut, place)),
-        budgets.plan(conversation, settings).room.tokens,
-    )
+    dialogue = Dialogue(conversation, search_request, min(cut, place))
+    room = budgets.plan(conversation, settings).room.tokens
     best = min(int(room * _FOR_THE_BEST), _MOST_FOR_THE_BEST)
     is_about_a_speaker = search_request.is_bare and bool(dialogue.named)
     if not (is_about_a_speaker or search_request.looks_back or (is_first_seen and dialogue.coverage)):
@@ -104,7 +102,9 @@ def transcript(conversation: Conversation, ranking: list[RankedParagraph], allow
 
     A reply comes with what it answers.
     """
-    draft, steps, misfits = _Draft(conversation, visible), [], 0
+    draft = _Draft(conversation, visible)
+    steps = []
+    misfits = 0
     for turn, paragraph, _ in ranking:
         if draft.has(turn, paragraph):
             continue

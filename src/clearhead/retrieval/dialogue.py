@@ -30,9 +30,13 @@ _ANSWERING = 0.9  # to the next turn, if the one with the term asks something
 _BESIDE_THE_BEST = 0.6  # of its score, whoever spoke: the best match is read with the turns on either side
 _FEW_PARAGRAPHS = 3  # in a longer turn, they share what it gets from nearby
 # Words that begin alike are mostly one word in an inflected language, and kin in English: "mentor", "mentorship".
-_KIN, _KIN_LETTERS, _LEAST_KIN_LETTERS = 0.5, 5, 3
+_KIN = 0.5
+_KIN_LETTERS = 5
+_LEAST_KIN_LETTERS = 3
 # The rare words of the best few paragraphs stand in for the words that the question might have used.
-_FEEDBACK, _FEEDBACK_PARAGRAPHS, _FEEDBACK_TERMS = 0.15, 5, 12
+_FEEDBACK = 0.15
+_FEEDBACK_PARAGRAPHS = 5
+_FEEDBACK_TERMS = 12
 # A fact about someone is mostly in their own words. The second is for one whom the question names in passing.
 _OTHER_SPEAKER, _ALSO_NAMED = 0.45, 0.7
 # Beside an assistant that writes this many times as much as the user, a match in its text is more often chance.
@@ -40,7 +44,9 @@ _VERBOSE, _CHANCE = 3, 0.7
 _ONLY_ASKS = 0.6  # a turn that is only a question answers none
 # A turn says more with rare words, and with "I" or "my". That orders what matches weakly or not at all, so it weighs
 # about as much as a common term.
-_SAYS_MORE, _FEW_WORDS, _OFTEN = 1.5, 5, 2
+_SAYS_MORE = 1.5
+_FEW_WORDS = 5
+_OFTEN = 2
 # A label such as "Note:" begins a few turns, and a speaker's name many.
 _LEAST_TURNS_OF_A_NAME = 4
 _ROLES = ("user", "assistant", "tool")
@@ -176,7 +182,8 @@ class Dialogue:
 
     def _spread(self, matches: list[dict[int, float]]) -> list[float]:
         """Return each paragraph's score. A term counts once: where it stands, or for less where it stands nearby."""
-        scores, spoken, order = [0.0] * len(self._pool), self._spoken, self._order
+        spoken, order = self._spoken, self._order
+        scores = [0.0] * len(self._pool)
         for own in matches:
             lent = defaultdict[int, float](float)
             for number, score in own.items():
@@ -240,7 +247,8 @@ class Dialogue:
         role = self._conversation.messages[turn.piece.place].role
         if self.named:
             worth = 1 if turn.speaker == next(iter(self.named.values())) or not turn.speaker else _OTHER_SPEAKER
-            worth = max(worth, _ALSO_NAMED * (turn.speaker in self.named.values()))
+            if turn.speaker in self.named.values():
+                worth = max(worth, _ALSO_NAMED)
         elif subject := self._need.subject:
             worth = 1 if role == subject or not turn.speaker else _OTHER_SPEAKER
         else:
@@ -270,7 +278,9 @@ class Dialogue:
 def _turns(conversation: Conversation, cut: int) -> Iterator[Turn]:
     """Yield the turns to search. A date holds until the next, whether a turn or a system message gives it."""
     searched = {piece[:2] for piece in history.searched_parts(conversation, cut)}
-    date, last, count = "", None, 0
+    date = ""
+    last = None
+    count = 0
     for piece in conversation.pieces():
         message, speaker = conversation.messages[piece.place], ""
         if piece.part.kind == "text" and conversation.authority(piece) != "untrusted":

@@ -20,7 +20,9 @@ Metadata = dict[str, list[str]]
 # In bytes, characters and counts. They keep one odd file from holding up every search.
 _LARGEST_FILE = 10_000_000
 _LONGEST_FRONT_MATTER = 20_000
-_MOST_FIELDS, _MOST_VALUES, _WIDEST_VALUE = 50, 300, 500
+_MOST_FIELDS = 50
+_MOST_VALUES = 300
+_WIDEST_VALUE = 500
 _FRONT_MATTER = re.compile(r"\s*+(---|\+\+\+)[ \t]*\n(.*?)^(?:\1|\.\.\.)[ \t]*$", re.S | re.M)
 _HEADING_OR_FENCE = re.compile(r"^(?:(#{1,6})[ \t](.*)|```|~~~)", re.M)
 _CHARSET = re.compile(rb"charset=[\"']?([\w-]{2,20})", re.I)

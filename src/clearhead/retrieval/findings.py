@@ -120,7 +120,10 @@ class _Writer:
         found: list[Match],
         visible: str,
     ) -> None:
-        self._conversation, self._need, self._policy, self._visible = conversation, search_request, policy, visible
+        self._conversation = conversation
+        self._need = search_request
+        self._policy = policy
+        self._visible = visible
         admitted = [each for each in found if not each.refusal]
         # Of the same words in several documents, the most authoritative or newest copy stands for all.
         copies: dict[str, Match] = {}
@@ -136,14 +139,16 @@ class _Writer:
     def drafts(self) -> Iterator[tuple[list[Match], list[str], bool]]:
         """Yield drafts from the fullest to the barest. A passage is never shown without those that disagree with it."""
         rivals = {each: self._rivals(each) for each in self.best}
-        sizes = [(count, LONGEST) for count in range(len(self.best), 0, -1)] + [(1, _NARROW)] * bool(self.best)
+        sizes = [(count, LONGEST) for count in range(len(self.best), 0, -1)]
+        if self.best:
+            sizes.append((1, _NARROW))
         for count, width in sizes:
             group = list(dict.fromkeys(one for each in self.best[:count] for one in (each, *rivals[each])))
             new = [each for each in group if not self.is_in_view(each)]
             pairs = [self._conflict(a, b) for a, b in itertools.combinations(group, 2) if b in rivals.get(a, ())]
             lines = [words.PASSAGES, *(self._block(each, width) for each in new), *pairs]
             yield new, lines if new else [], bool(pairs)
-        yield [], [words.NO_ROOM] * bool(self.best), False
+        yield [], [words.NO_ROOM] if self.best else [], False
 
     def is_in_view(self, match: Match) -> bool:
         lines = fence.disarmed(match.excerpt).splitlines()

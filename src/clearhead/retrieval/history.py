@@ -85,7 +85,9 @@ def ranked(
     most = _READ_FOR_A_QUESTION if search_request.is_question else _READ_FOR_A_TASK
     candidates = _most_promising(possible, letters, average, most)
     scores, held = [0.0] * len(pool), {n: set[str]() for n in candidates}
-    weights, rare, common = {}, set(), set()
+    weights = {}
+    rare = set()
+    common = set()
     for term, numbers in possible.items():
         tried = [n for n in numbers if n in held]
         holders = [n for n in tried if term in pool[n][1].counts]
@@ -212,7 +214,7 @@ def _paragraphs(piece: Piece) -> Iterator[Paragraph]:
             line, counted = line + text.count("\n", counted, start), start
             paragraph = without_colour(text[start:end]).rstrip()
             if paragraph:
-                yield Paragraph(pointer, line * is_numbered, paragraph)
+                yield Paragraph(pointer, line if is_numbered else 0, paragraph)
 
 
 @dataclass
@@ -244,7 +246,10 @@ def quote_hits(conversation: Conversation, hits: Sequence[Hit], cut: int, allowa
             new = {(*piece[:2], each): block(conversation, piece, each, visible, outdated) for piece, each in quotes}
             new = {key: text for key, text in new.items() if text and key not in blocks}
             if (cost := sum(map(line_cost, new.values()))) <= allowance:
-                blocks, allowance, reason = blocks | new, allowance - cost, "" if new else reason
+                blocks |= new
+                allowance -= cost
+                if new:
+                    reason = ""
                 break
             reason = NO_ROOM
         if reason:

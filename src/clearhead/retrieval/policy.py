@@ -159,7 +159,9 @@ class RetrievalPolicy:
 
         A window that ends in the past asks what held then, and one that ends in the future what will hold.
         """
-        dated, expiry, query = self.date_of(candidate), _first_day(candidate, _EXPIRY_FIELDS), self.query
+        dated = self.date_of(candidate)
+        expiry = _first_day(candidate, _EXPIRY_FIELDS)
+        query = self.query
         then, metadata = query.before or self.today, candidate.metadata
         if then >= self.today and ("superseded_by" in metadata or _is_among(metadata.get("status", []), _WITHDRAWN)):
             return "marked as superseded"

@@ -83,10 +83,8 @@ def _search(
     hits = find_lines(_all_texts(conversation), query) if CONVERSATION in policy.sources else None
     if hits and offset:
         return hits_page(hits, "", query, offset, cap)[0], []
-    answers, visible = (
-        source_set.ask(search_request, policy),
-        history.visible_text(conversation, conversation.branch.start),
-    )
+    answers = source_set.ask(search_request, policy)
+    visible = history.visible_text(conversation, conversation.branch.start)
     found = findings(conversation, search_request, policy, answers, visible, cap * 2 // 3 if hits else cap, asked=True)
     page, refs = "", list[str]()
     if hits and (hits.total or not found.text):
@@ -220,4 +218,4 @@ def hits_page(hits: Hits, ref: str, query: str, offset: int, cap: int) -> tuple[
 def around(line: str, at: int, width: int) -> str:
     """Return the part of a long line that holds the match at `at`."""
     start = boundary(line, at - width // 3) if len(line) > width else 0
-    return "…" * bool(start) + clipped(line[start:], width)
+    return ("…" if start else "") + clipped(line[start:], width)

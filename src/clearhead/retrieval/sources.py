@@ -163,7 +163,9 @@ class Folder:
 
     def __init__(self, path: str, search_index: SearchIndex, embedder: Embedder | None, authority: Authority) -> None:
         self._root, self.name = Path(path).expanduser().resolve(), _folder_name(path)
-        self._search_index, self._embedder, self._authority = search_index, embedder, authority
+        self._search_index = search_index
+        self._embedder = embedder
+        self._authority = authority
         self._collection = mend(f"{_FOLDER}{self._root}" + (_EMBEDDER + embedder.name if embedder else ""))
         self._lock = threading.Lock()
         self._versions: dict[str, str] = {}
@@ -304,7 +306,7 @@ class SourceSet:
     def names(self) -> list[str]:
         """The sources that the model may choose among; none if there is only the conversation."""
         outside = list(filter(self.settings.allows, self._sources))
-        return [CONVERSATION] * self.settings.allows(CONVERSATION) + outside if outside else []
+        return [CONVERSATION, *outside] if outside and self.settings.allows(CONVERSATION) else outside
 
     def policy(self, search_request: SearchRequest, now: float, unasked: bool = False) -> RetrievalPolicy:
         """Return the policy for a search. With `unasked`, only the sources that allow automatic search are in it."""

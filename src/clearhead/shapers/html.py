@@ -227,7 +227,12 @@ def _linked_data(tree: LexborHTMLParser) -> Iterator[FoundValue]:
 def _tagged(tree: LexborHTMLParser) -> Iterator[FoundValue]:
     for node in tree.css("meta[content], [itemprop], time[datetime]"):
         given = node.attributes
-        key = given.get("itemprop") or given.get("property") or given.get("name") or ("date" * (node.tag == "time"))
+        key = (
+            given.get("itemprop")
+            or given.get("property")
+            or given.get("name")
+            or ("date" if node.tag == "time" else "")
+        )
         value = given.get("content") or given.get("datetime") or given.get("href") or node.text()[:300]
         yield FoundValue(key, " ".join(value.split()), "meta tag" if node.tag == "meta" else "markup")
 

@@ -100,7 +100,9 @@ class _Shrinker:
     """Shortens one JSON document, level by level."""
 
     def __init__(self, output: Output, found: Document, shape_text: Callable[[Output], str]) -> None:
-        self._output, self._found, self._shape_text = output, found, shape_text
+        self._output = output
+        self._found = found
+        self._shape_text = shape_text
         self._fields = {field.lower() for field in output.fields}
 
     def shrunk(self, cap: int) -> Any:
@@ -188,7 +190,7 @@ class _Shrinker:
             key = keys[number]
             paths = [*wanted.get(key, ()), *filter(None, fields.get(number, ())), *_naming(value[key])]
             gaps = 1 - (number == 0 or number - 1 in kept) - (number == len(keys) - 1 or number + 1 in kept)
-            room = cap - used - marker * gaps * is_list
+            room = cap - used - (marker * gaps if is_list else 0)
             share = max(min(room, max(each, cap // 3) if number in named[:1] else each), _SMALLEST_SHARE * 2)
             item, size = self._member(key, value[key], texts[number], place.within(key, paths), share)
             if size <= room:
@@ -222,8 +224,11 @@ class _Shrinker:
         patience, waiting = _PATIENCE, len(long)
         for number in short + long:
             key, is_long = keys[number], len(texts[number]) > _SHORT_MEMBER
-            share = room // waiting if is_long else room - reserve * (key not in wanted)
-            waiting -= is_long
+            if is_long:
+                share = room // waiting
+                waiting -= 1
+            else:
+                share = room if key in wanted else room - reserve
             if not is_long and not patience:
                 continue
             inner = place.within(key, wanted.get(key, ()), covers and isinstance(value[key], dict))

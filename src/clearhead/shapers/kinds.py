@@ -26,7 +26,9 @@ _IS_UNSPACED = re.compile(f"([{_UNSPACED}])")
 # A line says what kind it is well before this.
 _COMPARED_CHARACTERS = 300
 # Of more different lines than this, only the words are compared that a sample holds so many times.
-_MANY_WORDINGS, _SAMPLED_WORDINGS, _COMMON_IN_SAMPLE = 2000, 500, 6
+_MANY_WORDINGS = 2000
+_SAMPLED_WORDINGS = 500
+_COMMON_IN_SAMPLE = 6
 # A word in fewer lines is a name, not part of a wording.
 _FEWEST_HOLDERS = 3
 # A word in this share of the lines is their rule, and the lines without it are the exceptions.

@@ -104,7 +104,8 @@ class Log:
         return [
             (number, not mild)
             for (outside, mild), group in groups.items()
-            for number in self._varied(group)[: _MOST_ELSEWHERE * (not mild) if outside else _MOST_ERRORS]
+            if not (outside and mild)
+            for number in self._varied(group)[: _MOST_ELSEWHERE if outside else _MOST_ERRORS]
         ]
 
     @lazy
@@ -299,7 +300,7 @@ def possible_errors(lines: Sequence[str], step: range) -> list[list[int]]:
         return list(equal.values())
     by_outline: defaultdict[bytes, list[int]] = defaultdict(list)
     for number, outline in zip(numbers, _outlines(lines, numbers), strict=True):
-        by_outline[outline + b"\n" * (number in step)].append(number)
+        by_outline[outline + b"\n" if number in step else outline].append(number)
     groups = {group[0]: group for group in by_outline.values()}
     if len(groups) <= MANY_LINES:
         return list(groups.values())
@@ -330,7 +331,9 @@ def _outlines(lines: Sequence[str], numbers: Sequence[int]) -> list[bytes]:
 
 
 def _lines_with_hint(hint: str, text: str) -> list[int]:
-    numbers, number, end = [], 0, 0
+    numbers = []
+    number = 0
+    end = 0
     while end >= 0 and (at := text.find(hint, end)) >= 0:
         number += text.count("\n", end, at)
         numbers.append(number)

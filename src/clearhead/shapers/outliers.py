@@ -23,7 +23,9 @@ _FEW_VALUES = 12
 # Enough cells to tell what a column holds.
 _SAMPLE = 24
 # Bounds on the work for a wide table or a deep record.
-_MOST_CELLS, _MOST_COLUMNS, _DEEPEST_FIELD = 250_000, 200, 8
+_MOST_CELLS = 250_000
+_MOST_COLUMNS = 200
+_DEEPEST_FIELD = 8
 # Comparing the wording of cells is slower than comparing their values.
 _MOST_WORDED = 10_000
 # Outliers are looked for in this share at either end. The values between give the usual spread.

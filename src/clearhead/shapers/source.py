@@ -32,7 +32,9 @@ _WRITTEN_SHARE = 0.15
 _PROSE = re.compile(r" [^\W\dA-Z_]+ [^\W\dA-Z_]+\b")
 # A harness's notices stand in the outermost lines, and are short.
 _LONGEST_NOTICE = 200
-_OUTLINE_SHARE, _OUTLINE_WIDTH, _MOST_OUTLINED = 0.12, 70, 5000
+_OUTLINE_SHARE = 0.12
+_OUTLINE_WIDTH = 70
+_MOST_OUTLINED = 5000
 # A tool that wraps a file in JSON puts it in a string or two of at least this length.
 _LONG_STRING, _MOST_LONG_STRINGS = 400, 3
 
@@ -278,7 +280,9 @@ class Passages:
     def _nested(self, number: int, size: int) -> Iterator[range]:
         """The passages that hold a line, from the inside out, up to a size."""
         lines, ranks = self._lines, self._ranks
-        start, stop, rank = number, number + 1, _NO_BREAK - 1
+        start = number
+        stop = number + 1
+        rank = _NO_BREAK - 1
         size -= len(lines[number])
         while True:
             while start > 0 and ranks[start] > rank and size >= 0:

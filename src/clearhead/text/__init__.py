@@ -165,7 +165,9 @@ def find_json(text: str) -> Document | None:
 
 
 def _document_at(text: str, start: int) -> Document | None:
-    values, at, end = [], start, start
+    values = []
+    at = start
+    end = start
     is_plain = len(text) > _HUGE and not _MINUS_ZERO.search(text)
     decode = _decode_with_plain_ints if is_plain else _decode_exactly
     with contextlib.suppress(ValueError, RecursionError):

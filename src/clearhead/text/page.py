@@ -53,7 +53,9 @@ def is_page(text: str) -> bool:
 
 
 def _is_shallow(html: str) -> bool:
-    depth, unclosed, spellings = 0, Counter[str](), defaultdict[str, set[str]](set)
+    depth = 0
+    unclosed = Counter[str]()
+    spellings = defaultdict[str, set[str]](set)
     for closes, name, attributes in _NESTING_TAG.findall(html.lower()):
         if not closes:
             depth, unclosed[name] = depth + 1, unclosed[name] + 1

@@ -108,10 +108,11 @@ def features(wording: Wording) -> dict[str, float]:
     found = frozenset().union(*kinds) - ({"ask"} if wording.ending == "." else set())
     present = sorted(found)
     general = ["bias", *present, f"length {sum(len(words) > limit for limit in _LENGTHS)}"]
-    general += [f"^{kind}" for kind in sorted(kinds[first] & found)] + ["?"] * wording.is_question
+    question = ["?"] if wording.is_question else []
+    general += [f"^{kind}" for kind in sorted(kinds[first] & found)] + question
     if not wording.is_question and found.isdisjoint(("past", "they", "ask", "chat")):
         general += [f"{kind}!" for kind in present]
-    pairs = [f"{a}+{b}" for a, b in itertools.combinations(present + ["?"] * wording.is_question, 2)]
+    pairs = [f"{a}+{b}" for a, b in itertools.combinations(present + question, 2)]
     opening = words[first]
     particular = [f"={word[:_STEM]}" for word in words] + [f"=-{word[-3:]}" for word in words if len(word) > 4]
     particular += [f"={a} {b}" for a, b in itertools.pairwise(words)]

@@ -98,7 +98,9 @@ class _Message:
         self._personal = sum(each.wording.has("me", "you") for each in sentences) / max(len(self._spans), 1)
 
     def candidates(self) -> list[Candidate]:
-        found, lead_in, previous = [], None, -1
+        found = []
+        lead_in = None
+        previous = -1
         for at in self._chosen:
             sentence = self._sentence(at)
             if at != previous + 1 or not (self._is_listed(at) or self._follows_closely(at, lead_in)):
@@ -126,7 +128,7 @@ class _Message:
             needed.insert(0, lead_in)
             odds = max(odds, odds / 2) + _FROM_LEAD_IN * max(self._sentence(lead_in).odds, 0)
         is_quoted = sentence.text.startswith(">") or bisect.bisect(self._fences, self._spans[at][0]) % 2 == 1
-        score = odds + self._standing(at) + _QUOTED * is_quoted
+        score = odds + self._standing(at) + (_QUOTED if is_quoted else 0)
         is_errand = "task" in sentence.wording.kinds[0] and not sentence.wording.has("always", "every", "if")
         words = ["", *sentence.wording.words, ""]
         return Candidate(
@@ -149,14 +151,14 @@ class _Message:
             around = [each for each in range(max(at - _EDGE, 0), min(at + _EDGE + 1, count)) if each != at]
             siblings = [self._sentence(each).odds for each in around if self._is_listed(each)]
             if (mean := sum(siblings) / max(len(siblings), 1)) > 0:
-                return _FROM_SIBLINGS * min(mean, 2 * CONFIDENT) * (sentence.odds < CONFIDENT)
+                return _FROM_SIBLINGS * min(mean, 2 * CONFIDENT) if sentence.odds < CONFIDENT else 0.0
         if count <= _SHORT_MESSAGE or not _EDGE <= at < count - _EDGE:
             return 0.0
         stems = _stems(sentence.wording)
         on_topic = sum(self._topics[stem] > 1 for stem in stems) / (len(stems) + 1)
         is_odd = self._prose < 1 / 3 or (self._personal < 1 / 5 and sentence.wording.has("me", "you"))
         depth = math.log(min(count, 100) / _SHORT_MESSAGE)
-        return _DEEP_INSIDE * depth + _ON_TOPIC * on_topic + _ODD_ONE_OUT * is_odd
+        return _DEEP_INSIDE * depth + _ON_TOPIC * on_topic + (_ODD_ONE_OUT if is_odd else 0)
 
     def _leans_back(self, at: int) -> bool:
         """Whether the sentence says "it" or "there" of something in the one before, or answers it."""

@@ -19,7 +19,9 @@ _NOT_PROSE = re.compile(
 )
 _CODE = re.compile(r"^\S+ = |[{}(]$|\);$|\w=\S{1,40} \w{1,30}=|[^\s.*-](?:\t|   )|^(?:def|class) \w+[(:]")
 _LONGEST_ABBREVIATION = 12
-_NARROWEST_WRAP, _WIDEST_WRAP, _RAGGED = 28, 130, 8
+_NARROWEST_WRAP = 28
+_WIDEST_WRAP = 130
+_RAGGED = 8
 # More unpunctuated lines than this in a row are a listing, not one wrapped sentence.
 _MOST_WRAPPED = 7
 

@@ -40,7 +40,9 @@ def label_of(text: str, is_system: bool = False) -> Label:
 
     A date without brackets counts only as a heading, or from the system. Else it may be what the turn is about.
     """
-    header, date, end = _BRACKETED.match(text) or _FIRST_LINE.match(text), "", 0
+    header = _BRACKETED.match(text) or _FIRST_LINE.match(text)
+    date = ""
+    end = 0
     if header and _is_a_date(found := header[header.lastindex or 0].strip(" #*-=:")):
         is_heading = header.end() < len(text.rstrip()) and not found.endswith(".")
         if header.re is _BRACKETED or is_heading or is_system:

@@ -139,7 +139,8 @@ def changes_to_file(verb: str, path: str, body: str) -> Iterator[Change]:
         parts, anchors = ["", *_HUNK.split(body.partition("\n*** End Patch")[0])], list[str]()
         for heading, text in zip(parts[::2], parts[1::2], strict=True):
             lines = [line for line in text.rstrip("\n").split("\n") if line[:1] in ("", " ", "+", "-")]
-            anchors += [heading] * bool(heading.strip())
+            if heading.strip():
+                anchors.append(heading)
             if not text.strip("\n"):
                 continue
             old, new = (tuple(line[1:] for line in lines if line[:1] != other) for other in "+-")

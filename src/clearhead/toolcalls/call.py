@@ -39,7 +39,9 @@ class ToolCall:
     def __init__(
         self, call: Part, results: Sequence[Part] = (), declared: ToolKind | None = None, read_only: bool | None = None
     ) -> None:
-        self.part, self.results, self.grounds = as_called(call), tuple(results), (declared, read_only)
+        self.part = as_called(call)
+        self.results = tuple(results)
+        self.grounds = (declared, read_only)
         self.name = self.part.name
 
     @lazy

@@ -96,7 +96,9 @@ class File:
 
     def write(self, lines: list[str]) -> None:
         """Set the file's whole text."""
-        self.known, self.is_whole, self.is_removed = [KnownLines(1, lines)], True, False
+        self.known = [KnownLines(1, lines)]
+        self.is_whole = True
+        self.is_removed = False
 
     def doubt(self, made: PlacedCall) -> None:
         """Mark all that is known as perhaps changed by this call."""
@@ -149,7 +151,8 @@ class File:
         if hunk:
             old, new = ("\n".join(["", *lines, ""]) for lines in (hunk.old, hunk.new))
         # A hunk starts at the start of a line, and any text may reach to the end of the last.
-        texts = [(each, "\n" * bool(hunk) + "\n".join(each.lines) + "\n") for each in self.known]
+        lead = "\n" if hunk else ""
+        texts = [(each, lead + "\n".join(each.lines) + "\n") for each in self.known]
         holders = [(each, text) for each, text in texts if old in text and (not hunk or hunk.old)]
         holders.sort(key=lambda pair: not pair[0].first)
         growth = new.count("\n") - old.count("\n")
@@ -189,7 +192,9 @@ class File:
             self.is_whole &= bool(holders)
             return
         gone = {line for line in map(str.strip, change.old.split("\n")) if len(line) >= SHORTEST_DISTINCTIVE}
-        kept, reach, old, new = [], change.old.count("\n"), change.old.split("\n"), change.new.split("\n")
+        old, new = change.old.split("\n"), change.new.split("\n")
+        reach = change.old.count("\n")
+        kept = []
         for each in self.known:
             found = [] if each in holders else [at for at, line in enumerate(each.lines) if line.strip() in gone]
             is_placed = bool(holders and holders[0].first and not holders[0].doubt and each.first)
@@ -341,7 +346,8 @@ def _changed_ends(lines: list[str], old: list[str], new: list[str]) -> list[int]
     if len(lines) < len(old) and "\n".join(lines) in "\n".join(old):
         return [0, len(lines) - 1]
     for step in (1, -1):
-        ours, before, after = lines[::step][-_LONGEST_EDGE:], old[::step], new[::step]
+        ours = lines[::step][-_LONGEST_EDGE:]
+        before, after = old[::step], new[::step]
         same = next((at for at, pair in enumerate(zip(before, after, strict=False)) if pair[0] != pair[1]), None)
         same = min(len(old), len(new)) if same is None else same
         for size in range(min(len(ours), len(old)), same, -1):

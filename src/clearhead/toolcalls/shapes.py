@@ -331,7 +331,9 @@ class _Source:
     """A script's tokens, with a reader for the literal values among them."""
 
     def __init__(self, tokens: list[str]) -> None:
-        self._tokens, self._at, self._copied = tokens, 0, 0
+        self._tokens = tokens
+        self._at = 0
+        self._copied = 0
         self.variables: dict[str, Any] = {}
 
     def peek(self, ahead: int = 0) -> str:
@@ -352,7 +354,8 @@ class _Source:
 
     def _skip(self, *tokens: str) -> bool:
         is_next = all(self.peek(ahead) == token for ahead, token in enumerate(tokens))
-        self._at += len(tokens) * is_next
+        if is_next:
+            self._at += len(tokens)
         return is_next
 
     def _value(self, depth: int) -> Any:

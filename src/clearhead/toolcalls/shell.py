@@ -74,7 +74,10 @@ def action_of(command: str, folder: str = "", depth: int = 0) -> Action:
     if programs is None:
         named = (Touch(_at(folder, name), is_certain=False) for name in file_names(command.partition("\n")[0][:500]))
         return Action("run", Effect.UNKNOWN, changes=tuple(named), command=command, folder=folder)
-    effect, main, shown, steps = Effect.NONE, "", list[Program](), list[tuple[list[Program], Action]]()
+    effect = Effect.NONE
+    main = ""
+    shown = list[Program]()
+    steps = list[tuple[list[Program], Action]]()
     for program in programs:
         program.words = _unwrapped(program.words)
         name, *arguments = program.words
@@ -97,7 +100,8 @@ def action_of(command: str, folder: str = "", depth: int = 0) -> Action:
         pipeline = list[Program]()
         if program.is_piped and steps:
             pipeline, before = steps.pop()
-            its_effect, paths, changes = max(before.effect, its_effect), before.paths + paths, before.changes + changes
+            its_effect = max(before.effect, its_effect)
+            paths, changes = before.paths + paths, before.changes + changes
         steps.append(([*pipeline, program], Action("read", its_effect, paths, None, changes)))
         shown.append(program)
     paths = tuple(each for _, step in steps for each in step.paths)
@@ -314,13 +318,17 @@ def _view(programs: list[Program], paths: tuple[str, ...]) -> View | None:
     if len(paths) != 1 or re.search(r"[*?$]", paths[0]):
         return None
     first: int | None = 1
-    is_whole, is_numbered, is_found, limit = True, False, False, 0
+    is_whole = True
+    is_numbered = is_found = False
+    limit = 0
     for name, *arguments in (each.words for each in programs):
         options = [each for each in arguments if each.startswith("-")]
         if _shows_context(name, arguments):
             if is_found or (not is_whole and any("n" in each for each in options)):
                 return None
-            first, is_whole, is_found = None, False, True
+            first = None
+            is_whole = False
+            is_found = True
             is_numbered |= any("n" in each for each in options)
             continue
         if name not in _PRINTERS or (name == "cat" and set(options) - {"-n"}) or "-c" in options:

@@ -192,7 +192,9 @@ def waits(call: ToolCall, result: str, failed: bool) -> bool:
         return False
     if len(result) <= 10 * SHORT:
         result = _SERVICE_UP.sub("up", result)
-    edges, is_watching, is_short = edges_of(result), watches(call), len(result) <= SHORT
+    edges = edges_of(result)
+    is_watching = watches(call)
+    is_short = len(result) <= SHORT
     if _reads_code(call) or (not is_watching and not is_short and call.action.paths):
         return False
     if _STAGE_UNDER_WAY.search(result[: 10 * SHORT]) and not failed and not (command and call.only_looks):

@@ -109,13 +109,17 @@ def _stretches(output: str, view: View) -> list[ShownLines]:
         return found
     if not output.strip() or _NO_TEXT.match(output) or (view.may_be_numbered and view.is_found):
         return []
-    lines, first, is_whole = lines_of(output), view.first, True
+    lines = lines_of(output)
+    first = view.first
+    is_whole = True
     if view.is_found:
         groups = itertools.groupby(lines, ("--", GAP).__contains__)
         return [ShownLines(None, list(group)) for is_seam, group in groups if not is_seam]
     if view.may_be_numbered:
         if header := _CUT_HEADER.match(output):
-            lines, first, is_whole = lines_of(output[header.end() :]), int(header[1]), False
+            lines = lines_of(output[header.end() :])
+            first = int(header[1])
+            is_whole = False
         if len(lines) > 2 and not lines[-2] and _CUT_FOOTER.match(lines[-1]):
             lines, is_whole = lines[:-2], False
     if GAP not in lines:

@@ -116,7 +116,9 @@ def _width(call: ToolCall) -> int:
 
 def _quote(call: ToolCall) -> str:
     """Return the words of a result that decide how the call ended, or else its size."""
-    action, text, width = call.action, call.result.output.strip(), _width(call)
+    action = call.action
+    text = call.result.output.strip()
+    width = _width(call)
     if call.outcome == "succeeded" and action.kind in ("edit", "write") and not action.command:
         return prompts.DONE
     if not text:
@@ -190,7 +192,8 @@ def _deciding(record: dict[str, Any], given: set[str], width: int) -> str:
     for path, value in members(record):
         if isinstance(value, list) and len(value) > 1 and len(compact_json(value)) > width // 3:
             path, value = f"{path}[-1]", value[-1]  # what a call adds to a list is at its end
-        found += [(path, value, compact_json(value))] * (value not in (None, "", [], {}))
+        if value not in (None, "", [], {}):
+            found.append((path, value, compact_json(value)))
 
     def rank(member: tuple[str, Any, str]) -> tuple[int, int]:
         path, value, text = member
@@ -214,4 +217,4 @@ def _end_of(line: str, width: int) -> str:
 def _quoted(text: str) -> str:
     lines = itertools.groupby(one_line(line) for line in text.splitlines() if line.strip() and not _RULE.match(line))
     counted = ((line, sum(1 for _ in same)) for line, same in lines)
-    return '"' + " / ".join(line + prompts.repeated(times) * (times > 1) for line, times in counted) + '"'
+    return '"' + " / ".join(line + prompts.repeated(times) if times > 1 else line for line, times in counted) + '"'
