@@ -113,34 +113,47 @@ class Compactor:
 
     def _cut_at(self, cut: int, newest: int, limit: Room, is_last_resort: bool) -> Conversation | None:
         """Return a draft that folds the messages before `cut`, or with a cut of 0, only shortens results."""
-        base = self._base
-        shaping = self.shaping
-        room = limit.size.tokens
-        draft = _with_smallest_tail(base.without_notes() if cut else base, shaping, cut, newest, limit.size)
-        if (spare := room - smallest_size(draft, shaping, cut, room).tokens) < 0:
+        shaping, room = self.shaping, limit.size.tokens
+        draft = _with_smallest_tail(self._base.without_notes() if cut else self._base, shaping, cut, newest, limit.size)
+        spare = room - smallest_size(draft, shaping, cut, room).tokens
+        if spare < 0:
             return None
         if not cut:
-            draft = draft.plus(shorten_results(draft, shaping, cut, room))
-            places = draft.places()
-            edited = (places[each.ref] for each in draft.since(base) if isinstance(each, Edit))
-            return draft.plus(repair.drop_thinking(draft, min(edited, default=len(draft.messages))))
+            return self._only_shortened(draft, room)
 
         checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
-        # The user's words count for more than the assistant's turn, and their older rules for more than a long paste.
-        is_large = fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room and cut <= newest
-        gives_way = checkpoint.loses_words or (checkpoint.is_cramped and is_large)
-        if checkpoint.tokens > spare or checkpoint.loses_request or (gives_way and not is_last_resort):
+        if checkpoint.tokens > spare or checkpoint.loses_request:
             return None
-        draft = draft.plus(shorten_results(draft, shaping, cut, room - checkpoint.tokens))
-        spare = room - draft.size_from(cut).tokens
-        written, warnings = self._write(cut, room, checkpoint.allowance(max(spare - checkpoint.tokens, 0)))
-        if self._base is not base:
-            draft = self._base.without_notes().plus(draft.since(base))
-            if draft.branch.claims != base.branch.claims:
-                checkpoint = Draft(draft, cut, shaping.settings, limit, spare)
-        free = max(spare - checkpoint.tokens, 0)
-        draft = draft.plus([*warnings, *checkpoint.finish(draft, shaping, newest, free, self.policy.name, written)])
-        return draft.plus(repair.detach_orphans(draft, cut))
+        # The user's words count for more than the assistant's turn, and their older rules for more than a long paste.
+        has_large_turn = fixed_tokens(draft, shaping, cut) > _LARGE_TURN * room and cut <= newest
+        if not is_last_resort and (checkpoint.loses_words or (checkpoint.is_cramped and has_large_turn)):
+            return None
+
+        fitted = draft.plus(shorten_results(draft, shaping, cut, room - checkpoint.tokens))
+        return self._with_checkpoint(fitted, checkpoint, cut, newest, limit)
+
+    def _only_shortened(self, draft: Conversation, room: int) -> Conversation:
+        """Return the draft with its results shortened to fit, and without the thinking that follows an edit."""
+        shortened = draft.plus(shorten_results(draft, self.shaping, 0, room))
+        places = shortened.places()
+        edited = (places[each.ref] for each in shortened.since(self._base) if isinstance(each, Edit))
+        return shortened.plus(repair.drop_thinking(shortened, min(edited, default=len(shortened.messages))))
+
+    def _with_checkpoint(
+        self, draft: Conversation, checkpoint: Draft, cut: int, newest: int, limit: Room
+    ) -> Conversation:
+        """Run the policy, and finish the checkpoint in the room that the draft's tail leaves."""
+        before_policy, room = self._base, limit.size.tokens
+        beside_tail = room - draft.size_from(cut).tokens
+        written, warnings = self._write(cut, room, checkpoint.allowance(max(beside_tail - checkpoint.tokens, 0)))
+        if self._base is not before_policy:  # it recorded a cost, a warning or claims
+            draft = self._base.without_notes().plus(draft.since(before_policy))
+            if draft.branch.claims != before_policy.branch.claims:
+                checkpoint = Draft(draft, cut, self.shaping.settings, limit, beside_tail)
+        free = max(beside_tail - checkpoint.tokens, 0)
+        decisions = checkpoint.finish(draft, self.shaping, newest, free, self.policy.name, written)
+        folded = draft.plus([*warnings, *decisions])
+        return folded.plus(repair.detach_orphans(folded, cut))
 
     def _write(self, cut: int, room: int, allowance: int) -> tuple[Written, list[Warn]]:
         """Return the policy's text for a cut. Whatever goes wrong in the policy, the messages can still be quoted."""

@@ -121,8 +121,7 @@ def take_pending(conversation: Conversation, past: Start, owns_steps: bool) -> l
     `owns_steps` says that no other conversation can share these steps, as those with the same opening and no id do.
     """
     first_new = conversation.first_new
-    abandoned = past.abandoned_branch
-    asides = past.waiting
+    abandoned, asides = past.abandoned_branch, past.waiting
     if not (asides or abandoned):
         return []
     calls = {

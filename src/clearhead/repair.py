@@ -12,8 +12,7 @@ from clearhead.wire.meter import Size
 
 def keep_valid(conversation: Conversation, abandoned: Branch | None) -> list[Edit]:
     """Return the edits that keep the new messages valid after what we have changed."""
-    before = conversation.previous.envelope
-    envelope = conversation.branch.envelope
+    before, envelope = conversation.previous.envelope, conversation.branch.envelope
     dropped = list[Edit]()
     unsigned = _first_unsigned(conversation, abandoned)
     if before and envelope and (before.own_tools != envelope.own_tools or _changes_tools(conversation)):

@@ -210,8 +210,7 @@ def _is_afterthought(following: str) -> bool:
 
 def _may_run_on(text: str, earlier: Span, later: Span) -> bool:
     """Whether the two may be one sentence, cut at a line's end or at an abbreviation that we do not know."""
-    first = text[slice(*earlier)]
-    second = text[slice(*later)]
+    first, second = text[slice(*earlier)], text[slice(*later)]
     breaks = text.count("\n", earlier[1], later[0])
     if breaks == 0:
         return bool(_ABBREVIATION.search(first)) and not _ENGLISH.search(first)

@@ -71,7 +71,8 @@ def _values(node: object, key: str) -> Iterator[str]:
         parts = _MAIL_OR_LINK.findall(f"{text} {unquote(text)}")
         is_long = text.count(" ") >= _PROSE_WORDS
         is_descriptive = _DESCRIPTIVE.search(key)
-        parts += [text] if is_long or not is_descriptive else []
+        if is_long or not is_descriptive:
+            parts.append(text)
         if not is_descriptive:
             parts += [each for each in _TOKEN.findall(text) if not (is_long and each.isalpha())]
         yield from (part for part in parts if len(part) >= _SHORTEST)

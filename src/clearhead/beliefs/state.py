@@ -63,7 +63,8 @@ def _actions(conversation: Conversation) -> Iterator[Claim]:
         call = made.piece
         text = describe(made.call)
         shown_by = made.result or made.piece
-        text += f" -> {ending(made)}" if made.result else ""
+        if made.result:
+            text += f" -> {ending(made)}"
         progress = _PROGRESS.get(made.call.outcome, "proposed")
         is_shown = conversation.authority(shown_by) in ("instruction", "evidence") and made.call.outcome != "unknown"
         yield Claim(

@@ -127,8 +127,8 @@ def update(conversation: Conversation, found: list[Entry], is_tainted: bool) -> 
         if claim.kind != proposal.kind or claim.kind == "objective":
             claim, reason = _own_objective(claim, text), prompts.OWN_OBJECTIVE
         if claim.status != "verified":  # its wording is the writer's, and may be that of untrusted text
-            quote = claim.text if is_tainted else ""
-            own = Citation(ref, prompts.AUTHOR, "untrusted" if is_tainted else "metadata", quote, today)
+            tainted_text = claim.text if is_tainted else ""
+            own = Citation(ref, prompts.AUTHOR, "untrusted" if is_tainted else "metadata", tainted_text, today)
             claim = replace(claim, sources=(*claim.sources, own))
         is_held = claim.id in held and held[claim.id].current
         revisions[claim.id] = Revision(claim, "confirmed" if is_held else "added", reason)

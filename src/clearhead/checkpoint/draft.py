@@ -1,19 +1,28 @@
-"""Write a checkpoint: instructions, the story, the ledger, the working set and an index, each within its share."""
+"""Write a checkpoint, and divide the room between its sections. They take it in this order:
+
+1. What is still sent as it came: pinned messages, loaded tools, attachments and a long first task.
+2. The claims and the user's words.
+3. The `PARTS`, such as the project's instructions. The tail, which is the messages after the cut, is fitted next.
+4. A policy's own text, and the results that the model has yet to read.
+5. What answers a question just asked, the story, the working set and an index.
+
+Callers count in the model's tokens, and sections in those of `o200k_base`. The meter scales between the two.
+"""
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import NamedTuple
 
 from clearhead.beliefs.state import claims_to_show, render_claims
 from clearhead.checkpoint import kept, ledger
 from clearhead.checkpoint.attention import just_read
-from clearhead.checkpoint.kept import opening
 from clearhead.checkpoint.newest import unread_results, what_was_asked
 from clearhead.checkpoint.parts import CLAIMS_POSITION, INSTRUCTIONS_SHARE, PARTS, Material
 from clearhead.checkpoint.requests import Requests, current_request, requests
 from clearhead.checkpoint.section import Section
-from clearhead.checkpoint.story import Story
+from clearhead.checkpoint.story import Line, Story
 from clearhead.checkpoint.working_set import working_set
 from clearhead.conversation import Conversation, Decision, Warn
 from clearhead.journal import rules
@@ -63,107 +72,53 @@ class Room(NamedTuple):
     """The part of it that was added for the user's latest requests. Shares are shares of the rest."""
 
 
+class _Aim(NamedTuple):
+    """The tokens that the story and the working set are meant to take."""
+
+    together: int
+    story: float
+
+
 class Draft:
     """A checkpoint in the making. What it must hold comes first, so that the tail can be fitted around it."""
 
     def __init__(self, conversation: Conversation, cut: int, settings: Settings, room: Room, spare: int) -> None:
         """Write what must be kept. `spare` is the most that the tail can leave of the room, in the model's tokens."""
-        self._conversation, self._cut, self._shares, meter = conversation, cut, settings.shares, conversation.meter
-        self._room = meter.unscale(max(room.size.tokens - room.for_requests, room.size.tokens // 4))
-        self._spare, self._extra = spare, room.for_requests
+        self._conversation = conversation
+        self._cut = cut
+        self._settings = settings
+        self._spare = spare
+        self._for_requests = room.for_requests
+        self._room = conversation.meter.unscale(max(room.size.tokens - room.for_requests, room.size.tokens // 4))
+        self._state_share = self._room * settings.shares.state
+        self._evidence_share = self._room * settings.shares.evidence
         self._calls = calls_in(conversation, 0, cut)
         self._files = Files(self._calls)
         self._story = Story(conversation, cut, self._calls, self._files)
-        self._retrieval, self._question = settings.retrieval, open_question(conversation, cut, settings)
-
+        self._question = open_question(conversation, cut, settings)
         self._preamble = Section(prompts.preamble(conversation.can_recall))
-        self._pins = kept.pins(conversation, cut, min(meter.scale(int(self._room * INSTRUCTIONS_SHARE)), spare // 2))
-        self.tokens = self._pins.tokens + meter.scale(self._preamble.tokens + self._pins.markers.tokens + _FRAMING)
-        self.tokens += meter.scale(self._effects_left_out().tokens)  # the most that it can take
-        for_tools = min(meter.scale(int(self._room * _LOADED_TOOLS)), (spare - self.tokens) // 2)
-        self._loaded = kept.loaded(conversation, cut, for_tools)
-        self.tokens += self._loaded.tokens
-        self._attachments = kept.attachments(conversation, cut, room.size, spare - self.tokens, self._extra)
-        self.tokens += self._attachments.tokens + meter.scale(self._attachments.markers.tokens)
-        most = min(meter.scale(int(self._room * _LARGEST_REQUEST)) + self._extra, (spare - self.tokens) * _OPENING)
-        self._opening = opening(conversation, cut, int(most))
-        self.tokens += self._opening.tokens
+        self.tokens = 0
+        """What the checkpoint takes so far, in the model's tokens."""
+        self.is_cramped = False
+        """Whether the tail leaves the user's words less than they would take."""
+        self.loses_words = False
+        """Whether some of the user's request or rules is lost for that, or a request is cut that may not be."""
 
-        share = int(max(self._room * self._shares.state * _WORDS - _PREAMBLE_TOKENS, 0))
-        may_cut = bool(settings.budget) and conversation.can_recall
-        self._with_claims(share, _CLAIMS, may_cut)
-        if self._words.warnings and self._claims.text:
-            self._with_claims(share, 0, may_cut)  # no fact may push out a user's rule
-        self.tokens += meter.scale(self._words.tokens + self._claims.tokens)
-        self._story.add(self._words.earlier)
-        self.loses_request = self._attachments.loses_request or (
-            bool(self._words.current.warnings) and not conversation.can_recall
-        )
-        """Whether some of the current request is left out that the model cannot recall."""
-        self._with_parts(settings)
+        self._keep_originals(room.size)
+        self._write_claims_and_words()
+        self._write_parts()
 
     @property
-    def _brief_read(self) -> int:
-        brief = self._conversation.branch.brief
-        return brief.length if brief and self._parts["brief"].text else 0
-
-    def _left(self) -> int:
-        return self._conversation.meter.unscale(max(self._spare - self.tokens, 0))
-
-    def _with_claims(self, share: int, claims_share: float, may_cut: bool) -> None:
-        """Write the claims and the user's words. With `may_cut`, a long request is cut to leave room for the work."""
-        conversation, cut, left = self._conversation, self._cut, self._left()
-        allowances = (int(min(share * part, left / 2)) for part in (claims_share, _CONSTRAINTS))
-        told = render_claims(conversation, claims_to_show(conversation), beliefs.HEADING, *allowances)
-        places = conversation.places() if told.refs else {}
-        cited = {places[ref] for ref in told.refs if places.get(ref, cut) < cut}
-        self._claims = Section(masked(told.text), cited, told.warnings)
-        extra = conversation.meter.unscale(self._extra)
-        share, left = share + extra - self._claims.tokens // 2, left - self._claims.tokens
-        self.is_cramped = self.loses_words = False
-        """Whether the tail leaves too little for the user's request or rules."""
-        if self._opening.messages:
-            above = Section(prompts.REQUEST_ABOVE, {*range(self._opening.messages), self._opening.replied_at})
-            self._words = Requests(above, [], "", above.tokens, [])
-            return
-        # With no tail to make room for, a request that has just come is all that the model has to go on.
-        current = current_request(conversation, cut)
-        is_newest = any(piece.place == len(conversation.messages) - 1 for piece in current)
-        most = int(self._room * _LARGEST_REQUEST) + extra
-        most = (
-            left if is_newest or (not may_cut and sum(each.part.tokens for each in current) > most - _FRAMING) else most
-        )
-        roomy = self._words = requests(conversation, self._story, cut, share, most, most + share, self._question)
-        self.is_cramped = roomy.tokens > left
-        if self.is_cramped:
-            share, most = min(share, left), min(most, left)
-            self._words = requests(conversation, self._story, cut, share, most, left, self._question)
-        self.loses_words = not set(self._words.warnings) <= set(roomy.warnings)
-        self.loses_words |= not may_cut and bool(self._words.current.warnings)
-
-    def _with_parts(self, settings: Settings) -> None:
-        """Add what else must not be lost. Each part leaves some of what is free to the next."""
-        conversation, story, current = self._conversation, self._story, self._words.current
-        whole = {piece[:2] for piece in current_request(conversation, self._cut) if not current.warnings}
-        places = current.places if self._opening.messages else ()
-        whole |= {piece[:2] for place in places for piece in conversation.pieces(place, place + 1)}
-        material = Material(conversation, self._cut, settings, self._calls, self._files, story, whole)
-        self._parts: dict[str, Section] = {}
-        for name, part in PARTS.items():
-            share, before = self._shares.state * part.share if part.is_of_state else part.share, story.tokens
-            section = part.write(material, int(min(self._room * share, self._left() * (1 - _HEADROOM))))
-            self._parts[name] = replace(section, text=masked(section.text))
-            self.tokens += conversation.meter.scale(self._parts[name].tokens + story.tokens - before)
-
-    def _effects_left_out(self) -> Section:
-        groups = self._story.effects_left_out()
-        return Section(prompts.effects_omitted(groups) if groups else "")
+    def loses_request(self) -> bool:
+        """Whether some of the current request is left out that the model cannot recall."""
+        is_cut = bool(self._words.current.warnings)
+        return self._attachments.loses_request or (is_cut and not self._conversation.can_recall)
 
     def allowance(self, free: int) -> int:
         """Return the tokens that a policy's own text may take."""
         meter = self._conversation.meter
-        unused = max(self._room * self._shares.state - meter.unscale(self.tokens), 0)
-        return int(min(unused + self._room * self._shares.evidence, meter.unscale(free * (1 - _HEADROOM))))
+        unused = max(self._state_share - meter.unscale(self.tokens), 0)
+        return int(min(unused + self._evidence_share, meter.unscale(free * (1 - _HEADROOM))))
 
     def finish(
         self, conversation: Conversation, shaping: Shaping, unseen: int, free: int, method: str, written: Written
@@ -172,43 +127,186 @@ class Draft:
 
         `conversation` has its tail as it will be sent. Results from place `unseen` on are folded unread.
         """
-        self._conversation, cut, meter = conversation, self._cut, conversation.meter
-        own = Section(masked(written.section), set(range(cut)) if written.text else set())
-        left = meter.unscale(free * (1 - _HEADROOM)) - own.tokens
-        newest = unread_results(conversation, shaping, unseen, cut, left)
+        self._conversation = conversation
+        meter = conversation.meter
+        own = Section(masked(written.section), set(range(self._cut)) if written.text else set())
+        to_spend = meter.unscale(free * (1 - _HEADROOM)) - own.tokens
+        unread = unread_results(conversation, shaping, unseen, self._cut, to_spend)
         asked, in_hand = Section(), Section()
         if not own.text and not self._question:  # a chat's question gets the free room, in a note
-            asked, in_hand = self._spend(left - newest.tokens, meter.unscale(free))
-        before, since = self._told()
-        placed = [
-            *((PARTS[name].position, each) for name, each in self._parts.items()),
-            (CLAIMS_POSITION, self._claims),
-        ]
-        placed.sort(key=lambda pair: pair[0])
-        sections = [self._preamble, *(each for position, each in placed if position < 0)]
-        sections += [before, self._words.current, self._attachments.markers, self._pins.markers, since, own]
-        sections += [*(each for position, each in placed if position >= 0), self._effects_left_out(), in_hand]
-        if not own.text:
-            most = min(int(self._room * self._shares.state * _INDEX), max(left // 10, 0))
-            named = "\n".join(
-                each.text for each in (self._parts["instructions"], before, since, self._parts["changed"], in_hand)
-            )
-            sections.append(ledger.index(self._files, self._calls, named, conversation.can_recall, most))
-        sections += [asked, newest]
+            asked, in_hand = self._spend(to_spend - unread.tokens, meter.unscale(free))
+        index = Section() if own.text else self._index(in_hand, to_spend)
 
-        count = prompts.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
+        sections = [*self._state_sections(own), in_hand, index, asked, unread]
+        checkpoint = self._record(sections, [in_hand, asked, unread], method if own.text else rules.QUOTED, written)
         warnings = self._words.warnings + [warning for each in sections for warning in each.warnings]
         warnings += self._loaded.warnings
+        warnings += kept.cut_pastes(conversation.plus([checkpoint]), checkpoint)
+        return [checkpoint, *map(Warn, warnings)]
+
+    def _keep_originals(self, size: Size) -> None:
+        """Choose what is still sent as it came. Each kind takes only a part of what those before it have left."""
+        conversation, cut = self._conversation, self._cut
+        scale = conversation.meter.scale
+        for_pins = min(scale(int(self._room * INSTRUCTIONS_SHARE)), self._spare // 2)
+        self._pins = kept.pins(conversation, cut, for_pins)
+        self.tokens += self._pins.tokens + scale(self._preamble.tokens + self._pins.markers.tokens + _FRAMING)
+        self.tokens += scale(self._effects_left_out().tokens)  # the most that it can take
+
+        for_tools = min(scale(int(self._room * _LOADED_TOOLS)), (self._spare - self.tokens) // 2)
+        self._loaded = kept.loaded(conversation, cut, for_tools)
+        self.tokens += self._loaded.tokens
+
+        self._attachments = kept.attachments(conversation, cut, size, self._spare - self.tokens, self._for_requests)
+        self.tokens += self._attachments.tokens + scale(self._attachments.markers.tokens)
+
+        largest = scale(int(self._room * _LARGEST_REQUEST)) + self._for_requests
+        self._opening = kept.opening(conversation, cut, int(min(largest, (self._spare - self.tokens) * _OPENING)))
+        self.tokens += self._opening.tokens
+
+    def _write_claims_and_words(self) -> None:
+        """Write the claims and the user's words, which have one share between them."""
+        share = int(max(self._state_share * _WORDS - _PREAMBLE_TOKENS, 0))
+        self._write_claims(share * _CLAIMS, share * _CONSTRAINTS)
+        self._write_words(share)
+        if self._words.warnings and self._claims.text:  # no fact may push out a user's rule
+            self._write_claims(0, share * _CONSTRAINTS)
+            self._write_words(share)
+        self.tokens += self._conversation.meter.scale(self._words.tokens + self._claims.tokens)
+        self._story.add(self._words.earlier)
+
+    def _write_claims(self, for_any: float, for_constraints: float) -> None:
+        conversation, cut = self._conversation, self._cut
+        allowances = (int(min(each, self._untaken() / 2)) for each in (for_any, for_constraints))
+        told = render_claims(conversation, claims_to_show(conversation), beliefs.HEADING, *allowances)
+        places = conversation.places() if told.refs else {}
+        cited = {places[ref] for ref in told.refs if places.get(ref, cut) < cut}
+        self._claims = Section(masked(told.text), cited, told.warnings)
+
+    def _write_words(self, share: int) -> None:
+        """Quote the user's words within their share, or within less if the tail leaves less."""
+        conversation, cut = self._conversation, self._cut
+        if self._opening.messages:
+            above = Section(prompts.REQUEST_ABOVE, {*range(self._opening.messages), self._opening.replied_at})
+            self._words = Requests(above, [], "", above.tokens, [])
+            return
+        quote = functools.partial(requests, conversation, self._story, cut, question=self._question)
+        may_cut = bool(self._settings.budget) and conversation.can_recall
+        available = self._untaken() - self._claims.tokens
+        usual = share + conversation.meter.unscale(self._for_requests) - self._claims.tokens // 2
+        for_current = self._for_current_request(available, may_cut)
+
+        roomy = quote(usual, for_current, for_current + usual)
+        self.is_cramped = roomy.tokens > available
+        self._words = quote(min(usual, available), min(for_current, available), available) if self.is_cramped else roomy
+        self.loses_words = not set(self._words.warnings) <= set(roomy.warnings)
+        self.loses_words |= not may_cut and bool(self._words.current.warnings)
+
+    def _for_current_request(self, available: int, may_cut: bool) -> int:
+        """Return the tokens for the current request. With `may_cut`, a long one is cut to leave room for the work."""
+        conversation = self._conversation
+        current = current_request(conversation, self._cut)
+        largest = int(self._room * _LARGEST_REQUEST) + conversation.meter.unscale(self._for_requests)
+        # With no tail to make room for, a request that has just come is all that the model has to go on.
+        is_newest = any(piece.place == len(conversation.messages) - 1 for piece in current)
+        if is_newest or (not may_cut and sum(each.part.tokens for each in current) > largest - _FRAMING):
+            return available
+        return largest
+
+    def _write_parts(self) -> None:
+        """Add what else must not be lost. Each part leaves some of what is free to the next."""
+        conversation, story = self._conversation, self._story
+        current = self._words.current
+        whole = {piece[:2] for piece in current_request(conversation, self._cut) if not current.warnings}
+        if self._opening.messages:
+            whole |= {piece[:2] for place in current.places for piece in conversation.pieces(place, place + 1)}
+        material = Material(conversation, self._cut, self._settings, self._calls, self._files, story, whole)
+        self._parts: dict[str, Section] = {}
+        for name, part in PARTS.items():
+            share = self._settings.shares.state * part.share if part.is_of_state else part.share
+            story_before = story.tokens
+            section = part.write(material, int(min(self._room * share, self._untaken() * (1 - _HEADROOM))))
+            self._parts[name] = replace(section, text=masked(section.text))
+            self.tokens += conversation.meter.scale(self._parts[name].tokens + story.tokens - story_before)
+
+    def _spend(self, allowance: int, free: int) -> tuple[Section, Section]:
+        """Fill up the story. Returns what answers a question just asked, and the working set."""
+        conversation, story = self._conversation, self._story
+        in_view = self._in_view()
+        for_asked = int(min(self._evidence_share, allowance))
+        asked = what_was_asked(conversation, self._cut, self._settings.retrieval, for_asked, in_view)
+        most = max(allowance - asked.tokens - int(self._state_share * _INDEX), 0)
+        aim = self._aim(most, free, asked.tokens)
+
+        worthy, rest = story.others(f"{asked.text}\n")
+        story_before = story.tokens
+        if self._parts["brief"].text:
+            aim = self._tell_since_brief(worthy, aim)
+        story.add((line for line in worthy + rest if line.paragraph), aim.story * _REMARKS)
+        story.add(worthy, aim.story - (story.tokens - story_before))
+        story.add(rest, aim.story / 2 - (story.tokens - story_before))
+        told = story.tokens - story_before
+
+        unspent = aim.together - told
+        wanted = max(unspent, unspent // 2 + just_read(conversation, self._calls))
+        for_working_set = int(min(wanted, most - told, self._evidence_share - asked.tokens))
+        in_hand = self._working_set(f"{in_view}\n{asked.text}", for_working_set)
+        if aim.story > 0:
+            story.add(worthy, unspent - in_hand.tokens)
+        return asked, in_hand
+
+    def _aim(self, most: int, free: int, asked: int) -> _Aim:
+        """Return the usual sizes of the story and the working set, less what the rest takes beyond its own share."""
+        usual = self._state_share * _STORY + self._evidence_share * _WORKING_SET
+        taken = max(self._room * (1 - self._settings.shares.tail) - free, 0) + asked
+        together = int(min(max(usual - taken, usual * _LEAST_KEPT), most))
+        return _Aim(together, together * self._state_share * _STORY / max(usual, 1))
+
+    def _tell_since_brief(self, lines: list[Line], aim: _Aim) -> _Aim:
+        """Add the lines that the brief has not read to the story, and return the aim less what the brief saves."""
+        story = self._story
+        story_before = story.tokens
+        story.add((line for line in lines if line.position[0] >= self._brief_read), aim.story)
+        saved = self._parts["brief"].tokens * _BRIEF_SAVES
+        least = (aim.together - aim.story) * _LEAST_KEPT + story.tokens - story_before
+        return _Aim(int(max(aim.together - saved, least)), aim.story - saved)
+
+    def _working_set(self, in_view: str, allowance: int) -> Section:
+        conversation, cut = self._conversation, self._cut
+        shown = "\n".join([in_view, *(each.text for each in (self._parts["changed"], *self._told()))])
+        visible = history.visible_text(conversation, cut, shown)
+        return working_set(conversation, cut, self._calls, self._files, self._story.shows_whole(), visible, allowance)
+
+    def _index(self, in_hand: Section, to_spend: int) -> Section:
+        allowance = min(int(self._state_share * _INDEX), max(to_spend // 10, 0))
+        naming = (self._parts["instructions"], *self._told(), self._parts["changed"], in_hand)
+        named = "\n".join(each.text for each in naming)
+        return ledger.index(self._files, self._calls, named, self._conversation.can_recall, allowance)
+
+    def _state_sections(self, own: Section) -> list[Section]:
+        """Return the sections that stand before the evidence, in the order in which the model reads them."""
+        placed = [(PARTS[name].position, each) for name, each in self._parts.items()]
+        placed.append((CLAIMS_POSITION, self._claims))
+        placed.sort(key=lambda pair: pair[0])
+        before, since = self._told()
+        sections = [self._preamble, *(each for position, each in placed if position < 0)]
+        sections += [before, self._words.current, self._attachments.markers, self._pins.markers, since, own]
+        return [*sections, *(each for position, each in placed if position >= 0), self._effects_left_out()]
+
+    def _record(self, sections: list[Section], evidence: list[Section], method: str, written: Written) -> Checkpoint:
+        """Return the journal's event for these sections. `evidence` is those of them that count as that layer."""
+        conversation, cut = self._conversation, self._cut
+        count = prompts.folded(cut, conversation.ref(0), conversation.ref(cut - 1))
         quoted = {*self._pins.places, *(piece.place for piece in self._attachments.pieces)}
         previous = conversation.branch.checkpoint
-        checkpoint = Checkpoint(
+        return Checkpoint(
             number=previous.number + 1 if previous else 1,
-            method=method if own.text else rules.QUOTED,
+            method=method,
             start=cut,
             newest=conversation.ref(-1),
             sections=tuple(mend(text) for text in [*(each.text for each in sections), count] if text),
             characters=sum(len(part.text) for message in conversation.messages[:cut] for part in message.parts),
-            evidence_tokens=meter.scale(in_hand.tokens + asked.tokens + newest.tokens),
+            evidence_tokens=conversation.meter.scale(sum(each.tokens for each in evidence)),
             pins=tuple(map(conversation.ref, self._pins.places)),
             attachments=tuple((conversation.ref(piece.place), piece.number) for piece in self._attachments.pieces),
             quoted=tuple(sorted(map(conversation.ref, quoted.union(*(each.places for each in sections))))),
@@ -216,53 +314,30 @@ class Draft:
             reply=mend(masked(self._opening.reply)),
             carried=written.text,
             read_to=written.read_to,
-            promoted=in_hand.reasons | asked.reasons,
+            promoted={ref: reason for each in evidence for ref, reason in each.reasons.items()},
             brief_read=self._brief_read,
             loaded=self._loaded.names,
         )
-        return [checkpoint, *map(Warn, warnings + kept.cut_pastes(conversation.plus([checkpoint]), checkpoint))]
 
-    def _spend(self, left: int, free: int) -> tuple[Section, Section]:
-        """Fill up the story. Returns what answers a question just asked, and the working set."""
-        conversation, story, shares = self._conversation, self._story, self._shares
-        state, evidence = self._room * shares.state, self._room * shares.evidence
-        in_view = [
-            self._parts["instructions"].text,
-            self._words.current.text,
-            self._claims.text,
-            *(each.text for each in self._told()),
-        ]
-        in_view += [piece.part.text for piece in conversation.pieces(0, self._opening.messages)]
-        asked = what_was_asked(conversation, self._cut, self._retrieval, int(min(evidence, left)), "\n".join(in_view))
-        left -= asked.tokens + int(state * _INDEX)
-        usual = state * _STORY + evidence * _WORKING_SET
-        taken = max(self._room * (1 - shares.tail) - free, 0) + asked.tokens
-        most, left = max(left, 0), int(min(max(usual - taken, usual * _LEAST_KEPT), max(left, 0)))
-        (worthy, rest), before, for_story = (
-            story.others(f"{asked.text}\n"),
-            story.tokens,
-            left * state * _STORY / max(usual, 1),
-        )
-        if self._parts["brief"].text:
-            unread = [line for line in worthy if line.position[0] >= self._brief_read]
-            story.add(unread, for_story)
-            saved = self._parts["brief"].tokens * _BRIEF_SAVES
-            left = int(max(left - saved, (left - for_story) * _LEAST_KEPT + story.tokens - before))
-            for_story -= saved
-        story.add((line for line in worthy + rest if line.paragraph), for_story * _REMARKS)
-        story.add(worthy, for_story - (story.tokens - before))
-        story.add(rest, for_story / 2 - (story.tokens - before))
-        left -= story.tokens - before
-        wanted = max(left, left // 2 + just_read(conversation, self._calls))
-        most = int(min(wanted, most - (story.tokens - before), evidence - asked.tokens))
-        visible = history.visible_text(
-            conversation,
-            self._cut,
-            "\n".join([*in_view, asked.text, self._parts["changed"].text, *(each.text for each in self._told())]),
-        )
-        in_hand = working_set(conversation, self._cut, self._calls, self._files, story.shows_whole(), visible, most)
-        story.add(worthy, min(left - in_hand.tokens, left if for_story > 0 else 0))
-        return asked, in_hand
+    @property
+    def _brief_read(self) -> int:
+        """How many messages the brief that is shown has read."""
+        brief = self._conversation.branch.brief
+        return brief.length if brief and self._parts["brief"].text else 0
+
+    def _untaken(self) -> int:
+        """Return the most tokens that further sections could take beside the smallest tail."""
+        return self._conversation.meter.unscale(max(self._spare - self.tokens, 0))
+
+    def _in_view(self) -> str:
+        """Return the text that is sent in any case, and so need not be quoted again."""
+        sections = (self._parts["instructions"], self._words.current, self._claims, *self._told())
+        opening = self._conversation.pieces(0, self._opening.messages)
+        return "\n".join([*(each.text for each in sections), *(piece.part.text for piece in opening)])
+
+    def _effects_left_out(self) -> Section:
+        groups = self._story.effects_left_out()
+        return Section(prompts.effects_omitted(groups) if groups else "")
 
     def _told(self) -> tuple[Section, Section]:
         """Return the story before the current request, and after it."""

@@ -163,8 +163,7 @@ def _returned(
     conversation: Conversation, calls: list[PlacedCall], files: Files, settings: Settings
 ) -> Iterator[tuple[str, _Instruction]]:
     for made in calls:
-        call = made.call
-        piece = made.result
+        call, piece = made.call, made.result
         places = frozenset(made.places)
         if piece is None or call.result.is_cleared:
             continue

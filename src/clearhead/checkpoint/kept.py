@@ -61,8 +61,7 @@ def pins(conversation: Conversation, cut: int, allowance: int) -> Pins:
         elif pin:
             needed[pin.key] = {place: pin}
     requested = {piece.place for piece in conversation.request_before(len(conversation.messages))}
-    kept = list[int]()
-    lost = []
+    kept, lost = list[int](), []
     used = 0
     for place, pin, group in sorted(
         latest.values(),
@@ -95,8 +94,7 @@ def loaded(conversation: Conversation, cut: int, allowance: int) -> Loaded:
             last_use |= dict.fromkeys(filter(sizes.__contains__, part.loads), place)
         if part.kind == "call" and part.name in last_use:
             last_use[part.name] = place
-    kept = []
-    lost = []
+    kept, lost = [], []
     used = 0
     for name in sorted(last_use, key=last_use.__getitem__, reverse=True):
         if used + sizes[name] <= allowance:

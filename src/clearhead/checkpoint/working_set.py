@@ -96,8 +96,7 @@ def _best(
     """Return the passages that fit and are not in `seen`, with their tokens."""
     chosen = set[Passage]()
     edges = set[tuple[object, int]]()
-    spent = 0
-    misfits = 0
+    spent, misfits = 0, 0
     for each in sorted(found, key=lambda each: -each.attention * each.weight):
         if not each.attention or misfits >= _MOST_MISFITS:
             break

@@ -150,8 +150,7 @@ def _newest_reply(conversation: Conversation, before: Branch) -> list[Message]:
 def _is_same_request(conversation: Conversation, before: Branch) -> bool:
     """Whether only our settings differ from the last step's, as when a limit was raised."""
     request = conversation.request
-    ours = conversation.branch.envelope
-    theirs = before.envelope
+    ours, theirs = conversation.branch.envelope, before.envelope
     is_same_history = before.tip and [before.tip.head] == list(request.chain[-1:])
     return bool(is_same_history and ours and theirs and ours.fields == theirs.fields and not request.is_server_held)
 

@@ -93,7 +93,8 @@ def _stall(conversation: Conversation) -> Stall:
             break
         waited += progress is AttemptProgress.WAITING
         excused += progress in (AttemptProgress.OWN_WORDS, AttemptProgress.EXCUSED)
-        idle += [number] if progress is AttemptProgress.NOTHING else []
+        if progress is AttemptProgress.NOTHING:
+            idle.append(number)
     # Such steps are no fault in themselves, but they must not draw out a loop that they are part of.
     steps = len(idle) + min(excused, len(idle))
     evidence = wording.no_news(steps, _how(latest, idle[::-1])) if len(idle) >= WARN_AFTER else ""

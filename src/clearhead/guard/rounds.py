@@ -164,8 +164,7 @@ def recent(conversation: Conversation) -> list[Round]:
 
 def _window(conversation: Conversation) -> list[Round]:
     """Return the latest `WINDOW` rounds. Only those that are not in the cache are read."""
-    messages = conversation.messages
-    chain = conversation.request.chain
+    messages, chain = conversation.messages, conversation.request.chain
     stop = end_of_input(conversation)
     rounds: list[Round] = []
     new: list[Round] = []

@@ -86,8 +86,7 @@ def ranked(
     candidates = _most_promising(possible, letters, average, most)
     scores, held = [0.0] * len(pool), {n: set[str]() for n in candidates}
     weights = {}
-    rare = set()
-    common = set()
+    rare, common = set(), set()
     for term, numbers in possible.items():
         tried = [n for n in numbers if n in held]
         holders = [n for n in tried if term in pool[n][1].counts]

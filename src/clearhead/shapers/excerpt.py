@@ -134,7 +134,8 @@ class Excerpt:
             for end in range(number + way, number + way * (_BRIDGE + 2), way):
                 if self._is_edge(end):
                     gap = range(number + way, end, way)
-                    lines += gap if sum(map(self._cost, gap)) <= self._marker else ()
+                    if sum(map(self._cost, gap)) <= self._marker:
+                        lines += gap
                     break
         return lines
 

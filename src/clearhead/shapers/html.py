@@ -47,7 +47,8 @@ def html(output: Output) -> str | None:
             if depth < len(values):
                 line = prompts.field(*values[depth])
                 room -= tokens.count(line) + 1
-                shown += [line] if room >= 0 else []
+                if room >= 0:
+                    shown.append(line)
     head += [line for shown in listed for line in shown]
 
     view = output.source.within(TEXT_VIEW)
@@ -227,12 +228,8 @@ def _linked_data(tree: LexborHTMLParser) -> Iterator[FoundValue]:
 def _tagged(tree: LexborHTMLParser) -> Iterator[FoundValue]:
     for node in tree.css("meta[content], [itemprop], time[datetime]"):
         given = node.attributes
-        key = (
-            given.get("itemprop")
-            or given.get("property")
-            or given.get("name")
-            or ("date" if node.tag == "time" else "")
-        )
+        unnamed = "date" if node.tag == "time" else ""
+        key = given.get("itemprop") or given.get("property") or given.get("name") or unnamed
         value = given.get("content") or given.get("datetime") or given.get("href") or node.text()[:300]
         yield FoundValue(key, " ".join(value.split()), "meta tag" if node.tag == "meta" else "markup")
 

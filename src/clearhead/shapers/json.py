@@ -285,7 +285,8 @@ def _items_with_markers(kept: dict[int, Any], length: int, place: _Place) -> lis
     for number in [*sorted(kept), length]:
         if number > last + 1:
             items.append(source.lines(last + 2, number, "item"))
-        items += [kept[number]] if number in kept else []
+        if number in kept:
+            items.append(kept[number])
         last = number
     return items
 

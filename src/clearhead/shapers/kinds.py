@@ -132,7 +132,8 @@ def _traits(line: str) -> _Traits:
     """A line's words, their number, its indentation, and its opening word once more, since it means more there."""
     words = line.split()
     opening = [f" {word}" for word in words[:1]]
-    opening += ["\t" * (len(line) - len(line.lstrip()))] if line.startswith("  ") and words[:1] != ["0"] else []
+    if line.startswith("  ") and words[:1] != ["0"]:
+        opening.append("\t" * (len(line) - len(line.lstrip())))
     return frozenset([len(words), *[word for word in words + opening if word[-1] != "0"]])
 
 

@@ -332,8 +332,7 @@ def _outlines(lines: Sequence[str], numbers: Sequence[int]) -> list[bytes]:
 
 def _lines_with_hint(hint: str, text: str) -> list[int]:
     numbers = []
-    number = 0
-    end = 0
+    number, end = 0, 0
     while end >= 0 and (at := text.find(hint, end)) >= 0:
         number += text.count("\n", end, at)
         numbers.append(number)

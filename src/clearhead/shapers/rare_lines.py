@@ -93,7 +93,8 @@ class RareLines:
                 rarity = min(rarity, len(body) / len(sections.depths))  # a short section among long ones is rare
             depth = sections.depths[heading] + (heading not in outer)
             groups.append(Group(body if len(body) <= few else body[:_GLIMPSE], rarity, depth))
-            groups += [Group([heading], _SECTION, depth)] if heading in outer else []
+            if heading in outer:
+                groups.append(Group([heading], _SECTION, depth))
         return [group for group in groups if group.members]
 
 

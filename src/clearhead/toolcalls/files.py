@@ -113,7 +113,8 @@ class File:
             if shift is None and old.first and new.first and -len(new.lines) < new.first - old.first < len(old.lines):
                 shift, old.doubt = new.first - old.first, old.doubt or made
             if shift is None:
-                kept += [old] if old.first or "\n".join(old.lines) not in "\n".join(stretch.lines) else []
+                if old.first or "\n".join(old.lines) not in "\n".join(stretch.lines):
+                    kept.append(old)
                 continue
             before, after = old.part(0, max(shift, 0)), old.part(shift + len(new.lines))
             if old.doubt:
