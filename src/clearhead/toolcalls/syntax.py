@@ -78,7 +78,7 @@ def programs_in(command: str) -> list[Program] | None:
             _redirect(node, last_whole, lifted)
         elif kind == "heredoc_redirect":
             _here_document(children, source, last_whole, lifted)
-        kinds = ["|" * (is_piped and kind != "command"), *(each.type for each in children)]
+        kinds = ["|" if is_piped and kind != "command" else "", *(each.type for each in children)]
         is_in_sequence = is_in_sequence and kind in _SEQUENCES and "&" not in kinds
         for at in reversed(range(len(children))):
             if kinds[at + 1] not in _HOLDS_NO_COMMAND and (each := children[at]).is_named:
