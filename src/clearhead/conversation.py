@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 from clearhead import prompts
+from clearhead.errors import StoreError
 from clearhead.journal.branch import Branch
 from clearhead.journal.claims import Authority
 from clearhead.journal.events import (
@@ -107,7 +108,8 @@ class Conversation:
         """Return the conversation as it stood at a step, from the store alone."""
         branch = journal.branch(step)
         envelope = branch.envelope
-        assert envelope, "a first step always logs its envelope"
+        if envelope is None:  # a first step always logs one
+            raise StoreError(f"{step.conversation} is damaged, or was forgotten while it was being read")
         digests = [arrival.digest for arrival in branch.arrivals]
         blobs = journal.store.blobs(step.conversation, [*digests, *envelope.fields.values(), envelope.own_tools])
         body: dict[str, Any] = {key: blobs[digest] for key, digest in envelope.fields.items()}

@@ -6,7 +6,7 @@ from pathlib import Path
 import httpx2
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
-from support.script import Script, noise
+from support.script import Script, noise, text_of
 from support.servers import proxy
 from support.upstream import Upstream
 
@@ -152,18 +152,20 @@ def test_observed_and_live_traffic_get_the_same_bills(command, is_streamed):
 
 
 def test_a_path_that_a_checkpoint_gives_relative_to_its_folder_is_in_view():
-    folder = "/home/someone/projects/shop"
-    run = Run(budget=3_000)
-    run.step(f"{folder}/src/cart.py\n{folder}/src/tax.py\n{folder}/src/ship.py\n{noise(0, 30)}", command="./list")
+    folder, run = "/home/someone/projects/shop", Run(budget=3_000)
+    listing = [f"{folder}/src/{name}.py" for name in ("cart", "tax", "ship")]
+    run.step("\n".join([*listing, noise(0, 30)]), command="./list")
+    run.step("Nothing.", command="./list")  # the first listing is now out of date, and so is not kept
     for name in ("cart", "tax"):
-        run.step("Done.", tool="write_file", arguments={"path": f"{folder}/src/{name}.py", "content": "pass"})
+        run.step("Sent.", tool="bash", arguments={"command": f"scp {folder}/src/{name}.py web:", "workdir": folder})
     run.until_folded()
-    lacked = []
-    for name in ("cart", "ship"):
-        run.step("pass", tool="read_file", arguments={"path": f"{folder}/src/{name}.py"})
-        assert len(run.steps[-2].needs) == 1
-        lacked += [need.text for need in run.steps[-2].lacked]
-    assert lacked == ["home/someone/projects/shop/src/ship.py"]
+    shown = text_of(run.step().request)
+    assert "src/cart.py" in shown and listing[0] not in shown
+    run.step("ok", command=f"wc {listing[0]} {listing[2]}")
+    assert [(need.text, need.is_in_view) for need in run.steps[-2].needs] == [
+        (listing[0][1:], True),
+        (listing[2][1:], False),
+    ]
 
 
 def test_an_edit_needs_its_whole_passage_in_view():

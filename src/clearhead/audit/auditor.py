@@ -213,7 +213,8 @@ class Auditor:
             elif isinstance(event, Brief) and event not in self._counted:
                 asker = self.steps.get(event.step, figures)
                 asker.brief_estimate = None
-                asker.signs += [harm.sign("failed_briefs", event.fault)] * bool(event.fault)
+                if event.fault:
+                    asker.signs.append(harm.sign("failed_briefs", event.fault))
                 self._counted.add(event)
 
     def read_asides(self, store: Store, name: str) -> None:

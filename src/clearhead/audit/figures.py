@@ -277,4 +277,5 @@ def billionths(dollars: float) -> int:
 def money(dollars: float, beside: float = 0) -> str:
     """Write dollars to the cent, or to a hundredth of one if they, and the sum `beside` them, are below one."""
     digits = 2 if max(abs(dollars), beside) >= 1 else 4
-    return f"{'-' * (round(dollars, digits) < 0)}${abs(dollars):,.{digits}f}"
+    sign = "-" if round(dollars, digits) < 0 else ""
+    return f"{sign}${abs(dollars):,.{digits}f}"
