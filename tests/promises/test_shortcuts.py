@@ -12,9 +12,12 @@ import pytest
 from support.script import Script, history_of, noise, results_of, text_of
 
 from clearhead import Context, RequestError
+from clearhead.hosting import last_prepared
 from clearhead.journal.journal import open_store
 from clearhead.prompts.fence import OPENING
-from clearhead.toolcalls import ToolCall
+from clearhead.retrieval.history import outdated_in
+from clearhead.toolcalls import ToolCall, calls_in
+from clearhead.toolcalls.files import Outdated
 from clearhead.wire.plain import plain
 from clearhead.wire.request import LastItems
 
@@ -41,6 +44,27 @@ def test_a_context_that_lives_on_decides_as_a_new_one_would_at_every_step(wire, 
                     context.observe({"usage": usage})
         script.system = rng.choice([script.system, noise(turn, 2)])
     assert verdicts >= {"go", "warn"} and packet.checkpoint
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_what_is_out_of_date_is_the_same_when_it_is_carried_over_appends_and_edits(seed):
+    rng, context, rounds, verdicts = random.Random(seed), Context(id="c"), [], set()
+    for _ in range(30):
+        path, text = rng.choice(["a.py", "b.py"]), f"limit = compute_limit({rng.randrange(3)})"
+        read = text, {"tool": "read_file", "arguments": {"path": path}}
+        write = "Written.", {"tool": "write_file", "arguments": {"path": path, "content": text}}
+        place = rng.randrange(len(rounds) + 1) if rng.random() < 0.3 else len(rounds)
+        rounds[place : place + rng.choice([1, 1, 9])] = [rng.choice([read, write])]
+        script = Script("chat")
+        for result, call in rounds:
+            script.round(result, **call)
+        context.prepare(script.request())
+        conversation = last_prepared(context)
+        carried, fresh = outdated_in(conversation)(), Outdated().after(calls_in(conversation))
+        for piece in conversation.pieces():
+            verdicts.add(verdict := fresh.covers(piece, piece.part.text))
+            assert carried.covers(piece, piece.part.text) == verdict
+    assert verdicts == {True, False}
 
 
 def test_an_old_message_that_is_edited_in_place_is_noticed(wire):

@@ -263,7 +263,14 @@ def quote_hits(conversation: Conversation, hits: Sequence[Hit], cut: int, allowa
 
 def outdated_in(conversation: Conversation) -> Callable[[], Outdated]:
     """Return a function that gives `Outdated`. That reads every change to a file, so it is made only when needed."""
-    return functools.cache(lambda: Outdated(calls_in(conversation)))
+
+    @functools.cache
+    def outdated() -> Outdated:
+        earlier: Outdated = conversation.cache.pop(Outdated, None) or Outdated()
+        found = conversation.cache[Outdated] = earlier.after(calls_in(conversation))
+        return found
+
+    return outdated
 
 
 def is_from_harness(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> bool:

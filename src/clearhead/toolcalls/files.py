@@ -218,7 +218,7 @@ class Files:
         self._folders: set[str] = set()
         self._files_under = Counter[str]()
         for made in calls:
-            self._take(made)
+            self.take(made)
 
     def __iter__(self) -> Iterator[File]:
         files = itertools.chain.from_iterable(self._by_name.values())
@@ -254,7 +254,8 @@ class Files:
         )
         return any(name in asked or f"{name}:" in text for name in changed)
 
-    def _take(self, made: PlacedCall) -> None:
+    def take(self, made: PlacedCall) -> None:
+        """Follow one more call."""
         call, action = made.call, made.call.action
         if action.folder:
             self._folders.add(action.folder)
@@ -315,9 +316,27 @@ class Files:
 class Outdated:
     """Tells which results later calls have overtaken."""
 
-    def __init__(self, calls: list[PlacedCall]) -> None:
-        self._files, self._made = Files(calls), {piece[:2]: made for made in calls for piece in made.results}
-        self._latest = {made.call.identity: made for made in calls if made.result}
+    def __init__(self) -> None:
+        self._files = Files([])
+        self._taken: list[PlacedCall] = []
+        self._made: dict[tuple[int, int], PlacedCall] = {}
+        """By the place of each result."""
+        self._latest: dict[str, PlacedCall] = {}
+
+    def after(self, calls: list[PlacedCall]) -> Outdated:
+        """Return one that knows these calls. If they only add to its own, it takes in the rest and returns itself."""
+        is_start = len(self._taken) <= len(calls) and all(map(_is_same, self._taken, calls))
+        outdated = self if is_start else Outdated()
+        for made in calls[len(outdated._taken) :]:
+            outdated._take(made)
+        return outdated
+
+    def _take(self, made: PlacedCall) -> None:
+        self._taken.append(made)
+        self._files.take(made)
+        self._made |= {piece[:2]: made for piece in made.results}
+        if made.result:
+            self._latest[made.call.identity] = made
 
     def covers(self, result: Piece, text: str) -> bool:
         """Whether this text of a result may be untrue by now: its file has changed, or its call was made again."""
@@ -331,6 +350,10 @@ class Outdated:
         latest = self._latest[made.call.identity]
         is_overtaken = latest is not made and text not in latest.call.result.output
         return is_overtaken or (not made.call.action.effect and self._files.changed_since(made, text))
+
+
+def _is_same(one: PlacedCall, other: PlacedCall) -> bool:
+    return one.call is other.call and (one.piece, one.results) == (other.piece, other.results)
 
 
 @functools.lru_cache(4096)

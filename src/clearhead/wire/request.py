@@ -96,7 +96,7 @@ class Field:
     """Without credentials. A packet takes those from the caller's own request."""
     given: Any = field(repr=False)
     """With them: only to be measured, and compared with the next request's."""
-    _offered: tuple[frozenset[str], list[Json], ToolsSize] | None = None
+    _offered: tuple[tuple[frozenset[str], list[Json], ToolsSize], ...] = ()
 
     @lazy
     def digest(self) -> str:
@@ -142,23 +142,23 @@ class Field:
         return self.wire.is_deferring(self._tools)
 
     def offer(self, held_back: frozenset[str], added: list[Json]) -> ToolsSize:
-        """Return the size of the tools that are sent. The last answer is kept, as a step asks several times."""
-        if (offered := self._offered) is None or offered[0] != held_back or offered[1] != added:
-            sent = (each for each in self.schemas if each[0] not in held_back)
-            loaded = [(size, tool) for _, size, tool in sent if not self.wire.is_deferred(tool)]
-            gone = sum(
-                len(", ") + size_in_bytes(self.wire.unmarked(tool))
-                for name, _, tool in self.schemas
-                if name in held_back
-            )
-            offer = ToolsSize(
-                tokens=sum(size for size, _ in loaded) + sum(tokens.count(self.wire.tool_text(tool)) for tool in added),
-                built_in=sum(bool(self.wire.built_in_type(tool)) for _, tool in loaded),
-                extra_bytes=size_in_bytes(added) - gone,
-                added=digest(added),
-            )
-            offered = self._offered = held_back, list(added), offer
-        return offered[2]
+        """Return the size of the tools that are sent. A step asks several times, with ours and without."""
+        for known_held_back, known_added, known in self._offered:
+            if (known_held_back, known_added) == (held_back, added):
+                return known
+        sent = (each for each in self.schemas if each[0] not in held_back)
+        loaded = [(size, tool) for _, size, tool in sent if not self.wire.is_deferred(tool)]
+        gone = sum(
+            len(", ") + size_in_bytes(self.wire.unmarked(tool)) for name, _, tool in self.schemas if name in held_back
+        )
+        offer = ToolsSize(
+            tokens=sum(size for size, _ in loaded) + sum(tokens.count(self.wire.tool_text(tool)) for tool in added),
+            built_in=sum(bool(self.wire.built_in_type(tool)) for _, tool in loaded),
+            extra_bytes=size_in_bytes(added) - gone,
+            added=digest(added),
+        )
+        self._offered = (*self._offered[-1:], (held_back, list(added), offer))
+        return offer
 
 
 def _fields_of(wire: WireFormat, values: Mapping[str, Any], known: dict[str, Field]) -> dict[str, Field]:
