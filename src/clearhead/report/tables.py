@@ -50,7 +50,7 @@ def headline(summary: Summary) -> str:
     scale, would = totals.everything.dollars, "would have " if summary.is_hypothetical else ""
     amount = money(abs(totals.saved_dollars), scale)
     change = f"saved {amount} of" if totals.saved_dollars >= 0 else f"cost {amount} more than"
-    signs = "Signs of harm, without Clearhead" if summary.is_hypothetical else "Signs of harm"
+    signs = "Signs of harm, though the agent saw everything" if summary.is_hypothetical else "Signs of harm"
     return (
         f"Clearhead {would}{change} the {money(scale)} that sending everything costs, in "
         f"{counted(len(summary.conversations), 'conversation')}. The bill is {totals.change_in_words()}.\n"
@@ -88,8 +88,10 @@ def notes(summary: Summary) -> Iterator[str]:
     elif totals.reported_calls:
         yield (
             f"The provider's own usage is billed for {calls}. The other bill is our estimate, corrected by how the"
-            " provider counted and cached those."
+            " provider counted and cached those. Only a holdout measures both."
         )
+        if totals.reported_calls < totals.steps:
+            yield "Some steps came without usage. Both of their bills are by our own count, and may be far off."
     if totals.brief_dollars:
         briefs = money(totals.brief_dollars, totals.everything.dollars)
         yield f"Clearhead's bill includes {briefs} for briefs and summaries."
