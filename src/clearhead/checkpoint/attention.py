@@ -51,6 +51,8 @@ _LONGEST_LINE = 1_200
 _LONGEST_RECORD = 4_000
 _LONGEST_MESSAGE = 2_000
 _TURNS_HEARD = _USES_OF_A_FILE = 20
+# A call's changes are read once for each of its files. With more than these, it pays each file as a whole.
+_MOST_CHANGES = 200
 _SHAPED_RUNS = ("tests", "log")
 _SHORTEST_WORD = 4
 _NOT_IN_WORDS = {code: " " for code in range(128) if not chr(code).isalnum() and chr(code) != "_"}
@@ -132,6 +134,9 @@ def _of_file(file: File, uses: list[PlacedCall], fading: list[float]) -> list[Pa
         for line in map(str.strip, each.of.lines[each.lines.start : each.lines.stop]):
             holders[line] = None if line in holders or len(line) < SHORTEST_DISTINCTIVE else each
     for made in uses[-_USES_OF_A_FILE:]:
+        if len(made.call.action.changes) > _MOST_CHANGES:
+            _pay(fading[made.piece.place], found, grows=True)
+            continue
         touched = dict.fromkeys(filter(None, map(holders.get, map(str.strip, _lines_used(made)))))
         written = (each.new for each in made.call.action.changes if isinstance(each, Replace) and not touched)
         touched |= {each: None for text in written for each in found if text in each.text}
