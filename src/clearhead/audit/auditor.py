@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import itertools
 import math
 import re
@@ -28,6 +27,7 @@ from clearhead.journal.asides import PendingEvents
 from clearhead.journal.caching import Caching
 from clearhead.journal.events import Brief, Event, Fork, Spend, Step, Tally
 from clearhead.journal.store import Store
+from clearhead.lazy import lazy
 from clearhead.prices import Usage
 from clearhead.prompts import counted
 from clearhead.text import clipped
@@ -165,7 +165,7 @@ class Auditor:
         is_outgrown = listed and self._largest_logged.get(model, 0) > listed
         return listed if listed and not is_outgrown and self.origin.kind != "observed" else math.inf
 
-    @functools.cached_property
+    @lazy
     def _largest_logged(self) -> dict[str, int]:
         return dict(sorted((call.model, call.usage.cached + call.usage.new) for call in self.origin.logged))
 

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import codecs
 import contextlib
-import functools
 import os
 import threading
 from collections.abc import Iterator
@@ -19,6 +18,7 @@ import platformdirs
 from clearhead.errors import SettingsError, StoreError
 from clearhead.journal.events import Step
 from clearhead.journal.store import Store
+from clearhead.lazy import lazy
 from clearhead.prices import Usage
 
 _HEADER = b'{"clearhead_eval_replies":1}'
@@ -98,7 +98,7 @@ class StoredReplies:
         self._store = store
         self._tip = tip
 
-    @functools.cached_property
+    @lazy
     def saved(self) -> dict[str, Reply]:
         with _as_settings_error():
             found = self._store.asides(self._tip.conversation, [_ANCHOR])
