@@ -15,9 +15,8 @@ from clearhead import Context, RequestError
 from clearhead.hosting import last_prepared
 from clearhead.journal.journal import open_store
 from clearhead.prompts.fence import OPENING
-from clearhead.retrieval.history import outdated_in
 from clearhead.toolcalls import ToolCall, calls_in
-from clearhead.toolcalls.files import Outdated
+from clearhead.toolcalls.outdated import Outdated, outdated_in
 from clearhead.wire.plain import plain
 from clearhead.wire.request import LastItems
 

@@ -14,7 +14,7 @@ from clearhead.prompts import checkpoint as prompts
 from clearhead.prompts import retrieval as words
 from clearhead.retrieval import history
 from clearhead.retrieval.dialogue import Dialogue, RankedParagraph, Turn
-from clearhead.retrieval.history import Quotes, block, is_from_harness, outdated_in, speaker
+from clearhead.retrieval.history import Quotes, block, is_from_harness, speaker
 from clearhead.retrieval.search_request import SearchRequest, requested
 from clearhead.settings import CONVERSATION, Settings
 from clearhead.text import boundary, tokens
@@ -24,6 +24,7 @@ from clearhead.text.sentences import spans
 from clearhead.text.terms import terms
 from clearhead.text.tokens import line_cost
 from clearhead.text.turns import closing_question, label_of
+from clearhead.toolcalls.outdated import outdated_in
 
 # In a larger room, what a checkpoint leaves free is enough for any question.
 _SMALL_ROOM = 12_000

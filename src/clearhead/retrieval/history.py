@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import heapq
 import itertools
 from collections import defaultdict
@@ -26,8 +25,8 @@ from clearhead.text.paragraphs import Paragraph, paragraphs
 from clearhead.text.scoring import rarity, saturated
 from clearhead.text.sentences import spans
 from clearhead.text.tokens import line_cost
-from clearhead.toolcalls import call_behind, calls_in, subject
-from clearhead.toolcalls.files import Outdated
+from clearhead.toolcalls import call_behind, subject
+from clearhead.toolcalls.outdated import Outdated, outdated_in
 from clearhead.wire.harness import own_words
 from clearhead.wire.message import Message
 
@@ -259,18 +258,6 @@ def quote_hits(conversation: Conversation, hits: Sequence[Hit], cut: int, allowa
     result.places = {piece.place for piece in pieces}
     result.refs = list(dict.fromkeys(map(conversation.label, pieces)))
     return result
-
-
-def outdated_in(conversation: Conversation) -> Callable[[], Outdated]:
-    """Return a function that gives `Outdated`. That reads every change to a file, so it is made only when needed."""
-
-    @functools.cache
-    def outdated() -> Outdated:
-        earlier: Outdated = conversation.cache.pop(Outdated, None) or Outdated()
-        found = conversation.cache[Outdated] = earlier.after(calls_in(conversation))
-        return found
-
-    return outdated
 
 
 def is_from_harness(conversation: Conversation, piece: Piece, paragraph: Paragraph) -> bool:
